@@ -1,0 +1,39 @@
+#include "core/deadlock.h"
+
+#include "core/dispatch.h"
+
+static bool is_stalled(const Worker *worker) {
+  const Pool *pool = worker->pool;
+  if (worker->mode == WORKER_LEAVING) return true;
+  if (!worker->waiting_task || future_interruption(worker->waiting_task)) return false;
+  if (worker->waiting_on) return !future_is_done(worker->waiting_on);
+  return pool_state(pool) == POOL_RUNNING &&
+         rules_admit(&pool->settings.sizing, pool_load(pool)) == ADMIT_REJECT;
+}
+
+bool deadlock_begin_wait_locked(Worker *worker, const Future *awaited) {
+  worker->waiting_task = worker->active;
+  worker->waiting_on = awaited;
+  LIST_EACH(link, &worker->pool->workers) {
+    if (!is_stalled(worker_of(link))) return true;
+  }
+  worker->waiting_task = NULL;
+  return false;
+}
+
+bool deadlock_begin_wait(Worker *worker, Future *awaited) {
+  Pool *pool = worker->pool;
+  if (!worker->active || !future_is_local_to(awaited, pool)) return true;
+  mutex_lock(&pool->lock);
+  bool may_wait = deadlock_begin_wait_locked(worker, awaited);
+  mutex_unlock(&pool->lock);
+  return may_wait;
+}
+
+/* Only this worker writes the field, so it may read it without the lock. */
+void deadlock_end_wait(Worker *worker) {
+  if (!worker->waiting_task) return;
+  mutex_lock(&worker->pool->lock);
+  worker->waiting_task = NULL;
+  mutex_unlock(&worker->pool->lock);
+}

@@ -1,0 +1,17 @@
+/*
+ * Notices that every worker of a pool waits, with no timeout, for something that only a worker of
+ * that pool could bring about. The last one to block is refused. The worker itself calls these.
+ */
+#ifndef CORE_DEADLOCK_H
+#define CORE_DEADLOCK_H
+
+#include "core/worker.h"
+
+/* False if the wait could never end. */
+bool deadlock_begin_wait(Worker *worker, Future *awaited);
+void deadlock_end_wait(Worker *worker);
+
+/* With the pool's lock held. NULL stands for room in the pool's queue. */
+bool deadlock_begin_wait_locked(Worker *worker, const Future *awaited);
+
+#endif

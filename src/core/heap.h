@@ -1,0 +1,35 @@
+/* A min-heap by key, then by rank, with removal from the middle. Its owner does the locking. */
+#ifndef CORE_HEAP_H
+#define CORE_HEAP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Embedded in each item; the heap keeps the item's position in it. */
+typedef uint32_t HeapIndex;
+
+typedef struct {
+  int64_t key;
+  uint64_t rank;
+  HeapIndex *item;
+} HeapEntry;
+
+/* A zeroed Heap is empty. The least entry is entries[0]. */
+typedef struct {
+  HeapEntry *entries;
+  size_t size, capacity;
+} Heap;
+
+/* False when out of memory. */
+bool heap_push(Heap *heap, HeapEntry entry);
+void heap_remove(Heap *heap, HeapIndex index);
+
+/* Puts the entries in order, which leaves them a heap. */
+void heap_sort(Heap *heap);
+void heap_free(Heap *heap);
+
+/* A key that orders as the number does. Not for NaN. */
+int64_t heap_key(double number);
+
+#endif

@@ -1,0 +1,40 @@
+/* An intrusive, circular, doubly linked list. Its owner does the locking. */
+#ifndef CORE_LIST_H
+#define CORE_LIST_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct Link {
+  struct Link *next, *prev;
+} Link;
+
+#define LIST_EACH(link, list) for (Link *link = (list)->next; link != (list); link = link->next)
+
+static inline void list_init(Link *list) { list->next = list->prev = list; }
+static inline bool list_is_empty(const Link *list) { return list->next == list; }
+
+static inline void list_insert_after(Link *place, Link *link) {
+  link->prev = place;
+  link->next = place->next;
+  place->next->prev = link;
+  place->next = link;
+}
+
+static inline void list_append(Link *list, Link *link) { list_insert_after(list->prev, link); }
+
+/* Afterwards link->next is NULL, which marks a link that is in no list. */
+static inline void list_remove(Link *link) {
+  link->prev->next = link->next;
+  link->next->prev = link->prev;
+  link->next = NULL;
+}
+
+static inline Link *list_pop(Link *list) {
+  Link *first = list->next;
+  if (first == list) return NULL;
+  list_remove(first);
+  return first;
+}
+
+#endif

@@ -1,0 +1,34 @@
+#include "core/object.h"
+
+#include "platform/memory.h"
+
+/* Objects can hold each other in chains of any length, so deep ones wait here for their turn. */
+#define DEEPEST_DESTRUCTION 32
+
+static _Thread_local struct {
+  int depth;
+  Object *postponed;
+} dying;
+
+void *object_new(const ObjectType *type, size_t size) {
+  Object *object = memory_zeroed(size);
+  if (object) object_init(object, type, 1);
+  return object;
+}
+
+void object_destroy(Object *object) {
+  if (object_is_stale(object)) return;
+  if (dying.depth == DEEPEST_DESTRUCTION) {
+    object->next_dead = dying.postponed;
+    dying.postponed = object;
+    return;
+  }
+  dying.depth++;
+  while (object) {
+    if (object->type->clear) object->type->clear(object);
+    memory_free(object);
+    object = dying.postponed;
+    if (object) dying.postponed = object->next_dead;
+  }
+  dying.depth--;
+}

@@ -1,0 +1,82 @@
+/*
+ * Reference counting for whatever threads share. Releasing may destroy, and destroying may take
+ * any lock, so never release while holding one.
+ */
+#ifndef CORE_OBJECT_H
+#define CORE_OBJECT_H
+
+#include "platform/process.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct Object Object;
+
+/* The kinds that a script can hold a handle to. */
+typedef enum {
+  KIND_OPAQUE,
+  KIND_POOL,
+  KIND_VIEW,
+  KIND_FUTURE,
+  KIND_MAILBOX,
+  KIND_ATOMIC,
+  KIND_LATCH,
+  KIND_CHANNEL,
+  KIND_BUFFER,
+  KIND_UNIT,
+  KIND_COUNT
+} Kind;
+
+typedef struct {
+  Kind kind;
+  bool survives_fork;            /* it has no lock and no thread */
+  void (*clear)(Object *object); /* releases what it holds; may be NULL */
+} ObjectType;
+
+struct Object {
+  union {
+    struct {
+      atomic_uint references;
+      uint32_t generation; /* immutable: the process that made it */
+    };
+    Object *next_dead;
+  };
+  const ObjectType *type; /* immutable */
+};
+
+/* A zeroed block of `size` bytes that begins with an Object holding one reference, or NULL. */
+void *object_new(const ObjectType *type, size_t size);
+
+static inline void object_init(Object *object, const ObjectType *type, unsigned references) {
+  atomic_init(&object->references, references);
+  object->generation = process_generation;
+  object->type = type;
+}
+
+static inline void object_retain_many(void *object, unsigned count) {
+  atomic_fetch_add_explicit(&((Object *)object)->references, count, memory_order_relaxed);
+}
+
+static inline void *object_retain(void *object) {
+  if (object) object_retain_many(object, 1);
+  return object;
+}
+
+void object_destroy(Object *object);
+
+static inline void object_release_many(void *object, unsigned count) {
+  if (atomic_fetch_sub(&((Object *)object)->references, count) == count) object_destroy(object);
+}
+
+static inline void object_release(void *object) {
+  if (object) object_release_many(object, 1);
+}
+
+/* True in a forked child for its parent's objects, which it may only release. */
+static inline bool object_is_stale(const void *pointer) {
+  const Object *object = pointer;
+  return object->generation != process_generation && !object->type->survives_fork;
+}
+
+#endif

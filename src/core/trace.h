@@ -1,0 +1,31 @@
+/* A record of what every pool in the process does, in bounded memory. Any thread. */
+#ifndef CORE_TRACE_H
+#define CORE_TRACE_H
+
+#include "core/status.h"
+#include "platform/clock.h"
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+extern atomic_bool trace_on;
+
+static inline bool trace_is_on(void) {
+  return atomic_load_explicit(&trace_on, memory_order_relaxed);
+}
+
+/* One stretch of a task on a worker. The strings last only for the call. */
+typedef struct {
+  uint64_t pool_id, worker_id;
+  const char *worker_name;
+  const char *task_name; /* may be NULL */
+  Nanos begin, end;
+  Status status; /* STATUS_RUNNING if the task was only suspended */
+} TraceSlice;
+
+/* These may be called just after tracing has stopped, and the last two with a pool's lock held. */
+void trace_slice(const TraceSlice *slice);
+void trace_queue_depth(uint64_t pool_id, const char *pool_name, size_t depth);
+void trace_rejection(uint64_t pool_id, const char *pool_name);
+
+#endif

@@ -1,0 +1,38 @@
+/* Monotonic time. Any thread. */
+#ifndef PLATFORM_CLOCK_H
+#define PLATFORM_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+typedef int64_t Nanos;
+
+#define MICROSECOND ((Nanos)1000)
+#define MILLISECOND ((Nanos)1000000)
+#define SECOND ((Nanos)1000000000)
+/* As a duration, no limit; as an instant, one that never comes. Sums saturate at it. */
+#define NEVER INT64_MAX
+
+Nanos clock_now(void);
+struct timespec clock_timespec(Nanos instant);
+
+/* Negative means zero and anything past 292 years means NEVER. The caller refuses NaN. */
+Nanos nanos_from_seconds(double seconds);
+
+static inline double nanos_to_seconds(Nanos nanos) { return (double)nanos / 1e9; }
+static inline Nanos nanos_min(Nanos a, Nanos b) { return a < b ? a : b; }
+static inline Nanos nanos_max(Nanos a, Nanos b) { return a > b ? a : b; }
+
+static inline Nanos nanos_add(Nanos instant, Nanos duration) {
+  return instant > NEVER - duration ? NEVER : instant + duration;
+}
+
+static inline Nanos clock_after(Nanos duration) {
+  return duration == NEVER ? NEVER : nanos_add(clock_now(), duration);
+}
+
+static inline int clock_passed(Nanos deadline) {
+  return deadline != NEVER && clock_now() >= deadline;
+}
+
+#endif

@@ -1,0 +1,22 @@
+/* Every byte the library allocates comes from here. Any thread. */
+#ifndef PLATFORM_MEMORY_H
+#define PLATFORM_MEMORY_H
+
+#include <stddef.h>
+
+#define CACHE_LINE 64
+#define CONTAINER_OF(pointer, type, member)                                                        \
+  ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* Like realloc, except that a size of zero frees. */
+typedef void *(*Allocator)(void *context, void *block, size_t size);
+
+/* Only while nothing is allocated and no other thread is in the library. NULL restores libc's. */
+void memory_use(Allocator allocator, void *context);
+
+void *memory_alloc(size_t size);
+void *memory_zeroed(size_t size);
+void *memory_resize(void *block, size_t size);
+void memory_free(void *block);
+
+#endif

@@ -1,0 +1,73 @@
+#include "platform/sync.h"
+
+#include <sched.h>
+
+/* Longer than waking a thread takes, so that two threads that have both slept can meet again. */
+#define SPIN_LIMIT (50 * MICROSECOND)
+#define ROUNDS_PER_YIELD 64
+#define LOCK_SPINS 40
+#define LOCK_YIELDS 100
+
+enum { PARKER_EMPTY, PARKER_SIGNALLED, PARKER_PARKED };
+
+static void cpu_relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
+
+void mutex_lock_contended(Mutex *mutex) {
+  for (int i = 0; i < LOCK_SPINS; i++) {
+    unsigned expected = MUTEX_FREE;
+    cpu_relax();
+    if (atomic_load_explicit(&mutex->word, memory_order_relaxed) == MUTEX_FREE &&
+        atomic_compare_exchange_strong(&mutex->word, &expected, MUTEX_HELD))
+      return;
+  }
+  while (atomic_exchange(&mutex->word, MUTEX_CONTENDED) != MUTEX_FREE)
+    futex_wait(&mutex->word, MUTEX_CONTENDED, NEVER);
+}
+
+void parker_park(Parker *parker, Nanos deadline) {
+  unsigned expected = PARKER_EMPTY;
+  stress_point();
+  if (atomic_compare_exchange_strong(&parker->word, &expected, PARKER_PARKED))
+    futex_wait(&parker->word, PARKER_PARKED, deadline);
+  atomic_exchange(&parker->word, PARKER_EMPTY);
+}
+
+bool parker_signal(Parker *parker) {
+  stress_point();
+  return atomic_exchange(&parker->word, PARKER_SIGNALLED) == PARKER_PARKED;
+}
+
+void parker_wake(Parker *parker) { futex_wake(&parker->word); }
+
+bool parker_is_parked(Parker *parker) { return atomic_load(&parker->word) == PARKER_PARKED; }
+
+/* Yields now and then, in case the thread we wait for needs this very core. */
+bool spin_again(Spin *spin) {
+  if (++spin->rounds % ROUNDS_PER_YIELD != 0) {
+    cpu_relax();
+    return true;
+  }
+  Nanos now = clock_now();
+  if (spin->end == 0) spin->end = now + SPIN_LIMIT;
+  if (now >= spin->end) return false;
+  sched_yield();
+  return true;
+}
+
+/* Ends in real sleeps, because a yield never gives way to a holder of lower priority. */
+void spin_backoff(unsigned attempt) {
+  if (attempt < LOCK_SPINS) {
+    cpu_relax();
+  } else if (attempt < LOCK_SPINS + LOCK_YIELDS) {
+    sched_yield();
+  } else {
+    struct timespec nap = clock_timespec(50 * MICROSECOND);
+    nanosleep(&nap, NULL);
+  }
+}

@@ -1,0 +1,69 @@
+/*
+ * Locks, parking and spinning. A zeroed Mutex or Parker is ready, and neither needs destroying.
+ * Releasing one touches its memory only once, so the thread it lets through may free it at once.
+ */
+#ifndef PLATFORM_SYNC_H
+#define PLATFORM_SYNC_H
+
+#include "platform/futex.h"
+
+#include <stdbool.h>
+
+/* Marks a place where threads can overtake one another. The stress test delays them there. */
+#ifdef EXECUTORS_STRESS
+void stress_point(void);
+#else
+static inline void stress_point(void) {}
+#endif
+
+typedef struct {
+  atomic_uint word;
+} Mutex;
+
+enum { MUTEX_FREE, MUTEX_HELD, MUTEX_CONTENDED };
+
+void mutex_lock_contended(Mutex *mutex);
+
+static inline void mutex_lock(Mutex *mutex) {
+  unsigned expected = MUTEX_FREE;
+  stress_point();
+  if (!atomic_compare_exchange_strong(&mutex->word, &expected, MUTEX_HELD))
+    mutex_lock_contended(mutex);
+}
+
+static inline void mutex_unlock(Mutex *mutex) {
+  if (atomic_exchange(&mutex->word, MUTEX_FREE) == MUTEX_CONTENDED) futex_wake(&mutex->word);
+  stress_point();
+}
+
+/* Lets one thread sleep until another signals it. A signal that comes first is not lost. */
+typedef struct {
+  atomic_uint word;
+} Parker;
+
+/* Returns on a signal, at the deadline, or for no reason. Owner only. */
+void parker_park(Parker *parker, Nanos deadline);
+
+/* Needs the parker alive. If it returns true, parker_wake must follow, and that does not. */
+bool parker_signal(Parker *parker);
+void parker_wake(Parker *parker);
+
+static inline void parker_unpark(Parker *parker) {
+  if (parker_signal(parker)) parker_wake(parker);
+}
+
+/* True while the owner sleeps and nobody has signalled it. */
+bool parker_is_parked(Parker *parker);
+
+/* A short, bounded busy wait: `for (Spin spin = {0}; !ready() && spin_again(&spin);) {}`. */
+typedef struct {
+  unsigned rounds;
+  Nanos end;
+} Spin;
+
+bool spin_again(Spin *spin);
+
+/* One step of waiting for a lock that is held for a few instructions only. */
+void spin_backoff(unsigned attempt);
+
+#endif
