@@ -1,0 +1,25 @@
+local expect = require "spec.support.expect"
+local process = require "spec.support.process"
+local replayer = require "spec.jdk.replayer"
+
+local describe, it, assert = describe, it, assert
+local _ENV = _G -- tasks must see the real globals, not busted's
+
+local SAMPLE = "spec/jdk/sample.jsonl"
+
+describe("a scenario recorded from the JDK", function()
+  for _, trace in ipairs(replayer.load(SAMPLE)) do
+    local config = trace.config
+    it(("replays: seed %d, %s, %s"):format(trace.seed, config.queue, config.policy), function()
+      assert.is_nil((replayer.replay(trace)))
+    end)
+  end
+
+  it("makes the replay script fail when a result differs", function()
+    local line = io.lines(SAMPLE)()
+    local doctored <close> = process.tempFile((line:gsub('"ok"', '"rejected"', 1)))
+    local outcome = process.runFile("spec/jdk/replay.lua", { doctored.path })
+    assert.equal(1, outcome.status)
+    expect.contains(outcome.out, "step 1 (submit): the result is ok, the JDK has rejected")
+  end)
+end)
