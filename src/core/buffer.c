@@ -1,0 +1,76 @@
+#include "core/buffer.h"
+
+#include <string.h>
+
+#define AT(type, buffer, index) ((_Atomic(type) *)(buffer)->data + (index))
+#define LOAD(type, buffer, index) atomic_load_explicit(AT(type, buffer, index), memory_order_relaxed)
+#define STORE(type, buffer, index, value)                                                          \
+  atomic_store_explicit(AT(type, buffer, index), value, memory_order_relaxed)
+
+static void buffer_clear(Object *object) {
+  Buffer *buffer = (Buffer *)object;
+  if (buffer->release) buffer->release(buffer->release_argument);
+}
+
+static const ObjectType BUFFER = {KIND_BUFFER, true, buffer_clear};
+
+size_t element_width(ElementType type) {
+  if (type == ELEMENT_U8) return 1;
+  return type == ELEMENT_I32 || type == ELEMENT_F32 ? 4 : 8;
+}
+
+Buffer *buffer_new(ElementType type, size_t length, void *data) {
+  size_t width = element_width(type);
+  if (length > (PTRDIFF_MAX - sizeof(Buffer)) / width) return NULL;
+  Buffer *buffer = object_new(&BUFFER, sizeof *buffer + (data ? 0 : length * width));
+  if (!buffer) return NULL;
+  buffer->type = type;
+  buffer->width = width;
+  buffer->length = length;
+  buffer->data = data ? data : buffer + 1;
+  return buffer;
+}
+
+Element buffer_load(const Buffer *buffer, size_t index) {
+  if (buffer->width == 1) return (Element){.u8 = LOAD(uint8_t, buffer, index)};
+  if (buffer->width == 4) return (Element){.i32 = LOAD(int32_t, buffer, index)};
+  return (Element){.i64 = LOAD(int64_t, buffer, index)};
+}
+
+void buffer_store(Buffer *buffer, size_t index, Element element) {
+  if (buffer->width == 1)
+    STORE(uint8_t, buffer, index, element.u8);
+  else if (buffer->width == 4)
+    STORE(int32_t, buffer, index, element.i32);
+  else
+    STORE(int64_t, buffer, index, element.i64);
+}
+
+void buffer_fill(Buffer *buffer, size_t first, size_t count, Element element) {
+  for (size_t i = 0; i < count; i++) buffer_store(buffer, first + i, element);
+}
+
+/* With a constant size, each copy compiles to one move. */
+static void copy_element(void *to, const void *from, size_t width) {
+  if (width == 1)
+    memcpy(to, from, 1);
+  else if (width == 4)
+    memcpy(to, from, 4);
+  else
+    memcpy(to, from, 8);
+}
+
+void buffer_read(const Buffer *buffer, size_t first, size_t count, char *bytes) {
+  for (size_t i = 0; i < count; i++) {
+    Element element = buffer_load(buffer, first + i);
+    copy_element(bytes + i * buffer->width, &element, buffer->width);
+  }
+}
+
+void buffer_write(Buffer *buffer, size_t first, size_t count, const char *bytes) {
+  for (size_t i = 0; i < count; i++) {
+    Element element = {0};
+    copy_element(&element, bytes + i * buffer->width, buffer->width);
+    buffer_store(buffer, first + i, element);
+  }
+}

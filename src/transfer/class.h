@@ -1,0 +1,49 @@
+/*
+ * Registered metatables. A message names the class and refers to its definition: a message of its
+ * own, made when the class is first sent, that only a state which lacks the class decodes.
+ */
+#ifndef TRANSFER_CLASS_H
+#define TRANSFER_CLASS_H
+
+#include "transfer/context.h"
+
+/* The fields of a registration. */
+enum {
+  CLASS_NAME = 1,
+  CLASS_METATABLE,
+  CLASS_ENCODE,
+  CLASS_DECODE,
+  CLASS_FOREIGN,          /* a ForeignType */
+  CLASS_DEFINITION,       /* boxed: the metatable */
+  CLASS_CODEC_DEFINITION, /* boxed: the two functions */
+  CLASS_FIELDS = CLASS_CODEC_DEFINITION
+};
+
+/* How a C host's userdata crosses. With no `pack`, its bytes are copied. */
+typedef struct {
+  void *(*pack)(lua_State *L, int index);
+  void (*unpack)(lua_State *L, void *packed);
+  void (*release)(void *packed);
+} ForeignType;
+
+/* One such userdata on its way. */
+typedef struct {
+  Object object;
+  ForeignType type;
+  void *packed;
+  Blob *bytes;
+} Foreign;
+
+/* Replaces a name and, above it, a metatable or nil with their new registration. */
+void class_register(lua_State *L, Context *context);
+
+/* Replaces the name or metatable on top with its registration, or with nil and returns false. */
+bool class_find(lua_State *L, const Context *context);
+
+/* These push this state's value for what a message holds, or raise. */
+void class_push(lua_State *L, Context *context, const char *name, const Object *definition);
+void class_push_decoded(lua_State *L, Context *context, const char *name, const Object *codec,
+                        Parcel *payload);
+void class_push_foreign(lua_State *L, Context *context, const char *name, const Foreign *foreign);
+
+#endif

@@ -1,0 +1,180 @@
+#include "transfer/code.h"
+
+#include "transfer/factory.h"
+#include "transfer/names.h"
+
+#include <string.h>
+
+#define MOST_ENTRIES 1024
+#define MOST_BYTES ((size_t)8 << 20)
+#define CREDIT_BATCH 256
+
+static CodeEntry *entry_in(CodeCache *cache, const Map *map, uint64_t key) {
+  uint64_t number = map_get(map, key);
+  return number ? &cache->entries[number - 1] : NULL;
+}
+
+static void release_entries(CodeCache *cache) {
+  for (size_t i = 0; i < cache->count; i++)
+    object_release_many(cache->entries[i].code, cache->entries[i].credit);
+  cache->count = cache->bytes = 0;
+  map_clear(&cache->by_address);
+  map_clear(&cache->by_hash);
+}
+
+void code_cache_free(CodeCache *cache) {
+  release_entries(cache);
+  memory_free(cache->entries);
+  memory_free(cache->dump);
+  *cache = (CodeCache){0};
+}
+
+static void empty_if_full(lua_State *L, Context *context) {
+  CodeCache *cache = &context->codes;
+  if (cache->count < MOST_ENTRIES && cache->bytes < MOST_BYTES) return;
+  names_forget(L, context);
+  for (size_t i = 0; i < cache->count; i++) {
+    if (cache->entries[i].factory) luaL_unref(L, LUA_REGISTRYINDEX, cache->entries[i].factory);
+  }
+  release_entries(cache);
+}
+
+/* Retains the code. NULL when out of memory. */
+static CodeEntry *add_entry(CodeCache *cache, Blob *code) {
+  if (cache->count == cache->capacity) {
+    size_t capacity = 2 * cache->capacity + 4;
+    CodeEntry *entries = memory_resize(cache->entries, capacity * sizeof *entries);
+    if (!entries) return NULL;
+    cache->entries = entries;
+    cache->capacity = capacity;
+  }
+  if (!map_add(&cache->by_address, (uintptr_t)code, cache->count + 1)) return NULL;
+  cache->bytes += code->size;
+  cache->entries[cache->count] = (CodeEntry){.code = object_retain(code), .credit = 1};
+  return &cache->entries[cache->count++];
+}
+
+static int collect_dump(lua_State *L, const void *bytes, size_t size, void *argument) {
+  CodeCache *cache = argument;
+  (void)L;
+  if (size > cache->dump_capacity - cache->dump_size) {
+    size_t capacity = 2 * (cache->dump_size + size) + 256;
+    char *dump = memory_resize(cache->dump, capacity);
+    if (!dump) return 1;
+    cache->dump = dump;
+    cache->dump_capacity = capacity;
+  }
+  if (size == 1)
+    cache->dump[cache->dump_size] = *(const char *)bytes;
+  else
+    memcpy(cache->dump + cache->dump_size, bytes, size);
+  cache->dump_size += size;
+  return 0;
+}
+
+/* Dumps the function on top. Returns the hash, or 0 when out of memory. */
+static uint64_t dump_function(lua_State *L, CodeCache *cache) {
+  cache->dump_size = 0;
+  if (lua_dump(L, collect_dump, cache, false) != 0) return 0;
+  uint64_t hash = cache->dump_size;
+  for (size_t at = 0; at + sizeof hash <= cache->dump_size; at += sizeof hash) {
+    uint64_t word;
+    memcpy(&word, cache->dump + at, sizeof word);
+    hash = ((hash << 23 | hash >> 41) ^ word) * 0x9E3779B97F4A7C15U;
+  }
+  return hash | 1;
+}
+
+static CodeEntry *find_dump(CodeCache *cache, uint64_t hash) {
+  CodeEntry *entry = entry_in(cache, &cache->by_hash, hash);
+  bool same = entry && entry->code->size == cache->dump_size &&
+              memcmp(entry->code->bytes, cache->dump, cache->dump_size) == 0;
+  return same ? entry : NULL;
+}
+
+CodeEntry *code_find(lua_State *L, Context *context) {
+  uint64_t hash = dump_function(L, &context->codes);
+  return hash ? find_dump(&context->codes, hash) : NULL;
+}
+
+/* Code whose hash is taken by other code is cached all the same, but never found by its hash. */
+static CodeEntry *add_dump(CodeCache *cache, uint64_t hash) {
+  Blob *code = blob_new(cache->dump, cache->dump_size);
+  CodeEntry *entry = code ? add_entry(cache, code) : NULL;
+  object_release(code);
+  if (entry && !map_get(&cache->by_hash, hash)) map_add(&cache->by_hash, hash, cache->count);
+  return entry;
+}
+
+static void remember_closure(lua_State *L, Context *context, const CodeEntry *entry) {
+  context_push(L, context, TABLE_KNOWN);
+  lua_pushvalue(L, -2);
+  lua_pushinteger(L, entry - context->codes.entries);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+}
+
+CodeEntry *code_intern(lua_State *L, Context *context) {
+  CodeCache *cache = &context->codes;
+  empty_if_full(L, context);
+  uint64_t hash = dump_function(L, cache);
+  CodeEntry *entry = hash ? find_dump(cache, hash) : NULL;
+  if (!entry && hash) entry = add_dump(cache, hash);
+  if (!entry) raise_no_memory(L);
+  remember_closure(L, context, entry);
+  context->sends_code = !context->is_host;
+  return entry;
+}
+
+Blob *code_take(CodeEntry *entry) {
+  if (entry->credit == 1) {
+    object_retain_many(entry->code, CREDIT_BATCH);
+    entry->credit += CREDIT_BATCH;
+  }
+  entry->credit--;
+  return entry->code;
+}
+
+static CodeEntry *entry_of(Context *context, const void *code) {
+  return entry_in(&context->codes, &context->codes.by_address, (uintptr_t)code);
+}
+
+/* Loading may run finalizers that use the cache, so the entry is looked up after it. */
+static void load_factory(lua_State *L, Context *context, Blob *code) {
+  empty_if_full(L, context);
+  factory_push(L, code);
+  CodeEntry *entry = entry_of(context, code);
+  if (!entry) entry = add_entry(&context->codes, code);
+  if (!entry) {
+    raise_no_memory(L);
+  } else if (!entry->factory) {
+    lua_pushvalue(L, -1);
+    entry->factory = luaL_ref(L, LUA_REGISTRYINDEX);
+  }
+}
+
+void code_push_closure(lua_State *L, Context *context, Blob *code) {
+  const CodeEntry *entry = entry_of(context, code);
+  if (entry && entry->factory)
+    lua_rawgeti(L, LUA_REGISTRYINDEX, entry->factory);
+  else
+    load_factory(L, context, code);
+  lua_call(L, 0, 1);
+  if (context->sends_code && (entry = entry_of(context, code))) remember_closure(L, context, entry);
+}
+
+void code_release_message(Context *context, Message *message) {
+  if (message->in_parcel) {
+    message_release(message);
+    return;
+  }
+  for (size_t i = 0; i < message->object_count; i++) {
+    CodeEntry *entry = entry_of(context, message->objects[i]);
+    if (!entry) {
+      object_release(message->objects[i]);
+    } else if (++entry->credit > 2 * CREDIT_BATCH) {
+      entry->credit -= CREDIT_BATCH;
+      object_release_many(entry->code, CREDIT_BATCH);
+    }
+  }
+}

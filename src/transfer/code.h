@@ -1,0 +1,30 @@
+/*
+ * A state's cache of dumped functions. Equal code is dumped into one shared Blob, and loaded once
+ * in each state. The cache is bounded: when it is full, it starts again.
+ *
+ * A state takes and returns its references to a Blob in bulk, so that a sender and its workers do
+ * not write to the same count for every task.
+ */
+#ifndef TRANSFER_CODE_H
+#define TRANSFER_CODE_H
+
+#include "transfer/context.h"
+
+/* The entry for the code of the Lua function on top, or NULL if there is none. Never raises. */
+CodeEntry *code_find(lua_State *L, Context *context);
+
+/* The same, made if need be; and TABLE_KNOWN leads from the closure to it. */
+CodeEntry *code_intern(lua_State *L, Context *context);
+
+/* The entry's code, with a reference. */
+Blob *code_take(CodeEntry *entry);
+
+/* Pushes a new closure, whose upvalues the caller must set. */
+void code_push_closure(lua_State *L, Context *context, Blob *code);
+
+/* message_release, for a state that has decoded the message. */
+void code_release_message(Context *context, Message *message);
+
+void code_cache_free(CodeCache *cache);
+
+#endif

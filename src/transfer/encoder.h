@@ -1,0 +1,61 @@
+/*
+ * The encoder's own parts. Most messages need nothing from Lua that can raise, so encoding is first
+ * tried without a protected call. It gives up at whatever might, and starts again with one.
+ */
+#ifndef TRANSFER_ENCODER_H
+#define TRANSFER_ENCODER_H
+
+#include "transfer/encode.h"
+
+#include <string.h>
+
+#define NO_BODY 0
+#define FUNCTION_BODY 1
+#define NO_PARENT UINT32_MAX
+
+/* False, and the first attempt is over, unless the encoder may make Lua calls that can raise. */
+static inline bool encoder_may_raise(Encoder *encoder) {
+  if (!encoder->is_protected) encoder->gave_up = true;
+  return encoder->is_protected;
+}
+
+void encoder_out_of_memory(Encoder *encoder);
+bool encoder_grow(Encoder *encoder, size_t size);
+
+static inline void put_bytes(Encoder *encoder, const void *bytes, size_t size) {
+  if (size > (size_t)(encoder->end - encoder->at) && !encoder_grow(encoder, size)) return;
+  memcpy(encoder->at, bytes, size);
+  encoder->at += size;
+}
+
+static inline void put_byte(Encoder *encoder, unsigned value) {
+  unsigned char byte = (unsigned char)value;
+  put_bytes(encoder, &byte, 1);
+}
+
+static inline void put_number(Encoder *encoder, uint32_t number) {
+  put_byte(encoder, number < WIDE_NUMBER ? number : WIDE_NUMBER);
+  if (number >= WIDE_NUMBER) put_bytes(encoder, &number, sizeof number);
+}
+
+/* The string on top, which stays there, with its terminating zero. */
+void put_name(Encoder *encoder);
+
+/* Takes over a reference. NULL means that there was no memory for the object. */
+void put_object(Encoder *encoder, void *object);
+
+/* Gives the value on top a slot. */
+void encoder_add_slot(Encoder *encoder, uint32_t header);
+
+/* Raises a "transfer" error for the value at the index, which the current parent holds. */
+void encoder_refuse(Encoder *encoder, int index, const char *reason);
+
+/* Writes the whole message, and leaves the stack as it was. */
+void put_all(Encoder *encoder);
+
+/* For the value on top, which stays there. The first is false if it is not a registered class. */
+bool put_class(Encoder *encoder);
+void put_userdata(Encoder *encoder);
+void check_metatable(Encoder *encoder);
+
+#endif

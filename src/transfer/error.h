@@ -1,0 +1,27 @@
+/* The library's error objects: tables with `kind` and `message`, and a shared metatable. */
+#ifndef TRANSFER_ERROR_H
+#define TRANSFER_ERROR_H
+
+#include "transfer/context.h"
+
+void error_push_metatable(lua_State *L, Context *context);
+
+/* Replaces the message on top with an error. */
+void error_make(lua_State *L, Context *context, const char *kind);
+
+/* The format is lua_pushfstring's. */
+int error_raise(lua_State *L, Context *context, const char *kind, const char *format, ...);
+
+/* Raises a "transfer" error from a path and, above it, a reason. */
+int error_raise_transfer(lua_State *L, Context *context);
+
+/* With `kind` NULL, any of ours. */
+bool error_is(lua_State *L, const Context *context, int index, const char *kind);
+
+/* Pushes a number that stands for the error on top in every state. */
+void error_push_identity(lua_State *L, Context *context);
+
+/* Replaces the copy on top with the error of that identity, if this state has it. */
+void error_adopt(lua_State *L, Context *context, lua_Integer identity);
+
+#endif

@@ -1,0 +1,15 @@
+/*
+ * Lua's API makes a new closure only by loading its code again, which costs microseconds, and a
+ * closure that is reused shares its upvalues with whatever an earlier task left behind. So a dumped
+ * function is loaded once, nested in a two-instruction function that makes closures of it.
+ */
+#ifndef TRANSFER_FACTORY_H
+#define TRANSFER_FACTORY_H
+
+#include "core/message.h"
+#include "lua_compat.h"
+
+/* Pushes a function that returns a new closure of `dump`, whose upvalues the caller must set. */
+void factory_push(lua_State *L, const Blob *dump);
+
+#endif

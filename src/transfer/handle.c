@@ -1,0 +1,199 @@
+#include "transfer/handle.h"
+
+#include "core/buffer.h"
+
+#define FIRST_FUTURE_SLOTS 64
+
+static const char *const NAMES[KIND_COUNT] = {
+    [KIND_OPAQUE] = "executors.Private",      [KIND_POOL] = "executors.Pool",
+    [KIND_VIEW] = "executors.View",           [KIND_FUTURE] = "executors.Future",
+    [KIND_MAILBOX] = "executors.Mailbox",     [KIND_ATOMIC] = "executors.Atomic",
+    [KIND_LATCH] = "executors.CountDownLatch", [KIND_CHANNEL] = "executors.BlockingQueue",
+    [KIND_BUFFER] = "executors.Buffer",       [KIND_UNIT] = "executors.TimeUnit"};
+
+static bool has_kind(lua_State *L, const Context *context, int index, Kind kind) {
+  if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) return false;
+  bool same = lua_topointer(L, -1) == context->metatable_addresses[kind];
+  lua_pop(L, 1);
+  return same;
+}
+
+/* The metatables are hidden from scripts, so these are called with handles only. */
+static void *empty_handle(lua_State *L) {
+  Handle *handle = lua_touserdata(L, 1);
+  void *object = handle->object;
+  handle->object = NULL;
+  return object;
+}
+
+static int finalize_object(lua_State *L) {
+  object_release(empty_handle(L));
+  return 0;
+}
+
+static int finalize_future(lua_State *L) {
+  ((Context *)lua_touserdata(L, lua_upvalueindex(1)))->live_futures--;
+  return finalize_object(L);
+}
+
+static int finalize_pool(lua_State *L) {
+  const Context *context = lua_touserdata(L, lua_upvalueindex(1));
+  Pool *pool = empty_handle(L);
+  if (pool && pool != context->own_pool)
+    pool_end_lease(pool);
+  else
+    object_release(pool);
+  return 0;
+}
+
+static int finalize_mailbox(lua_State *L) {
+  Mailbox *mailbox = empty_handle(L);
+  if (mailbox) mailbox_close(mailbox);
+  object_release(mailbox);
+  return 0;
+}
+
+static lua_CFunction finalizer_of(Kind kind) {
+  if (kind == KIND_FUTURE) return finalize_future;
+  if (kind == KIND_POOL) return finalize_pool;
+  return kind == KIND_MAILBOX ? finalize_mailbox : finalize_object;
+}
+
+static void define_metatable(lua_State *L, Context *context, Kind kind) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_createtable(L, 0, 8);
+  lua_pushstring(L, NAMES[kind]);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -3, "__name");
+  lua_setfield(L, -2, "__metatable");
+  lua_pushlightuserdata(L, context);
+  lua_pushcclosure(L, finalizer_of(kind), 1);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -3, "__gc");
+  if (kind == KIND_OPAQUE || kind == KIND_MAILBOX)
+    lua_setfield(L, -2, "__close");
+  else
+    lua_pop(L, 1);
+  context->library->add_methods(L, context, kind);
+  const void *address = lua_topointer(L, -1);
+  int reference = luaL_ref(L, LUA_REGISTRYINDEX);
+  /* A finalizer may have defined it meanwhile, and made handles with that one. */
+  if (context->metatables[kind]) return;
+  context->metatables[kind] = reference;
+  context->metatable_addresses[kind] = address;
+}
+
+Handle *handle_new(lua_State *L, Context *context, Kind kind) {
+  if (context->is_closed) luaL_error(L, "executors cannot be used: this Lua state is closing");
+  if (!context->metatables[kind]) define_metatable(L, context, kind);
+  int user_values = kind == KIND_POOL ? POOL_USER_VALUES : kind == KIND_VIEW;
+  Handle *handle = lua_newuserdatauv(L, sizeof *handle, user_values);
+  handle->object = NULL;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->metatables[kind]);
+  lua_setmetatable(L, -2);
+  context->live_futures += kind == KIND_FUTURE;
+  return handle;
+}
+
+void *handle_fill(lua_State *L, Handle *handle, void *object) {
+  if (!object) raise_no_memory(L);
+  return handle->object = object;
+}
+
+void handle_intern(lua_State *L, Context *context) {
+  const Handle *handle = lua_touserdata(L, -1);
+  context_push(L, context, TABLE_HANDLES);
+  lua_pushvalue(L, -2);
+  lua_rawsetp(L, -2, handle->object);
+  lua_pop(L, 1);
+}
+
+/* The collector frees slots by itself; the cursor wraps only when at least half are free. */
+static uint32_t next_future_slot(Context *context) {
+  if (context->future_cursor == context->future_capacity) {
+    if (context->live_futures < context->future_capacity / 2)
+      context->future_cursor = 0;
+    else
+      context->future_capacity += context->future_capacity + FIRST_FUTURE_SLOTS;
+  }
+  return ++context->future_cursor;
+}
+
+Handle *handle_new_future(lua_State *L, Context *context, uint32_t *slot) {
+  Handle *handle = handle_new(L, context, KIND_FUTURE);
+  context_push(L, context, TABLE_FUTURES);
+  while (lua_rawgeti(L, -1, *slot = next_future_slot(context)) != LUA_TNIL) lua_pop(L, 1);
+  lua_copy(L, -3, -1);
+  lua_rawseti(L, -2, *slot);
+  lua_pop(L, 1);
+  return handle;
+}
+
+/* With a table and a value from it on top: leaves the value if it is the handle, else nothing. */
+static bool keep_if_handle_of(lua_State *L, const void *object) {
+  const Handle *handle = lua_touserdata(L, -1);
+  bool found = handle && handle->object == object;
+  if (found) lua_copy(L, -1, -2);
+  lua_pop(L, found ? 1 : 2);
+  return found;
+}
+
+static bool push_existing(lua_State *L, const Context *context, const Object *object) {
+  if (object->type->kind == KIND_FUTURE) {
+    context_push(L, context, TABLE_FUTURES);
+    lua_rawgeti(L, -1, ((const Future *)object)->handle_slot);
+    if (keep_if_handle_of(L, object)) return true;
+  }
+  context_push(L, context, TABLE_HANDLES);
+  lua_rawgetp(L, -1, object);
+  return keep_if_handle_of(L, object);
+}
+
+void handle_push(lua_State *L, Context *context, void *object) {
+  Kind kind = ((Object *)object)->type->kind;
+  if (push_existing(L, context, object)) return;
+  handle_new(L, context, kind)->object = object;
+  if (kind == KIND_POOL && object != context->own_pool)
+    pool_lease(object);
+  else
+    object_retain(object);
+  handle_intern(L, context);
+  if (kind == KIND_BUFFER)
+    context_account(L, context, ((Buffer *)object)->length * ((Buffer *)object)->width);
+}
+
+Kind handle_kind(lua_State *L, const Context *context, int index) {
+  if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) return KIND_COUNT;
+  const void *metatable = lua_topointer(L, -1);
+  lua_pop(L, 1);
+  Kind kind = 0;
+  while (kind < KIND_COUNT && context->metatable_addresses[kind] != metatable) kind++;
+  return kind;
+}
+
+void *handle_object(lua_State *L, int index) {
+  void *object = ((Handle *)lua_touserdata(L, index))->object;
+  if (!object) luaL_error(L, "this handle has been finalized, and cannot be used");
+  if (object && object_is_stale(object))
+    luaL_error(L, "this object was made before a fork, and its threads are in the parent process");
+  return object;
+}
+
+void *handle_test(lua_State *L, const Context *context, int index, Kind kind) {
+  return has_kind(L, context, index, kind) ? handle_object(L, index) : NULL;
+}
+
+void *handle_check(lua_State *L, const Context *context, int index, Kind kind) {
+  if (!has_kind(L, context, index, kind)) luaL_typeerror(L, index, NAMES[kind]);
+  return handle_object(L, index);
+}
+
+static void lease_clear(Object *object) { pool_end_lease(((Lease *)object)->pool); }
+
+static const ObjectType LEASE = {KIND_OPAQUE, false, lease_clear};
+
+Lease *lease_new(Pool *pool) {
+  Lease *lease = object_new(&LEASE, sizeof *lease);
+  if (lease) pool_lease(lease->pool = pool);
+  return lease;
+}

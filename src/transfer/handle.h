@@ -1,0 +1,50 @@
+/*
+ * Userdata that hold a reference to a shared object, one for each object in each state. A handle
+ * is made empty and then filled, so that no error can come between an object and its owner.
+ */
+#ifndef TRANSFER_HANDLE_H
+#define TRANSFER_HANDLE_H
+
+#include "transfer/context.h"
+
+typedef struct {
+  void *object; /* NULL before it is filled and after it is finalized */
+} Handle;
+
+/* A pool handle's user values. */
+enum { POOL_HANDLER = 1, POOL_HANDLER_OWNER, POOL_PRIORITY, POOL_USER_VALUES = POOL_PRIORITY };
+
+/* Pushes an empty handle. One of KIND_OPAQUE may own an object of any kind but a lease. */
+Handle *handle_new(lua_State *L, Context *context, Kind kind);
+
+/* Fills the handle on top, or raises for want of memory if `object` is NULL. */
+void *handle_fill(lua_State *L, Handle *handle, void *object);
+
+/* Makes the filled handle on top the one that handle_push finds. */
+void handle_intern(lua_State *L, Context *context);
+
+/* The same as handle_new and handle_intern at less cost, for a future that is yet to be made. */
+Handle *handle_new_future(lua_State *L, Context *context, uint32_t *slot);
+
+/* The caller keeps the object alive meanwhile. */
+void handle_push(lua_State *L, Context *context, void *object);
+
+/* KIND_COUNT if the value is not a handle. Never raises. */
+Kind handle_kind(lua_State *L, const Context *context, int index);
+
+/* The object of a handle. Raises if it has been finalized, or made before a fork. */
+void *handle_object(lua_State *L, int index);
+
+/* NULL if the value is not a handle of that kind. */
+void *handle_test(lua_State *L, const Context *context, int index, Kind kind);
+void *handle_check(lua_State *L, const Context *context, int index, Kind kind);
+
+/* What a message holds in place of a pool, so that the pool counts as in use. */
+typedef struct {
+  Object object;
+  Pool *pool;
+} Lease;
+
+Lease *lease_new(Pool *pool);
+
+#endif

@@ -1,0 +1,34 @@
+#include "transfer/map.h"
+
+#include "platform/memory.h"
+
+#define FIRST_SHIFT (64 - 6)
+
+static size_t table_length(int shift) { return (size_t)1 << (64 - shift); }
+
+static bool grow(Map *map) {
+  MapEntry *old = map->table ? map->table : map->few;
+  size_t old_length = map->table ? table_length(map->shift) : MAP_FEW;
+  int shift = map->table ? map->shift - 2 : FIRST_SHIFT;
+  MapEntry *table = memory_zeroed(table_length(shift) * sizeof *table);
+  if (!table) return false;
+  map->table = table;
+  map->shift = shift;
+  for (size_t i = 0; i < old_length; i++)
+    if (old[i].key) *map_probe(map, old[i].key) = old[i];
+  if (old != map->few) memory_free(old);
+  return true;
+}
+
+bool map_add_to_table(Map *map, uint64_t key, uint64_t value) {
+  if ((!map->table || 2 * map->size >= table_length(map->shift)) && !grow(map)) return false;
+  *map_probe(map, key) = (MapEntry){key, value};
+  map->size++;
+  return true;
+}
+
+void map_clear(Map *map) {
+  memory_free(map->table);
+  map->table = NULL;
+  map->size = 0;
+}

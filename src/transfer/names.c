@@ -1,0 +1,164 @@
+#include "transfer/names.h"
+
+#include "transfer/error.h"
+
+#include <string.h>
+
+static const char *const STANDARD_MODULES[] = {"string", "table", "math",  "coroutine", "io",
+                                               "os",     "utf8",  "debug", "package",   NULL};
+
+static const char *const BASE_FUNCTIONS[] = {
+    "assert", "collectgarbage", "dofile",   "error",    "getmetatable", "ipairs",
+    "load",   "loadfile",       "next",     "pairs",    "pcall",        "print",
+    "rawequal", "rawget",       "rawlen",   "rawset",   "require",      "select",
+    "setmetatable", "tonumber", "tostring", "type",     "warn",         "xpcall", NULL};
+
+static void push_loaded(lua_State *L, const Context *context) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+}
+
+static uint64_t fingerprint(lua_State *L, const Context *context) {
+  uint64_t sum = 0;
+  push_loaded(L, context);
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) sum += (uintptr_t)lua_topointer(L, -1);
+  lua_pop(L, 1);
+  return sum | 1;
+}
+
+bool names_are_fresh(lua_State *L, const Context *context) {
+  return context->modules_fingerprint == fingerprint(L, context);
+}
+
+void names_forget(lua_State *L, Context *context) {
+  context->modules_fingerprint = 0;
+  context_reset(L, context, TABLE_KNOWN);
+}
+
+/* Names the value on top, unless it has a name already. */
+static void add_name(lua_State *L, int known, const char *module, const char *field) {
+  lua_pushvalue(L, -1);
+  if (lua_rawget(L, known) == LUA_TNIL) {
+    lua_pushvalue(L, -2);
+    if (field)
+      lua_pushfstring(L, "%s%c%s", module, '\0', field);
+    else
+      lua_pushstring(L, module);
+    lua_rawset(L, known);
+  }
+  lua_pop(L, 1);
+}
+
+static bool has_raw_field(lua_State *L, const char *field) {
+  lua_pushstring(L, field);
+  bool has = lua_rawget(L, -2) != LUA_TNIL;
+  lua_pop(L, 1);
+  return has;
+}
+
+/* A table of plain data in a module is not a class, and is copied like any other. */
+static bool is_class(lua_State *L) {
+  static const char *const SIGNS[] = {"__index", "__name", "__tostring", "__call", "__eq",
+                                      "__lt",    "__add",  "__len",      "__close", "__gc",
+                                      "__newindex", "__concat", NULL};
+  if (!lua_istable(L, -1)) return false;
+  for (const char *const *sign = SIGNS; *sign; sign++)
+    if (has_raw_field(L, *sign)) return true;
+  return false;
+}
+
+/* Where only C functions count, the rest are the script's own. */
+static void add_members(lua_State *L, int known, const char *module, bool only_c) {
+  if (!lua_istable(L, -1)) return;
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    if (lua_type(L, -2) != LUA_TSTRING) continue;
+    if (only_c ? lua_iscfunction(L, -1) : lua_isfunction(L, -1) || is_class(L))
+      add_name(L, known, module, lua_tostring(L, -2));
+  }
+}
+
+static bool is_standard(const char *module) {
+  for (const char *const *name = STANDARD_MODULES; *name; name++)
+    if (strcmp(*name, module) == 0) return true;
+  return false;
+}
+
+static void add_standard_names(lua_State *L, int known, int loaded) {
+  for (const char *const *module = STANDARD_MODULES; *module; module++) {
+    if (lua_getfield(L, loaded, *module) == LUA_TTABLE) add_name(L, known, *module, NULL);
+    add_members(L, known, *module, true);
+    lua_pop(L, 1);
+  }
+  lua_pushglobaltable(L);
+  for (const char *const *field = BASE_FUNCTIONS; *field; field++) {
+    lua_pushstring(L, *field);
+    lua_rawget(L, -2);
+    if (lua_iscfunction(L, -1)) add_name(L, known, LUA_GNAME, *field);
+    lua_pop(L, 1);
+  }
+  lua_pop(L, 1);
+}
+
+static void add_module_names(lua_State *L, const Context *context, int known, bool members) {
+  int loaded = known + 1;
+  for (lua_pushnil(L); lua_next(L, loaded); lua_pop(L, 1)) {
+    if (lua_type(L, -2) != LUA_TSTRING || lua_topointer(L, -1) == context->globals) continue;
+    const char *module = lua_tostring(L, -2);
+    if (members && !is_standard(module)) add_members(L, known, module, false);
+    if (!members && (lua_istable(L, -1) || lua_isfunction(L, -1))) add_name(L, known, module, NULL);
+  }
+}
+
+/* A value with several names keeps the first, so those that every state has come first. */
+void names_gather(lua_State *L, Context *context) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  names_forget(L, context);
+  context_push(L, context, TABLE_KNOWN);
+  int known = lua_gettop(L);
+  push_loaded(L, context);
+  add_standard_names(L, known, known + 1);
+  add_module_names(L, context, known, false);
+  add_module_names(L, context, known, true);
+  lua_pushglobaltable(L);
+  add_members(L, known, LUA_GNAME, true);
+  context_push(L, context, TABLE_KNOWN);
+  /* A finalizer that emptied the code cache meanwhile has replaced the table. */
+  if (lua_rawequal(L, -1, known)) context->modules_fingerprint = fingerprint(L, context);
+  lua_settop(L, known - 1);
+}
+
+static void refuse(lua_State *L, Context *context, const char *module, const char *reason) {
+  lua_pushfstring(L, "module '%s'", module);
+  lua_pushstring(L, reason);
+  error_raise_transfer(L, context);
+}
+
+static void require_module(lua_State *L, Context *context, const char *module) {
+  if (strcmp(module, "executors") == 0) {
+    luaL_requiref(L, module, context->library->open, false);
+    return;
+  }
+  if (lua_getglobal(L, "require") != LUA_TFUNCTION)
+    refuse(L, context, module, "the receiving state has neither that module nor 'require'");
+  lua_pushstring(L, module);
+  int status = lua_pcall(L, 1, 1, 0);
+  if (status == LUA_ERRMEM) lua_error(L);
+  if (status != LUA_OK) refuse(L, context, module, luaL_tolstring(L, -1, NULL));
+}
+
+void names_resolve(lua_State *L, Context *context, const char *name, size_t length) {
+  push_loaded(L, context);
+  if (lua_getfield(L, -1, name) == LUA_TNIL) {
+    lua_pop(L, 1);
+    require_module(L, context, name);
+  }
+  size_t module_length = strlen(name);
+  if (module_length < length) {
+    const char *field = name + module_length + 1;
+    if (!lua_istable(L, -1) || lua_getfield(L, -1, field) == LUA_TNIL)
+      refuse(L, context, name,
+             lua_pushfstring(L, "in the receiving state it has no '%s' (a module's functions and "
+                                "classes go by name, without the sender's changes)", field));
+    lua_remove(L, -2);
+  }
+  lua_remove(L, -2);
+}

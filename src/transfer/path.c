@@ -1,0 +1,109 @@
+/* Says where a refused value is. Its way down is searched for only once there is an error. */
+#include "transfer/encoder.h"
+#include "transfer/error.h"
+
+#include <ctype.h>
+
+/* A longer path keeps this many steps at each end. */
+#define STEPS_SHOWN 16
+
+static bool is_identifier(const char *text, size_t length) {
+  for (size_t i = 0; i < length; i++)
+    if (!isalnum((unsigned char)text[i]) && text[i] != '_') return false;
+  return length > 0 && !isdigit((unsigned char)text[0]);
+}
+
+static void push_key_step(lua_State *L, int key) {
+  size_t length;
+  int type = lua_type(L, key);
+  if (type == LUA_TSTRING) {
+    const char *text = lua_tolstring(L, key, &length);
+    lua_pushfstring(L, is_identifier(text, length) ? ".%s" : "[\"%s\"]", text);
+  } else if (type == LUA_TNUMBER || type == LUA_TBOOLEAN) {
+    lua_pushfstring(L, "[%s]", luaL_tolstring(L, key, NULL));
+  } else {
+    lua_pushfstring(L, "[<%s>]", lua_typename(L, type));
+  }
+}
+
+static void push_table_step(lua_State *L, int table, int child) {
+  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
+    if (lua_rawequal(L, -1, child)) {
+      push_key_step(L, lua_gettop(L) - 1);
+      return;
+    }
+    if (lua_rawequal(L, -2, child)) {
+      lua_pushliteral(L, ".<key>");
+      return;
+    }
+  }
+  lua_pushliteral(L, ".<metatable>");
+}
+
+static void push_upvalue_step(lua_State *L, int function, int child) {
+  const char *name = NULL;
+  for (int i = 1; (name = lua_getupvalue(L, function, i)) && !lua_rawequal(L, -1, child); i++)
+    lua_pop(L, 1);
+  lua_pushfstring(L, " upvalue '%s'", name ? name : "?");
+}
+
+static void push_root_step(const Encoder *encoder, int child) {
+  lua_State *L = encoder->L;
+  const Roots *roots = encoder->roots;
+  int root = 0;
+  while (root < encoder->count - 1 && !lua_rawequal(L, encoder->first + root, child)) root++;
+  if (roots->names)
+    lua_pushstring(L, roots->names[root]);
+  else if (roots->after_function && root == 0)
+    lua_pushliteral(L, "task");
+  else
+    lua_pushfstring(L, "%s #%d", roots->noun, root + !roots->after_function);
+}
+
+/* With a path above the value it starts from: prepends the text on top, and drops the rest. */
+static void prepend(lua_State *L, int path) {
+  lua_pushvalue(L, path);
+  lua_concat(L, 2);
+  lua_replace(L, path);
+  lua_settop(L, path);
+}
+
+static size_t depth_of(const Encoder *encoder) {
+  size_t depth = 0;
+  for (uint32_t slot = encoder->parent; slot != NO_PARENT; slot = encoder->nodes[slot].parent)
+    depth++;
+  return depth;
+}
+
+static void push_path(const Encoder *encoder) {
+  lua_State *L = encoder->L;
+  int child = lua_gettop(L);
+  int path = child + 1;
+  size_t depth = depth_of(encoder);
+  lua_pushliteral(L, "");
+  uint32_t slot = encoder->parent;
+  for (size_t step = 0; step < depth; step++, slot = encoder->nodes[slot].parent) {
+    slots_push(L, &encoder->slots, slot);
+    if (step < STEPS_SHOWN || depth - step <= STEPS_SHOWN)
+      (lua_istable(L, -1) ? push_table_step : push_upvalue_step)(L, path + 1, child);
+    else
+      lua_pushstring(L, step == STEPS_SHOWN ? " ... " : "");
+    lua_copy(L, path + 1, child);
+    prepend(L, path);
+  }
+  push_root_step(encoder, child);
+  prepend(L, path);
+}
+
+void encoder_refuse(Encoder *encoder, int index, const char *reason) {
+  static const char OWN_UPVALUE[] = "task upvalue";
+  lua_State *L = encoder->L;
+  if (!encoder_may_raise(encoder)) return;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_pushvalue(L, index);
+  push_path(encoder);
+  const char *path = lua_tostring(L, -1);
+  if (strncmp(path, OWN_UPVALUE, sizeof OWN_UPVALUE - 1) == 0) lua_pushstring(L, path + sizeof "task");
+  lua_pushstring(L, reason);
+  error_raise_transfer(L, encoder->context);
+}
