@@ -28,4 +28,21 @@ void trace_slice(const TraceSlice *slice);
 void trace_queue_depth(uint64_t pool_id, const char *pool_name, size_t depth);
 void trace_rejection(uint64_t pool_id, const char *pool_name);
 
+typedef enum {
+  TRACE_OK,
+  TRACE_ALREADY_ON,
+  TRACE_NOT_ON,
+  TRACE_NO_MEMORY,
+  TRACE_CANNOT_WRITE /* errno says why */
+} TraceResult;
+
+TraceResult trace_start(void);
+
+typedef struct {
+  size_t events, dropped;
+} TraceCounts;
+
+/* Writes Chrome trace JSON and stops. If the file cannot be written, tracing goes on unharmed. */
+TraceResult trace_stop(const char *path, TraceCounts *counts);
+
 #endif

@@ -1,0 +1,153 @@
+#include "core/trace.h"
+
+#include "core/trace_log.h"
+#include "platform/memory.h"
+#include "platform/sync.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+
+/* Taken in one piece, so that recording never allocates under a pool's lock. */
+#define LOG_BYTES ((size_t)32 << 20)
+#define NAME_LIMIT 200
+#define NAMED_SLOTS 256
+
+atomic_bool trace_on;
+
+/* The innermost lock: nothing else is locked, allocated or written to a file while it is held. */
+static Mutex lock;
+
+/* Guarded by `lock`. Bytes below `log.used` never change, so the writer reads them unlocked. */
+static struct {
+  TraceLog log; /* `bytes` is NULL while tracing is off */
+  bool writing; /* a trace_stop is under way, and it alone may free the log */
+  /* Ids whose names are in the log. A collision only records a name again. */
+  uint64_t named_pools[NAMED_SLOTS], named_workers[NAMED_SLOTS];
+} recorder;
+
+/* Once one event has been dropped so are all later ones, which leaves a trace without holes. */
+static bool append(TraceEvent event, const char *name, size_t length) {
+  TraceLog *log = &recorder.log;
+  event.name_length = (uint8_t)(length < NAME_LIMIT ? length : NAME_LIMIT);
+  if (log->counts.dropped > 0 || trace_event_size(&event) > LOG_BYTES - log->used) return false;
+  memcpy(log->bytes + log->used, &event, sizeof event);
+  memcpy(log->bytes + log->used + sizeof event, name, event.name_length);
+  log->used += trace_event_size(&event);
+  return true;
+}
+
+static bool introduce(uint64_t *named, uint64_t id, TraceEvent event, const char *name,
+                      size_t length) {
+  if (named[id % NAMED_SLOTS] == id) return true;
+  named[id % NAMED_SLOTS] = id;
+  return append(event, name, length);
+}
+
+static bool introduce_pool(uint64_t id, const char *name, size_t length) {
+  TraceEvent event = {.kind = EVENT_POOL_NAME, .pool_id = id};
+  return introduce(recorder.named_pools, id, event, name, length);
+}
+
+/* A worker's name is its pool's, a dash and a number. */
+static bool introduce_worker(const TraceSlice *slice) {
+  const char *name = slice->worker_name, *dash = strrchr(name, '-');
+  TraceEvent event = {
+      .kind = EVENT_WORKER_NAME, .pool_id = slice->pool_id, .worker_id = slice->worker_id};
+  return introduce_pool(slice->pool_id, name, dash ? (size_t)(dash - name) : strlen(name)) &&
+         introduce(recorder.named_workers, slice->worker_id, event, name, strlen(name));
+}
+
+static void count(bool recorded) {
+  recorder.log.counts.events += recorded;
+  recorder.log.counts.dropped += !recorded;
+}
+
+void trace_slice(const TraceSlice *slice) {
+  const char *name = slice->task_name ? slice->task_name : "task";
+  TraceEvent event = {.kind = EVENT_SLICE,
+                      .status = (uint8_t)slice->status,
+                      .pool_id = slice->pool_id,
+                      .worker_id = slice->worker_id};
+  mutex_lock(&lock);
+  if (recorder.log.bytes && slice->end >= recorder.log.origin) {
+    event.at = nanos_max(slice->begin, recorder.log.origin);
+    event.amount = slice->end - event.at;
+    count(introduce_worker(slice) && append(event, name, strnlen(name, NAME_LIMIT)));
+  }
+  mutex_unlock(&lock);
+}
+
+static void record_for_pool(TraceEvent event, const char *pool_name) {
+  mutex_lock(&lock);
+  if (recorder.log.bytes) {
+    event.at = clock_now();
+    count(introduce_pool(event.pool_id, pool_name, strlen(pool_name)) && append(event, "", 0));
+  }
+  mutex_unlock(&lock);
+}
+
+void trace_queue_depth(uint64_t pool_id, const char *pool_name, size_t depth) {
+  TraceEvent event = {.kind = EVENT_QUEUE_DEPTH, .pool_id = pool_id, .amount = (int64_t)depth};
+  record_for_pool(event, pool_name);
+}
+
+void trace_rejection(uint64_t pool_id, const char *pool_name) {
+  record_for_pool((TraceEvent){.kind = EVENT_REJECTION, .pool_id = pool_id}, pool_name);
+}
+
+/* The thread that held the lock, or was writing, did not come along. */
+static void enter_child(void) {
+  atomic_store(&lock.word, MUTEX_FREE);
+  recorder.writing = false;
+}
+
+static void watch_forks(void) { pthread_atfork(NULL, NULL, enter_child); }
+
+TraceResult trace_start(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_forks);
+  char *bytes = memory_alloc(LOG_BYTES);
+  if (!bytes) return TRACE_NO_MEMORY;
+  mutex_lock(&lock);
+  bool was_on = recorder.log.bytes != NULL;
+  if (!was_on) {
+    memset(&recorder, 0, sizeof recorder);
+    recorder.log = (TraceLog){.bytes = bytes, .origin = clock_now()};
+    trace_on = true;
+  }
+  mutex_unlock(&lock);
+  if (was_on) memory_free(bytes);
+  return was_on ? TRACE_ALREADY_ON : TRACE_OK;
+}
+
+static bool begin_writing(TraceLog *snapshot) {
+  mutex_lock(&lock);
+  bool may_write = recorder.log.bytes && !recorder.writing;
+  if (may_write) recorder.writing = true;
+  *snapshot = recorder.log;
+  mutex_unlock(&lock);
+  return may_write;
+}
+
+static void end_writing(bool written) {
+  mutex_lock(&lock);
+  recorder.writing = false;
+  if (written) {
+    recorder.log.bytes = NULL;
+    trace_on = false;
+  }
+  mutex_unlock(&lock);
+}
+
+TraceResult trace_stop(const char *path, TraceCounts *counts) {
+  TraceLog log;
+  if (!begin_writing(&log)) return TRACE_NOT_ON;
+  bool written = trace_log_write(&log, path);
+  int reason = errno;
+  end_writing(written);
+  if (written) memory_free(log.bytes);
+  *counts = log.counts;
+  errno = reason;
+  return written ? TRACE_OK : TRACE_CANNOT_WRITE;
+}
