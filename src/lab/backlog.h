@@ -1,0 +1,26 @@
+/* A simulated pool's queue: first in first out, or by priority and then by arrival. One thread. */
+#ifndef LAB_BACKLOG_H
+#define LAB_BACKLOG_H
+
+#include "core/heap.h"
+#include "lab/task.h"
+
+/* A zeroed Backlog is an empty FIFO. */
+typedef struct {
+  bool by_priority;
+  size_t size;
+  Task *ring;
+  size_t head, capacity; /* the capacity is 0 or a power of two */
+  Heap heap;
+} Backlog;
+
+/* False when out of memory. */
+bool backlog_push(Backlog *backlog, Task task, double priority);
+
+/* Position 0 runs next. The others are in order after backlog_sort, until the next change. */
+Task backlog_at(const Backlog *backlog, size_t position);
+Task backlog_take(Backlog *backlog, size_t position);
+void backlog_sort(Backlog *backlog);
+void backlog_free(Backlog *backlog);
+
+#endif

@@ -1,0 +1,36 @@
+/* What is measured in a run, simulated or real, in fixed memory. One thread. */
+#ifndef LAB_TALLY_H
+#define LAB_TALLY_H
+
+#include "core/histogram.h"
+#include "core/rules.h"
+#include "lua_compat.h"
+
+#define TALLY_BINS 240
+
+typedef struct {
+  int workers;   /* the most at once */
+  size_t queued; /* likewise */
+  int64_t rejected;
+} Bin;
+
+/* Zeroed, and given a duration, it is ready. */
+typedef struct {
+  Nanos duration;
+  Nanos time; /* up to which the pool's load has been counted */
+  double worker_time, busy_time;
+  Histogram wait, latency, producer_delay;
+  Bin bins[TALLY_BINS]; /* equal parts of the duration */
+} Tally;
+
+/* The pool had this load from the last call until `time`. */
+void tally_load(Tally *tally, Nanos time, Load load);
+void tally_rejections(Tally *tally, Nanos time, int64_t count);
+
+/* Pushes {utilization, wait, latency, producerDelay, percentiles, timeline}. */
+void tally_push(const Tally *tally, lua_State *L);
+
+/* tally(duration): a Tally that Lua fills, for runs on real threads. */
+int tally_new(lua_State *L);
+
+#endif
