@@ -1,0 +1,187 @@
+#include "runtime/allocator.h"
+
+#include "platform/memory.h"
+
+#include <stdint.h>
+#include <string.h>
+
+/* Sanitizers must see every block. */
+#ifdef EXECUTORS_SANITIZE
+#define LARGEST_SMALL 0
+#else
+#define LARGEST_SMALL ((size_t)SIZE_STEP * SIZE_CLASSES)
+#endif
+
+#define PAGE_SIZE ((size_t)8 << 10)
+#define PAGE_HEADER 48
+#define ARENA_PAGES 14
+#define SPARE_ARENAS 8
+
+/* One allocation from the host, cut into aligned pages so that a block's address gives its page. */
+typedef struct {
+  Link link; /* in open_arenas or empty_arenas, unless it is full */
+  Link free_pages;
+  char *untouched;
+  int pages_in_use;
+} Arena;
+
+typedef struct Block {
+  struct Block *next;
+} Block;
+
+typedef struct {
+  Link link; /* in its class's list unless it is full, or in its arena's */
+  Block *free;
+  Arena *arena;
+  uint32_t untouched, blocks_in_use;
+} Page;
+
+_Static_assert(sizeof(Page) <= PAGE_HEADER, "blocks begin after the header");
+
+void state_memory_init(StateMemory *memory, size_t limit) {
+  *memory = (StateMemory){.limit = limit ? limit : SIZE_MAX};
+  for (int i = 0; i < SIZE_CLASSES; i++) list_init(&memory->pages[i]);
+  list_init(&memory->open_arenas);
+  list_init(&memory->empty_arenas);
+}
+
+/* Lua must always be able to shrink. */
+static bool may_take(StateMemory *memory, size_t size, bool shrinks) {
+  if (shrinks || memory->is_lenient) return true;
+  if (memory->used <= memory->limit && size <= memory->limit - memory->used) return true;
+  memory->has_refused = true;
+  return false;
+}
+
+static Arena *new_arena(StateMemory *memory) {
+  Arena *arena = memory_alloc(sizeof *arena + (ARENA_PAGES + 1) * PAGE_SIZE);
+  if (!arena) return NULL;
+  char *start = (char *)(arena + 1);
+  *arena = (Arena){.untouched = start + (PAGE_SIZE - (uintptr_t)start % PAGE_SIZE)};
+  list_init(&arena->free_pages);
+  memory->arena_count++;
+  return arena;
+}
+
+static Arena *open_arena(StateMemory *memory) {
+  if (!list_is_empty(&memory->open_arenas)) return (Arena *)memory->open_arenas.next;
+  Arena *arena = (Arena *)list_pop(&memory->empty_arenas);
+  if (arena)
+    memory->empty_count--;
+  else
+    arena = new_arena(memory);
+  if (arena) list_append(&memory->open_arenas, &arena->link);
+  return arena;
+}
+
+static Page *take_page(StateMemory *memory) {
+  Arena *arena = open_arena(memory);
+  if (!arena) return NULL;
+  Page *page = (Page *)list_pop(&arena->free_pages);
+  if (!page) {
+    page = (Page *)(void *)arena->untouched;
+    arena->untouched += PAGE_SIZE;
+  }
+  if (++arena->pages_in_use == ARENA_PAGES) list_remove(&arena->link);
+  *page = (Page){.arena = arena, .untouched = PAGE_HEADER};
+  memory->used += PAGE_SIZE;
+  return page;
+}
+
+/* The collector swings between the live size and twice that, so as many are kept as are in use. */
+static void trim_arenas(StateMemory *memory) {
+  while (memory->empty_count > SPARE_ARENAS && 3 * memory->empty_count > 2 * memory->arena_count) {
+    memory_free(list_pop(&memory->empty_arenas));
+    memory->empty_count--;
+    memory->arena_count--;
+  }
+}
+
+static void return_page(StateMemory *memory, Page *page) {
+  Arena *arena = page->arena;
+  list_remove(&page->link);
+  list_insert_after(&arena->free_pages, &page->link);
+  memory->used -= PAGE_SIZE;
+  if (arena->pages_in_use-- == ARENA_PAGES) list_append(&memory->open_arenas, &arena->link);
+  if (arena->pages_in_use > 0) return;
+  list_remove(&arena->link);
+  list_append(&memory->empty_arenas, &arena->link);
+  memory->empty_count++;
+  trim_arenas(memory);
+}
+
+void state_memory_free(StateMemory *memory) {
+  for (int i = 0; i < SIZE_CLASSES; i++)
+    while (!list_is_empty(&memory->pages[i])) return_page(memory, (Page *)memory->pages[i].next);
+  for (Link *arena; (arena = list_pop(&memory->empty_arenas));) memory_free(arena);
+}
+
+static size_t class_of(size_t size) { return (size - 1) / SIZE_STEP; }
+
+static void *take_block(Page *page, size_t block_size) {
+  Block *block = page->free;
+  if (block) {
+    page->free = block->next;
+  } else {
+    block = (Block *)(void *)((char *)page + page->untouched);
+    page->untouched += (uint32_t)block_size;
+  }
+  page->blocks_in_use++;
+  if (!page->free && page->untouched + block_size > PAGE_SIZE) list_remove(&page->link);
+  return block;
+}
+
+static bool add_page(StateMemory *memory, Link *pages, bool shrinks) {
+  Page *page = may_take(memory, PAGE_SIZE, shrinks) ? take_page(memory) : NULL;
+  if (page) list_append(pages, &page->link);
+  return page != NULL;
+}
+
+static void *resize_large(StateMemory *memory, void *block, size_t old_size, size_t size,
+                          bool shrinks) {
+  if (!may_take(memory, size - old_size, shrinks)) return NULL;
+  block = memory_resize(block, size);
+  if (block) memory->used += size - old_size;
+  return block;
+}
+
+static inline void *allocate(StateMemory *memory, size_t size, bool shrinks) {
+  if (size > LARGEST_SMALL) return resize_large(memory, NULL, 0, size, shrinks);
+  Link *pages = &memory->pages[class_of(size)];
+  if (list_is_empty(pages) && !add_page(memory, pages, shrinks)) return NULL;
+  return take_block((Page *)pages->next, (class_of(size) + 1) * SIZE_STEP);
+}
+
+/* A class keeps its last page, so that one block coming and going does not take a page each time. */
+static inline void release(StateMemory *memory, Block *block, size_t size) {
+  if (size > LARGEST_SMALL) {
+    memory->used -= size;
+    memory_free(block);
+    return;
+  }
+  Page *page = (Page *)(void *)((char *)block - (uintptr_t)block % PAGE_SIZE);
+  block->next = page->free;
+  page->free = block;
+  if (!page->link.next) list_append(&memory->pages[class_of(size)], &page->link);
+  if (--page->blocks_in_use == 0 && page->link.next != page->link.prev) return_page(memory, page);
+}
+
+static void *move(StateMemory *memory, void *block, size_t old_size, size_t size) {
+  bool shrinks = size <= old_size;
+  if (size > LARGEST_SMALL && old_size > LARGEST_SMALL)
+    return resize_large(memory, block, old_size, size, shrinks);
+  if (class_of(size) == class_of(old_size)) return block;
+  void *moved = allocate(memory, size, shrinks);
+  if (!moved) return NULL;
+  memcpy(moved, block, shrinks ? size : old_size);
+  release(memory, block, old_size);
+  return moved;
+}
+
+/* With no block, `old_size` is a type tag. */
+void *state_memory_resize(void *memory, void *block, size_t old_size, size_t size) {
+  if (!block) return size ? allocate(memory, size, false) : NULL;
+  if (size) return move(memory, block, old_size, size);
+  release(memory, block, old_size);
+  return NULL;
+}

@@ -1,0 +1,96 @@
+#include "runtime/blocking.h"
+
+#include "runtime/interrupt.h"
+
+/* Ctrl-C may be handled on another thread, which does not wake this one. */
+#define CTRL_C_LATENCY (40 * MILLISECOND)
+
+static int do_nothing(lua_State *L) {
+  (void)L;
+  return 0;
+}
+
+/* The stock interpreter answers Ctrl-C with a hook on its main thread that fires at once. */
+static void let_ctrl_c_through(lua_State *L, Context *context) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
+  lua_State *main = lua_tothread(L, -1);
+  lua_pop(L, 1);
+  int mask = lua_gethookmask(main);
+  context->saw_ctrl_c = false;
+  if (!(mask & LUA_MASKCALL) || !(mask & LUA_MASKCOUNT) || lua_gethookcount(main) != 1) return;
+  if (L != main) lua_sethook(L, lua_gethook(main), mask, 1);
+  context->saw_ctrl_c = true;
+  lua_pushcfunction(L, do_nothing);
+  lua_call(L, 0, 0);
+  context->saw_ctrl_c = false;
+}
+
+/* Raises if the waiter should stop; else says how long it may sleep. */
+static Wait next_wait(lua_State *L, Context *context, Nanos deadline) {
+  Job *job = context->job;
+  if (!job) {
+    let_ctrl_c_through(L, context);
+    return (Wait){nanos_min(deadline, clock_after(CTRL_C_LATENCY)), false};
+  }
+  interrupt_check(L, job);
+  Nanos until = job->strikes ? nanos_min(deadline, job->grace_end) : deadline;
+  return (Wait){until, until == NEVER && !job->deadline};
+}
+
+bool blocking_repeat(lua_State *L, Context *context, Attempt attempt, void *argument,
+                     Nanos deadline) {
+  for (Wait wait = NO_WAIT; !attempt(argument, wait);) {
+    wait = next_wait(L, context, deadline);
+    if (clock_passed(deadline)) return false;
+  }
+  return true;
+}
+
+bool blocking_runs_here(Future *future) {
+  const Worker *worker = worker_current();
+  if (!worker) return false;
+  unsigned state = future_lock(future);
+  bool here = future->worker == worker;
+  future_unlock(future, state);
+  return here;
+}
+
+void blocking_help(Future *future) {
+  Worker *worker = worker_current();
+  const Crew *crew = worker && worker->deque ? worker->crew : NULL;
+  if (crew && crew->job && crew->job->task) stealing_run_in_place(worker, future);
+}
+
+/* The time limit is the watchdog's, but counts here so that the wait is not taken for endless. */
+static void suspend(lua_State *L, Job *job, Future *future, Wait wait, lua_KFunction retry) {
+  job->suspension.awaited = future;
+  job->suspension.deadline = wait.until == NEVER && !wait.untimed ? NEVER - 1 : wait.until;
+  job->wants_suspension = true;
+  lua_yieldk(L, 0, 0, retry);
+}
+
+static void refuse_deadlock(lua_State *L) {
+  luaL_error(L, "deadlock: every worker of this pool is waiting for one of its own tasks; give it "
+                "more workers, use thenApply, or use Executors.newWorkStealingPool");
+}
+
+static void block(lua_State *L, Context *context, Future *future, Wait wait) {
+  if (context->job && context->job->running == L) blocking_help(future);
+  if (future_is_done(future)) return;
+  if (wait.untimed && blocking_runs_here(future))
+    luaL_error(L, "deadlock: the awaited task needs this worker, which cannot be released here");
+  if (future_wait(future, wait) == WAIT_DEADLOCK) refuse_deadlock(L);
+}
+
+bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadline,
+                    lua_KFunction retry) {
+  Job *job = context->job;
+  while (!future_is_done(future)) {
+    if (job && job->task == future) luaL_error(L, "a task cannot wait for its own future");
+    Wait wait = next_wait(L, context, deadline);
+    if (clock_passed(deadline)) return false;
+    if (job && job->coroutine == L && lua_isyieldable(L)) suspend(L, job, future, wait, retry);
+    block(L, context, future, wait);
+  }
+  return true;
+}

@@ -1,0 +1,150 @@
+#include "runtime/failure.h"
+
+#include "transfer/decode.h"
+#include "transfer/encode.h"
+#include "transfer/error.h"
+
+#include <string.h>
+
+static void set_lenient(const Job *job, bool lenient) {
+  if (job->state) job->state->memory.is_lenient = lenient;
+}
+
+static int trace(lua_State *L) {
+  Job *job = lua_touserdata(L, 1);
+  size_t length;
+  luaL_traceback(L, L, NULL, (int)lua_tointeger(L, 2));
+  const char *text = lua_tolstring(L, -1, &length);
+  object_release(job->traceback);
+  job->traceback = blob_new(text, length);
+  return 0;
+}
+
+/* Never raises: a traceback that cannot be had must not replace the error that it is for. */
+static void call_leniently(lua_State *L, Job *job, lua_CFunction function, int level) {
+  if (!lua_checkstack(L, 3)) return;
+  set_lenient(job, true);
+  lua_pushcfunction(L, function);
+  lua_pushlightuserdata(L, job);
+  lua_pushinteger(L, level);
+  if (lua_pcall(L, 2, 0, 0) != LUA_OK) lua_pop(L, 1);
+  set_lenient(job, false);
+}
+
+/* Leaves the error as it is, since __close handlers are yet to see it. */
+static int keep_traceback(lua_State *L) {
+  Job *job = *(Job *volatile *)lua_touserdata(L, lua_upvalueindex(1));
+  if (job && job->strikes == 0) call_leniently(L, job, trace, 2);
+  return 1;
+}
+
+void failure_push_handler(lua_State *L, Job *volatile *job) {
+  lua_pushlightuserdata(L, (void *)job);
+  lua_pushcclosure(L, keep_traceback, 1);
+}
+
+static void push_traceback(lua_State *L, const Job *job) {
+  lua_pushstring(L, job->traceback ? job->traceback->bytes : NULL);
+}
+
+static Message *encode_fields(lua_State *L, const Job *job, int count) {
+  return encode_message(L, job->context, lua_gettop(L) - count + 1, count, &RESULT_ROOTS);
+}
+
+static Message *encode_stop(lua_State *L, const Job *job, Status status) {
+  lua_pushstring(L, status_message(status));
+  push_traceback(L, job);
+  return encode_fields(L, job, 2);
+}
+
+static int trace_and_propose(lua_State *L) {
+  Job *job = lua_touserdata(L, 1);
+  trace(L);
+  if (job->task) future_propose(job->task, encode_stop(L, job, job->stopped_by));
+  return 0;
+}
+
+void failure_note_interrupt(lua_State *L, Job *job) { call_leniently(L, job, trace_and_propose, 1); }
+
+static void explain_missing_global(lua_State *L) {
+  static const char SIGN[] = "a nil value (global '";
+  const char *name = strstr(lua_tostring(L, -1), SIGN);
+  if (!name) return;
+  name += sizeof SIGN - 1;
+  lua_pushliteral(L, ": each worker has its own globals, so a global '");
+  lua_pushlstring(L, name, strcspn(name, "'"));
+  lua_pushliteral(L, "' set by the submitter exists only there. Make it a local, pass it as an "
+                     "argument, or set it in threadFactory.init");
+  lua_concat(L, 4);
+}
+
+/* Without `trusted`, none of the value's own code runs. */
+static void push_description(lua_State *L, const Job *job, int error, bool trusted) {
+  if (error_is(L, job->context, error, NULL)) {
+    if (lua_getfield(L, error, "message") == LUA_TSTRING) return;
+    lua_pop(L, 1);
+  }
+  if (lua_isstring(L, error) || (trusted && luaL_getmetafield(L, error, "__tostring") != LUA_TNIL))
+    luaL_tolstring(L, error, NULL);
+  else if (!trusted || !lua_istable(L, error) || lua_getfield(L, error, "message") != LUA_TSTRING)
+    lua_pushfstring(L, "the task raised a %s value", luaL_typename(L, error));
+  lua_copy(L, -1, error + 1);
+  lua_settop(L, error + 1);
+  if (job->state) explain_missing_global(L);
+}
+
+static Status classify(lua_State *L, const Job *job) {
+  if (job->stopped_by) return job->stopped_by;
+  if (job->lua_status == LUA_ERRMEM)
+    return job->state && job->state->memory.has_refused ? STATUS_MEMORY_LIMIT : STATUS_NO_MEMORY;
+  bool crossing = job->phase == PHASE_CROSSING && error_is(L, job->context, -1, "transfer");
+  return crossing ? STATUS_TRANSFER : STATUS_FAILED;
+}
+
+/* Takes the job, whether the error may be copied, and the error. */
+static int describe(lua_State *L) {
+  enum { ERROR = 3 };
+  Job *job = lua_touserdata(L, 1);
+  bool trusted = lua_toboolean(L, 2);
+  Status status = job->outcome.status = classify(L, job);
+  if (status == STATUS_CANCELLED || status == STATUS_NO_MEMORY) return 0;
+  if (status != STATUS_FAILED && status != STATUS_TRANSFER) {
+    job->outcome.result = encode_stop(L, job, status);
+    return 0;
+  }
+  push_description(L, job, ERROR, trusted);
+  if (status == STATUS_TRANSFER || (trusted && error_is(L, job->context, ERROR, "failed"))) {
+    lua_getfield(L, ERROR, "traceback");
+    lua_getfield(L, ERROR, "cause");
+    lua_getfield(L, ERROR, "path");
+  } else {
+    push_traceback(L, job);
+    lua_pushvalue(L, trusted ? ERROR : ERROR + 1);
+    lua_pushnil(L);
+  }
+  job->outcome.result = encode_fields(L, job, FAILURE_FIELDS);
+  return 0;
+}
+
+static bool try_describing(lua_State *L, Job *job, bool trusted) {
+  lua_pushcfunction(L, describe);
+  lua_pushlightuserdata(L, job);
+  lua_pushboolean(L, trusted);
+  lua_pushvalue(L, -4);
+  if (lua_pcall(L, 3, 0, 0) == LUA_OK) return true;
+  lua_pop(L, 1);
+  return false;
+}
+
+/* A raised value that cannot cross, or whose __tostring fails, is replaced by its description. */
+void failure_record(lua_State *L, Job *job, int lua_status) {
+  message_release(job->outcome.result);
+  job->outcome = (Outcome){.status = job->stopped_by ? job->stopped_by : STATUS_NO_MEMORY};
+  job->lua_status = lua_status;
+  if (lua_checkstack(L, 4) && !try_describing(L, job, true)) {
+    set_lenient(job, true);
+    try_describing(L, job, false);
+    set_lenient(job, false);
+  }
+  lua_pop(L, 1);
+}

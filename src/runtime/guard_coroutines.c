@@ -1,0 +1,170 @@
+/*
+ * A worker's coroutine functions. They tell the interrupt which coroutine runs and pass it
+ * outwards, and they keep scripts away from the coroutines that carry a stealing pool's tasks.
+ */
+#include "runtime/interrupt.h"
+
+static State *state_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
+
+static bool carries_task(lua_State *L, const lua_State *coroutine) {
+  const State *state = state_of(L);
+  if (!state->coroutines) return false;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, state->coroutines);
+  bool carries = lua_rawgetp(L, -1, coroutine) != LUA_TNIL;
+  lua_pop(L, 2);
+  return carries;
+}
+
+static lua_State *check_coroutine(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTHREAD);
+  lua_State *coroutine = lua_tothread(L, 1);
+  luaL_argcheck(L, !carries_task(L, coroutine), 1, "this coroutine belongs to the pool");
+  return coroutine;
+}
+
+/* Returns the coroutine that ran before. */
+static lua_State *switch_to(Job *job, lua_State *coroutine) {
+  if (!job) return NULL;
+  lua_State *before = job->running;
+  job_switch(job, coroutine);
+  return before;
+}
+
+/* Closes its variables; an error, its own or theirs, moves to L. */
+static int reset(lua_State *L, lua_State *coroutine) {
+  Job *job = state_of(L)->context->job;
+  lua_State *before = switch_to(job, coroutine);
+  int status = lua_resetthread(coroutine);
+  switch_to(job, before);
+  if (status != LUA_OK) lua_xmove(coroutine, L, 1);
+  return status;
+}
+
+static int raise_in_coroutine(lua_State *L) { return lua_error(lua_touserdata(L, 1)); }
+
+/*
+ * A reset would close a suspended coroutine's variables with nil, as if all were well. An error
+ * raised in it closes them with that error, and Lua then passes it to the main thread.
+ */
+static void end_with_interrupt(lua_State *L, Job *job, lua_State *coroutine) {
+  lua_State *main = job->state->L;
+  interrupt_push_error(L, job);
+  if (!lua_checkstack(coroutine, 1) || !lua_checkstack(main, 2)) return;
+  lua_xmove(L, coroutine, 1);
+  lua_pushcfunction(main, raise_in_coroutine);
+  lua_pushlightuserdata(main, coroutine);
+  lua_State *before = switch_to(job, coroutine);
+  lua_pcall(main, 1, 0, 0);
+  switch_to(job, before);
+  lua_pop(main, 1);
+  lua_settop(coroutine, 0);
+}
+
+static bool has_failed(lua_State *coroutine) {
+  return lua_status(coroutine) != LUA_OK && lua_status(coroutine) != LUA_YIELD;
+}
+
+static void pass_interrupt_out(lua_State *L, Job *job, lua_State *coroutine, unsigned strikes) {
+  if (!job || job->strikes == strikes) return;
+  if (job->has_yielded_to_stop) {
+    job->has_yielded_to_stop = false;
+    end_with_interrupt(L, job, coroutine);
+  } else if (has_failed(coroutine)) {
+    reset(L, coroutine);
+  }
+  interrupt_pass_on(L, job->context, strikes);
+}
+
+/* Resumes with the top `count` values. Returns how many came back, or -1 with the error on top. */
+static int resume(lua_State *L, lua_State *coroutine, int count) {
+  Job *job = state_of(L)->context->job;
+  unsigned strikes = job ? job->strikes : 0;
+  if (!lua_checkstack(coroutine, count)) {
+    lua_pushliteral(L, "too many arguments to resume");
+    return -1;
+  }
+  lua_xmove(L, coroutine, count);
+  lua_State *before = switch_to(job, coroutine);
+  int status = lua_resume(coroutine, L, count, &count);
+  switch_to(job, before);
+  pass_interrupt_out(L, job, coroutine, strikes);
+  if (status != LUA_OK && status != LUA_YIELD) {
+    lua_xmove(coroutine, L, 1);
+    return -1;
+  }
+  if (!lua_checkstack(L, count + 1)) {
+    lua_pop(coroutine, count);
+    lua_pushliteral(L, "too many results to resume");
+    return -1;
+  }
+  lua_xmove(coroutine, L, count);
+  return count;
+}
+
+static int guarded_resume(lua_State *L) {
+  int count = resume(L, check_coroutine(L), lua_gettop(L) - 1);
+  lua_pushboolean(L, count >= 0);
+  lua_replace(L, 1);
+  return lua_gettop(L);
+}
+
+static int resume_wrapped(lua_State *L) {
+  lua_State *coroutine = lua_tothread(L, lua_upvalueindex(2));
+  int count = resume(L, coroutine, lua_gettop(L));
+  if (count >= 0) return count;
+  int status = has_failed(coroutine) ? reset(L, coroutine) : LUA_ERRRUN;
+  if (status != LUA_ERRMEM && lua_type(L, -1) == LUA_TSTRING) {
+    luaL_where(L, 1);
+    lua_insert(L, -2);
+    lua_concat(L, 2);
+  }
+  return lua_error(L);
+}
+
+static int guarded_wrap(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TFUNCTION);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_State *coroutine = lua_newthread(L);
+  lua_pushvalue(L, 1);
+  lua_xmove(L, coroutine, 1);
+  lua_pushcclosure(L, resume_wrapped, 2);
+  return 1;
+}
+
+static int guarded_close(lua_State *L) {
+  const Context *context = state_of(L)->context;
+  lua_State *coroutine = check_coroutine(L);
+  unsigned strikes = interrupt_strikes(context);
+  lua_Debug frame;
+  if (lua_status(coroutine) == LUA_OK && lua_getstack(coroutine, 0, &frame))
+    return luaL_error(L, "cannot close a %s coroutine", coroutine == L ? "running" : "normal");
+  lua_settop(L, 1);
+  lua_pushboolean(L, reset(L, coroutine) == LUA_OK);
+  interrupt_pass_on(L, context, strikes);
+  lua_insert(L, 2);
+  return lua_gettop(L) - 1;
+}
+
+static int guarded_yield(lua_State *L) {
+  const Job *job = state_of(L)->context->job;
+  if (job && job->coroutine == L) return luaL_error(L, "attempt to yield from outside a coroutine");
+  return lua_yield(L, lua_gettop(L));
+}
+
+static int guarded_isyieldable(lua_State *L) {
+  lua_State *coroutine = lua_isnone(L, 1) ? L : lua_tothread(L, 1);
+  luaL_argexpected(L, coroutine, 1, "thread");
+  lua_pushboolean(L, lua_isyieldable(coroutine) && !carries_task(L, coroutine));
+  return 1;
+}
+
+void guard_coroutine_library(lua_State *L, State *state) {
+  static const luaL_Reg FUNCTIONS[] = {{"resume", guarded_resume},
+                                       {"wrap", guarded_wrap},
+                                       {"close", guarded_close},
+                                       {"yield", guarded_yield},
+                                       {"isyieldable", guarded_isyieldable},
+                                       {0}};
+  lua_pushlightuserdata(L, state);
+  luaL_setfuncs(L, FUNCTIONS, 1);
+}

@@ -1,0 +1,46 @@
+/*
+ * Stopping Lua code. A signal makes the worker set a hook on itself, so a task that is left alone
+ * runs without one. The hook raises the interrupt once: a "strike". Every pcall, xpcall and resume
+ * that began before a strike passes it on; those that begin after it are cleanup's own, and work as
+ * usual. Cleanup that outlasts its grace gets the next strike.
+ */
+#ifndef RUNTIME_INTERRUPT_H
+#define RUNTIME_INTERRUPT_H
+
+#include "runtime/job.h"
+
+/* Once for each worker thread, and for each of its states. */
+void interrupt_prepare_thread(void);
+void interrupt_prepare_state(lua_State *L);
+
+/* Makes the job the one that runs, in L, until job_leave. Jobs nest. */
+void job_enter(Job *job, lua_State *L);
+void job_leave(Job *job);
+
+/* Tells the interrupt which coroutine runs now. */
+void job_switch(Job *job, lua_State *L);
+
+static inline Status job_interruption(const Job *job) {
+  if (job->task) return future_interruption(job->task);
+  const Crew *crew = job->state->crew;
+  return crew && crew->worker->halted ? STATUS_INTERRUPTED : 0;
+}
+
+/* Raises the interrupt if one is due. */
+void interrupt_check(lua_State *L, Job *job);
+
+static inline unsigned interrupt_strikes(const Context *context) {
+  return context->job ? context->job->strikes : 0;
+}
+
+void interrupt_push_error(lua_State *L, const Job *job);
+
+/* For code that has caught an error: raises the interrupt if it struck after `strikes` was read. */
+void interrupt_pass_on(lua_State *L, const Context *context, unsigned strikes);
+
+/* Replace the standard functions that catch errors, in the table on top. */
+void guard_base_library(lua_State *L, Context *context);
+void guard_coroutine_library(lua_State *L, State *state);
+bool guard_is_protected_call(lua_CFunction function);
+
+#endif

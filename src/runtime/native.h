@@ -1,0 +1,14 @@
+/* Tasks that are C functions. Their values are one object, which owns the host's argument. */
+#ifndef RUNTIME_NATIVE_H
+#define RUNTIME_NATIVE_H
+
+#include "core/pool.h"
+
+/* `release` is called exactly once, even if this returns NULL for want of memory. */
+Future *native_new(Pool *pool, int (*function)(void *), void *argument, void (*release)(void *),
+                   const TaskOptions *options, unsigned flags);
+
+/* For whoever has claimed the task. With `is_last`, the argument is released before it returns. */
+Outcome native_run(Future *task, bool is_last);
+
+#endif

@@ -1,0 +1,10 @@
+/* What a pool's workers do with Lua: keep a state, run tasks in it, call the hooks around them. */
+#ifndef RUNTIME_RUNNER_H
+#define RUNTIME_RUNNER_H
+
+#include "core/pool.h"
+
+/* For pools whose blueprint is a Blueprint. */
+extern const Runner LUA_RUNNER;
+
+#endif

@@ -1,0 +1,228 @@
+#include "runtime/task.h"
+
+#include "runtime/failure.h"
+#include "runtime/interrupt.h"
+#include "runtime/native.h"
+#include "runtime/state.h"
+#include "transfer/code.h"
+#include "transfer/decode.h"
+#include "transfer/encode.h"
+#include "transfer/handle.h"
+
+#define MOST_SPARE_JOBS 64
+
+/* The functions that carry a job have the address of a pointer to it as their first upvalue. */
+static Job *job_of(lua_State *L) { return *(Job *volatile *)lua_touserdata(L, lua_upvalueindex(1)); }
+
+int task_push_values(lua_State *L, Context *context, const Message *values, const Future *input) {
+  int count = decode(L, context, values);
+  return input ? count + decode_outcome(L, context, input) : count;
+}
+
+static void release_values(const Job *job) {
+  Message *values = job->task->values;
+  job->task->values = NULL;
+  code_release_message(job->context, values);
+}
+
+static int send_results(lua_State *L, int status, lua_KContext argument) {
+  Job *job = job_of(L);
+  int count = lua_gettop(L);
+  (void)status, (void)argument;
+  job->outcome.status = STATUS_OK;
+  if (count == 0 || job->task->flags & TASK_UNHEARD || future_is_done(job->task)) return 0;
+  job->phase = PHASE_CROSSING;
+  Encoder encoder;
+  Draft draft = encode(&encoder, L, job->context, 1, count, &RESULT_ROOTS);
+  job->outcome.result = future_make_result(job->task, &draft);
+  encoder_free(&encoder);
+  return job->outcome.result ? 0 : raise_no_memory(L);
+}
+
+static bool runs_again(const Job *job) {
+  Status status = job->stopped_by ? job->stopped_by : job->outcome.status;
+  if (status == STATUS_INTERRUPTED || status == STATUS_CANCELLED) return false;
+  return status == STATUS_OK || future_options(job->task)->continues_on_error;
+}
+
+/* The function and arguments stay on the stack, to be sent on to the next run as they now are. */
+static int run_periodic(lua_State *L, Job *job, int count) {
+  luaL_checkstack(L, count + 1, "too many arguments");
+  lua_rawgeti(L, LUA_REGISTRYINDEX, job->state->handler);
+  for (int i = 1; i <= count; i++) lua_pushvalue(L, i);
+  job->outcome.status = STATUS_OK;
+  int status = lua_pcall(L, count - 1, 0, count + 1);
+  if (status != LUA_OK) failure_record(L, job, status);
+  if (!runs_again(job)) return 0;
+  if (status != LUA_ERRMEM) {
+    job->phase = PHASE_CROSSING;
+    Message *carried = encode_message(L, job->context, 1, count, &TASK_ROOTS);
+    release_values(job);
+    job->task->values = carried;
+  }
+  job->outcome.again = true;
+  return 0;
+}
+
+static int run_native(Job *job) {
+  bool periodic = job_is_periodic(job);
+  job->outcome = native_run(job->task, !periodic);
+  job->outcome.again = periodic && runs_again(job);
+  return 0;
+}
+
+static int run_body(lua_State *L) {
+  Job *job = job_of(L);
+  Future *task = job->task;
+  if (job->state && state_push_hook(L, job->state, HOOK_BEFORE)) {
+    handle_push(L, job->context, task);
+    lua_call(L, 1, 0);
+  }
+  job->phase = task->flags & TASK_NATIVE ? PHASE_RUNNING : PHASE_CROSSING;
+  if (task->flags & TASK_NATIVE) return run_native(job);
+  const Extras *extras = future_extras(task);
+  int count = task_push_values(L, job->context, task->values, extras ? extras->input : NULL);
+  job->phase = PHASE_RUNNING;
+  if (extras && job_is_periodic(job)) return run_periodic(L, job, count);
+  release_values(job);
+  lua_callk(L, count - 1, LUA_MULTRET, 0, send_results);
+  return send_results(L, LUA_OK, 0);
+}
+
+/* A task that was interrupted has not succeeded, even if something swallowed the error. */
+static void conclude(lua_State *L, Job *job, int status) {
+  if (status == LUA_OK && job->stopped_by && job->outcome.status != job->stopped_by) {
+    lua_pushnil(L);
+    status = LUA_ERRRUN;
+  }
+  if (status != LUA_OK) failure_record(L, job, status);
+}
+
+void task_call(Job *job) {
+  State *state = job->state;
+  lua_State *L = job->context->job ? job->context->job->running : state->L;
+  job->outcome.status = STATUS_NO_MEMORY;
+  if (!lua_checkstack(L, 2)) return;
+  job_enter(job, L);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, state->handler);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, state->body);
+  conclude(L, job, lua_pcall(L, 0, 0, -2));
+  lua_pop(L, 1);
+  job_leave(job);
+}
+
+static int finish_in_coroutine(lua_State *L, int status, lua_KContext argument) {
+  (void)argument;
+  conclude(L, job_of(L), status == LUA_YIELD ? LUA_OK : status);
+  return 0;
+}
+
+/* The protected call also keeps the coroutine alive, and heeding hooks, for the next task. */
+static int run_in_coroutine(lua_State *L) {
+  lua_pushvalue(L, lua_upvalueindex(2));
+  lua_pushvalue(L, lua_upvalueindex(3));
+  return finish_in_coroutine(L, lua_pcallk(L, 0, 0, 1, 0, finish_in_coroutine), 0);
+}
+
+void task_prepare_state(lua_State *L, State *state, bool with_coroutines) {
+  lua_pushlightuserdata(L, (void *)&state->context->job);
+  lua_pushcclosure(L, run_body, 1);
+  state->body = luaL_ref(L, LUA_REGISTRYINDEX);
+  if (!with_coroutines) return;
+  lua_pushlightuserdata(L, (void *)&state->context->job);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, state->handler);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, state->body);
+  lua_pushcclosure(L, run_in_coroutine, 3);
+  state->coroutine_body = luaL_ref(L, LUA_REGISTRYINDEX);
+  lua_newtable(L);
+  state->coroutines = luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+static int make_coroutine(lua_State *L) {
+  Job *job = lua_touserdata(L, 1);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, job->state->coroutines);
+  job->coroutine = lua_newthread(L);
+  lua_rawsetp(L, -2, job->coroutine);
+  return 0;
+}
+
+Job *task_take_job(State *state) {
+  Job *job = state->spare_jobs;
+  if (job) {
+    state->spare_jobs = job->next_spare;
+    state->spare_count--;
+    *job = (Job){.context = state->context, .state = state, .coroutine = job->coroutine};
+    return job;
+  }
+  if (!(job = memory_alloc(sizeof *job))) return NULL;
+  *job = (Job){.context = state->context, .state = state};
+  lua_pushcfunction(state->L, make_coroutine);
+  lua_pushlightuserdata(state->L, job);
+  if (lua_pcall(state->L, 1, 0, 0) == LUA_OK) return job;
+  lua_pop(state->L, 1);
+  memory_free(job);
+  return NULL;
+}
+
+void task_return_job(Job *job) {
+  State *state = job->state;
+  if (state->spare_count < MOST_SPARE_JOBS && job->outcome.status == STATUS_OK) {
+    job->next_spare = state->spare_jobs;
+    state->spare_jobs = job;
+    state->spare_count++;
+    return;
+  }
+  lua_rawgeti(state->L, LUA_REGISTRYINDEX, state->coroutines);
+  lua_pushnil(state->L);
+  lua_rawsetp(state->L, -2, job->coroutine);
+  lua_pop(state->L, 1);
+  memory_free(job);
+}
+
+void task_free_spares(State *state) {
+  for (Job *job; (job = state->spare_jobs);) {
+    state->spare_jobs = job->next_spare;
+    memory_free(job);
+  }
+}
+
+/* Only a C module can yield the task's own coroutine, and nothing would ever resume it. */
+static void fail_stray_yield(Job *job) {
+  lua_resetthread(job->coroutine);
+  job->outcome.status = STATUS_FAILED;
+  job->outcome.result = encode_text("attempt to yield from outside a coroutine");
+}
+
+bool task_resume(Job *job, bool starts) {
+  int count;
+  if (starts) {
+    job->outcome.status = STATUS_NO_MEMORY;
+    lua_rawgeti(job->coroutine, LUA_REGISTRYINDEX, job->state->coroutine_body);
+  }
+  job->wants_suspension = false;
+  job_enter(job, job->coroutine);
+  bool yielded = lua_resume(job->coroutine, NULL, 0, &count) == LUA_YIELD;
+  if (yielded && !job->wants_suspension) fail_stray_yield(job);
+  job_leave(job);
+  return !job->wants_suspension;
+}
+
+void task_run_in_caller(lua_State *L, Context *context, Future *task) {
+  Job job = {.context = context, .task = task};
+  Job *volatile pointer = &job;
+  unsigned strikes = interrupt_strikes(context);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  failure_push_handler(L, &pointer);
+  lua_pushlightuserdata(L, (void *)&pointer);
+  lua_pushcclosure(L, run_body, 1);
+  int handler = lua_gettop(L) - 1;
+  if (future_claim(task, NULL)) {
+    int status = lua_pcall(L, 0, 0, handler);
+    if (interrupt_strikes(context) != strikes) job.stopped_by = STATUS_INTERRUPTED;
+    conclude(L, &job, status);
+    future_finish(task, job.outcome.status, job.outcome.result);
+    object_release(job.traceback);
+  }
+  lua_settop(L, handler - 1);
+  interrupt_pass_on(L, context, strikes);
+}

@@ -1,0 +1,26 @@
+/* Running a task's body in a Lua state: receive its values, call it, send its results. */
+#ifndef RUNTIME_TASK_H
+#define RUNTIME_TASK_H
+
+#include "runtime/job.h"
+
+void task_prepare_state(lua_State *L, State *state, bool with_coroutines);
+
+/* Runs the job to its end, in the running coroutine or else in the main one. */
+void task_call(Job *job);
+
+/* A job with a coroutine of its own, or NULL when out of memory. */
+Job *task_take_job(State *state);
+void task_return_job(Job *job);
+void task_free_spares(State *state);
+
+/* Starts or continues such a job. False if it has been suspended. */
+bool task_resume(Job *job, bool starts);
+
+/* Claims and runs a rejected task in the submitter's state. It raises only that one's interrupt. */
+void task_run_in_caller(lua_State *L, Context *context, Future *task);
+
+/* Pushes a task's function and arguments, and returns how many values that is. */
+int task_push_values(lua_State *L, Context *context, const Message *values, const Future *input);
+
+#endif
