@@ -3,7 +3,8 @@
 #include <string.h>
 
 #define AT(type, buffer, index) ((_Atomic(type) *)(buffer)->data + (index))
-#define LOAD(type, buffer, index) atomic_load_explicit(AT(type, buffer, index), memory_order_relaxed)
+#define LOAD(type, buffer, index)                                                                  \
+  atomic_load_explicit(AT(type, buffer, index), memory_order_relaxed)
 #define STORE(type, buffer, index, value)                                                          \
   atomic_store_explicit(AT(type, buffer, index), value, memory_order_relaxed)
 

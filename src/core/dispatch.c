@@ -9,9 +9,9 @@
  * the lock's holder swaps the closed marker in and gets the contents, so a push either lands before
  * that and is seen, or fails and takes the lock.
  *
- * A fork goes to its worker's deque, and then reads `wants_forks`; the lock's holder sets that flag,
- * and then reads the deques. All four accesses are sequentially consistent, so one of the two sees
- * the other's write.
+ * A fork goes to its worker's deque, and then reads `wants_forks`; the lock's holder sets that
+ * flag, and then reads the deques. All four accesses are sequentially consistent, so one of the two
+ * sees the other's write.
  */
 #include "core/dispatch.h"
 

@@ -1,4 +1,5 @@
-/* What a pool's parts share: its lock, and the matching of tasks with workers. For the core only. */
+/* What a pool's parts share: its lock, and the matching of tasks with workers. For the core only.
+ */
 #ifndef CORE_DISPATCH_H
 #define CORE_DISPATCH_H
 

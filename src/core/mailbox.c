@@ -107,7 +107,8 @@ bool mailbox_watch(Mailbox *mailbox, Future *future, int64_t tag) {
   mailbox->watching_count++;
   if (tag != TAG_NONE) note_pool(mailbox, future);
   mutex_unlock(&mailbox->lock);
-  Future *gate = future_listen(future, &letter->listener) ? NULL : on_done(&letter->listener, future);
+  Future *gate =
+      future_listen(future, &letter->listener) ? NULL : on_done(&letter->listener, future);
   if (gate) future_publish(gate);
   object_release(gate);
   return true;

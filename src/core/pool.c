@@ -10,7 +10,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static _Atomic uint64_t last_pool_id;
+static _Atomic uint64_t last_pool_id, last_unnamed_pool;
 
 static void pool_clear(Object *object) {
   Pool *pool = (Pool *)object;
@@ -30,7 +30,8 @@ static void init_pool(Pool *pool, Realm *realm, const PoolConfig *config) {
   pool->realm = object_retain(realm);
   pool->id = ++last_pool_id;
   if (!config->name[0])
-    snprintf(pool->config.name, sizeof config->name, "pool-%" PRIu64 "-thread", pool->id);
+    snprintf(pool->config.name, sizeof config->name, "pool-%" PRIu64 "-thread",
+             ++last_unnamed_pool);
   object_retain(config->blueprint);
   pool->leases = 1;
   pool->alarm = pool->next_halt = NEVER;
@@ -95,9 +96,8 @@ static const char *check_change(const Pool *pool, const Sizing *wanted, unsigned
   if (pool->config.fixed_size && fields & (SET_CORE | SET_MAX))
     return pool->config.stealing ? "a work-stealing pool cannot be resized"
                                  : "a single-thread executor cannot be resized";
-  if (fields & SET_CAPACITY &&
-      (pool->config.stealing || pool->config.order == ORDER_DELAY ||
-       pool->settings.sizing.capacity == 0))
+  if (fields & SET_CAPACITY && (pool->config.stealing || pool->config.order == ORDER_DELAY ||
+                                pool->settings.sizing.capacity == 0))
     return "queueCapacity applies to linked, array and priority queues only";
   return rules_check(wanted);
 }

@@ -135,6 +135,13 @@ static inline Nanos pool_now(const Pool *pool) {
   return pool->config.clock ? pool->config.clock() : clock_now();
 }
 
+/* For the holders of its futures to tell their collectors, who cannot see results. */
+static inline size_t pool_take_unseen(Pool *pool) {
+  return pool && atomic_load_explicit(&pool->unseen, memory_order_relaxed)
+             ? atomic_exchange(&pool->unseen, 0)
+             : 0;
+}
+
 /* The new pool has one lease. It retains the blueprint and the handler. NULL when out of memory. */
 Pool *pool_new(Realm *realm, const PoolConfig *config, const Settings *settings);
 

@@ -45,7 +45,8 @@ void realm_remove(Realm *realm, Pool *pool) {
 
 Worker *realm_swap_leaver(Realm *realm, Worker *leaver) {
   Worker *earlier = realm->leaver;
-  while (earlier != &nobody_joins && !atomic_compare_exchange_weak(&realm->leaver, &earlier, leaver))
+  while (earlier != &nobody_joins &&
+         !atomic_compare_exchange_weak(&realm->leaver, &earlier, leaver))
     continue;
   return earlier == &nobody_joins ? leaver : earlier;
 }
@@ -64,7 +65,8 @@ void realm_join_leavers(Realm *realm) { realm_reap(realm_swap_leaver(realm, NULL
 /* The pool after `previous`, retained; from the start again if `previous` has been removed. */
 static Pool *next_pool(Realm *realm, Pool *previous) {
   mutex_lock(&realm->lock);
-  Link *link = previous && previous->realm_link.next ? previous->realm_link.next : realm->pools.next;
+  Link *link =
+      previous && previous->realm_link.next ? previous->realm_link.next : realm->pools.next;
   Pool *pool = link == &realm->pools ? NULL : object_retain(CONTAINER_OF(link, Pool, realm_link));
   mutex_unlock(&realm->lock);
   object_release(previous);

@@ -67,7 +67,8 @@ static bool inspect_task(Round *round, Future *task) {
   }
   Nanos since = task->since;
   Nanos age = round->now - since;
-  settle_at(round, task, reason == STATUS_TIME_LIMIT ? deadline + LIMIT_SLACK : since + STUCK_AFTER);
+  settle_at(round, task,
+            reason == STATUS_TIME_LIMIT ? deadline + LIMIT_SLACK : since + STUCK_AFTER);
   /* An answer moves `since` without telling us, so even a task in its grace is looked at. */
   Nanos pause = age < 0 ? -age : nanos_max(age / 2, FIRST_REPEAT);
   look_again(round, round->now + nanos_min(pause, SLOWEST_REPEAT));

@@ -152,7 +152,8 @@ static inline void *allocate(StateMemory *memory, size_t size, bool shrinks) {
   return take_block((Page *)pages->next, (class_of(size) + 1) * SIZE_STEP);
 }
 
-/* A class keeps its last page, so that one block coming and going does not take a page each time. */
+/* A class keeps its last page, so that one block coming and going does not take a page each time.
+ */
 static inline void release(StateMemory *memory, Block *block, size_t size) {
   if (size > LARGEST_SMALL) {
     memory->used -= size;

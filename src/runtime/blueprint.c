@@ -89,7 +89,7 @@ void blueprint_apply(lua_State *L, const Blueprint *blueprint) {
   int top = lua_gettop(L);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   lua_pushcfunction(L, blueprint->library->open);
-  lua_setfield(L, -2, "executors");
+  lua_setfield(L, -2, MODULE_NAME);
   for (size_t i = 0; i < blueprint->preload_count; i++) {
     size_t length;
     const char *name = decode_text(blueprint->preloads[i], &length);

@@ -12,11 +12,11 @@ typedef enum { HOOK_INIT, HOOK_FINALIZE, HOOK_BEFORE, HOOK_AFTER, HOOK_ERROR, HO
 typedef struct {
   Object object;
   const Library *library;
-  Embedding *embedding; /* may be NULL */
-  unsigned libraries;   /* a bit for each of LIBRARY_NAMES */
-  size_t memory_limit;  /* 0 for none */
-  uint64_t max_tasks;   /* 0 for none */
-  Message *paths;       /* package.path and package.cpath */
+  Embedding *embedding;                   /* may be NULL */
+  unsigned libraries;                     /* a bit for each of LIBRARY_NAMES */
+  size_t memory_limit;                    /* 0 for none */
+  uint64_t max_tasks;                     /* 0 for none */
+  Message *paths;                         /* package.path and package.cpath */
   Message *hooks, *terminated, *priority; /* each may be NULL */
   size_t preload_count;
   Message *preloads[]; /* each a name and a loader */

@@ -64,7 +64,9 @@ static int trace_and_propose(lua_State *L) {
   return 0;
 }
 
-void failure_note_interrupt(lua_State *L, Job *job) { call_leniently(L, job, trace_and_propose, 1); }
+void failure_note_interrupt(lua_State *L, Job *job) {
+  call_leniently(L, job, trace_and_propose, 1);
+}
 
 static void explain_missing_global(lua_State *L) {
   static const char SIGN[] = "a nil value (global '";

@@ -41,7 +41,8 @@ static State *state_for_task(Crew *crew) {
 
 static void start(Worker *worker) {
   const Embedding *embedding = embedding_of(worker);
-  if (embedding && embedding->thread_start) embedding->thread_start(worker->name, embedding->argument);
+  if (embedding && embedding->thread_start)
+    embedding->thread_start(worker->name, embedding->argument);
   Crew *crew = memory_zeroed(sizeof *crew);
   worker->unfit = !crew;
   if (!crew) return;
@@ -62,7 +63,8 @@ static void stop(Worker *worker) {
     message_release(crew->failure_result);
     memory_free(crew);
   }
-  if (embedding && embedding->thread_stop) embedding->thread_stop(worker->name, embedding->argument);
+  if (embedding && embedding->thread_stop)
+    embedding->thread_stop(worker->name, embedding->argument);
 }
 
 typedef struct {
@@ -71,7 +73,9 @@ typedef struct {
   const Message *result;
 } Ending;
 
-static bool is_failure(Status status) { return status != STATUS_OK && !status_is_cancelled(status); }
+static bool is_failure(Status status) {
+  return status != STATUS_OK && !status_is_cancelled(status);
+}
 
 /* The future may have been settled already, by a cancel or by the watchdog. */
 static Ending ending_of(Job *job) {
@@ -116,7 +120,8 @@ static void after_execute(Job *job) {
 static void call_hooks(Job *job) {
   if (job->outcome.status != STATUS_OK || job->deadline) {
     Ending ending = ending_of(job);
-    if (is_worth_reporting(job, ending.status)) state_report(job->state, ending.status, ending.result);
+    if (is_worth_reporting(job, ending.status))
+      state_report(job->state, ending.status, ending.result);
   }
   if (job->state->hooks[HOOK_AFTER] && job->phase != PHASE_HOOK) after_execute(job);
 }

@@ -56,7 +56,8 @@ static int print_error(lua_State *L) {
   const State *state = report->state;
   decode_error(L, state->context, report->status, report->result);
   const char *text = luaL_tolstring(L, -1, NULL);
-  write_report(state->blueprint->embedding, lua_pushfstring(L, "error in %s: %s", state->name, text));
+  write_report(state->blueprint->embedding,
+               lua_pushfstring(L, "error in %s: %s", state->name, text));
   return 0;
 }
 
@@ -160,7 +161,8 @@ static State *make(Pool *pool, Crew *crew) {
 
 State *state_open(Pool *pool, Crew *crew, Outcome *failure) {
   State *state = make(pool, crew);
-  *failure = state ? state_protect(state, initialise, state) : (Outcome){.status = STATUS_NO_MEMORY};
+  *failure =
+      state ? state_protect(state, initialise, state) : (Outcome){.status = STATUS_NO_MEMORY};
   if (!state) return NULL;
   state->is_initialised = failure->status == STATUS_OK;
   if (state->is_initialised) return state;

@@ -12,7 +12,9 @@
 #define MOST_SPARE_JOBS 64
 
 /* The functions that carry a job have the address of a pointer to it as their first upvalue. */
-static Job *job_of(lua_State *L) { return *(Job *volatile *)lua_touserdata(L, lua_upvalueindex(1)); }
+static Job *job_of(lua_State *L) {
+  return *(Job *volatile *)lua_touserdata(L, lua_upvalueindex(1));
+}
 
 int task_push_values(lua_State *L, Context *context, const Message *values, const Future *input) {
   int count = decode(L, context, values);

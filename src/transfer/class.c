@@ -88,7 +88,8 @@ void class_push_decoded(lua_State *L, Context *context, const char *name, const 
   int status = lua_pcall(L, decode_nested(L, context, parcel_message(payload)), 1, 0);
   if (status == LUA_ERRMEM) lua_error(L);
   if (status != LUA_OK)
-    refuse(L, context, name, lua_pushfstring(L, "its decode raised: %s", luaL_tolstring(L, -1, NULL)));
+    refuse(L, context, name,
+           lua_pushfstring(L, "its decode raised: %s", luaL_tolstring(L, -1, NULL)));
   if (lua_isnil(L, -1)) refuse(L, context, name, "its decode returned nil");
   if (is_new) adopt_codec(L, context, name);
 }
@@ -98,7 +99,8 @@ void class_push_foreign(lua_State *L, Context *context, const char *name, const 
   if (luaL_getmetatable(L, name) != LUA_TTABLE)
     refuse(L, context, name, "the receiving state has no metatable of that name");
   if (foreign->bytes) {
-    memcpy(lua_newuserdatauv(L, foreign->bytes->size, 0), foreign->bytes->bytes, foreign->bytes->size);
+    memcpy(lua_newuserdatauv(L, foreign->bytes->size, 0), foreign->bytes->bytes,
+           foreign->bytes->size);
     lua_insert(L, -2);
     lua_setmetatable(L, -2);
   } else {

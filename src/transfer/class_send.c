@@ -10,31 +10,15 @@ static void put_class_name(Encoder *encoder) {
   lua_pop(encoder->L, 1);
 }
 
-/* Takes the context and the values; returns their box. */
-static int box_definition(lua_State *L) {
-  static const char *const METATABLE[] = {"its metatable"};
-  static const char *const CODEC[] = {"its encode", "its decode"};
-  int count = lua_gettop(L) - 1;
-  Roots roots = {.names = count == 1 ? METATABLE : CODEC, .is_definition = true};
-  encode_boxed(L, lua_touserdata(L, 1), 2, count, &roots);
-  return 1;
-}
-
 /* A class that cannot be copied is no error yet: the receiver may have registered its own. */
 static void make_definition(Encoder *encoder, int first_field, int count) {
+  static const char *const METATABLE[] = {"its metatable"};
+  static const char *const CODEC[] = {"its encode", "its decode"};
   lua_State *L = encoder->L;
   int registration = lua_gettop(L);
-  lua_pushcfunction(L, box_definition);
-  lua_pushlightuserdata(L, encoder->context);
   for (int i = 0; i < count; i++) lua_rawgeti(L, registration, first_field + i);
-  int status = lua_pcall(L, count + 1, 1, 0);
-  if (status == LUA_OK) return;
-  if (!error_is(L, encoder->context, -1, "transfer")) lua_error(L);
-  lua_pushnil(L);
-  lua_getfield(L, -2, "message");
-  encode_boxed(L, encoder->context, registration + 2, 2, &RESULT_ROOTS);
-  lua_replace(L, registration + 1);
-  lua_settop(L, registration + 1);
+  Roots roots = {.names = count == 1 ? METATABLE : CODEC, .is_definition = true};
+  encode_or_excuse(L, encoder->context, count, &roots);
 }
 
 /* With the registration on top. */
@@ -173,8 +157,9 @@ static void refuse_userdata(Encoder *encoder) {
   lua_State *L = encoder->L;
   int userdata = lua_gettop(L);
   const char *name = luaL_getmetafield(L, -1, "__name") == LUA_TSTRING ? lua_tostring(L, -1) : "?";
-  encoder_refuse(encoder, userdata,
-                 lua_pushfstring(L, "it is a userdata (%s) with no codec from Executors.register", name));
+  encoder_refuse(
+      encoder, userdata,
+      lua_pushfstring(L, "it is a userdata (%s) with no codec from Executors.register", name));
 }
 
 void put_userdata(Encoder *encoder) {

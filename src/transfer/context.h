@@ -10,6 +10,9 @@
 #include "lua_compat.h"
 #include "transfer/map.h"
 
+#define MODULE_NAME "executors"
+#define INTERNAL_MODULE_NAME "executors.internal"
+
 typedef struct Context Context;
 
 /* What the lower layers need from the binding, which lies above them. */
@@ -64,7 +67,7 @@ struct Context {
   bool sends_code; /* so it is worth remembering the code of closures that arrive */
   bool has_classes;
 
-  struct Job *volatile job; /* the runtime's: what runs now, or NULL; read by a signal handler */
+  struct Job *volatile job;    /* the runtime's: what runs now, or NULL; read by a signal handler */
   struct Rejecting *rejecting; /* the binding's: the innermost running rejection handler */
   Mailbox *completions;        /* retained: what `poll` takes from, or NULL */
 

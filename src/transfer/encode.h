@@ -20,7 +20,8 @@ typedef struct {
   uint32_t parent; /* the slot that first mentioned it */
 } Node;
 
-/* Lives on the caller's stack, uninitialised. Its fields are private to encode.c and its helpers. */
+/* Lives on the caller's stack, uninitialised. Its fields are private to encode.c and its helpers.
+ */
 typedef struct {
   lua_State *L;
   Context *context;
@@ -54,6 +55,12 @@ Message *encode_message(lua_State *L, Context *context, int first, int count, co
 
 /* The same, and pushes an opaque handle that owns the parcel. */
 Parcel *encode_boxed(lua_State *L, Context *context, int first, int count, const Roots *roots);
+
+/*
+ * Replaces the top `count` values with such a handle. If they cannot cross, the parcel holds nil
+ * and the reason instead, for a receiver to raise if it turns out to need them.
+ */
+Parcel *encode_or_excuse(lua_State *L, Context *context, int count, const Roots *roots);
 
 /* A message of one string, made without Lua. NULL when out of memory. */
 Message *encode_text(const char *text);

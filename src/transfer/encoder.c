@@ -1,6 +1,7 @@
 /* The encoder's memory, and its two attempts. */
 #include "transfer/encoder.h"
 
+#include "transfer/error.h"
 #include "transfer/handle.h"
 
 const Roots TASK_ROOTS = {.noun = "argument", .after_function = true};
@@ -156,6 +157,30 @@ Message *encode_message(lua_State *L, Context *context, int first, int count, co
 Parcel *encode_boxed(lua_State *L, Context *context, int first, int count, const Roots *roots) {
   Handle *box = handle_new(L, context, KIND_OPAQUE);
   return box->object = message_parcel(encode_message(L, context, first, count, roots));
+}
+
+static int box_values(lua_State *L) {
+  int count = lua_gettop(L) - 2;
+  encode_boxed(L, lua_touserdata(L, count + 1), 1, count, lua_touserdata(L, count + 2));
+  return 1;
+}
+
+Parcel *encode_or_excuse(lua_State *L, Context *context, int count, const Roots *roots) {
+  int first = lua_gettop(L) - count + 1;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_pushcfunction(L, box_values);
+  lua_insert(L, first);
+  lua_pushlightuserdata(L, context);
+  lua_pushlightuserdata(L, (void *)roots);
+  if (lua_pcall(L, count + 2, 1, 0) != LUA_OK) {
+    if (!error_is(L, context, first, "transfer")) lua_error(L);
+    lua_pushnil(L);
+    lua_getfield(L, first, "message");
+    encode_boxed(L, context, first + 1, 2, &RESULT_ROOTS);
+    lua_replace(L, first);
+    lua_settop(L, first);
+  }
+  return ((Handle *)lua_touserdata(L, first))->object;
 }
 
 Message *encode_text(const char *text) {

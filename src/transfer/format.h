@@ -24,11 +24,11 @@ typedef enum {
   TAG_INTEGER,
   TAG_FLOAT,
   TAG_POINTER,
-  TAG_STRING, /* number of bytes, the bytes */
-  TAG_BLOB,   /* object */
-  TAG_KEEP,   /* a value, which takes a slot */
-  TAG_SLOT,   /* slot number */
-  TAG_TABLE,  /* uint32 list length, uint32 number of other keys */
+  TAG_STRING,         /* number of bytes, the bytes */
+  TAG_BLOB,           /* object */
+  TAG_KEEP,           /* a value, which takes a slot */
+  TAG_SLOT,           /* slot number */
+  TAG_TABLE,          /* uint32 list length, uint32 number of other keys */
   TAG_FUNCTION,       /* object: the code */
   TAG_SHARED_UPVALUE, /* slot number, upvalue number */
   TAG_END,

@@ -4,12 +4,16 @@
 
 #define FIRST_FUTURE_SLOTS 64
 
-static const char *const NAMES[KIND_COUNT] = {
-    [KIND_OPAQUE] = "executors.Private",      [KIND_POOL] = "executors.Pool",
-    [KIND_VIEW] = "executors.View",           [KIND_FUTURE] = "executors.Future",
-    [KIND_MAILBOX] = "executors.Mailbox",     [KIND_ATOMIC] = "executors.Atomic",
-    [KIND_LATCH] = "executors.CountDownLatch", [KIND_CHANNEL] = "executors.BlockingQueue",
-    [KIND_BUFFER] = "executors.Buffer",       [KIND_UNIT] = "executors.TimeUnit"};
+static const char *const NAMES[KIND_COUNT] = {[KIND_OPAQUE] = "executors.Private",
+                                              [KIND_POOL] = "executors.Pool",
+                                              [KIND_VIEW] = "executors.View",
+                                              [KIND_FUTURE] = "executors.Future",
+                                              [KIND_MAILBOX] = "executors.Mailbox",
+                                              [KIND_ATOMIC] = "executors.Atomic",
+                                              [KIND_LATCH] = "executors.CountDownLatch",
+                                              [KIND_CHANNEL] = "executors.BlockingQueue",
+                                              [KIND_BUFFER] = "executors.Buffer",
+                                              [KIND_UNIT] = "executors.TimeUnit"};
 
 static bool has_kind(lua_State *L, const Context *context, int index, Kind kind) {
   if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) return false;

@@ -8,10 +8,10 @@ static const char *const STANDARD_MODULES[] = {"string", "table", "math",  "coro
                                                "os",     "utf8",  "debug", "package",   NULL};
 
 static const char *const BASE_FUNCTIONS[] = {
-    "assert", "collectgarbage", "dofile",   "error",    "getmetatable", "ipairs",
-    "load",   "loadfile",       "next",     "pairs",    "pcall",        "print",
-    "rawequal", "rawget",       "rawlen",   "rawset",   "require",      "select",
-    "setmetatable", "tonumber", "tostring", "type",     "warn",         "xpcall", NULL};
+    "assert",   "collectgarbage", "dofile",  "error",  "getmetatable", "ipairs",   "load",
+    "loadfile", "next",           "pairs",   "pcall",  "print",        "rawequal", "rawget",
+    "rawlen",   "rawset",         "require", "select", "setmetatable", "tonumber", "tostring",
+    "type",     "warn",           "xpcall",  NULL};
 
 static void push_loaded(lua_State *L, const Context *context) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
@@ -57,8 +57,8 @@ static bool has_raw_field(lua_State *L, const char *field) {
 
 /* A table of plain data in a module is not a class, and is copied like any other. */
 static bool is_class(lua_State *L) {
-  static const char *const SIGNS[] = {"__index", "__name", "__tostring", "__call", "__eq",
-                                      "__lt",    "__add",  "__len",      "__close", "__gc",
+  static const char *const SIGNS[] = {"__index",    "__name",   "__tostring", "__call",  "__eq",
+                                      "__lt",       "__add",    "__len",      "__close", "__gc",
                                       "__newindex", "__concat", NULL};
   if (!lua_istable(L, -1)) return false;
   for (const char *const *sign = SIGNS; *sign; sign++)
@@ -133,8 +133,12 @@ static void refuse(lua_State *L, Context *context, const char *module, const cha
 }
 
 static void require_module(lua_State *L, Context *context, const char *module) {
-  if (strcmp(module, "executors") == 0) {
-    luaL_requiref(L, module, context->library->open, false);
+  if (strcmp(module, MODULE_NAME) == 0 || strcmp(module, INTERNAL_MODULE_NAME) == 0) {
+    luaL_requiref(L, MODULE_NAME, context->library->open, false);
+    push_loaded(L, context);
+    lua_getfield(L, -1, module);
+    lua_replace(L, -3);
+    lua_pop(L, 1);
     return;
   }
   if (lua_getglobal(L, "require") != LUA_TFUNCTION)
@@ -156,8 +160,10 @@ void names_resolve(lua_State *L, Context *context, const char *name, size_t leng
     const char *field = name + module_length + 1;
     if (!lua_istable(L, -1) || lua_getfield(L, -1, field) == LUA_TNIL)
       refuse(L, context, name,
-             lua_pushfstring(L, "in the receiving state it has no '%s' (a module's functions and "
-                                "classes go by name, without the sender's changes)", field));
+             lua_pushfstring(L,
+                             "in the receiving state it has no '%s' (a module's functions and "
+                             "classes go by name, without the sender's changes)",
+                             field));
     lua_remove(L, -2);
   }
   lua_remove(L, -2);

@@ -103,7 +103,8 @@ void encoder_refuse(Encoder *encoder, int index, const char *reason) {
   lua_pushvalue(L, index);
   push_path(encoder);
   const char *path = lua_tostring(L, -1);
-  if (strncmp(path, OWN_UPVALUE, sizeof OWN_UPVALUE - 1) == 0) lua_pushstring(L, path + sizeof "task");
+  if (strncmp(path, OWN_UPVALUE, sizeof OWN_UPVALUE - 1) == 0)
+    lua_pushstring(L, path + sizeof "task");
   lua_pushstring(L, reason);
   error_raise_transfer(L, encoder->context);
 }

@@ -1,0 +1,159 @@
+-- invokeAll, invokeAny and asCompleted, and what map and imap share with them.
+
+---@type Executors, executors.Internal
+local Executors, internal = ...
+local now = Executors.now
+
+local invoke = {}
+
+---Cancels its futures when it goes out of scope. Its keys are their order of submission.
+---@class executors.Batch
+---@field futures table<integer, executors.Future>
+---@field first integer no future has a lower key
+---@field last integer
+local Batch = {}
+Batch.__index = Batch
+
+---The newest go first, so that a worker which is freed does not start one of the others.
+function Batch:__close()
+  for key = self.last, self.first, -1 do
+    local future = self.futures[key]
+    if future then future:cancel(true) end
+  end
+end
+
+---@param future executors.Future
+---@return integer key
+function Batch:add(future)
+  self.last = self.last + 1
+  self.futures[self.last] = future
+  return self.last
+end
+
+---@param key integer
+---@return executors.Future
+function Batch:remove(key)
+  local future = self.futures[key]
+  self.futures[key] = nil
+  while self.first <= self.last and not self.futures[self.first] do
+    self.first = self.first + 1
+  end
+  return future
+end
+
+---@return executors.Batch
+function invoke.newBatch()
+  return setmetatable({ futures = {}, first = 1, last = 0 }, Batch)
+end
+
+---Waits for the next of the mailbox's futures to finish.
+---@param mailbox userdata
+---@param deadline number
+---@param caller string
+---@return integer tag
+function invoke.nextFinished(mailbox, deadline, caller)
+  while true do
+    local tag = internal.take(mailbox)
+    if tag then return tag end
+    if not internal.gate(mailbox):wait(deadline - now()) then internal.raiseTimeout(caller) end
+  end
+end
+
+---@param caller string
+---@param list any
+---@param isValid fun(item: any): boolean
+---@param noun string
+local function checkList(caller, list, isValid, noun)
+  local prefix = "bad argument #1 to '" .. caller .. "' ("
+  if type(list) ~= "table" then
+    error(prefix .. "list of " .. noun .. "s expected, got " .. type(list) .. ")", 4)
+  end
+  for i = 1, #list do
+    if not isValid(list[i]) then
+      error(prefix .. "item " .. i .. " is a " .. type(list[i]) .. ", not a " .. noun .. ")", 4)
+    end
+  end
+end
+
+---@param target executors.Submitter
+---@param functions function[]
+---@param timeout? number
+---@param unit? executors.TimeUnit
+---@return executors.Future[]
+function invoke.invokeAll(target, functions, timeout, unit)
+  internal.shape(target)
+  checkList("invokeAll", functions, internal.isCallable, "function")
+  local deadline = internal.deadline(timeout, unit)
+  local batch <close> = invoke.newBatch()
+  for i = 1, #functions do
+    local inTime = now() < deadline
+    batch:add(inTime and internal.submit(target, false, deadline, functions[i])
+      or internal.cancelled(target))
+  end
+  for _, future in ipairs(batch.futures) do
+    if not future:wait(deadline - now()) then break end
+  end
+  return batch.futures
+end
+
+---@param target executors.Submitter
+---@param functions function[]
+---@param timeout? number
+---@param unit? executors.TimeUnit
+---@return any ...
+function invoke.invokeAny(target, functions, timeout, unit)
+  checkList("invokeAny", functions, internal.isCallable, "function")
+  local count = #functions
+  if count == 0 then error("bad argument #1 to 'invokeAny' (the list is empty)", 3) end
+  local deadline = internal.deadline(timeout, unit)
+  local batch <close> = invoke.newBatch()
+  local mailbox <close> = internal.newMailbox()
+  local finished = 0
+  while true do
+    local key = internal.take(mailbox)
+    if not key and batch.last < count then
+      local future = internal.submit(target, false, deadline, functions[batch.last + 1])
+      internal.watch(mailbox, future, batch:add(future))
+    else
+      local future = batch.futures[key or invoke.nextFinished(mailbox, deadline, "invokeAny")]
+      finished = finished + 1
+      -- A submission that waited for room until the deadline comes back cancelled.
+      if future:isCancelled() and now() >= deadline then internal.raiseTimeout("invokeAny") end
+      if future:getState() == "success" or finished == count then return future:get() end
+    end
+  end
+end
+
+---@param futures executors.Future[]
+---@param timeout? number
+---@param unit? executors.TimeUnit
+---@return fun(): executors.Future?, integer?
+---@return nil
+---@return nil
+---@return userdata closing
+function invoke.asCompleted(futures, timeout, unit)
+  checkList("asCompleted", futures, internal.isFuture, "future")
+  local deadline = internal.deadline(timeout, unit)
+  local mailbox, waiting, left = internal.newMailbox(), {}, #futures
+  for index = 1, left do
+    waiting[index] = futures[index]
+    internal.watch(mailbox, waiting[index], index)
+  end
+  return function()
+    if left == 0 then return nil end
+    local index = invoke.nextFinished(mailbox, deadline, "asCompleted")
+    local future = waiting[index]
+    waiting[index], left = nil, left - 1
+    return future, index
+  end, nil, nil, mailbox
+end
+
+---Raises a task's error as that of one item of a map.
+---@param err any
+---@param index integer
+function invoke.raiseFor(err, index)
+  if internal.isError(err) then err.index = index end
+  error(err, 0)
+end
+
+return invoke

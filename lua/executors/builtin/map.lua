@@ -1,0 +1,211 @@
+-- map: a list goes to the workers in chunks, whose size follows the time that items take.
+
+---@type Executors, executors.Internal, tablelib, mathlib
+local Executors, internal, table, math = ...
+local invoke = internal.script("invoke")
+local now = Executors.now
+
+local CHUNK_SECONDS = 0.002
+-- A chunk's work should dwarf the copying of the function's upvalues, which each chunk repeats.
+local WORK_PER_HANDOVER = 10
+-- A chunk that turns out this much slower than planned stops, and its rest is shared out again.
+local OVERRUN = 5
+local GROWTH, LARGEST_CHUNK = 4, 1 << 14
+local CHUNKS_PER_WORKER = 2
+
+---Runs on a worker. It writes the results over the items.
+---@param fn function
+---@param items any[]
+---@param count integer
+---@param budget number seconds
+---@param failedAt? executors.Atomic
+---@return any[] results
+---@return integer done
+---@return number seconds
+local function runChunk(fn, items, count, budget, failedAt)
+  local began, at, done = now(), 0, 0
+  local _ <close> = failedAt and setmetatable({}, { __close = function() failedAt:set(at) end })
+  local stride = count < 512 and 1 or 32
+  repeat
+    local last = done + stride < count and done + stride or count
+    for i = done + 1, last do
+      at = i
+      items[i] = fn(items[i])
+    end
+    done = last
+  until done == count or now() - began > budget
+  at = 0
+  for i = done + 1, count do items[i] = nil end
+  return items, done, now() - began
+end
+
+---@class executors.MapOptions
+---@field chunkSize? integer
+---@field timeout? number
+---@field progress? boolean|fun(done: integer, total: integer)
+
+---@type table<string, [string, fun(value: any): boolean]>
+local OPTIONS = {
+  chunkSize = { "an integer of at least 1", function(value)
+    return type(value) == "number" and math.tointeger(value) ~= nil and value >= 1
+  end },
+  timeout = { "a number other than NaN", function(value)
+    return type(value) == "number" and value == value
+  end },
+  progress = { "a boolean or a function", function(value)
+    return type(value) == "boolean" or internal.isCallable(value)
+  end },
+}
+
+---@param position integer
+---@param expected string
+---@param value any
+local function refuseArgument(position, expected, value)
+  error("bad argument #" .. position .. " to 'map' (" .. expected .. " expected, got " ..
+    type(value) .. ")", 5)
+end
+
+---@param fn any
+---@param list any
+---@param options any
+local function checkArguments(fn, list, options)
+  if not internal.isCallable(fn) then refuseArgument(1, "function", fn) end
+  if type(list) ~= "table" and type(list) ~= "userdata" then refuseArgument(2, "list", list) end
+  if type(options) ~= "table" then refuseArgument(3, "table of options", options) end
+  for key, value in pairs(options) do
+    local rule = OPTIONS[key]
+    if not rule then
+      error("unknown option '" .. tostring(key) .. "' (allowed: chunkSize, timeout, progress)", 4)
+    elseif not rule[2](value) then
+      error("bad option '" .. key .. "' (expected " .. rule[1] .. ", got " .. tostring(value) ..
+        ")", 4)
+    end
+  end
+end
+
+---@class executors.Chunk
+---@field first integer
+---@field count integer
+---@field failedAt? executors.Atomic
+
+---Raises a chunk's error in the caller's terms: the item's index, and a path from the list.
+---@param err any
+---@param chunk executors.Chunk
+local function raiseFor(err, chunk)
+  local offset = chunk.failedAt and chunk.failedAt:get() or 1
+  if internal.isError(err, "transfer") and err.path.match then
+    local root, item, rest = err.path:match("^(%a+) #%d%[(%d+)%](.*)")
+    local path = err.path:gsub("^argument #1 upvalue", "upvalue")
+    if item then
+      offset = math.tointeger(tonumber(item)) or offset
+      path = (root == "result" and "result[" or "list[") .. chunk.first + offset - 1 .. "]" .. rest
+    end
+    err.path, err.message = path, path .. err.message:sub(#err.path + 1)
+  end
+  invoke.raiseFor(err, chunk.first + math.max(offset, 1) - 1)
+end
+
+---One call of map.
+---@class executors.Mapping
+---@field target executors.Submitter
+---@field fn function
+---@field list any[]
+---@field deadline number
+---@field batch executors.Batch
+---@field mailbox userdata
+---@field slots integer how many chunks may be in flight
+---@field size integer
+---@field isAdaptive boolean
+---@field seconds number how long a chunk should take
+---@field ranges [integer, integer][] first and last items not yet handed out; the next on top
+---@field unsent integer
+---@field chunks table<integer, executors.Chunk>
+local Mapping = {}
+Mapping.__index = Mapping
+
+---Chunks shrink towards the end, so that all workers finish together.
+---@return executors.Chunk
+function Mapping:cut()
+  local range = self.ranges[#self.ranges]
+  local first, count = range[1], math.min(self.size, range[2] - range[1] + 1)
+  if self.isAdaptive then count = math.min(count, self.unsent // self.slots + 1) end
+  range[1], self.unsent = first + count, self.unsent - count
+  if range[1] > range[2] then table.remove(self.ranges) end
+  return { first = first, count = count, failedAt = count > 1 and Executors.newAtomic() or nil }
+end
+
+function Mapping:send()
+  local chunk, began = self:cut(), now()
+  local items = table.move(self.list, chunk.first, chunk.first + chunk.count - 1, 1, {})
+  local ok, future = pcall(internal.submit, self.target, true, self.deadline, runChunk, self.fn,
+    items, chunk.count, self.isAdaptive and OVERRUN * self.seconds or math.huge, chunk.failedAt)
+  if not ok then raiseFor(future, chunk) end
+  local key = self.batch:add(future)
+  self.chunks[key] = chunk
+  internal.watch(self.mailbox, future, key)
+  if key <= self.slots then
+    -- The least of the first few, since any one may have waited for room or started a thread.
+    local planned = math.max(CHUNK_SECONDS, WORK_PER_HANDOVER * (now() - began))
+    self.seconds = key == 1 and planned or math.min(self.seconds, planned)
+  end
+end
+
+---@param results any[]
+---@return integer done
+function Mapping:receive(results)
+  local key = invoke.nextFinished(self.mailbox, self.deadline, "map")
+  local chunk, future = self.chunks[key], self.batch:remove(key)
+  self.chunks[key] = nil
+  if future:isCancelled() and now() >= self.deadline then internal.raiseTimeout("map") end
+  local ok, values, done, seconds = pcall(future.get, future)
+  if not ok then raiseFor(values, chunk) end
+  table.move(values, 1, done, chunk.first, results)
+  if done < chunk.count then
+    table.insert(self.ranges, { chunk.first + done, chunk.first + chunk.count - 1 })
+    self.unsent = self.unsent + chunk.count - done
+  end
+  if self.isAdaptive then
+    local fitting = done * self.seconds / math.max(seconds, 1e-9)
+    self.size = math.ceil(math.min(fitting, GROWTH * self.size, LARGEST_CHUNK))
+  end
+  return done
+end
+
+---@param target executors.Submitter
+---@param fn function
+---@param list any[]
+---@param options? executors.MapOptions
+---@return any[]
+local function map(target, fn, list, options)
+  local workers, _, hasTimeLimit = internal.shape(target)
+  if options == nil then options = {} end
+  checkArguments(fn, list, options)
+  local total, progress = #list, options.progress
+  local bar <close> = progress == true and internal.script("progress").newBar() or nil
+  local batch <close> = invoke.newBatch()
+  local mailbox <close> = internal.newMailbox()
+  local mapping = setmetatable({
+    target = target, fn = fn, list = list, batch = batch, mailbox = mailbox,
+    deadline = internal.deadline(options.timeout),
+    slots = CHUNKS_PER_WORKER * workers,
+    -- A time limit is meant for one call, so each call is then a task.
+    size = math.tointeger(options.chunkSize or 1),
+    isAdaptive = not options.chunkSize and not hasTimeLimit,
+    seconds = CHUNK_SECONDS,
+    ranges = { { 1, total } }, unsent = total, chunks = {},
+  }, Mapping)
+  local results, done, inFlight = internal.newList(total), 0, 0
+  local report = bar or progress ~= true and progress
+  while done < total do
+    while mapping.unsent > 0 and inFlight < mapping.slots do
+      mapping:send()
+      inFlight = inFlight + 1
+    end
+    done, inFlight = done + mapping:receive(results), inFlight - 1
+    if report then report(done, total) end
+    if done < total and now() >= mapping.deadline then internal.raiseTimeout("map") end
+  end
+  return results
+end
+
+return { map = map }

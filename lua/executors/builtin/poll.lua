@@ -1,0 +1,129 @@
+-- onComplete, await, poll and run: finished futures are dealt with in the state that asked.
+
+---@type Executors, executors.Internal, tablelib, mathlib
+local Executors, internal, _, math = ...
+local now, take = Executors.now, internal.take
+
+---What to call, and with what, for each tag that the state's mailbox is yet to deliver.
+---@type table<integer, function>, table<integer, any>
+local callbacks, arguments = {}, {}
+local lastTag, outstanding = 0, 0
+
+---@param future executors.Future
+---@param callback function
+---@param argument any
+---@return integer tag
+local function expect(future, callback, argument)
+  lastTag = lastTag + 1
+  local tag = lastTag
+  internal.watch(nil, future, tag)
+  callbacks[tag], arguments[tag], outstanding = callback, argument, outstanding + 1
+  return tag
+end
+
+---@param tag integer
+local function forget(tag)
+  if callbacks[tag] then callbacks[tag], arguments[tag], outstanding = nil, nil, outstanding - 1 end
+end
+
+---@param future executors.Future
+---@param callback fun(future: executors.Future)
+---@return executors.Future
+local function onComplete(future, callback)
+  if not internal.isFuture(future) or not internal.isCallable(callback) then
+    error("bad argument to 'onComplete' (call it as future:onComplete(function), got " ..
+      type(callback) .. ")", 3)
+  end
+  expect(future, callback, future)
+  return future
+end
+
+---Runs no more than were outstanding when it began, so callbacks that add more cannot hold it.
+---@param budget? number
+---@param unit? executors.TimeUnit
+---@return integer
+local function poll(budget, unit)
+  local deadline, most, ran = internal.deadline(budget, unit), outstanding, 0
+  repeat
+    local tag = take()
+    if not tag then break end
+    local callback, argument = callbacks[tag], arguments[tag]
+    if callback then
+      forget(tag)
+      ran = ran + 1
+      callback(argument)
+    end
+  until ran > 0 and (ran >= most or budget and now() >= deadline)
+  return ran
+end
+
+---@param timeout? number
+---@param unit? executors.TimeUnit
+---@return boolean
+local function run(timeout, unit)
+  local deadline = internal.deadline(timeout, unit)
+  repeat
+    poll(deadline - now())
+  until outstanding == 0 or now() >= deadline or not internal.gate():wait(deadline - now())
+  return outstanding == 0
+end
+
+---A timeout must wake `run` and light `pollfd` like any completion, so it is a scheduled task.
+---@type executors.Pool?
+local timers
+
+local function nothing() end
+
+---@param seconds number
+---@return executors.Future
+local function startTimer(seconds)
+  timers = timers or Executors.newScheduledThreadPool(0, {
+    keepAliveTime = 10,
+    threadFactory = { name = "await-timer", libs = {}, daemon = not Executors.currentPool() },
+  })
+  return timers:schedule(nothing, seconds)
+end
+
+---One coroutine's wait. Closing it withdraws the wait, however the coroutine goes on or ends.
+---@class executors.Awaiting
+---@field coroutine thread
+---@field tag integer
+---@field timer? executors.Future
+local Awaiting = {}
+
+function Awaiting:__close()
+  forget(self.tag)
+  if self.timer then self.timer:cancel() end
+end
+
+---@param awaiting executors.Awaiting
+local function resume(awaiting)
+  local ok, err = coroutine.resume(awaiting.coroutine, awaiting)
+  if ok then return end
+  coroutine.close(awaiting.coroutine)
+  error(err, 0)
+end
+
+---@async
+---@param future executors.Future
+---@param timeout? number
+---@param unit? executors.TimeUnit
+---@return any ...
+local function await(future, timeout, unit)
+  if not internal.isFuture(future) then
+    error("bad argument #1 to 'await' (future expected, got " .. type(future) .. ")", 3)
+  end
+  local seconds = internal.deadline(timeout, unit) - now()
+  if seconds <= 0 or future:isDone() or not internal.inUserCoroutine() then
+    return future:get(seconds)
+  end
+  local timer = seconds < math.huge and startTimer(seconds) or nil
+  local awaiting <close> = setmetatable({ coroutine = coroutine.running(), timer = timer }, Awaiting)
+  awaiting.tag = expect(timer and Executors.anyOf { future, timer } or future, resume, awaiting)
+  if coroutine.yield() ~= awaiting then
+    error("a coroutine in Executors.await was resumed by something other than Executors.poll", 3)
+  end
+  return future:get(0)
+end
+
+return { onComplete = onComplete, poll = poll, run = run, await = await }

@@ -1,0 +1,44 @@
+-- The progress bar of map.
+
+---@type Executors, executors.Internal
+local Executors, internal = ...
+
+local WIDTH = 30
+local REDRAW_SECONDS = 0.1
+
+---Call it with the items done and their total; close it to end its line.
+---@class executors.ProgressBar
+---@field began number
+---@field drawn? number
+local Bar = {}
+
+---@param seconds number
+---@return string
+local function clock(seconds)
+  local whole = math.ceil(seconds)
+  if whole < 3600 then return ("%d:%02d"):format(whole // 60, whole % 60) end
+  return ("%d:%02d:%02d"):format(whole // 3600, whole // 60 % 60, whole % 60)
+end
+
+---@param done integer
+---@param total integer
+function Bar:__call(done, total)
+  local time = Executors.now()
+  if self.drawn and done < total and time - self.drawn < REDRAW_SECONDS then return end
+  self.drawn = time
+  local rate, filled = done / (time - self.began), WIDTH * done // total
+  io.stderr:write(("\r[%s%s] %3d%% %d/%d  %.1f/s  %s left\27[K"):format(("#"):rep(filled),
+    ("."):rep(WIDTH - filled), 100 * done // total, done, total, rate,
+    clock((total - done) / rate)))
+end
+
+function Bar:__close()
+  if self.drawn then io.stderr:write("\n") end
+end
+
+---@return executors.ProgressBar? bar nil if nobody would see it
+local function newBar()
+  return internal.stderrIsTerminal() and setmetatable({ began = Executors.now() }, Bar) or nil
+end
+
+return { newBar = newBar }

@@ -1,0 +1,62 @@
+/* Reading arguments and option tables. Whatever is wrong raises an error that names it. */
+#ifndef BINDING_ARGUMENTS_H
+#define BINDING_ARGUMENTS_H
+
+#include "binding/binding.h"
+
+void push_time_units(lua_State *L, Context *context);
+
+/* Seconds in the unit at `*index`, which is then stepped over; 1 if there is none. */
+double take_unit(lua_State *L, const Context *context, int *index);
+
+/* Seconds in an optional unit that ends the arguments. */
+double check_last_unit(lua_State *L, const Context *context, int index);
+
+/* A number that is not NaN, in whatever unit follows. */
+double check_amount(lua_State *L, int index);
+
+/* A duration, with an optional unit, that ends the arguments. */
+Nanos check_duration(lua_State *L, const Context *context, int index);
+
+/* The same as a deadline; `absent` if there is none. */
+Nanos check_deadline(lua_State *L, const Context *context, int index, Nanos absent);
+
+bool is_callable(lua_State *L, int index);
+void check_callable(lua_State *L, int index);
+bool check_optional_boolean(lua_State *L, int index);
+
+/* A table of options on the stack, and what to put before its keys in errors. */
+typedef struct {
+  lua_State *L;
+  int index;
+  const char *prefix;
+} Options;
+
+/* The table may be nil. `allowed` is the keys, separated by ", ". */
+Options options_open(lua_State *L, int index, const char *prefix, const char *allowed);
+
+/* Pushes the value and returns true, or pushes nothing. */
+bool option_push(Options options, const char *key);
+
+/* With the value on top. */
+void option_refuse(Options options, const char *key, const char *expected);
+
+/* These return false, and leave `value` as it is, if the option is absent. */
+bool option_boolean(Options options, const char *key, bool *value);
+bool option_number(Options options, const char *key, double *value);
+
+/* `math.huge` stands for `most`. */
+bool option_integer(Options options, const char *key, lua_Integer least, lua_Integer most,
+                    lua_Integer *value);
+
+/* Leaves the string on the stack. NULL if absent. */
+const char *option_string(Options options, const char *key, size_t *length);
+
+/* Pushes the function, or nil and returns false. */
+bool option_function(Options options, const char *key);
+
+/* Pops a string and returns its position among the choices, which end with NULL. */
+int option_choice(Options options, const char *key, const char *const *choices,
+                  const char *besides);
+
+#endif

@@ -1,0 +1,158 @@
+/* Buffer. */
+#include "core/buffer.h"
+
+#include "binding/arguments.h"
+
+#include <math.h>
+
+static const char *const TYPE_NAMES[] = {"u8", "i32", "i64", "f32", "f64", NULL};
+
+static Buffer *check_buffer(lua_State *L) { return handle_check(L, context_of(L), 1, KIND_BUFFER); }
+
+static int new_buffer(lua_State *L) {
+  Context *context = context_of(L);
+  lua_settop(L, 2);
+  lua_pushvalue(L, 1);
+  ElementType type = option_choice((Options){L, 0, ""}, "type", TYPE_NAMES, "");
+  lua_Integer length = luaL_checkinteger(L, 2);
+  luaL_argcheck(L, length >= 0 && length <= PTRDIFF_MAX / 8, 2, "the length is out of range");
+  Handle *handle = handle_new(L, context, KIND_BUFFER);
+  const Buffer *buffer = handle_fill(L, handle, buffer_new(type, (size_t)length, NULL));
+  handle_intern(L, context);
+  context_account(L, context, buffer->length * buffer->width);
+  return 1;
+}
+
+static void push_element(lua_State *L, ElementType type, Element element) {
+  switch (type) {
+  case ELEMENT_U8: lua_pushinteger(L, element.u8); break;
+  case ELEMENT_I32: lua_pushinteger(L, element.i32); break;
+  case ELEMENT_I64: lua_pushinteger(L, element.i64); break;
+  case ELEMENT_F32: lua_pushnumber(L, element.f32); break;
+  case ELEMENT_F64: lua_pushnumber(L, element.f64); break;
+  }
+}
+
+static bool to_element(lua_State *L, int index, ElementType type, Element *element) {
+  if (lua_type(L, index) != LUA_TNUMBER) return false;
+  if (type >= ELEMENT_F32) {
+    lua_Number number = lua_tonumber(L, index);
+    *element = type == ELEMENT_F32 ? (Element){.f32 = (float)number} : (Element){.f64 = number};
+    return type == ELEMENT_F64 || isfinite(element->f32) || !isfinite(number);
+  }
+  int is_integer;
+  lua_Integer integer = lua_tointegerx(L, index, &is_integer);
+  if (type == ELEMENT_U8) return is_integer && (element->u8 = (uint8_t)integer) == integer;
+  if (type == ELEMENT_I32) return is_integer && (element->i32 = (int32_t)integer) == integer;
+  element->i64 = integer;
+  return is_integer;
+}
+
+static Element check_element(lua_State *L, const Buffer *buffer, int index) {
+  Element element = {0};
+  if (!to_element(L, index, buffer->type, &element))
+    luaL_error(L, "the value %s does not fit a buffer of type \"%s\"",
+               luaL_tolstring(L, index, NULL), TYPE_NAMES[buffer->type]);
+  return element;
+}
+
+/* From 0; the length or more if the key at index 2 is not an index of the buffer. */
+static lua_Unsigned position_of_key(lua_State *L) {
+  return (lua_Unsigned)(lua_type(L, 2) == LUA_TNUMBER ? lua_tointeger(L, 2) : 0) - 1;
+}
+
+static int refuse_range(lua_State *L, const Buffer *buffer, const char *what) {
+  return luaL_error(L, "%s is out of range for a buffer of %I elements", what,
+                    (lua_Integer)buffer->length);
+}
+
+/* Scripts cannot reach the metatable, so its functions are called with buffers only. */
+static int get_element(lua_State *L) {
+  if (lua_type(L, 2) == LUA_TSTRING) {
+    lua_rawget(L, lua_upvalueindex(1));
+    return 1;
+  }
+  const Buffer *buffer = handle_object(L, 1);
+  lua_Unsigned position = position_of_key(L);
+  if (position >= buffer->length) return 0;
+  push_element(L, buffer->type, buffer_load(buffer, position));
+  return 1;
+}
+
+static int set_element(lua_State *L) {
+  Buffer *buffer = handle_object(L, 1);
+  lua_Unsigned position = position_of_key(L);
+  if (position >= buffer->length)
+    return refuse_range(L, buffer, lua_pushfstring(L, "index %s", luaL_tolstring(L, 2, NULL)));
+  buffer_store(buffer, position, check_element(L, buffer, 3));
+  return 0;
+}
+
+static int length_of(lua_State *L) {
+  lua_pushinteger(L, (lua_Integer)((Buffer *)handle_object(L, 1))->length);
+  return 1;
+}
+
+typedef struct {
+  size_t first, count;
+} Range;
+
+/* From optional first and last indices. False if it reaches outside the buffer. */
+static bool read_range(lua_State *L, const Buffer *buffer, int index, Range *range) {
+  lua_Integer first = luaL_optinteger(L, index, 1);
+  lua_Integer last = luaL_optinteger(L, index + 1, (lua_Integer)buffer->length);
+  if (first < 1 || first - 1 > (lua_Integer)buffer->length || last > (lua_Integer)buffer->length)
+    return false;
+  *range = (Range){(size_t)first - 1, last < first ? 0 : (size_t)(last - first + 1)};
+  return true;
+}
+
+static int fill(lua_State *L) {
+  Buffer *buffer = check_buffer(L);
+  Range range;
+  luaL_checkany(L, 2);
+  if (!read_range(L, buffer, 3, &range)) return refuse_range(L, buffer, "the span to fill");
+  buffer_fill(buffer, range.first, range.count, check_element(L, buffer, 2));
+  return 0;
+}
+
+static int read_bytes(lua_State *L) {
+  const Buffer *buffer = check_buffer(L);
+  Range range;
+  luaL_Buffer bytes;
+  if (!read_range(L, buffer, 2, &range)) {
+    lua_pushnil(L);
+    return 1;
+  }
+  size_t size = range.count * buffer->width;
+  buffer_read(buffer, range.first, range.count, luaL_buffinitsize(L, &bytes, size));
+  luaL_pushresultsize(&bytes, size);
+  return 1;
+}
+
+static int write_bytes(lua_State *L) {
+  Buffer *buffer = check_buffer(L);
+  lua_Unsigned first = (lua_Unsigned)luaL_checkinteger(L, 2) - 1;
+  luaL_checktype(L, 3, LUA_TSTRING);
+  size_t size;
+  const char *bytes = lua_tolstring(L, 3, &size);
+  size_t count = size / buffer->width;
+  luaL_argcheck(L, size % buffer->width == 0, 3, "the bytes are not a whole number of elements");
+  if (first > buffer->length || count > buffer->length - first)
+    return refuse_range(L, buffer, "the span to write");
+  buffer_write(buffer, first, count, bytes);
+  return 0;
+}
+
+void buffer_add_methods(lua_State *L, Context *context) {
+  static const luaL_Reg METHODS[] = {
+      {"fill", fill}, {"read", read_bytes}, {"write", write_bytes}, {0}};
+  static const luaL_Reg METAMETHODS[] = {{"__newindex", set_element}, {"__len", length_of}, {0}};
+  luaL_setfuncs(L, METAMETHODS, 0);
+  lua_newtable(L);
+  bind_functions(L, context, METHODS);
+  lua_pushcclosure(L, get_element, 1);
+  lua_setfield(L, -2, "__index");
+}
+
+const luaL_Reg BUFFER_FUNCTIONS[] = {{"newBuffer", new_buffer}, {0}};

@@ -1,0 +1,195 @@
+/* What the built-in scripts and the lab need beyond the API. Private: any of it may change. */
+#include "binding/plan.h"
+#include "binding/submit.h"
+#include "platform/thread.h"
+#include "runtime/job.h"
+
+#include <limits.h>
+#include <math.h>
+#include <unistd.h>
+
+/* A pool that may grow without end gets this many tasks of one `map` for each processor. */
+#define ELASTIC_WORKERS 4
+
+Mailbox *completions_of(lua_State *L, Context *context) {
+  if (context->is_closed) luaL_error(L, "executors cannot be used: this Lua state is closing");
+  if (!context->completions || object_is_stale(context->completions))
+    context->completions = mailbox_new();
+  if (!context->completions) raise_no_memory(L);
+  return context->completions;
+}
+
+/* Nil stands for the state's own. */
+static Mailbox *check_mailbox(lua_State *L) {
+  Context *context = context_of(L);
+  return lua_isnoneornil(L, 1) ? completions_of(L, context)
+                               : handle_check(L, context, 1, KIND_MAILBOX);
+}
+
+static int new_mailbox(lua_State *L) {
+  Handle *handle = handle_new(L, context_of(L), KIND_MAILBOX);
+  handle_fill(L, handle, mailbox_new());
+  return 1;
+}
+
+static int watch(lua_State *L) {
+  Future *future = handle_check(L, context_of(L), 2, KIND_FUTURE);
+  return mailbox_watch(check_mailbox(L), future, luaL_checkinteger(L, 3)) ? 0 : raise_no_memory(L);
+}
+
+static int take(lua_State *L) {
+  int64_t tag = mailbox_take(check_mailbox(L));
+  lua_pushinteger(L, tag);
+  return tag != TAG_NONE;
+}
+
+static int gate(lua_State *L) {
+  Mailbox *mailbox = check_mailbox(L);
+  Handle *handle = handle_new(L, context_of(L), KIND_FUTURE);
+  handle_fill(L, handle, mailbox_gate(mailbox));
+  return 1;
+}
+
+static int push_seconds(lua_State *L, Nanos nanos) {
+  lua_pushnumber(L, nanos == NEVER ? HUGE_VAL : nanos_to_seconds(nanos));
+  return 1;
+}
+
+static int deadline(lua_State *L) {
+  if (lua_isnoneornil(L, 1)) return push_seconds(L, NEVER);
+  if (lua_type(L, 1) != LUA_TNUMBER || isnan(lua_tonumber(L, 1)))
+    return luaL_error(L, "a timeout or budget must be a number other than NaN, not %s",
+                      luaL_tolstring(L, 1, NULL));
+  return push_seconds(L, check_deadline(L, context_of(L), 1, NEVER));
+}
+
+/* (target, waits for room whatever the handler, deadline for that, function, ...) */
+static int submit(lua_State *L) {
+  Request request = {check_target(L, context_of(L), 1), .first = 4,
+                     .route = lua_toboolean(L, 2) ? ROUTE_WAITING : ROUTE_HANDLER,
+                     .deadline = nanos_from_seconds(luaL_checknumber(L, 3))};
+  return submit_request(L, context_of(L), &request);
+}
+
+static int cancelled(lua_State *L) {
+  Pool *pool = check_target(L, context_of(L), 1).pool;
+  Handle *handle = handle_new(L, context_of(L), KIND_FUTURE);
+  future_settle(handle_fill(L, handle, future_new(pool, NULL, NULL, 0)), STATUS_CANCELLED);
+  handle_intern(L, context_of(L));
+  return 1;
+}
+
+static int likely_workers(Pool *pool) {
+  Sizing sizing = pool_stats(pool).sizing;
+  if (sizing.capacity == CAPACITY_UNLIMITED) return sizing.core > 0 ? sizing.core : 1;
+  if (sizing.max < WORKERS_UNLIMITED) return sizing.max;
+  int elastic = ELASTIC_WORKERS * processors_allowed();
+  return sizing.core > elastic ? sizing.core : elastic;
+}
+
+/* (target) -> workers, the view's window or nil, whether its tasks have a time limit */
+static int shape(lua_State *L) {
+  Target target = check_target(L, context_of(L), 1);
+  lua_pushinteger(L, likely_workers(target.pool));
+  if (target.view && target.view->window)
+    lua_pushinteger(L, target.view->window);
+  else
+    lua_pushnil(L);
+  lua_pushboolean(L, target.view && target.view->options.time_limit);
+  return 3;
+}
+
+static int is_future(lua_State *L) {
+  lua_pushboolean(L, handle_test(L, context_of(L), 1, KIND_FUTURE) != NULL);
+  return 1;
+}
+
+static int can_be_called(lua_State *L) {
+  lua_pushboolean(L, is_callable(L, 1));
+  return 1;
+}
+
+static int is_error(lua_State *L) {
+  lua_pushboolean(L, error_is(L, context_of(L), 1, luaL_optstring(L, 2, NULL)));
+  return 1;
+}
+
+static int raise_timeout(lua_State *L) {
+  return error_raise(L, context_of(L), "timeout", "timed out in %s", luaL_checkstring(L, 1));
+}
+
+static int in_user_coroutine(lua_State *L) {
+  const Job *job = context_of(L)->job;
+  lua_pushboolean(L, lua_isyieldable(L) && !(job && job->coroutine == L));
+  return 1;
+}
+
+/* With room for that many items, so that filling it out of order does not make it a hash table. */
+static int new_list(lua_State *L) {
+  lua_Integer length = luaL_checkinteger(L, 1);
+  lua_createtable(L, length > 0 && length <= INT_MAX ? (int)length : 0, 0);
+  return 1;
+}
+
+static int stderr_is_terminal(lua_State *L) {
+  lua_pushboolean(L, isatty(STDERR_FILENO));
+  return 1;
+}
+
+static int script(lua_State *L) {
+  script_push(L, luaL_checkstring(L, 1));
+  return 1;
+}
+
+static void set_size(lua_State *L, const char *key, size_t size, size_t unlimited) {
+  if (size == unlimited)
+    lua_pushnumber(L, HUGE_VAL);
+  else
+    lua_pushinteger(L, (lua_Integer)size);
+  lua_setfield(L, -2, key);
+}
+
+/* What newThreadPoolExecutor would make of these options. */
+static int describe(lua_State *L) {
+  Plan plan = plan_general(L);
+  const Sizing *sizing = &plan.settings.sizing;
+  lua_newtable(L);
+  set_size(L, "corePoolSize", (size_t)sizing->core, CAPACITY_UNLIMITED);
+  set_size(L, "maximumPoolSize", (size_t)sizing->max, WORKERS_UNLIMITED);
+  set_size(L, "queueCapacity", sizing->capacity, CAPACITY_UNLIMITED);
+  push_seconds(L, sizing->keep_alive);
+  lua_setfield(L, -2, "keepAliveTime");
+  lua_pushboolean(L, sizing->core_times_out);
+  lua_setfield(L, -2, "allowCoreThreadTimeOut");
+  lua_pushstring(L, QUEUE_NAMES[plan.queue_type]);
+  lua_setfield(L, -2, "queueType");
+  if (plan.settings.rejection == REJECT_CUSTOM)
+    lua_pushvalue(L, plan.handler);
+  else
+    lua_pushstring(L, REJECTION_NAMES[plan.settings.rejection]);
+  lua_setfield(L, -2, "handler");
+  if (plan.priority) {
+    lua_pushvalue(L, plan.priority);
+    lua_setfield(L, -2, "priority");
+  }
+  return 1;
+}
+
+const luaL_Reg INTERNAL_FUNCTIONS[] = {{"newMailbox", new_mailbox},
+                                       {"watch", watch},
+                                       {"take", take},
+                                       {"gate", gate},
+                                       {"deadline", deadline},
+                                       {"submit", submit},
+                                       {"cancelled", cancelled},
+                                       {"shape", shape},
+                                       {"isFuture", is_future},
+                                       {"isCallable", can_be_called},
+                                       {"isError", is_error},
+                                       {"raiseTimeout", raise_timeout},
+                                       {"inUserCoroutine", in_user_coroutine},
+                                       {"stderrIsTerminal", stderr_is_terminal},
+                                       {"newList", new_list},
+                                       {"script", script},
+                                       {"describe", describe},
+                                       {0}};

@@ -1,0 +1,177 @@
+/* Puts the module and the metatables together, and has the functions that belong nowhere else. */
+#include "binding/arguments.h"
+#include "binding/tracing.h"
+#include "lab/simulator.h"
+#include "platform/thread.h"
+#include "runtime/blocking.h"
+#include "transfer/class.h"
+
+#include <string.h>
+
+void bind_functions(lua_State *L, Context *context, const luaL_Reg *functions) {
+  lua_pushlightuserdata(L, context);
+  luaL_setfuncs(L, functions, 1);
+}
+
+static void add_submitting_methods(lua_State *L, Context *context) {
+  bind_functions(L, context, SUBMIT_METHODS);
+  bind_functions(L, context, WITH_METHODS);
+  bind_scripted(L, "invoke", (const char *const[]){"invokeAll", "invokeAny", NULL});
+  bind_scripted(L, "map", (const char *const[]){"map", NULL});
+  bind_scripted(L, "imap", (const char *const[]){"imap", NULL});
+}
+
+static void add_methods(lua_State *L, Context *context, Kind kind) {
+  static const luaL_Reg *const METAMETHODS[KIND_COUNT] = {[KIND_POOL] = POOL_METAMETHODS,
+                                                          [KIND_FUTURE] = FUTURE_METAMETHODS,
+                                                          [KIND_UNIT] = UNIT_METAMETHODS};
+  static const luaL_Reg *const METHODS[KIND_COUNT][4] = {
+      [KIND_POOL] = {POOL_METHODS, TUNING_METHODS, STATS_METHODS},
+      [KIND_VIEW] = {VIEW_METHODS},
+      [KIND_FUTURE] = {FUTURE_METHODS, HANDLER_METHODS},
+      [KIND_ATOMIC] = {ATOMIC_METHODS},
+      [KIND_LATCH] = {LATCH_METHODS},
+      [KIND_CHANNEL] = {CHANNEL_METHODS}};
+  if (kind == KIND_BUFFER) buffer_add_methods(L, context);
+  if (METAMETHODS[kind]) bind_functions(L, context, METAMETHODS[kind]);
+  if (!METHODS[kind][0]) return;
+  /* Roomy, so that the common methods do not collide. */
+  lua_createtable(L, 0, 64);
+  for (const luaL_Reg *const *set = METHODS[kind]; *set; set++) bind_functions(L, context, *set);
+  if (kind == KIND_POOL || kind == KIND_VIEW) add_submitting_methods(L, context);
+  if (kind == KIND_FUTURE) bind_scripted(L, "poll", (const char *const[]){"onComplete", NULL});
+  lua_setfield(L, -2, "__index");
+}
+
+static int now(lua_State *L) {
+  lua_pushnumber(L, nanos_to_seconds(clock_now()));
+  return 1;
+}
+
+static int available_processors(lua_State *L) {
+  lua_pushinteger(L, processors_available());
+  return 1;
+}
+
+static bool doze(void *unused, Wait wait) {
+  Parker spare = {0};
+  (void)unused;
+  if (wait.until != 0) wait_park(wait_parker(&spare), wait);
+  return false;
+}
+
+static int sleep_for(lua_State *L) {
+  Context *context = context_of(L);
+  blocking_repeat(L, context, doze, NULL, clock_after(check_duration(L, context, 1)));
+  return 0;
+}
+
+static int current_thread_name(lua_State *L) {
+  const Worker *worker = worker_current();
+  lua_pushstring(L, worker ? worker->name : "main");
+  return 1;
+}
+
+static int push_or_nil(lua_State *L, void *object) {
+  if (object)
+    handle_push(L, context_of(L), object);
+  else
+    lua_pushnil(L);
+  return 1;
+}
+
+static int current_pool(lua_State *L) { return push_or_nil(L, context_of(L)->own_pool); }
+
+static int current_task(lua_State *L) {
+  const Job *job = context_of(L)->job;
+  return push_or_nil(L, job ? job->task : NULL);
+}
+
+static int register_class(lua_State *L) {
+  size_t length;
+  luaL_checktype(L, 1, LUA_TSTRING);
+  const char *name = lua_tolstring(L, 1, &length);
+  luaL_argcheck(L, length > 0 && strlen(name) == length, 1, "the name is empty or has a zero byte");
+  luaL_checktype(L, 2, LUA_TTABLE);
+  lua_settop(L, 3);
+  Options codec = options_open(L, 3, "codec.", "encode, decode");
+  bool has_encode = option_function(codec, "encode");
+  bool has_decode = option_function(codec, "decode");
+  luaL_argcheck(L, !codec.index || (has_encode && has_decode), 3,
+                "a codec needs encode and decode");
+  lua_pushvalue(L, 1);
+  lua_pushvalue(L, 2);
+  class_register(L, context_of(L));
+  lua_insert(L, 4);
+  lua_rawseti(L, 4, CLASS_DECODE);
+  lua_rawseti(L, 4, CLASS_ENCODE);
+  lua_settop(L, 2);
+  return 1;
+}
+
+static int poll_descriptor(lua_State *L) {
+  int descriptor = mailbox_descriptor(completions_of(L, context_of(L)));
+  char reason[128] = "";
+  if (descriptor < 0 && strerror_r(-descriptor, reason, sizeof reason) != 0) reason[0] = '\0';
+  if (descriptor < 0) return luaL_error(L, "pollfd cannot make its descriptor: %s", reason);
+  lua_pushinteger(L, descriptor);
+  return 1;
+}
+
+static const luaL_Reg FUNCTIONS[] = {{"now", now},
+                                     {"availableProcessors", available_processors},
+                                     {"sleep", sleep_for},
+                                     {"currentThreadName", current_thread_name},
+                                     {"currentPool", current_pool},
+                                     {"currentTask", current_task},
+                                     {"register", register_class},
+                                     {"pollfd", poll_descriptor},
+                                     {"startTrace", tracing_start},
+                                     {"stopTrace", tracing_stop},
+                                     {0}};
+
+Context *module_context(lua_State *L) {
+  static const Library LIBRARY = {module_open, add_methods};
+  Context *context = context_find(L);
+  return context ? context : context_new(L, &LIBRARY, true);
+}
+
+static void push_module(lua_State *L, Context *context) {
+  static const luaL_Reg *const SETS[] = {FUNCTIONS,
+                                         FACTORY_FUNCTIONS,
+                                         SUBMIT_FUNCTIONS,
+                                         FUTURE_FUNCTIONS,
+                                         SHARED_FUNCTIONS,
+                                         BUFFER_FUNCTIONS,
+                                         NULL};
+  lua_createtable(L, 0, 32);
+  for (const luaL_Reg *const *set = SETS; *set; set++) bind_functions(L, context, *set);
+  bind_scripted(L, "invoke", (const char *const[]){"asCompleted", NULL});
+  bind_scripted(L, "poll", (const char *const[]){"poll", "run", "await", NULL});
+  push_time_units(L, context);
+  lua_setfield(L, -2, "TimeUnit");
+}
+
+static void add_private_modules(lua_State *L, Context *context) {
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  lua_pushcfunction(L, simulator_open);
+  lua_setfield(L, -2, "executors.lab.simulator");
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  if (!luaL_getsubtable(L, LUA_REGISTRYINDEX, INTERNAL_MODULE_NAME))
+    bind_functions(L, context, INTERNAL_FUNCTIONS);
+  lua_setfield(L, -2, INTERNAL_MODULE_NAME);
+  lua_pop(L, 2);
+}
+
+/* A state has one module table, however often it is opened. */
+int module_open(lua_State *L) {
+  luaL_checkversion(L);
+  Context *context = module_context(L);
+  add_private_modules(L, context);
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, FUNCTIONS) != LUA_TNIL) return 1;
+  lua_pop(L, 1);
+  push_module(L, context);
+  lua_pushvalue(L, -1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, FUNCTIONS);
+  return 1;
+}

@@ -1,0 +1,160 @@
+#include "binding/plan.h"
+
+#include "runtime/allocator.h"
+#include "runtime/libraries.h"
+#include "runtime/runner.h"
+#include "transfer/encode.h"
+
+#include <string.h>
+
+#define DEFAULT_STACK ((size_t)8 << 20)
+/* Lua's own limit on nested C calls lets a script use about half of this. */
+#define LEAST_STACK ((size_t)1 << 20)
+#define STACK_STEP ((size_t)64 << 10)
+
+const char *const QUEUE_NAMES[] = {"linked", "array", "synchronous", "priority", NULL};
+
+Plan plan_new(int core, int max, Nanos keep_alive) {
+  return (Plan){.config = {.spin = true,
+                           .keeps_delayed = true,
+                           .stack_size = DEFAULT_STACK,
+                           .runner = &LUA_RUNNER},
+                .settings.sizing = {core, max, CAPACITY_UNLIMITED, keep_alive, false}};
+}
+
+static void read_capacity(Plan *plan, Options queue) {
+  lua_Integer capacity = PTRDIFF_MAX;
+  bool given = option_integer(queue, "capacity", 1, PTRDIFF_MAX, &capacity);
+  if (plan->queue_type == QUEUE_ARRAY && capacity == PTRDIFF_MAX)
+    luaL_error(queue.L, "an \"array\" workQueue needs a finite 'workQueue.capacity'");
+  if (plan->queue_type == QUEUE_SYNCHRONOUS && given)
+    luaL_error(queue.L, "a \"synchronous\" workQueue holds nothing, and takes no 'capacity'");
+  if (plan->queue_type == QUEUE_SYNCHRONOUS) capacity = 0;
+  plan->settings.sizing.capacity = capacity == PTRDIFF_MAX ? CAPACITY_UNLIMITED : (size_t)capacity;
+}
+
+static void read_queue(Plan *plan, Options options, Context *context, Blueprint *blueprint) {
+  static const char *const NAME[] = {"workQueue.priority"};
+  lua_State *L = options.L;
+  Options queue = {L, 0, "workQueue."};
+  if (!option_push(options, "workQueue")) return;
+  if (!lua_istable(L, -1)) {
+    plan->queue_type = option_choice(options, "workQueue", QUEUE_NAMES, " or a table");
+  } else {
+    queue = options_open(L, -1, queue.prefix, "type, capacity, priority");
+    if (option_push(queue, "type"))
+      plan->queue_type = option_choice(queue, "type", QUEUE_NAMES, "");
+  }
+  read_capacity(plan, queue);
+  plan->config.order = plan->queue_type == QUEUE_PRIORITY ? ORDER_PRIORITY : ORDER_FIFO;
+  if (!option_function(queue, "priority")) return;
+  if (plan->queue_type != QUEUE_PRIORITY)
+    luaL_error(L, "'workQueue.priority' needs a workQueue of type \"priority\"");
+  plan->priority = lua_gettop(L);
+  lua_pushvalue(L, -1);
+  Parcel *copy = encode_or_excuse(L, context, 1, &(Roots){.names = NAME});
+  blueprint->priority = parcel_message(object_retain(copy));
+}
+
+static void read_name(Plan *plan, Options factory) {
+  size_t length;
+  const char *name = option_string(factory, "name", &length);
+  if (!name) return;
+  if (length == 0 || length > POOL_NAME_LIMIT || strlen(name) != length)
+    option_refuse(factory, "name", "1 to 100 bytes, none of them zero");
+  memcpy(plan->config.name, name, length + 1);
+}
+
+static void read_libraries(Options factory, Blueprint *blueprint) {
+  lua_State *L = factory.L;
+  if (!option_push(factory, "libs")) return;
+  if (!lua_istable(L, -1)) option_refuse(factory, "libs", "a list of library names");
+  blueprint->libraries = 0;
+  for (lua_pushnil(L); lua_next(L, -2);)
+    blueprint->libraries |= 1U << option_choice(factory, "libs", LIBRARY_NAMES, "");
+}
+
+static void read_limits(Plan *plan, Options factory, Blueprint *blueprint) {
+  lua_Integer value;
+  if (option_integer(factory, "stackSize", 1, PTRDIFF_MAX / 2, &value)) {
+    size_t size = ((size_t)value + STACK_STEP - 1) / STACK_STEP * STACK_STEP;
+    plan->config.stack_size = size < LEAST_STACK ? LEAST_STACK : size;
+  }
+  if (option_integer(factory, "memoryLimit", LEAST_MEMORY_LIMIT, PTRDIFF_MAX, &value))
+    blueprint->memory_limit = (size_t)value;
+  if (option_integer(factory, "maxTasks", 1, LUA_MAXINTEGER, &value))
+    blueprint->max_tasks = (uint64_t)value;
+}
+
+static Options open_factory(Options options) {
+  Options factory = {options.L, 0, "threadFactory."};
+  if (!option_push(options, "threadFactory")) return factory;
+  if (!lua_istable(options.L, -1)) option_refuse(options, "threadFactory", "a table");
+  return options_open(options.L, -1, factory.prefix,
+                      "name, init, finalize, daemon, stackSize, memoryLimit, libs, maxTasks");
+}
+
+static void read_hooks(Options options, Options factory, Context *context, Blueprint *blueprint) {
+  static const char *const NAMES[] = {"init",         "finalize", "beforeExecute",
+                                      "afterExecute", "onError",  "terminated"};
+  lua_State *L = options.L;
+  int first = lua_gettop(L) + 1;
+  bool any = false;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  for (int hook = 0; hook < HOOK_COUNT; hook++)
+    any |= option_function(hook <= HOOK_FINALIZE ? factory : options, NAMES[hook]);
+  if (any)
+    blueprint->hooks = encode_message(L, context, first, HOOK_COUNT, &(Roots){.names = NAMES});
+  if (option_function(options, NAMES[HOOK_COUNT]))
+    blueprint->terminated =
+        encode_message(L, context, lua_gettop(L), 1, &(Roots){.names = NAMES + HOOK_COUNT});
+}
+
+static void read_switches(PoolConfig *config, Options options, Options factory) {
+  option_boolean(factory, "daemon", &config->daemon);
+  option_boolean(options, "metrics", &config->metrics);
+  option_boolean(options, "spin", &config->spin);
+  option_boolean(options, "continueExistingPeriodicTasksAfterShutdown", &config->keeps_periodic);
+  option_boolean(options, "executeExistingDelayedTasksAfterShutdown", &config->keeps_delayed);
+}
+
+static void check_sizes(lua_State *L, Plan *plan, unsigned given) {
+  Sizing *sizing = &plan->settings.sizing;
+  if (plan->takes_sizes && !(given & SET_CORE)) luaL_error(L, "missing option 'corePoolSize'");
+  if (plan->takes_sizes && !(given & SET_MAX)) sizing->max = sizing->core;
+  const char *problem = rules_check(sizing);
+  if (problem) luaL_error(L, "%s", problem);
+}
+
+void plan_read(Plan *plan, Options options, Context *context) {
+  lua_State *L = options.L;
+  luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
+  Blueprint *blueprint = blueprint_new(L, context);
+  plan->config.blueprint = &blueprint->object;
+  unsigned given = policy_read_sizing(options, context, &plan->settings.sizing);
+  read_queue(plan, options, context, blueprint);
+  if (option_push(options, "handler")) {
+    plan->handler = lua_gettop(L);
+    policy_read_handler(options, context, &plan->settings);
+  }
+  Options factory = open_factory(options);
+  read_name(plan, factory);
+  read_libraries(factory, blueprint);
+  read_limits(plan, factory, blueprint);
+  read_switches(&plan->config, options, factory);
+  check_sizes(L, plan, given);
+  read_hooks(options, factory, context, blueprint);
+}
+
+int plan_build(lua_State *L, Context *context, const Plan *plan) {
+  Realm *realm = context_realm(L, context);
+  Handle *handle = handle_new(L, context, KIND_POOL);
+  handle_fill(L, handle, pool_new(realm, &plan->config, &plan->settings));
+  handle_intern(L, context);
+  if (plan->handler) policy_keep_handler(L, -1, plan->handler);
+  if (plan->priority) {
+    lua_pushvalue(L, plan->priority);
+    lua_setiuservalue(L, -2, POOL_PRIORITY);
+  }
+  return 1;
+}

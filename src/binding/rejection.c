@@ -1,0 +1,159 @@
+#include "binding/rejection.h"
+
+#include "binding/policy.h"
+#include "runtime/blocking.h"
+#include "runtime/task.h"
+#include "transfer/decode.h"
+
+/* A rejected task that this state's thread is dealing with. They nest, on the C stack. */
+typedef struct Rejecting {
+  struct Rejecting *outer;
+  Context *context;
+  Offer offer;
+  bool is_in_handler;
+  bool is_taken; /* a pool has it now */
+} Rejecting;
+
+int rejection_raise(lua_State *L, Context *context, Pool *pool, Verdict verdict) {
+  if (verdict == VERDICT_NO_MEMORY) return raise_no_memory(L);
+  if (verdict == VERDICT_DEADLOCK)
+    return luaL_error(L, "deadlock: every worker of this pool is waiting for room in its queue, or "
+                         "for one of its tasks");
+  PoolStats stats = pool_stats(pool);
+  const char *why = verdict == VERDICT_NO_THREAD   ? "could not start a thread"
+                    : verdict == VERDICT_SHUT_DOWN ? "is shut down"
+                                                   : "is full";
+  return error_raise(L, context, "rejected",
+                     "task rejected: the pool of '%s' %s (pool size %d, core %d, max %d, active "
+                     "threads %d, queued tasks %I, completed tasks %I)",
+                     pool->config.name, why, stats.size, stats.sizing.core, stats.sizing.max,
+                     stats.active, (lua_Integer)stats.queued, (lua_Integer)stats.completed);
+}
+
+/* As in the JDK, the error of a task that has no future reaches the submitter. */
+static void run_here(lua_State *L, Context *context, Future *task) {
+  if (future_is_done(task)) return;
+  task_run_in_caller(L, context, task);
+  Status status = future_status(task);
+  if (!(task->flags & TASK_UNHEARD) || status <= STATUS_OK || status_is_cancelled(status)) return;
+  decode_outcome(L, context, task);
+  lua_error(L);
+}
+
+static bool try_for_room(void *argument, Wait wait) {
+  Offer *offer = argument;
+  offer->verdict = pool_submit_waiting(offer->pool, offer->task, wait);
+  return offer->verdict != VERDICT_MUST_WAIT;
+}
+
+/* The handler may have been replaced since the verdict; the task is then submitted again. */
+static bool call_handler(lua_State *L, Rejecting *rejecting) {
+  Offer *offer = &rejecting->offer;
+  if (policy_push_handler(L, rejecting->context, offer->pool)) {
+    handle_push(L, rejecting->context, offer->task);
+    handle_push(L, rejecting->context, offer->pool);
+    rejecting->is_in_handler = true;
+    lua_call(L, 2, 0);
+    return true;
+  }
+  bool has_ended = pool_state(offer->pool) == POOL_TERMINATED;
+  offer->verdict = has_ended ? VERDICT_SHUT_DOWN : pool_submit(offer->pool, offer->task);
+  return false;
+}
+
+static int follow_verdict(lua_State *L) {
+  Rejecting *rejecting = lua_touserdata(L, 1);
+  Context *context = rejecting->context;
+  Offer *offer = &rejecting->offer;
+  while (offer->verdict == VERDICT_CUSTOM)
+    if (call_handler(L, rejecting)) return 0;
+  if (offer->verdict == VERDICT_MUST_WAIT &&
+      !blocking_repeat(L, context, try_for_room, offer, offer->deadline))
+    return 0;
+  if (offer->verdict == VERDICT_CALLER_RUNS)
+    run_here(L, context, offer->task);
+  else if (offer->verdict != VERDICT_ACCEPTED)
+    return rejection_raise(L, context, offer->pool, offer->verdict);
+  rejecting->is_taken = true;
+  return 0;
+}
+
+static int follow_protected(lua_State *L, Rejecting *rejecting) {
+  Context *context = rejecting->context;
+  rejecting->outer = context->rejecting;
+  context->rejecting = rejecting;
+  lua_pushcfunction(L, follow_verdict);
+  lua_pushlightuserdata(L, rejecting);
+  int status = lua_pcall(L, 1, 0, 0);
+  context->rejecting = rejecting->outer;
+  return status;
+}
+
+int rejection_resolve(lua_State *L, Context *context, Offer offer) {
+  Rejecting rejecting = {.context = context, .offer = offer};
+  int status = follow_protected(L, &rejecting);
+  if (!rejecting.is_taken) future_settle(offer.task, STATUS_DISCARDED);
+  return status;
+}
+
+static Rejecting *check_in_handler(lua_State *L, const Context *context, const Future *task,
+                                   const char *call) {
+  Rejecting *rejecting = context->rejecting;
+  while (rejecting && !(rejecting->offer.task == task && rejecting->is_in_handler))
+    rejecting = rejecting->outer;
+  if (!rejecting) luaL_error(L, "%s is allowed only inside that task's rejection handler", call);
+  return rejecting;
+}
+
+/* If this raises, the task is still the handler's, which may try something else. */
+void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *task) {
+  Rejecting *handler = check_in_handler(L, context, task, "execute(task)");
+  if (handler->is_taken || future_is_done(task)) return;
+  future_move(task, pool);
+  Rejecting again = {.context = context, .offer = {pool, task, pool_submit(pool, task), NEVER}};
+  int status = follow_protected(L, &again);
+  handler->is_taken = again.is_taken;
+  if (status != LUA_OK) lua_error(L);
+}
+
+static int run(lua_State *L) {
+  Context *context = context_of(L);
+  Future *task = handle_check(L, context, 1, KIND_FUTURE);
+  if (!check_in_handler(L, context, task, "task:run()")->is_taken) run_here(L, context, task);
+  return 0;
+}
+
+typedef struct {
+  Context *context;
+  Message *values;
+  Future *input;
+} Contents;
+
+static int push_contents(lua_State *L) {
+  const Contents *contents = lua_touserdata(L, 1);
+  return task_push_values(L, contents->context, contents->values, contents->input);
+}
+
+static int get_task(lua_State *L) {
+  Contents contents = {.context = context_of(L)};
+  Future *task = handle_check(L, contents.context, 1, KIND_FUTURE);
+  if (task->flags & TASK_NATIVE) return luaL_error(L, "getTask: this task is a C function");
+  Status status = future_share_values(task, &contents.values, &contents.input);
+  if (status == STATUS_NO_MEMORY) return raise_no_memory(L);
+  if (status != STATUS_OK)
+    return luaL_error(L, "getTask: only a task that is pending, or that shutdownNow returned, has "
+                         "its function and arguments");
+  if (contents.input && !future_is_done(contents.input)) {
+    object_release(contents.input);
+    contents.input = NULL;
+  }
+  lua_settop(L, 1);
+  lua_pushcfunction(L, push_contents);
+  lua_pushlightuserdata(L, &contents);
+  int result = lua_pcall(L, 1, LUA_MULTRET, 0);
+  message_release(contents.values);
+  object_release(contents.input);
+  return result == LUA_OK ? lua_gettop(L) - 1 : lua_error(L);
+}
+
+const luaL_Reg HANDLER_METHODS[] = {{"run", run}, {"getTask", get_task}, {0}};

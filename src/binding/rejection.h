@@ -1,0 +1,27 @@
+/* What the submitter does with a task that the pool has not accepted. */
+#ifndef BINDING_REJECTION_H
+#define BINDING_REJECTION_H
+
+#include "binding/binding.h"
+#include "core/submit.h"
+
+typedef struct {
+  Pool *pool;
+  Future *task;
+  Verdict verdict;
+  Nanos deadline; /* for waiting for room; after it, the task is cancelled */
+} Offer;
+
+/*
+ * Waits, runs the task or calls the handler, as the verdict says. Afterwards the task is in a pool
+ * or settled. Returns LUA_OK, or the status of an error on top that the caller must raise.
+ */
+int rejection_resolve(lua_State *L, Context *context, Offer offer);
+
+/* `pool:execute(task)`, inside that task's handler. */
+void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *task);
+
+/* Raises the error for a verdict that is final. */
+int rejection_raise(lua_State *L, Context *context, Pool *pool, Verdict verdict);
+
+#endif

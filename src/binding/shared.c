@@ -1,0 +1,191 @@
+/* Atomic, CountDownLatch and BlockingQueue. */
+#include "binding/arguments.h"
+#include "core/channel.h"
+#include "core/latch.h"
+#include "runtime/blocking.h"
+#include "transfer/decode.h"
+#include "transfer/encode.h"
+
+#include <math.h>
+
+typedef struct {
+  Object object;
+  _Atomic lua_Integer value;
+} Atomic;
+
+static const ObjectType ATOMIC = {KIND_ATOMIC, true, NULL};
+
+static void *check_self(lua_State *L, Kind kind) { return handle_check(L, context_of(L), 1, kind); }
+
+static int publish(lua_State *L, Handle *handle, void *object) {
+  handle_fill(L, handle, object);
+  handle_intern(L, context_of(L));
+  return 1;
+}
+
+static int new_atomic(lua_State *L) {
+  lua_Integer value = luaL_optinteger(L, 1, 0);
+  Handle *handle = handle_new(L, context_of(L), KIND_ATOMIC);
+  Atomic *atomic = object_new(&ATOMIC, sizeof *atomic);
+  if (atomic) atomic->value = value;
+  return publish(L, handle, atomic);
+}
+
+static _Atomic lua_Integer *check_atomic(lua_State *L) {
+  return &((Atomic *)check_self(L, KIND_ATOMIC))->value;
+}
+
+static int atomic_get(lua_State *L) {
+  lua_pushinteger(L, atomic_load(check_atomic(L)));
+  return 1;
+}
+
+static int atomic_set(lua_State *L) {
+  _Atomic lua_Integer *value = check_atomic(L);
+  atomic_store(value, luaL_checkinteger(L, 2));
+  return 0;
+}
+
+static int atomic_add(lua_State *L) {
+  _Atomic lua_Integer *value = check_atomic(L);
+  lua_Integer step = luaL_checkinteger(L, 2);
+  lua_pushinteger(L, luaL_intop(+, atomic_fetch_add(value, step), step));
+  return 1;
+}
+
+static int atomic_compare_and_set(lua_State *L) {
+  _Atomic lua_Integer *value = check_atomic(L);
+  lua_Integer expected = luaL_checkinteger(L, 2);
+  lua_pushboolean(L, atomic_compare_exchange_strong(value, &expected, luaL_checkinteger(L, 3)));
+  return 1;
+}
+
+const luaL_Reg ATOMIC_METHODS[] = {{"get", atomic_get},
+                                   {"set", atomic_set},
+                                   {"add", atomic_add},
+                                   {"compareAndSet", atomic_compare_and_set},
+                                   {0}};
+
+static int new_latch(lua_State *L) {
+  lua_Integer count = luaL_checkinteger(L, 1);
+  luaL_argcheck(L, count >= 0, 1, "the count must not be negative");
+  Handle *handle = handle_new(L, context_of(L), KIND_LATCH);
+  return publish(L, handle, latch_new(count));
+}
+
+static int count_down(lua_State *L) {
+  latch_count_down(check_self(L, KIND_LATCH));
+  return 0;
+}
+
+static int get_count(lua_State *L) {
+  lua_pushinteger(L, ((Latch *)check_self(L, KIND_LATCH))->count);
+  return 1;
+}
+
+static bool try_latch(void *latch, Wait wait) { return latch_wait(latch, wait); }
+
+static int await_latch(lua_State *L) {
+  Latch *latch = check_self(L, KIND_LATCH);
+  Nanos deadline = check_deadline(L, context_of(L), 2, NEVER);
+  lua_pushboolean(L, blocking_repeat(L, context_of(L), try_latch, latch, deadline));
+  return 1;
+}
+
+const luaL_Reg LATCH_METHODS[] = {
+    {"countDown", count_down}, {"getCount", get_count}, {"await", await_latch}, {0}};
+
+static int new_channel(lua_State *L) {
+  size_t capacity = CAPACITY_UNLIMITED;
+  if (!lua_isnoneornil(L, 1) && lua_tonumber(L, 1) != HUGE_VAL) {
+    luaL_argcheck(L, luaL_checkinteger(L, 1) > 0, 1, "the capacity must be at least 1");
+    capacity = (size_t)lua_tointeger(L, 1);
+  }
+  Handle *handle = handle_new(L, context_of(L), KIND_CHANNEL);
+  return publish(L, handle, channel_new(capacity));
+}
+
+/* The box owns the value in transit, whatever is raised meanwhile. */
+typedef struct {
+  Channel *channel;
+  Handle *box;
+  ChannelResult result;
+} Transit;
+
+static bool try_put(void *argument, Wait wait) {
+  Transit *transit = argument;
+  transit->result = channel_put(transit->channel, transit->box->object, wait);
+  return transit->result != CHANNEL_WOULD_BLOCK;
+}
+
+static bool try_take(void *argument, Wait wait) {
+  Transit *transit = argument;
+  Parcel *parcel = NULL;
+  transit->result = channel_take(transit->channel, &parcel, wait);
+  transit->box->object = parcel;
+  return transit->result != CHANNEL_WOULD_BLOCK;
+}
+
+static bool put_until(lua_State *L, Channel *channel, Nanos deadline) {
+  static const Roots VALUE = {.noun = "argument"};
+  Context *context = context_of(L);
+  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "nil cannot be put in a queue");
+  encode_boxed(L, context, 2, 1, &VALUE);
+  lua_toclose(L, -1);
+  Transit transit = {.channel = channel, .box = lua_touserdata(L, -1)};
+  blocking_repeat(L, context, try_put, &transit, deadline);
+  if (transit.result == CHANNEL_NO_MEMORY) raise_no_memory(L);
+  if (transit.result == CHANNEL_CLOSED) error_raise(L, context, "closed", "the queue is closed");
+  return transit.result == CHANNEL_OK;
+}
+
+static int take_until(lua_State *L, Channel *channel, Nanos deadline) {
+  Context *context = context_of(L);
+  Transit transit = {.channel = channel, .box = handle_new(L, context, KIND_OPAQUE)};
+  lua_toclose(L, -1);
+  blocking_repeat(L, context, try_take, &transit, deadline);
+  if (transit.result == CHANNEL_OK) return decode(L, context, parcel_message(transit.box->object));
+  lua_pushnil(L);
+  return 1;
+}
+
+static int put(lua_State *L) {
+  put_until(L, check_self(L, KIND_CHANNEL), NEVER);
+  return 0;
+}
+
+static int offer(lua_State *L) {
+  Channel *channel = check_self(L, KIND_CHANNEL);
+  lua_pushboolean(L, put_until(L, channel, check_deadline(L, context_of(L), 3, 0)));
+  return 1;
+}
+
+static int take(lua_State *L) { return take_until(L, check_self(L, KIND_CHANNEL), NEVER); }
+
+static int poll_value(lua_State *L) {
+  Channel *channel = check_self(L, KIND_CHANNEL);
+  return take_until(L, channel, check_deadline(L, context_of(L), 2, 0));
+}
+
+static int size(lua_State *L) {
+  lua_pushinteger(L, (lua_Integer)channel_size(check_self(L, KIND_CHANNEL)));
+  return 1;
+}
+
+static int close_channel(lua_State *L) {
+  channel_close(check_self(L, KIND_CHANNEL));
+  return 0;
+}
+
+const luaL_Reg CHANNEL_METHODS[] = {{"put", put},
+                                    {"offer", offer},
+                                    {"take", take},
+                                    {"poll", poll_value},
+                                    {"size", size},
+                                    {"close", close_channel},
+                                    {0}};
+
+const luaL_Reg SHARED_FUNCTIONS[] = {{"newAtomic", new_atomic},
+                                     {"newCountDownLatch", new_latch},
+                                     {"newBlockingQueue", new_channel},
+                                     {0}};

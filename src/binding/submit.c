@@ -1,0 +1,139 @@
+#include "binding/submit.h"
+
+#include "binding/policy.h"
+#include "binding/rejection.h"
+#include "runtime/job.h"
+#include "transfer/encode.h"
+
+static Future *make_task(lua_State *L, Context *context, Pool *pool, int first, int count,
+                         const TaskOptions *options, unsigned flags) {
+  Encoder encoder;
+  Draft values = encode(&encoder, L, context, first, count, &TASK_ROOTS);
+  Future *task = future_new(pool, &values, options, flags);
+  encoder_free(&encoder);
+  if (!task) raise_no_memory(L);
+  return task;
+}
+
+Future *submit_make_future(lua_State *L, Context *context, Pool *pool, int first,
+                           const TaskOptions *options, unsigned flags) {
+  int count = lua_gettop(L) - first + 1;
+  uint32_t slot;
+  size_t unseen = pool_take_unseen(pool);
+  if (unseen) context_account(L, context, unseen);
+  Handle *handle = handle_new_future(L, context, &slot);
+  Future *task = handle->object = make_task(L, context, pool, first, count, options, flags);
+  task->handle_slot = slot;
+  return task;
+}
+
+static bool needs_extras(const TaskOptions *options) {
+  return options->name || options->priority != 0 || options->time_limit;
+}
+
+/* NULL if the task needs none; else `space`, filled in. */
+static const TaskOptions *choose_options(lua_State *L, Context *context, const Request *request,
+                                         TaskOptions *space) {
+  const View *view = request->target.view;
+  Pool *pool = request->target.pool;
+  bool computes = ((Blueprint *)pool->config.blueprint)->priority && !request->has_priority &&
+                  !(view && view->has_priority);
+  if (!view && !request->options && !computes) return NULL;
+  *space = request->options ? *request->options : view ? view->options : (TaskOptions){0};
+  if (computes)
+    space->priority =
+        policy_priority(L, context, pool, request->first + 1, lua_gettop(L) - request->first);
+  return request->flags & TASK_SCHEDULED || needs_extras(space) ? space : NULL;
+}
+
+static Verdict send(const Context *context, const Request *request, Future *task) {
+  Pool *pool = request->target.pool;
+  if (request->flags & TASK_SCHEDULED) future_extras(task)->due = clock_after(request->delay);
+  if (request->target.view && !view_adopt(request->target.view, task)) return VERDICT_NO_MEMORY;
+  bool is_inside = pool == context->own_pool && context->job && context->job->task;
+  if (request->route == ROUTE_FORK || (is_inside && pool->config.stealing))
+    return pool_fork(worker_current(), task);
+  return request->route == ROUTE_WAITING ? pool_submit_waiting(pool, task, NO_WAIT)
+                                         : pool_submit(pool, task);
+}
+
+int submit_request(lua_State *L, Context *context, const Request *request) {
+  Pool *pool = request->target.pool;
+  int first = request->first;
+  bool is_heard = !(request->flags & TASK_UNHEARD);
+  TaskOptions space;
+  check_callable(L, first);
+  const TaskOptions *options = choose_options(L, context, request, &space);
+  Future *task = is_heard ? submit_make_future(L, context, pool, first, options, request->flags)
+                          : make_task(L, context, pool, first, lua_gettop(L) - first + 1, options,
+                                      request->flags);
+  Verdict verdict = send(context, request, task);
+  int status = LUA_OK;
+  if (verdict != VERDICT_ACCEPTED)
+    status = rejection_resolve(L, context, (Offer){pool, task, verdict, request->deadline});
+  if (!is_heard) object_release(task);
+  return status == LUA_OK ? is_heard : lua_error(L);
+}
+
+static Request request_for(lua_State *L, const Context *context, unsigned flags) {
+  return (Request){check_target(L, context, 1), .first = 2, .flags = flags, .deadline = NEVER};
+}
+
+static int submit(lua_State *L) {
+  Context *context = context_of(L);
+  Request request = request_for(L, context, 0);
+  return submit_request(L, context, &request);
+}
+
+static int execute(lua_State *L) {
+  Context *context = context_of(L);
+  Request request = request_for(L, context, TASK_UNHEARD);
+  Future *rejected = handle_test(L, context, 2, KIND_FUTURE);
+  if (!rejected) return submit_request(L, context, &request);
+  rejection_pass_on(L, context, request.target.pool, rejected);
+  return 0;
+}
+
+static int fork_task(lua_State *L) {
+  Context *context = context_of(L);
+  if (!context->job || !context->job->task)
+    return luaL_error(L, "Executors.fork is allowed only inside a task; use pool:submit");
+  Request request = {{context->own_pool, NULL}, .first = 1, .route = ROUTE_FORK};
+  return submit_request(L, context, &request);
+}
+
+/* The arguments are the function, one or two durations, an optional unit, and the task's own. */
+static int schedule_with(lua_State *L, bool is_periodic, bool fixed_rate) {
+  Context *context = context_of(L);
+  Request request = request_for(L, context, TASK_SCHEDULED);
+  TaskOptions options = request.target.view ? request.target.view->options : (TaskOptions){0};
+  if (request.target.pool->config.order != ORDER_DELAY)
+    return luaL_error(L,
+                      "only a scheduled pool can schedule; use Executors.newScheduledThreadPool");
+  check_callable(L, 2);
+  double delay = check_amount(L, 3);
+  double period = is_periodic ? check_amount(L, 4) : 0;
+  luaL_argcheck(L, !is_periodic || period > 0, 4, "the period or delay must be above zero");
+  int rest = is_periodic ? 5 : 4;
+  double unit = take_unit(L, context, &rest);
+  options.period = nanos_from_seconds(period * unit);
+  options.fixed_rate = fixed_rate;
+  request.options = &options;
+  request.delay = nanos_from_seconds(delay * unit);
+  request.first = rest - 1;
+  lua_copy(L, 2, request.first);
+  return submit_request(L, context, &request);
+}
+
+static int schedule(lua_State *L) { return schedule_with(L, false, false); }
+static int schedule_at_fixed_rate(lua_State *L) { return schedule_with(L, true, true); }
+static int schedule_with_fixed_delay(lua_State *L) { return schedule_with(L, true, false); }
+
+const luaL_Reg SUBMIT_METHODS[] = {{"submit", submit},
+                                   {"execute", execute},
+                                   {"schedule", schedule},
+                                   {"scheduleAtFixedRate", schedule_at_fixed_rate},
+                                   {"scheduleWithFixedDelay", schedule_with_fixed_delay},
+                                   {0}};
+
+const luaL_Reg SUBMIT_FUNCTIONS[] = {{"fork", fork_task}, {0}};

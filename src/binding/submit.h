@@ -1,0 +1,31 @@
+/* Making a task of Lua values, and giving it to a pool. */
+#ifndef BINDING_SUBMIT_H
+#define BINDING_SUBMIT_H
+
+#include "binding/view.h"
+
+typedef enum {
+  ROUTE_HANDLER, /* the usual way */
+  ROUTE_WAITING, /* waits for room, whatever the handler */
+  ROUTE_FORK
+} Route;
+
+typedef struct {
+  Target target;
+  int first; /* the function; its arguments are everything above it */
+  unsigned flags;
+  Route route;
+  Nanos deadline;             /* for waiting for room */
+  const TaskOptions *options; /* if set, these instead of the view's */
+  bool has_priority;          /* among those options */
+  Nanos delay;                /* with TASK_SCHEDULED */
+} Request;
+
+/* Pushes the future and returns 1; with TASK_UNHEARD, returns 0. */
+int submit_request(lua_State *L, Context *context, const Request *request);
+
+/* Pushes the handle of a new task, made of the values from `first` up to the top. */
+Future *submit_make_future(lua_State *L, Context *context, Pool *pool, int first,
+                           const TaskOptions *options, unsigned flags);
+
+#endif
