@@ -1,0 +1,250 @@
+local Executors = require "executors"
+local expect = require "spec.support.expect"
+local pools = require "spec.support.pools"
+local process = require "spec.support.process"
+local tasks = require "spec.support.tasks"
+
+local describe, it, assert = describe, it, assert
+local _ENV = _G -- tasks must see the real globals, not busted's
+
+local function range(count, step)
+  local list = {}
+  for i = 1, count do list[i] = i * (step or 1) end
+  return list
+end
+
+local function counting(limit, state)
+  state = state or {}
+  state.pulled = 0
+  return function()
+    if state.pulled == limit then return nil end
+    state.pulled = state.pulled + 1
+    return state.pulled
+  end
+end
+
+local function collect(...)
+  local results = {}
+  for i, result in ... do results[i] = result end
+  return results
+end
+
+local function awaitQuiet(pool)
+  expect.eventually(0, function() return pool:getActiveCount() + pool:getQueueSize() end)
+end
+
+local function narrowPool(handler)
+  return pools.new {
+    corePoolSize = 2, workQueue = { type = "array", capacity = 1 }, handler = handler,
+  }
+end
+
+describe("map", function()
+  for _, kind in ipairs(pools.kinds) do
+    it("gives the results in order on a " .. kind[1] .. " pool", function()
+      local pool = kind[2]()
+      for _, count in ipairs { 0, 1, 2, 7, 5000 } do
+        assert.same(range(count, 2), pool:map(tasks.double, range(count)))
+      end
+    end)
+  end
+
+  it("passes one item, and keeps each call's first result, nil and false too", function()
+    local results = pools.fixed(2):map(function(n, ...)
+      if n == 2 then return end
+      return n ~= 3 and n + select("#", ...), "ignored"
+    end, range(4))
+    assert.same({ 1, nil, false, 4 }, results)
+  end)
+
+  it("chunks by itself", function()
+    local pool = pools.fixed(2)
+    pool:map(tasks.double, range(20000))
+    pool:close()
+    assert.is_true(pool:getCompletedTaskCount() < 2000)
+  end)
+
+  it("spreads a few slow items over the workers", function()
+    local together = Executors.newCountDownLatch(3)
+    assert.equal(3, #pools.fixed(3):map(tasks.meet, { together, together, together }))
+  end)
+
+  it("takes a chunkSize", function()
+    local pool = pools.fixed(2)
+    assert.same(range(95, 2), pool:map(tasks.double, range(95), { chunkSize = 10 }))
+    pool:close()
+    assert.equal(10, pool:getCompletedTaskCount())
+  end)
+
+  for _, handler in ipairs { "abort", "discard", "discardOldest" } do
+    it("waits when the queue is full, under " .. handler, function()
+      local pool = narrowPool(handler)
+      assert.same(range(200, 2), pool:map(tasks.double, range(200), { chunkSize = 1 }))
+    end)
+  end
+
+  it("raises a failure with its index", function()
+    local pool = pools.fixed(2)
+    local function picky(n) return n == 777 and error("bad item", 0) end
+    for _, options in ipairs { {}, { chunkSize = 1 }, { chunkSize = 100 } } do
+      local err = expect.raises("failed", pool.map, pool, picky, range(1000), options)
+      assert.same({ 777, "bad item" }, { err.index, err.cause })
+      expect.contains(err.traceback, "map_spec.lua")
+    end
+  end)
+
+  it("cancels the rest on the first failure seen, even behind an endless item", function()
+    local pool = pools.fixed(2)
+    local function endlessBut2(n) return n == 2 and error("boom") or tasks.spin() end
+    local err = expect.raises("failed", pool.map, pool, endlessBut2, range(50), { chunkSize = 1 })
+    assert.equal(2, err.index)
+    awaitQuiet(pool)
+  end)
+
+  it("times out and cancels the rest, also while it waits for room", function()
+    for _, pool in ipairs { pools.fixed(2), narrowPool("abort") } do
+      expect.raises("timeout", pool.map, pool, function() tasks.spin() end, range(50), {
+        timeout = 0.02, chunkSize = 1,
+      })
+      awaitQuiet(pool)
+    end
+  end)
+
+  it("raises transfer for an item or a result that cannot cross", function()
+    local pool = pools.fixed(2)
+    expect.raises("transfer", pool.map, pool, tasks.nothing, { 1, coroutine.create(print) })
+    expect.raises("transfer", pool.map, pool, function() return coroutine.create(print) end, { 1 })
+  end)
+
+  it("is rejected after shutdown", function()
+    local pool = pools.fixed(1)
+    pool:shutdown()
+    expect.raises("rejected", pool.map, pool, tasks.double, { 1 })
+  end)
+
+  it("reports progress in the caller, up to the total", function()
+    local last = 0
+    pools.fixed(2):map(tasks.double, range(100), {
+      chunkSize = 7,
+      progress = function(done, total)
+        assert.is_true(done >= last and total == 100)
+        last = done
+      end,
+    })
+    assert.equal(100, last)
+  end)
+
+  it("cancels the rest when the progress function raises", function()
+    local pool = pools.fixed(2)
+    local function endlessBut1(n) return n == 1 or tasks.spin() end
+    expect.refuses("enough", pool.map, pool, endlessBut1, range(9), {
+      chunkSize = 1, progress = function(done) return done > 0 and error("enough") end,
+    })
+    awaitQuiet(pool)
+  end)
+
+  it("keeps its progress bar out of stdout, and out of a stderr that is a file", function()
+    assert.same({ "6\n", "" }, { process.output [[
+      print(Executors.newFixedThreadPool(2):map(tasks.double, { 1, 2, 3 }, { progress = true })[3])
+    ]] })
+  end)
+
+  it("passes a view's options on", function()
+    local view = pools.fixed(1):with { name = "mapped" }
+    local function ownName() return Executors.currentTask():getName() end
+    assert.same({ "mapped" }, view:map(ownName, { 1 }))
+  end)
+end)
+
+describe("imap", function()
+  for _, kind in ipairs(pools.kinds) do
+    it("gives the results in order on a " .. kind[1] .. " pool", function()
+      local pool = kind[2]()
+      assert.same(range(500, 2), collect(pool:imap(tasks.double, counting(500))))
+      assert.same({}, collect(pool:imap(tasks.double, counting(0))))
+    end)
+  end
+
+  it("keeps the order when a later item finishes first", function()
+    local gate = Executors.newCountDownLatch(1)
+    local results = collect(pools.fixed(2):imap(function(n)
+      if n == 1 then gate:await() else gate:countDown() end
+      return n
+    end, counting(2)))
+    assert.same({ 1, 2 }, results)
+  end)
+
+  it("includes nil results", function()
+    local indices = {}
+    for i, result in pools.fixed(2):imap(tasks.nothing, counting(3)) do
+      indices[#indices + 1] = result == nil and i
+    end
+    assert.same({ 1, 2, 3 }, indices)
+  end)
+
+  it("takes a file's lines, and a stateless iterator", function()
+    local pool = pools.fixed(2)
+    local file <close> = process.tempFile("a\nb\n")
+    assert.same({ "A", "B" }, collect(pool:imap(string.upper, io.lines(file.path))))
+    assert.same({ 2, 4, 6 }, collect(pool:imap(tasks.double, ipairs(range(3)))))
+  end)
+
+  it("reads no further ahead than its window", function()
+    local source = {}
+    for i in pools.fixed(2):with { window = 3 }:imap(tasks.double, counting(100, source)) do
+      assert.is_true(source.pulled - i <= 3)
+    end
+    assert.equal(100, source.pulled)
+  end)
+
+  it("is bounded by default on an endless iterator", function()
+    local source = {}
+    for i in pools.fixed(2):imap(tasks.double, counting(nil, source)) do
+      if i == 1000 then break end
+    end
+    assert.is_true(source.pulled < 2000)
+  end)
+
+  it("waits when the queue is full", function()
+    local view = narrowPool("abort"):with { window = 20 }
+    assert.same(range(100, 2), collect(view:imap(tasks.double, counting(100))))
+  end)
+
+  local function closable(state)
+    return counting(5, state), nil, nil, setmetatable({}, {
+      __close = function() state.closed = (state.closed or 0) + 1 end,
+    })
+  end
+
+  it("closes the iterator's closing value at the end", function()
+    local source = {}
+    for _ in pools.fixed(2):imap(tasks.double, closable(source)) do assert.is_nil(source.closed) end
+    assert.equal(1, source.closed)
+  end)
+
+  it("cancels the rest and closes the iterator on break", function()
+    local pool, source = pools.fixed(2), {}
+    for i in pool:imap(function(n) return n == 1 or tasks.spin() end, closable(source)) do
+      if i == 1 then break end
+    end
+    assert.equal(1, source.closed)
+    awaitQuiet(pool)
+  end)
+
+  it("raises a failure in its turn, with its index, and cleans up", function()
+    local pool, source, seen = pools.fixed(2), {}, 0
+    local function failsAt3(n) return n < 3 or n == 3 and error("boom", 0) or tasks.spin() end
+    local err = expect.raises("failed", function()
+      for i in pool:imap(failsAt3, closable(source)) do seen = i end
+    end)
+    assert.same({ 2, 3, "boom", 1 }, { seen, err.index, err.cause, source.closed })
+    awaitQuiet(pool)
+  end)
+
+  it("passes on the iterator's own error", function()
+    local pool = pools.fixed(2)
+    expect.refuses("unreadable", function()
+      collect(pool:imap(tasks.double, function() error("unreadable") end))
+    end)
+  end)
+end)

@@ -1,0 +1,192 @@
+local Executors = require "executors"
+local expect = require "spec.support.expect"
+local pools = require "spec.support.pools"
+local process = require "spec.support.process"
+local tasks = require "spec.support.tasks"
+local Vector = require "spec.support.vector"
+
+local describe, it, assert = describe, it, assert
+local _ENV = _G -- tasks must see the real globals, not busted's
+
+local function run(fn, ...) return pools.single():submit(fn, ...):get() end
+
+---Sets `container[key]` until the returned value is closed.
+local function override(container, key, value)
+  local before = container[key]
+  container[key] = value
+  return setmetatable({}, { __close = function() container[key] = before end })
+end
+
+describe("a module", function()
+  it("arrives as the worker's own, without the sender's changes", function()
+    local _ <close> = override(Vector, "scale", 99)
+    local isOwn, scale = run(function()
+      return Vector == package.loaded["spec.support.vector"], Vector.scale
+    end)
+    assert.same({ true, 1 }, { isOwn, scale })
+  end)
+
+  it("comes home as the original", function()
+    local named = { Vector, Vector.new, string }
+    expect.identical(named, run(tasks.identity, named))
+  end)
+
+  it("lends its name to its functions, whose state stays in each worker", function()
+    local pool = pools.single()
+    Vector.countCall()
+    assert.equal(1, pool:submit(Vector.countCall):get())
+    assert.equal(2, pool:submit(Vector.countCall):get())
+  end)
+
+  it("lends its name to C functions", function()
+    local lpeg = require "lpeg"
+    local match, P = lpeg.match, lpeg.P
+    assert.equal("0x1f", run(string.format, "0x%x", 31))
+    assert.equal(3, run(function() return match(P "ab", "abc") end))
+    assert.equal(print, run(tasks.identity, print))
+  end)
+
+  it("is loaded for an instance of its class before the task starts", function()
+    local sum = run(function(a, b) return a + b end, Vector.new(1, 1), Vector.new(2, 3))
+    assert.equal(Vector, getmetatable(sum))
+    assert.equal(5, sum:length())
+  end)
+
+  it("lends its name to a class table directly in it", function()
+    local point = run(tasks.identity, setmetatable({ radius = 2, angle = 0 }, Vector.Polar))
+    assert.equal(Vector.Polar, getmetatable(point))
+  end)
+
+  it("is found on the package.path of the pool's maker", function()
+    local file <close> = process.tempFile("return { answer = 42 }")
+    local _ <close> = override(package, "path", package.path .. ";" .. file.path)
+    assert.same({ 42, package.cpath }, { run(function()
+      return require("somewhere.else").answer, package.cpath
+    end) })
+  end)
+
+  it("is found among the maker's Lua preload entries", function()
+    local _ <close> = override(package.preload, "preloaded", function() return { answer = 42 } end)
+    assert.equal(42, run(function() return require("preloaded").answer end))
+  end)
+
+  it("travels by name even if it was loaded after the first submit", function()
+    local _ <close> = override(package.preload, "latecomer", function() return {} end)
+    local pool = pools.single()
+    pool:submit(tasks.identity, {}):get()
+    local latecomer = require "latecomer"
+    assert.equal(latecomer, pool:submit(tasks.identity, latecomer):get())
+  end)
+
+  it("that the worker cannot require is a transfer error", function()
+    local pool, phantom = pools.single(), {}
+    local _ <close> = override(package.loaded, "phantom", phantom)
+    local err = expect.fails("transfer", pool:submit(tasks.identity, phantom))
+    expect.contains(err.message, "phantom")
+    assert.equal(2, pool:submit(tasks.double, 1):get())
+  end)
+
+  it("written in C may be loaded only in workers, which then end", function()
+    assert.equal("ok\n", (process.output [[
+      for _ = 1, 10 do
+        local pool <close> = Executors.newFixedThreadPool(2)
+        local function match() return require("lpeg").P("a"):match("a") end
+        local first, second = pool:submit(match), pool:submit(match)
+        assert(first:get() == 2 and second:get() == 2)
+      end
+      print("ok")
+    ]]))
+  end)
+end)
+
+describe("a registered metatable", function()
+  local function newClass(name, ...)
+    local Class = { describe = function(self) return name .. " " .. self.id end }
+    Class.__index = Class
+    Executors.register(name, Class, ...)
+    return Class
+  end
+
+  it("brings an instance home with its own class", function()
+    local Class = newClass("spec.Home")
+    local text, back = run(function(x) return x:describe(), x end, setmetatable({ id = 1 }, Class))
+    assert.equal("spec.Home 1", text)
+    assert.equal(Class, getmetatable(back))
+  end)
+
+  it("keeps one identity in a worker from task to task", function()
+    local Class, pool = newClass("spec.Stable"), pools.single()
+    pool:execute(function(x) rawset(_G, "first", getmetatable(x)) end, setmetatable({}, Class))
+    local function isFirst(x) return getmetatable(x) == rawget(_G, "first") end
+    assert.is_true(pool:submit(isFirst, setmetatable({}, Class)):get())
+  end)
+
+  it("gives way to the one that the other state registered", function()
+    local Class = newClass("spec.Rival")
+    local pool = pools.single { threadFactory = {
+      init = function()
+        Executors.register("spec.Rival", { __index = { describe = function() return "mine" end } })
+      end,
+    } }
+    local instance = setmetatable({ id = 1 }, Class)
+    assert.equal("mine", pool:submit(function() return instance:describe() end):get())
+  end)
+
+  it("may have __close", function()
+    local Class = { __close = function(self) self.log:put("closed") end }
+    Executors.register("spec.Closable", Class)
+    local log = Executors.newBlockingQueue()
+    run(function(x) local _ <close> = x end, setmetatable({ log = log }, Class))
+    assert.equal("closed", log:poll())
+  end)
+
+  -- In processes of their own, because registering a library's metatable cannot be undone.
+  local FILE_CODEC = [[
+    local function register()
+      Executors.register("file", getmetatable(io.stdout), {
+        encode = function(file)
+          assert(file:seek("set"))
+          return file:read("a")
+        end,
+        decode = function(text)
+          assert(text ~= "poison", "cannot decode")
+          local file = io.tmpfile()
+          file:write(text):seek("set")
+          return file
+        end,
+      })
+    end
+    register()
+    local pool = Executors.newSingleThreadExecutor { threadFactory = { init = register } }
+    local file = io.tmpfile()
+  ]]
+
+  it("carries userdata there and back with a codec", function()
+    assert.equal("true\thello\thello\n", (process.output(FILE_CODEC .. [[
+      file:write("hello")
+      local same, text, back = pool:submit(function(a, b)
+        return a == b, a:read("a"), a
+      end, file, file):get()
+      print(same, text, back:read("a"))
+    ]])))
+  end)
+
+  it("takes its codec to a state that has not registered it", function()
+    assert.equal("hello\n", (process.output(FILE_CODEC .. [[
+      file:write("hello")
+      print(Executors.newSingleThreadExecutor():submit(function() return file:read("a") end):get())
+    ]])))
+  end)
+
+  it("turns a codec's error into a transfer error", function()
+    local out = process.output(FILE_CODEC .. [[
+      local future = pool:submit(tasks.nothing, file:write("poison"))
+      local _, err = pcall(future.get, future)
+      print(err.kind, err.message:match("cannot decode"))
+      file:close()
+      _, err = pcall(pool.submit, pool, tasks.nothing, file)
+      print(err.kind, err.path)
+    ]])
+    assert.equal("transfer\tcannot decode\ntransfer\targument #1\n", out)
+  end)
+end)

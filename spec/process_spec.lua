@@ -1,0 +1,271 @@
+local expect = require "spec.support.expect"
+local pools = require "spec.support.pools"
+local proc = require "spec.support.proc"
+local process = require "spec.support.process"
+
+local describe, it, assert = describe, it, assert
+local _ENV = _G -- tasks must see the real globals, not busted's
+
+local function expectOutput(expected, source, arguments)
+  local out, err = process.output(source, arguments)
+  assert.equal("", err)
+  assert.equal(expected, out)
+end
+
+describe("a script that ends", function()
+  for _, factory in ipairs {
+    "newFixedThreadPool(2)", "newCachedThreadPool()", "newScheduledThreadPool(2)",
+    "newWorkStealingPool(2)",
+  } do
+    it("loses no task of " .. factory, function()
+      expectOutput(("done\n"):rep(10), "local pool = Executors." .. factory .. [[
+        for _ = 1, 10 do
+          pool:execute(function()
+            Executors.sleep(0.005)
+            print("done")
+          end)
+        end
+      ]])
+    end)
+  end
+
+  it("with an error still runs its tasks", function()
+    local outcome = process.run [[
+      Executors.newScheduledThreadPool(1):schedule(print, 0.02, "done")
+      error("boom")
+    ]]
+    assert.same({ 1, "done\n" }, { outcome.status, outcome.out })
+  end)
+
+  it("runs delayed tasks and drops periodic ones", function()
+    expectOutput("delayed\n", [[
+      local pool = Executors.newScheduledThreadPool(1)
+      pool:scheduleAtFixedRate(tasks.nothing, 0, 0.001)
+      pool:schedule(print, 0.02, "delayed")
+    ]])
+  end)
+
+  it("runs continuations, and lets tasks submit to its other pools", function()
+    expectOutput("84\n", [[
+      local older = Executors.newFixedThreadPool(1)
+      local pool = Executors.newFixedThreadPool(1)
+      local newer = Executors.newFixedThreadPool(1)
+      pool:submit(function()
+        Executors.sleep(0.05)
+        return newer:submit(tasks.double, older:submit(tasks.double, 21):get()):get()
+      end):thenApply(print)
+    ]])
+  end)
+
+  it("waits for a pool that a task made", function()
+    expectOutput("inner\n", [[
+      Executors.newFixedThreadPool(1):execute(function()
+        Executors.sleep(0.02)
+        Executors.newScheduledThreadPool(1):schedule(print, 0.02, "inner")
+      end)
+    ]])
+  end)
+
+  it("runs finalize and terminated", function()
+    expectOutput("finalize\nterminated\n", [[
+      Executors.newSingleThreadExecutor {
+        threadFactory = { finalize = function() print("finalize") end },
+        terminated = function() print("terminated") end,
+      }:submit(tasks.nothing):get()
+    ]])
+  end)
+
+  it("interrupts tasks in waits that nothing can end", function()
+    expectOutput(("interrupted\n"):rep(4), [[
+      local function guarded(wait, ...)
+        local _ <close> = setmetatable({}, { __close = function(_, err) print(err.kind) end })
+        wait(...)
+      end
+      local queue, latch = Executors.newBlockingQueue(), Executors.newCountDownLatch(1)
+      local pool = Executors.newFixedThreadPool(2)
+      pool:submit(guarded, function() queue:take() end)
+      pool:submit(guarded, function() latch:await() end)
+      Executors.newCachedThreadPool():submit(guarded, Executors.sleep, math.huge)
+      Executors.newWorkStealingPool(1):submit(guarded, function() latch:await() end)
+    ]])
+  end)
+
+  it("leaves a waiting task alone while another may still wake it", function()
+    expectOutput("slept\nscheduled\n", [[
+      local queue = Executors.newBlockingQueue()
+      Executors.newFixedThreadPool(1):execute(function()
+        print(queue:take())
+        print(queue:take())
+      end)
+      local timers = Executors.newScheduledThreadPool(1)
+      timers:execute(function()
+        Executors.sleep(0.03)
+        queue:put("slept")
+      end)
+      timers:schedule(tasks.put, 0.1, queue, "scheduled")
+    ]])
+  end)
+
+  it("stops a daemon pool instead of waiting", function()
+    expectOutput("", [[
+      local pool = Executors.newFixedThreadPool(1, { threadFactory = { daemon = true } })
+      local started = Executors.newCountDownLatch(1)
+      pool:submit(tasks.spin, started)
+      pool:submit(print, "never")
+      started:await()
+    ]])
+  end)
+
+  -- The abandoned worker's memory is, rightly, never freed, which a sanitizer would report.
+  it("is not held up by a daemon worker stuck in a C call #stock", function()
+    local fifo <close> = process.fifo()
+    expectOutput("", [[
+      local pool = Executors.newFixedThreadPool(1, { threadFactory = { daemon = true } })
+      pool:submit(tasks.readFifo, arg[1])
+      require("luv").fs_open(arg[1], "w", 0) -- a bare descriptor stays open until the exit
+      Executors.sleep(0.02)
+    ]], { fifo.path })
+  end)
+
+  it("lets late finalizers use their handles, but make no new pool", function()
+    local script <close> = process.tempFile [[
+      local Executors, pool, future
+      LAST = setmetatable({}, { __gc = function()
+        pcall(pool.submit, pool, print, "never")
+        pcall(future.get, future, 0)
+        print((pcall(Executors.newFixedThreadPool, 1)))
+      end })
+      Executors = require "executors"
+      pool = Executors.newFixedThreadPool(1)
+      future = pool:submit(math.abs, -1)
+    ]]
+    assert.equal("false\n", (process.succeeded(process.runFile(script.path))))
+  end)
+end)
+
+describe("os.exit", function()
+  it("waits for nothing by default #stock", function()
+    assert.same({ status = 3, out = "", err = "" }, process.run [[
+      local started = Executors.newCountDownLatch(1)
+      local pool = Executors.newFixedThreadPool(1)
+      pool:execute(tasks.spin, started)
+      pool:execute(print, "never")
+      started:await()
+      os.exit(3)
+    ]])
+  end)
+
+  it("finishes the tasks when told to close the state", function()
+    assert.same({ status = 3, out = "done\n", err = "" }, process.run [[
+      Executors.newScheduledThreadPool(1):schedule(print, 0.02, "done")
+      os.exit(3, true)
+    ]])
+  end)
+end)
+
+describe("Ctrl-C #stock", function()
+  local SETUP = [[
+    local pool <close> = Executors.newThreadPoolExecutor {
+      corePoolSize = 1, workQueue = { type = "array", capacity = 1 }, handler = "block",
+    }
+    local started = Executors.newCountDownLatch(1)
+    local future = pool:submit(function()
+      started:countDown()
+      Executors.sleep(3600)
+    end)
+    started:await()
+    io.stdout:write(require("spec.support.proc").pid(), "\n"):flush()
+  ]]
+
+  local function pressCtrlC(stdout)
+    local pid = stdout:read("n")
+    expect.eventually(true, proc.isAsleep, pid)
+    assert(os.execute("kill -INT " .. pid))
+  end
+
+  for _, wait in ipairs {
+    "future:get()",
+    "future:wait(3600)",
+    "pool:awaitTermination()",
+    "pool:close()",
+    "pool:submit(print) pool:submit(print)",
+    "pool:invokeAll { print }",
+    "pool:invokeAny { print }",
+    "pool:map(print, { 1 })",
+    "for _ in pool:imap(print, ipairs { 1 }) do end",
+    "for _ in Executors.asCompleted { future } do end",
+    "Executors.sleep(3600)",
+    "Executors.newCountDownLatch(1):await()",
+    "Executors.newBlockingQueue():take()",
+    "local queue = Executors.newBlockingQueue(1) queue:put(1) queue:put(2)",
+    "future:onComplete(print) Executors.run()",
+    "coroutine.wrap(function() future:get() end)()",
+  } do
+    it("ends " .. wait .. " with the interpreter's own error", function()
+      local outcome = process.run(SETUP .. wait, {}, pressCtrlC)
+      assert.equal(1, outcome.status)
+      expect.contains(outcome.err, "interrupted!")
+    end)
+  end
+end)
+
+describe("a program that a task starts", function()
+  it("takes SIGTERM", function()
+    local pool, command = pools.single(), "kill -TERM $$; exit 0"
+    local function viaPopen() return io.popen(command):close() end
+    assert.same({ nil, "signal", 15 }, { pool:submit(os.execute, command):get() })
+    assert.same({ nil, "signal", 15 }, { pool:submit(viaPopen):get() })
+  end)
+end)
+
+describe("print", function()
+  it("writes whole lines from many workers", function()
+    local out = process.output [[
+      local pool <close> = Executors.newFixedThreadPool(4)
+      for id = 1, 4 do
+        pool:execute(function()
+          for _ = 1, 1000 do print(id, id, id, id) end
+        end)
+      end
+    ]]
+    local rest, lines = out:gsub("(%d)\t%1\t%1\t%1\n", "")
+    assert.same({ "", 4000 }, { rest, lines })
+  end)
+
+  it("formats on a worker as it does anywhere", function()
+    expectOutput("nil\t1.0\ta\0b\tobject\n\n", [[
+      Executors.newSingleThreadExecutor():execute(function()
+        print(nil, 1.0, "a\0b", setmetatable({}, { __tostring = function() return "object" end }))
+        print()
+      end)
+    ]])
+  end)
+end)
+
+describe("the process #stock", function()
+  it("keeps its memory flat over 1,000 pools", function()
+    local growth = process.output [[
+      local function cycle(times)
+        for _ = 1, times do
+          local pool <close> = Executors.newFixedThreadPool(2)
+          pool:submit(string.rep, "x", 10000)
+          pool:submit(tasks.identity, { 1, 2, 3 }):get()
+        end
+        collectgarbage()
+        return require("spec.support.proc").status("VmRSS")
+      end
+      local warm = cycle(200)
+      print(cycle(1000) - warm)
+    ]]
+    assert.is_true(tonumber(growth) < 4096, growth .. " KiB")
+  end)
+
+  it("collects large results that only dropped futures hold", function()
+    local peak = process.output [[
+      local pool <close> = Executors.newFixedThreadPool(1)
+      for _ = 1, 500 do pool:submit(string.rep, ("x"):rep(1024), 1024):wait() end
+      print(require("spec.support.proc").status("VmHWM"))
+    ]]
+    assert.is_true(tonumber(peak) < 100 * 1024, peak .. " KiB")
+  end)
+end)
