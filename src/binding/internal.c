@@ -12,7 +12,7 @@
 #define ELASTIC_WORKERS 4
 
 Mailbox *completions_of(lua_State *L, Context *context) {
-  if (context->is_closed) luaL_error(L, "executors cannot be used: this Lua state is closing");
+  context_check_open(L, context);
   if (!context->completions || object_is_stale(context->completions))
     context->completions = mailbox_new();
   if (!context->completions) raise_no_memory(L);

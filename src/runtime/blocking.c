@@ -57,8 +57,8 @@ bool blocking_runs_here(Future *future) {
 
 void blocking_help(Future *future) {
   Worker *worker = worker_current();
-  const Crew *crew = worker && worker->deque ? worker->crew : NULL;
-  if (crew && crew->job && crew->job->task) stealing_run_in_place(worker, future);
+  const Job *job = job_current();
+  if (job && job->task && worker->deque) stealing_run_in_place(worker, future);
 }
 
 /* The time limit is the watchdog's, but counts here so that the wait is not taken for endless. */

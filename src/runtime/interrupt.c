@@ -17,7 +17,7 @@
 
 static void on_hook(lua_State *L, lua_Debug *unused);
 
-static Job *current_job(void) {
+Job *job_current(void) {
   const Worker *worker = worker_current();
   const Crew *crew = worker ? worker->crew : NULL;
   return crew ? crew->job : NULL;
@@ -32,7 +32,7 @@ static void arm_if_interrupted(const Job *job) {
 }
 
 static void on_signal(void) {
-  const Job *job = current_job();
+  const Job *job = job_current();
   if (job) arm_if_interrupted(job);
 }
 
@@ -98,6 +98,15 @@ void interrupt_check(lua_State *L, Job *job) {
   lua_error(L);
 }
 
+bool interrupt_notice(void) {
+  Job *job = job_current();
+  Status reason = job ? job_interruption(job) : 0;
+  if (!reason) return false;
+  if (!job->stopped_by && job->task) watchdog_acknowledge(job->task, clock_after(GRACE));
+  job->stopped_by = reason;
+  return true;
+}
+
 void interrupt_pass_on(lua_State *L, const Context *context, unsigned strikes) {
   if (interrupt_strikes(context) == strikes) return;
   job_switch(context->job, L);
@@ -127,7 +136,7 @@ static bool should_yield(lua_State *L, const Job *job) {
 
 static void on_hook(lua_State *L, lua_Debug *unused) {
   (void)unused;
-  Job *job = current_job();
+  Job *job = job_current();
   if (!job || !is_due(job)) {
     interrupt_prepare_state(L);
   } else if (should_yield(L, job)) {

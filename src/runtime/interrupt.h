@@ -26,6 +26,12 @@ static inline Status job_interruption(const Job *job) {
   return crew && crew->worker->halted ? STATUS_INTERRUPTED : 0;
 }
 
+/* The calling thread's, or NULL. */
+Job *job_current(void);
+
+/* For C code, which stops by returning: whether it should. The task then ends as interrupted. */
+bool interrupt_notice(void);
+
 /* Raises the interrupt if one is due. */
 void interrupt_check(lua_State *L, Job *job);
 

@@ -9,6 +9,7 @@
 #define UNCOLLECTED_HEAPS 4
 
 static const char CONTEXT_KEY = 0;
+static atomic_int open_contexts;
 
 static const char *const MODES[TABLE_COUNT] = {[TABLE_KNOWN] = "k",
                                                [TABLE_CLASSES] = "k",
@@ -21,6 +22,8 @@ int raise_no_memory(lua_State *L) {
   lua_pushliteral(L, "not enough memory");
   return lua_error(L);
 }
+
+bool context_any_is_open(void) { return open_contexts > 0; }
 
 Context *context_find(lua_State *L) {
   lua_rawgetp(L, LUA_REGISTRYINDEX, &CONTEXT_KEY);
@@ -42,6 +45,7 @@ static int close_context(lua_State *L) {
   context->completions = NULL;
   context->realm = NULL;
   context->embedding = NULL;
+  open_contexts--;
   return 0;
 }
 
@@ -66,6 +70,7 @@ Context *context_new(lua_State *L, const Library *library, bool is_host) {
   lua_pushcfunction(L, close_context);
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
+  open_contexts++;
   for (int table = 0; table < TABLE_COUNT; table++) {
     push_table(L, table);
     context->tables[table] = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -80,7 +85,7 @@ Context *context_new(lua_State *L, const Library *library, bool is_host) {
 }
 
 Realm *context_realm(lua_State *L, Context *context) {
-  if (context->is_closed) luaL_error(L, "cannot make a pool: this Lua state is closing");
+  context_check_open(L, context);
   if (!context->realm || object_is_stale(context->realm)) context->realm = realm_new();
   if (!context->realm) raise_no_memory(L);
   return context->realm;

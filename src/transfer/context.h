@@ -85,6 +85,14 @@ struct Context {
   CodeCache codes;
 };
 
+/* Whether any state in the process has a context. Any thread. */
+bool context_any_is_open(void);
+
+/* Raises if the context has been finalized, as it is late in lua_close. */
+static inline void context_check_open(lua_State *L, const Context *context) {
+  if (context->is_closed) luaL_error(L, "executors cannot be used: this Lua state is closing");
+}
+
 /* The state's context, or NULL. */
 Context *context_find(lua_State *L);
 

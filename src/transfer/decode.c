@@ -240,7 +240,7 @@ int decode(lua_State *L, Context *context, const Message *message) {
   Decoder decoder = decoder_of(message);
   const unsigned char *end = decoder.at + message->size;
   int count = (int)get_number(&decoder);
-  if (context->is_closed) luaL_error(L, "executors cannot be used: this Lua state is closing");
+  context_check_open(L, context);
   luaL_checkstack(L, count + WORKING_ROOM, "too many values to receive");
   decoder.L = L;
   decoder.context = context;

@@ -116,8 +116,7 @@ static int encode_protected(lua_State *L) {
 
 static void try_again_protected(Encoder *encoder) {
   lua_State *L = encoder->L;
-  if (encoder->context->is_closed)
-    luaL_error(L, "executors cannot be used: this Lua state is closing");
+  context_check_open(L, encoder->context);
   luaL_checkstack(L, encoder->count + 2, "too many values to hand over");
   lua_pushcfunction(L, encode_protected);
   lua_pushlightuserdata(L, encoder);

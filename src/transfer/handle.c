@@ -88,7 +88,7 @@ static void define_metatable(lua_State *L, Context *context, Kind kind) {
 }
 
 Handle *handle_new(lua_State *L, Context *context, Kind kind) {
-  if (context->is_closed) luaL_error(L, "executors cannot be used: this Lua state is closing");
+  context_check_open(L, context);
   if (!context->metatables[kind]) define_metatable(L, context, kind);
   int user_values = kind == KIND_POOL ? POOL_USER_VALUES : kind == KIND_VIEW;
   Handle *handle = lua_newuserdatauv(L, sizeof *handle, user_values);

@@ -1,0 +1,102 @@
+#include "api/api.h"
+
+#include "runtime/interrupt.h"
+
+#include <math.h>
+#include <string.h>
+
+#define ERROR_TEXT_LIMIT 2048
+
+static _Thread_local char last_error[ERROR_TEXT_LIMIT];
+
+/* Where Lua has an error kind for it, the same word. */
+static const char *const STATUS_NAMES[] = {
+    "ok",          "pending",   "running",     "failed",   "timeout",  "cancelled", "rejected",
+    "interrupted", "timeLimit", "memoryLimit", "transfer", "noMemory", "invalid",   "deadlock"};
+
+const char *executors_status_name(executors_status status) {
+  return (unsigned)status <= EXECUTORS_DEADLOCK ? STATUS_NAMES[status] : "unknown";
+}
+
+const char *executors_last_error(void) { return last_error; }
+
+executors_status api_fail_with(executors_status status, const char *text, size_t length) {
+  if (length >= ERROR_TEXT_LIMIT) length = ERROR_TEXT_LIMIT - 1;
+  memmove(last_error, text, length);
+  last_error[length] = '\0';
+  return status;
+}
+
+executors_status api_fail(executors_status status, const char *text) {
+  return api_fail_with(status, text, strlen(text));
+}
+
+bool api_is_usable(const void *object) {
+  if (object && !object_is_stale(object)) return true;
+  api_fail(EXECUTORS_INVALID, object ? "the handle was made before a fork" : "the handle is NULL");
+  return false;
+}
+
+bool api_read_options(void *options, size_t size, const void *given) {
+  memset(options, 0, size);
+  if (!given) return true;
+  size_t given_size = *(const size_t *)given;
+  const char *problem = given_size < sizeof given_size ? "set the struct's `size` field" : NULL;
+  for (size_t i = size; !problem && i < given_size; i++)
+    if (((const char *)given)[i]) problem = "an option is set that this release does not have";
+  if (problem) api_fail(EXECUTORS_INVALID, problem);
+  if (!problem) memcpy(options, given, given_size < size ? given_size : size);
+  return !problem;
+}
+
+/* Takes the error and the status so far. */
+static int explain(lua_State *L) {
+  executors_status *status = lua_touserdata(L, 2);
+  const Context *context = context_find(L);
+  for (int i = EXECUTORS_FAILED; context && *status != EXECUTORS_FAILED && i <= EXECUTORS_TRANSFER;
+       i++)
+    if (error_is(L, context, 1, STATUS_NAMES[i])) *status = (executors_status)i;
+  api_fail(*status, luaL_tolstring(L, 1, NULL));
+  return 0;
+}
+
+executors_status api_call(lua_State *L, lua_CFunction function, void *argument, int nargs,
+                          executors_status otherwise) {
+  int base = lua_gettop(L) - nargs;
+  int result = LUA_ERRMEM;
+  if (lua_checkstack(L, 4)) {
+    lua_pushcfunction(L, function);
+    lua_pushlightuserdata(L, argument);
+    lua_rotate(L, base + 1, 2);
+    result = lua_pcall(L, nargs + 1, LUA_MULTRET, 0);
+  }
+  if (result == LUA_OK) return EXECUTORS_OK;
+  executors_status status = result == LUA_ERRMEM ? EXECUTORS_NO_MEMORY : otherwise;
+  api_fail(status, result == LUA_ERRMEM ? "not enough memory" : "an error that has no text");
+  if (result != LUA_ERRMEM) {
+    lua_pushcfunction(L, explain);
+    lua_insert(L, -2);
+    lua_pushlightuserdata(L, &status);
+    lua_pcall(L, 2, 0, 0);
+  }
+  lua_settop(L, base);
+  return status;
+}
+
+void api_push_function(lua_State *L, const char *name) {
+  luaL_requiref(L, MODULE_NAME, module_open, false);
+  lua_getfield(L, -1, name);
+  lua_remove(L, -2);
+}
+
+executors_status api_repeat(Attempt attempt, void *argument, double timeout) {
+  if (isnan(timeout)) return api_fail(EXECUTORS_INVALID, "a timeout cannot be NaN");
+  Nanos deadline = clock_after(nanos_from_seconds(timeout));
+  const Job *job = job_current();
+  Wait wait = {deadline, deadline == NEVER && !(job && job->deadline)};
+  for (bool done = attempt(argument, NO_WAIT); !done; done = attempt(argument, wait)) {
+    if (interrupt_notice()) return api_fail(EXECUTORS_INTERRUPTED, "the waiter was interrupted");
+    if (clock_passed(deadline)) return api_fail(EXECUTORS_TIMEOUT, "timed out");
+  }
+  return EXECUTORS_OK;
+}

@@ -1,0 +1,32 @@
+/* What the files of the C API share. */
+#ifndef API_API_H
+#define API_API_H
+
+#include "binding/binding.h"
+#include "executors.h"
+#include "runtime/blocking.h"
+
+/* Sets the text of executors_last_error(), and returns the status. */
+executors_status api_fail(executors_status status, const char *text);
+executors_status api_fail_with(executors_status status, const char *text, size_t length);
+
+/* False, with the error set, for NULL and for an object from before a fork. */
+bool api_is_usable(const void *object);
+
+/* Copies a caller's options, which may be NULL, shorter or longer, over zeroes. */
+bool api_read_options(void *options, size_t size, const void *given);
+
+/*
+ * Calls `function` under protection with `argument` at index 1 and the top `nargs` values above it.
+ * Its results stay on the stack. An error that is not one of the library's own gives `otherwise`.
+ */
+executors_status api_call(lua_State *L, lua_CFunction function, void *argument, int nargs,
+                          executors_status otherwise);
+
+/* Pushes a function of the module. */
+void api_push_function(lua_State *L, const char *name);
+
+/* blocking_repeat for C: OK, TIMEOUT, INTERRUPTED, or INVALID for NaN. */
+executors_status api_repeat(Attempt attempt, void *argument, double timeout);
+
+#endif

@@ -1,0 +1,175 @@
+/* Pools for C. They are made by the Lua factories, so that there is one set of rules. */
+#include "api/api.h"
+#include "binding/plan.h"
+
+#include <string.h>
+
+static const struct {
+  const char *factory;
+  bool takes_size;
+} KINDS[] = {{"newFixedThreadPool", true},
+             {"newSingleThreadExecutor", false},
+             {"newCachedThreadPool", false},
+             {"newScheduledThreadPool", true},
+             {"newSingleThreadScheduledExecutor", false},
+             {"newWorkStealingPool", true},
+             {"newThreadPoolExecutor", false}};
+
+/* These set a field of the table on top, unless it has its default. */
+static void set_integer(lua_State *L, const char *key, lua_Integer value) {
+  if (!value) return;
+  lua_pushinteger(L, value);
+  lua_setfield(L, -2, key);
+}
+
+static void set_size(lua_State *L, const char *key, size_t value) {
+  set_integer(L, key, value > PTRDIFF_MAX ? PTRDIFF_MAX : (lua_Integer)value);
+}
+
+static void set_if(lua_State *L, int condition, const char *key, bool value) {
+  if (!condition) return;
+  lua_pushboolean(L, value);
+  lua_setfield(L, -2, key);
+}
+
+static void set_string(lua_State *L, const char *key, const char *value) {
+  lua_pushstring(L, value);
+  lua_setfield(L, -2, key);
+}
+
+static void set_thread_factory(lua_State *L, const executors_pool_options *options) {
+  lua_newtable(L);
+  set_string(L, "name", options->name);
+  set_if(L, options->daemon, "daemon", true);
+  set_size(L, "stackSize", options->stack_size);
+  set_size(L, "memoryLimit", options->memory_limit);
+  set_size(L, "maxTasks", options->max_tasks);
+  if (options->libs) {
+    lua_newtable(L);
+    for (int i = 0; options->libs[i]; i++) {
+      lua_pushstring(L, options->libs[i]);
+      lua_rawseti(L, -2, i + 1);
+    }
+    lua_setfield(L, -2, "libs");
+  }
+  lua_setfield(L, -2, "threadFactory");
+}
+
+static void set_sizing(lua_State *L, const executors_pool_options *options) {
+  if (options->kind == EXECUTORS_GENERAL ||
+      (options->threads && !KINDS[options->kind].takes_size)) {
+    lua_pushinteger(L, options->threads);
+    lua_setfield(L, -2, "corePoolSize");
+  }
+  set_integer(L, "maximumPoolSize", options->max_threads);
+  set_if(L, options->allow_core_timeout, "allowCoreThreadTimeOut", true);
+  if (options->keep_alive != 0) {
+    lua_pushnumber(L, options->keep_alive < 0 ? 0 : options->keep_alive);
+    lua_setfield(L, -2, "keepAliveTime");
+  }
+  if (!options->queue && !options->capacity) return;
+  lua_newtable(L);
+  set_string(L, "type", QUEUE_NAMES[options->queue]);
+  set_size(L, "capacity", options->capacity);
+  lua_setfield(L, -2, "workQueue");
+}
+
+static int make_pool(lua_State *L) {
+  const executors_pool_options *options = lua_touserdata(L, 1);
+  api_push_function(L, KINDS[options->kind].factory);
+  if (options->threads || options->kind == EXECUTORS_SCHEDULED)
+    lua_pushinteger(L, options->threads);
+  else
+    lua_pushnil(L);
+  if (!KINDS[options->kind].takes_size) lua_pop(L, 1);
+  lua_newtable(L);
+  set_sizing(L, options);
+  set_thread_factory(L, options);
+  set_string(L, "handler", REJECTION_NAMES[options->handler]);
+  set_if(L, options->metrics, "metrics", true);
+  set_if(L, options->no_spin, "spin", false);
+  set_if(L, options->continue_periodic_after_shutdown, "continueExistingPeriodicTasksAfterShutdown",
+         true);
+  set_if(L, options->drop_delayed_after_shutdown, "executeExistingDelayedTasksAfterShutdown",
+         false);
+  lua_call(L, lua_gettop(L) - 2, 1);
+  return 1;
+}
+
+executors_status executors_pool_new(lua_State *L, const executors_pool_options *options,
+                                    executors_pool **pool) {
+  executors_pool_options chosen;
+  if (!pool) return api_fail(EXECUTORS_INVALID, "there is nowhere to put the pool");
+  *pool = NULL;
+  if (!api_read_options(&chosen, sizeof chosen, options)) return EXECUTORS_INVALID;
+  if ((unsigned)chosen.kind > EXECUTORS_GENERAL || (unsigned)chosen.queue > EXECUTORS_PRIORITY ||
+      (unsigned)chosen.handler > EXECUTORS_BLOCK)
+    return api_fail(EXECUTORS_INVALID, "`kind`, `queue` or `handler` is not one of its constants");
+  executors_status status = api_call(L, make_pool, &chosen, 0, EXECUTORS_INVALID);
+  if (status != EXECUTORS_OK) return status;
+  /* The handle's lease becomes the caller's, so that the pool need not wait for a collection. */
+  Handle *handle = lua_touserdata(L, -1);
+  *pool = handle->object;
+  handle->object = NULL;
+  lua_pop(L, 1);
+  return EXECUTORS_OK;
+}
+
+executors_pool *executors_pool_retain(executors_pool *pool) {
+  if (pool && !object_is_stale(pool)) pool_lease((Pool *)pool);
+  return pool;
+}
+
+void executors_pool_release(executors_pool *pool) {
+  if (pool) pool_end_lease((Pool *)pool);
+}
+
+executors_status executors_shutdown(executors_pool *pool) {
+  if (!api_is_usable(pool)) return EXECUTORS_INVALID;
+  pool_shutdown((Pool *)pool);
+  return EXECUTORS_OK;
+}
+
+executors_status executors_shutdown_now(executors_pool *pool) {
+  if (!api_is_usable(pool)) return EXECUTORS_INVALID;
+  pool_shutdown_now((Pool *)pool, NULL);
+  return EXECUTORS_OK;
+}
+
+static bool try_for_termination(void *pool, Wait wait) {
+  return pool_await_termination(pool, wait);
+}
+
+executors_status executors_await_termination(executors_pool *pool, double timeout) {
+  const Worker *worker = worker_current();
+  if (!api_is_usable(pool)) return EXECUTORS_INVALID;
+  if (timeout > 0 && worker && worker->pool == (Pool *)pool)
+    return api_fail(EXECUTORS_DEADLOCK, "a task cannot wait for its own pool's termination");
+  return api_repeat(try_for_termination, pool, timeout);
+}
+
+executors_status executors_reload(executors_pool *pool) {
+  if (!api_is_usable(pool)) return EXECUTORS_INVALID;
+  pool_reload((Pool *)pool);
+  return EXECUTORS_OK;
+}
+
+executors_status executors_resize(executors_pool *pool, int threads, int max_threads) {
+  if (!api_is_usable(pool)) return EXECUTORS_INVALID;
+  Settings sizes = {
+      .sizing = {.core = threads,
+                 .max = max_threads < WORKERS_UNLIMITED ? max_threads : WORKERS_UNLIMITED}};
+  const char *problem = pool_configure((Pool *)pool, &sizes, SET_CORE | SET_MAX);
+  return problem ? api_fail(EXECUTORS_INVALID, problem) : EXECUTORS_OK;
+}
+
+executors_status executors_get_stats(executors_pool *pool, executors_stats *stats) {
+  if (!api_is_usable(pool)) return EXECUTORS_INVALID;
+  if (!stats || stats->size < sizeof stats->size)
+    return api_fail(EXECUTORS_INVALID, "set the struct's `size` field");
+  PoolStats now = pool_stats((Pool *)pool);
+  executors_stats all = {stats->size, now.size,  now.active,    now.largest, now.stuck,
+                         now.queued,  now.tasks, now.completed, now.rejected};
+  memcpy(stats, &all, stats->size < sizeof all ? stats->size : sizeof all);
+  return EXECUTORS_OK;
+}
