@@ -7,7 +7,9 @@ SONAME = libexecutors.so.1
 BUILD ?= build
 LUA ?= lua5.4
 CFLAGS ?= -O2 -g
-LUA_CFLAGS ?= $(shell pkg-config --cflags lua5.4 2>/dev/null || echo -I/usr/include/lua5.4)
+# Lua's name for pkg-config, here and in the executors.pc that is installed.
+LUA_PACKAGE ?= lua5.4
+LUA_CFLAGS ?= $(shell pkg-config --cflags $(LUA_PACKAGE) 2>/dev/null || echo -I/usr/include/lua5.4)
 OBJCOPY ?= objcopy
 
 PREFIX ?= /usr/local
@@ -76,7 +78,8 @@ install: all install-module
 	install -m 755 $(BUILD)/$(SONAME) "$(DESTDIR)$(LIBDIR)"
 	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libexecutors.so"
 	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
-	  -e 's|@VERSION@|$(VERSION)|' src/executors.pc.in > "$(DESTDIR)$(LIBDIR)/pkgconfig/executors.pc"
+	  -e 's|@VERSION@|$(VERSION)|; s|@LUA_PACKAGE@|$(LUA_PACKAGE)|' \
+	  src/executors.pc.in > "$(DESTDIR)$(LIBDIR)/pkgconfig/executors.pc"
 
 uninstall:
 	rm -f "$(DESTDIR)$(LUA_CMODULE_DIR)/executors.so" "$(DESTDIR)$(BINDIR)/executors-lab" \

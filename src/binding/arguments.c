@@ -28,7 +28,7 @@ static int unit_name(lua_State *L) {
 const luaL_Reg UNIT_METAMETHODS[] = {{"__tostring", unit_name}, {0}};
 
 /* A misspelt unit would otherwise be nil, and so mean seconds. */
-static int refuse_unit(lua_State *L) {
+int refuse_unit(lua_State *L) {
   return luaL_error(L,
                     "no TimeUnit '%s' (allowed: NANOSECONDS, MICROSECONDS, MILLISECONDS, "
                     "SECONDS, MINUTES, HOURS, DAYS)",

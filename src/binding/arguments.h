@@ -6,6 +6,9 @@
 
 void push_time_units(lua_State *L, Context *context);
 
+/* That table's __index. It needs a name in a module, so that the table can cross states. */
+int refuse_unit(lua_State *L);
+
 /* Seconds in the unit at `*index`, which is then stepped over; 1 if there is none. */
 double take_unit(lua_State *L, const Context *context, int *index);
 

@@ -157,8 +157,11 @@ static void add_private_modules(lua_State *L, Context *context) {
   lua_pushcfunction(L, simulator_open);
   lua_setfield(L, -2, "executors.lab.simulator");
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
-  if (!luaL_getsubtable(L, LUA_REGISTRYINDEX, INTERNAL_MODULE_NAME))
+  if (!luaL_getsubtable(L, LUA_REGISTRYINDEX, INTERNAL_MODULE_NAME)) {
     bind_functions(L, context, INTERNAL_FUNCTIONS);
+    lua_pushcfunction(L, refuse_unit);
+    lua_setfield(L, -2, "refuseUnit");
+  }
   lua_setfield(L, -2, INTERNAL_MODULE_NAME);
   lua_pop(L, 2);
 }

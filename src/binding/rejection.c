@@ -56,8 +56,7 @@ static bool call_handler(lua_State *L, Rejecting *rejecting) {
     lua_call(L, 2, 0);
     return true;
   }
-  bool has_ended = pool_state(offer->pool) == POOL_TERMINATED;
-  offer->verdict = has_ended ? VERDICT_SHUT_DOWN : pool_submit(offer->pool, offer->task);
+  offer->verdict = pool_submit(offer->pool, offer->task);
   return false;
 }
 

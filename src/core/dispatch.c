@@ -220,7 +220,7 @@ bool pool_is_spent(const Pool *pool) {
 }
 
 static void abandon_if_unused(Pool *pool) {
-  if (pool->leases > 0 || pool_state(pool) != POOL_RUNNING || !pool_is_quiet(pool)) return;
+  if (pool_has_handles(pool) || pool_state(pool) != POOL_RUNNING || !pool_is_quiet(pool)) return;
   dispatch_close_inbox(pool);
   if (pool_is_quiet(pool)) shutdown_begin(pool);
 }

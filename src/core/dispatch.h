@@ -23,6 +23,10 @@ static inline Load pool_load(const Pool *pool) {
   return (Load){pool_size(pool), pool->idle_count, pool->queue.size};
 }
 
+static inline bool pool_has_handles(const Pool *pool) {
+  return pool->leases > pool->settings.handler_leases;
+}
+
 /* Nothing is running, queued or promised. */
 bool pool_is_quiet(const Pool *pool);
 
@@ -48,6 +52,9 @@ void dispatch_rouse_all(Pool *pool);
 void dispatch_signal(Pool *pool, Parker *parker);
 
 void shutdown_begin(Pool *pool);
+
+/* A handler may hold its own pool, so it is let go as soon as nobody can be rejected any more. */
+Object *shutdown_take_unused_handler(Pool *pool);
 
 /* True for the one caller that must go on to call the hook and shutdown_terminate, unlocked. */
 bool shutdown_begin_tidying(Pool *pool);

@@ -71,7 +71,9 @@ void pool_end_lease(Pool *pool) {
   if (object_is_stale(pool)) return;
   pool_lock(pool);
   pool->leases--;
+  Object *handler = shutdown_take_unused_handler(pool);
   pool_unlock(pool);
+  object_release(handler);
   object_release(pool);
 }
 
@@ -134,9 +136,8 @@ const char *pool_configure(Pool *pool, const Settings *changes, unsigned fields)
   if (!problem && fields & SET_HANDLER) {
     replaced = pool->settings.handler;
     pool->settings.rejection = changes->rejection;
-    /* A handler may hold its own pool, and only termination breaks that cycle. */
-    bool ended = pool_state(pool) == POOL_TERMINATED;
-    pool->settings.handler = ended ? NULL : object_retain(changes->handler);
+    pool->settings.handler = object_retain(changes->handler);
+    pool->settings.handler_leases = changes->handler_leases;
   }
   pool_unlock(pool);
   object_release(replaced);

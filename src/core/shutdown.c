@@ -82,11 +82,17 @@ bool shutdown_begin_tidying(Pool *pool) {
   return true;
 }
 
+Object *shutdown_take_unused_handler(Pool *pool) {
+  Object *handler = pool->settings.handler;
+  if (pool_state(pool) != POOL_TERMINATED || pool_has_handles(pool)) return NULL;
+  pool->settings = (Settings){.sizing = pool->settings.sizing, .rejection = REJECT_ABORT};
+  return handler;
+}
+
 void shutdown_terminate(Pool *pool) {
   mutex_lock(&pool->lock);
-  Object *handler = pool->settings.handler;
-  pool->settings.handler = NULL;
   advance(pool, POOL_TERMINATED);
+  Object *handler = shutdown_take_unused_handler(pool);
   waiters_wake_all(&pool->termination_waiters);
   mutex_unlock(&pool->lock);
   object_release(handler);

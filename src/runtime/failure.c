@@ -103,49 +103,52 @@ static Status classify(lua_State *L, const Job *job) {
   return crossing ? STATUS_TRANSFER : STATUS_FAILED;
 }
 
-/* Takes the job, whether the error may be copied, and the error. */
+/* What is tried, in turn, to report a raised value whose __tostring fails or that cannot cross. */
+typedef enum { TRY_EVERYTHING, TRY_WITHOUT_ITS_CODE, TRY_DESCRIPTION_ONLY } Effort;
+
+/* Takes the job, the effort and the error. */
 static int describe(lua_State *L) {
   enum { ERROR = 3 };
   Job *job = lua_touserdata(L, 1);
-  bool trusted = lua_toboolean(L, 2);
+  lua_Integer effort = lua_tointeger(L, 2);
+  bool copies = effort != TRY_DESCRIPTION_ONLY;
   Status status = job->outcome.status = classify(L, job);
   if (status == STATUS_CANCELLED || status == STATUS_NO_MEMORY) return 0;
   if (status != STATUS_FAILED && status != STATUS_TRANSFER) {
     job->outcome.result = encode_stop(L, job, status);
     return 0;
   }
-  push_description(L, job, ERROR, trusted);
-  if (status == STATUS_TRANSFER || (trusted && error_is(L, job->context, ERROR, "failed"))) {
+  push_description(L, job, ERROR, effort == TRY_EVERYTHING);
+  if (status == STATUS_TRANSFER || (copies && error_is(L, job->context, ERROR, "failed"))) {
     lua_getfield(L, ERROR, "traceback");
     lua_getfield(L, ERROR, "cause");
     lua_getfield(L, ERROR, "path");
   } else {
     push_traceback(L, job);
-    lua_pushvalue(L, trusted ? ERROR : ERROR + 1);
+    lua_pushvalue(L, copies ? ERROR : ERROR + 1);
     lua_pushnil(L);
   }
   job->outcome.result = encode_fields(L, job, FAILURE_FIELDS);
   return 0;
 }
 
-static bool try_describing(lua_State *L, Job *job, bool trusted) {
+static bool try_describing(lua_State *L, Job *job, Effort effort) {
   lua_pushcfunction(L, describe);
   lua_pushlightuserdata(L, job);
-  lua_pushboolean(L, trusted);
+  lua_pushinteger(L, effort);
   lua_pushvalue(L, -4);
   if (lua_pcall(L, 3, 0, 0) == LUA_OK) return true;
   lua_pop(L, 1);
   return false;
 }
 
-/* A raised value that cannot cross, or whose __tostring fails, is replaced by its description. */
 void failure_record(lua_State *L, Job *job, int lua_status) {
   message_release(job->outcome.result);
   job->outcome = (Outcome){.status = job->stopped_by ? job->stopped_by : STATUS_NO_MEMORY};
   job->lua_status = lua_status;
-  if (lua_checkstack(L, 4) && !try_describing(L, job, true)) {
+  if (lua_checkstack(L, 4) && !try_describing(L, job, TRY_EVERYTHING)) {
     set_lenient(job, true);
-    try_describing(L, job, false);
+    if (!try_describing(L, job, TRY_WITHOUT_ITS_CODE)) try_describing(L, job, TRY_DESCRIPTION_ONLY);
     set_lenient(job, false);
   }
   lua_pop(L, 1);

@@ -201,3 +201,10 @@ Lease *lease_new(Pool *pool) {
   if (lease) pool_lease(lease->pool = pool);
   return lease;
 }
+
+size_t leases_in(const Message *message, const Pool *pool) {
+  size_t count = 0;
+  for (size_t i = 0; i < message->object_count; i++)
+    count += message->objects[i]->type == &LEASE && ((Lease *)message->objects[i])->pool == pool;
+  return count;
+}

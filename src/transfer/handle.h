@@ -47,4 +47,7 @@ typedef struct {
 
 Lease *lease_new(Pool *pool);
 
+/* How many leases on the pool the message holds directly. */
+size_t leases_in(const Message *message, const Pool *pool);
+
 #endif

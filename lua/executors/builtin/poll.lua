@@ -87,12 +87,12 @@ end
 ---One coroutine's wait. Closing it withdraws the wait, however the coroutine goes on or ends.
 ---@class executors.Awaiting
 ---@field coroutine thread
----@field tag integer
+---@field tag? integer
 ---@field timer? executors.Future
 local Awaiting = {}
 
 function Awaiting:__close()
-  forget(self.tag)
+  if self.tag then forget(self.tag) end
   if self.timer then self.timer:cancel() end
 end
 
@@ -121,6 +121,8 @@ local function await(future, timeout, unit)
   local awaiting <close> = setmetatable({ coroutine = coroutine.running(), timer = timer }, Awaiting)
   awaiting.tag = expect(timer and Executors.anyOf { future, timer } or future, resume, awaiting)
   if coroutine.yield() ~= awaiting then
+    -- A coroutine that dies of this error does not close its variables.
+    awaiting:__close()
     error("a coroutine in Executors.await was resumed by something other than Executors.poll", 3)
   end
   return future:get(0)
