@@ -209,7 +209,8 @@ describe("a stack overflow", function()
     end)
   end
 
-  it("is caught whatever the stackSize, since one too small is rounded up", function()
+  -- Sanitizers take a large part of a small stack for themselves.
+  it("is caught whatever the stackSize, since one too small is rounded up #stock", function()
     for _, stackSize in ipairs { 1, 4 * MIB } do
       local future = worker { stackSize = stackSize }:submit(throughGsub)
       expect.contains(expect.fails("failed", future).message, "overflow")

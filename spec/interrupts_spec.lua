@@ -170,8 +170,10 @@ describe("an interrupt", function()
       return #list
     end
     for i = 1, 1000 do
-      local target, bystander = pool:submit(count, i % 200), pool:submit(count, 100)
-      while target:getState() == "pending" do Executors.sleep(0) end
+      local started = Executors.newCountDownLatch(1)
+      local target = pool:submit(function() return started:countDown(), count(i % 200) end)
+      local bystander = pool:submit(count, 100)
+      started:await()
       target:cancel(true)
       assert.equal(100, bystander:get())
     end
