@@ -130,8 +130,8 @@ describe("admission", function()
     assert.same({ 1, 5 }, { pool:getPoolSize(), pool:getQueueSize() })
   end)
 
-  it("gives a task to the worker that became idle last", function()
-    local pool = pools.fixed(2)
+  it("gives a task to the sleeping worker that became idle last", function()
+    local pool = pools.fixed(2, { spin = false }) -- a worker that still spins would come first
     local first, second = pools.occupy(pool), Executors.newCountDownLatch(1)
     local last = pools.start(pool, function(started)
       tasks.hold(started, second)
