@@ -1,0 +1,86 @@
+-- Warnings about a result: the known traps of pool sizing, and reasons to doubt a measurement.
+
+local Executors = require "executors"
+local text = require "executors.lab.text"
+
+local NOTICEABLE_DELAY = 0.01
+
+---@class executors.lab.Mishaps
+---@field real? boolean
+---@field handler { count: integer, first: string? } errors that the handler raised
+---@field task? { count: integer, first: string? } errors that load.task raised
+
+local traps = {}
+
+function traps.unreachableMax(result, settings)
+  local reached = math.max(settings.corePoolSize, 1)
+  if settings.queueCapacity < math.huge or settings.maximumPoolSize <= reached then return end
+  return ("maximumPoolSize %.0f is never reached: a pool grows past corePoolSize only when its "
+    .. "queue is full, and this one is unbounded. It had %d at most. Bound the queue, or raise "
+    .. "corePoolSize."):format(settings.maximumPoolSize, result.largestPoolSize)
+end
+
+function traps.queueGrows(result, settings, plan)
+  local servers = math.min(result.largestPoolSize, plan.cores or math.huge)
+  local left = result.timeline[#result.timeline].queued
+  local filled = result.largestQueueSize >= settings.queueCapacity
+  if filled or left == 0 or result.offeredLoad <= servers then return end
+  return ("The queue grows %s: the load needs %s %s on average and has %d. %d tasks were queued "
+    .. "at the end, and a longer run would show longer waits."):format(
+    settings.queueCapacity == math.huge and "without end" or "until it is full",
+    text.number(result.offeredLoad), servers == plan.cores and "cores" or "workers", servers, left)
+end
+
+function traps.callerRuns(result)
+  if result.callerRan == 0 then return end
+  return ("Running tasks in the caller hides overload by slowing the producer: it ran %s of them "
+    .. "itself and fell up to %s behind. The waits here include that; the pool's own metrics "
+    .. "would not."):format(text.percent(result.callerRan, result.submitted),
+    text.duration(result.producerDelay.max))
+end
+
+function traps.producerLate(result, settings, _, mishaps)
+  local delay = result.producerDelay
+  local held = settings.handler == "block" or type(settings.handler) ~= "string"
+  local late = not mishaps.real and delay.max > 0 or delay.p99 > NOTICEABLE_DELAY
+  if result.callerRan > 0 or not late then return end
+  return ("The producer fell up to %s behind, %s. The waits here include that."):format(
+    text.duration(delay.max), held and "held up by the handler while the pool was full"
+    or "because this machine could not submit on time")
+end
+
+local function raised(who, errors)
+  if not errors or errors.count == 0 then return end
+  return ("%s raised %d times, first: %s"):format(who, errors.count, errors.first:sub(1, 300))
+end
+
+function traps.handlerRaised(_, _, _, mishaps) return raised("The handler", mishaps.handler) end
+
+function traps.taskRaised(_, _, _, mishaps) return raised("load.task", mishaps.task) end
+
+function traps.coresDiffer(_, _, plan, mishaps)
+  if not (mishaps.real and plan.cores) or plan.cores == Executors.availableProcessors() then
+    return
+  end
+  return ("load.cores is %d, but this run had %d. Use taskset to give it fewer."):format(
+    plan.cores, Executors.availableProcessors())
+end
+
+local KINDS = {
+  "unreachableMax", "queueGrows", "callerRuns", "producerLate", "handlerRaised", "taskRaised",
+  "coresDiffer",
+}
+
+---@param result executors.lab.Result
+---@param settings table
+---@param plan executors.lab.Plan
+---@param mishaps executors.lab.Mishaps
+---@return executors.lab.Warning[]
+return function(result, settings, plan, mishaps)
+  local warnings = {}
+  for _, kind in ipairs(KINDS) do
+    local message = traps[kind](result, settings, plan, mishaps)
+    if message then warnings[#warnings + 1] = { kind = kind, message = text.valid(message) } end
+  end
+  return warnings
+end
