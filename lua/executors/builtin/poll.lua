@@ -122,7 +122,7 @@ local function await(future, timeout, unit)
   awaiting.tag = expect(timer and Executors.anyOf { future, timer } or future, resume, awaiting)
   if coroutine.yield() ~= awaiting then
     -- A coroutine that dies of this error does not close its variables.
-    awaiting:__close()
+    Awaiting.__close(awaiting)
     error("a coroutine in Executors.await was resumed by something other than Executors.poll", 3)
   end
   return future:get(0)

@@ -1,0 +1,99 @@
+/* Fails the Nth allocation or thread creation, for every N, and expects a clean error or none. */
+#include "check.h"
+#include "executors.h"
+#include "ledger.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#define PRELUDE                                                                                    \
+  "local E = require 'executors' "                                                                 \
+  "local function check(ok) if not ok then error('wrong result') end end "
+
+static const char PLAIN[] =
+    PRELUDE "local latch = E.newCountDownLatch(1) "
+            "local pool <close> = E.newThreadPoolExecutor { corePoolSize = 2, metrics = true, "
+            "  workQueue = 'priority', onError = function() end, terminated = function() end, "
+            "  afterExecute = function() end, threadFactory = { init = function() X = 1 end } } "
+            "local view = pool:with { name = 'job', timeLimit = 100 } "
+            "local long = ('x'):rep(5000) "
+            "local a = view:submit(function(t) return { t.n + X, #long } end, { n = 1 }) "
+            "local b = a:thenApply(function(t) return t[1] + t[2] end) "
+            "check(E.allOf { a, b }:get()[2] == 5002) "
+            "local held = pool:submit(function() latch:await() end) "
+            "held:cancel(true)";
+
+static const char STEALING[] =
+    PRELUDE "local pool <close> = E.newWorkStealingPool(2) "
+            "local function sum(n) return n == 0 and 0 or n + E.fork(sum, n - 1):get() end "
+            "check(pool:submit(sum, 3):get() == 6)";
+
+static const char SCHEDULED[] = PRELUDE
+    "local queue = E.newBlockingQueue() "
+    "local pool <close> = E.newScheduledThreadPool(1, { onError = function() end }) "
+    "local runs = 0 "
+    "local ticks = pool:scheduleAtFixedRate(function() "
+    "  runs = runs + 1 queue:put(runs) if runs == 2 then error('enough', 0) end end, 0, 1e-6) "
+    "local _, err = pcall(ticks.get, ticks) "
+    "if type(err) ~= 'table' or err.cause ~= 'enough' then error(err, 0) end "
+    "check(queue:take() == 1 and queue:take() == 2)";
+
+/* Takes the error, and returns whether it tells of the fault. */
+static int is_clean(lua_State *L) {
+  const char *text = luaL_tolstring(L, 1, NULL);
+  bool clean =
+      strstr(text, "memory") || strstr(text, "start a thread") || strstr(text, "stack overflow");
+  if (!clean) fprintf(stderr, "%s\n", text);
+  lua_pushboolean(L, clean);
+  return 1;
+}
+
+static void hush(const char *text, void *unused) { (void)text, (void)unused; }
+
+/* False once the run needs fewer than `first` attempts. */
+static bool run_with_fault(const char *source, Resource *resource, long first, long last) {
+  lua_State *L = ledger_open_state();
+  executors_attach(L, &(executors_host_options){sizeof(executors_host_options), .error = hush});
+  lua_gc(L, LUA_GCSTOP); /* Lua itself skips a finalizer that it has no memory to call */
+  lua_pushcfunction(L, is_clean);
+  CHECK(luaL_loadstring(L, source) == LUA_OK);
+  ledger_fail(resource, first, last);
+  int status = lua_pcall(L, 0, 0, 0);
+  bool has_struck = resource->attempts >= first;
+  ledger_fail(resource, 0, 0);
+  if (status != LUA_OK) {
+    lua_call(L, 1, 1);
+    CHECK(has_struck && lua_toboolean(L, -1));
+  }
+  lua_close(L);
+  CHECK(ledger_blocks.live == 0 && ledger_threads.live == 0);
+  return has_struck;
+}
+
+/* Each N is tried failing alone, and failing along with everything after it. */
+static void sweep(const char *source, Resource *resource) {
+  long n = 1;
+  ledger_install();
+  while (run_with_fault(source, resource, n, n)) run_with_fault(source, resource, n++, LONG_MAX);
+  CHECK(n > 1);
+}
+
+SPEC(a_plain_pool_survives_each_failed_allocation) { sweep(PLAIN, &ledger_blocks); }
+SPEC(a_stealing_pool_survives_each_failed_allocation) { sweep(STEALING, &ledger_blocks); }
+SPEC(a_scheduled_pool_survives_each_failed_allocation) { sweep(SCHEDULED, &ledger_blocks); }
+SPEC(a_plain_pool_survives_each_refused_thread) { sweep(PLAIN, &ledger_threads); }
+SPEC(a_stealing_pool_survives_each_refused_thread) { sweep(STEALING, &ledger_threads); }
+SPEC(a_scheduled_pool_survives_each_refused_thread) { sweep(SCHEDULED, &ledger_threads); }
+
+SPEC(a_task_waits_for_an_existing_worker_when_no_other_can_start) {
+  ledger_install();
+  lua_State *L = ledger_open_state();
+  ledger_fail(&ledger_threads, 2, LONG_MAX);
+  CHECK(run_chunk(L, PRELUDE "local pool <close> = E.newFixedThreadPool(4) "
+                             "for i = 1, 10 do check(pool:submit(math.abs, -i):get() == i) end "
+                             "check(pool:getLargestPoolSize() == 1) "
+                             "local ok, err = pcall(pool.submit, E.newFixedThreadPool(1), print) "
+                             "check(not ok and err.kind == 'rejected')"));
+  lua_close(L);
+}

@@ -1,0 +1,99 @@
+# The demo, the tests and the benchmarks. Each public target first installs what it lacks, and then
+# runs make again, because Lua's flags are not known before Lua is there.
+
+BUILD_PACKAGES = lua5.4 liblua5.4-dev pkg-config libc6-dev
+TEST_PACKAGES = $(BUILD_PACKAGES) lua-busted lua-filesystem lua-dkjson lua-argparse lua-lpeg \
+  lua-luv lua-cqueues procps
+BENCH_PACKAGES = $(BUILD_PACKAGES) lua-luv lua-cjson util-linux
+
+LUA_LIBS ?= $(shell pkg-config --libs $(LUA_PACKAGE))
+JOBS ?= 2
+AGAIN = $(MAKE) --no-print-directory -s -j$(JOBS)
+WITH_MODULE = LUA_CPATH='$(abspath $(BUILD))/?.so;$(or $(LUA_CPATH),;)' \
+  LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(or $(LUA_PATH),;)'
+
+STRESS_SECONDS ?= 20
+SEED ?= $(shell date +%s)
+TRACES ?= 200
+
+.PHONY: demo test test-asan test-tsan test-posix test-jdk stress stress-tsan stress-planted bench \
+  run-specs run-stress
+
+demo:
+	@spec/need.sh $(BUILD_PACKAGES) lua-filesystem
+	@$(AGAIN) module
+	@$(WITH_MODULE) $(LUA) examples/wordcount.lua
+
+test:
+	@spec/need.sh $(TEST_PACKAGES)
+	@$(AGAIN) run-specs
+
+# The instrumented builds run the Lua specs in spec/c/launcher.c, since lua5.4 is not instrumented.
+SANITIZE = -O1 -g -fno-omit-frame-pointer -DEXECUTORS_SANITIZE
+ASAN = BUILD=$(BUILD)/asan CFLAGS='$(SANITIZE) -fsanitize=address,undefined -fno-sanitize-recover=all'
+TSAN = BUILD=$(BUILD)/tsan CFLAGS='$(SANITIZE) -fsanitize=thread'
+LIGHT = SPEC_ARGS=--exclude-tags=stock,slow
+export ASAN_OPTIONS = allocator_may_return_null=1
+export TSAN_OPTIONS = halt_on_error=1 allocator_may_return_null=1 die_after_fork=0 atexit_sleep_ms=0
+
+test-asan:
+	@spec/need.sh $(TEST_PACKAGES)
+	@$(AGAIN) run-specs $(ASAN) $(LIGHT) SPEC_LUA=$(abspath $(BUILD))/asan/launcher
+
+# TSan holds signals back from loops that call nothing, so the Lua specs use the count hook there.
+# The C specs and the stress test keep the signal.
+test-tsan:
+	@spec/need.sh $(TEST_PACKAGES)
+	@LAUNCHER_NO_SIGNAL=1 $(AGAIN) run-specs $(TSAN) $(LIGHT) SPEC_LUA=$(abspath $(BUILD))/tsan/launcher
+
+test-posix:
+	@spec/need.sh $(TEST_PACKAGES)
+	@$(AGAIN) run-specs BUILD=$(BUILD)/posix CPPFLAGS=-DEXECUTORS_POSIX \
+	  SPEC_ARGS=--exclude-tags=linux,slow
+
+test-jdk:
+	@spec/need.sh $(TEST_PACKAGES)
+	@$(AGAIN) module
+	java spec/jdk/TraceRecorder.java $(SEED) $(TRACES) > $(BUILD)/traces.jsonl
+	@$(WITH_MODULE) $(LUA) spec/jdk/replay.lua $(BUILD)/traces.jsonl
+
+stress:
+	@spec/need.sh $(BUILD_PACKAGES)
+	@$(AGAIN) run-stress BUILD=$(BUILD)/stress CPPFLAGS=-DEXECUTORS_STRESS
+
+stress-tsan:
+	@spec/need.sh $(BUILD_PACKAGES)
+	@$(AGAIN) run-stress $(TSAN) BUILD=$(BUILD)/stress-tsan CPPFLAGS=-DEXECUTORS_STRESS
+
+stress-planted:
+	@spec/stress/planted.sh
+
+bench:
+	@spec/need.sh $(BENCH_PACKAGES)
+	@$(AGAIN) module
+	@$(WITH_MODULE) $(LUA) spec/bench/run.lua $(ONLY)
+
+C_SPECS = $(patsubst spec/c/%.c,$(BUILD)/%,$(wildcard spec/c/*_spec.c))
+C_SUPPORT = $(BUILD)/spec/c/ledger.o $(BUILD)/spec/c/longjmp.o
+SPEC_LUA ?= $(LUA)
+LINK_PROGRAM = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -rdynamic $^ $(LUA_LIBS) -lm -o $@ \
+  -Wl,--wrap=pthread_create,--wrap=pthread_join,--wrap=pthread_detach
+
+$(BUILD)/%_spec: $(BUILD)/spec/c/%_spec.o $(BUILD)/spec/c/check.o $(C_SUPPORT) $(OBJECTS)
+	$(LINK_PROGRAM)
+
+$(BUILD)/launcher: $(BUILD)/spec/c/launcher.o $(C_SUPPORT) $(OBJECTS)
+	$(LINK_PROGRAM)
+
+$(BUILD)/stress-test: $(BUILD)/spec/stress/stress.o $(C_SUPPORT) $(OBJECTS)
+	$(LINK_PROGRAM)
+
+run-specs: module $(C_SPECS) $(if $(filter %/launcher,$(SPEC_LUA)),$(BUILD)/launcher)
+	@$(WITH_MODULE) LUA=$(SPEC_LUA) spec/totals.sh $(C_SPECS) \
+	  '$(SPEC_LUA) spec/support/run.lua $(SPEC_ARGS)'
+
+run-stress: $(BUILD)/stress-test
+	@$< spec/stress/driver.lua $(STRESS_SECONDS) $(SEED)
+
+.SECONDARY:
+-include $(wildcard $(BUILD)/spec/*/*.d)
