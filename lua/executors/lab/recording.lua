@@ -212,10 +212,10 @@ return function(csv, withService)
   local roles = withService and { "arrival", "service" } or { "arrival" }
   local header, delimiter = findHeader(source, content, roles)
   local lines = readRows(source, content, header, delimiter)
+  local arrivals, services = table.unpack(header)
   local mark = source.decimal or findDecimalMark(source, header, lines, delimiter)
-  refuseDoubtfulUnit(source, header[1], lines[1], mark)
+  refuseDoubtfulUnit(source, arrivals, lines[1], mark)
   for _, column in ipairs(header) do toSeconds(source, column, lines, mark) end
-  local arrivals, services = header[1], header[2]
   local order = arrivalOrder(arrivals)
   local origin = arrivals[order[1]]
   return {
