@@ -5,7 +5,7 @@ local tasks = require "spec.support.tasks"
 local cqueues = require "cqueues"
 local uv = require "luv"
 
-local describe, it, assert = describe, it, assert
+local describe, it, before_each, assert = describe, it, before_each, assert
 local _ENV = _G -- tasks must see the real globals, not busted's
 
 local function finished(...)
@@ -225,7 +225,10 @@ describe("await", function()
 end)
 
 describe("pollfd", function()
-  it("is readable exactly while poll has work", function()
+  -- The future of a withdrawn await still wakes the descriptor once, with nothing to run.
+  before_each(function() assert.equal(0, Executors.poll()) end)
+
+  it("is readable while poll has work, and not before or after", function()
     local fd = Executors.pollfd()
     local gate, future = pools.occupy(pools.single())
     future:onComplete(tasks.nothing)
