@@ -50,6 +50,12 @@ static int gate(lua_State *L) {
   return 1;
 }
 
+/* Changes in a forked child, whose mailbox is then a new one. */
+static int generation(lua_State *L) {
+  lua_pushinteger(L, process_generation);
+  return 1;
+}
+
 static int push_seconds(lua_State *L, Nanos nanos) {
   lua_pushnumber(L, nanos == NEVER ? HUGE_VAL : nanos_to_seconds(nanos));
   return 1;
@@ -179,6 +185,7 @@ const luaL_Reg INTERNAL_FUNCTIONS[] = {{"newMailbox", new_mailbox},
                                        {"watch", watch},
                                        {"take", take},
                                        {"gate", gate},
+                                       {"generation", generation},
                                        {"deadline", deadline},
                                        {"submit", submit},
                                        {"cancelled", cancelled},

@@ -7,13 +7,24 @@ local now, take = Executors.now, internal.take
 ---What to call, and with what, for each tag that the state's mailbox is yet to deliver.
 ---@type table<integer, function>, table<integer, any>
 local callbacks, arguments = {}, {}
-local lastTag, outstanding = 0, 0
+local lastTag, outstanding, generation = 0, 0, internal.generation()
+
+---A timeout must wake `run` and light `pollfd` like any completion, so it is a scheduled task.
+---@type executors.Pool?
+local timers
+
+---In a forked child, nothing that the parent was waiting for will ever finish.
+local function forgetParent()
+  if generation == internal.generation() then return end
+  callbacks, arguments, outstanding, timers, generation = {}, {}, 0, nil, internal.generation()
+end
 
 ---@param future executors.Future
 ---@param callback function
 ---@param argument any
 ---@return integer tag
 local function expect(future, callback, argument)
+  forgetParent()
   lastTag = lastTag + 1
   local tag = lastTag
   internal.watch(nil, future, tag)
@@ -43,6 +54,7 @@ end
 ---@param unit? executors.TimeUnit
 ---@return integer
 local function poll(budget, unit)
+  forgetParent()
   local deadline, most, ran = internal.deadline(budget, unit), outstanding, 0
   repeat
     local tag = take()
@@ -68,15 +80,12 @@ local function run(timeout, unit)
   return outstanding == 0
 end
 
----A timeout must wake `run` and light `pollfd` like any completion, so it is a scheduled task.
----@type executors.Pool?
-local timers
-
 local function nothing() end
 
 ---@param seconds number
 ---@return executors.Future
 local function startTimer(seconds)
+  forgetParent()
   timers = timers or Executors.newScheduledThreadPool(0, {
     keepAliveTime = 10,
     threadFactory = { name = "await-timer", libs = {}, daemon = not Executors.currentPool() },

@@ -1,0 +1,149 @@
+-- This library's rates, with two workers and default options unless a workload says otherwise.
+
+local common = require "spec.bench.common"
+local pools = require "spec.bench.pools"
+local Executors = require "executors"
+
+local now, check = Executors.now, common.check
+
+local function add(a, b) return a + b end
+local function echo(value) return value end
+
+local function sumOf(futures)
+  local sum = 0
+  for i = 1, #futures do sum = sum + futures[i]:get() end
+  return sum
+end
+
+local function tinyRate(n, workers, options)
+  local pool <close> = pools.fixed(workers, options)
+  local futures, began = {}, now()
+  for i = 1, n do futures[i] = pool:submit(add, i, i) end
+  check(sumOf(futures), n * (n + 1))
+  return n / (now() - began)
+end
+
+local run = {}
+
+function run.tiny(n, workers) return tinyRate(n, workers) end
+function run.metrics(n) return tinyRate(n, 2, { metrics = true }) end
+
+function run.closures(n)
+  local pool <close> = pools.fixed()
+  local futures, began = {}, now()
+  for i = 1, n do
+    local a, b = i, i
+    futures[i] = pool:submit(function() return a + b end)
+  end
+  check(sumOf(futures), n * (n + 1))
+  return n / (now() - began)
+end
+
+function run.roundtrip(n)
+  local pool <close> = pools.fixed()
+  local sum, began = 0, now()
+  for i = 1, n do sum = sum + pool:submit(add, i, i):get() end
+  check(sum, n * (n + 1))
+  return n / (now() - began)
+end
+
+local function echoRate(n, window, payload, checksum)
+  local pool <close> = pools.fixed()
+  local futures, sum, sent, began = {}, 0, 0, now()
+  for done = 1, n do
+    while sent < n and sent - done + 1 < window do
+      sent = sent + 1
+      futures[sent] = pool:submit(echo, payload)
+    end
+    sum = sum + checksum(futures[done]:get())
+    futures[done] = nil
+  end
+  local seconds = now() - began
+  check(sum, n * checksum(payload))
+  return n / seconds, common.bytes("VmHWM")
+end
+
+function run.table(n, window, records)
+  return echoRate(n, window, common.records(records), common.sumRecords)
+end
+
+function run.blob(n, window) return echoRate(n, window, common.blob(), common.sumBlob) end
+
+function run.list(nodes)
+  local list
+  for i = 1, nodes do list = { value = i, next = list } end
+  local function length(node)
+    local count = 0
+    while node do count, node = count + 1, node.next end
+    return count
+  end
+  return echoRate(1, 1, list, length)
+end
+
+function run.startup(n)
+  local sum, began = 0, now()
+  for i = 1, n do
+    local pool <close> = Executors.newFixedThreadPool(2)
+    pool:prestartAllCoreThreads() -- Lanes starts both of its workers too
+    sum = sum + pool:submit(add, i, i):get()
+  end
+  check(sum, n * (n + 1))
+  return n / (now() - began)
+end
+
+---Also the bytes of each task: its future, its handle, and its place in the list of futures.
+local function queueDeep(pool, n)
+  local gate = pools.hold(pool)
+  local futures, before, began = {}, common.bytes("VmRSS"), now()
+  for i = 1, n do futures[i] = pool:submit(add, i, i) end
+  local bytes = common.bytes("VmRSS") - before
+  gate:countDown()
+  check(sumOf(futures), n * (n + 1))
+  return n / (now() - began), bytes / n
+end
+
+function run.queued(n)
+  local pool <close> = pools.fixed()
+  return queueDeep(pool, n)
+end
+
+function run.map(n)
+  local pool <close> = pools.fixed()
+  local numbers, sum = {}, 0
+  for i = 1, n do numbers[i] = i end
+  local began = now()
+  local doubled = pool:map(function(x) return 2 * x end, numbers)
+  local seconds = now() - began
+  for i = 1, n do sum = sum + doubled[i] end
+  check(sum, n * (n + 1))
+  return n / seconds
+end
+
+---Forks one branch and computes the other, as JdkBench does.
+function run.forks(depth)
+  local pool <close> = pools.warm(Executors.newWorkStealingPool(2), 2)
+  local fork = Executors.fork
+  local function fib(n)
+    if n < 2 then return n end
+    local left = fork(fib, n - 1)
+    return fib(n - 2) + left:get()
+  end
+  local value, following = 0, 1
+  for _ = 1, depth do value, following = following, value + following end
+  local began = now()
+  check(pool:submit(fib, depth):get(), value)
+  return (following - 1) / (now() - began), common.bytes("VmHWM")
+end
+
+function run.timers(n)
+  local pool <close> = Executors.newScheduledThreadPool(2)
+  math.randomseed(1)
+  local timers, began = {}, now()
+  for i = 1, n do timers[i] = pool:schedule(add, 3600 + 3600 * math.random(), i, i) end
+  for i = 1, n do assert(timers[i]:cancel()) end
+  local seconds = now() - began
+  check(pool:getQueueSize(), 0)
+  return n / seconds
+end
+
+common.main(run)
