@@ -4,6 +4,7 @@
 #include "runtime/blocking.h"
 #include "runtime/task.h"
 #include "transfer/decode.h"
+#include "transfer/decode.h"
 
 /* A rejected task that this state's thread is dealing with. They nest, on the C stack. */
 typedef struct Rejecting {
@@ -130,7 +131,8 @@ typedef struct {
 
 static int push_contents(lua_State *L) {
   const Contents *contents = lua_touserdata(L, 1);
-  return task_push_values(L, contents->context, contents->values, contents->input);
+  int count = decode(L, contents->context, contents->values);
+  return contents->input ? count + decode_outcome(L, contents->context, contents->input) : count;
 }
 
 static int get_task(lua_State *L) {

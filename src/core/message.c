@@ -25,6 +25,7 @@ Message *message_write(void *place, const Draft *draft) {
 }
 
 static Message *new_in_parcel(const Draft *draft) {
+  memory_expect_churn(draft->size);
   Parcel *parcel = memory_alloc(sizeof *parcel + message_footprint(draft));
   if (!parcel) return NULL;
   object_init(&parcel->object, &PARCEL, 1);
@@ -59,6 +60,7 @@ void message_release(Message *message) {
 void draft_discard(const Draft *draft) { release_all(draft->objects, draft->object_count); }
 
 Blob *blob_new(const void *bytes, size_t size) {
+  memory_expect_churn(size);
   Blob *blob = memory_alloc(sizeof *blob + size + 1);
   if (!blob) return NULL;
   object_init(&blob->object, &BLOB, 1);

@@ -2,6 +2,7 @@
 
 #include "core/dispatch.h"
 #include "core/idle.h"
+#include "core/trace.h"
 #include "core/watchdog.h"
 
 /* Endless forking must not starve the pool's queue. */
@@ -9,6 +10,8 @@
 /* How long a timed wait leaves its task for another worker to start. */
 #define THIEF_PATIENCE (10 * MILLISECOND)
 #define THIEF_POLL (20 * MICROSECOND)
+/* How much of the C stack waiting tasks may hold while another runs on top of them. */
+#define NESTING_STACK ((uintptr_t)64 << 10)
 
 Verdict pool_fork(Worker *worker, Future *task) {
   Pool *pool = worker->pool;
@@ -159,6 +162,17 @@ void stealing_run_in_place(Worker *worker, Future *awaited) {
   if (claim_awaited(worker, awaited)) run(worker, awaited, NULL);
 }
 
+/* Timings would count the awaited task as the waiter's. */
+bool stealing_may_nest(const Worker *worker, const Future *awaited) {
+  return future_status(awaited) == STATUS_PENDING && !stealing_needs_worker(worker) &&
+         worker->stack_start - (uintptr_t)__builtin_frame_address(0) < NESTING_STACK &&
+         !worker->metrics && !trace_is_on();
+}
+
+void stealing_nest(Worker *worker, Future *awaited) {
+  for (Future *task = claim_awaited(worker, awaited); task;) task = run(worker, task, NULL);
+}
+
 static Future *take_own_fork(Worker *worker) {
   if (++worker->turns % FORKS_PER_QUEUE_TURN == 0) return NULL;
   Future *task = deque_pop(worker->deque);
@@ -166,6 +180,7 @@ static Future *take_own_fork(Worker *worker) {
 }
 
 void stealing_work(Worker *worker) {
+  worker->stack_start = (uintptr_t)__builtin_frame_address(0);
   Future *task = idle_wait_for_task(worker, false);
   while (!worker->has_left) {
     while (task) task = run(worker, task, NULL);

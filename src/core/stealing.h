@@ -32,6 +32,13 @@ Verdict pool_fork(Worker *worker, Future *task);
 /* For a task that cannot be suspended: runs `awaited` here and now, if it has not started. */
 void stealing_run_in_place(Worker *worker, Future *awaited);
 
+/*
+ * For a task that could be suspended for an untimed wait. Running an unstarted `awaited` on top of
+ * it does the same at less cost; should that one be suspended, the caller can still follow suit.
+ */
+bool stealing_may_nest(const Worker *worker, const Future *awaited);
+void stealing_nest(Worker *worker, Future *awaited);
+
 /* worker_claim, with the locking that a stealing worker needs. */
 bool stealing_claim(Worker *worker, Future *task);
 

@@ -56,6 +56,7 @@ struct Worker {
   Future *active; /* the innermost task that is executing now */
   Nanos idle_deadline, wake_at;
   unsigned idle_epoch, pool_credit, turns;
+  uintptr_t stack_start;
   Link suspended;
   size_t timed_suspensions;
 };

@@ -1,7 +1,12 @@
 #include "platform/memory.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define CHURN_LEAST ((size_t)64 << 10)
+#define CHURN_BLOCKS 16
+#define CHURN_MOST ((size_t)31 << 20)
 
 /* Immutable while the library is in use. */
 static Allocator host_allocator;
@@ -24,6 +29,21 @@ void *memory_zeroed(size_t size) {
 
 void *memory_resize(void *block, size_t size) {
   return host_allocator ? host_allocator(host_context, block, size) : realloc(block, size);
+}
+
+/*
+ * A collector frees many blocks at once, which glibc returns to the system, only to fault them in
+ * again at several times the cost of copying them. But it keeps up to twice the largest block that
+ * it has seen freed. So it is shown one, which is never touched.
+ */
+void memory_expect_churn(size_t size) {
+  static atomic_size_t shown;
+  if (size < CHURN_LEAST || host_allocator) return;
+  size_t wanted = size < CHURN_MOST / CHURN_BLOCKS ? size * CHURN_BLOCKS : CHURN_MOST;
+  if (wanted <= shown) return;
+  shown = wanted;
+  void *volatile block = malloc(wanted);
+  free(block);
 }
 
 void memory_free(void *block) {

@@ -19,4 +19,7 @@ void *memory_zeroed(size_t size);
 void *memory_resize(void *block, size_t size);
 void memory_free(void *block);
 
+/* Says that blocks of this size are about to come and go. */
+void memory_expect_churn(size_t size);
+
 #endif

@@ -69,6 +69,16 @@ static void suspend(lua_State *L, Job *job, Future *future, Wait wait, lua_KFunc
   lua_yieldk(L, 0, 0, retry);
 }
 
+/* Meanwhile the job is left, as if it had been suspended. */
+static bool ends_by_nesting(lua_State *L, Job *job, Future *future) {
+  Worker *worker = job->state->crew->worker;
+  if (!stealing_may_nest(worker, future)) return false;
+  job_leave(job);
+  stealing_nest(worker, future);
+  job_enter(job, L);
+  return future_is_done(future) || job_interruption(job);
+}
+
 static void refuse_deadlock(lua_State *L) {
   luaL_error(L, "deadlock: every worker of this pool is waiting for one of its own tasks; give it "
                 "more workers, use thenApply, or use Executors.newWorkStealingPool");
@@ -89,8 +99,10 @@ bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadli
     if (job && job->task == future) luaL_error(L, "a task cannot wait for its own future");
     Wait wait = next_wait(L, context, deadline);
     if (clock_passed(deadline)) return false;
-    if (job && job->coroutine == L && lua_isyieldable(L)) suspend(L, job, future, wait, retry);
-    block(L, context, future, wait);
+    if (!job || job->coroutine != L || !lua_isyieldable(L))
+      block(L, context, future, wait);
+    else if (!wait.untimed || !ends_by_nesting(L, job, future))
+      suspend(L, job, future, wait, retry);
   }
   return true;
 }

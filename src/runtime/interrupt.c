@@ -57,6 +57,7 @@ static void set_current(Context *context, Crew *crew, Job *job) {
   context->job = job;
   if (crew) crew->job = job;
   atomic_signal_fence(memory_order_seq_cst);
+  context->task_function = job ? &job->function : NULL;
   if (job) arm_if_interrupted(job);
 }
 

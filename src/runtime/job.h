@@ -51,6 +51,7 @@ struct Job {
   Job *outer, *next_spare;
   lua_State *coroutine;        /* its own, if it may be suspended */
   lua_State *volatile running; /* the coroutine that an interrupt must reach */
+  PinnedClosure function;      /* the task's own, while the job's stack holds it */
   Nanos deadline;              /* of its time limit, or 0 */
   Nanos grace_end;
   unsigned strikes; /* how often the interrupt has been raised */

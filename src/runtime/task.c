@@ -16,26 +16,22 @@ static Job *job_of(lua_State *L) {
   return *(Job *volatile *)lua_touserdata(L, lua_upvalueindex(1));
 }
 
-int task_push_values(lua_State *L, Context *context, const Message *values, const Future *input) {
-  int count = decode(L, context, values);
-  return input ? count + decode_outcome(L, context, input) : count;
-}
-
 static void release_values(const Job *job) {
   Message *values = job->task->values;
   job->task->values = NULL;
   code_release_message(job->context, values);
 }
 
+/* They lie above the place of the pinned function. */
 static int send_results(lua_State *L, int status, lua_KContext argument) {
   Job *job = job_of(L);
-  int count = lua_gettop(L);
+  int count = lua_gettop(L) - 1;
   (void)status, (void)argument;
   job->outcome.status = STATUS_OK;
   if (count == 0 || job->task->flags & TASK_UNHEARD || future_is_done(job->task)) return 0;
   job->phase = PHASE_CROSSING;
   Encoder encoder;
-  Draft draft = encode(&encoder, L, job->context, 1, count, &RESULT_ROOTS);
+  Draft draft = encode(&encoder, L, job->context, 2, count, &RESULT_ROOTS);
   job->outcome.result = future_make_result(job->task, &draft);
   encoder_free(&encoder);
   return job->outcome.result ? 0 : raise_no_memory(L);
@@ -48,7 +44,9 @@ static bool runs_again(const Job *job) {
 }
 
 /* The function and arguments stay on the stack, to be sent on to the next run as they now are. */
-static int run_periodic(lua_State *L, Job *job, int count) {
+static int run_periodic(lua_State *L, Job *job) {
+  int count = decode(L, job->context, job->task->values);
+  job->phase = PHASE_RUNNING;
   luaL_checkstack(L, count + 1, "too many arguments");
   lua_rawgeti(L, LUA_REGISTRYINDEX, job->state->handler);
   for (int i = 1; i <= count; i++) lua_pushvalue(L, i);
@@ -83,9 +81,12 @@ static int run_body(lua_State *L) {
   job->phase = task->flags & TASK_NATIVE ? PHASE_RUNNING : PHASE_CROSSING;
   if (task->flags & TASK_NATIVE) return run_native(job);
   const Extras *extras = future_extras(task);
-  int count = task_push_values(L, job->context, task->values, extras ? extras->input : NULL);
+  if (extras && job_is_periodic(job)) return run_periodic(L, job);
+  lua_pushnil(L);
+  int count = decode_task(L, job->context, task->values, &job->function);
+  if (job->function.address) lua_copy(L, 2, 1); /* since a tail call would let go of it */
+  if (extras && extras->input) count += decode_outcome(L, job->context, extras->input);
   job->phase = PHASE_RUNNING;
-  if (extras && job_is_periodic(job)) return run_periodic(L, job, count);
   release_values(job);
   lua_callk(L, count - 1, LUA_MULTRET, 0, send_results);
   return send_results(L, LUA_OK, 0);
@@ -93,6 +94,7 @@ static int run_body(lua_State *L) {
 
 /* A task that was interrupted has not succeeded, even if something swallowed the error. */
 static void conclude(lua_State *L, Job *job, int status) {
+  job->function.address = NULL;
   if (status == LUA_OK && job->stopped_by && job->outcome.status != job->stopped_by) {
     lua_pushnil(L);
     status = LUA_ERRRUN;

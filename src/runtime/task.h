@@ -20,7 +20,4 @@ bool task_resume(Job *job, bool starts);
 /* Claims and runs a rejected task in the submitter's state. It raises only that one's interrupt. */
 void task_run_in_caller(lua_State *L, Context *context, Future *task);
 
-/* Pushes a task's function and arguments, and returns how many values that is. */
-int task_push_values(lua_State *L, Context *context, const Message *values, const Future *input);
-
 #endif

@@ -34,8 +34,11 @@ static void empty_if_full(lua_State *L, Context *context) {
   if (cache->count < MOST_ENTRIES && cache->bytes < MOST_BYTES) return;
   names_forget(L, context);
   for (size_t i = 0; i < cache->count; i++) {
-    if (cache->entries[i].factory) luaL_unref(L, LUA_REGISTRYINDEX, cache->entries[i].factory);
+    const CodeEntry *entry = &cache->entries[i];
+    if (entry->factory) luaL_unref(L, LUA_REGISTRYINDEX, entry->factory);
+    if (entry->bare_closure) luaL_unref(L, LUA_REGISTRYINDEX, entry->bare_closure);
   }
+  cache->epoch++;
   release_entries(cache);
 }
 
@@ -50,7 +53,7 @@ static CodeEntry *add_entry(CodeCache *cache, Blob *code) {
   }
   if (!map_add(&cache->by_address, (uintptr_t)code, cache->count + 1)) return NULL;
   cache->bytes += code->size;
-  cache->entries[cache->count] = (CodeEntry){.code = object_retain(code), .credit = 1};
+  cache->entries[cache->count] = (CodeEntry){.code = object_retain(code), .credit = 1, .upvalues = factory_upvalue_count(code)};
   return &cache->entries[cache->count++];
 }
 
@@ -153,14 +156,36 @@ static void load_factory(lua_State *L, Context *context, Blob *code) {
   }
 }
 
-void code_push_closure(lua_State *L, Context *context, Blob *code) {
+static void make_closure(lua_State *L, Context *context, Blob *code) {
   const CodeEntry *entry = entry_of(context, code);
   if (entry && entry->factory)
     lua_rawgeti(L, LUA_REGISTRYINDEX, entry->factory);
   else
     load_factory(L, context, code);
   lua_call(L, 0, 1);
-  if (context->sends_code && (entry = entry_of(context, code))) remember_closure(L, context, entry);
+}
+
+void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure *pin) {
+  make_closure(L, context, code);
+  const CodeEntry *entry = context->sends_code ? entry_of(context, code) : NULL;
+  if (entry && pin)
+    *pin = (PinnedClosure){lua_topointer(L, -1), (unsigned)(entry - context->codes.entries),
+                           context->codes.epoch};
+  else if (entry)
+    remember_closure(L, context, entry);
+}
+
+void code_push_bare_closure(lua_State *L, Context *context, Blob *code) {
+  CodeEntry *entry = entry_of(context, code);
+  if (entry && entry->bare_closure) {
+    lua_rawgeti(L, LUA_REGISTRYINDEX, entry->bare_closure);
+    return;
+  }
+  make_closure(L, context, code);
+  entry = entry_of(context, code);
+  if (!entry || entry->bare_closure) return;
+  lua_pushvalue(L, -1);
+  entry->bare_closure = luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
 void code_release_message(Context *context, Message *message) {

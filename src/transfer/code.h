@@ -19,8 +19,18 @@ CodeEntry *code_intern(lua_State *L, Context *context);
 /* The entry's code, with a reference. */
 Blob *code_take(CodeEntry *entry);
 
-/* Pushes a new closure, whose upvalues the caller must set. */
-void code_push_closure(lua_State *L, Context *context, Blob *code);
+/* Pushes a new closure, whose upvalues the caller must set. If it pins it, it must keep it alive. */
+void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure *pin);
+
+/* For code without upvalues, whose closures can differ in nothing but identity: always the same. */
+void code_push_bare_closure(lua_State *L, Context *context, Blob *code);
+
+/* The entry of the running task's own function, if that is at this address; else NULL. */
+static inline CodeEntry *code_of_task(const Context *context, const void *address) {
+  const PinnedClosure *pin = context->task_function;
+  bool is_it = pin && pin->address == address && pin->epoch == context->codes.epoch;
+  return is_it ? &context->codes.entries[pin->entry] : NULL;
+}
 
 /* message_release, for a state that has decoded the message. */
 void code_release_message(Context *context, Message *message);

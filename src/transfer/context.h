@@ -35,17 +35,25 @@ typedef struct {
 typedef struct {
   Blob *code;
   unsigned credit; /* references to it that this state holds; at least one */
-  int factory;     /* registry reference, or 0 */
+  int upvalues;
+  int factory, bare_closure; /* registry references, or 0 */
   const void *last_closure;
 } CodeEntry;
 
 typedef struct {
   CodeEntry *entries;
   size_t count, capacity, bytes;
+  unsigned epoch; /* rises when it starts again */
   Map by_address, by_hash; /* to 1 + the entry's index */
   char *dump;
   size_t dump_size, dump_capacity;
 } CodeCache;
+
+/* A closure that something keeps alive, so that its address leads to its code. */
+typedef struct {
+  const void *address;
+  unsigned entry, epoch;
+} PinnedClosure;
 
 /* The context's Lua tables. */
 typedef enum {
@@ -69,6 +77,7 @@ struct Context {
 
   struct Job *volatile job;    /* the runtime's: what runs now, or NULL; read by a signal handler */
   struct Rejecting *rejecting; /* the binding's: the innermost running rejection handler */
+  const PinnedClosure *task_function; /* that job's, which a recursive task sends on; or NULL */
   Mailbox *completions;        /* retained: what `poll` takes from, or NULL */
 
   int tables[TABLE_COUNT];    /* registry references */
@@ -80,6 +89,7 @@ struct Context {
   int loaded; /* registry reference to package.loaded */
 
   uint64_t modules_fingerprint;
+  uint64_t named_tables[16]; /* a Bloom filter of the tables in TABLE_KNOWN */
   uint32_t future_cursor, future_capacity, live_futures;
   size_t unreported_bytes, uncollected_bytes;
   CodeCache codes;

@@ -10,6 +10,9 @@
 #include <limits.h>
 #include <string.h>
 
+/* A slot table beyond this size starts smaller, and grows. */
+#define LARGEST_MAGNITUDE 22
+
 typedef struct {
   lua_State *L;
   Context *context;
@@ -17,6 +20,7 @@ typedef struct {
   const unsigned char *at;
   Object *const *object;
   Slots slots;
+  PinnedClosure *pin; /* for the value that comes next */
   bool has_new_classes;
 } Decoder;
 
@@ -45,7 +49,25 @@ static const char *get_name(Decoder *decoder, size_t *length) {
 
 static void *get_object(Decoder *decoder) { return *decoder->object++; }
 
-static void push_value(Decoder *decoder);
+static void push_any_value(Decoder *decoder, Tag tag);
+
+/* The commonest values, apart from the rest so that they cost no call of ours. */
+static inline void push_value(Decoder *decoder) {
+  Tag tag = *decoder->at++;
+  int32_t narrow;
+  lua_Number number;
+  if (tag == TAG_INT32) {
+    get_bytes(decoder, &narrow, sizeof narrow);
+    lua_pushinteger(decoder->L, narrow);
+  } else if (tag == TAG_SLOT) {
+    slots_push(decoder->L, &decoder->slots, get_number(decoder));
+  } else if (tag == TAG_FLOAT) {
+    get_bytes(decoder, &number, sizeof number);
+    lua_pushnumber(decoder->L, number);
+  } else {
+    push_any_value(decoder, tag);
+  }
+}
 
 static void push_table(Decoder *decoder) {
   uint32_t sizes[2];
@@ -151,41 +173,30 @@ static void push_rare_value(Decoder *decoder, Tag tag) {
   }
 }
 
-static void push_value(Decoder *decoder) {
+static void push_any_value(Decoder *decoder, Tag tag) {
   lua_State *L = decoder->L;
-  Tag tag = *decoder->at++;
-  int32_t narrow;
   lua_Integer integer;
-  lua_Number number;
   size_t length;
   const char *bytes;
   switch (tag) {
   case TAG_NIL: lua_pushnil(L); break;
   case TAG_FALSE:
   case TAG_TRUE: lua_pushboolean(L, tag == TAG_TRUE); break;
-  case TAG_INT32:
-    get_bytes(decoder, &narrow, sizeof narrow);
-    lua_pushinteger(L, narrow);
-    break;
   case TAG_INTEGER:
     get_bytes(decoder, &integer, sizeof integer);
     lua_pushinteger(L, integer);
-    break;
-  case TAG_FLOAT:
-    get_bytes(decoder, &number, sizeof number);
-    lua_pushnumber(L, number);
     break;
   case TAG_STRING:
     bytes = get_string(decoder, &length);
     lua_pushlstring(L, bytes, length);
     break;
-  case TAG_SLOT: slots_push(L, &decoder->slots, get_number(decoder)); break;
   case TAG_TABLE: push_table(decoder); break;
   case TAG_GLOBALS: lua_pushglobaltable(L); break;
   case TAG_FUNCTION:
-    code_push_closure(L, decoder->context, get_object(decoder));
+    code_push_closure(L, decoder->context, get_object(decoder), decoder->pin);
     slots_add(L, &decoder->slots);
     break;
+  case TAG_BARE_FUNCTION: code_push_bare_closure(L, decoder->context, get_object(decoder)); break;
   default: push_rare_value(decoder, tag);
   }
 }
@@ -217,9 +228,9 @@ static void fill_table(Decoder *decoder) {
   lua_setmetatable(L, -2);
 }
 
-static void fill_function(Decoder *decoder) {
+static void fill_function(Decoder *decoder, int upvalues) {
   lua_State *L = decoder->L;
-  for (int i = 1; lua_upvalueid(L, -1, i); i++) {
+  for (int i = 1; i <= upvalues; i++) {
     if (skip(decoder, TAG_SHARED_UPVALUE)) {
       slots_push(L, &decoder->slots, get_number(decoder));
       lua_upvaluejoin(L, -2, i, -1, *decoder->at++);
@@ -235,29 +246,52 @@ static Decoder decoder_of(const Message *message) {
   return (Decoder){.message = message, .at = message_bytes(message), .object = message->objects};
 }
 
-int decode(lua_State *L, Context *context, const Message *message) {
-  if (!message) return 0;
+/* Returns how many places on the stack it took. */
+static int make_slot_room(Decoder *decoder, int room) {
+  lua_State *L = decoder->L;
+  int direct = room < STACK_SLOTS ? room : STACK_SLOTS;
+  decoder->slots.base = lua_gettop(L) + 1;
+  lua_settop(L, decoder->slots.base + direct - 1);
+  if (room == direct) return direct;
+  int magnitude = room - direct < LARGEST_MAGNITUDE ? room - direct : LARGEST_MAGNITUDE;
+  lua_createtable(L, STACK_SLOTS << magnitude, 0);
+  return direct + 1;
+}
+
+static void fill_bodies(Decoder *decoder) {
+  const unsigned char *end = message_bytes(decoder->message) + decoder->message->size;
+  while (decoder->at < end) {
+    slots_push(decoder->L, &decoder->slots, get_number(decoder));
+    int upvalues = *decoder->at++;
+    if (upvalues)
+      fill_function(decoder, upvalues);
+    else
+      fill_table(decoder);
+    lua_pop(decoder->L, 1);
+  }
+  if (decoder->has_new_classes) register_new_classes(decoder);
+}
+
+int decode_task(lua_State *L, Context *context, const Message *message, PinnedClosure *pin) {
   Decoder decoder = decoder_of(message);
-  const unsigned char *end = decoder.at + message->size;
+  int room = *decoder.at++;
   int count = (int)get_number(&decoder);
   context_check_open(L, context);
-  luaL_checkstack(L, count + WORKING_ROOM, "too many values to receive");
+  if (!lua_checkstack(L, count + WORKING_ROOM)) luaL_error(L, "too many values to receive");
   decoder.L = L;
   decoder.context = context;
-  decoder.slots.base = lua_gettop(L) + 1;
-  for (int i = 0; i < count; i++) push_value(&decoder);
-  while (decoder.at < end) {
-    slots_push(L, &decoder.slots, get_number(&decoder));
-    (lua_istable(L, -1) ? fill_table : fill_function)(&decoder);
-    lua_pop(L, 1);
-  }
-  if (decoder.has_new_classes) register_new_classes(&decoder);
-  int height = slots_height(&decoder.slots);
-  if (height > 0) {
-    lua_rotate(L, decoder.slots.base, -height);
-    lua_pop(L, height);
-  }
+  decoder.pin = pin;
+  int height = room ? make_slot_room(&decoder, room) : 0;
+  for (int i = 0; i < count; i++, decoder.pin = NULL) push_value(&decoder);
+  if (height == 0) return count;
+  fill_bodies(&decoder);
+  for (int i = -count; i < 0; i++) lua_copy(L, i, i - height);
+  lua_pop(L, height);
   return count;
+}
+
+int decode(lua_State *L, Context *context, const Message *message) {
+  return message ? decode_task(L, context, message, NULL) : 0;
 }
 
 static int decode_call(lua_State *L) {
@@ -300,6 +334,7 @@ int decode_outcome(lua_State *L, Context *context, const Future *future) {
 const char *decode_text(const Message *message, size_t *length) {
   if (!message) return NULL;
   Decoder decoder = decoder_of(message);
+  decoder.at++;
   if (get_number(&decoder) == 0) return NULL;
   skip(&decoder, TAG_KEEP);
   if (skip(&decoder, TAG_STRING)) return get_string(&decoder, length);

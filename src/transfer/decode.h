@@ -7,6 +7,9 @@
 /* Pushes the values, none for NULL, and returns how many. Leaves room for a few more. */
 int decode(lua_State *L, Context *context, const Message *message);
 
+/* The same, and may pin the first value, if that is a Lua function (see code_push_closure). */
+int decode_task(lua_State *L, Context *context, const Message *message, PinnedClosure *pin);
+
 /* For a message within a message. It goes through a Lua call, whose depth Lua limits. */
 int decode_nested(lua_State *L, Context *context, const Message *message);
 

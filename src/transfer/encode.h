@@ -27,7 +27,7 @@ typedef struct {
   Context *context;
   const Roots *roots;
   int first, count;
-  bool is_protected, names_are_fresh, gave_up;
+  bool is_protected, names_are_fresh, has_slot_room, gave_up;
   unsigned char *bytes, *at, *end;
   Object **objects;
   size_t object_count, object_capacity, weight;
@@ -35,7 +35,7 @@ typedef struct {
   Node *nodes;
   size_t node_capacity;
   uint32_t parent, kept_keys;
-  const void *harmless_metatable;
+  const void *harmless_metatable, *bare_function;
   Map seen;
   Object *few_objects[8];
   Node few_nodes[STACK_SLOTS];

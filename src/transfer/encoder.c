@@ -64,6 +64,10 @@ void encoder_add_slot(Encoder *encoder, uint32_t header) {
     size_t used = slot * sizeof(Node);
     encoder->nodes = enlarge(encoder, encoder->nodes, encoder->few_nodes, used, 4 * used);
     encoder->node_capacity *= 4;
+    if (slot == STACK_SLOTS) {
+      lua_createtable(encoder->L, 4 * STACK_SLOTS, 0);
+      lua_replace(encoder->L, encoder->slots.base + STACK_SLOTS);
+    }
   }
   encoder->nodes[slot] = (Node){header, encoder->parent};
   if (!map_add(&encoder->seen, (uintptr_t)lua_topointer(encoder->L, -1), slot + 1))
@@ -73,7 +77,7 @@ void encoder_add_slot(Encoder *encoder, uint32_t header) {
 
 static void begin(Encoder *encoder, bool is_protected) {
   encoder->is_protected = is_protected;
-  encoder->names_are_fresh = encoder->gave_up = false;
+  encoder->names_are_fresh = encoder->has_slot_room = encoder->gave_up = false;
   encoder->bytes = encoder->at = encoder->few_bytes;
   encoder->end = encoder->few_bytes + sizeof encoder->few_bytes;
   encoder->objects = encoder->few_objects;
@@ -83,7 +87,7 @@ static void begin(Encoder *encoder, bool is_protected) {
   encoder->node_capacity = STACK_SLOTS;
   encoder->parent = NO_PARENT;
   encoder->kept_keys = 0;
-  encoder->harmless_metatable = NULL;
+  encoder->harmless_metatable = encoder->bare_function = NULL;
   encoder->seen.size = 0;
   encoder->seen.table = NULL;
 }
@@ -183,13 +187,13 @@ Parcel *encode_or_excuse(lua_State *L, Context *context, int count, const Roots 
 }
 
 Message *encode_text(const char *text) {
-  static const unsigned char BYTES[] = {1, TAG_BLOB};
+  static const unsigned char BYTES[] = {0, 1, TAG_BLOB};
   Object *blob = (Object *)blob_new(text, strlen(text));
   return blob ? message_new(&(Draft){BYTES, sizeof BYTES, &blob, 1, 0}) : NULL;
 }
 
 Draft encode_first_results(const TaskList *futures) {
-  static const unsigned char BYTES[] = {1, TAG_FIRST_RESULTS};
+  static const unsigned char BYTES[] = {0, 1, TAG_FIRST_RESULTS};
   for (size_t i = 0; i < futures->count; i++) object_retain(futures->tasks[i]);
   return (Draft){BYTES, sizeof BYTES, (Object *const *)futures->tasks, futures->count, 0};
 }

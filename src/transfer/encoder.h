@@ -9,6 +9,7 @@
 
 #include <string.h>
 
+/* No table's sizes can lie this early in a message. */
 #define NO_BODY 0
 #define FUNCTION_BODY 1
 #define NO_PARENT UINT32_MAX
@@ -33,9 +34,19 @@ static inline void put_byte(Encoder *encoder, unsigned value) {
   put_bytes(encoder, &byte, 1);
 }
 
+static inline void put_tagged(Encoder *encoder, unsigned tag, const void *bytes, size_t size) {
+  if (size >= (size_t)(encoder->end - encoder->at) && !encoder_grow(encoder, size + 1)) return;
+  unsigned char *at = encoder->at;
+  encoder->at += size + 1;
+  *at = (unsigned char)tag;
+  memcpy(at + 1, bytes, size);
+}
+
 static inline void put_number(Encoder *encoder, uint32_t number) {
-  put_byte(encoder, number < WIDE_NUMBER ? number : WIDE_NUMBER);
-  if (number >= WIDE_NUMBER) put_bytes(encoder, &number, sizeof number);
+  if (number < WIDE_NUMBER)
+    put_byte(encoder, number);
+  else
+    put_tagged(encoder, WIDE_NUMBER, &number, sizeof number);
 }
 
 /* The string on top, which stays there, with its terminating zero. */

@@ -57,12 +57,14 @@ static unsigned char *append(unsigned char *at, const void *bytes, size_t size) 
   return at + size;
 }
 
+int factory_upvalue_count(const Blob *dump) { return (unsigned char)dump->bytes[HEADER_SIZE]; }
+
 void factory_push(lua_State *L, const Blob *dump) {
   enum { NONE = LAST_DIGIT, ONE, TWO };
   static const uint32_t CODE[] = {CLOSURE_TO_REGISTER_0, RETURN_REGISTER_0_AND_CLOSE};
   static const unsigned char ONE_NESTED_FUNCTION[] = {NONE, NONE, ONE};
   static const unsigned char NO_DEBUG_INFORMATION[] = {NONE, NONE, NONE, NONE};
-  unsigned char cells = (unsigned char)dump->bytes[HEADER_SIZE];
+  unsigned char cells = (unsigned char)factory_upvalue_count(dump);
   /* No upvalues, source or lines; a parameter for each cell; two instructions. */
   const unsigned char opening[] = {0, NONE, NONE, NONE, cells, false, cells < 2 ? 2 : cells, TWO};
   size_t size = dump->size - 1 + sizeof opening + sizeof CODE + sizeof ONE_NESTED_FUNCTION +

@@ -1,9 +1,9 @@
 /*
  * The bytes of a message. They never leave the process, so they are in its own byte order.
  *
- *   message = count, that many values, then a body for each table and function that they reach
- *   body    = slot number, then for a table: list values, END, keys and values, END, metatable
- *                          or for a function: a value or SHARED_UPVALUE for each upvalue
+ *   message = slot room, count, that many values, a body for each table and function they reach
+ *   body    = slot number, 0, list values, END, keys and values, END, metatable
+ *           | slot number, number of upvalues, a value or SHARED_UPVALUE for each
  *
  * A table or function is made empty where it is first mentioned, and gets the next slot number;
  * bodies follow breadth first. So cycles need no special case and depth needs no recursion.
@@ -30,6 +30,7 @@ typedef enum {
   TAG_SLOT,           /* slot number */
   TAG_TABLE,          /* uint32 list length, uint32 number of other keys */
   TAG_FUNCTION,       /* object: the code */
+  TAG_BARE_FUNCTION,  /* the same, for a task's function that has no upvalues; it takes no slot */
   TAG_SHARED_UPVALUE, /* slot number, upvalue number */
   TAG_END,
   TAG_GLOBALS,
@@ -59,21 +60,21 @@ typedef struct {
   uint32_t count;
 } Slots;
 
-static inline int slots_height(const Slots *slots) {
-  return slots->count > STACK_SLOTS ? STACK_SLOTS + 1 : (int)slots->count;
+/* One byte that tells a decoder how much room to make: the count, or above that its magnitude. */
+static inline unsigned char slots_room(uint32_t count) {
+  unsigned char room = count > STACK_SLOTS ? STACK_SLOTS + 1 : (unsigned char)count;
+  for (; count > 2 * STACK_SLOTS; count = count / 2 + count % 2) room++;
+  return room;
 }
 
-/* Gives the value on top the next slot, and leaves it there. Absolute indices above shift. */
+/* Gives the value on top the next slot, and leaves it there. The room must have been made. */
 static inline void slots_add(lua_State *L, Slots *slots) {
-  if (slots->count == STACK_SLOTS) {
-    lua_createtable(L, 4 * STACK_SLOTS, 0);
-    lua_insert(L, slots->base + STACK_SLOTS);
-  }
-  lua_pushvalue(L, -1);
-  if (slots->count < STACK_SLOTS)
-    lua_insert(L, slots->base + (int)slots->count);
-  else
+  if (slots->count < STACK_SLOTS) {
+    lua_copy(L, -1, slots->base + (int)slots->count);
+  } else {
+    lua_pushvalue(L, -1);
     lua_rawseti(L, slots->base + STACK_SLOTS, slots->count - STACK_SLOTS + 1);
+  }
   slots->count++;
 }
 

@@ -34,6 +34,14 @@ void names_forget(lua_State *L, Context *context) {
   context_reset(L, context, TABLE_KNOWN);
 }
 
+static void fill_table_filter(lua_State *L, Context *context, int known) {
+  memset(context->named_tables, 0, sizeof context->named_tables);
+  for (lua_pushnil(L); lua_next(L, known); lua_pop(L, 1)) {
+    unsigned bit = names_filter_bit(lua_topointer(L, -2));
+    if (lua_istable(L, -2)) context->named_tables[bit / 64] |= (uint64_t)1 << bit % 64;
+  }
+}
+
 /* Names the value on top, unless it has a name already. */
 static void add_name(lua_State *L, int known, const char *module, const char *field) {
   lua_pushvalue(L, -1);
@@ -121,6 +129,7 @@ void names_gather(lua_State *L, Context *context) {
   lua_pushglobaltable(L);
   add_members(L, known, LUA_GNAME, true);
   context_push(L, context, TABLE_KNOWN);
+  fill_table_filter(L, context, lua_gettop(L));
   /* A finalizer that emptied the code cache meanwhile has replaced the table. */
   if (lua_rawequal(L, -1, known)) context->modules_fingerprint = fingerprint(L, context);
   lua_settop(L, known - 1);
@@ -156,6 +165,7 @@ void names_resolve(lua_State *L, Context *context, const char *name, size_t leng
     require_module(L, context, name);
   }
   size_t module_length = strlen(name);
+  int depth = 1;
   if (module_length < length) {
     const char *field = name + module_length + 1;
     if (!lua_istable(L, -1) || lua_getfield(L, -1, field) == LUA_TNIL)
@@ -164,7 +174,8 @@ void names_resolve(lua_State *L, Context *context, const char *name, size_t leng
                              "in the receiving state it has no '%s' (a module's functions and "
                              "classes go by name, without the sender's changes)",
                              field));
-    lua_remove(L, -2);
+    depth++;
   }
-  lua_remove(L, -2);
+  lua_copy(L, -1, -1 - depth);
+  lua_pop(L, depth);
 }
