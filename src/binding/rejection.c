@@ -4,7 +4,6 @@
 #include "runtime/blocking.h"
 #include "runtime/task.h"
 #include "transfer/decode.h"
-#include "transfer/decode.h"
 
 /* A rejected task that this state's thread is dealing with. They nest, on the C stack. */
 typedef struct Rejecting {

@@ -66,7 +66,7 @@ typedef struct {
 typedef struct {
   Sizing sizing;
   Rejection rejection;
-  Object *handler; /* for REJECT_CUSTOM */
+  Object *handler;       /* for REJECT_CUSTOM */
   size_t handler_leases; /* those on this very pool, which must not keep it alive */
 } Settings;
 

@@ -53,13 +53,13 @@ static CodeEntry *add_entry(CodeCache *cache, Blob *code) {
   }
   if (!map_add(&cache->by_address, (uintptr_t)code, cache->count + 1)) return NULL;
   cache->bytes += code->size;
-  cache->entries[cache->count] = (CodeEntry){.code = object_retain(code), .credit = 1, .upvalues = factory_upvalue_count(code)};
+  cache->entries[cache->count] = (CodeEntry){
+      .code = object_retain(code), .credit = 1, .upvalues = factory_upvalue_count(code)};
   return &cache->entries[cache->count++];
 }
 
-static int collect_dump(lua_State *L, const void *bytes, size_t size, void *argument) {
-  CodeCache *cache = argument;
-  (void)L;
+__attribute__((noinline)) static int collect_piece(CodeCache *cache, const void *bytes,
+                                                   size_t size) {
   if (size > cache->dump_capacity - cache->dump_size) {
     size_t capacity = 2 * (cache->dump_size + size) + 256;
     char *dump = memory_resize(cache->dump, capacity);
@@ -67,11 +67,18 @@ static int collect_dump(lua_State *L, const void *bytes, size_t size, void *argu
     cache->dump = dump;
     cache->dump_capacity = capacity;
   }
-  if (size == 1)
-    cache->dump[cache->dump_size] = *(const char *)bytes;
-  else
-    memcpy(cache->dump + cache->dump_size, bytes, size);
+  memcpy(cache->dump + cache->dump_size, bytes, size);
   cache->dump_size += size;
+  return 0;
+}
+
+/* Most of a dump arrives a byte at a time. */
+static int collect_dump(lua_State *L, const void *bytes, size_t size, void *argument) {
+  CodeCache *cache = argument;
+  (void)L;
+  if (size != 1 || cache->dump_size == cache->dump_capacity)
+    return collect_piece(cache, bytes, size);
+  cache->dump[cache->dump_size++] = *(const char *)bytes;
   return 0;
 }
 

@@ -19,7 +19,8 @@ CodeEntry *code_intern(lua_State *L, Context *context);
 /* The entry's code, with a reference. */
 Blob *code_take(CodeEntry *entry);
 
-/* Pushes a new closure, whose upvalues the caller must set. If it pins it, it must keep it alive. */
+/* Pushes a new closure, whose upvalues the caller must set. If it pins it, it must keep it alive.
+ */
 void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure *pin);
 
 /* For code without upvalues, whose closures can differ in nothing but identity: always the same. */

@@ -43,7 +43,7 @@ typedef struct {
 typedef struct {
   CodeEntry *entries;
   size_t count, capacity, bytes;
-  unsigned epoch; /* rises when it starts again */
+  unsigned epoch;          /* rises when it starts again */
   Map by_address, by_hash; /* to 1 + the entry's index */
   char *dump;
   size_t dump_size, dump_capacity;
@@ -78,7 +78,7 @@ struct Context {
   struct Job *volatile job;    /* the runtime's: what runs now, or NULL; read by a signal handler */
   struct Rejecting *rejecting; /* the binding's: the innermost running rejection handler */
   const PinnedClosure *task_function; /* that job's, which a recursive task sends on; or NULL */
-  Mailbox *completions;        /* retained: what `poll` takes from, or NULL */
+  Mailbox *completions;               /* retained: what `poll` takes from, or NULL */
 
   int tables[TABLE_COUNT];    /* registry references */
   int metatables[KIND_COUNT]; /* likewise, or 0 */

@@ -1,0 +1,49 @@
+-- Runs each block of the README and the docs that is fenced as plain `lua`. What follows a `-->`
+-- in it must be among its output.
+
+local expect = require "spec.support.expect"
+local process = require "spec.support.process"
+local lfs = require "lfs"
+
+local describe, it, assert = describe, it, assert
+local _ENV = _G
+
+local pages = { "README.md" }
+for name in lfs.dir("docs") do
+  if name:find("%.md$") then pages[#pages + 1] = "docs/" .. name end
+end
+
+local function read(path)
+  local file <close> = assert(io.open(path))
+  return file:read("a")
+end
+
+local function hasHeading(path, anchor)
+  for heading in read(path):gmatch("#+ ([^\n]+)") do
+    if heading:lower():gsub("[^%w %-]", ""):gsub(" ", "-") == anchor then return true end
+  end
+  return false
+end
+
+for _, page in ipairs(pages) do
+  local text = read(page)
+
+  describe(page, function()
+    for at, source in text:gmatch("()```lua\n(.-)```") do
+      it("has a working example at line " .. select(2, text:sub(1, at):gsub("\n", "")) + 1, function()
+        local script <close> = process.tempFile(source)
+        local out, err = process.succeeded(process.runFile(script.path))
+        assert.equal("", err)
+        for shown in source:gmatch("%-%-> ([^\n]+)") do expect.contains(out, shown) end
+      end)
+    end
+
+    it("has no broken link", function()
+      for file, anchor in text:gsub("```.-```", ""):gmatch("%]%(([^#:)]*)#?([^:)]*)%)") do
+        local path = file == "" and page or (page:match(".*/") or "") .. file
+        assert(lfs.attributes(path), "no file " .. path)
+        assert(anchor == "" or hasHeading(path, anchor), "no heading " .. anchor .. " in " .. path)
+      end
+    end)
+  end)
+end
