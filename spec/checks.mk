@@ -44,7 +44,8 @@ test-asan:
 # The C specs and the stress test keep the signal.
 test-tsan:
 	@spec/need.sh $(TEST_PACKAGES)
-	@LAUNCHER_NO_SIGNAL=1 $(AGAIN) run-specs $(TSAN) $(LIGHT) SPEC_LUA=$(abspath $(BUILD))/tsan/launcher
+	@LAUNCHER_NO_SIGNAL=1 $(AGAIN) run-specs $(TSAN) $(LIGHT),signal \
+	  SPEC_LUA=$(abspath $(BUILD))/tsan/launcher
 
 test-posix:
 	@spec/need.sh $(TEST_PACKAGES)

@@ -30,7 +30,8 @@ for _, page in ipairs(pages) do
 
   describe(page, function()
     for at, source in text:gmatch("()```lua\n(.-)```") do
-      it("has a working example at line " .. select(2, text:sub(1, at):gsub("\n", "")) + 1, function()
+      local _, linesBefore = text:sub(1, at):gsub("\n", "")
+      it("has a working example at line " .. linesBefore + 1, function()
         local script <close> = process.tempFile(source)
         local out, err = process.succeeded(process.runFile(script.path))
         assert.equal("", err)

@@ -188,7 +188,7 @@ describe("an interrupt", function()
     expectUsable(pool)
   end)
 
-  it("leaves no hook on a task that nobody interrupts", function()
+  it("leaves no hook on a task that nobody interrupts #signal", function()
     local pool = pools.single()
     pools.start(pool, spin):cancel(true)
     assert.is_nil((pool:with { timeLimit = 3600 }:submit(debug.gethook):get()))

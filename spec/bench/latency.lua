@@ -110,7 +110,8 @@ function run.pollOften(n)
 end
 
 function run.pollCalls(n)
-  local strace <close> = assert(io.popen(("strace %s %s pollOften %d 2>&1"):format(arg[-1], arg[0], n)))
+  local command = ("strace %s %s pollOften %d 2>&1"):format(arg[-1], arg[0], n)
+  local strace <close> = assert(io.popen(command))
   local between = assert(strace:read("a"):match('write%(2, "begin"[^\n]*\n(.-)write%(2, "end"'))
   return (select(2, between:gsub("\n", "")))
 end

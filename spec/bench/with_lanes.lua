@@ -29,7 +29,9 @@ end
 
 local spawn = lanes.gen("*", worker) -- all standard libraries, as the others' workers have
 
-local function newLinda(group) return V4 and lanes.linda { group = group } or lanes.linda("q", group) end
+local function newLinda(group)
+  return V4 and lanes.linda { group = group } or lanes.linda("q", group)
+end
 
 local function start(task, isCold)
   local jobs, results = newLinda(1), newLinda(2)

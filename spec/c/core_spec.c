@@ -223,7 +223,7 @@ SPEC(every_task_from_several_submitters_runs_once_before_termination) {
   for (int i = 0; i < 3; i++) pthread_join(threads[i], NULL);
   pool_shutdown(pool);
   while (!pool_await_termination(pool, (Wait){NEVER, false})) continue;
-  CHECK(run_count == 3 * TASKS_EACH && pool_stats(pool).completed == 3 * TASKS_EACH);
+  CHECK(run_count == 3 * TASKS_EACH && pool_stats(pool).completed == (uint64_t)run_count);
   end(pool);
 }
 

@@ -10,7 +10,9 @@ static int run_script(lua_State *L) {
   int count = 0;
   luaL_openlibs(L);
   lua_gc(L, LUA_GCGEN, 0, 0);
-  if (executors_attach(L, NULL) != EXECUTORS_OK) return luaL_error(L, "%s", executors_last_error());
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  lua_pushcfunction(L, luaopen_executors);
+  lua_setfield(L, -2, "executors");
   lua_newtable(L);
   for (int i = 0; argv[i]; i++) {
     lua_pushstring(L, argv[i]);

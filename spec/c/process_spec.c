@@ -67,6 +67,17 @@ SPEC(a_handler_that_holds_its_pool_and_its_futures_is_freed) {
   CHECK(ledger_blocks.live == 0);
 }
 
+SPEC(what_a_finalizer_makes_while_the_state_closes_is_freed) {
+  lua_State *L = ledger_open_state();
+  CHECK(run_chunk(L, "local E = require 'executors' "
+                     "Last = setmetatable({}, { __gc = function() "
+                     "  local pool, queue = E.newFixedThreadPool(1), E.newBlockingQueue() "
+                     "  queue:put(pool:with({ name = 'late' }):submit(math.abs, -1)) "
+                     "end })"));
+  lua_close(L);
+  CHECK(ledger_blocks.live == 0);
+}
+
 /* The child may lack the parent's threads, so it must not be checked for their leaks. */
 static void in_child(lua_State *L, const char *source) {
   int status;

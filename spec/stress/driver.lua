@@ -160,7 +160,9 @@ function Driver:shutDown()
   for _, future in ipairs(self.pool:shutdownNow()) do
     local ok, _, id = pcall(future.getTask, future)
     if not future:isCancelled() then ledger.fail("a drained task was not cancelled") end
-    if ok and math.type(id) == "integer" and not self.hasContinuations then ledger.expect(id, false) end
+    if ok and math.type(id) == "integer" and not self.hasContinuations then
+      ledger.expect(id, false)
+    end
   end
 end
 

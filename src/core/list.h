@@ -9,6 +9,7 @@ typedef struct Link {
   struct Link *next, *prev;
 } Link;
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `link` is a name that it declares */
 #define LIST_EACH(link, list) for (Link *link = (list)->next; link != (list); link = link->next)
 
 static inline void list_init(Link *list) { list->next = list->prev = list; }
@@ -33,7 +34,9 @@ static inline void list_remove(Link *link) {
 static inline Link *list_pop(Link *list) {
   Link *first = list->next;
   if (first == list) return NULL;
-  list_remove(first);
+  list->next = first->next;
+  list->next->prev = list;
+  first->next = NULL;
   return first;
 }
 

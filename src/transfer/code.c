@@ -44,7 +44,7 @@ static void empty_if_full(lua_State *L, Context *context) {
 
 /* Retains the code. NULL when out of memory. */
 static CodeEntry *add_entry(CodeCache *cache, Blob *code) {
-  if (cache->count == cache->capacity) {
+  if (!cache->entries || cache->count == cache->capacity) {
     size_t capacity = 2 * cache->capacity + 4;
     CodeEntry *entries = memory_resize(cache->entries, capacity * sizeof *entries);
     if (!entries) return NULL;

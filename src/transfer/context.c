@@ -1,6 +1,7 @@
 #include "transfer/context.h"
 
 #include "transfer/code.h"
+#include "transfer/handle.h"
 
 #include <limits.h>
 
@@ -18,9 +19,10 @@ static const char *const MODES[TABLE_COUNT] = {[TABLE_KNOWN] = "k",
                                                [TABLE_ERRORS] = "kv"};
 
 /* lua_error knows this very string, and raises it as a memory error. */
-int raise_no_memory(lua_State *L) {
+_Noreturn int raise_no_memory(lua_State *L) {
   lua_pushliteral(L, "not enough memory");
-  return lua_error(L);
+  lua_error(L);
+  __builtin_unreachable();
 }
 
 bool context_any_is_open(void) { return open_contexts > 0; }
@@ -35,6 +37,7 @@ Context *context_find(lua_State *L) {
 static int close_context(lua_State *L) {
   Context *context = lua_touserdata(L, 1);
   context->is_closed = true;
+  if (context->globals) handles_finalize_late(L, context);
   if (context->completions) mailbox_close(context->completions);
   if (context->is_host && context->realm && !object_is_stale(context->realm))
     realm_close(context->realm, context->saw_ctrl_c);

@@ -123,6 +123,6 @@ void context_reset(lua_State *L, Context *context, ContextTable table);
 void context_account(lua_State *L, Context *context, size_t bytes);
 
 /* Raises Lua's own memory error. */
-int raise_no_memory(lua_State *L);
+_Noreturn int raise_no_memory(lua_State *L);
 
 #endif

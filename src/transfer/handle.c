@@ -87,7 +87,14 @@ static void define_metatable(lua_State *L, Context *context, Kind kind) {
   context->metatable_addresses[kind] = address;
 }
 
-Handle *handle_new(lua_State *L, Context *context, Kind kind) {
+static void file_under(lua_State *L, Context *context, const void *key) {
+  context_push(L, context, TABLE_HANDLES);
+  lua_pushvalue(L, -2);
+  lua_rawsetp(L, -2, key);
+  lua_pop(L, 1);
+}
+
+static Handle *push_empty(lua_State *L, Context *context, Kind kind) {
   context_check_open(L, context);
   if (!context->metatables[kind]) define_metatable(L, context, kind);
   int user_values = kind == KIND_POOL ? POOL_USER_VALUES : kind == KIND_VIEW;
@@ -99,17 +106,33 @@ Handle *handle_new(lua_State *L, Context *context, Kind kind) {
   return handle;
 }
 
+/* Lua never finalizes what a finalizer makes during lua_close, so such handles must be findable. */
+Handle *handle_new(lua_State *L, Context *context, Kind kind) {
+  Handle *handle = push_empty(L, context, kind);
+  bool is_in_finalizer = lua_gc(L, LUA_GCISRUNNING) < 0;
+  if (is_in_finalizer) file_under(L, context, handle);
+  return handle;
+}
+
 void *handle_fill(lua_State *L, Handle *handle, void *object) {
   if (!object) raise_no_memory(L);
   return handle->object = object;
 }
 
 void handle_intern(lua_State *L, Context *context) {
-  const Handle *handle = lua_touserdata(L, -1);
-  context_push(L, context, TABLE_HANDLES);
-  lua_pushvalue(L, -2);
-  lua_rawsetp(L, -2, handle->object);
+  file_under(L, context, ((Handle *)lua_touserdata(L, -1))->object);
+}
+
+static void finalize_all_in(lua_State *L, Context *context, ContextTable table) {
+  context_push(L, context, table);
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
+    if (((Handle *)lua_touserdata(L, -1))->object && luaL_callmeta(L, -1, "__gc")) lua_pop(L, 1);
   lua_pop(L, 1);
+}
+
+void handles_finalize_late(lua_State *L, Context *context) {
+  finalize_all_in(L, context, TABLE_FUTURES);
+  finalize_all_in(L, context, TABLE_HANDLES);
 }
 
 /* The collector frees slots by itself; the cursor wraps only when at least half are free. */
@@ -124,7 +147,7 @@ static uint32_t next_future_slot(Context *context) {
 }
 
 Handle *handle_new_future(lua_State *L, Context *context, uint32_t *slot) {
-  Handle *handle = handle_new(L, context, KIND_FUTURE);
+  Handle *handle = push_empty(L, context, KIND_FUTURE);
   context_push(L, context, TABLE_FUTURES);
   while (lua_rawgeti(L, -1, *slot = next_future_slot(context)) != LUA_TNIL) lua_pop(L, 1);
   lua_copy(L, -3, -1);

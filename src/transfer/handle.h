@@ -26,6 +26,9 @@ void handle_intern(lua_State *L, Context *context);
 /* The same as handle_new and handle_intern at less cost, for a future that is yet to be made. */
 Handle *handle_new_future(lua_State *L, Context *context, uint32_t *slot);
 
+/* For a closing state: empties the handles that its finalizers have made. */
+void handles_finalize_late(lua_State *L, Context *context);
+
 /* The caller keeps the object alive meanwhile. */
 void handle_push(lua_State *L, Context *context, void *object);
 
