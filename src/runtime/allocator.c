@@ -12,6 +12,12 @@
 #define LARGEST_SMALL ((size_t)SIZE_STEP * SIZE_CLASSES)
 #endif
 
+/*
+ * The common paths save no registers: the rest are kept apart and reached by tail calls, which is
+ * why those that release return a lua_Alloc's NULL.
+ */
+#define SELDOM __attribute__((noinline))
+
 #define PAGE_SIZE ((size_t)8 << 10)
 #define PAGE_HEADER 48
 #define ARENA_PAGES 14
@@ -97,17 +103,18 @@ static void trim_arenas(StateMemory *memory) {
   }
 }
 
-static void return_page(StateMemory *memory, Page *page) {
+static SELDOM void *return_page(StateMemory *memory, Page *page) {
   Arena *arena = page->arena;
   list_remove(&page->link);
   list_insert_after(&arena->free_pages, &page->link);
   memory->used -= PAGE_SIZE;
   if (arena->pages_in_use-- == ARENA_PAGES) list_append(&memory->open_arenas, &arena->link);
-  if (arena->pages_in_use > 0) return;
+  if (arena->pages_in_use > 0) return NULL;
   list_remove(&arena->link);
   list_append(&memory->empty_arenas, &arena->link);
   memory->empty_count++;
   trim_arenas(memory);
+  return NULL;
 }
 
 void state_memory_free(StateMemory *memory) {
@@ -131,50 +138,61 @@ static void *take_block(Page *page, size_t block_size) {
   return block;
 }
 
-static bool add_page(StateMemory *memory, Link *pages, bool shrinks) {
-  Page *page = may_take(memory, PAGE_SIZE, shrinks) ? take_page(memory) : NULL;
-  if (page) list_append(pages, &page->link);
-  return page != NULL;
+static void *take_from(Link *pages, size_t size) {
+  return take_block((Page *)pages->next, (class_of(size) + 1) * SIZE_STEP);
 }
 
-static void *resize_large(StateMemory *memory, void *block, size_t old_size, size_t size,
-                          bool shrinks) {
+static SELDOM void *take_from_new_page(StateMemory *memory, size_t size, bool shrinks) {
+  Link *pages = &memory->pages[class_of(size)];
+  Page *page = may_take(memory, PAGE_SIZE, shrinks) ? take_page(memory) : NULL;
+  if (!page) return NULL;
+  list_append(pages, &page->link);
+  return take_from(pages, size);
+}
+
+static SELDOM void *resize_large(StateMemory *memory, void *block, size_t old_size, size_t size,
+                                 bool shrinks) {
   if (!may_take(memory, size - old_size, shrinks)) return NULL;
   block = memory_resize(block, size);
   if (block) memory->used += size - old_size;
   return block;
 }
 
+static SELDOM void *release_large(StateMemory *memory, void *block, size_t size) {
+  memory->used -= size;
+  memory_free(block);
+  return NULL;
+}
+
 static inline void *allocate(StateMemory *memory, size_t size, bool shrinks) {
   if (size > LARGEST_SMALL) return resize_large(memory, NULL, 0, size, shrinks);
   Link *pages = &memory->pages[class_of(size)];
-  if (list_is_empty(pages) && !add_page(memory, pages, shrinks)) return NULL;
-  return take_block((Page *)pages->next, (class_of(size) + 1) * SIZE_STEP);
+  return list_is_empty(pages) ? take_from_new_page(memory, size, shrinks) : take_from(pages, size);
 }
 
-/* A class keeps its last page, so that one block coming and going does not take a page each time.
- */
-static inline void release(StateMemory *memory, Block *block, size_t size) {
-  if (size > LARGEST_SMALL) {
-    memory->used -= size;
-    memory_free(block);
-    return;
-  }
+/* A class keeps its last page, so that one block coming and going does not take a page each time. */
+static inline void *release(StateMemory *memory, Block *block, size_t size) {
+  if (size > LARGEST_SMALL) return release_large(memory, block, size);
   Page *page = (Page *)(void *)((char *)block - (uintptr_t)block % PAGE_SIZE);
   block->next = page->free;
   page->free = block;
   if (!page->link.next) list_append(&memory->pages[class_of(size)], &page->link);
-  if (--page->blocks_in_use == 0 && page->link.next != page->link.prev) return_page(memory, page);
+  bool is_spare = --page->blocks_in_use == 0 && page->link.next != page->link.prev;
+  return is_spare ? return_page(memory, page) : NULL;
 }
 
-static void *move(StateMemory *memory, void *block, size_t old_size, size_t size) {
+static SELDOM void *move(StateMemory *memory, void *block, size_t old_size, size_t size) {
   bool shrinks = size <= old_size;
   if (size > LARGEST_SMALL && old_size > LARGEST_SMALL)
     return resize_large(memory, block, old_size, size, shrinks);
   if (class_of(size) == class_of(old_size)) return block;
   void *moved = allocate(memory, size, shrinks);
   if (!moved) return NULL;
-  memcpy(moved, block, shrinks ? size : old_size);
+  size_t kept = shrinks ? size : old_size;
+  if (kept <= SIZE_STEP && LARGEST_SMALL && size <= LARGEST_SMALL && old_size <= LARGEST_SMALL)
+    memcpy(moved, block, SIZE_STEP); /* needs no call */
+  else
+    memcpy(moved, block, kept);
   release(memory, block, old_size);
   return moved;
 }
@@ -182,7 +200,5 @@ static void *move(StateMemory *memory, void *block, size_t old_size, size_t size
 /* With no block, `old_size` is a type tag. */
 void *state_memory_resize(void *memory, void *block, size_t old_size, size_t size) {
   if (!block) return size ? allocate(memory, size, false) : NULL;
-  if (size) return move(memory, block, old_size, size);
-  release(memory, block, old_size);
-  return NULL;
+  return size ? move(memory, block, old_size, size) : release(memory, block, old_size);
 }

@@ -156,6 +156,7 @@ static State *make(Pool *pool, Crew *crew) {
     return NULL;
   }
   lua_gc(L, LUA_GCRESTART);
+  lua_gc(L, LUA_GCGEN, 0, 0); /* as the stock interpreter does */
   return state;
 }
 
