@@ -180,7 +180,7 @@ EXECUTORS_API executors_status executors_reload(executors_pool *pool);
 EXECUTORS_API executors_status executors_resize(executors_pool *pool, int threads, int max_threads);
 
 typedef struct executors_stats {
-  size_t size; /* set this before the call */
+  size_t size; /* set this before the call; fields that this release lacks become zero */
   int pool_size, active, largest_pool_size, stuck;
   uint64_t queued, tasks, completed, rejected;
 } executors_stats;
@@ -203,8 +203,9 @@ typedef struct executors_task_options {
   int fixed_delay, skip_missed_runs, continue_on_error;
   /*
    * For a C task: called exactly once, on any thread, when `arg` is no longer used, even if the
-   * task is cancelled or the submission fails. After a run that ends the task, it is called before
-   * the future is done.
+   * task is cancelled or the submission fails. When a task that does not repeat runs to its end, it
+   * is called before the future is done. A queued task that executors_shutdown_now cancels may keep
+   * `arg` until its future is released.
    */
   void (*release)(void *arg);
 } executors_task_options;

@@ -45,7 +45,7 @@ bool api_read_options(void *options, size_t size, const void *given) {
   for (size_t i = size; !problem && i < given_size; i++)
     if (((const char *)given)[i]) problem = "an option is set that this release does not have";
   if (problem) api_fail(EXECUTORS_INVALID, problem);
-  if (!problem) memcpy(options, given, given_size < size ? given_size : size);
+  memcpy(options, given, given_size < size ? given_size : size);
   return !problem;
 }
 

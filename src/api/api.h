@@ -13,7 +13,10 @@ executors_status api_fail_with(executors_status status, const char *text, size_t
 /* False, with the error set, for NULL and for an object from before a fork. */
 bool api_is_usable(const void *object);
 
-/* Copies a caller's options, which may be NULL, shorter or longer, over zeroes. */
+/*
+ * Copies a caller's options, which may be NULL, shorter or longer, over zeroes. It does so even
+ * when it refuses them, since a task's `release` must be called all the same.
+ */
 bool api_read_options(void *options, size_t size, const void *given);
 
 /*

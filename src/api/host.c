@@ -2,6 +2,7 @@
 #include "api/api.h"
 #include "platform/signals.h"
 
+#include <math.h>
 #include <signal.h>
 
 int luaopen_executors(lua_State *L) { return module_open(L); }
@@ -104,6 +105,8 @@ static executors_status answer(lua_State *L, Query query, int *result) {
 }
 
 executors_status executors_poll(lua_State *L, double budget, int *ran) {
+  if (ran) *ran = 0;
+  if (isnan(budget)) return api_fail(EXECUTORS_INVALID, "a budget cannot be NaN");
   return answer(L, (Query){"poll", budget, 0}, ran);
 }
 

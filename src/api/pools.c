@@ -170,6 +170,7 @@ executors_status executors_get_stats(executors_pool *pool, executors_stats *stat
   PoolStats now = pool_stats((Pool *)pool);
   executors_stats all = {stats->size, now.size,  now.active,    now.largest, now.stuck,
                          now.queued,  now.tasks, now.completed, now.rejected};
-  memcpy(stats, &all, stats->size < sizeof all ? stats->size : sizeof all);
+  memset(stats, 0, all.size);
+  memcpy(stats, &all, all.size < sizeof all ? all.size : sizeof all);
   return EXECUTORS_OK;
 }

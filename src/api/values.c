@@ -73,6 +73,8 @@ executors_status executors_push_buffer(lua_State *L, executors_element type, voi
                                        size_t length, void (*release)(void *arg), void *arg) {
   if ((unsigned)type > EXECUTORS_F64 || !data || (uintptr_t)data % element_width((ElementType)type))
     return api_fail(EXECUTORS_INVALID, "a buffer needs an element type, and memory aligned for it");
+  if (length > PTRDIFF_MAX / element_width((ElementType)type))
+    return api_fail(EXECUTORS_INVALID, "no memory is as long as that buffer");
   Buffer wanted = {.type = (ElementType)type,
                    .length = length,
                    .data = data,
