@@ -1,0 +1,3 @@
+-- A mod that behaves. It runs after the other two, on the same worker.
+
+print("greeter: welcome aboard")
