@@ -233,3 +233,15 @@ SPEC(reload_gives_later_tasks_a_fresh_state_and_loses_none) {
   }
   close_host(L, pool);
 }
+
+SPEC(closing_the_state_interrupts_a_daemon_pool) {
+  static Probe probe;
+  lua_State *L = open_host(NULL);
+  executors_pool *pool = new_pool(L, POOL(.threads = 1, .daemon = 1));
+  executors_future *future = submit(pool, run_until_interrupted, &probe, NULL);
+  counter_await(&probe.runs, 1);
+  lua_close(L);
+  CHECK(finish(future) == EXECUTORS_INTERRUPTED);
+  OK(executors_await_termination(pool, FOREVER));
+  executors_pool_release(pool);
+}
