@@ -47,7 +47,7 @@ function invoke.newBatch()
 end
 
 ---Waits for the next of the mailbox's futures to finish.
----@param mailbox userdata
+---@param mailbox executors.Mailbox
 ---@param deadline number
 ---@param caller string
 ---@return integer tag
@@ -130,7 +130,7 @@ end
 ---@return fun(): executors.Future?, integer?
 ---@return nil
 ---@return nil
----@return userdata closing
+---@return executors.Mailbox closing
 function invoke.asCompleted(futures, timeout, unit)
   checkList("asCompleted", futures, internal.isFuture, "future")
   local deadline = internal.deadline(timeout, unit)

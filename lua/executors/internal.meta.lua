@@ -1,0 +1,41 @@
+---@meta executors.internal
+-- Definitions of src/binding/internal.c, for the built-in scripts and the lab. Not installed.
+-- A mailbox of nil is the state's own, and a deadline is a time by Executors.now.
+
+---Collects the tags of futures as they finish.
+---@class executors.Mailbox
+
+---@class executors.Internal
+---@field newMailbox fun(): executors.Mailbox
+---@field watch fun(mailbox: executors.Mailbox?, future: executors.Future, tag: integer)
+---@field take fun(mailbox?: executors.Mailbox): integer? the tag of a finished future
+---@field gate fun(mailbox?: executors.Mailbox): executors.Future done once there is a tag to take
+---@field deadline fun(timeout?: number, unit?: executors.TimeUnit): number
+---@field cancelled fun(target: executors.Submitter): executors.Future
+---@field isFuture fun(value: any): boolean
+---@field isCallable fun(value: any): boolean
+---@field isError fun(value: any, kind?: executors.ErrorKind): boolean
+---@field raiseTimeout fun(caller: string)
+---@field refuseUnit fun(units: table, name: any)
+---@field inUserCoroutine fun(): boolean
+---@field stderrIsTerminal fun(): boolean
+---@field newList fun(length: integer): any[]
+---@field script fun(name: string): table
+---@field describe fun(options: table): table what newThreadPoolExecutor would make of the options
+local internal = {}
+
+---@param target executors.Submitter
+---@param waitsForRoom boolean whatever the handler
+---@param deadline number for that wait
+---@param fn executors.Callable
+---@param ... any
+---@return executors.Future
+function internal.submit(target, waitsForRoom, deadline, fn, ...) end
+
+---@param target executors.Submitter
+---@return integer workers
+---@return integer? window
+---@return boolean hasTimeLimit
+function internal.shape(target) end
+
+return internal
