@@ -16,7 +16,7 @@ local function shade(column, row)
   return 0
 end
 
----@param image userdata a buffer of "u8"
+---@param image executors.Buffer of "u8"
 ---@param row integer from 0
 local function renderRow(image, row)
   for column = 1, WIDTH do image[row * WIDTH + column] = shade(column, row) end

@@ -10,6 +10,7 @@
 ---@field watch fun(mailbox: executors.Mailbox?, future: executors.Future, tag: integer)
 ---@field take fun(mailbox?: executors.Mailbox): integer? the tag of a finished future
 ---@field gate fun(mailbox?: executors.Mailbox): executors.Future done once there is a tag to take
+---@field generation fun(): integer changes in a forked child
 ---@field deadline fun(timeout?: number, unit?: executors.TimeUnit): number
 ---@field cancelled fun(target: executors.Submitter): executors.Future
 ---@field isFuture fun(value: any): boolean

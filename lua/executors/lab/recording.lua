@@ -211,7 +211,7 @@ return function(csv, withService)
   local content = readContent(source)
   local roles = withService and { "arrival", "service" } or { "arrival" }
   local header, delimiter = findHeader(source, content, roles)
-  local lines = readRows(source, content, header, delimiter)
+  local lines = readRows(source, content, header, delimiter) --[[@as integer[] ]]
   local arrivals, services = table.unpack(header)
   local mark = source.decimal or findDecimalMark(source, header, lines, delimiter)
   refuseDoubtfulUnit(source, arrivals, lines[1], mark)
