@@ -19,7 +19,8 @@ INCLUDEDIR ?= $(PREFIX)/include
 LUA_MODULE_DIR ?= $(PREFIX)/share/lua/5.4
 LUA_CMODULE_DIR ?= $(PREFIX)/lib/lua/5.4
 
-BASE_CFLAGS = -std=c11 -D_POSIX_C_SOURCE=200809L -pthread -Wall -Wextra -Isrc $(LUA_CFLAGS)
+BASE_CFLAGS = -std=c11 -D_POSIX_C_SOURCE=200809L -pthread -Wall -Wextra $(WERROR) -Isrc \
+  $(LUA_CFLAGS)
 # -fexceptions lets the errors of a Lua built as C++ pass through.
 LIBRARY_CFLAGS = $(BASE_CFLAGS) -I$(BUILD) -fPIC -fvisibility=hidden -fno-plt -fexceptions
 # Lua's symbols come from the host. The signal handler outlives every state, hence nodelete.

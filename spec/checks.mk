@@ -17,7 +17,10 @@ SEED ?= $(shell date +%s)
 TRACES ?= 200
 
 .PHONY: demo test test-asan test-tsan test-posix test-jdk stress stress-tsan stress-planted bench \
-  run-specs run-stress
+  packages test-with test-programs run-specs run-stress
+
+packages:
+	@spec/need.sh $(sort $(TEST_PACKAGES) $(BENCH_PACKAGES) $(MORE))
 
 demo:
 	@spec/need.sh $(BUILD_PACKAGES) lua-filesystem
@@ -51,6 +54,13 @@ test-posix:
 	@spec/need.sh $(TEST_PACKAGES)
 	@$(AGAIN) run-specs BUILD=$(BUILD)/posix CPPFLAGS=-DEXECUTORS_POSIX \
 	  SPEC_ARGS=--exclude-tags=linux,slow
+
+# For another build of Lua 5.4, given as LUA and LUA_CFLAGS. It borrows Debian's Lua libraries.
+test-with: export LUA_PATH = $(shell lua5.4 -E -e 'print(package.path)')
+test-with: export LUA_CPATH = $(shell lua5.4 -E -e 'print(package.cpath)')
+test-with:
+	@spec/need.sh $(TEST_PACKAGES)
+	@$(AGAIN) run-specs C_SPECS= SPEC_ARGS=--exclude-tags=slow
 
 test-jdk:
 	@spec/need.sh $(TEST_PACKAGES)
@@ -88,6 +98,8 @@ $(BUILD)/launcher: $(BUILD)/spec/c/launcher.o $(C_SUPPORT) $(OBJECTS)
 
 $(BUILD)/stress-test: $(BUILD)/spec/stress/stress.o $(C_SUPPORT) $(OBJECTS)
 	$(LINK_PROGRAM)
+
+test-programs: $(C_SPECS) $(BUILD)/launcher $(BUILD)/stress-test
 
 run-specs: module $(C_SPECS) $(if $(filter %/launcher,$(SPEC_LUA)),$(BUILD)/launcher)
 	@$(WITH_MODULE) LUA=$(SPEC_LUA) spec/totals.sh $(C_SPECS) \

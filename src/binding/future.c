@@ -33,10 +33,17 @@ static int finish_get(lua_State *L, int status, lua_KContext unused) {
   return error_raise(L, context_of(L), "timeout", "timed out waiting for the task");
 }
 
-static int get(lua_State *L) {
+static int get_untimed(lua_State *L, int status, lua_KContext unused) {
   Context *context = context_of(L);
-  const Future *future = handle_check(L, context, 1, KIND_FUTURE);
-  if (lua_gettop(L) == 1 && future_is_done(future)) return push_outcome(L, context, future);
+  Future *future = handle_check(L, context, 1, KIND_FUTURE);
+  (void)status, (void)unused;
+  blocking_await(L, context, future, NEVER, get_untimed);
+  return push_outcome(L, context, future);
+}
+
+static int get(lua_State *L) {
+  if (lua_gettop(L) == 1) return get_untimed(L, LUA_OK, 0);
+  check_future(L);
   prepare_wait(L);
   return finish_get(L, LUA_OK, 0);
 }

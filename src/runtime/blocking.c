@@ -12,9 +12,7 @@ static int do_nothing(lua_State *L) {
 
 /* The stock interpreter answers Ctrl-C with a hook on its main thread that fires at once. */
 static void let_ctrl_c_through(lua_State *L, Context *context) {
-  lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
-  lua_State *main = lua_tothread(L, -1);
-  lua_pop(L, 1);
+  lua_State *main = context->main_thread;
   int mask = lua_gethookmask(main);
   context->saw_ctrl_c = false;
   if (!(mask & LUA_MASKCALL) || !(mask & LUA_MASKCOUNT) || lua_gethookcount(main) != 1) return;

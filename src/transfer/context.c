@@ -80,9 +80,11 @@ Context *context_new(lua_State *L, const Library *library, bool is_host) {
   }
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   context->loaded = luaL_ref(L, LUA_REGISTRYINDEX);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
+  context->main_thread = lua_tothread(L, -1);
   lua_pushglobaltable(L);
   context->globals = lua_topointer(L, -1);
-  lua_pop(L, 1);
+  lua_pop(L, 2);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &CONTEXT_KEY);
   return context;
 }

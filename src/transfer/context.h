@@ -85,6 +85,7 @@ struct Context {
   const void *metatable_addresses[KIND_COUNT];
   int error_metatable;
   const void *error_metatable_address;
+  lua_State *main_thread;
   const void *globals;
   int loaded; /* registry reference to package.loaded */
 

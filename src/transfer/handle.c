@@ -3,6 +3,7 @@
 #include "core/buffer.h"
 
 #define FIRST_FUTURE_SLOTS 64
+#define MOST_PRESIZED_SLOTS 8192
 
 static const char *const NAMES[KIND_COUNT] = {[KIND_OPAQUE] = "executors.Private",
                                               [KIND_POOL] = "executors.Pool",
@@ -15,11 +16,12 @@ static const char *const NAMES[KIND_COUNT] = {[KIND_OPAQUE] = "executors.Private
                                               [KIND_BUFFER] = "executors.Buffer",
                                               [KIND_UNIT] = "executors.TimeUnit"};
 
-static bool has_kind(lua_State *L, const Context *context, int index, Kind kind) {
-  if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) return false;
+static const Handle *handle_of_kind(lua_State *L, const Context *context, int index, Kind kind) {
+  const Handle *handle = lua_touserdata(L, index);
+  if (!handle || !lua_getmetatable(L, index)) return NULL;
   bool same = lua_topointer(L, -1) == context->metatable_addresses[kind];
   lua_pop(L, 1);
-  return same;
+  return same ? handle : NULL;
 }
 
 /* The metatables are hidden from scripts, so these are called with handles only. */
@@ -135,24 +137,37 @@ void handles_finalize_late(lua_State *L, Context *context) {
   finalize_all_in(L, context, TABLE_HANDLES);
 }
 
+/* Left to itself, Lua would keep a table that is mostly holes in its slower hash part. */
+static void presize_future_slots(lua_State *L, Context *context) {
+  lua_createtable(L, (int)context->future_capacity, 0);
+  context_push(L, context, TABLE_FUTURES);
+  for (lua_pushnil(L); lua_next(L, -2);) lua_rawseti(L, -4, lua_tointeger(L, -2));
+  lua_getmetatable(L, -1);
+  lua_setmetatable(L, -3);
+  lua_pop(L, 1);
+  lua_rawseti(L, LUA_REGISTRYINDEX, context->tables[TABLE_FUTURES]);
+}
+
 /* The collector frees slots by itself; the cursor wraps only when at least half are free. */
-static uint32_t next_future_slot(Context *context) {
-  if (context->future_cursor == context->future_capacity) {
-    if (context->live_futures < context->future_capacity / 2)
-      context->future_cursor = 0;
-    else
-      context->future_capacity += context->future_capacity + FIRST_FUTURE_SLOTS;
+static void find_more_future_slots(lua_State *L, Context *context) {
+  if (context->live_futures < context->future_capacity / 2) {
+    context->future_cursor = 0;
+    return;
   }
-  return ++context->future_cursor;
+  context->future_capacity += context->future_capacity + FIRST_FUTURE_SLOTS;
+  if (context->future_capacity <= MOST_PRESIZED_SLOTS) presize_future_slots(L, context);
 }
 
 Handle *handle_new_future(lua_State *L, Context *context, uint32_t *slot) {
   Handle *handle = push_empty(L, context, KIND_FUTURE);
-  context_push(L, context, TABLE_FUTURES);
-  while (lua_rawgeti(L, -1, *slot = next_future_slot(context)) != LUA_TNIL) lua_pop(L, 1);
-  lua_copy(L, -3, -1);
-  lua_rawseti(L, -2, *slot);
-  lua_pop(L, 1);
+  for (;; lua_pop(L, 2)) {
+    while (context->future_cursor == context->future_capacity) find_more_future_slots(L, context);
+    context_push(L, context, TABLE_FUTURES);
+    if (lua_rawgeti(L, -1, *slot = ++context->future_cursor) == LUA_TNIL) break;
+  }
+  lua_pushvalue(L, -3);
+  lua_rawseti(L, -3, *slot);
+  lua_pop(L, 2);
   return handle;
 }
 
@@ -198,21 +213,25 @@ Kind handle_kind(lua_State *L, const Context *context, int index) {
   return kind;
 }
 
-void *handle_object(lua_State *L, int index) {
-  void *object = ((Handle *)lua_touserdata(L, index))->object;
+static void *usable_object(lua_State *L, const Handle *handle) {
+  void *object = handle->object;
   if (!object) luaL_error(L, "this handle has been finalized, and cannot be used");
   if (object && object_is_stale(object))
     luaL_error(L, "this object was made before a fork, and its threads are in the parent process");
   return object;
 }
 
+void *handle_object(lua_State *L, int index) { return usable_object(L, lua_touserdata(L, index)); }
+
 void *handle_test(lua_State *L, const Context *context, int index, Kind kind) {
-  return has_kind(L, context, index, kind) ? handle_object(L, index) : NULL;
+  const Handle *handle = handle_of_kind(L, context, index, kind);
+  return handle ? usable_object(L, handle) : NULL;
 }
 
 void *handle_check(lua_State *L, const Context *context, int index, Kind kind) {
-  if (!has_kind(L, context, index, kind)) luaL_typeerror(L, index, NAMES[kind]);
-  return handle_object(L, index);
+  void *object = handle_test(L, context, index, kind);
+  if (!object) luaL_typeerror(L, index, NAMES[kind]);
+  return object;
 }
 
 static void lease_clear(Object *object) { pool_end_lease(((Lease *)object)->pool); }
