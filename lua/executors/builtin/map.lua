@@ -39,11 +39,6 @@ local function runChunk(fn, items, count, budget, failedAt)
   return items, done, now() - began
 end
 
----@class executors.MapOptions
----@field chunkSize? integer
----@field timeout? number
----@field progress? boolean|fun(done: integer, total: integer)
-
 ---@type table<string, [string, fun(value: any): boolean]>
 local OPTIONS = {
   chunkSize = { "an integer of at least 1", function(value)
@@ -112,7 +107,7 @@ end
 ---@field list any[]
 ---@field deadline number
 ---@field batch executors.Batch
----@field mailbox userdata
+---@field mailbox executors.Mailbox
 ---@field slots integer how many chunks may be in flight
 ---@field size integer
 ---@field isAdaptive boolean

@@ -127,7 +127,8 @@ local function await(future, timeout, unit)
     return future:get(seconds)
   end
   local timer = seconds < math.huge and startTimer(seconds) or nil
-  local awaiting <close> = setmetatable({ coroutine = coroutine.running(), timer = timer }, Awaiting)
+  local awaiting <close> =
+    setmetatable({ coroutine = coroutine.running(), timer = timer }, Awaiting)
   awaiting.tag = expect(timer and Executors.anyOf { future, timer } or future, resume, awaiting)
   if coroutine.yield() ~= awaiting then
     -- A coroutine that dies of this error does not close its variables.
