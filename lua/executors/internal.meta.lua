@@ -21,6 +21,7 @@
 ---@field inUserCoroutine fun(): boolean
 ---@field stderrIsTerminal fun(): boolean
 ---@field newList fun(length: integer): any[]
+---@field spread fun(list: any[], count: integer): ...: any
 ---@field script fun(name: string): table
 ---@field describe fun(options: table): table what newThreadPoolExecutor would make of the options
 local internal = {}

@@ -78,6 +78,7 @@ return {
     theirs = jdk("lateness", 2), most = 1 },
   { "interrupt", "stopping a loop, median us", ours = latency "interrupt 300", most = 1000 },
   { "frames", "a task a frame, % of a core", ours = latency "frames 90", most = 1 },
+  { "frames", "the same with the frames' own sleeps", ours = latency("frames 90", 2) },
   { "idle", "an idle pool, % of a core", ours = latency "idle 1", most = 0.01 },
   { "poll", "poll(0.001), callbacks begun late", ours = latency "pollBudget 10000 20", most = 1 },
   { "poll", "poll(0.001), median us", ours = latency("pollBudget 10000 20", 2) },

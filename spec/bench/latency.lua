@@ -58,14 +58,19 @@ local function cpuShare(job)
   return 100 * (os.clock() - cpu) / (now() - began)
 end
 
+---What a task in each frame adds to a loop that only sleeps, and the total.
 function run.frames(n)
   local pool <close> = pools.fixed()
-  return cpuShare(function()
-    for frame = 1, n do
-      check(pool:submit(add, frame, frame):get(), 2 * frame)
-      Executors.sleep(1 / 60)
-    end
-  end)
+  local function loop(work)
+    return cpuShare(function()
+      for frame = 1, n do
+        work(frame)
+        Executors.sleep(1 / 60)
+      end
+    end)
+  end
+  local total = loop(function(frame) check(pool:submit(add, frame, frame):get(), 2 * frame) end)
+  return total - loop(function() end), total
 end
 
 ---A child process does the sleeping, since Executors.sleep wakes now and then for Ctrl-C.

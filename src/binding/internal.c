@@ -137,6 +137,15 @@ static int new_list(lua_State *L) {
   return 1;
 }
 
+/* table.unpack(list, 1, count), for a worker whose `libs` may leave that out. */
+static int spread(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  int count = (int)luaL_checkinteger(L, 2);
+  luaL_checkstack(L, count, "too many results");
+  for (int i = 1; i <= count; i++) lua_rawgeti(L, 1, i);
+  return count;
+}
+
 static int stderr_is_terminal(lua_State *L) {
   lua_pushboolean(L, isatty(STDERR_FILENO));
   return 1;
@@ -197,6 +206,7 @@ const luaL_Reg INTERNAL_FUNCTIONS[] = {{"newMailbox", new_mailbox},
                                        {"inUserCoroutine", in_user_coroutine},
                                        {"stderrIsTerminal", stderr_is_terminal},
                                        {"newList", new_list},
+                                       {"spread", spread},
                                        {"script", script},
                                        {"describe", describe},
                                        {0}};

@@ -5,6 +5,8 @@
 
 /* How soon a worker that timed out but had to stay asks again, at the least. */
 #define OVERSTAY SECOND
+/* After a sleep this long, work is too sparse for a spin to catch the next task. */
+#define LONG_SLEEP MILLISECOND
 /* In `wake_at`: spin instead of sleeping. */
 #define SPIN 0
 
@@ -47,11 +49,12 @@ static void lead_if_vacant(Worker *worker) {
   worker->wake_at = nanos_min(worker->wake_at, due);
 }
 
-/* One worker spins at a time, and only when it has just had something to do. */
+/* One worker spins at a time, and only when it has just had something to do, and not seldom. */
 static void choose_rest(Worker *worker, WorkerMode came_from) {
   Pool *pool = worker->pool;
   bool fresh = came_from != WORKER_SPINNING && came_from != WORKER_PARKED;
-  if (fresh && pool->config.spin && !pool->spinner && pool->queue.size == 0) {
+  if (fresh && !worker->slept_long && pool->config.spin && !pool->spinner &&
+      pool->queue.size == 0) {
     dispatch_set_mode(worker, WORKER_SPINNING);
     worker->wake_at = SPIN;
   } else {
@@ -109,11 +112,17 @@ static bool sees_work(const Worker *worker) {
   return is_called(worker) || (worker->deque && deques_size(pool) > 0);
 }
 
+static void doze(Worker *worker) {
+  Nanos long_from = clock_after(LONG_SLEEP);
+  wait_park(&worker->parker, (Wait){worker->wake_at, worker->next_deadline == NEVER});
+  worker->slept_long = clock_passed(long_from);
+}
+
 static void rest(Worker *worker) {
   if (worker->wake_at == SPIN)
     for (Spin spin = {0}; !sees_work(worker) && spin_again(&spin);) continue;
   else if (!is_called(worker))
-    wait_park(&worker->parker, (Wait){worker->wake_at, worker->next_deadline == NEVER});
+    doze(worker);
 }
 
 Future *idle_wait_for_task(Worker *worker, bool has_looked) {

@@ -3,27 +3,32 @@
 ---@type Executors, executors.Internal, tablelib, mathlib
 local Executors, internal, table, math = ...
 local invoke = internal.script("invoke")
-local now = Executors.now
+local now, spread = Executors.now, internal.spread
 
 local CHUNK_SECONDS = 0.002
 -- A chunk's work should dwarf the copying of the function's upvalues, which each chunk repeats.
 local WORK_PER_HANDOVER = 10
 -- A chunk that turns out this much slower than planned stops, and its rest is shared out again.
 local OVERRUN = 5
-local GROWTH, LARGEST_CHUNK = 4, 1 << 14
+local GROWTH, LARGEST_CHUNK = 4, 1 << 12
+-- Items travel as arguments, which is faster than in a table, but needs room on the stack.
+local MOST_ARGUMENTS = 1 << 16
 local CHUNKS_PER_WORKER = 2
 
----Runs on a worker. It writes the results over the items.
+-- How many of runChunk's arguments and results come before the items.
+local BEFORE_ITEMS = { argument = 4, result = 2 }
+
+---Runs on a worker.
 ---@param fn function
----@param items any[]
 ---@param count integer
 ---@param budget number seconds
 ---@param failedAt? executors.Atomic
----@return any[] results
+---@param ... any the items
 ---@return integer done
 ---@return number seconds
-local function runChunk(fn, items, count, budget, failedAt)
-  local began, at, done = now(), 0, 0
+---@return any ... the results
+local function runChunk(fn, count, budget, failedAt, ...)
+  local items, began, at, done = { ... }, now(), 0, 0
   local _ <close> = failedAt and setmetatable({}, { __close = function() failedAt:set(at) end })
   local stride = count < 512 and 1 or 32
   repeat
@@ -35,8 +40,7 @@ local function runChunk(fn, items, count, budget, failedAt)
     done = last
   until done == count or now() - began > budget
   at = 0
-  for i = done + 1, count do items[i] = nil end
-  return items, done, now() - began
+  return done, now() - began, spread(items, done)
 end
 
 ---@type table<string, [string, fun(value: any): boolean]>
@@ -89,10 +93,11 @@ end
 local function raiseFor(err, chunk)
   local offset = chunk.failedAt and chunk.failedAt:get() or 1
   if internal.isError(err, "transfer") and err.path.match then
-    local root, item, rest = err.path:match("^(%a+) #%d%[(%d+)%](.*)")
+    local root, number, rest = err.path:match("^(%a+) #(%d+)(.*)")
+    local item = BEFORE_ITEMS[root] and math.tointeger(tonumber(number)) - BEFORE_ITEMS[root] or 0
     local path = err.path:gsub("^argument #1 upvalue", "upvalue")
-    if item then
-      offset = math.tointeger(tonumber(item)) or offset
+    if item > 0 then
+      offset = item
       path = (root == "result" and "result[" or "list[") .. chunk.first + offset - 1 .. "]" .. rest
     end
     err.path, err.message = path, path .. err.message:sub(#err.path + 1)
@@ -122,7 +127,7 @@ Mapping.__index = Mapping
 ---@return executors.Chunk
 function Mapping:cut()
   local range = self.ranges[#self.ranges]
-  local first, count = range[1], math.min(self.size, range[2] - range[1] + 1)
+  local first, count = range[1], math.min(self.size, range[2] - range[1] + 1, MOST_ARGUMENTS)
   if self.isAdaptive then count = math.min(count, self.unsent // self.slots + 1) end
   range[1], self.unsent = first + count, self.unsent - count
   if range[1] > range[2] then table.remove(self.ranges) end
@@ -131,9 +136,9 @@ end
 
 function Mapping:send()
   local chunk, began = self:cut(), now()
-  local items = table.move(self.list, chunk.first, chunk.first + chunk.count - 1, 1, {})
   local ok, future = pcall(internal.submit, self.target, true, self.deadline, runChunk, self.fn,
-    items, chunk.count, self.isAdaptive and OVERRUN * self.seconds or math.huge, chunk.failedAt)
+    chunk.count, self.isAdaptive and OVERRUN * self.seconds or math.huge, chunk.failedAt,
+    table.unpack(self.list, chunk.first, chunk.first + chunk.count - 1))
   if not ok then raiseFor(future, chunk) end
   local key = self.batch:add(future)
   self.chunks[key] = chunk
@@ -152,9 +157,10 @@ function Mapping:receive(results)
   local chunk, future = self.chunks[key], self.batch:remove(key)
   self.chunks[key] = nil
   if future:isCancelled() and now() >= self.deadline then internal.raiseTimeout("map") end
-  local ok, values, done, seconds = pcall(future.get, future)
-  if not ok then raiseFor(values, chunk) end
-  table.move(values, 1, done, chunk.first, results)
+  local values = { pcall(future.get, future) }
+  if not values[1] then raiseFor(values[2], chunk) end
+  local done, seconds = values[2], values[3]
+  table.move(values, 4, 3 + done, chunk.first, results)
   if done < chunk.count then
     table.insert(self.ranges, { chunk.first + done, chunk.first + chunk.count - 1 })
     self.unsent = self.unsent + chunk.count - done
