@@ -203,9 +203,8 @@ typedef struct executors_task_options {
   int fixed_delay, skip_missed_runs, continue_on_error;
   /*
    * For a C task: called exactly once, on any thread, when `arg` is no longer used, even if the
-   * task is cancelled or the submission fails. When a task that does not repeat runs to its end, it
-   * is called before the future is done. A queued task that executors_shutdown_now cancels may keep
-   * `arg` until its future is released.
+   * task is cancelled or the submission fails. When a task ends by returning, it is called before
+   * the future is done.
    */
   void (*release)(void *arg);
 } executors_task_options;

@@ -5,7 +5,7 @@ local common = require "spec.bench.common"
 local goals = require "spec.bench.goals"
 
 local ROUNDS = math.tointeger(tonumber(os.getenv("ROUNDS"))) or 7
-local SECONDS_ALLOWED = 30
+local SECONDS_ALLOWED = 20
 local ROW = "%-38s %11s %11s %9s  %s"
 
 local available = {
@@ -42,18 +42,13 @@ local function measure(command)
   return output:close() and numbers or nil
 end
 
----For each command a list of runs, or false once it has failed.
+---For each command, the list of its runs that finished.
 local function measureAll(commands)
   local runs = {}
+  for _, command in ipairs(commands) do runs[command] = {} end
   for round = 1, ROUNDS do
     io.stderr:write(("round %d of %d\n"):format(round, ROUNDS))
-    for _, command in ipairs(commands) do
-      if runs[command] ~= false then
-        local numbers = measure(command)
-        runs[command] = numbers and (runs[command] or {}) or false
-        if numbers then runs[command][round] = numbers end
-      end
-    end
+    for _, command in ipairs(commands) do runs[command][#runs[command] + 1] = measure(command) end
   end
   return runs
 end
@@ -76,19 +71,26 @@ local function verdict(row, result)
     met and "met" or "MISSED")
 end
 
+local function mishap(runs, figure, whose)
+  if not figure then return "" end
+  if not runs[figure[1]] then return figure.needs .. " is not installed" end
+  local missing = ROUNDS - #runs[figure[1]]
+  return missing > 0 and (" (%d of %s runs hung or failed)"):format(missing, whose) or ""
+end
+
 local function describe(row, runs)
   local ours, theirs = median(runs, row.ours), row.theirs and median(runs, row.theirs)
+  local remark = mishap(runs, row.ours, "our") .. mishap(runs, row.theirs, "the other's")
   if not ours or row.theirs and not theirs then
-    local isAbsent = ours and runs[row.theirs[1]] == nil
-    return ROW:format(row[2], show(ours), "", "",
-      isAbsent and row.theirs.needs .. " is not installed" or "failed or hung")
+    return ROW:format(row[2], show(ours), "", "", remark)
   end
   local result = ours / (theirs or 1) * (row.scale or 1)
   return ROW:format(row[2], theirs and show(ours) or "", show(theirs), show(result),
-    verdict(row, result))
+    verdict(row, result) .. remark)
 end
 
 local rows = chosenRows()
 local runs = measureAll(commandsOf(rows))
 print(ROW:format(("medians of %d"):format(ROUNDS), "ours", "other", "result", "goal"))
 for _, row in ipairs(rows) do print(describe(row, runs)) end
+for _, row in ipairs(rows) do assert(#runs[row.ours[1]] == ROUNDS, row.ours[1] .. " failed") end

@@ -88,6 +88,18 @@ SPEC(a_cancelled_task_keeps_its_argument_until_it_returns) {
   CHECK(probe.releases.value == 1);
 }
 
+SPEC(a_drained_task_is_released_while_its_future_is_held) {
+  lua_State *L = open_host(NULL);
+  executors_pool *pool = new_pool(L, POOL(.kind = EXECUTORS_SINGLE));
+  Probe holder = {0}, probe = {0};
+  occupy(pool, &holder);
+  executors_future *future = submit(pool, count_run, &probe, TASK(.release = count_release));
+  OK(executors_shutdown_now(pool));
+  CHECK(counter_get(&probe.releases) == 1 && finish(future) == EXECUTORS_CANCELLED);
+  counter_add(&holder.gate, 1);
+  close_host(L, pool);
+}
+
 SPEC(cancels_that_race_with_workers_release_each_task_once) {
   static Probe probes[2000];
   lua_State *L = open_host(NULL);
@@ -245,7 +257,7 @@ SPEC(an_error_ends_a_periodic_task_unless_it_continues_on_error) {
   executors_pool *pool = new_pool(L, POOL(.kind = EXECUTORS_SINGLE_SCHEDULED));
   executors_future *future =
       submit(pool, count_and_fail, &ending, TASK(.period = 0.001, .release = count_release));
-  CHECK(finish(future) == EXECUTORS_FAILED);
+  CHECK(finish(future) == EXECUTORS_FAILED && counter_get(&ending.releases) == 1);
   future = submit(pool, count_and_fail, &lasting, TASK(.period = 0.001, .continue_on_error = 1));
   counter_await(&errors, 4);
   CHECK(executors_cancel(future, 0) && finish(future) == EXECUTORS_CANCELLED);

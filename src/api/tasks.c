@@ -55,7 +55,9 @@ static bool try_for_room(void *argument, Wait wait) {
 
 static executors_status run_here(Future *task) {
   future_claim(task, NULL);
-  Outcome outcome = native_run(task, true);
+  Outcome outcome = native_run(task);
+  message_release(task->values); /* the argument goes before the future is done */
+  task->values = NULL;
   future_finish(task, outcome.status, outcome.result);
   return task->flags & TASK_UNHEARD ? executors_future_status((executors_future *)task)
                                     : EXECUTORS_OK;

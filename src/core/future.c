@@ -177,8 +177,8 @@ static void drop_values(Future *future) {
   Message *values = NULL;
   Future *input = NULL;
   unsigned state = future_lock(future);
-  if (!(state & STATE_EXECUTING) && status_in(state) != STATUS_DRAINED)
-    values = take_values(future, &input);
+  bool may_be_resubmitted = status_in(state) == STATUS_DRAINED && !(future->flags & TASK_NATIVE);
+  if (!(state & STATE_EXECUTING) && !may_be_resubmitted) values = take_values(future, &input);
   future_unlock(future, state);
   if (input) compose_abandon(future, input);
   message_release(values);

@@ -170,7 +170,8 @@ static inline void *allocate(StateMemory *memory, size_t size, bool shrinks) {
   return list_is_empty(pages) ? take_from_new_page(memory, size, shrinks) : take_from(pages, size);
 }
 
-/* A class keeps its last page, so that one block coming and going does not take a page each time. */
+/* A class keeps its last page, so that one block coming and going does not take a page each time.
+ */
 static inline void *release(StateMemory *memory, Block *block, size_t size) {
   if (size > LARGEST_SMALL) return release_large(memory, block, size);
   Page *page = (Page *)(void *)((char *)block - (uintptr_t)block % PAGE_SIZE);

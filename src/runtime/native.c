@@ -33,13 +33,9 @@ Future *native_new(Pool *pool, int (*function)(void *), void *argument, void (*r
                     flags | TASK_NATIVE);
 }
 
-Outcome native_run(Future *task, bool is_last) {
+Outcome native_run(const Future *task) {
   const Native *native = (Native *)task->values->objects[0];
   int code = native->function(native->argument);
-  if (is_last) {
-    message_release(task->values);
-    task->values = NULL;
-  }
   if (code == 0) return (Outcome){.status = STATUS_OK};
   char text[48];
   snprintf(text, sizeof text, "the C task returned %d", code);

@@ -8,7 +8,7 @@
 Future *native_new(Pool *pool, int (*function)(void *), void *argument, void (*release)(void *),
                    const TaskOptions *options, unsigned flags);
 
-/* For whoever has claimed the task. With `is_last`, the argument is released before it returns. */
-Outcome native_run(Future *task, bool is_last);
+/* For whoever has claimed the task. */
+Outcome native_run(const Future *task);
 
 #endif

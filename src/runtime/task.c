@@ -65,9 +65,9 @@ static int run_periodic(lua_State *L, Job *job) {
 }
 
 static int run_native(Job *job) {
-  bool periodic = job_is_periodic(job);
-  job->outcome = native_run(job->task, !periodic);
-  job->outcome.again = periodic && runs_again(job);
+  job->outcome = native_run(job->task);
+  job->outcome.again = job_is_periodic(job) && runs_again(job);
+  if (!job->outcome.again) release_values(job);
   return 0;
 }
 
