@@ -28,12 +28,12 @@ describe("the thread factory", function()
     assert.not_equal(first, second)
   end)
 
-  it("shows the name to the operating system", function()
+  it("shows the name to the operating system #linux", function()
     local pool = pools.single { threadFactory = { name = "render" } }
     assert.equal("render-1", pool:submit(proc.threadName):get())
   end)
 
-  it("keeps a name that is too long for the operating system", function()
+  it("keeps a name that is too long for the operating system #linux", function()
     local name = ("long"):rep(10)
     local pool = pools.single { threadFactory = { name = name } }
     assert.equal(name .. "-1", pool:submit(Executors.currentThreadName):get())

@@ -31,7 +31,7 @@ describe("a factory", function()
     assert.is_true(Executors.availableProcessors() >= 1)
   end)
 
-  it("counts only the processors that the affinity mask allows", function()
+  it("counts only the processors that the affinity mask allows #linux", function()
     assert.equal("1\n", (process.output [[
       local proc = require "spec.support.proc"
       local cpu = proc.status("Cpus_allowed_list")

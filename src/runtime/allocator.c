@@ -190,7 +190,7 @@ static SELDOM void *move(StateMemory *memory, void *block, size_t old_size, size
   void *moved = allocate(memory, size, shrinks);
   if (!moved) return NULL;
   size_t kept = shrinks ? size : old_size;
-  if (kept <= SIZE_STEP && LARGEST_SMALL && size <= LARGEST_SMALL && old_size <= LARGEST_SMALL)
+  if (kept <= SIZE_STEP && size <= LARGEST_SMALL && old_size <= LARGEST_SMALL)
     memcpy(moved, block, SIZE_STEP); /* needs no call */
   else
     memcpy(moved, block, kept);
