@@ -17,7 +17,7 @@ SEED ?= $(shell date +%s)
 TRACES ?= 200
 
 .PHONY: demo test test-asan test-tsan test-posix test-jdk stress stress-tsan stress-planted bench \
-  packages test-with test-programs run-specs run-stress
+  bench-lab packages test-with test-programs run-specs run-stress
 
 packages:
 	@spec/need.sh $(sort $(TEST_PACKAGES) $(BENCH_PACKAGES) $(MORE))
@@ -83,6 +83,11 @@ bench:
 	@spec/need.sh $(BENCH_PACKAGES)
 	@$(AGAIN) module
 	@$(WITH_MODULE) $(LUA) spec/bench/run.lua $(ONLY)
+
+bench-lab:
+	@spec/need.sh $(BUILD_PACKAGES)
+	@$(AGAIN) module
+	@$(WITH_MODULE) $(LUA) spec/bench/lab.lua
 
 C_SPECS = $(patsubst spec/c/%.c,$(BUILD)/%,$(wildcard spec/c/*_spec.c))
 C_SUPPORT = $(BUILD)/spec/c/ledger.o $(BUILD)/spec/c/longjmp.o

@@ -1,3 +1,4 @@
+local closedForm = require "spec.support.closed_form"
 local Executors = require "executors"
 local expect = require "spec.support.expect"
 local lab = require "executors.lab"
@@ -30,16 +31,6 @@ local function warningKinds(result)
   local kinds = {}
   for i, warning in ipairs(result.warnings) do kinds[i] = warning.kind end
   return kinds
-end
-
--- The chance of rejection and the mean wait of M/M/c/K, from its birth and death chain.
-local function closedForm(rate, mean, workers, capacity)
-  local weight, total, queued = 1, 1, 0
-  for n = 1, workers + capacity do
-    weight = weight * rate * mean / math.min(n, workers)
-    total, queued = total + weight, queued + math.max(n - workers, 0) * weight
-  end
-  return weight / total, queued / (rate * (total - weight))
 end
 
 describe("the simulator agrees with the closed form #slow", function()
