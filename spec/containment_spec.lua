@@ -62,6 +62,17 @@ describe("memoryLimit", function()
     assert.equal(150000, churn:get())
   end)
 
+  it("does not count the handles that a task has dropped", function()
+    local pool = pools.stealing(1, { threadFactory = { memoryLimit = 8 * MIB } })
+    local churn = pool:submit(function()
+      local kept = {}
+      for i = 1, 2048 do kept[i] = ("x"):rep(1000) .. i end
+      for i = 1, 200000 do Executors.fork(math.abs, i):get() end
+      return #kept
+    end)
+    assert.equal(2048, churn:get())
+  end)
+
   it("leaves room to work at its smallest", function()
     expectUsable(worker { memoryLimit = 256 << 10 })
   end)

@@ -69,6 +69,25 @@ describe("map", function()
     assert.equal(3, #pools.fixed(3):map(tasks.meet, { together, together, together }))
   end)
 
+  it("holds few large items or results on a worker at a time", function()
+    local pool = pools.fixed(2, { threadFactory = { memoryLimit = 4 << 20 } })
+    local texts, lengths = {}, {}
+    for i = 1, 1000 do texts[i], lengths[i] = ("x"):rep(50000 + i), 50000 + i end
+    assert.same(lengths, pool:map(string.len, texts))
+    assert.same(texts, pool:map(function(length) return ("x"):rep(length) end, lengths))
+  end)
+
+  it("gives a queue's priority function the first item of each chunk", function()
+    local seen = {}
+    local function priority(...)
+      seen[#seen + 1] = { ... }
+      return 0
+    end
+    local pool = pools.fixed(1, { workQueue = { type = "priority", priority = priority } })
+    assert.same({ 2, 4, 6 }, pool:map(tasks.double, { 1, 2, 3 }, { chunkSize = 2 }))
+    assert.same({ { 1 }, { 3 } }, seen)
+  end)
+
   it("takes a chunkSize", function()
     local pool = pools.fixed(2)
     assert.same(range(95, 2), pool:map(tasks.double, range(95), { chunkSize = 10 }))

@@ -57,6 +57,29 @@ describe("a module", function()
     assert.equal(Vector.Polar, getmetatable(point))
   end)
 
+  it("goes by name however many different functions have been sent", function()
+    local pool = pools.single()
+    for i = 1, 2100 do
+      local isOwn = load(([[local module = ...
+        return function() return module == package.loaded["spec.support.vector"], %d end]]):format(i))
+      assert.is_true((pool:submit(isOwn(Vector)):get()))
+    end
+  end)
+
+  it("goes by name after it is loaded anew, wherever it then lies in memory", function()
+    assert.equal("0\n", (process.output [[
+      function package.preload.whose() return { thread = Executors.currentThreadName() } end
+      local pool, copies = Executors.newSingleThreadExecutor(), 0
+      local function isCopy(module) return module.thread == "main" end
+      for _ = 1, 300 do
+        package.loaded.whose = nil
+        collectgarbage()
+        if pool:submit(isCopy, (require "whose")):get() then copies = copies + 1 end
+      end
+      print(copies)
+    ]]))
+  end)
+
   it("is found on the package.path of the pool's maker", function()
     local file <close> = process.tempFile("return { answer = 42 }")
     local _ <close> = override(package, "path", package.path .. ";" .. file.path)

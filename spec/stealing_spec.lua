@@ -258,4 +258,30 @@ describe("a task in a work-stealing pool that waits", function()
     end)
     assert.same({ 1, 1, 1, 1, 1 }, future:get())
   end)
+
+  it("in invokeAny goes on although the loser has taken its worker", function()
+    local pool = pools.stealing(2)
+    local gate = pools.occupy(pool)
+    local future = pool:submit(function()
+      local function loser()
+        gate:countDown()
+        tasks.spin()
+      end
+      return pool:invokeAny { loser, function() return "winner" end }
+    end)
+    assert.equal("winner", future:get(30))
+  end)
+
+  it("in invokeAll, invokeAny or map times out although a task has taken its worker", function()
+    local future = pools.stealing(1):submit(function()
+      local pool = Executors.currentPool()
+      local function endless() tasks.spin() end
+      return {
+        pool:invokeAll({ endless, endless }, 0.02)[1]:getState(),
+        select(2, pcall(pool.invokeAny, pool, { endless, endless }, 0.02)).kind,
+        select(2, pcall(pool.map, pool, endless, { 1, 2 }, { timeout = 0.02 })).kind,
+      }
+    end)
+    assert.same({ "cancelled", "timeout", "timeout" }, future:get(30))
+  end)
 end)

@@ -6,7 +6,8 @@
 ---@class executors.Mailbox
 
 ---@class executors.Internal
----@field newMailbox fun(): executors.Mailbox
+---@field newMailbox fun(isRace?: boolean): executors.Mailbox in a race, a success cancels the rest
+---@field resultBytes fun(future: executors.Future): integer
 ---@field watch fun(mailbox: executors.Mailbox?, future: executors.Future, tag: integer)
 ---@field take fun(mailbox?: executors.Mailbox): integer? the tag of a finished future
 ---@field gate fun(mailbox?: executors.Mailbox): executors.Future done once there is a tag to take
@@ -28,11 +29,21 @@ local internal = {}
 
 ---@param target executors.Submitter
 ---@param waitsForRoom boolean whatever the handler
----@param deadline number for that wait
+---@param deadline number when the caller gives up on the task
 ---@param fn executors.Callable
 ---@param ... any
 ---@return executors.Future
 function internal.submit(target, waitsForRoom, deadline, fn, ...) end
+
+---Waits for room. A priority function gets the first item alone.
+---@param target executors.Submitter
+---@param firstItem integer its place among the arguments of `fn`
+---@param deadline number
+---@param fn executors.Callable
+---@param ... any
+---@return executors.Future
+---@return integer bytes
+function internal.submitChunk(target, firstItem, deadline, fn, ...) end
 
 ---@param target executors.Submitter
 ---@return integer workers

@@ -42,7 +42,7 @@ typedef struct {
 static bool try_for_future(void *argument, Wait wait) {
   Waiting *waiting = argument;
   Future *future = waiting->future;
-  if (wait.until != 0) blocking_help(future);
+  if (wait.until != 0) blocking_help(future, wait.until);
   bool needs_this_thread = wait.untimed && !future_is_done(future) && blocking_runs_here(future);
   waiting->result = needs_this_thread ? WAIT_DEADLOCK : future_wait(future, wait);
   return waiting->result != WAIT_PENDING;

@@ -27,8 +27,10 @@ static Mailbox *check_mailbox(lua_State *L) {
 }
 
 static int new_mailbox(lua_State *L) {
+  bool is_race = lua_toboolean(L, 1);
   Handle *handle = handle_new(L, context_of(L), KIND_MAILBOX);
-  handle_fill(L, handle, mailbox_new());
+  Mailbox *mailbox = handle_fill(L, handle, mailbox_new());
+  if (is_race) mailbox_make_race(mailbox);
   return 1;
 }
 
@@ -69,12 +71,33 @@ static int deadline(lua_State *L) {
   return push_seconds(L, check_deadline(L, context_of(L), 1, NEVER));
 }
 
-/* (target, waits for room whatever the handler, deadline for that, function, ...) */
+static Request request_by(lua_State *L, Route route) {
+  return (Request){check_target(L, context_of(L), 1), .first = 4, .route = route,
+                   .deadline = nanos_from_seconds(luaL_checknumber(L, 3))};
+}
+
+/* (target, waits for room whatever the handler, deadline, function, ...) */
 static int submit(lua_State *L) {
-  Request request = {check_target(L, context_of(L), 1), .first = 4,
-                     .route = lua_toboolean(L, 2) ? ROUTE_WAITING : ROUTE_HANDLER,
-                     .deadline = nanos_from_seconds(luaL_checknumber(L, 3))};
+  Request request = request_by(L, lua_toboolean(L, 2) ? ROUTE_WAITING : ROUTE_HANDLER);
   return submit_request(L, context_of(L), &request);
+}
+
+/* (target, which argument is the first item, deadline, function, ...) -> future, bytes sent */
+static int submit_chunk(lua_State *L) {
+  size_t bytes;
+  Request request = request_by(L, ROUTE_WAITING);
+  request.first_item = request.first + (int)luaL_checkinteger(L, 2);
+  request.bytes = &bytes;
+  submit_request(L, context_of(L), &request);
+  lua_pushinteger(L, (lua_Integer)bytes);
+  return 2;
+}
+
+static int result_bytes(lua_State *L) {
+  const Future *future = handle_check(L, context_of(L), 1, KIND_FUTURE);
+  lua_pushinteger(L,
+                  future_is_done(future) ? (lua_Integer)message_weight(future_result(future)) : 0);
+  return 1;
 }
 
 static int cancelled(lua_State *L) {
@@ -197,6 +220,8 @@ const luaL_Reg INTERNAL_FUNCTIONS[] = {{"newMailbox", new_mailbox},
                                        {"generation", generation},
                                        {"deadline", deadline},
                                        {"submit", submit},
+                                       {"submitChunk", submit_chunk},
+                                       {"resultBytes", result_bytes},
                                        {"cancelled", cancelled},
                                        {"shape", shape},
                                        {"isFuture", is_future},

@@ -4,6 +4,7 @@
 #include "lab/simulator.h"
 #include "platform/thread.h"
 #include "runtime/blocking.h"
+#include "runtime/task.h"
 #include "transfer/class.h"
 
 #include <string.h>
@@ -72,19 +73,22 @@ static int current_thread_name(lua_State *L) {
   return 1;
 }
 
-static int push_or_nil(lua_State *L, void *object) {
-  if (object)
-    handle_push(L, context_of(L), object);
+static int current_pool(lua_State *L) {
+  Context *context = context_of(L);
+  if (context->own_pool)
+    handle_push(L, context, context->own_pool);
   else
     lua_pushnil(L);
   return 1;
 }
 
-static int current_pool(lua_State *L) { return push_or_nil(L, context_of(L)->own_pool); }
-
 static int current_task(lua_State *L) {
-  const Job *job = context_of(L)->job;
-  return push_or_nil(L, job ? job->task : NULL);
+  Job *job = context_of(L)->job;
+  if (job && job->task)
+    task_push_handle(L, job);
+  else
+    lua_pushnil(L);
+  return 1;
 }
 
 static int register_class(lua_State *L) {

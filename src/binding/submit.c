@@ -28,7 +28,19 @@ Future *submit_make_future(lua_State *L, Context *context, Pool *pool, int first
 }
 
 static bool needs_extras(const TaskOptions *options) {
-  return options->name || options->priority != 0 || options->time_limit;
+  return options->name || options->priority != 0 || options->time_limit || options->expiry;
+}
+
+static bool is_fork(const Context *context, const Request *request) {
+  const Pool *pool = request->target.pool;
+  return request->route == ROUTE_FORK ||
+         (pool == context->own_pool && pool->config.stealing && context->job && context->job->task);
+}
+
+static double compute_priority(lua_State *L, Context *context, const Request *request) {
+  Pool *pool = request->target.pool;
+  if (request->first_item) return policy_priority(L, context, pool, request->first_item, 1);
+  return policy_priority(L, context, pool, request->first + 1, lua_gettop(L) - request->first);
 }
 
 /* NULL if the task needs none; else `space`, filled in. */
@@ -38,11 +50,12 @@ static const TaskOptions *choose_options(lua_State *L, Context *context, const R
   Pool *pool = request->target.pool;
   bool computes = ((Blueprint *)pool->config.blueprint)->priority && !request->has_priority &&
                   !(view && view->has_priority);
-  if (!view && !request->options && !computes) return NULL;
+  /* A fork may take its caller's own worker, and then the caller cannot go on to cancel it. */
+  bool expires = request->deadline != NEVER && is_fork(context, request);
+  if (!view && !request->options && !computes && !expires) return NULL;
   *space = request->options ? *request->options : view ? view->options : (TaskOptions){0};
-  if (computes)
-    space->priority =
-        policy_priority(L, context, pool, request->first + 1, lua_gettop(L) - request->first);
+  if (computes) space->priority = compute_priority(L, context, request);
+  if (expires) space->expiry = request->deadline;
   return request->flags & TASK_SCHEDULED || needs_extras(space) ? space : NULL;
 }
 
@@ -50,9 +63,7 @@ static Verdict send(const Context *context, const Request *request, Future *task
   Pool *pool = request->target.pool;
   if (request->flags & TASK_SCHEDULED) future_extras(task)->due = clock_after(request->delay);
   if (request->target.view && !view_adopt(request->target.view, task)) return VERDICT_NO_MEMORY;
-  bool is_inside = pool == context->own_pool && context->job && context->job->task;
-  if (request->route == ROUTE_FORK || (is_inside && pool->config.stealing))
-    return pool_fork(worker_current(), task);
+  if (is_fork(context, request)) return pool_fork(worker_current(), task);
   return request->route == ROUTE_WAITING ? pool_submit_waiting(pool, task, NO_WAIT)
                                          : pool_submit(pool, task);
 }
@@ -67,6 +78,7 @@ int submit_request(lua_State *L, Context *context, const Request *request) {
   Future *task = is_heard ? submit_make_future(L, context, pool, first, options, request->flags)
                           : make_task(L, context, pool, first, lua_gettop(L) - first + 1, options,
                                       request->flags);
+  if (request->bytes) *request->bytes = message_weight(task->values);
   Verdict verdict = send(context, request, task);
   int status = LUA_OK;
   if (verdict != VERDICT_ACCEPTED)
@@ -98,7 +110,7 @@ static int fork_task(lua_State *L) {
   Context *context = context_of(L);
   if (!context->job || !context->job->task)
     return luaL_error(L, "Executors.fork is allowed only inside a task; use pool:submit");
-  Request request = {{context->own_pool, NULL}, .first = 1, .route = ROUTE_FORK};
+  Request request = {{context->own_pool, NULL}, .first = 1, .route = ROUTE_FORK, .deadline = NEVER};
   return submit_request(L, context, &request);
 }
 

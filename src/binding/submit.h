@@ -15,10 +15,12 @@ typedef struct {
   int first; /* the function; its arguments are everything above it */
   unsigned flags;
   Route route;
-  Nanos deadline;             /* for waiting for room */
+  Nanos deadline;             /* when the caller gives up on the task, or NEVER */
   const TaskOptions *options; /* if set, these instead of the view's */
   bool has_priority;          /* among those options */
   Nanos delay;                /* with TASK_SCHEDULED */
+  int first_item;             /* if set, a priority function gets this value alone */
+  size_t *bytes;              /* if set, gets the weight of the values */
 } Request;
 
 /* Pushes the future and returns 1; with TASK_UNHEARD, returns 0. */

@@ -21,12 +21,21 @@ bool deadlock_begin_wait_locked(Worker *worker, const Future *awaited) {
   return false;
 }
 
-bool deadlock_begin_wait(Worker *worker, Future *awaited) {
+static bool expects_outcome(Pool *pool) {
+  LIST_EACH(link, &pool->workers) {
+    if (worker_of(link)->owes_outcome) return true;
+  }
+  return false;
+}
+
+bool deadlock_begin_wait(Worker *worker, Future *awaited, Wait *wait) {
   Pool *pool = worker->pool;
   if (!worker->active || !future_is_local_to(awaited, pool)) return true;
   mutex_lock(&pool->lock);
-  bool may_wait = deadlock_begin_wait_locked(worker, awaited);
+  bool is_unsure = expects_outcome(pool);
+  bool may_wait = is_unsure || deadlock_begin_wait_locked(worker, awaited);
   mutex_unlock(&pool->lock);
+  if (is_unsure) *wait = (Wait){clock_after(MILLISECOND), false};
   return may_wait;
 }
 

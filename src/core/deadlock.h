@@ -7,8 +7,11 @@
 
 #include "core/worker.h"
 
-/* False if the wait could never end. */
-bool deadlock_begin_wait(Worker *worker, Future *awaited);
+/*
+ * False if the wait could never end. That cannot be told while a leaving worker has yet to finish
+ * its last future; the wait is then cut short, so that the caller asks again.
+ */
+bool deadlock_begin_wait(Worker *worker, Future *awaited, Wait *wait);
 void deadlock_end_wait(Worker *worker);
 
 /* With the pool's lock held. NULL stands for room in the pool's queue. */

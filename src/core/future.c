@@ -289,7 +289,7 @@ WaitResult future_wait(Future *future, Wait wait) {
     for (Spin spin = {0}; !future_is_done(future) && spin_again(&spin);) continue;
   if (wait.until != 0 && !future_is_done(future)) {
     Worker *worker = wait.untimed ? worker_current() : NULL;
-    if (worker && !deadlock_begin_wait(worker, future)) return WAIT_DEADLOCK;
+    if (worker && !deadlock_begin_wait(worker, future, &wait)) return WAIT_DEADLOCK;
     park_until_done(future, wait);
     if (worker) deadlock_end_wait(worker);
   }

@@ -32,6 +32,7 @@ typedef struct {
   Blob *name;
   double priority;
   Nanos time_limit; /* 0 for none */
+  Nanos expiry;     /* when it is cancelled if it is running, or 0 */
   Nanos period;     /* 0 unless periodic */
   bool fixed_rate, skips_missed_runs, continues_on_error;
 } TaskOptions;
@@ -101,6 +102,10 @@ static inline Extras *future_extras(const Future *future) {
 static inline const TaskOptions *future_options(const Future *future) {
   static const TaskOptions NONE = {0};
   return future->flags & TASK_HAS_EXTRAS ? &future_extras(future)->options : &NONE;
+}
+
+static inline bool future_is_timed(const Future *future) {
+  return future_options(future)->time_limit || future_options(future)->expiry;
 }
 
 static inline Future *future_of(Link *link) {

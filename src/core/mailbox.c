@@ -1,9 +1,11 @@
 #include "core/mailbox.h"
 
+#include "core/submit.h"
 #include "platform/beacon.h"
 
 struct Mailbox {
   Object object;
+  bool is_race;         /* immutable once it watches */
   atomic_bool has_mail; /* written under the lock */
   atomic_int waking;    /* calls of `wake` that are under way */
   Mutex lock;           /* guards the rest */
@@ -47,6 +49,8 @@ Mailbox *mailbox_new(void) {
   return mailbox;
 }
 
+void mailbox_make_race(Mailbox *mailbox) { mailbox->is_race = true; }
+
 static void set_has_mail(Mailbox *mailbox, bool has_mail) {
   if (mailbox->has_mail == has_mail) return;
   mailbox->has_mail = has_mail;
@@ -70,6 +74,13 @@ static Future *deliver(Mailbox *mailbox, Letter *letter) {
   return gate;
 }
 
+/* The newest go first, so that a worker which is freed does not start one of the others. */
+static void cancel_losers(Mailbox *mailbox) {
+  TaskList *losers = mailbox_members(mailbox);
+  for (size_t i = losers ? losers->count : 0; i > 0; i--) future_cancel(losers->tasks[i - 1], true);
+  object_release(losers);
+}
+
 static Future *on_done(Listener *listener, Future *future) {
   Letter *letter = (Letter *)listener;
   Mailbox *mailbox = letter->mailbox;
@@ -84,6 +95,7 @@ static Future *on_done(Listener *listener, Future *future) {
     gate = deliver(mailbox, letter);
   }
   if (gate) future_decide(gate, STATUS_OK, true);
+  if (mailbox->is_race && future_status(future) == STATUS_OK) cancel_losers(mailbox);
   object_release(future);
   object_release(mailbox);
   return gate;

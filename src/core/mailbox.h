@@ -14,6 +14,9 @@ typedef struct Mailbox Mailbox;
 
 Mailbox *mailbox_new(void);
 
+/* Before it watches any: the first future to succeed cancels the others, memory permitting. */
+void mailbox_make_race(Mailbox *mailbox);
+
 /* False when out of memory. */
 bool mailbox_watch(Mailbox *mailbox, Future *future, int64_t tag);
 

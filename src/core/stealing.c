@@ -96,9 +96,8 @@ static bool has_spare_worker(Pool *pool) {
 }
 
 /* A timeout cannot fire while this worker runs the awaited task, so another had better. */
-static void leave_to_thief(Worker *worker, const Suspension *suspension) {
-  Nanos end = nanos_min(suspension->deadline, clock_after(THIEF_PATIENCE));
-  const Future *awaited = suspension->awaited;
+static void leave_to_thief(Worker *worker, const Future *awaited, Nanos deadline) {
+  Nanos end = nanos_min(deadline, clock_after(THIEF_PATIENCE));
   if (!awaited->deque) return;
   for (Spin spin = {0}; future_status(awaited) == STATUS_PENDING && !clock_passed(end) &&
                         has_spare_worker(worker->pool);)
@@ -115,7 +114,7 @@ static Future *suspend(Worker *worker, Future *task, Suspension *suspension) {
   if (suspension->deadline != NEVER) {
     worker->timed_suspensions++;
     worker->next_deadline = nanos_min(worker->next_deadline, suspension->deadline);
-    leave_to_thief(worker, suspension);
+    leave_to_thief(worker, suspension->awaited, suspension->deadline);
   }
   if (!future_listen(suspension->awaited, &suspension->listener)) {
     make_ready(suspension);
@@ -158,8 +157,9 @@ static Future *run(Worker *worker, Future *task, Suspension *suspension) {
   return NULL;
 }
 
-void stealing_run_in_place(Worker *worker, Future *awaited) {
-  if (claim_awaited(worker, awaited)) run(worker, awaited, NULL);
+void stealing_run_in_place(Worker *worker, Future *awaited, Nanos deadline) {
+  if (deadline != NEVER) leave_to_thief(worker, awaited, deadline);
+  if (!clock_passed(deadline) && claim_awaited(worker, awaited)) run(worker, awaited, NULL);
 }
 
 /* Timings would count the awaited task as the waiter's. */

@@ -30,7 +30,7 @@ void stealing_work(Worker *worker);
 Verdict pool_fork(Worker *worker, Future *task);
 
 /* For a task that cannot be suspended: runs `awaited` here and now, if it has not started. */
-void stealing_run_in_place(Worker *worker, Future *awaited);
+void stealing_run_in_place(Worker *worker, Future *awaited, Nanos deadline);
 
 /*
  * For a task that could be suspended for an untimed wait. Running an unstarted `awaited` on top of

@@ -49,7 +49,7 @@ static void settle_at(Round *round, Future *task, Nanos when) {
 }
 
 static Nanos deadline_of(Future *task) {
-  if (!future_options(task)->time_limit) return NEVER;
+  if (!future_is_timed(task)) return NEVER;
   unsigned state = future_lock(task);
   Nanos deadline = future_extras(task)->deadline;
   future_unlock(task, state);
@@ -59,7 +59,9 @@ static Nanos deadline_of(Future *task) {
 /* True if the task owes an answer to an interrupt. */
 static bool inspect_task(Round *round, Future *task) {
   Nanos deadline = deadline_of(task);
-  if (deadline <= round->now) interrupt(task, STATUS_TIME_LIMIT);
+  if (deadline <= round->now)
+    interrupt(task,
+              deadline == future_options(task)->expiry ? STATUS_CANCELLED : STATUS_TIME_LIMIT);
   Status reason = future_interruption(task);
   if (!reason) {
     look_again(round, deadline);
@@ -171,7 +173,10 @@ void watchdog_stop_late_claim(Future *task) {
 }
 
 Nanos watchdog_start_timing(Worker *worker, Future *task) {
-  Nanos deadline = nanos_min(clock_after(future_options(task)->time_limit), NEVER - LIMIT_SLACK);
+  const TaskOptions *options = future_options(task);
+  Nanos deadline = NEVER - LIMIT_SLACK;
+  if (options->time_limit) deadline = nanos_min(deadline, clock_after(options->time_limit));
+  if (options->expiry) deadline = nanos_min(deadline, options->expiry);
   unsigned state = future_lock(task);
   future_extras(task)->deadline = deadline;
   future_unlock(task, state);

@@ -23,7 +23,7 @@ void watchdog_break_waits(Pool *pool);
 /* For a stealing worker, whose claim may have slipped past shutdownNow. */
 void watchdog_stop_late_claim(Future *task);
 
-/* For the task's worker: starts its time limit. Returns the deadline, or 0 for want of a thread. */
+/* For the worker of a timed task. Returns its deadline, or 0 for want of a thread. */
 Nanos watchdog_start_timing(Worker *worker, Future *task);
 
 /* For the task's worker: it has seen the interrupt, and asks to be left alone until `grace_end`. */

@@ -113,8 +113,10 @@ static Future *run_and_take_next(Worker *worker, Future *task) {
   worker_count_finished(worker, task);
   bool requeued = outcome.again && submit_again(pool, task, &outcome.status, &stale_result);
   Future *next = idle_look_for_task(worker);
+  if (worker->has_left) worker->owes_outcome = true;
   pool_unlock(pool);
   if (!requeued) worker_finish(worker, task, outcome);
+  if (worker->has_left) worker->owes_outcome = false;
   message_release(stale_result);
   return next || worker->has_left ? next : idle_wait_for_task(worker, true);
 }

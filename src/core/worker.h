@@ -45,6 +45,7 @@ struct Worker {
   atomic_bool roused;          /* it should stop being idle and look around */
   atomic_bool has_ready;       /* `ready` is not empty */
   atomic_bool poked;           /* one of its tasks may have been interrupted */
+  atomic_bool owes_outcome;    /* it is leaving, and its last future is not done yet */
   atomic_bool halted;          /* a hook that it is running should stop */
   atomic_uint untimed_waits;   /* odd during a wait that only another thread can end */
   _Atomic Nanos next_deadline; /* written by the worker: no suspension times out before this */

@@ -53,10 +53,10 @@ bool blocking_runs_here(Future *future) {
   return here;
 }
 
-void blocking_help(Future *future) {
+void blocking_help(Future *future, Nanos deadline) {
   Worker *worker = worker_current();
   const Job *job = job_current();
-  if (job && job->task && worker->deque) stealing_run_in_place(worker, future);
+  if (job && job->task && worker->deque) stealing_run_in_place(worker, future, deadline);
 }
 
 /* The time limit is the watchdog's, but counts here so that the wait is not taken for endless. */
@@ -83,7 +83,7 @@ static void refuse_deadlock(lua_State *L) {
 }
 
 static void block(lua_State *L, Context *context, Future *future, Wait wait) {
-  if (context->job && context->job->running == L) blocking_help(future);
+  if (context->job && context->job->running == L) blocking_help(future, wait.until);
   if (future_is_done(future)) return;
   if (wait.untimed && blocking_runs_here(future))
     luaL_error(L, "deadlock: the awaited task needs this worker, which cannot be released here");

@@ -22,8 +22,7 @@ bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadli
 /* Whether the future's task is running, or suspended, on the calling thread. */
 bool blocking_runs_here(Future *future);
 
-/* For a wait that cannot yield: runs the task now if this is a stealing worker and it is unstarted.
- */
-void blocking_help(Future *future);
+/* For a wait that cannot yield: on a stealing worker, runs the task now if it is unstarted. */
+void blocking_help(Future *future, Nanos deadline);
 
 #endif

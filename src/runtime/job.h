@@ -57,6 +57,7 @@ struct Job {
   unsigned strikes; /* how often the interrupt has been raised */
   Status stopped_by;
   bool has_yielded_to_stop, wants_suspension;
+  bool has_handle; /* the state has been given one for the task */
   Phase phase;
   int lua_status;
   Blob *traceback;

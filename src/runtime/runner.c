@@ -5,7 +5,6 @@
 #include "runtime/state.h"
 #include "runtime/task.h"
 #include "transfer/decode.h"
-#include "transfer/handle.h"
 
 /* A worker whose `init` raised fails the waiting tasks with that error, for this long at most. */
 #define RETRY_INIT_AFTER SECOND
@@ -96,9 +95,9 @@ static bool is_worth_reporting(const Job *job, Status status) {
 
 static int call_after_execute(lua_State *L) {
   const Ending *ending = lua_touserdata(L, 1);
-  const Job *job = ending->job;
+  Job *job = ending->job;
   state_push_hook(L, job->state, HOOK_AFTER);
-  handle_push(L, job->context, job->task);
+  task_push_handle(L, job);
   if (is_failure(ending->status))
     decode_error(L, job->context, ending->status, ending->result);
   else
@@ -129,7 +128,9 @@ static void call_hooks(Job *job) {
 /* A state that ran out of memory may be holding on to it, in globals or in modules. */
 static Outcome finish(Job *job) {
   State *state = job->state;
+  size_t weight = message_weight(job->outcome.result);
   call_hooks(job);
+  if (job->has_handle) job->context->unreported_bytes += weight;
   Outcome outcome = job->outcome;
   if (outcome.again) {
     message_release(outcome.result);
@@ -148,7 +149,7 @@ static bool begin(Job *job, State *state, Future *task) {
   state->jobs++;
   state->memory.has_refused = false;
   if (++state->tasks_run == state->blueprint->max_tasks) retire(state);
-  if (!future_options(task)->time_limit) return true;
+  if (!future_is_timed(task)) return true;
   job->deadline = watchdog_start_timing(state->crew->worker, task);
   job->outcome.status = STATUS_NO_THREAD;
   return job->deadline != 0;

@@ -71,11 +71,17 @@ static int run_native(Job *job) {
   return 0;
 }
 
+void task_push_handle(lua_State *L, Job *job) {
+  context_account(L, job->context, 0);
+  handle_push(L, job->context, job->task);
+  job->has_handle = true;
+}
+
 static int run_body(lua_State *L) {
   Job *job = job_of(L);
   Future *task = job->task;
   if (job->state && state_push_hook(L, job->state, HOOK_BEFORE)) {
-    handle_push(L, job->context, task);
+    task_push_handle(L, job);
     lua_call(L, 1, 0);
   }
   job->phase = task->flags & TASK_NATIVE ? PHASE_RUNNING : PHASE_CROSSING;

@@ -1,7 +1,6 @@
 #include "transfer/code.h"
 
 #include "transfer/factory.h"
-#include "transfer/names.h"
 
 #include <string.h>
 
@@ -29,10 +28,23 @@ void code_cache_free(CodeCache *cache) {
   *cache = (CodeCache){0};
 }
 
+/* The names stay, since a message that is being written may have more modules to send. */
+static void forget_closures(lua_State *L, const Context *context) {
+  context_push(L, context, TABLE_KNOWN);
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    if (!lua_isinteger(L, -1)) continue;
+    lua_pushvalue(L, -2);
+    lua_pushnil(L);
+    lua_rawset(L, -5);
+  }
+  lua_pop(L, 1);
+}
+
 static void empty_if_full(lua_State *L, Context *context) {
   CodeCache *cache = &context->codes;
   if (cache->count < MOST_ENTRIES && cache->bytes < MOST_BYTES) return;
-  names_forget(L, context);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  forget_closures(L, context);
   for (size_t i = 0; i < cache->count; i++) {
     const CodeEntry *entry = &cache->entries[i];
     if (entry->factory) luaL_unref(L, LUA_REGISTRYINDEX, entry->factory);

@@ -54,6 +54,7 @@ static int close_context(lua_State *L) {
 
 static void push_table(lua_State *L, ContextTable table) {
   lua_newtable(L);
+  if (!MODES[table]) return;
   lua_createtable(L, 0, 1);
   lua_pushstring(L, MODES[table]);
   lua_setfield(L, -2, "__mode");

@@ -58,6 +58,7 @@ typedef struct {
 /* The context's Lua tables. */
 typedef enum {
   TABLE_KNOWN,   /* weak: a function or table -> its name in a module, or its code's entry */
+  TABLE_MODULES, /* a list of the modules that those names were gathered from */
   TABLE_CLASSES, /* a registered name, and weakly a metatable -> the registration */
   TABLE_HANDLES, /* weak: an object's address -> its handle */
   TABLE_FUTURES, /* weak: a future's handle_slot -> the handle that submit returned */
@@ -92,6 +93,7 @@ struct Context {
   uint64_t modules_fingerprint;
   uint64_t named_tables[16]; /* a Bloom filter of the tables in TABLE_KNOWN */
   uint32_t future_cursor, future_capacity, live_futures;
+  size_t finalized_handles, paced_handles; /* see keep_pace in handle.c */
   size_t unreported_bytes, uncollected_bytes;
   CodeCache codes;
 };

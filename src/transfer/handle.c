@@ -4,6 +4,8 @@
 
 #define FIRST_FUTURE_SLOTS 64
 #define MOST_PRESIZED_SLOTS 8192
+#define PACE_HANDLES 256
+#define PACE_KILOBYTES 64
 
 static const char *const NAMES[KIND_COUNT] = {[KIND_OPAQUE] = "executors.Private",
                                               [KIND_POOL] = "executors.Pool",
@@ -25,26 +27,31 @@ static const Handle *handle_of_kind(lua_State *L, const Context *context, int in
 }
 
 /* The metatables are hidden from scripts, so these are called with handles only. */
-static void *empty_handle(lua_State *L) {
+static void *empty_handle(lua_State *L, Context *context) {
   Handle *handle = lua_touserdata(L, 1);
   void *object = handle->object;
   handle->object = NULL;
+  context->finalized_handles++;
   return object;
 }
 
+static Context *finalizer_context(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
+
 static int finalize_object(lua_State *L) {
-  object_release(empty_handle(L));
+  object_release(empty_handle(L, finalizer_context(L)));
   return 0;
 }
 
 static int finalize_future(lua_State *L) {
-  ((Context *)lua_touserdata(L, lua_upvalueindex(1)))->live_futures--;
-  return finalize_object(L);
+  Context *context = finalizer_context(L);
+  context->live_futures--;
+  object_release(empty_handle(L, context));
+  return 0;
 }
 
 static int finalize_pool(lua_State *L) {
-  const Context *context = lua_touserdata(L, lua_upvalueindex(1));
-  Pool *pool = empty_handle(L);
+  Context *context = finalizer_context(L);
+  Pool *pool = empty_handle(L, context);
   if (pool && pool != context->own_pool)
     pool_end_lease(pool);
   else
@@ -53,7 +60,7 @@ static int finalize_pool(lua_State *L) {
 }
 
 static int finalize_mailbox(lua_State *L) {
-  Mailbox *mailbox = empty_handle(L);
+  Mailbox *mailbox = empty_handle(L, finalizer_context(L));
   if (mailbox) mailbox_close(mailbox);
   object_release(mailbox);
   return 0;
@@ -96,8 +103,21 @@ static void file_under(lua_State *L, Context *context, const void *key) {
   lua_pop(L, 1);
 }
 
+/*
+ * Lua counts what it has just finalized as alive when it sets its next pause. Where handles are
+ * most of the garbage, each pause is then longer than the last, without end. So for each one
+ * finalized, a new one weighs more; a program that only gathers futures pays nothing.
+ */
+static void keep_pace(lua_State *L, Context *context) {
+  if (context->finalized_handles < PACE_HANDLES || ++context->paced_handles < PACE_HANDLES) return;
+  context->finalized_handles -= PACE_HANDLES;
+  context->paced_handles = 0;
+  if (lua_gc(L, LUA_GCISRUNNING) == 1) lua_gc(L, LUA_GCSTEP, PACE_KILOBYTES);
+}
+
 static Handle *push_empty(lua_State *L, Context *context, Kind kind) {
   context_check_open(L, context);
+  keep_pace(L, context);
   if (!context->metatables[kind]) define_metatable(L, context, kind);
   int user_values = kind == KIND_POOL ? POOL_USER_VALUES : kind == KIND_VIEW;
   Handle *handle = lua_newuserdatauv(L, sizeof *handle, user_values);

@@ -29,9 +29,14 @@ bool names_are_fresh(lua_State *L, const Context *context) {
   return context->modules_fingerprint == fingerprint(L, context);
 }
 
-void names_forget(lua_State *L, Context *context) {
-  context->modules_fingerprint = 0;
-  context_reset(L, context, TABLE_KNOWN);
+/* Else a module that is loaded anew could take its forerunner's address, and pass for it. */
+static void keep_modules_alive(lua_State *L, Context *context, int loaded) {
+  context_reset(L, context, TABLE_MODULES);
+  context_push(L, context, TABLE_MODULES);
+  int kept = lua_gettop(L);
+  lua_Integer count = 0;
+  for (lua_pushnil(L); lua_next(L, loaded);) lua_rawseti(L, kept, ++count);
+  lua_pop(L, 1);
 }
 
 static void fill_table_filter(lua_State *L, Context *context, int known) {
@@ -119,10 +124,12 @@ static void add_module_names(lua_State *L, const Context *context, int known, bo
 /* A value with several names keeps the first, so those that every state has come first. */
 void names_gather(lua_State *L, Context *context) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  names_forget(L, context);
+  context->modules_fingerprint = 0;
+  context_reset(L, context, TABLE_KNOWN);
   context_push(L, context, TABLE_KNOWN);
   int known = lua_gettop(L);
   push_loaded(L, context);
+  keep_modules_alive(L, context, known + 1);
   add_standard_names(L, known, known + 1);
   add_module_names(L, context, known, false);
   add_module_names(L, context, known, true);
@@ -130,7 +137,7 @@ void names_gather(lua_State *L, Context *context) {
   add_members(L, known, LUA_GNAME, true);
   context_push(L, context, TABLE_KNOWN);
   fill_table_filter(L, context, lua_gettop(L));
-  /* A finalizer that emptied the code cache meanwhile has replaced the table. */
+  /* A finalizer that gathered them meanwhile has replaced the table. */
   if (lua_rawequal(L, -1, known)) context->modules_fingerprint = fingerprint(L, context);
   lua_settop(L, known - 1);
 }

@@ -107,7 +107,8 @@ function invoke.invokeAny(target, functions, timeout, unit)
   if count == 0 then error("bad argument #1 to 'invokeAny' (the list is empty)", 3) end
   local deadline = internal.deadline(timeout, unit)
   local batch <close> = invoke.newBatch()
-  local mailbox <close> = internal.newMailbox()
+  -- The winner stops the rest, since in a work-stealing pool one may be on this task's worker.
+  local mailbox <close> = internal.newMailbox(true)
   local finished = 0
   while true do
     local key = internal.take(mailbox)

@@ -14,6 +14,8 @@ local GROWTH, LARGEST_CHUNK = 4, 1 << 12
 -- Items travel as arguments, which is faster than in a table, but needs room on the stack.
 local MOST_ARGUMENTS = 1 << 16
 local CHUNKS_PER_WORKER = 2
+-- A worker holds all of a chunk's items and results at once, so large ones go few at a time.
+local CHUNK_BYTES = 128 << 10
 
 -- How many of runChunk's arguments and results come before the items.
 local BEFORE_ITEMS = { argument = 4, result = 2 }
@@ -86,6 +88,7 @@ end
 ---@field first integer
 ---@field count integer
 ---@field failedAt? executors.Atomic
+---@field bytes? integer of the function, its upvalues and the items
 
 ---Raises a chunk's error in the caller's terms: the item's index, and a path from the list.
 ---@param err any
@@ -117,6 +120,7 @@ end
 ---@field size integer
 ---@field isAdaptive boolean
 ---@field seconds number how long a chunk should take
+---@field leastBytes number of any chunk, which bounds what the upvalues take
 ---@field ranges [integer, integer][] first and last items not yet handed out; the next on top
 ---@field unsent integer
 ---@field chunks table<integer, executors.Chunk>
@@ -136,18 +140,31 @@ end
 
 function Mapping:send()
   local chunk, began = self:cut(), now()
-  local ok, future = pcall(internal.submit, self.target, true, self.deadline, runChunk, self.fn,
-    chunk.count, self.isAdaptive and OVERRUN * self.seconds or math.huge, chunk.failedAt,
+  local budget = self.isAdaptive and OVERRUN * self.seconds or math.huge
+  local ok, future, bytes = pcall(internal.submitChunk, self.target, BEFORE_ITEMS.argument + 1,
+    self.deadline, runChunk, self.fn, chunk.count, budget, chunk.failedAt,
     table.unpack(self.list, chunk.first, chunk.first + chunk.count - 1))
   if not ok then raiseFor(future, chunk) end
   local key = self.batch:add(future)
-  self.chunks[key] = chunk
+  self.chunks[key], chunk.bytes = chunk, bytes
+  self.leastBytes = math.min(self.leastBytes, bytes)
   internal.watch(self.mailbox, future, key)
   if key <= self.slots then
     -- The least of the first few, since any one may have waited for room or started a thread.
     local planned = math.max(CHUNK_SECONDS, WORK_PER_HANDOVER * (now() - began))
     self.seconds = key == 1 and planned or math.min(self.seconds, planned)
   end
+end
+
+---@param chunk executors.Chunk
+---@param done integer
+---@param seconds number
+---@param resultBytes integer
+function Mapping:adapt(chunk, done, seconds, resultBytes)
+  local byTime = done * self.seconds / math.max(seconds, 1e-9)
+  local byItems = chunk.count * (CHUNK_BYTES + 2 * self.leastBytes) / (chunk.bytes + 1)
+  local byResults = done * CHUNK_BYTES / (resultBytes + 1)
+  self.size = math.ceil(math.min(byTime, byItems, byResults, GROWTH * self.size, LARGEST_CHUNK))
 end
 
 ---@param results any[]
@@ -165,10 +182,7 @@ function Mapping:receive(results)
     table.insert(self.ranges, { chunk.first + done, chunk.first + chunk.count - 1 })
     self.unsent = self.unsent + chunk.count - done
   end
-  if self.isAdaptive then
-    local fitting = done * self.seconds / math.max(seconds, 1e-9)
-    self.size = math.ceil(math.min(fitting, GROWTH * self.size, LARGEST_CHUNK))
-  end
+  if self.isAdaptive then self:adapt(chunk, done, seconds, internal.resultBytes(future)) end
   return done
 end
 
@@ -192,7 +206,7 @@ local function map(target, fn, list, options)
     -- A time limit is meant for one call, so each call is then a task.
     size = math.tointeger(options.chunkSize or 1),
     isAdaptive = not options.chunkSize and not hasTimeLimit,
-    seconds = CHUNK_SECONDS,
+    seconds = CHUNK_SECONDS, leastBytes = math.huge,
     ranges = { { 1, total } }, unsent = total, chunks = {},
   }, Mapping)
   local results, done, inFlight = internal.newList(total), 0, 0
