@@ -252,23 +252,6 @@ describe("a plain pool whose workers all wait for its own tasks", function()
     assert.is_false(parent:get())
   end)
 
-  it("sees no deadlock in a wait for the last task of a worker that is leaving", function()
-    local function afterAll(arrivals, steps, awaited)
-      arrivals:add(1)
-      while arrivals:get() < 3 do Executors.sleep(0) end
-      for _ = 1, steps do Executors.now() end
-      return awaited and awaited:get() or "done"
-    end
-    for round = 1, 1000 do
-      local pool <close>, arrivals = Executors.newFixedThreadPool(2), Executors.newAtomic()
-      local last = pool:submit(afterAll, arrivals, round)
-      local waiter = pool:submit(afterAll, arrivals, 0, last)
-      pool:shutdown()
-      arrivals:add(1)
-      assert.equal("done", waiter:get())
-    end
-  end)
-
   it("sees no deadlock while a worker is free", function()
     local pool = pools.fixed(2)
     local function parent(n) return Executors.fork(tasks.double, n):get() end

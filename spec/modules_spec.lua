@@ -68,13 +68,13 @@ describe("a module", function()
 
   it("goes by name after it is loaded anew, wherever it then lies in memory", function()
     assert.equal("0\n", (process.output [[
-      function package.preload.whose() return { thread = Executors.currentThreadName() } end
+      local NAME = "spec.support.vector"
       local pool, copies = Executors.newSingleThreadExecutor(), 0
-      local function isCopy(module) return module.thread == "main" end
+      local function isCopy(module) return module ~= package.loaded[NAME] end
       for _ = 1, 300 do
-        package.loaded.whose = nil
+        package.loaded[NAME] = nil
         collectgarbage()
-        if pool:submit(isCopy, (require "whose")):get() then copies = copies + 1 end
+        if pool:submit(isCopy, (require(NAME))):get() then copies = copies + 1 end
       end
       print(copies)
     ]]))

@@ -64,10 +64,30 @@ local function tree(id, depth)
   return id
 end
 
+local function racer(id)
+  ledger.ran(id)
+  local entrants = {}
+  for i, body in ipairs { busy, quick, sleepy } do
+    local entry = ledger.newEntry()
+    entrants[i] = function() return body(entry) end
+  end
+  local pool = E.currentPool()
+  local ok, winner = pcall(pool.invokeAny, pool, entrants, pick { 0.0005, 60 })
+  if ok then ledger.expect(winner, true) end
+  return id
+end
+
 local function forker(id)
   ledger.ran(id)
   local child = ledger.newEntry()
   return id, E.currentTask() and E.fork(quick, child), child
+end
+
+-- A sibling that is running waits for nothing, so to call this a deadlock is an unplanned error.
+local function follower(id, sibling)
+  ledger.ran(id)
+  if sibling:getState() == "running" then sibling:wait() end
+  return id
 end
 
 local Driver = {}
@@ -89,12 +109,19 @@ function Driver:recent() return self.tasks[math.max(1, #self.tasks - random(0, 5
 function Driver:submit()
   local id, target = ledger.newEntry(), self:target()
   local body = pick { quick, quick, quick, sleepy, failing, busy, forker }
-  if self.kind == "stealing" and random(4) == 1 then body = tree end
+  if self.kind == "stealing" and random(4) == 1 then body = pick { tree, tree, racer } end
   if self.kind == "scheduled" and random(2) == 1 then
     self:track(id, pcall(target.schedule, target, body, random() * 0.002, id))
   else
     self:track(id, pcall(target.submit, target, body, id, random(3)))
   end
+end
+
+function Driver:submitPair()
+  local first, second = ledger.newEntry(), ledger.newEntry()
+  local ok, sibling = pcall(self.pool.submit, self.pool, pick { quick, sleepy }, first)
+  self:track(first, ok, sibling)
+  if ok then self:track(second, pcall(self.pool.submit, self.pool, follower, second, sibling)) end
 end
 
 function Driver:submitNative()
@@ -181,7 +208,7 @@ function Driver:audit(task)
 end
 
 local ACTIONS = { "submit", "submit", "submit", "submit", "submit", "submit", "submitNative",
-  "cancel", "cancel", "awaitOne", "awaitOne", "resize", "meddle", "repeatAWhile" }
+  "submitPair", "cancel", "cancel", "awaitOne", "awaitOne", "resize", "meddle", "repeatAWhile" }
 
 local function drive(seed, number, pool)
   math.randomseed(seed, number)
