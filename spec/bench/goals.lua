@@ -58,8 +58,9 @@ return {
     most = 50 },
   { "queens", "12 queens, to serial", ours = compute "queensPooled",
     theirs = compute "queensSerial" },
-  { "startup", "start, one task, close, to Lanes", ours = ours "startup 200",
-    theirs = lanes "startup 200", least = 2 },
+  -- Lanes 3.17 seldom gets through many more without a crash or a hang.
+  { "startup", "start, one task, close, to Lanes", ours = ours "startup 30",
+    theirs = lanes "startup 30", least = 2 },
   { "map", "map, to luv's tiny", ours = ours "map 1000000", theirs = LUV_TINY, least = 20 },
   { "bytes", "bytes for a queued task", ours = ours("queued 200000", 2), most = 250 },
   { "bytes", "bytes for a queued task, in luv", ours = luv "queuedBytes 200000" },
