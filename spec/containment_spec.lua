@@ -227,6 +227,23 @@ describe("a stack overflow", function()
       expect.contains(expect.fails("failed", future).message, "overflow")
     end
   end)
+
+  it("through coroutines that close one another fails the task alone", function()
+    local future = worker {}:submit(function()
+      local previous
+      for _ = 1, 30000 do
+        local inner = previous
+        previous = coroutine.create(function()
+          local function closeInner() if inner then error(select(2, coroutine.close(inner))) end end
+          local _ <close> = setmetatable({}, { __close = closeInner })
+          coroutine.yield()
+        end)
+        coroutine.resume(previous)
+      end
+      error(select(2, coroutine.close(previous)), 0)
+    end)
+    expect.contains(expect.fails("failed", future).message, "overflow")
+  end)
 end)
 
 describe("a task that reaches for the process", function()

@@ -232,6 +232,21 @@ describe("a task's error", function()
     assert.equal(getmetatable(err), getmetatable(back))
     assert.same({ "failed", "boom", tostring(err) }, { back.kind, back.cause, text })
   end)
+
+  it("is the only kind that does not begin with the caller's line", function()
+    local pool = pools.single()
+    local _, held = pools.occupy(pool)
+    for kind, call in pairs {
+      timeout = function() held:get(0) end,
+      transfer = function() pool:map(print, { io.stdout }) end,
+      cancelled = function() pool:invokeAll({ print }, 0)[1]:get() end,
+    } do
+      local err, source = expect.raises(kind, call), debug.getinfo(call, "S")
+      assert.equal(source.short_src .. ":" .. source.linedefined, err.location)
+      assert.equal(err.location .. ": " .. err.message, tostring(err))
+    end
+    assert.is_nil(expect.fails("failed", pools.single():submit(error)).location)
+  end)
 end)
 
 describe("inside a task", function()

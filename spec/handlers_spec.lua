@@ -49,6 +49,26 @@ describe("the handler", function()
       pools.occupy(pool)
       expect.fails("cancelled", pool:submit(tasks.nothing))
     end)
+
+    for _, type in ipairs { "array", "priority" } do
+      it("spares forks and continuations in a queue of type " .. type, function()
+        local workQueue = { type = type, capacity = 4 }
+        local pool = pools.fixed(1, { workQueue = workQueue, handler = "discardOldest" })
+        local done = pool:submit(tasks.identity, 1)
+        done:wait()
+        local gate, forks = Executors.newCountDownLatch(1), Executors.newBlockingQueue()
+        pool:execute(function()
+          forks:put(Executors.fork(tasks.identity, "fork"))
+          gate:await()
+        end)
+        local fork, continuation = forks:take(), done:thenApply(tasks.double)
+        local oldest, second = pool:submit(tasks.nothing), pool:submit(tasks.nothing)
+        local beyond = done:thenApply(tasks.double)
+        local newest = pool:submit(tasks.nothing)
+        assert.is_true(oldest:isCancelled())
+        expect.identical({ fork, continuation, second, beyond, newest }, pool:getQueue())
+      end)
+    end
   end)
 
   for _, handler in ipairs { "callerRuns", "discard", "discardOldest" } do

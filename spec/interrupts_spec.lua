@@ -212,6 +212,35 @@ describe("an interrupt", function()
     end
     assert.same(exercise(), pools.single():submit(exercise):get())
   end)
+
+  it("does not reach a later task through a pcall that cleanup left suspended", function()
+    local pool = pools.single()
+    pools.start(pool, function(started)
+      local _ <close> = closing(function()
+        _G.resume = coroutine.wrap(pcall)
+        _G.resume(function() error(coroutine.yield()) end)
+      end)
+      spin(started)
+    end):cancel(true)
+    assert.same({ false, 7 }, { pool:submit(function() return _G.resume(7) end):get() })
+  end)
+
+  it("costs an xpcall handler none of its stack levels", function()
+    local function levels()
+      local function line() return debug.getinfo(2, "l").currentline end
+      return select(2, xpcall(function() return #nil end, line))
+    end
+    assert.equal(levels(), pools.single():submit(levels):get())
+  end)
+
+  it("in the wait of close stops that pool's tasks too", function()
+    local inner = pools.single()
+    local looping = pools.start(inner, spin)
+    local closer = pools.single():submit(inner.close, inner)
+    expect.eventually(true, inner.isShutdown, inner)
+    closer:cancel(true)
+    expect.fails("interrupted", looping)
+  end)
 end)
 
 describe("cleanup after an interrupt", function()

@@ -257,4 +257,21 @@ describe("a plain pool whose workers all wait for its own tasks", function()
     local function parent(n) return Executors.fork(tasks.double, n):get() end
     for i = 1, 200 do assert.equal(2 * i, pool:submit(parent, i):get()) end
   end)
+
+  it("diagnoses the deadlock when a resize takes the other worker away", function()
+    local pool = pools.fixed(2)
+    local gate = pools.occupy(pool)
+    local parent = pool:submit(function() return Executors.fork(tasks.nothing):get() end)
+    expect.eventually(1, pool.getQueueSize, pool)
+    expect.steadily(false, parent.isDone, parent)
+    pool:configure { corePoolSize = 1, maximumPoolSize = 1 }
+    gate:countDown()
+    expect.contains(expect.fails("failed", parent).cause, "deadlock")
+  end)
+
+  it("keeps the one free worker from timing out before the awaited timer is due", function()
+    local pool = pools.scheduled(2, { allowCoreThreadTimeOut = true, keepAliveTime = 0.2 })
+    local parent = pool:submit(function() return pool:schedule(tasks.double, 0.4, 1):get() end)
+    assert.equal(2, parent:get(30))
+  end)
 end)

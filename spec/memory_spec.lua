@@ -35,4 +35,17 @@ describe("memory over a long run #slow", function()
       assert(tonumber(peak) < 100 * MIB, peak)
     end)
   end
+
+  it("does not pile up the threads of pools that were dropped #linux", function()
+    local peak = process.output [[
+      local proc, kept, peak = require "spec.support.proc", {}, 0
+      for i = 1, 100000 do kept[i] = {} end
+      for i = 1, 1000 do
+        Executors.newSingleThreadExecutor():submit(tasks.nothing):get()
+        if i % 100 == 0 then peak = math.max(peak, proc.status "Threads") end
+      end
+      print(peak)
+    ]]
+    assert(tonumber(peak) < 500, peak)
+  end)
 end)

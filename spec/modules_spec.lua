@@ -60,8 +60,8 @@ describe("a module", function()
   it("goes by name however many different functions have been sent", function()
     local pool = pools.single()
     for i = 1, 2100 do
-      local isOwn = load(([[local module = ...
-        return function() return module == package.loaded["spec.support.vector"], %d end]]):format(i))
+      local isOwn = load([[local module = ...
+        return function() return module == package.loaded["spec.support.vector"], ]] .. i .. " end")
       assert.is_true((pool:submit(isOwn(Vector)):get()))
     end
   end)
@@ -211,5 +211,16 @@ describe("a registered metatable", function()
       print(err.kind, err.path)
     ]])
     assert.equal("transfer\tcannot decode\ntransfer\targument #1\n", out)
+  end)
+
+  it("may be a module", function()
+    assert.equal("5.0\ttrue\n", (process.output [[
+      local Vector = require "spec.support.vector"
+      Executors.register("Vector", Vector)
+      local function measure(vector) return vector:length(), vector end
+      local pool = Executors.newSingleThreadExecutor()
+      local length, back = pool:submit(measure, Vector.new(3, 4)):get()
+      print(length, getmetatable(back) == Vector)
+    ]]))
   end)
 end)

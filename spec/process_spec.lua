@@ -141,6 +141,43 @@ describe("a script that ends", function()
     ]]
     assert.equal("false\n", (process.succeeded(process.runFile(script.path))))
   end)
+
+  it("does not wait for a timer that shutdown would have ended, though it is set later", function()
+    expectOutput("true\ttrue\n", [[
+      local timers = Executors.newScheduledThreadPool(1)
+      Executors.newSingleThreadExecutor():execute(function()
+        while not timers:isShutdown() do Executors.sleep(0.001) end
+        print(timers:scheduleAtFixedRate(print, 3600, 3600):isCancelled(),
+          timers:schedule(print, math.huge):isCancelled())
+      end)
+    ]])
+  end)
+
+  it("does not wait for the timeout of a failed task's await", function()
+    expectOutput("failed\n", [[
+      local never = Executors.newScheduledThreadPool(1):schedule(print, math.huge)
+      local future = Executors.newSingleThreadExecutor():submit(function()
+        coroutine.wrap(Executors.await)(never, 3600)
+        error("gives up")
+      end)
+      print(future:wait() and future:getState())
+    ]])
+  end)
+
+  it("lets a daemon's cleanup end another task's wait", function()
+    expectOutput("nil\n", [[
+      local queue, started = Executors.newBlockingQueue(), Executors.newCountDownLatch(1)
+      Executors.newSingleThreadExecutor { threadFactory = { daemon = true } }:execute(function()
+        local _ <close> = setmetatable({}, { __close = function()
+          Executors.sleep(0.05)
+          queue:close()
+        end })
+        tasks.spin(started)
+      end)
+      Executors.newSingleThreadExecutor():execute(function() print((queue:take())) end)
+      started:await()
+    ]])
+  end)
 end)
 
 describe("os.exit", function()

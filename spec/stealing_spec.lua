@@ -125,6 +125,17 @@ describe("a work-stealing pool", function()
     local pool = pools.stealing(3, { spin = false })
     for _ = 1, 500 do assert.equal(2, pool:submit(fib, 3):get()) end
   end)
+
+  it("survives cancelAll while a task forks through that view #slow", function()
+    local pool = pools.stealing(1)
+    local view = pool:with { name = "forks" }
+    local forker = pool:submit(function()
+      for _ = 1, 100000 do view:submit(tasks.nothing):wait() end
+    end)
+    while not forker:isDone() do view:cancelAll() end
+    forker:get()
+    assert.equal(0, pool:getQueueSize())
+  end)
 end)
 
 describe("a task in a work-stealing pool that waits", function()
@@ -283,5 +294,34 @@ describe("a task in a work-stealing pool that waits", function()
       }
     end)
     assert.same({ "cancelled", "timeout", "timeout" }, future:get(30))
+  end)
+
+  it("in map hears of a failure although an endless item has taken its worker", function()
+    local pool = pools.stealing(2)
+    local gate = pools.occupy(pool)
+    local future = pool:submit(function()
+      local function work(item) return item == 1 and tasks.spin(gate) or error "bad" end
+      return pool:map(work, { 1, 2 })
+    end)
+    expect.contains(expect.fails("failed", future).message, "bad")
+  end)
+
+  it("in invokeAll takes its tasks with it when it is stopped", function()
+    local pool = pools.stealing(1)
+    local parent = pools.start(pool, function(started)
+      pool:invokeAll { function() tasks.spin(started) end, function() tasks.spin() end }
+    end)
+    parent:cancel(true)
+    assert.equal(2, pool:submit(tasks.double, 1):get(30))
+  end)
+
+  it("in a coroutine of its own runs the tasks of map, invokeAny or allOf in place", function()
+    local pool = pools.stealing(1)
+    local function one() return 1 end
+    local function results()
+      return pool:map(one, { 1, 2 })[2], pool:invokeAny { one },
+        Executors.allOf { Executors.fork(one) }:get()[1]
+    end
+    assert.same({ 1, 1, 1 }, { pool:submit(function() return coroutine.wrap(results)() end):get() })
   end)
 end)

@@ -128,4 +128,8 @@ describe("a trace", function()
     assert.is_true(written > 800000 and dropped > 0)
     assert.near(900000, written + dropped, 1) -- the queue's depth may be one more
   end)
+
+  it("says that the path belongs to stopTrace", function()
+    expect.refuses("stopTrace", Executors.startTrace, "trace.json")
+  end)
 end)

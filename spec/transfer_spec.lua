@@ -167,6 +167,30 @@ describe("a function", function()
     assert.equal("first", pool:submit(keeper("second")):get())
   end)
 
+  it("may be its own argument, also once it has been sent before", function()
+    local pool = pools.single()
+    local function areSame(first, second) return first == second end
+    local function compare(other) return other == debug.getinfo(1, "f").func end
+    for _ = 1, 3 do
+      assert.is_true(pool:submit(areSame, areSame, areSame):get())
+      assert.is_true(pool:submit(compare, compare):get())
+    end
+  end)
+
+  it("is not mistaken for the task's own after a tail call has left that", function()
+    local function forkOthers(count)
+      for i = 1, count do
+        collectgarbage()
+        if Executors.fork(function() return -i end):get() ~= -i then return "another ran" end
+      end
+      return count
+    end
+    local pool = pools.stealing(1)
+    for count = 1, 20 do
+      assert.equal(count, pool:submit(function() return forkOthers(count) end):get())
+    end
+  end)
+
   it("is not mistaken for another on its line or with its chunk name", function()
     local pool = pools.single()
     local one, two = function() return 1 end, function() return 2 end
@@ -276,6 +300,14 @@ describe("the library's own objects", function()
   it("include views", function()
     local view = pools.single():with { name = "carried" }
     assert.equal("carried", run(function() return view:submit(tasks.nothing):getName() end))
+  end)
+
+  it("include their methods", function()
+    local queue, buffer = Executors.newBlockingQueue(), Executors.newBuffer("u8", 1)
+    run(queue.put, queue, "put")
+    run(buffer.fill, buffer, 7)
+    assert.same({ "put", 7 }, { queue:poll(), buffer[1] })
+    assert.equal(queue.take, echo(queue.take))
   end)
 end)
 

@@ -6,7 +6,8 @@
 ---@class executors.Mailbox
 
 ---@class executors.Internal
----@field newMailbox fun(isRace?: boolean): executors.Mailbox in a race, a success cancels the rest
+---@field newMailbox fun(stopAt?: "success"|"failure"): executors.Mailbox which cancels the rest
+---@field belongings fun(metatable: table): table? the task's, closed if that does not succeed
 ---@field resultBytes fun(future: executors.Future): integer
 ---@field watch fun(mailbox: executors.Mailbox?, future: executors.Future, tag: integer)
 ---@field take fun(mailbox?: executors.Mailbox): integer? the tag of a finished future

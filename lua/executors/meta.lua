@@ -39,6 +39,7 @@ Executors.TimeUnit = {}
 ---@field cause? any a copy of what the task raised
 ---@field traceback? string the worker's
 ---@field path? string where the value that cannot cross is, such as `argument #1.conn`
+---@field location? string the file and line of the call that raised it
 ---@field index? integer the item of `map` or `imap` that failed
 ---@operator concat(any): string
 

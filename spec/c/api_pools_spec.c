@@ -25,6 +25,14 @@ SPEC(a_pool_with_no_options_has_a_worker_for_each_processor) {
   close_host(L, pool);
 }
 
+SPEC(a_pool_is_made_whatever_a_script_has_done_to_the_module) {
+  lua_State *L = open_host(NULL);
+  CHECK(run_chunk(L, "function E.newFixedThreadPool() return {} end"));
+  executors_pool *pool = new_pool(L, NULL);
+  OK(finish(submit_chunk(L, pool, "return 1", NULL)));
+  close_host(L, pool);
+}
+
 SPEC(pool_options_have_the_effect_of_their_lua_twins) {
   static const char *const LIBS[] = {"string", NULL};
   lua_State *L = open_host(NULL);

@@ -117,6 +117,16 @@ function Driver:submit()
   end
 end
 
+function Driver:forkThroughView()
+  if self.kind ~= "stealing" then return end
+  local id, view = ledger.newEntry(), pick(self.views)
+  self:track(id, pcall(self.pool.submit, self.pool, function()
+    ledger.ran(id)
+    local child = ledger.newEntry()
+    return id, view:submit(quick, child), child
+  end))
+end
+
 function Driver:submitPair()
   local first, second = ledger.newEntry(), ledger.newEntry()
   local ok, sibling = pcall(self.pool.submit, self.pool, pick { quick, sleepy }, first)
@@ -208,7 +218,8 @@ function Driver:audit(task)
 end
 
 local ACTIONS = { "submit", "submit", "submit", "submit", "submit", "submit", "submitNative",
-  "submitPair", "cancel", "cancel", "awaitOne", "awaitOne", "resize", "meddle", "repeatAWhile" }
+  "submitPair", "forkThroughView", "cancel", "cancel",
+  "awaitOne", "awaitOne", "resize", "meddle", "repeatAWhile" }
 
 local function drive(seed, number, pool)
   math.randomseed(seed, number)

@@ -74,9 +74,17 @@ static void set_sizing(lua_State *L, const executors_pool_options *options) {
   lua_setfield(L, -2, "workQueue");
 }
 
+/* Not from the module's table, which a script may have changed. */
+static void push_factory(lua_State *L, const char *name) {
+  lua_newtable(L);
+  bind_functions(L, module_context(L), FACTORY_FUNCTIONS);
+  lua_getfield(L, -1, name);
+  lua_remove(L, -2);
+}
+
 static int make_pool(lua_State *L) {
   const executors_pool_options *options = lua_touserdata(L, 1);
-  api_push_function(L, KINDS[options->kind].factory);
+  push_factory(L, KINDS[options->kind].factory);
   if (options->threads || options->kind == EXECUTORS_SCHEDULED)
     lua_pushinteger(L, options->threads);
   else

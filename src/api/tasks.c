@@ -87,6 +87,7 @@ static executors_status send(Submission *submission, executors_future **future) 
   Worker *worker = worker_current();
   if (task->flags & TASK_SCHEDULED) future_extras(task)->due = clock_after(submission->delay);
   bool forks = worker && worker->pool == pool && pool->config.stealing;
+  if (forks) pool_prepare_fork(worker, task);
   submission->verdict = forks ? pool_fork(worker, task) : pool_submit(pool, task);
   executors_status status = follow_verdict(submission);
   if (future && status == EXECUTORS_OK)

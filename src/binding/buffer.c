@@ -151,6 +151,8 @@ void buffer_add_methods(lua_State *L, Context *context) {
   luaL_setfuncs(L, METAMETHODS, 0);
   lua_newtable(L);
   bind_functions(L, context, METHODS);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -3, METHODS_FIELD);
   lua_pushcclosure(L, get_element, 1);
   lua_setfield(L, -2, "__index");
 }

@@ -13,7 +13,9 @@ static int push_outcome(lua_State *L, Context *context, const Future *future) {
   size_t unseen = pool_take_unseen(future->pool);
   if (unseen) context_account(L, context, unseen);
   int count = decode_outcome(L, context, future);
-  return future_status(future) == STATUS_OK ? count : lua_error(L);
+  if (future_status(future) == STATUS_OK) return count;
+  if (future_status(future) != STATUS_FAILED) error_locate(L);
+  return lua_error(L);
 }
 
 /* Leaves the future and its deadline on the stack, where they outlast a suspension. */

@@ -27,10 +27,10 @@ static Mailbox *check_mailbox(lua_State *L) {
 }
 
 static int new_mailbox(lua_State *L) {
-  bool is_race = lua_toboolean(L, 1);
+  static const char *const RULES[] = {"never", "success", "failure", NULL};
+  StopRule rule = (StopRule)luaL_checkoption(L, 1, "never", RULES);
   Handle *handle = handle_new(L, context_of(L), KIND_MAILBOX);
-  Mailbox *mailbox = handle_fill(L, handle, mailbox_new());
-  if (is_race) mailbox_make_race(mailbox);
+  mailbox_set_rule(handle_fill(L, handle, mailbox_new()), rule);
   return 1;
 }
 
@@ -49,6 +49,20 @@ static int gate(lua_State *L) {
   Mailbox *mailbox = check_mailbox(L);
   Handle *handle = handle_new(L, context_of(L), KIND_FUTURE);
   handle_fill(L, handle, mailbox_gate(mailbox));
+  return 1;
+}
+
+/* (metatable) -> the running task's table, or nothing. If the task fails, its __close is called. */
+static int belongings(lua_State *L) {
+  Job *job = context_of(L)->job;
+  if (!job || !job->task) return 0;
+  if (!job->belongings) {
+    lua_newtable(L);
+    lua_pushvalue(L, 1);
+    lua_setmetatable(L, -2);
+    job->belongings = luaL_ref(L, LUA_REGISTRYINDEX);
+  }
+  lua_rawgeti(L, LUA_REGISTRYINDEX, job->belongings);
   return 1;
 }
 
@@ -72,7 +86,7 @@ static int deadline(lua_State *L) {
 }
 
 static Request request_by(lua_State *L, Route route) {
-  return (Request){check_target(L, context_of(L), 1), .first = 4, .route = route,
+  return (Request){check_target(L, context_of(L), 1), .first = 4, .route = route, .is_part = true,
                    .deadline = nanos_from_seconds(luaL_checknumber(L, 3))};
 }
 
@@ -217,6 +231,7 @@ const luaL_Reg INTERNAL_FUNCTIONS[] = {{"newMailbox", new_mailbox},
                                        {"watch", watch},
                                        {"take", take},
                                        {"gate", gate},
+                                       {"belongings", belongings},
                                        {"generation", generation},
                                        {"deadline", deadline},
                                        {"submit", submit},

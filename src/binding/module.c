@@ -41,6 +41,8 @@ static void add_methods(lua_State *L, Context *context, Kind kind) {
   for (const luaL_Reg *const *set = METHODS[kind]; *set; set++) bind_functions(L, context, *set);
   if (kind == KIND_POOL || kind == KIND_VIEW) add_submitting_methods(L, context);
   if (kind == KIND_FUTURE) bind_scripted(L, "poll", (const char *const[]){"onComplete", NULL});
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -3, METHODS_FIELD);
   lua_setfield(L, -2, "__index");
 }
 

@@ -63,6 +63,12 @@ static int await_termination(lua_State *L) {
   return 1;
 }
 
+static int wait_for_end(lua_State *L) {
+  blocking_repeat(L, lua_touserdata(L, 1), try_for_termination, lua_touserdata(L, 2), NEVER);
+  return 0;
+}
+
+/* As in the JDK, an interrupt of the wait stops the pool's tasks too. */
 static int end_pool(lua_State *L, bool abruptly) {
   Pool *pool = check_pool(L);
   check_not_own(L, pool);
@@ -70,8 +76,12 @@ static int end_pool(lua_State *L, bool abruptly) {
     pool_shutdown_now(pool, NULL);
   else
     pool_shutdown(pool);
-  blocking_repeat(L, context_of(L), try_for_termination, pool, NEVER);
-  return 0;
+  lua_pushcfunction(L, wait_for_end);
+  lua_pushlightuserdata(L, context_of(L));
+  lua_pushlightuserdata(L, pool);
+  if (lua_pcall(L, 2, 0, 0) == LUA_OK) return 0;
+  pool_shutdown_now(pool, NULL);
+  return lua_error(L);
 }
 
 static int close_pool(lua_State *L) { return end_pool(L, false); }

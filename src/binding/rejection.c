@@ -107,8 +107,7 @@ static Rejecting *check_in_handler(lua_State *L, const Context *context, const F
 /* If this raises, the task is still the handler's, which may try something else. */
 void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *task) {
   Rejecting *handler = check_in_handler(L, context, task, "execute(task)");
-  if (handler->is_taken || future_is_done(task)) return;
-  future_move(task, pool);
+  if (handler->is_taken || !future_move(task, pool)) return;
   Rejecting again = {.context = context, .offer = {pool, task, pool_submit(pool, task), NEVER}};
   int status = follow_protected(L, &again);
   handler->is_taken = again.is_taken;

@@ -23,7 +23,7 @@ static const Script *find_script(const char *name) {
 /* A script gets the module, the internal functions, and libraries that `libs` may have left out. */
 static void run_script(lua_State *L, const Script *script) {
   const char *source = (const char *)script->source;
-  const char *chunk = lua_pushfstring(L, "@executors/builtin/%s.lua", script->name);
+  const char *chunk = lua_pushfstring(L, BUILTIN_CHUNK_PREFIX "%s.lua", script->name);
   if (luaL_loadbufferx(L, source, strlen(source), chunk, "t") != LUA_OK) lua_error(L);
   lua_remove(L, -2);
   module_open(L);

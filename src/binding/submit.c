@@ -59,11 +59,21 @@ static const TaskOptions *choose_options(lua_State *L, Context *context, const R
   return request->flags & TASK_SCHEDULED || needs_extras(space) ? space : NULL;
 }
 
+/* An interrupt cannot reach the job while one of its parts has its worker, so it must reach those.
+ */
+static bool adopt_part(Job *job, Future *part) {
+  if (!job->parts) job->parts = mailbox_new_for_parts(job->task);
+  return job->parts && mailbox_watch(job->parts, part, TAG_NONE);
+}
+
 static Verdict send(const Context *context, const Request *request, Future *task) {
   Pool *pool = request->target.pool;
   if (request->flags & TASK_SCHEDULED) future_extras(task)->due = clock_after(request->delay);
+  Worker *forker = is_fork(context, request) ? worker_current() : NULL;
+  if (forker) pool_prepare_fork(forker, task);
   if (request->target.view && !view_adopt(request->target.view, task)) return VERDICT_NO_MEMORY;
-  if (is_fork(context, request)) return pool_fork(worker_current(), task);
+  if (forker && request->is_part && !adopt_part(context->job, task)) return VERDICT_NO_MEMORY;
+  if (forker) return pool_fork(forker, task);
   return request->route == ROUTE_WAITING ? pool_submit_waiting(pool, task, NO_WAIT)
                                          : pool_submit(pool, task);
 }

@@ -19,6 +19,7 @@ typedef struct {
   const TaskOptions *options; /* if set, these instead of the view's */
   bool has_priority;          /* among those options */
   Nanos delay;                /* with TASK_SCHEDULED */
+  bool is_part;               /* of a call such as invokeAll, which it must not outlive */
   int first_item;             /* if set, a priority function gets this value alone */
   size_t *bytes;              /* if set, gets the weight of the values */
 } Request;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 int tracing_start(lua_State *L) {
+  luaL_argcheck(L, lua_isnoneornil(L, 1), 1, "it takes none; the path goes to stopTrace");
   TraceResult result = trace_start();
   if (result == TRACE_ALREADY_ON)
     return luaL_error(L, "a trace is already running; call stopTrace first");

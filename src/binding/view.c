@@ -1,7 +1,6 @@
 #include "binding/view.h"
 
 #include "binding/arguments.h"
-#include "core/submit.h"
 
 static void view_clear(Object *object) {
   View *view = (View *)object;
@@ -78,16 +77,10 @@ static int with(lua_State *L) {
   return 1;
 }
 
-/* The newest go first, so that a worker which is freed does not start one of the others. */
 static int cancel_all(lua_State *L) {
   const View *view = handle_check(L, context_of(L), 1, KIND_VIEW);
-  bool interrupt = check_optional_boolean(L, 2);
-  TaskList *members = mailbox_members(view->members);
-  if (!members) return raise_no_memory(L);
-  lua_Integer cancelled = 0;
-  for (size_t i = members->count; i-- > 0;)
-    cancelled += future_cancel(members->tasks[i], interrupt);
-  object_release(members);
+  ptrdiff_t cancelled = mailbox_cancel_all(view->members, check_optional_boolean(L, 2));
+  if (cancelled < 0) return raise_no_memory(L);
   lua_pushinteger(L, cancelled);
   return 1;
 }

@@ -32,7 +32,7 @@ static void listen_or_notify(Future *future, Listener *listener) {
 bool compose_continue(Future *task, Future *input) {
   if (!pool_hold(task->pool)) return false;
   Extras *extras = future_extras(object_retain(task));
-  task->flags |= input->flags & TASK_FOREIGN;
+  task->flags |= TASK_EXEMPT | (input->flags & TASK_FOREIGN);
   extras->input = object_retain(input);
   extras->on_input.notify = on_input_done;
   listen_or_notify(input, &extras->on_input);

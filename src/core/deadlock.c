@@ -21,6 +21,20 @@ bool deadlock_begin_wait_locked(Worker *worker, const Future *awaited) {
   return false;
 }
 
+bool deadlock_needs(const Worker *idler) {
+  if (idler->pool->queue.size == 0) return false;
+  LIST_EACH(link, &idler->pool->workers) {
+    if (worker_of(link) != idler && !is_stalled(worker_of(link))) return false;
+  }
+  return true;
+}
+
+void deadlock_review(Pool *pool) {
+  LIST_EACH(link, &pool->workers) {
+    if (worker_of(link)->waiting_task) dispatch_signal(pool, &worker_of(link)->parker);
+  }
+}
+
 static bool expects_outcome(Pool *pool) {
   LIST_EACH(link, &pool->workers) {
     if (worker_of(link)->owes_outcome) return true;

@@ -17,4 +17,10 @@ void deadlock_end_wait(Worker *worker);
 /* With the pool's lock held. NULL stands for room in the pool's queue. */
 bool deadlock_begin_wait_locked(Worker *worker, const Future *awaited);
 
+/* With the pool's lock held: whether the queue would have no free worker left without this one. */
+bool deadlock_needs(const Worker *idler);
+
+/* With the pool's lock held, after a worker has left: makes those that wait ask again. */
+void deadlock_review(Pool *pool);
+
 #endif

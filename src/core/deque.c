@@ -17,7 +17,6 @@ bool deque_push(Worker *worker, Future *task) {
   mutex_lock(&deque->lock);
   bool open = pool_state(worker->pool) < POOL_STOP;
   if (open) {
-    task->deque = (uint16_t)(deque - worker->pool->deques + 1);
     task->queued = true;
     list_append(&deque->tasks, &((Future *)object_retain(task))->link);
     deque->size++;
@@ -44,6 +43,14 @@ Future *deque_pop(Deque *deque) {
   if (deque->size == 0) return NULL;
   mutex_lock(&deque->lock);
   Future *task = pop_locked(deque);
+  mutex_unlock(&deque->lock);
+  return task;
+}
+
+Future *deque_pop_newest(Deque *deque) {
+  mutex_lock(&deque->lock);
+  Future *task = list_is_empty(&deque->tasks) ? NULL : future_of(deque->tasks.prev);
+  if (task) unlink_task(deque, task);
   mutex_unlock(&deque->lock);
   return task;
 }

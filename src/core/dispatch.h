@@ -53,6 +53,9 @@ void dispatch_signal(Pool *pool, Parker *parker);
 
 void shutdown_begin(Pool *pool);
 
+/* Whether a task of a delay queue is still to run after a shutdown. */
+bool shutdown_spares(const Pool *pool, const Future *task, Nanos now);
+
 /* A handler may hold its own pool, so it is let go as soon as nobody can be rejected any more. */
 Object *shutdown_take_unused_handler(Pool *pool);
 

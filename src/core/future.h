@@ -55,7 +55,8 @@ enum {
   TASK_SPINS = 8,     /* waiters may spin */
   TASK_FOREIGN = 16,  /* it waits for a task of another pool */
   TASK_RECOVERS = 32, /* a continuation that runs on failure, not on success */
-  TASK_SCHEDULED = 64
+  TASK_SCHEDULED = 64,
+  TASK_EXEMPT = 128 /* a fork or a continuation, which no handler may discard */
 };
 
 struct Future {

@@ -1,5 +1,6 @@
 #include "core/idle.h"
 
+#include "core/deadlock.h"
 #include "core/dispatch.h"
 #include "core/stealing.h"
 
@@ -25,7 +26,7 @@ static bool may_leave(Worker *worker, bool timed_out) {
   if (has_suspended(worker)) return false;
   if (pool_is_spent(pool)) return true;
   sizing.core_times_out |= worker->unfit;
-  timed_out |= worker->unfit;
+  timed_out = worker->unfit || (timed_out && !deadlock_needs(worker));
   if (!rules_retire(&sizing, pool_load(pool), timed_out)) return false;
   dispatch_close_inbox(pool);
   return rules_retire(&sizing, pool_load(pool), timed_out);
@@ -36,6 +37,7 @@ static void leave(Worker *worker) {
   worker->has_left = true;
   worker->pool->control--;
   if (worker->deque) deques_abandon(worker->deque);
+  if (worker->pool->idle_count == 0) deadlock_review(worker->pool);
 }
 
 static void lead_if_vacant(Worker *worker) {

@@ -5,7 +5,9 @@
 
 struct Mailbox {
   Object object;
-  bool is_race;         /* immutable once it watches */
+  StopRule rule; /* immutable once it watches, as is `owner` */
+  const Future *owner;
+  atomic_bool has_stopped;
   atomic_bool has_mail; /* written under the lock */
   atomic_int waking;    /* calls of `wake` that are under way */
   Mutex lock;           /* guards the rest */
@@ -49,7 +51,17 @@ Mailbox *mailbox_new(void) {
   return mailbox;
 }
 
-void mailbox_make_race(Mailbox *mailbox) { mailbox->is_race = true; }
+void mailbox_set_rule(Mailbox *mailbox, StopRule rule) { mailbox->rule = rule; }
+
+Mailbox *mailbox_new_for_parts(Future *owner) {
+  Mailbox *mailbox = mailbox_new();
+  if (!mailbox) return NULL;
+  mailbox->rule = STOP_WITH_OWNER;
+  mailbox->owner = owner;
+  if (mailbox_watch(mailbox, owner, TAG_NONE)) return mailbox;
+  object_release(mailbox);
+  return NULL;
+}
 
 static void set_has_mail(Mailbox *mailbox, bool has_mail) {
   if (mailbox->has_mail == has_mail) return;
@@ -75,10 +87,23 @@ static Future *deliver(Mailbox *mailbox, Letter *letter) {
 }
 
 /* The newest go first, so that a worker which is freed does not start one of the others. */
-static void cancel_losers(Mailbox *mailbox) {
-  TaskList *losers = mailbox_members(mailbox);
-  for (size_t i = losers ? losers->count : 0; i > 0; i--) future_cancel(losers->tasks[i - 1], true);
-  object_release(losers);
+ptrdiff_t mailbox_cancel_all(Mailbox *mailbox, bool interrupt) {
+  TaskList *members = mailbox_members(mailbox);
+  if (!members) return -1;
+  ptrdiff_t cancelled = 0;
+  for (size_t i = members->count; i-- > 0;)
+    cancelled += future_cancel(members->tasks[i], interrupt);
+  object_release(members);
+  return cancelled;
+}
+
+static bool stops_the_rest(const Mailbox *mailbox, const Future *done) {
+  switch (mailbox->rule) {
+  case STOP_AT_SUCCESS: return future_status(done) == STATUS_OK;
+  case STOP_AT_FAILURE: return future_status(done) != STATUS_OK;
+  case STOP_WITH_OWNER: return done == mailbox->owner && future_interruption(done);
+  default: return false;
+  }
 }
 
 static Future *on_done(Listener *listener, Future *future) {
@@ -95,7 +120,8 @@ static Future *on_done(Listener *listener, Future *future) {
     gate = deliver(mailbox, letter);
   }
   if (gate) future_decide(gate, STATUS_OK, true);
-  if (mailbox->is_race && future_status(future) == STATUS_OK) cancel_losers(mailbox);
+  if (stops_the_rest(mailbox, future) && !atomic_exchange(&mailbox->has_stopped, true))
+    mailbox_cancel_all(mailbox, true);
   object_release(future);
   object_release(mailbox);
   return gate;

@@ -14,8 +14,14 @@ typedef struct Mailbox Mailbox;
 
 Mailbox *mailbox_new(void);
 
-/* Before it watches any: the first future to succeed cancels the others, memory permitting. */
-void mailbox_make_race(Mailbox *mailbox);
+/* Which future's end cancels those that are still watched, memory permitting. */
+typedef enum { STOP_NEVER, STOP_AT_SUCCESS, STOP_AT_FAILURE, STOP_WITH_OWNER } StopRule;
+
+/* Before it watches any. */
+void mailbox_set_rule(Mailbox *mailbox, StopRule rule);
+
+/* One that cancels its futures if `owner` is settled while it is being interrupted. May be NULL. */
+Mailbox *mailbox_new_for_parts(Future *owner);
 
 /* False when out of memory. */
 bool mailbox_watch(Mailbox *mailbox, Future *future, int64_t tag);
@@ -28,6 +34,9 @@ Future *mailbox_gate(Mailbox *mailbox);
 
 /* The watched futures that have not finished, or NULL when out of memory. */
 TaskList *mailbox_members(Mailbox *mailbox);
+
+/* Cancels them, and returns how many; or -1 when out of memory. */
+ptrdiff_t mailbox_cancel_all(Mailbox *mailbox, bool interrupt);
 
 /* A descriptor that is readable while there is a tag to take, or minus an errno value. */
 int mailbox_descriptor(Mailbox *mailbox);

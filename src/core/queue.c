@@ -52,6 +52,16 @@ Future *queue_head(const Queue *queue) {
   return queue->order == ORDER_FIFO ? future_of(queue->list.next) : queue_at(queue, 0);
 }
 
+Future *queue_first_without(Queue *queue, unsigned flag) {
+  if (queue->heap.size > 0 && queue_at(queue, 0)->flags & flag) heap_sort(&queue->heap);
+  for (size_t i = 0; i < queue->heap.size; i++)
+    if (!(queue_at(queue, i)->flags & flag)) return queue_at(queue, i);
+  LIST_EACH(link, &queue->list) {
+    if (!(future_of(link)->flags & flag)) return future_of(link);
+  }
+  return NULL;
+}
+
 void queue_list(Queue *queue, Future **tasks) {
   heap_sort(&queue->heap);
   for (size_t i = 0; i < queue->heap.size; i++) *tasks++ = queue_at(queue, i);

@@ -26,6 +26,9 @@ void queue_remove(Queue *queue, Future *task);
 /* The next to run, or NULL. */
 Future *queue_head(const Queue *queue);
 
+/* The next to run of those that lack the flag, or NULL. */
+Future *queue_first_without(Queue *queue, unsigned flag);
+
 /* Fills `tasks` with all of them, the next to run first. */
 void queue_list(Queue *queue, Future **tasks);
 

@@ -149,7 +149,8 @@ void realm_close(Realm *realm, bool abruptly) {
     Survey now = {0};
     stop_pools(realm, abruptly);
     each_pool(realm, survey_pool, &now);
-    if (now.pools == now.daemons && (now.responsive_daemons == 0 || clock_passed(give_up))) break;
+    now.working += now.responsive_daemons > 0 && !clock_passed(give_up);
+    if (now.pools == now.daemons && !now.working) break;
     if (!now.working && !last.working && now.progress == last.progress) {
       if (now.lingering)
         each_pool(realm, stop_lingering, &now);

@@ -12,7 +12,7 @@ static void advance(Pool *pool, RunState state) {
 }
 
 /* A task that never falls due would hold off termination for ever. */
-static bool outlives_shutdown(const Pool *pool, const Future *task, Nanos now) {
+bool shutdown_spares(const Pool *pool, const Future *task, Nanos now) {
   if (task->since == NEVER) return false;
   if (future_options(task)->period) return pool->config.keeps_periodic;
   return pool->config.keeps_delayed || task->since <= now;
@@ -25,7 +25,7 @@ static void sweep_timers(Pool *pool) {
   list_init(&losers);
   for (size_t i = 0; i < pool->queue.size; i++) {
     Future *task = queue_at(&pool->queue, i);
-    if (!outlives_shutdown(pool, task, now)) list_append(&losers, &task->link);
+    if (!shutdown_spares(pool, task, now)) list_append(&losers, &task->link);
   }
   for (Future *task; (task = future_of(list_pop(&losers)));)
     dispatch_drop(pool, task, STATUS_SHUT_OUT);

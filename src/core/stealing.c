@@ -13,9 +13,15 @@
 /* How much of the C stack waiting tasks may hold while another runs on top of them. */
 #define NESTING_STACK ((uintptr_t)64 << 10)
 
+void pool_prepare_fork(const Worker *worker, Future *task) {
+  task->flags |= TASK_EXEMPT;
+  if (worker->deque && worker->active)
+    task->deque = (uint16_t)(worker->deque - worker->pool->deques + 1);
+}
+
 Verdict pool_fork(Worker *worker, Future *task) {
   Pool *pool = worker->pool;
-  if (!worker->deque || !worker->active) return pool_submit_exempt(pool, task);
+  if (!task->deque) return pool_submit_exempt(pool, task);
   if (pool->config.metrics) task->since = clock_now();
   if (!deque_push(worker, task)) return VERDICT_SHUT_DOWN;
   if (pool->wants_forks) {
@@ -160,6 +166,12 @@ static Future *run(Worker *worker, Future *task, Suspension *suspension) {
 void stealing_run_in_place(Worker *worker, Future *awaited, Nanos deadline) {
   if (deadline != NEVER) leave_to_thief(worker, awaited, deadline);
   if (!clock_passed(deadline) && claim_awaited(worker, awaited)) run(worker, awaited, NULL);
+}
+
+bool stealing_run_newest(Worker *worker) {
+  Future *task = deque_pop_newest(worker->deque);
+  if (task && claim_unlocked(worker, task)) run(worker, task, NULL);
+  return task != NULL;
 }
 
 /* Timings would count the awaited task as the waiter's. */

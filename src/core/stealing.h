@@ -26,11 +26,18 @@ struct Suspension {
 /* Returns when the worker leaves. */
 void stealing_work(Worker *worker);
 
-/* For a running task of any pool: to its worker's deque if it has one, else to the queue. */
+/*
+ * For a running task of any pool: to its worker's deque if it has one, else to the queue. The first
+ * step must come before another thread can see the task, since a canceller has to know where it is.
+ */
+void pool_prepare_fork(const Worker *worker, Future *task);
 Verdict pool_fork(Worker *worker, Future *task);
 
 /* For a task that cannot be suspended: runs `awaited` here and now, if it has not started. */
 void stealing_run_in_place(Worker *worker, Future *awaited, Nanos deadline);
+
+/* The same, when it is not known which fork the wait needs. False if the worker has none. */
+bool stealing_run_newest(Worker *worker);
 
 /*
  * For a task that could be suspended for an untimed wait. Running an unstarted `awaited` on top of

@@ -34,7 +34,16 @@ static bool start_worker_with(Pool *pool, Future *task) {
   return true;
 }
 
+static Verdict discard(Pool *pool, Future *task, Verdict why) {
+  future_decide(task, why == VERDICT_FULL ? STATUS_DISCARDED : STATUS_SHUT_OUT, true);
+  list_append(&pool->dropped, &((Future *)object_retain(task))->link);
+  return VERDICT_ACCEPTED;
+}
+
+/* A timer that reaches a lingering pool fares as if it had come just before the shutdown. */
 static Verdict admit_delayed(Pool *pool, Future *task, Admission admission) {
+  if (pool_state(pool) != POOL_RUNNING && !shutdown_spares(pool, task, pool_now(pool)))
+    return discard(pool, task, VERDICT_SHUT_DOWN);
   if (admission == ADMIT_START && !worker_spawn(pool) && pool_size(pool) == 0)
     return VERDICT_NO_THREAD;
   return enqueue(pool, task);
@@ -66,19 +75,13 @@ static Verdict admit_if_open(Pool *pool, Future *task) {
   return accepts_from_caller(pool) ? admit(pool, task, false) : VERDICT_SHUT_DOWN;
 }
 
-static Verdict discard(Pool *pool, Future *task, Verdict why) {
-  future_decide(task, why == VERDICT_FULL ? STATUS_DISCARDED : STATUS_SHUT_OUT, true);
-  list_append(&pool->dropped, &((Future *)object_retain(task))->link);
-  return VERDICT_ACCEPTED;
-}
-
-static Verdict discard_oldest(Pool *pool, Future *task, Verdict verdict) {
-  while (verdict == VERDICT_FULL && pool->queue.size > 0) {
-    dispatch_drop(pool, queue_head(&pool->queue), STATUS_DISCARDED);
-    verdict = admit(pool, task, false);
-  }
-  return verdict == VERDICT_FULL || verdict == VERDICT_SHUT_DOWN ? discard(pool, task, verdict)
-                                                                 : verdict;
+/* One for one, since forks, continuations or a resize may have filled the queue past its capacity.
+ */
+static Verdict discard_oldest(Pool *pool, Future *task, Verdict why) {
+  Future *oldest = why == VERDICT_FULL ? queue_first_without(&pool->queue, TASK_EXEMPT) : NULL;
+  if (!oldest) return discard(pool, task, why);
+  dispatch_drop(pool, oldest, STATUS_DISCARDED);
+  return admit(pool, task, true);
 }
 
 static Verdict reject(Pool *pool, Future *task, Verdict why) {
@@ -186,15 +189,17 @@ bool submit_again(Pool *pool, Future *task, Status *status, Message **stale_resu
   return queue_push(&pool->queue, task);
 }
 
-void future_move(Future *task, Pool *pool) {
+bool future_move(Future *task, Pool *pool) {
   Pool *unused = object_retain(pool);
   unsigned state = future_lock(task);
-  if ((state & STATE_STATUS) == STATUS_PENDING) {
+  bool is_pending = (state & STATE_STATUS) == STATUS_PENDING;
+  if (is_pending) {
     unused = task->pool;
     task->pool = pool;
   }
   future_unlock(task, state);
   object_release(unused);
+  return is_pending;
 }
 
 /* A submitter checks for cancellation under the same lock, so the task cannot be queued later. */

@@ -33,8 +33,9 @@ void pool_end_hold(Pool *pool);
 /* What a future that met this verdict is settled with. */
 Status verdict_status(Verdict verdict);
 
-/* Makes a rejected task belong to another pool, before it is submitted there. */
-void future_move(Future *task, Pool *pool);
+/* Makes a rejected task belong to another pool, before it is submitted there. False if it is done.
+ */
+bool future_move(Future *task, Pool *pool);
 
 /* True if this call cancelled it. */
 bool future_cancel(Future *task, bool interrupt);

@@ -77,7 +77,14 @@ static bool ends_by_nesting(lua_State *L, Job *job, Future *future) {
   return future_is_done(future) || job_interruption(job);
 }
 
-static void refuse_deadlock(lua_State *L) {
+/* The future is a combination or a continuation, or it would have been run in place already. */
+static void resolve_deadlock(lua_State *L, const Context *context) {
+  Worker *worker = worker_current();
+  if (worker->deque && context->job && context->job->running == L && stealing_run_newest(worker))
+    return;
+  if (worker->deque)
+    luaL_error(L, "deadlock: every worker of this pool is waiting where it cannot be released, as "
+                  "in a coroutine or a callback");
   luaL_error(L, "deadlock: every worker of this pool is waiting for one of its own tasks; give it "
                 "more workers, use thenApply, or use Executors.newWorkStealingPool");
 }
@@ -87,7 +94,7 @@ static void block(lua_State *L, Context *context, Future *future, Wait wait) {
   if (future_is_done(future)) return;
   if (wait.untimed && blocking_runs_here(future))
     luaL_error(L, "deadlock: the awaited task needs this worker, which cannot be released here");
-  if (future_wait(future, wait) == WAIT_DEADLOCK) refuse_deadlock(L);
+  if (future_wait(future, wait) == WAIT_DEADLOCK) resolve_deadlock(L, context);
 }
 
 bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadline,

@@ -4,6 +4,9 @@
  */
 #include "runtime/interrupt.h"
 
+/* Closing a coroutine begins Lua's own count of C calls anew, so that cannot stop a recursion. */
+#define MOST_NESTED_RESETS 100
+
 static State *state_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
 
 static bool carries_task(lua_State *L, const lua_State *coroutine) {
@@ -32,9 +35,16 @@ static lua_State *switch_to(Job *job, lua_State *coroutine) {
 
 /* Closes its variables; an error, its own or theirs, moves to L. */
 static int reset(lua_State *L, lua_State *coroutine) {
-  Job *job = state_of(L)->context->job;
+  State *state = state_of(L);
+  Job *job = state->context->job;
+  if (state->nested_resets == MOST_NESTED_RESETS) {
+    lua_pushliteral(L, "C stack overflow");
+    return LUA_ERRRUN;
+  }
   lua_State *before = switch_to(job, coroutine);
+  state->nested_resets++;
   int status = lua_resetthread(coroutine);
+  state->nested_resets--;
   switch_to(job, before);
   if (status != LUA_OK) lua_xmove(coroutine, L, 1);
   return status;
@@ -64,21 +74,21 @@ static bool has_failed(lua_State *coroutine) {
   return lua_status(coroutine) != LUA_OK && lua_status(coroutine) != LUA_YIELD;
 }
 
-static void pass_interrupt_out(lua_State *L, Job *job, lua_State *coroutine, unsigned strikes) {
-  if (!job || job->strikes == strikes) return;
+static void pass_interrupt_out(lua_State *L, Job *job, lua_State *coroutine, size_t mark) {
+  if (!job || !interrupt_struck_since(job->context, mark)) return;
   if (job->has_yielded_to_stop) {
     job->has_yielded_to_stop = false;
     end_with_interrupt(L, job, coroutine);
   } else if (has_failed(coroutine)) {
     reset(L, coroutine);
   }
-  interrupt_pass_on(L, job->context, strikes);
+  interrupt_pass_on(L, job->context, mark);
 }
 
 /* Resumes with the top `count` values. Returns how many came back, or -1 with the error on top. */
 static int resume(lua_State *L, lua_State *coroutine, int count) {
   Job *job = state_of(L)->context->job;
-  unsigned strikes = job ? job->strikes : 0;
+  size_t mark = interrupt_mark(state_of(L)->context);
   if (!lua_checkstack(coroutine, count)) {
     lua_pushliteral(L, "too many arguments to resume");
     return -1;
@@ -87,7 +97,7 @@ static int resume(lua_State *L, lua_State *coroutine, int count) {
   lua_State *before = switch_to(job, coroutine);
   int status = lua_resume(coroutine, L, count, &count);
   switch_to(job, before);
-  pass_interrupt_out(L, job, coroutine, strikes);
+  pass_interrupt_out(L, job, coroutine, mark);
   if (status != LUA_OK && status != LUA_YIELD) {
     lua_xmove(coroutine, L, 1);
     return -1;
@@ -134,13 +144,13 @@ static int guarded_wrap(lua_State *L) {
 static int guarded_close(lua_State *L) {
   const Context *context = state_of(L)->context;
   lua_State *coroutine = check_coroutine(L);
-  unsigned strikes = interrupt_strikes(context);
+  size_t mark = interrupt_mark(context);
   lua_Debug frame;
   if (lua_status(coroutine) == LUA_OK && lua_getstack(coroutine, 0, &frame))
     return luaL_error(L, "cannot close a %s coroutine", coroutine == L ? "running" : "normal");
   lua_settop(L, 1);
   lua_pushboolean(L, reset(L, coroutine) == LUA_OK);
-  interrupt_pass_on(L, context, strikes);
+  interrupt_pass_on(L, context, mark);
   lua_insert(L, 2);
   return lua_gettop(L) - 1;
 }

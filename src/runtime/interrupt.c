@@ -75,6 +75,7 @@ static bool is_due(const Job *job) {
 
 static void strike(lua_State *L, Job *job) {
   bool is_first = job->strikes++ == 0;
+  job->last_strike = ++job->context->strikes;
   Nanos grace = job->strikes <= STRIKES_WITH_GRACE ? LATER_GRACE : 0;
   job->grace_end = clock_after(is_first ? GRACE : grace);
   job->stopped_by = job_interruption(job);
@@ -108,8 +109,8 @@ bool interrupt_notice(void) {
   return true;
 }
 
-void interrupt_pass_on(lua_State *L, const Context *context, unsigned strikes) {
-  if (interrupt_strikes(context) == strikes) return;
+void interrupt_pass_on(lua_State *L, const Context *context, size_t mark) {
+  if (!interrupt_struck_since(context, mark)) return;
   job_switch(context->job, L);
   interrupt_push_error(L, context->job);
   lua_error(L);

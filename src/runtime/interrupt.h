@@ -35,14 +35,17 @@ bool interrupt_notice(void);
 /* Raises the interrupt if one is due. */
 void interrupt_check(lua_State *L, Job *job);
 
-static inline unsigned interrupt_strikes(const Context *context) {
-  return context->job ? context->job->strikes : 0;
+/* It counts for the whole state, since a coroutine may keep a protected call from job to job. */
+static inline size_t interrupt_mark(const Context *context) { return context->strikes; }
+
+static inline bool interrupt_struck_since(const Context *context, size_t mark) {
+  return context->job && context->job->last_strike > mark;
 }
 
 void interrupt_push_error(lua_State *L, const Job *job);
 
-/* For code that has caught an error: raises the interrupt if it struck after `strikes` was read. */
-void interrupt_pass_on(lua_State *L, const Context *context, unsigned strikes);
+/* For code that has caught an error: raises the interrupt if it struck after the mark. */
+void interrupt_pass_on(lua_State *L, const Context *context, size_t mark);
 
 /* Replace the standard functions that catch errors, in the table on top. */
 void guard_base_library(lua_State *L, Context *context);

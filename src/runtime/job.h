@@ -26,7 +26,7 @@ typedef struct {
   /* Registry references; a hook's is 0 if there is none. */
   int hooks[HOOK_COUNT], handler, body, coroutine_body, coroutines;
   Job *spare_jobs;
-  int spare_count;
+  int spare_count, nested_resets;
   StateMemory memory;
 } State;
 
@@ -54,13 +54,16 @@ struct Job {
   PinnedClosure function;      /* the task's own, while the job's stack holds it */
   Nanos deadline;              /* of its time limit, or 0 */
   Nanos grace_end;
-  unsigned strikes; /* how often the interrupt has been raised */
+  unsigned strikes;   /* how often the interrupt has been raised */
+  size_t last_strike; /* the context's count after the last of those */
   Status stopped_by;
   bool has_yielded_to_stop, wants_suspension;
   bool has_handle; /* the state has been given one for the task */
   Phase phase;
   int lua_status;
   Blob *traceback;
+  Mailbox *parts; /* retained, or NULL: the forks that an interrupt of this task cancels */
+  int belongings; /* a registry reference, or 0: see internal.belongings */
   Outcome outcome;
 };
 

@@ -125,6 +125,21 @@ static void call_hooks(Job *job) {
   if (job->state->hooks[HOOK_AFTER] && job->phase != PHASE_HOOK) after_execute(job);
 }
 
+static int withdraw_belongings(lua_State *L) {
+  const Job *job = lua_touserdata(L, 1);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, job->belongings);
+  luaL_callmeta(L, -1, "__close");
+  return 0;
+}
+
+/* What a faulty task has left to `poll` must not run in a later one. */
+static void give_up_belongings(Job *job) {
+  State *state = job->state;
+  if (job->outcome.status != STATUS_OK)
+    message_release(state_protect(state, withdraw_belongings, job).result);
+  if (lua_checkstack(state->L, 2)) luaL_unref(state->L, LUA_REGISTRYINDEX, job->belongings);
+}
+
 /* A state that ran out of memory may be holding on to it, in globals or in modules. */
 static Outcome finish(Job *job) {
   State *state = job->state;
@@ -137,6 +152,8 @@ static Outcome finish(Job *job) {
     outcome.result = NULL;
   }
   object_release(job->traceback);
+  object_release(job->parts);
+  if (job->belongings) give_up_belongings(job);
   if (job->coroutine) task_return_job(job);
   state->jobs--;
   if (state->is_retired || outcome.status == STATUS_MEMORY_LIMIT) retire(state);

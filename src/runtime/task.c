@@ -220,7 +220,7 @@ bool task_resume(Job *job, bool starts) {
 void task_run_in_caller(lua_State *L, Context *context, Future *task) {
   Job job = {.context = context, .task = task};
   Job *volatile pointer = &job;
-  unsigned strikes = interrupt_strikes(context);
+  size_t mark = interrupt_mark(context);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   failure_push_handler(L, &pointer);
   lua_pushlightuserdata(L, (void *)&pointer);
@@ -228,11 +228,11 @@ void task_run_in_caller(lua_State *L, Context *context, Future *task) {
   int handler = lua_gettop(L) - 1;
   if (future_claim(task, NULL)) {
     int status = lua_pcall(L, 0, 0, handler);
-    if (interrupt_strikes(context) != strikes) job.stopped_by = STATUS_INTERRUPTED;
+    if (interrupt_struck_since(context, mark)) job.stopped_by = STATUS_INTERRUPTED;
     conclude(L, &job, status);
     future_finish(task, job.outcome.status, job.outcome.result);
     object_release(job.traceback);
   }
   lua_settop(L, handler - 1);
-  interrupt_pass_on(L, context, strikes);
+  interrupt_pass_on(L, context, mark);
 }

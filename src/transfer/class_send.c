@@ -39,6 +39,9 @@ static void put_definition(Encoder *encoder, int box_field, int first_field, int
 bool put_class(Encoder *encoder) {
   lua_State *L = encoder->L;
   bool is_inline = encoder->roots->is_definition;
+  /* The decoder needs slots for an inline class, and a name takes one only at the second attempt.
+   */
+  if (is_inline && !encoder_may_raise(encoder)) return true;
   if (!is_inline && map_get(&encoder->seen, (uintptr_t)lua_topointer(L, -1))) return false;
   lua_pushvalue(L, -1);
   bool found = class_find(L, encoder->context);

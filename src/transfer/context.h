@@ -12,6 +12,7 @@
 
 #define MODULE_NAME "executors"
 #define INTERNAL_MODULE_NAME "executors.internal"
+#define BUILTIN_CHUNK_PREFIX "@executors/builtin/"
 
 typedef struct Context Context;
 
@@ -76,8 +77,9 @@ struct Context {
   bool sends_code; /* so it is worth remembering the code of closures that arrive */
   bool has_classes;
 
-  struct Job *volatile job;    /* the runtime's: what runs now, or NULL; read by a signal handler */
-  struct Rejecting *rejecting; /* the binding's: the innermost running rejection handler */
+  struct Job *volatile job; /* the runtime's: what runs now, or NULL; read by a signal handler */
+  size_t strikes;           /* the runtime's: how many interrupts have been raised in this state */
+  struct Rejecting *rejecting;        /* the binding's: the innermost running rejection handler */
   const PinnedClosure *task_function; /* that job's, which a recursive task sends on; or NULL */
   Mailbox *completions;               /* retained: what `poll` takes from, or NULL */
 

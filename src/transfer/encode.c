@@ -64,7 +64,7 @@ static bool refresh_names(Encoder *encoder) {
   if (encoder->names_are_fresh) return false;
   encoder->names_are_fresh = true;
   if (names_are_fresh(encoder->L, encoder->context) || !encoder_may_raise(encoder)) return false;
-  names_gather(encoder->L, encoder->context);
+  names_gather(encoder->L, encoder->context, false);
   return true;
 }
 
@@ -120,7 +120,7 @@ static void put_closure(Encoder *encoder, CodeEntry *entry) {
 /* A host may have added a binding to a module, or to the globals, since the names were gathered. */
 static void put_unknown_c_function(Encoder *encoder) {
   if (!encoder_may_raise(encoder)) return;
-  names_gather(encoder->L, encoder->context);
+  names_gather(encoder->L, encoder->context, true);
   if (!put_if_named(encoder))
     encoder_refuse(encoder, -1, "it is a C function that is neither a global nor in a module");
 }

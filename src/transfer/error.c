@@ -2,12 +2,22 @@
 
 #include <string.h>
 
+/* Further than any call goes through the library's own frames. */
+#define DEEPEST_CALLER 12
+
 static _Atomic lua_Integer last_identity;
 
 static int describe(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_getfield(L, 1, "message");
   luaL_tolstring(L, -1, NULL);
+  if (lua_getfield(L, 1, "location") == LUA_TSTRING) {
+    lua_pushliteral(L, ": ");
+    lua_pushvalue(L, -3);
+    lua_concat(L, 3);
+  } else {
+    lua_pop(L, 1);
+  }
   if (lua_getfield(L, 1, "traceback") != LUA_TSTRING) {
     lua_pop(L, 1);
     return 1;
@@ -50,12 +60,26 @@ void error_make(lua_State *L, Context *context, const char *kind) {
   lua_setmetatable(L, -2);
 }
 
+void error_locate(lua_State *L) {
+  static const char BUILTIN[] = BUILTIN_CHUNK_PREFIX;
+  lua_Debug frame;
+  luaL_checkstack(L, 1, NULL);
+  for (int level = 1; level <= DEEPEST_CALLER && lua_getstack(L, level, &frame); level++) {
+    lua_getinfo(L, "Sl", &frame);
+    if (frame.currentline <= 0 || strncmp(frame.source, BUILTIN, sizeof BUILTIN - 1) == 0) continue;
+    lua_pushfstring(L, "%s:%d", frame.short_src, frame.currentline);
+    lua_setfield(L, -2, "location");
+    return;
+  }
+}
+
 int error_raise(lua_State *L, Context *context, const char *kind, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   lua_pushvfstring(L, format, arguments);
   va_end(arguments);
   error_make(L, context, kind);
+  error_locate(L);
   return lua_error(L);
 }
 
@@ -64,6 +88,7 @@ int error_raise_transfer(lua_State *L, Context *context) {
   error_make(L, context, "transfer");
   lua_pushvalue(L, -3);
   lua_setfield(L, -2, "path");
+  error_locate(L);
   return lua_error(L);
 }
 

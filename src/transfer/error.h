@@ -9,6 +9,9 @@ void error_push_metatable(lua_State *L, Context *context);
 /* Replaces the message on top with an error. */
 void error_make(lua_State *L, Context *context, const char *kind);
 
+/* Gives the error on top the `location` of the user's line that has called the library. */
+void error_locate(lua_State *L);
+
 /* The format is lua_pushfstring's. */
 int error_raise(lua_State *L, Context *context, const char *kind, const char *format, ...);
 

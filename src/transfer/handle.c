@@ -96,6 +96,15 @@ static void define_metatable(lua_State *L, Context *context, Kind kind) {
   context->metatable_addresses[kind] = address;
 }
 
+const char *handle_type_name(Kind kind) { return NAMES[kind]; }
+
+void handle_push_methods(lua_State *L, Context *context, Kind kind) {
+  if (!context->metatables[kind]) define_metatable(L, context, kind);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->metatables[kind]);
+  lua_getfield(L, -1, METHODS_FIELD);
+  lua_remove(L, -2);
+}
+
 static void file_under(lua_State *L, Context *context, const void *key) {
   context_push(L, context, TABLE_HANDLES);
   lua_pushvalue(L, -2);

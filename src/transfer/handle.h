@@ -11,6 +11,9 @@ typedef struct {
   void *object; /* NULL before it is filled and after it is finalized */
 } Handle;
 
+/* The field of a metatable that holds its methods. */
+#define METHODS_FIELD "methods"
+
 /* A pool handle's user values. */
 enum { POOL_HANDLER = 1, POOL_HANDLER_OWNER, POOL_PRIORITY, POOL_USER_VALUES = POOL_PRIORITY };
 
@@ -31,6 +34,12 @@ void handles_finalize_late(lua_State *L, Context *context);
 
 /* The caller keeps the object alive meanwhile. */
 void handle_push(lua_State *L, Context *context, void *object);
+
+/* Such as "executors.Future". */
+const char *handle_type_name(Kind kind);
+
+/* Pushes the table of that kind's methods, or nil. */
+void handle_push_methods(lua_State *L, Context *context, Kind kind);
 
 /* KIND_COUNT if the value is not a handle. Never raises. */
 Kind handle_kind(lua_State *L, const Context *context, int index);

@@ -1,6 +1,7 @@
 #include "transfer/names.h"
 
 #include "transfer/error.h"
+#include "transfer/handle.h"
 
 #include <string.h>
 
@@ -121,8 +122,25 @@ static void add_module_names(lua_State *L, const Context *context, int known, bo
   }
 }
 
+/* The methods of a handle go by the name of its type, as if that were a module. */
+static void add_method_names(lua_State *L, Context *context, int known) {
+  for (Kind kind = 0; kind < KIND_COUNT; kind++) {
+    if (!context->metatables[kind]) continue;
+    handle_push_methods(L, context, kind);
+    add_members(L, known, handle_type_name(kind), true);
+    lua_pop(L, 1);
+  }
+}
+
+static bool push_if_methods(lua_State *L, Context *context, const char *module) {
+  Kind kind = 0;
+  while (kind < KIND_COUNT && strcmp(handle_type_name(kind), module) != 0) kind++;
+  if (kind < KIND_COUNT) handle_push_methods(L, context, kind);
+  return kind < KIND_COUNT;
+}
+
 /* A value with several names keeps the first, so those that every state has come first. */
-void names_gather(lua_State *L, Context *context) {
+void names_gather(lua_State *L, Context *context, bool with_methods) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   context->modules_fingerprint = 0;
   context_reset(L, context, TABLE_KNOWN);
@@ -131,6 +149,7 @@ void names_gather(lua_State *L, Context *context) {
   push_loaded(L, context);
   keep_modules_alive(L, context, known + 1);
   add_standard_names(L, known, known + 1);
+  if (with_methods) add_method_names(L, context, known);
   add_module_names(L, context, known, false);
   add_module_names(L, context, known, true);
   lua_pushglobaltable(L);
@@ -169,7 +188,7 @@ void names_resolve(lua_State *L, Context *context, const char *name, size_t leng
   push_loaded(L, context);
   if (lua_getfield(L, -1, name) == LUA_TNIL) {
     lua_pop(L, 1);
-    require_module(L, context, name);
+    if (!push_if_methods(L, context, name)) require_module(L, context, name);
   }
   size_t module_length = strlen(name);
   int depth = 1;

@@ -108,7 +108,7 @@ function invoke.invokeAny(target, functions, timeout, unit)
   local deadline = internal.deadline(timeout, unit)
   local batch <close> = invoke.newBatch()
   -- The winner stops the rest, since in a work-stealing pool one may be on this task's worker.
-  local mailbox <close> = internal.newMailbox(true)
+  local mailbox <close> = internal.newMailbox("success")
   local finished = 0
   while true do
     local key = internal.take(mailbox)

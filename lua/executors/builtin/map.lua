@@ -198,7 +198,7 @@ local function map(target, fn, list, options)
   local total, progress = #list, options.progress
   local bar <close> = progress == true and internal.script("progress").newBar() or nil
   local batch <close> = invoke.newBatch()
-  local mailbox <close> = internal.newMailbox()
+  local mailbox <close> = internal.newMailbox("failure")
   local mapping = setmetatable({
     target = target, fn = fn, list = list, batch = batch, mailbox = mailbox,
     deadline = internal.deadline(options.timeout),

@@ -7,6 +7,9 @@ local now, take = Executors.now, internal.take
 ---What to call, and with what, for each tag that the state's mailbox is yet to deliver.
 ---@type table<integer, function>, table<integer, any>
 local callbacks, arguments = {}, {}
+---On a worker, the belongings of the task that asked for each tag.
+---@type table<integer, table<integer, executors.Future|false>>
+local owners = {}
 local lastTag, outstanding, generation = 0, 0, internal.generation()
 
 ---A timeout must wake `run` and light `pollfd` like any completion, so it is a scheduled task.
@@ -16,25 +19,40 @@ local timers
 ---In a forked child, nothing that the parent was waiting for will ever finish.
 local function forgetParent()
   if generation == internal.generation() then return end
-  callbacks, arguments, outstanding, timers, generation = {}, {}, 0, nil, internal.generation()
-end
-
----@param future executors.Future
----@param callback function
----@param argument any
----@return integer tag
-local function expect(future, callback, argument)
-  forgetParent()
-  lastTag = lastTag + 1
-  local tag = lastTag
-  internal.watch(nil, future, tag)
-  callbacks[tag], arguments[tag], outstanding = callback, argument, outstanding + 1
-  return tag
+  callbacks, arguments, owners = {}, {}, {}
+  outstanding, timers, generation = 0, nil, internal.generation()
 end
 
 ---@param tag integer
 local function forget(tag)
   if callbacks[tag] then callbacks[tag], arguments[tag], outstanding = nil, nil, outstanding - 1 end
+  if owners[tag] then owners[tag][tag], owners[tag] = nil, nil end
+end
+
+---A task's tags, each with its timer or false. They are withdrawn if it does not succeed.
+local Belongings = {}
+
+function Belongings:__close()
+  for tag, timer in pairs(self) do
+    forget(tag)
+    if timer then timer:cancel() end
+  end
+end
+
+---@param future executors.Future
+---@param callback function
+---@param argument any
+---@param timer? executors.Future
+---@return integer tag
+local function expect(future, callback, argument, timer)
+  forgetParent()
+  lastTag = lastTag + 1
+  local tag = lastTag
+  internal.watch(nil, future, tag)
+  callbacks[tag], arguments[tag], outstanding = callback, argument, outstanding + 1
+  local owner = internal.belongings(Belongings)
+  if owner then owners[tag], owner[tag] = owner, timer or false end
+  return tag
 end
 
 ---@param future executors.Future
@@ -129,7 +147,8 @@ local function await(future, timeout, unit)
   local timer = seconds < math.huge and startTimer(seconds) or nil
   local awaiting <close> =
     setmetatable({ coroutine = coroutine.running(), timer = timer }, Awaiting)
-  awaiting.tag = expect(timer and Executors.anyOf { future, timer } or future, resume, awaiting)
+  local either = timer and Executors.anyOf { future, timer } or future
+  awaiting.tag = expect(either, resume, awaiting, timer)
   if coroutine.yield() ~= awaiting then
     -- A coroutine that dies of this error does not close its variables.
     Awaiting.__close(awaiting)
