@@ -244,6 +244,13 @@ describe("a stack overflow", function()
     end)
     expect.contains(expect.fails("failed", future).message, "overflow")
   end)
+
+  it("through tasks that run in place says so", function()
+    local function endless()
+      return coroutine.wrap(function() return Executors.fork(endless):get() end)()
+    end
+    expect.contains(expect.fails("failed", pools.stealing(1):submit(endless)).message, "overflow")
+  end)
 end)
 
 describe("a task that reaches for the process", function()

@@ -151,5 +151,9 @@ void failure_record(lua_State *L, Job *job, int lua_status) {
     if (!try_describing(L, job, TRY_WITHOUT_ITS_CODE)) try_describing(L, job, TRY_DESCRIPTION_ONLY);
     set_lenient(job, false);
   }
+  /* At Lua's limit of nested C calls, not even those tries can begin. */
+  if (job->outcome.status == STATUS_NO_MEMORY && lua_status != LUA_ERRMEM &&
+      lua_type(L, -1) == LUA_TSTRING)
+    job->outcome = (Outcome){.status = STATUS_FAILED, .result = encode_text(lua_tostring(L, -1))};
   lua_pop(L, 1);
 }

@@ -42,7 +42,7 @@ static void forget_closures(lua_State *L, const Context *context) {
 
 static void empty_if_full(lua_State *L, Context *context) {
   CodeCache *cache = &context->codes;
-  if (cache->count < MOST_ENTRIES && cache->bytes < MOST_BYTES) return;
+  if (!cache->entries || (cache->count < MOST_ENTRIES && cache->bytes < MOST_BYTES)) return;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   forget_closures(L, context);
   for (size_t i = 0; i < cache->count; i++) {
