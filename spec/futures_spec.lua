@@ -247,6 +247,11 @@ describe("a task's error", function()
     end
     assert.is_nil(expect.fails("failed", pools.single():submit(error)).location)
   end)
+
+  it("keeps the message of a raised table that cannot cross", function()
+    local function raise() error { message = "full", file = io.stdout } end
+    assert.equal("full", expect.fails("failed", pools.single():submit(raise)).message)
+  end)
 end)
 
 describe("inside a task", function()

@@ -120,6 +120,17 @@ describe("a module", function()
       print("ok")
     ]]))
   end)
+
+  it("may be an upvalue of its own loader, also once it is loaded", function()
+    assert.equal("4\ttrue\n", (process.output [[
+      local maths = { double = function(n) return 2 * n end }
+      function package.preload.maths() return maths end
+      require "maths"
+      local pool = Executors.newSingleThreadExecutor()
+      local result, double = pool:submit(function() return maths.double(2), maths.double end):get()
+      print(result, double == maths.double)
+    ]]))
+  end)
 end)
 
 describe("a registered metatable", function()
@@ -221,6 +232,71 @@ describe("a registered metatable", function()
       local pool = Executors.newSingleThreadExecutor()
       local length, back = pool:submit(measure, Vector.new(3, 4)):get()
       print(length, getmetatable(back) == Vector)
+    ]]))
+  end)
+
+  it("stays a module's own when a copy of it makes the worker load that module", function()
+    assert.equal("true\ttrue\n", (process.output [[
+      function package.preload.shapes()
+        local shapes, Point = {}, {}
+        Executors.register("Point", Point)
+        function shapes.new() return setmetatable({}, Point) end
+        function shapes.isPoint(value) return getmetatable(value) == Point end
+        Point.__index = { isPoint = shapes.isPoint }
+        return shapes
+      end
+      local pool, point = Executors.newSingleThreadExecutor(), require "shapes".new()
+      local function check() return point:isPoint() end
+      print(pool:submit(check):get(), pool:submit(check):get())
+    ]]))
+  end)
+
+  it("reaches a reloaded pool anew when it is registered again, through subclasses too", function()
+    local Base = { version = 1 }
+    Base.__index = Base
+    local Derived = setmetatable({}, Base)
+    Derived.__index = Derived
+    Executors.register("ChangingBase", Base)
+    Executors.register("ChangingDerived", Derived)
+    local pool, instance = pools.single(), setmetatable({}, Derived)
+    local function version() return instance.version end
+    assert.equal(1, pool:submit(version):get())
+    Base.version = 2
+    Executors.register("ChangingBase", Base)
+    pool:reload()
+    assert.equal(2, pool:submit(version):get())
+  end)
+
+  it("may inherit from its forerunner of the same name", function()
+    local Old = Executors.register("Versioned", { __index = { version = 1 } })
+    local New = Executors.register("Versioned", setmetatable({ __index = { version = 2 } }, Old))
+    local pool, instance = pools.single(), setmetatable({}, New)
+    for _ = 1, 2 do assert.equal(2, pool:submit(function() return instance.version end):get()) end
+  end)
+
+  it("can be sent by a finalizer while the script ends", function()
+    assert.equal("first\nlast\n", (process.output [[
+      local pool, Note = Executors.newSingleThreadExecutor(), Executors.register("Note", {})
+      local function send(text)
+        pool:execute(function(note) print(note[1]) end, setmetatable({ text }, Note))
+      end
+      Guard = setmetatable({}, { __gc = function() send "last" end })
+      send "first"
+    ]]))
+  end)
+
+  it("may have a codec that holds a value of its own type, if the worker has that too", function()
+    assert.equal("true\ntransfer\n", (process.output [[
+      local function register()
+        local out = io.stdout
+        local function both() return out and true end
+        Executors.register("File", getmetatable(out), { encode = both, decode = both })
+      end
+      register()
+      local prepared = Executors.newSingleThreadExecutor { threadFactory = { init = register } }
+      print(prepared:submit(tasks.identity, io.stdout):get())
+      local future = Executors.newSingleThreadExecutor():submit(tasks.identity, io.stdout)
+      print(select(2, pcall(future.get, future)).kind)
     ]]))
   end)
 end)

@@ -309,6 +309,19 @@ describe("the library's own objects", function()
     assert.same({ "put", 7 }, { queue:poll(), buffer[1] })
     assert.equal(queue.take, echo(queue.take))
   end)
+
+  it("include an error that could not be received at the first try", function()
+    local future = pools.single():submit(function()
+      package.loaded.onlyThere = {}
+      return select(2, pcall(Executors.asCompleted({ Executors.currentTask() }, 0))),
+        package.loaded.onlyThere
+    end)
+    expect.fails("transfer", future)
+    package.loaded.onlyThere = {}
+    local err = future:get()
+    package.loaded.onlyThere = nil
+    assert.equal("timeout", err.kind)
+  end)
 end)
 
 describe("a random graph of values", function()

@@ -108,6 +108,7 @@ static int register_class(lua_State *L) {
   lua_pushvalue(L, 1);
   lua_pushvalue(L, 2);
   class_register(L, context_of(L));
+  class_forget_definitions(L, context_of(L));
   lua_insert(L, 4);
   lua_rawseti(L, 4, CLASS_DECODE);
   lua_rawseti(L, 4, CLASS_ENCODE);

@@ -35,7 +35,8 @@ static int load_inherited(lua_State *L) {
 }
 
 static int encode_loader(lua_State *L) {
-  lua_pushlightuserdata(L, encode_message(L, context_find(L), 1, 2, &RESULT_ROOTS));
+  Roots roots = {.noun = "loader", .loaded = lua_tostring(L, 1)};
+  lua_pushlightuserdata(L, encode_message(L, context_find(L), 1, 2, &roots));
   return 1;
 }
 

@@ -104,21 +104,30 @@ static Status classify(lua_State *L, const Job *job) {
 }
 
 /* What is tried, in turn, to report a raised value whose __tostring fails or that cannot cross. */
-typedef enum { TRY_EVERYTHING, TRY_WITHOUT_ITS_CODE, TRY_DESCRIPTION_ONLY } Effort;
+typedef enum {
+  TRY_EVERYTHING,
+  TRY_WITHOUT_ITS_CODE,
+  TRY_ITS_DESCRIPTION,
+  TRY_OUR_DESCRIPTION
+} Effort;
+
+static bool runs_its_code(lua_Integer effort) {
+  return effort == TRY_EVERYTHING || effort == TRY_ITS_DESCRIPTION;
+}
 
 /* Takes the job, the effort and the error. */
 static int describe(lua_State *L) {
   enum { ERROR = 3 };
   Job *job = lua_touserdata(L, 1);
   lua_Integer effort = lua_tointeger(L, 2);
-  bool copies = effort != TRY_DESCRIPTION_ONLY;
+  bool copies = effort < TRY_ITS_DESCRIPTION;
   Status status = job->outcome.status = classify(L, job);
   if (status == STATUS_CANCELLED || status == STATUS_NO_MEMORY) return 0;
   if (status != STATUS_FAILED && status != STATUS_TRANSFER) {
     job->outcome.result = encode_stop(L, job, status);
     return 0;
   }
-  push_description(L, job, ERROR, effort == TRY_EVERYTHING);
+  push_description(L, job, ERROR, runs_its_code(effort));
   if (status == STATUS_TRANSFER || (copies && error_is(L, job->context, ERROR, "failed"))) {
     lua_getfield(L, ERROR, "traceback");
     lua_getfield(L, ERROR, "cause");
@@ -137,20 +146,19 @@ static bool try_describing(lua_State *L, Job *job, Effort effort) {
   lua_pushlightuserdata(L, job);
   lua_pushinteger(L, effort);
   lua_pushvalue(L, -4);
-  if (lua_pcall(L, 3, 0, 0) == LUA_OK) return true;
-  lua_pop(L, 1);
-  return false;
+  set_lenient(job, !runs_its_code(effort));
+  bool described = lua_pcall(L, 3, 0, 0) == LUA_OK;
+  set_lenient(job, false);
+  if (!described) lua_pop(L, 1);
+  return described;
 }
 
 void failure_record(lua_State *L, Job *job, int lua_status) {
   message_release(job->outcome.result);
   job->outcome = (Outcome){.status = job->stopped_by ? job->stopped_by : STATUS_NO_MEMORY};
   job->lua_status = lua_status;
-  if (lua_checkstack(L, 4) && !try_describing(L, job, TRY_EVERYTHING)) {
-    set_lenient(job, true);
-    if (!try_describing(L, job, TRY_WITHOUT_ITS_CODE)) try_describing(L, job, TRY_DESCRIPTION_ONLY);
-    set_lenient(job, false);
-  }
+  for (Effort effort = 0; effort <= TRY_OUR_DESCRIPTION && lua_checkstack(L, 4); effort++)
+    if (try_describing(L, job, effort)) break;
   /* At Lua's limit of nested C calls, not even those tries can begin. */
   if (job->outcome.status == STATUS_NO_MEMORY && lua_status != LUA_ERRMEM &&
       lua_type(L, -1) == LUA_TSTRING)

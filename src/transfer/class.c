@@ -27,6 +27,19 @@ void class_register(lua_State *L, Context *context) {
   context->has_classes = true;
 }
 
+void class_forget_definitions(lua_State *L, Context *context) {
+  if (!context->has_definitions) return;
+  context->has_definitions = false;
+  context_push(L, context, TABLE_CLASSES);
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    for (int field = CLASS_DEFINITION; field <= CLASS_CODEC_DEFINITION; field++) {
+      lua_pushnil(L);
+      lua_rawseti(L, -2, field);
+    }
+  }
+  lua_pop(L, 1);
+}
+
 bool class_find(lua_State *L, const Context *context) {
   context_push(L, context, TABLE_CLASSES);
   lua_insert(L, -2);
@@ -63,8 +76,14 @@ static void push_definition(lua_State *L, Context *context, const char *name,
                            lua_tostring(L, -1)));
 }
 
+bool class_push_own(lua_State *L, const Context *context, const char *name) {
+  return push_field(L, context, name, CLASS_METATABLE);
+}
+
 void class_push(lua_State *L, Context *context, const char *name, const Object *definition) {
-  if (!push_field(L, context, name, CLASS_METATABLE)) push_definition(L, context, name, definition);
+  if (class_push_own(L, context, name)) return;
+  push_definition(L, context, name, definition);
+  if (class_push_own(L, context, name)) lua_replace(L, -2);
 }
 
 /* With the codec's two functions below the object that it has just made. */

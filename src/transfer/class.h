@@ -37,6 +37,12 @@ typedef struct {
 /* Replaces a name and, above it, a metatable or nil with their new registration. */
 void class_register(lua_State *L, Context *context);
 
+/* After a class has changed, since the definitions of others may hold copies of it. */
+void class_forget_definitions(lua_State *L, Context *context);
+
+/* Pushes this state's metatable of that name, or nothing and returns false. */
+bool class_push_own(lua_State *L, const Context *context, const char *name);
+
 /* Replaces the name or metatable on top with its registration, or with nil and returns false. */
 bool class_find(lua_State *L, const Context *context);
 

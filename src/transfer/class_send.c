@@ -4,6 +4,9 @@
 #include "transfer/error.h"
 #include "transfer/handle.h"
 
+static const char *const METATABLE[] = {"its metatable"};
+static const char *const CODEC[] = {"its encode", "its decode"};
+
 static void put_class_name(Encoder *encoder) {
   lua_rawgeti(encoder->L, -1, CLASS_NAME);
   put_name(encoder);
@@ -12,43 +15,52 @@ static void put_class_name(Encoder *encoder) {
 
 /* A class that cannot be copied is no error yet: the receiver may have registered its own. */
 static void make_definition(Encoder *encoder, int first_field, int count) {
-  static const char *const METATABLE[] = {"its metatable"};
-  static const char *const CODEC[] = {"its encode", "its decode"};
   lua_State *L = encoder->L;
   int registration = lua_gettop(L);
   for (int i = 0; i < count; i++) lua_rawgeti(L, registration, first_field + i);
-  Roots roots = {.names = count == 1 ? METATABLE : CODEC, .is_definition = true};
+  Roots roots = {.names = count == 1 ? METATABLE : CODEC,
+                 .defined = lua_topointer(L, registration),
+                 .outer = encoder->roots};
+  encoder->context->has_definitions = true;
   encode_or_excuse(L, encoder->context, count, &roots);
 }
 
 /* With the registration on top. */
 static void put_definition(Encoder *encoder, int box_field, int first_field, int count) {
   lua_State *L = encoder->L;
-  if (lua_rawgeti(L, -1, box_field) == LUA_TNIL) {
+  /* A closing state may have finalized the box already. */
+  if (lua_rawgeti(L, -1, box_field) == LUA_TNIL || !((Handle *)lua_touserdata(L, -1))->object) {
     lua_pop(L, 1);
     if (!encoder_may_raise(encoder)) return;
     make_definition(encoder, first_field, count);
     lua_pushvalue(L, -1);
     lua_rawseti(L, -3, box_field);
   }
-  if (((Handle *)lua_touserdata(L, -1))->object || encoder_may_raise(encoder))
-    put_object(encoder, object_retain(handle_object(L, -1)));
+  put_object(encoder, object_retain(((Handle *)lua_touserdata(L, -1))->object));
   lua_pop(L, 1);
+}
+
+/* With a registration on top: whether no later one has taken its name. */
+static bool is_current(lua_State *L, const Context *context) {
+  lua_rawgeti(L, -1, CLASS_NAME);
+  bool current = class_find(L, context) && lua_rawequal(L, -1, -2);
+  lua_pop(L, 1);
+  return current;
 }
 
 bool put_class(Encoder *encoder) {
   lua_State *L = encoder->L;
-  bool is_inline = encoder->roots->is_definition;
+  bool is_inline = encoder->roots->defined != NULL;
   /* The decoder needs slots for an inline class, and a name takes one only at the second attempt.
    */
   if (is_inline && !encoder_may_raise(encoder)) return true;
   if (!is_inline && map_get(&encoder->seen, (uintptr_t)lua_topointer(L, -1))) return false;
   lua_pushvalue(L, -1);
   bool found = class_find(L, encoder->context);
-  if (found && is_inline) {
+  if (found && is_inline && is_current(L, encoder->context)) {
     put_byte(encoder, TAG_INLINE_CLASS);
     put_class_name(encoder);
-  } else if (found) {
+  } else if (found && !is_inline) {
     put_byte(encoder, TAG_KEEP);
     put_byte(encoder, TAG_CLASS);
     put_class_name(encoder);
@@ -109,6 +121,9 @@ static int box_encoded(lua_State *L) {
 /* With the registration above the userdata. */
 static void put_by_codec(Encoder *encoder) {
   lua_State *L = encoder->L;
+  for (const Roots *roots = encoder->roots; roots; roots = roots->outer)
+    if (roots->defined == lua_topointer(L, -1) && roots->names == CODEC)
+      encoder_refuse(encoder, -2, "a codec cannot carry a value of its own type");
   put_byte(encoder, TAG_CODEC);
   put_class_name(encoder);
   put_definition(encoder, CLASS_CODEC_DEFINITION, CLASS_ENCODE, 2);

@@ -136,14 +136,14 @@ static void remember_closure(lua_State *L, Context *context, const CodeEntry *en
   lua_pop(L, 1);
 }
 
-CodeEntry *code_intern(lua_State *L, Context *context) {
+CodeEntry *code_intern(lua_State *L, Context *context, bool remembers) {
   CodeCache *cache = &context->codes;
   empty_if_full(L, context);
   uint64_t hash = dump_function(L, cache);
   CodeEntry *entry = hash ? find_dump(cache, hash) : NULL;
   if (!entry && hash) entry = add_dump(cache, hash);
   if (!entry) raise_no_memory(L);
-  remember_closure(L, context, entry);
+  if (remembers) remember_closure(L, context, entry);
   context->sends_code = !context->is_host;
   return entry;
 }

@@ -13,8 +13,8 @@
 /* The entry for the code of the Lua function on top, or NULL if there is none. Never raises. */
 CodeEntry *code_find(lua_State *L, Context *context);
 
-/* The same, made if need be; and TABLE_KNOWN leads from the closure to it. */
-CodeEntry *code_intern(lua_State *L, Context *context);
+/* The same, made if need be; if it `remembers`, TABLE_KNOWN leads from the closure to it. */
+CodeEntry *code_intern(lua_State *L, Context *context, bool remembers);
 
 /* The entry's code, with a reference. */
 Blob *code_take(CodeEntry *entry);

@@ -75,7 +75,8 @@ struct Context {
   bool is_host, is_closed;
   bool saw_ctrl_c; /* its last wait ended in the interpreter's own interrupt */
   bool sends_code; /* so it is worth remembering the code of closures that arrive */
-  bool has_classes;
+  bool has_classes, has_definitions;
+  bool names_methods; /* those of handles, which are many and seldom sent */
 
   struct Job *volatile job; /* the runtime's: what runs now, or NULL; read by a signal handler */
   size_t strikes;           /* the runtime's: how many interrupts have been raised in this state */

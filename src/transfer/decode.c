@@ -97,14 +97,10 @@ static void push_inline_class(Decoder *decoder) {
   size_t length;
   const char *name = get_name(decoder, &length);
   push_value(decoder);
-  lua_pushstring(L, name);
-  int top = lua_gettop(L);
-  if (class_find(L, decoder->context) && lua_rawgeti(L, -1, CLASS_METATABLE) != LUA_TNIL) {
-    lua_replace(L, top - 1);
-    lua_settop(L, top - 1);
+  if (class_push_own(L, decoder->context, name)) {
+    lua_replace(L, -2);
     return;
   }
-  lua_settop(L, top - 1);
   if (!decoder->has_new_classes) {
     lua_newtable(L);
     lua_insert(L, decoder->slots.base++);
@@ -117,6 +113,11 @@ static void push_inline_class(Decoder *decoder) {
 static void register_new_classes(Decoder *decoder) {
   lua_State *L = decoder->L;
   for (lua_pushnil(L); lua_next(L, decoder->slots.base - 1); lua_pop(L, 1)) {
+    /* A module that the definition has required may have registered the real one. */
+    if (class_push_own(L, decoder->context, lua_tostring(L, -2))) {
+      lua_pop(L, 1);
+      continue;
+    }
     lua_pushvalue(L, -2);
     lua_insert(L, -2);
     class_register(L, decoder->context);

@@ -56,7 +56,9 @@ static void put_kept_string(Encoder *encoder) {
 static int push_known(Encoder *encoder, int index) {
   context_push(encoder->L, encoder->context, TABLE_KNOWN);
   lua_pushvalue(encoder->L, index < 0 ? index - 1 : index);
-  return lua_rawget(encoder->L, -2);
+  int type = lua_rawget(encoder->L, -2);
+  const char *loaded = type == LUA_TSTRING ? encoder->roots->loaded : NULL;
+  return loaded && strcmp(lua_tostring(encoder->L, -1), loaded) == 0 ? LUA_TNIL : type;
 }
 
 /* Makes sure, once for each message, that no module has come or gone. True if one had. */
@@ -64,7 +66,7 @@ static bool refresh_names(Encoder *encoder) {
   if (encoder->names_are_fresh) return false;
   encoder->names_are_fresh = true;
   if (names_are_fresh(encoder->L, encoder->context) || !encoder_may_raise(encoder)) return false;
-  names_gather(encoder->L, encoder->context, false);
+  names_gather(encoder->L, encoder->context);
   return true;
 }
 
@@ -120,7 +122,8 @@ static void put_closure(Encoder *encoder, CodeEntry *entry) {
 /* A host may have added a binding to a module, or to the globals, since the names were gathered. */
 static void put_unknown_c_function(Encoder *encoder) {
   if (!encoder_may_raise(encoder)) return;
-  names_gather(encoder->L, encoder->context, true);
+  encoder->context->names_methods = true;
+  names_gather(encoder->L, encoder->context);
   if (!put_if_named(encoder))
     encoder_refuse(encoder, -1, "it is a C function that is neither a global nor in a module");
 }
@@ -135,7 +138,7 @@ static void put_unknown_closure(Encoder *encoder, const void *address) {
     encoder->context->sends_code = !encoder->context->is_host;
     put_closure(encoder, entry);
   } else if (!refresh_names(encoder) || !put_if_named(encoder)) {
-    put_closure(encoder, code_intern(encoder->L, encoder->context));
+    put_closure(encoder, code_intern(encoder->L, encoder->context, !encoder->roots->loaded));
   }
 }
 
@@ -180,7 +183,7 @@ static void put_reference(Encoder *encoder, int type) {
     put_function(encoder, address);
   else if (type == LUA_TTHREAD)
     encoder_refuse(encoder, -1, "it is a coroutine");
-  else if (!put_if_seen(encoder, address))
+  else if (!put_if_seen(encoder, encoder_identity(encoder->L)))
     (type == LUA_TSTRING ? put_kept_string : put_userdata)(encoder);
 }
 

@@ -6,11 +6,13 @@
 #include "transfer/format.h"
 
 /* What the values are called in the path of a "transfer" error. */
-typedef struct {
-  const char *noun;         /* "argument" gives "argument #1" */
-  bool after_function;      /* the first value is the task's function, and has no number */
-  const char *const *names; /* if set, these instead */
-  bool is_definition;       /* registered classes go whole, not by name alone */
+typedef struct Roots {
+  const char *noun;          /* "argument" gives "argument #1" */
+  bool after_function;       /* the first value is the task's function, and has no number */
+  const char *const *names;  /* if set, these instead */
+  const void *defined;       /* a registration, in whose definition classes go whole, or NULL */
+  const struct Roots *outer; /* of the message that needs that definition */
+  const char *loaded;        /* a module that these values are to make, and so cannot name */
 } Roots;
 
 extern const Roots TASK_ROOTS, RESULT_ROOTS;

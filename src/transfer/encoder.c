@@ -70,7 +70,7 @@ void encoder_add_slot(Encoder *encoder, uint32_t header) {
     }
   }
   encoder->nodes[slot] = (Node){header, encoder->parent};
-  if (!map_add(&encoder->seen, (uintptr_t)lua_topointer(encoder->L, -1), slot + 1))
+  if (!map_add(&encoder->seen, (uintptr_t)encoder_identity(encoder->L), slot + 1))
     encoder_out_of_memory(encoder);
   slots_add(encoder->L, &encoder->slots);
 }

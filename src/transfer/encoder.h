@@ -55,6 +55,11 @@ void put_name(Encoder *encoder);
 /* Takes over a reference. NULL means that there was no memory for the object. */
 void put_object(Encoder *encoder, void *object);
 
+/* Of the value on top. An empty userdata ends where it begins, which may be another's address. */
+static inline const void *encoder_identity(lua_State *L) {
+  return (const char *)lua_topointer(L, -1) - (lua_type(L, -1) == LUA_TUSERDATA);
+}
+
 /* Gives the value on top a slot. */
 void encoder_add_slot(Encoder *encoder, uint32_t header);
 

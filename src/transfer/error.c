@@ -121,9 +121,11 @@ void error_push_identity(lua_State *L, Context *context) {
   lua_pushinteger(L, identity);
 }
 
+/* A copy whose decoding failed never got its metatable, and does not count. */
 void error_adopt(lua_State *L, Context *context, lua_Integer identity) {
   context_push(L, context, TABLE_ERRORS);
-  if (lua_rawgeti(L, -1, identity) == LUA_TNIL) {
+  lua_rawgeti(L, -1, identity);
+  if (!error_is(L, context, -1, NULL)) {
     lua_pop(L, 1);
     remember(L, identity);
   } else {

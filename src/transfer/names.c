@@ -140,7 +140,7 @@ static bool push_if_methods(lua_State *L, Context *context, const char *module) 
 }
 
 /* A value with several names keeps the first, so those that every state has come first. */
-void names_gather(lua_State *L, Context *context, bool with_methods) {
+void names_gather(lua_State *L, Context *context) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   context->modules_fingerprint = 0;
   context_reset(L, context, TABLE_KNOWN);
@@ -149,7 +149,7 @@ void names_gather(lua_State *L, Context *context, bool with_methods) {
   push_loaded(L, context);
   keep_modules_alive(L, context, known + 1);
   add_standard_names(L, known, known + 1);
-  if (with_methods) add_method_names(L, context, known);
+  if (context->names_methods) add_method_names(L, context, known);
   add_module_names(L, context, known, false);
   add_module_names(L, context, known, true);
   lua_pushglobaltable(L);

@@ -9,9 +9,7 @@
 
 /* Whether package.loaded is as it was when the names were last gathered. Never raises. */
 bool names_are_fresh(lua_State *L, const Context *context);
-
-/* The library's own methods are many and seldom sent, so they are named only on demand. */
-void names_gather(lua_State *L, Context *context, bool with_methods);
+void names_gather(lua_State *L, Context *context);
 
 /* Pushes this state's value of that name, which ends in a zero byte; or raises "transfer". */
 void names_resolve(lua_State *L, Context *context, const char *name, size_t length);
