@@ -173,6 +173,11 @@ describe("map", function()
     local function ownName() return Executors.currentTask():getName() end
     assert.same({ "mapped" }, view:map(ownName, { 1 }))
   end)
+
+  it("works in a task that has never required the module", function()
+    local target = pools.single()
+    assert.same({ 1 }, pools.single():submit(target.map, target, math.abs, { -1 }):get())
+  end)
 end)
 
 describe("imap", function()

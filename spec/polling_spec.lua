@@ -148,6 +148,23 @@ describe("poll and run", function()
     pool:execute(function() Executors.allOf {}:onComplete(tasks.nothing) end)
     assert.equal(1, pool:submit(Executors.poll):get())
   end)
+
+  it("leave one task's coroutine alone when another that has resumed it fails", function()
+    local pool = pools.single()
+    local gates, held = {}, {}
+    for i = 1, 2 do gates[i], held[i] = pools.occupy(pools.single()) end
+    pool:submit(function()
+      local await = Executors.await
+      coroutine.wrap(function() _G.total = await(held[1]) + await(held[2]) end)()
+    end):get()
+    gates[1]:countDown()
+    pool:submit(function()
+      while Executors.poll() == 0 do held[1]:wait() end
+      error("unrelated")
+    end):wait()
+    gates[2]:countDown()
+    assert.equal(2, pool:submit(function() return Executors.run() and _G.total end):get())
+  end)
 end)
 
 describe("await", function()

@@ -315,13 +315,54 @@ describe("a task in a work-stealing pool that waits", function()
     assert.equal(2, pool:submit(tasks.double, 1):get(30))
   end)
 
-  it("in a coroutine of its own runs the tasks of map, invokeAny or allOf in place", function()
+  it("in a coroutine of its own runs the tasks of map or invokeAny in place", function()
     local pool = pools.stealing(1)
     local function one() return 1 end
-    local function results()
-      return pool:map(one, { 1, 2 })[2], pool:invokeAny { one },
-        Executors.allOf { Executors.fork(one) }:get()[1]
+    local function results() return pool:map(one, { 1, 2 })[2], pool:invokeAny { one } end
+    assert.same({ 1, 1 }, { pool:submit(function() return coroutine.wrap(results)() end):get() })
+  end)
+
+  it("in a coroutine of its own runs no unrelated fork, but names the deadlock", function()
+    local future = pools.stealing(1):submit(function()
+      local all = Executors.allOf { Executors.fork(tasks.nothing) }
+      Executors.fork(tasks.after, Executors.newCountDownLatch(1))
+      coroutine.wrap(all.get)(all)
+    end)
+    expect.contains(expect.fails("failed", future).message, "cannot be released")
+  end)
+
+  it("at the top of a long chain of invokeAll can be stopped, with the whole chain", function()
+    local pool = pools.stealing(1, { threadFactory = { stackSize = 1 << 20 } })
+    local function descend(started, depth)
+      if depth == 0 then tasks.spin(started) end
+      pool:invokeAll { function() descend(started, depth - 1) end }
     end
-    assert.same({ 1, 1, 1 }, { pool:submit(function() return coroutine.wrap(results)() end):get() })
+    pools.start(pool, descend, 5000):cancel(true)
+    assert.equal(2, pool:submit(tasks.double, 1):get(30))
+  end)
+
+  it("in invokeAll meets its time limit even after cancel(false)", function()
+    local pool = pools.stealing(1)
+    pool:with { timeLimit = 0.1 }:submit(function()
+      local whole = Executors.currentTask()
+      pool:invokeAll { function()
+        whole:cancel(false)
+        tasks.spin()
+      end }
+    end):wait()
+    assert.equal(2, pool:submit(tasks.double, 1):get(30))
+  end)
+
+  it("in the cleanup after its time limit may use map", function()
+    local pool, log = pools.stealing(2), Executors.newBlockingQueue()
+    local function cleanUp()
+      local whole = Executors.currentTask()
+      log:put(pool:map(function() return whole:wait() end, { 1 }))
+    end
+    pool:with { timeLimit = 0.2 }:submit(function()
+      local _ <close> = setmetatable({}, { __close = cleanUp })
+      tasks.spin()
+    end)
+    expect.delivers({ { true } }, log)
   end)
 end)

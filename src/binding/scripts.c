@@ -26,6 +26,9 @@ static void run_script(lua_State *L, const Script *script) {
   const char *chunk = lua_pushfstring(L, BUILTIN_CHUNK_PREFIX "%s.lua", script->name);
   if (luaL_loadbufferx(L, source, strlen(source), chunk, "t") != LUA_OK) lua_error(L);
   lua_remove(L, -2);
+  /* Its functions can cross by name only once it is among the loaded modules. */
+  luaL_requiref(L, MODULE_NAME, module_open, false);
+  lua_pop(L, 1);
   module_open(L);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, INTERNAL_MODULE_NAME);
   luaopen_table(L);

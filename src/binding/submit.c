@@ -28,7 +28,7 @@ Future *submit_make_future(lua_State *L, Context *context, Pool *pool, int first
 }
 
 static bool needs_extras(const TaskOptions *options) {
-  return options->name || options->priority != 0 || options->time_limit || options->expiry;
+  return options->name || options->priority != 0 || options->time_limit || options->whole;
 }
 
 static bool is_fork(const Context *context, const Request *request) {
@@ -51,19 +51,13 @@ static const TaskOptions *choose_options(lua_State *L, Context *context, const R
   bool computes = ((Blueprint *)pool->config.blueprint)->priority && !request->has_priority &&
                   !(view && view->has_priority);
   /* A fork may take its caller's own worker, and then the caller cannot go on to cancel it. */
-  bool expires = request->deadline != NEVER && is_fork(context, request);
-  if (!view && !request->options && !computes && !expires) return NULL;
+  bool is_tied = request->is_part && is_fork(context, request);
+  if (!view && !request->options && !computes && !is_tied) return NULL;
   *space = request->options ? *request->options : view ? view->options : (TaskOptions){0};
   if (computes) space->priority = compute_priority(L, context, request);
-  if (expires) space->expiry = request->deadline;
+  if (is_tied) space->whole = context->job->task;
+  if (is_tied && request->deadline != NEVER) space->expiry = request->deadline;
   return request->flags & TASK_SCHEDULED || needs_extras(space) ? space : NULL;
-}
-
-/* An interrupt cannot reach the job while one of its parts has its worker, so it must reach those.
- */
-static bool adopt_part(Job *job, Future *part) {
-  if (!job->parts) job->parts = mailbox_new_for_parts(job->task);
-  return job->parts && mailbox_watch(job->parts, part, TAG_NONE);
 }
 
 static Verdict send(const Context *context, const Request *request, Future *task) {
@@ -72,7 +66,6 @@ static Verdict send(const Context *context, const Request *request, Future *task
   Worker *forker = is_fork(context, request) ? worker_current() : NULL;
   if (forker) pool_prepare_fork(forker, task);
   if (request->target.view && !view_adopt(request->target.view, task)) return VERDICT_NO_MEMORY;
-  if (forker && request->is_part && !adopt_part(context->job, task)) return VERDICT_NO_MEMORY;
   if (forker) return pool_fork(forker, task);
   return request->route == ROUTE_WAITING ? pool_submit_waiting(pool, task, NO_WAIT)
                                          : pool_submit(pool, task);

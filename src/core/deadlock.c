@@ -11,7 +11,18 @@ static bool is_stalled(const Worker *worker) {
          rules_admit(&pool->settings.sizing, pool_load(pool)) == ADMIT_REJECT;
 }
 
-bool deadlock_begin_wait_locked(Worker *worker, const Future *awaited) {
+static bool expects_outcome(Pool *pool) {
+  LIST_EACH(link, &pool->workers) {
+    if (worker_of(link)->owes_outcome) return true;
+  }
+  return false;
+}
+
+bool deadlock_begin_wait_locked(Worker *worker, const Future *awaited, Wait *wait) {
+  if (expects_outcome(worker->pool)) {
+    *wait = (Wait){clock_after(MILLISECOND), false};
+    return true;
+  }
   worker->waiting_task = worker->active;
   worker->waiting_on = awaited;
   LIST_EACH(link, &worker->pool->workers) {
@@ -35,21 +46,12 @@ void deadlock_review(Pool *pool) {
   }
 }
 
-static bool expects_outcome(Pool *pool) {
-  LIST_EACH(link, &pool->workers) {
-    if (worker_of(link)->owes_outcome) return true;
-  }
-  return false;
-}
-
 bool deadlock_begin_wait(Worker *worker, Future *awaited, Wait *wait) {
   Pool *pool = worker->pool;
   if (!worker->active || !future_is_local_to(awaited, pool)) return true;
   mutex_lock(&pool->lock);
-  bool is_unsure = expects_outcome(pool);
-  bool may_wait = is_unsure || deadlock_begin_wait_locked(worker, awaited);
+  bool may_wait = deadlock_begin_wait_locked(worker, awaited, wait);
   mutex_unlock(&pool->lock);
-  if (is_unsure) *wait = (Wait){clock_after(MILLISECOND), false};
   return may_wait;
 }
 

@@ -15,7 +15,7 @@ bool deadlock_begin_wait(Worker *worker, Future *awaited, Wait *wait);
 void deadlock_end_wait(Worker *worker);
 
 /* With the pool's lock held. NULL stands for room in the pool's queue. */
-bool deadlock_begin_wait_locked(Worker *worker, const Future *awaited);
+bool deadlock_begin_wait_locked(Worker *worker, const Future *awaited, Wait *wait);
 
 /* With the pool's lock held: whether the queue would have no free worker left without this one. */
 bool deadlock_needs(const Worker *idler);

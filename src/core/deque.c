@@ -47,9 +47,18 @@ Future *deque_pop(Deque *deque) {
   return task;
 }
 
-Future *deque_pop_newest(Deque *deque) {
+static bool is_part_of(Future *task, const Future *whole) {
+  unsigned state = future_lock(task);
+  bool is_part = future_options(task)->whole == whole;
+  future_unlock(task, state);
+  return is_part;
+}
+
+Future *deque_pop_part(Deque *deque, const Future *whole) {
   mutex_lock(&deque->lock);
-  Future *task = list_is_empty(&deque->tasks) ? NULL : future_of(deque->tasks.prev);
+  Link *link = deque->tasks.prev;
+  while (link != &deque->tasks && !is_part_of(future_of(link), whole)) link = link->prev;
+  Future *task = link == &deque->tasks ? NULL : future_of(link);
   if (task) unlink_task(deque, task);
   mutex_unlock(&deque->lock);
   return task;

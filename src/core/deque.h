@@ -23,9 +23,11 @@ size_t deques_size(const Pool *pool);
 /* For the owner. False after shutdownNow. Takes a reference. */
 bool deque_push(Worker *worker, Future *task);
 
-/* The oldest or the newest task, with the deque's reference to it, or NULL. */
+/* The oldest task, with the deque's reference to it, or NULL. */
 Future *deque_pop(Deque *deque);
-Future *deque_pop_newest(Deque *deque);
+
+/* The same for the newest part of `whole`. */
+Future *deque_pop_part(Deque *deque, const Future *whole);
 
 /* True if the forked task was still waiting; the caller then has the deque's reference. */
 bool deques_remove(Pool *pool, Future *task);

@@ -20,6 +20,7 @@ static void future_clear(Object *object) {
   message_release(future->result);
   if (extras) {
     object_release(extras->options.name);
+    object_release(extras->options.whole);
     object_release(extras->input);
     object_release(extras->origin);
   }
@@ -49,6 +50,7 @@ Future *future_new(Pool *pool, const Draft *values, const TaskOptions *options, 
   if (options) {
     *future_extras(future) = (Extras){.options = *options};
     object_retain(options->name);
+    object_retain(options->whole);
   }
   if (!values) return future;
   future->values = fits ? message_write(inline_space(future), values) : message_new(values);
@@ -90,6 +92,13 @@ bool future_is_local_to(Future *future, const Pool *pool) {
   return local;
 }
 
+bool future_is_queued_in(Future *future, const Pool *pool) {
+  unsigned state = future_lock(future);
+  bool queued = future->pool == pool && (future->deque || future->queued);
+  future_unlock(future, state);
+  return queued;
+}
+
 bool future_claim(Future *future, Worker *worker) {
   unsigned state = future_lock(future);
   bool pending = status_in(state) == STATUS_PENDING;
@@ -104,22 +113,34 @@ Message *future_make_result(Future *future, const Draft *draft) {
   return message_write(inline_space(future), draft);
 }
 
-/* With the lock held: takes what a future that is done no longer needs. */
-static Message *take_values(Future *future, Future **input) {
+/* What a future that is done no longer needs. */
+typedef struct {
+  Message *values;
+  Future *input, *whole;
+} Leftovers;
+
+/* With the lock held. */
+static Leftovers take_leftovers(Future *future) {
   Extras *extras = future_extras(future);
-  Message *values = future->values;
+  Leftovers leftovers = {.values = future->values};
   future->values = NULL;
   if (extras) {
-    *input = extras->input;
-    extras->input = NULL;
+    leftovers.input = extras->input;
+    leftovers.whole = extras->options.whole;
+    extras->input = extras->options.whole = NULL;
   }
-  return values;
+  return leftovers;
+}
+
+static void release_leftovers(Leftovers leftovers) {
+  message_release(leftovers.values);
+  object_release(leftovers.input);
+  object_release(leftovers.whole);
 }
 
 void future_finish(Future *future, Status status, Message *result) {
-  Future *input = NULL;
   unsigned state = future_lock(future);
-  Message *values = take_values(future, &input);
+  Leftovers leftovers = take_leftovers(future);
   Message *unused = result;
   if (status_is_done(status_in(state))) {
     status = status_in(state);
@@ -131,9 +152,8 @@ void future_finish(Future *future, Status status, Message *result) {
   future->worker = NULL;
   future_unlock(future, status);
   if (heard) future_publish(future);
-  message_release(values);
+  release_leftovers(leftovers);
   message_release(unused);
-  object_release(input);
 }
 
 bool future_rewind(Future *future, Message **stale_result) {
@@ -174,15 +194,13 @@ bool future_decide_like(Future *future, Future *done) {
 const Message *future_result(const Future *future) { return origin_of(future)->result; }
 
 static void drop_values(Future *future) {
-  Message *values = NULL;
-  Future *input = NULL;
+  Leftovers leftovers = {0};
   unsigned state = future_lock(future);
   bool may_be_resubmitted = status_in(state) == STATUS_DRAINED && !(future->flags & TASK_NATIVE);
-  if (!(state & STATE_EXECUTING) && !may_be_resubmitted) values = take_values(future, &input);
+  if (!(state & STATE_EXECUTING) && !may_be_resubmitted) leftovers = take_leftovers(future);
   future_unlock(future, state);
-  if (input) compose_abandon(future, input);
-  message_release(values);
-  object_release(input);
+  if (leftovers.input) compose_abandon(future, leftovers.input);
+  release_leftovers(leftovers);
 }
 
 static void unlink_listener(Future *future, Listener *listener) {
@@ -244,7 +262,7 @@ Status future_share_values(Future *future, Message **values, Future **input) {
   Extras *extras = future_extras(future);
   unsigned state = future_lock(future);
   Status status = status_in(state);
-  if (future->values && (status == STATUS_PENDING || status == STATUS_DRAINED)) {
+  if ((status == STATUS_PENDING || status == STATUS_DRAINED) && future->values) {
     *values = message_share(future->values);
     *input = *values && extras ? object_retain(extras->input) : NULL;
     status = *values ? STATUS_OK : STATUS_NO_MEMORY;

@@ -33,13 +33,14 @@ typedef struct {
   double priority;
   Nanos time_limit; /* 0 for none */
   Nanos expiry;     /* when it is cancelled if it is running, or 0 */
+  Future *whole;    /* guarded like `values`: the task that this is a part of, or NULL */
   Nanos period;     /* 0 unless periodic */
   bool fixed_rate, skips_missed_runs, continues_on_error;
 } TaskOptions;
 
 /* What only some tasks need. It lies directly after the Future. */
 typedef struct {
-  TaskOptions options; /* immutable once submitted */
+  TaskOptions options; /* immutable once submitted, but for `whole` */
   _Atomic Nanos due;
   uint64_t rank;     /* guarded by the pool's lock: order of submission, 0 before that */
   Nanos deadline;    /* guarded by the future's lock: when this run reaches its limit, or 0 */
@@ -125,6 +126,9 @@ Pool *future_pool(Future *future);
 
 /* Whether it needs nothing but `pool`'s workers in order to finish. */
 bool future_is_local_to(Future *future, const Pool *pool);
+
+/* With the pool's lock held. A fork counts, wherever it is; a handler may be moving any other. */
+bool future_is_queued_in(Future *future, const Pool *pool);
 
 /* PENDING -> RUNNING. `worker` is NULL when the submitter runs the task. */
 bool future_claim(Future *future, Worker *worker);

@@ -5,8 +5,7 @@
 
 struct Mailbox {
   Object object;
-  StopRule rule; /* immutable once it watches, as is `owner` */
-  const Future *owner;
+  StopRule rule; /* immutable once it watches */
   atomic_bool has_stopped;
   atomic_bool has_mail; /* written under the lock */
   atomic_int waking;    /* calls of `wake` that are under way */
@@ -53,16 +52,6 @@ Mailbox *mailbox_new(void) {
 
 void mailbox_set_rule(Mailbox *mailbox, StopRule rule) { mailbox->rule = rule; }
 
-Mailbox *mailbox_new_for_parts(Future *owner) {
-  Mailbox *mailbox = mailbox_new();
-  if (!mailbox) return NULL;
-  mailbox->rule = STOP_WITH_OWNER;
-  mailbox->owner = owner;
-  if (mailbox_watch(mailbox, owner, TAG_NONE)) return mailbox;
-  object_release(mailbox);
-  return NULL;
-}
-
 static void set_has_mail(Mailbox *mailbox, bool has_mail) {
   if (mailbox->has_mail == has_mail) return;
   mailbox->has_mail = has_mail;
@@ -98,12 +87,7 @@ ptrdiff_t mailbox_cancel_all(Mailbox *mailbox, bool interrupt) {
 }
 
 static bool stops_the_rest(const Mailbox *mailbox, const Future *done) {
-  switch (mailbox->rule) {
-  case STOP_AT_SUCCESS: return future_status(done) == STATUS_OK;
-  case STOP_AT_FAILURE: return future_status(done) != STATUS_OK;
-  case STOP_WITH_OWNER: return done == mailbox->owner && future_interruption(done);
-  default: return false;
-  }
+  return mailbox->rule == (future_status(done) == STATUS_OK ? STOP_AT_SUCCESS : STOP_AT_FAILURE);
 }
 
 static Future *on_done(Listener *listener, Future *future) {

@@ -15,13 +15,10 @@ typedef struct Mailbox Mailbox;
 Mailbox *mailbox_new(void);
 
 /* Which future's end cancels those that are still watched, memory permitting. */
-typedef enum { STOP_NEVER, STOP_AT_SUCCESS, STOP_AT_FAILURE, STOP_WITH_OWNER } StopRule;
+typedef enum { STOP_NEVER, STOP_AT_SUCCESS, STOP_AT_FAILURE } StopRule;
 
 /* Before it watches any. */
 void mailbox_set_rule(Mailbox *mailbox, StopRule rule);
-
-/* One that cancels its futures if `owner` is settled while it is being interrupted. May be NULL. */
-Mailbox *mailbox_new_for_parts(Future *owner);
 
 /* False when out of memory. */
 bool mailbox_watch(Mailbox *mailbox, Future *future, int64_t tag);

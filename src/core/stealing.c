@@ -56,7 +56,7 @@ static Future *claim_awaited(Worker *worker, Future *task) {
     taken = deques_remove(pool, task);
   } else {
     pool_lock(pool);
-    taken = task->queued;
+    taken = future_is_queued_in(task, pool);
     if (taken) queue_remove(&pool->queue, task);
     pool_unlock(pool);
   }
@@ -168,8 +168,8 @@ void stealing_run_in_place(Worker *worker, Future *awaited, Nanos deadline) {
   if (!clock_passed(deadline) && claim_awaited(worker, awaited)) run(worker, awaited, NULL);
 }
 
-bool stealing_run_newest(Worker *worker) {
-  Future *task = deque_pop_newest(worker->deque);
+bool stealing_run_part(Worker *worker, const Future *whole) {
+  Future *task = deque_pop_part(worker->deque, whole);
   if (task && claim_unlocked(worker, task)) run(worker, task, NULL);
   return task != NULL;
 }

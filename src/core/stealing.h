@@ -36,8 +36,8 @@ Verdict pool_fork(Worker *worker, Future *task);
 /* For a task that cannot be suspended: runs `awaited` here and now, if it has not started. */
 void stealing_run_in_place(Worker *worker, Future *awaited, Nanos deadline);
 
-/* The same, when it is not known which fork the wait needs. False if the worker has none. */
-bool stealing_run_newest(Worker *worker);
+/* The same for any one part of that task. False if the worker has none. */
+bool stealing_run_part(Worker *worker, const Future *whole);
 
 /*
  * For a task that could be suspended for an untimed wait. Running an unstarted `awaited` on top of

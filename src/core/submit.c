@@ -120,7 +120,7 @@ Verdict pool_submit(Pool *pool, Future *task) {
 static Verdict wait_for_room(Pool *pool, Future *task, Wait wait) {
   Worker *worker = wait.untimed ? worker_current() : NULL;
   if (worker && worker->pool != pool) worker = NULL;
-  if (worker && !deadlock_begin_wait_locked(worker, NULL)) return VERDICT_DEADLOCK;
+  if (worker && !deadlock_begin_wait_locked(worker, NULL, &wait)) return VERDICT_DEADLOCK;
   waiters_wait(&pool->room_waiters, &pool->lock, wait);
   if (worker) worker->waiting_task = NULL;
   stamp(pool, task);
@@ -232,17 +232,12 @@ bool future_cancel(Future *task, bool interrupt) {
 }
 
 bool pool_remove(Pool *pool, Future *task) {
-  Pool *owner = future_pool(task);
-  bool removed = false;
-  if (owner == pool) {
-    pool_lock(pool);
-    removed = (task->deque || task->queued) && future_decide(task, STATUS_REMOVED, true);
-    pool_unlock(pool);
-  }
+  pool_lock(pool);
+  bool removed = future_is_queued_in(task, pool) && future_decide(task, STATUS_REMOVED, true);
+  pool_unlock(pool);
   if (removed) {
     withdraw(pool, task);
     future_publish(task);
   }
-  object_release(owner);
   return removed;
 }

@@ -56,12 +56,18 @@ static Nanos deadline_of(Future *task) {
   return deadline ? deadline : NEVER;
 }
 
+/* Such a task may be unable to answer, and so to cancel its parts, because one has its worker. */
+static bool has_unanswered_interrupt(const Future *whole) {
+  return whole && future_interruption(whole) && clock_passed(whole->since);
+}
+
 /* True if the task owes an answer to an interrupt. */
 static bool inspect_task(Round *round, Future *task) {
   Nanos deadline = deadline_of(task);
   if (deadline <= round->now)
     interrupt(task,
               deadline == future_options(task)->expiry ? STATUS_CANCELLED : STATUS_TIME_LIMIT);
+  if (has_unanswered_interrupt(future_options(task)->whole)) interrupt(task, STATUS_CANCELLED);
   Status reason = future_interruption(task);
   if (!reason) {
     look_again(round, deadline);

@@ -77,10 +77,12 @@ static bool ends_by_nesting(lua_State *L, Job *job, Future *future) {
   return future_is_done(future) || job_interruption(job);
 }
 
-/* The future is a combination or a continuation, or it would have been run in place already. */
+/* map and invokeAny wait for whichever of their tasks ends next, so none was run in place. */
 static void resolve_deadlock(lua_State *L, const Context *context) {
   Worker *worker = worker_current();
-  if (worker->deque && context->job && context->job->running == L && stealing_run_newest(worker))
+  const Job *job = context->job;
+  if (worker->deque && job && job->task && job->running == L &&
+      stealing_run_part(worker, job->task))
     return;
   if (worker->deque)
     luaL_error(L, "deadlock: every worker of this pool is waiting where it cannot be released, as "

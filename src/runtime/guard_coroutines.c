@@ -5,7 +5,7 @@
 #include "runtime/interrupt.h"
 
 /* Closing a coroutine begins Lua's own count of C calls anew, so that cannot stop a recursion. */
-#define MOST_NESTED_RESETS 100
+#define NESTED_RESETS_STACK ((uintptr_t)64 << 10)
 
 static State *state_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
 
@@ -37,14 +37,15 @@ static lua_State *switch_to(Job *job, lua_State *coroutine) {
 static int reset(lua_State *L, lua_State *coroutine) {
   State *state = state_of(L);
   Job *job = state->context->job;
-  if (state->nested_resets == MOST_NESTED_RESETS) {
+  uintptr_t outermost = state->outermost_reset, here = (uintptr_t)__builtin_frame_address(0);
+  if (outermost && outermost - here > NESTED_RESETS_STACK) {
     lua_pushliteral(L, "C stack overflow");
     return LUA_ERRRUN;
   }
   lua_State *before = switch_to(job, coroutine);
-  state->nested_resets++;
+  if (!outermost) state->outermost_reset = here;
   int status = lua_resetthread(coroutine);
-  state->nested_resets--;
+  state->outermost_reset = outermost;
   switch_to(job, before);
   if (status != LUA_OK) lua_xmove(coroutine, L, 1);
   return status;

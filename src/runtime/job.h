@@ -26,7 +26,8 @@ typedef struct {
   /* Registry references; a hook's is 0 if there is none. */
   int hooks[HOOK_COUNT], handler, body, coroutine_body, coroutines;
   Job *spare_jobs;
-  int spare_count, nested_resets;
+  int spare_count;
+  uintptr_t outermost_reset; /* where on the C stack a coroutine is being closed, or 0 */
   StateMemory memory;
 } State;
 
@@ -62,7 +63,6 @@ struct Job {
   Phase phase;
   int lua_status;
   Blob *traceback;
-  Mailbox *parts; /* retained, or NULL: the forks that an interrupt of this task cancels */
   int belongings; /* a registry reference, or 0: see internal.belongings */
   Outcome outcome;
 };

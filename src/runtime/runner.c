@@ -144,6 +144,7 @@ static void give_up_belongings(Job *job) {
 static Outcome finish(Job *job) {
   State *state = job->state;
   size_t weight = message_weight(job->outcome.result);
+  if (job->belongings) give_up_belongings(job);
   call_hooks(job);
   if (job->has_handle) job->context->unreported_bytes += weight;
   Outcome outcome = job->outcome;
@@ -152,8 +153,6 @@ static Outcome finish(Job *job) {
     outcome.result = NULL;
   }
   object_release(job->traceback);
-  object_release(job->parts);
-  if (job->belongings) give_up_belongings(job);
   if (job->coroutine) task_return_job(job);
   state->jobs--;
   if (state->is_retired || outcome.status == STATUS_MEMORY_LIMIT) retire(state);

@@ -32,6 +32,10 @@ end
 ---A task's tags, each with its timer or false. They are withdrawn if it does not succeed.
 local Belongings = {}
 
+---While a task runs another's callback: from its belongings to the other's.
+---@type table<table, table>
+local actingFor = setmetatable({}, { __mode = "k" })
+
 function Belongings:__close()
   for tag, timer in pairs(self) do
     forget(tag)
@@ -50,7 +54,8 @@ local function expect(future, callback, argument, timer)
   local tag = lastTag
   internal.watch(nil, future, tag)
   callbacks[tag], arguments[tag], outstanding = callback, argument, outstanding + 1
-  local owner = internal.belongings(Belongings)
+  local mine = internal.belongings(Belongings)
+  local owner = actingFor[mine] or mine
   if owner then owners[tag], owner[tag] = owner, timer or false end
   return tag
 end
@@ -67,6 +72,19 @@ local function onComplete(future, callback)
   return future
 end
 
+---What the callback asks for in its turn belongs to its owner, whichever task is polling.
+---@param tag integer
+local function deliver(tag)
+  local callback, argument, owner = callbacks[tag], arguments[tag], owners[tag]
+  forget(tag)
+  local mine = internal.belongings(Belongings)
+  if not mine then return callback(argument) end
+  local before = actingFor[mine]
+  local _ <close> = setmetatable({}, { __close = function() actingFor[mine] = before end })
+  actingFor[mine] = owner or {}
+  callback(argument)
+end
+
 ---Runs no more than were outstanding when it began, so callbacks that add more cannot hold it.
 ---@param budget? number
 ---@param unit? executors.TimeUnit
@@ -77,11 +95,9 @@ local function poll(budget, unit)
   repeat
     local tag = take()
     if not tag then break end
-    local callback, argument = callbacks[tag], arguments[tag]
-    if callback then
-      forget(tag)
+    if callbacks[tag] then
       ran = ran + 1
-      callback(argument)
+      deliver(tag)
     end
   until ran > 0 and (ran >= most or budget and now() >= deadline)
   return ran
