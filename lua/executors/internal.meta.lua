@@ -24,6 +24,7 @@
 ---@field stderrIsTerminal fun(): boolean
 ---@field newList fun(length: integer): any[]
 ---@field spread fun(list: any[], count: integer): ...: any
+---@field gather fun(list: any[], first: integer, kept: integer, ...: any): ...: any
 ---@field script fun(name: string): table
 ---@field describe fun(options: table): table what newThreadPoolExecutor would make of the options
 local internal = {}

@@ -183,6 +183,15 @@ static int spread(lua_State *L) {
   return count;
 }
 
+/* (list, first, kept, ...) -> the first `kept` of those values. The rest go to list[first] on. */
+static int gather(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_Integer first = luaL_checkinteger(L, 2);
+  int rest = 4 + (int)luaL_checkinteger(L, 3);
+  for (int top = lua_gettop(L); top >= rest; top--) lua_rawseti(L, 1, first + top - rest);
+  return lua_gettop(L) - 3;
+}
+
 static int stderr_is_terminal(lua_State *L) {
   lua_pushboolean(L, isatty(STDERR_FILENO));
   return 1;
@@ -247,6 +256,7 @@ const luaL_Reg INTERNAL_FUNCTIONS[] = {{"newMailbox", new_mailbox},
                                        {"stderrIsTerminal", stderr_is_terminal},
                                        {"newList", new_list},
                                        {"spread", spread},
+                                       {"gather", gather},
                                        {"script", script},
                                        {"describe", describe},
                                        {0}};

@@ -174,10 +174,9 @@ function Mapping:receive(results)
   local chunk, future = self.chunks[key], self.batch:remove(key)
   self.chunks[key] = nil
   if future:isCancelled() and now() >= self.deadline then internal.raiseTimeout("map") end
-  local values = { pcall(future.get, future) }
-  if not values[1] then raiseFor(values[2], chunk) end
-  local done, seconds = values[2], values[3]
-  table.move(values, 4, 3 + done, chunk.first, results)
+  local ok, done, seconds =
+    internal.gather(results, chunk.first, 1 + BEFORE_ITEMS.result, pcall(future.get, future))
+  if not ok then raiseFor(done, chunk) end
   if done < chunk.count then
     table.insert(self.ranges, { chunk.first + done, chunk.first + chunk.count - 1 })
     self.unsent = self.unsent + chunk.count - done
