@@ -238,7 +238,7 @@ describe("a task's error", function()
     local _, held = pools.occupy(pool)
     for kind, call in pairs {
       timeout = function() held:get(0) end,
-      transfer = function() pool:map(print, { io.stdout }) end,
+      transfer = function() pool:map(print, { coroutine.create(print) }) end,
       cancelled = function() pool:invokeAll({ print }, 0)[1]:get() end,
     } do
       local err, source = expect.raises(kind, call), debug.getinfo(call, "S")
@@ -249,7 +249,7 @@ describe("a task's error", function()
   end)
 
   it("keeps the message of a raised table that cannot cross", function()
-    local function raise() error { message = "full", file = io.stdout } end
+    local function raise() error { message = "full", file = io.tmpfile() } end
     assert.equal("full", expect.fails("failed", pools.single():submit(raise)).message)
   end)
 end)

@@ -93,7 +93,7 @@ describe("a table", function()
     assert.equal("hello a", run(function() return a:greet() end))
     local copyA, copyB = echo(a, b)
     assert.equal(getmetatable(copyA), getmetatable(copyB))
-    assert.not_equal(Class, getmetatable(copyA))
+    assert.equal(Class, getmetatable(copyA))
   end)
 
   for _, event in ipairs { "__gc", "__close" } do
@@ -325,12 +325,12 @@ describe("the library's own objects", function()
 end)
 
 describe("a random graph of values", function()
-  it("comes back with the same values and shape", function()
+  it("comes back with the same values and shape, and what metatables reach as it was", function()
     local pool = pools.fixed(2)
     for seed = 1, 300 do
       local graph = graphs.generate(seed, 40)
       local copy = pool:submit(tasks.identity, graph):get()
-      assert.is_true(graphs.isCopy(graph, copy), "seed " .. seed)
+      assert.is_true(graphs.isCopy(graph, copy, true), "seed " .. seed)
     end
   end)
 

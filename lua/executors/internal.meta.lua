@@ -17,6 +17,7 @@
 ---@field cancelled fun(target: executors.Submitter): executors.Future
 ---@field isFuture fun(value: any): boolean
 ---@field isCallable fun(value: any): boolean
+---@field describeNonList fun(value: any): string? for a table with entries but no list part
 ---@field isError fun(value: any, kind?: executors.ErrorKind): boolean
 ---@field raiseTimeout fun(caller: string)
 ---@field refuseUnit fun(units: table, name: any)
@@ -27,6 +28,15 @@
 ---@field gather fun(list: any[], first: integer, kept: integer, ...: any): ...: any
 ---@field script fun(name: string): table
 ---@field describe fun(options: table): table what newThreadPoolExecutor would make of the options
+---@field explain fun(fn: executors.Callable, ...: any): table see src/transfer/explain.h
+---@field upvalue fun(fn: any, number: integer): string?, any, lightuserdata? name, value, variable
+---@field where fun(fn: any): string? a Lua function's file and line
+---@field isCopy fun(value: any): boolean a strong table or a Lua function that crosses by copy
+---@field contents fun(table: table): integer, table? a digest of its entries, and its metatable
+---@field digest fun(value: any): integer? the same in every state; nil for a worker's stand-in
+---@field loadedModules fun(): table<any, any> package.loaded
+---@field mayHoldSettings fun(value: any): boolean, boolean and whether the value is a module
+---@field reportCheck fun(place: string, text: string) tells onError, once for each place
 local internal = {}
 
 ---@param target executors.Submitter

@@ -31,6 +31,7 @@ Executors.TimeUnit = {}
 ---| "memoryLimit" # the worker's state grew too large
 ---| "transfer" # a value cannot cross states
 ---| "closed" # the queue is closed
+---| "check" # for `onError` only: the pool option `checks` has found something
 
 ---What the library raises for all but bad arguments. It works with `tostring` and `..`.
 ---@class executors.Error
@@ -98,6 +99,7 @@ Executors.TimeUnit = {}
 ---@field terminated? fun() runs once, when the pool ends
 ---@field metrics? boolean time each task, for `getStats`
 ---@field spin? boolean spin briefly before sleeping; default true
+---@field checks? boolean tell `onError` of likely mistakes; slow. The default is EXECUTORS_CHECKS
 
 ---@class executors.FixedOptions: executors.PoolOptions
 ---@field workQueue? executors.QueueType|executors.WorkQueue
@@ -538,6 +540,32 @@ function Executors.fork(fn, ...) end
 function Executors.register(name, metatable, codec) end
 
 -- Shared objects
+
+---A value of which each state makes its own. The thread local itself crosses as itself.
+---@class executors.ThreadLocal
+local ThreadLocal = {}
+
+---Makes a thread local, for what cannot cross or is too large to copy for each task.
+---@param supplier executors.Callable called once in each state that uses the value
+---@return executors.ThreadLocal
+function Executors.newThreadLocal(supplier) end
+
+---What the supplier returned in this state. The first call here calls the supplier.
+---@return any
+function ThreadLocal:get() end
+
+---What a submit would send. `tostring` makes a report of it.
+---@class executors.Explanation
+---@field bytes integer what would be copied, apart from code
+---@field parts { path: string, bytes: integer }[] the largest first
+---@field named { path: string, name: string }[] what arrives as the receiver's own
+---@field refused { path: string, reason: string }[] what cannot cross
+
+---Says what `submit(fn, ...)` would send, and sends nothing.
+---@param fn executors.Callable
+---@param ... any
+---@return executors.Explanation
+function Executors.explain(fn, ...) end
 
 ---A 64-bit integer that all states share.
 ---@class executors.Atomic

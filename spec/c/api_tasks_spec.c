@@ -34,7 +34,7 @@ SPEC(a_failure_gives_its_status_and_text_and_pushes_nothing) {
   CHECK(count == 0);
   executors_future_release(future);
   FAILS(finish(submit(pool, return_seven, NULL, NULL)), EXECUTORS_FAILED, "returned 7");
-  FAILS(finish(submit_chunk(L, pool, "return io.stdout", NULL)), EXECUTORS_TRANSFER, "result");
+  FAILS(finish(submit_chunk(L, pool, "return io.tmpfile()", NULL)), EXECUTORS_TRANSFER, "result");
   luaL_loadstring(L, "");
   lua_newthread(L);
   FAILS(executors_submit_lua(L, pool, 1, NULL, &future), EXECUTORS_TRANSFER, "argument #1");

@@ -144,7 +144,7 @@ SPEC(counted_userdata_is_shared_and_every_reference_is_given_up) {
                      "  local future = pool:submit(function() return mesh() end) "
                      "  future:get()() future:get()() "
                      "  pool:submit(type, mesh):cancel() "
-                     "  assert(not pcall(pool.submit, pool, type, mesh, io.stdout)) "
+                     "  assert(not pcall(pool.submit, pool, type, mesh, coroutine.running())) "
                      "end"));
   close_host(L, NULL);
   CHECK(mesh.uses == 150 && mesh.references == 0);

@@ -69,14 +69,35 @@ local function keysOf(node)
   return count, tableKeys
 end
 
----Whether `copy` has the same values and sharing as `original`, with no object in common.
-function graphs.isCopy(original, copy)
+---The set of the tables and functions that the graph's metatables reach.
+local function reachedByMetatables(graph)
+  local visited = { [true] = {}, [false] = {} }
+  local function visit(value, isReached)
+    if type(value) ~= "table" and type(value) ~= "function" or visited[isReached][value] then
+      return
+    end
+    visited[isReached][value] = true
+    if type(value) == "function" then return visit(value(), isReached) end
+    for key, item in next, value do
+      visit(key, isReached)
+      visit(item, isReached)
+    end
+    visit(getmetatable(value), true)
+  end
+  visit(graph, false)
+  return visited[true]
+end
+
+---Whether `copy` has the same values and sharing as `original`, with no object in common; or if it
+---`cameHome`, with just those in common that a metatable reaches.
+function graphs.isCopy(original, copy, cameHome)
   local copies, originals = {}, {}
+  local common = cameHome and reachedByMetatables(original) or {}
   local function same(a, b)
     if type(a) ~= type(b) then return false end
     if type(a) ~= "table" and type(a) ~= "function" then return sameScalar(a, b) end
     if copies[a] or originals[b] then return copies[a] == b end
-    if a == b then return false end
+    if common[a] or a == b then return common[a] and a == b or false end
     copies[a], originals[b] = b, a
     if type(a) == "function" then return same(a(), b()) end
     local count, tableKeys = keysOf(b)

@@ -1,5 +1,7 @@
 #include "binding/arguments.h"
 
+#include "transfer/shape.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -83,6 +85,16 @@ bool is_callable(lua_State *L, int index) {
 
 void check_callable(lua_State *L, int index) {
   luaL_argexpected(L, is_callable(L, index), index, "function or callable table");
+}
+
+/* An object with __len, and the { n = 0 } of table.pack, may be empty lists. */
+bool lacks_list_part(lua_State *L, int index) {
+  if (!lua_istable(L, index) || lua_rawlen(L, index) > 0) return false;
+  int top = lua_gettop(L);
+  bool has_length = luaL_getmetafield(L, index, "__len") != LUA_TNIL;
+  bool is_packed = shape_push_field(L, index, "n") == LUA_TNUMBER && lua_tonumber(L, -1) == 0;
+  lua_settop(L, top);
+  return !has_length && shape_count(L, index, 1) > is_packed;
 }
 
 bool check_optional_boolean(lua_State *L, int index) {

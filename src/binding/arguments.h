@@ -26,6 +26,10 @@ Nanos check_deadline(lua_State *L, const Context *context, int index, Nanos abse
 
 bool is_callable(lua_State *L, int index);
 void check_callable(lua_State *L, int index);
+
+/* Whether the value is a table that has entries but no list part, and so is no list. */
+bool lacks_list_part(lua_State *L, int index);
+
 bool check_optional_boolean(lua_State *L, int index);
 
 /* A table of options on the stack, and what to put before its keys in errors. */

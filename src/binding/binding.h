@@ -23,15 +23,15 @@ void script_push(lua_State *L, const char *script);
 
 /* Functions of the module. */
 extern const luaL_Reg FACTORY_FUNCTIONS[], SHARED_FUNCTIONS[], BUFFER_FUNCTIONS[],
-    FUTURE_FUNCTIONS[], SUBMIT_FUNCTIONS[];
+    FUTURE_FUNCTIONS[], LOCAL_FUNCTIONS[], SUBMIT_FUNCTIONS[];
 
 /* Functions for the built-in scripts and the lab. */
-extern const luaL_Reg INTERNAL_FUNCTIONS[];
+extern const luaL_Reg INTERNAL_FUNCTIONS[], INSPECTION_FUNCTIONS[];
 
 /* Methods. Pools and views both have SUBMIT_METHODS and `with`. */
 extern const luaL_Reg POOL_METHODS[], TUNING_METHODS[], STATS_METHODS[], SUBMIT_METHODS[],
     VIEW_METHODS[], WITH_METHODS[], FUTURE_METHODS[], HANDLER_METHODS[], ATOMIC_METHODS[],
-    LATCH_METHODS[], CHANNEL_METHODS[];
+    LATCH_METHODS[], CHANNEL_METHODS[], LOCAL_METHODS[];
 
 extern const luaL_Reg POOL_METAMETHODS[], FUTURE_METAMETHODS[], UNIT_METAMETHODS[];
 

@@ -127,6 +127,8 @@ static int describe(lua_State *L) {
 /* Pushes a box with the futures of the list at index 1. */
 static TaskList *check_futures(lua_State *L, Context *context) {
   luaL_argexpected(L, lua_istable(L, 1), 1, "list of futures");
+  luaL_argcheck(L, !lacks_list_part(L, 1), 1,
+                "list of futures expected, got a table with keys and no list part");
   lua_Integer count = luaL_len(L, 1);
   luaL_argcheck(L, count >= 0 && (lua_Unsigned)count <= MESSAGE_MAX_OBJECTS, 1, "too many futures");
   Handle *box = handle_new(L, context, KIND_OPAQUE);

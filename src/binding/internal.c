@@ -152,6 +152,11 @@ static int can_be_called(lua_State *L) {
   return 1;
 }
 
+static int describe_non_list(lua_State *L) {
+  lua_pushliteral(L, "a table with keys and no list part");
+  return lacks_list_part(L, 1);
+}
+
 static int is_error(lua_State *L) {
   lua_pushboolean(L, error_is(L, context_of(L), 1, luaL_optstring(L, 2, NULL)));
   return 1;
@@ -250,6 +255,7 @@ const luaL_Reg INTERNAL_FUNCTIONS[] = {{"newMailbox", new_mailbox},
                                        {"shape", shape},
                                        {"isFuture", is_future},
                                        {"isCallable", can_be_called},
+                                       {"describeNonList", describe_non_list},
                                        {"isError", is_error},
                                        {"raiseTimeout", raise_timeout},
                                        {"inUserCoroutine", in_user_coroutine},

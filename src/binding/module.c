@@ -5,7 +5,10 @@
 #include "platform/thread.h"
 #include "runtime/blocking.h"
 #include "runtime/task.h"
+#include "transfer/builtin.h"
 #include "transfer/class.h"
+#include "transfer/modules.h"
+#include "transfer/search.h"
 
 #include <string.h>
 
@@ -32,7 +35,8 @@ static void add_methods(lua_State *L, Context *context, Kind kind) {
       [KIND_FUTURE] = {FUTURE_METHODS, HANDLER_METHODS},
       [KIND_ATOMIC] = {ATOMIC_METHODS},
       [KIND_LATCH] = {LATCH_METHODS},
-      [KIND_CHANNEL] = {CHANNEL_METHODS}};
+      [KIND_CHANNEL] = {CHANNEL_METHODS},
+      [KIND_LOCAL] = {LOCAL_METHODS}};
   if (kind == KIND_BUFFER) buffer_add_methods(L, context);
   if (METAMETHODS[kind]) bind_functions(L, context, METAMETHODS[kind]);
   if (!METHODS[kind][0]) return;
@@ -138,23 +142,23 @@ static const luaL_Reg FUNCTIONS[] = {{"now", now},
                                      {0}};
 
 Context *module_context(lua_State *L) {
-  static const Library LIBRARY = {module_open, add_methods};
+  static const Library LIBRARY = {module_open, add_methods, script_push, search_current};
   Context *context = context_find(L);
-  return context ? context : context_new(L, &LIBRARY, true);
+  if (context) return context;
+  context = context_new(L, &LIBRARY, true);
+  modules_watch(L, context);
+  return context;
 }
 
 static void push_module(lua_State *L, Context *context) {
-  static const luaL_Reg *const SETS[] = {FUNCTIONS,
-                                         FACTORY_FUNCTIONS,
-                                         SUBMIT_FUNCTIONS,
-                                         FUTURE_FUNCTIONS,
-                                         SHARED_FUNCTIONS,
-                                         BUFFER_FUNCTIONS,
-                                         NULL};
+  static const luaL_Reg *const SETS[] = {
+      FUNCTIONS,        FACTORY_FUNCTIONS, SUBMIT_FUNCTIONS, FUTURE_FUNCTIONS,
+      SHARED_FUNCTIONS, BUFFER_FUNCTIONS,  LOCAL_FUNCTIONS,  NULL};
   lua_createtable(L, 0, 32);
   for (const luaL_Reg *const *set = SETS; *set; set++) bind_functions(L, context, *set);
   bind_scripted(L, "invoke", (const char *const[]){"asCompleted", NULL});
   bind_scripted(L, "poll", (const char *const[]){"poll", "run", "await", NULL});
+  bind_scripted(L, "explain", (const char *const[]){"explain", NULL});
   push_time_units(L, context);
   lua_setfield(L, -2, "TimeUnit");
 }
@@ -166,8 +170,10 @@ static void add_private_modules(lua_State *L, Context *context) {
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   if (!luaL_getsubtable(L, LUA_REGISTRYINDEX, INTERNAL_MODULE_NAME)) {
     bind_functions(L, context, INTERNAL_FUNCTIONS);
+    bind_functions(L, context, INSPECTION_FUNCTIONS);
     lua_pushcfunction(L, refuse_unit);
     lua_setfield(L, -2, "refuseUnit");
+    builtin_name_module(L, context, INTERNAL_MODULE_NAME);
   }
   lua_setfield(L, -2, INTERNAL_MODULE_NAME);
   lua_pop(L, 2);
@@ -181,6 +187,7 @@ int module_open(lua_State *L) {
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, FUNCTIONS) != LUA_TNIL) return 1;
   lua_pop(L, 1);
   push_module(L, context);
+  builtin_name_module(L, context, MODULE_NAME);
   lua_pushvalue(L, -1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, FUNCTIONS);
   return 1;

@@ -5,6 +5,7 @@
 #include "runtime/runner.h"
 #include "transfer/encode.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define DEFAULT_STACK ((size_t)8 << 20)
@@ -118,6 +119,12 @@ static void read_switches(PoolConfig *config, Options options, Options factory) 
   option_boolean(options, "executeExistingDelayedTasksAfterShutdown", &config->keeps_delayed);
 }
 
+static void read_checks(Options options, Blueprint *blueprint) {
+  const char *variable = getenv("EXECUTORS_CHECKS");
+  blueprint->has_checks = variable && variable[0] && strcmp(variable, "0") != 0;
+  option_boolean(options, "checks", &blueprint->has_checks);
+}
+
 static void check_sizes(lua_State *L, Plan *plan, unsigned given) {
   Sizing *sizing = &plan->settings.sizing;
   if (plan->takes_sizes && !(given & SET_CORE)) luaL_error(L, "missing option 'corePoolSize'");
@@ -142,6 +149,7 @@ void plan_read(Plan *plan, Options options, Context *context) {
   read_libraries(factory, blueprint);
   read_limits(plan, factory, blueprint);
   read_switches(&plan->config, options, factory);
+  read_checks(options, blueprint);
   check_sizes(L, plan, given);
   read_hooks(options, factory, context, blueprint);
 }

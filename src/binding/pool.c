@@ -2,6 +2,7 @@
 #include "binding/arguments.h"
 #include "core/submit.h"
 #include "runtime/blocking.h"
+#include "transfer/search.h"
 
 static const char *const STATE_NAMES[] = {"RUNNING", "SHUTDOWN", "STOP", "TIDYING", "TERMINATED"};
 
@@ -115,6 +116,7 @@ static int get_state(lua_State *L) {
 }
 
 static int reload(lua_State *L) {
+  search_invalidate(context_of(L));
   pool_reload(check_pool(L));
   return 0;
 }

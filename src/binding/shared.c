@@ -5,6 +5,7 @@
 #include "runtime/blocking.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
+#include "transfer/search.h"
 
 #include <math.h>
 
@@ -127,7 +128,7 @@ static bool try_take(void *argument, Wait wait) {
 }
 
 static bool put_until(lua_State *L, Channel *channel, Nanos deadline) {
-  static const Roots VALUE = {.noun = "argument"};
+  static const Roots VALUE = {.noun = "argument", .takes_search = true};
   Context *context = context_of(L);
   luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "nil cannot be put in a queue");
   encode_boxed(L, context, 2, 1, &VALUE);
@@ -144,9 +145,12 @@ static int take_until(lua_State *L, Channel *channel, Nanos deadline) {
   Transit transit = {.channel = channel, .box = handle_new(L, context, KIND_OPAQUE)};
   lua_toclose(L, -1);
   blocking_repeat(L, context, try_take, &transit, deadline);
-  if (transit.result == CHANNEL_OK) return decode(L, context, parcel_message(transit.box->object));
-  lua_pushnil(L);
-  return 1;
+  if (transit.result != CHANNEL_OK) {
+    lua_pushnil(L);
+    return 1;
+  }
+  search_adopt_from(L, context, parcel_message(transit.box->object));
+  return decode(L, context, parcel_message(transit.box->object));
 }
 
 static int put(lua_State *L) {

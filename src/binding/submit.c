@@ -2,13 +2,18 @@
 
 #include "binding/policy.h"
 #include "binding/rejection.h"
-#include "runtime/job.h"
+#include "runtime/checks.h"
 #include "transfer/encode.h"
 
 static Future *make_task(lua_State *L, Context *context, Pool *pool, int first, int count,
                          const TaskOptions *options, unsigned flags) {
   Encoder encoder;
-  Draft values = encode(&encoder, L, context, first, count, &TASK_ROOTS);
+  Roots roots = TASK_ROOTS;
+  roots.pool = pool;
+  if (((Blueprint *)pool->config.blueprint)->has_checks)
+    roots.attachment = checks_push_notes(L, context, pool, first, count);
+  Draft values = encode(&encoder, L, context, first, count, &roots);
+  if (roots.attachment) lua_pop(L, 1);
   Future *task = future_new(pool, &values, options, flags);
   encoder_free(&encoder);
   if (!task) raise_no_memory(L);

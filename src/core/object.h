@@ -25,6 +25,7 @@ typedef enum {
   KIND_CHANNEL,
   KIND_BUFFER,
   KIND_UNIT,
+  KIND_LOCAL,
   KIND_COUNT
 } Kind;
 

@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+#define MOST_FIELDS_SHOWN 8
+
 static void set_lenient(const Job *job, bool lenient) {
   if (job->state) job->state->memory.is_lenient = lenient;
 }
@@ -80,16 +82,57 @@ static void explain_missing_global(lua_State *L) {
   lua_concat(L, 4);
 }
 
+/* Replaces the two texts on top with the one that comes first in the alphabet. */
+static void keep_least(lua_State *L) {
+  if (lua_isnil(L, -2) || strcmp(lua_tostring(L, -1), lua_tostring(L, -2)) < 0) lua_copy(L, -1, -2);
+  lua_pop(L, 1);
+}
+
+/* Pushes the least "key = value" among the table's strings and numbers above the text on top. */
+static void push_next_field(lua_State *L, int table) {
+  const char *last = lua_tostring(L, -1);
+  lua_pushnil(L);
+  int least = lua_gettop(L);
+  for (lua_pushnil(L); lua_next(L, table); lua_settop(L, least + 1)) {
+    if (!lua_isstring(L, -2) || !lua_isstring(L, -1)) continue;
+    lua_pushvalue(L, least);
+    lua_pushvalue(L, least + 1);
+    lua_pushliteral(L, " = ");
+    lua_pushvalue(L, least + 2);
+    lua_concat(L, 3);
+    if (strcmp(lua_tostring(L, -1), last) <= 0) continue;
+    keep_least(L);
+    lua_replace(L, least);
+  }
+}
+
+/* Adds the fields of a raised table to the text on top, since nobody will see that table. */
+static void append_fields(lua_State *L, int table) {
+  int text = lua_gettop(L);
+  lua_pushliteral(L, "");
+  for (int i = 0; i < MOST_FIELDS_SHOWN; i++, lua_replace(L, text + 1)) {
+    push_next_field(L, table);
+    if (lua_isnil(L, -1)) break;
+    lua_pushfstring(L, "%s%s %s", lua_tostring(L, text), i ? "," : ":", lua_tostring(L, -1));
+    lua_replace(L, text);
+  }
+  lua_settop(L, text);
+}
+
 /* Without `trusted`, none of the value's own code runs. */
-static void push_description(lua_State *L, const Job *job, int error, bool trusted) {
+static void push_description(lua_State *L, const Job *job, int error, bool trusted, bool copies) {
   if (error_is(L, job->context, error, NULL)) {
     if (lua_getfield(L, error, "message") == LUA_TSTRING) return;
     lua_pop(L, 1);
   }
-  if (lua_isstring(L, error) || (trusted && luaL_getmetafield(L, error, "__tostring") != LUA_TNIL))
+  if (lua_isstring(L, error) ||
+      (trusted && luaL_getmetafield(L, error, "__tostring") != LUA_TNIL)) {
     luaL_tolstring(L, error, NULL);
-  else if (!trusted || !lua_istable(L, error) || lua_getfield(L, error, "message") != LUA_TSTRING)
+  } else if (!trusted || !lua_istable(L, error) ||
+             lua_getfield(L, error, "message") != LUA_TSTRING) {
     lua_pushfstring(L, "the task raised a %s value", luaL_typename(L, error));
+    if (!copies && lua_istable(L, error)) append_fields(L, error);
+  }
   lua_copy(L, -1, error + 1);
   lua_settop(L, error + 1);
   if (job->state) explain_missing_global(L);
@@ -127,7 +170,7 @@ static int describe(lua_State *L) {
     job->outcome.result = encode_stop(L, job, status);
     return 0;
   }
-  push_description(L, job, ERROR, runs_its_code(effort));
+  push_description(L, job, ERROR, runs_its_code(effort), copies);
   if (status == STATUS_TRANSFER || (copies && error_is(L, job->context, ERROR, "failed"))) {
     lua_getfield(L, ERROR, "traceback");
     lua_getfield(L, ERROR, "cause");

@@ -64,6 +64,7 @@ struct Job {
   int lua_status;
   Blob *traceback;
   int belongings; /* a registry reference, or 0: see internal.belongings */
+  int checks;     /* likewise: see checks.h */
   Outcome outcome;
 };
 

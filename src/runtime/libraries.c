@@ -92,6 +92,22 @@ static const struct {
                  {luaopen_utf8, NULL},
                  {luaopen_debug, NULL}};
 
+/* So that a task can return one of these functions, and a module that holds one is recognised. */
+static void note_stand_ins(lua_State *L, Context *context) {
+  static const char *const NAMES[][2] = {
+      {LUA_GNAME, "print"},      {LUA_GNAME, "pcall"},          {LUA_GNAME, "xpcall"},
+      {LUA_GNAME, "load"},       {LUA_OSLIBNAME, "exit"},       {LUA_OSLIBNAME, "setlocale"},
+      {LUA_COLIBNAME, "resume"}, {LUA_COLIBNAME, "wrap"},       {LUA_COLIBNAME, "close"},
+      {LUA_COLIBNAME, "yield"},  {LUA_COLIBNAME, "isyieldable"}};
+  _Static_assert(sizeof NAMES / sizeof *NAMES <= MOST_STAND_INS, "room for each stand-in");
+  int top = lua_gettop(L);
+  for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++, lua_settop(L, top)) {
+    if (lua_getglobal(L, NAMES[i][0]) != LUA_TTABLE) continue;
+    lua_getfield(L, -1, NAMES[i][1]);
+    context->stand_ins[i] = (StandIn){lua_tocfunction(L, -1), NAMES[i][0], NAMES[i][1]};
+  }
+}
+
 void libraries_open(lua_State *L, State *state) {
   for (unsigned i = 0; LIBRARY_NAMES[i]; i++) {
     if (i > 0 && !(state->blueprint->libraries >> i & 1)) continue;
@@ -99,4 +115,5 @@ void libraries_open(lua_State *L, State *state) {
     if (LIBRARIES[i].adjust) LIBRARIES[i].adjust(L, state);
     lua_pop(L, 1);
   }
+  note_stand_ins(L, state->context);
 }

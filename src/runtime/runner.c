@@ -1,6 +1,7 @@
 #include "runtime/runner.h"
 
 #include "core/watchdog.h"
+#include "runtime/checks.h"
 #include "runtime/interrupt.h"
 #include "runtime/state.h"
 #include "runtime/task.h"
@@ -145,6 +146,7 @@ static Outcome finish(Job *job) {
   State *state = job->state;
   size_t weight = message_weight(job->outcome.result);
   if (job->belongings) give_up_belongings(job);
+  if (job->checks) checks_end(job);
   call_hooks(job);
   if (job->has_handle) job->context->unreported_bytes += weight;
   Outcome outcome = job->outcome;

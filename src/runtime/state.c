@@ -5,6 +5,8 @@
 #include "runtime/libraries.h"
 #include "runtime/task.h"
 #include "transfer/decode.h"
+#include "transfer/error.h"
+#include "transfer/name.h"
 
 #include <stdio.h>
 
@@ -41,12 +43,22 @@ typedef struct {
   State *state;
   Status status;
   const Message *result;
+  const char *check; /* if set, the text of a "check" error, in place of those two */
 } Report;
+
+static void push_error(lua_State *L, const Report *report) {
+  if (!report->check) {
+    decode_error(L, report->state->context, report->status, report->result);
+    return;
+  }
+  lua_pushstring(L, report->check);
+  error_make(L, report->state->context, "check");
+}
 
 static int call_on_error(lua_State *L) {
   const Report *report = lua_touserdata(L, 1);
   state_push_hook(L, report->state, HOOK_ERROR);
-  decode_error(L, report->state->context, report->status, report->result);
+  push_error(L, report);
   lua_call(L, 1, 0);
   return 0;
 }
@@ -54,10 +66,11 @@ static int call_on_error(lua_State *L) {
 static int print_error(lua_State *L) {
   const Report *report = lua_touserdata(L, 1);
   const State *state = report->state;
-  decode_error(L, state->context, report->status, report->result);
+  push_error(L, report);
   const char *text = luaL_tolstring(L, -1, NULL);
-  write_report(state->blueprint->embedding,
-               lua_pushfstring(L, "error in %s: %s", state->name, text));
+  write_report(
+      state->blueprint->embedding,
+      lua_pushfstring(L, "%s in %s: %s", report->check ? "check" : "error", state->name, text));
   return 0;
 }
 
@@ -68,13 +81,21 @@ static void print_report(Report report) {
   message_release(outcome.result);
 }
 
-void state_report(State *state, Status status, const Message *result) {
-  Report report = {state, status, result};
+static void deliver(Report report) {
+  State *state = report.state;
   Outcome hook = {.status = STATUS_PENDING};
   if (state->hooks[HOOK_ERROR]) hook = state_protect(state, call_on_error, &report);
   if (hook.status != STATUS_OK) print_report(report);
-  if (hook.status > STATUS_OK) print_report((Report){state, hook.status, hook.result});
+  if (hook.status > STATUS_OK) print_report((Report){state, hook.status, hook.result, NULL});
   message_release(hook.result);
+}
+
+void state_report(State *state, Status status, const Message *result) {
+  deliver((Report){state, status, result, NULL});
+}
+
+void state_report_check(State *state, const char *text) {
+  deliver((Report){state, STATUS_FAILED, NULL, text});
 }
 
 void state_run_hook(State *state, lua_CFunction function, void *argument) {
@@ -91,8 +112,9 @@ static int furnish(lua_State *L) {
   context->realm = object_retain(pool->realm);
   context->embedding = object_retain(state->blueprint->embedding);
   context->own_pool = pool;
+  context->audience = name_audience(pool);
   libraries_open(L, state);
-  blueprint_apply(L, state->blueprint);
+  blueprint_apply(L, context, state->blueprint);
   failure_push_handler(L, &context->job);
   state->handler = luaL_ref(L, LUA_REGISTRYINDEX);
   task_prepare_state(L, state, pool->config.stealing);

@@ -20,6 +20,9 @@ bool state_push_hook(lua_State *L, const State *state, Hook hook);
 /* Tells onError of a failure, or else the host, or else stderr. */
 void state_report(State *state, Status status, const Message *result);
 
+/* The same, for an error of kind "check". */
+void state_report_check(State *state, const char *text);
+
 /* state_protect, and reports a failure. */
 void state_run_hook(State *state, lua_CFunction function, void *argument);
 

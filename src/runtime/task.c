@@ -1,5 +1,6 @@
 #include "runtime/task.h"
 
+#include "runtime/checks.h"
 #include "runtime/failure.h"
 #include "runtime/interrupt.h"
 #include "runtime/native.h"
@@ -8,6 +9,7 @@
 #include "transfer/decode.h"
 #include "transfer/encode.h"
 #include "transfer/handle.h"
+#include "transfer/search.h"
 
 #define MOST_SPARE_JOBS 64
 
@@ -46,6 +48,7 @@ static bool runs_again(const Job *job) {
 /* The function and arguments stay on the stack, to be sent on to the next run as they now are. */
 static int run_periodic(lua_State *L, Job *job) {
   int count = decode(L, job->context, job->task->values);
+  if (job->state->blueprint->has_checks) checks_begin(L, job, 0); /* its upvalues are its state */
   job->phase = PHASE_RUNNING;
   luaL_checkstack(L, count + 1, "too many arguments");
   lua_rawgeti(L, LUA_REGISTRYINDEX, job->state->handler);
@@ -87,10 +90,12 @@ static int run_body(lua_State *L) {
   job->phase = task->flags & TASK_NATIVE ? PHASE_RUNNING : PHASE_CROSSING;
   if (task->flags & TASK_NATIVE) return run_native(job);
   const Extras *extras = future_extras(task);
+  search_adopt_from(L, job->context, task->values);
   if (extras && job_is_periodic(job)) return run_periodic(L, job);
   lua_pushnil(L);
   int count = decode_task(L, job->context, task->values, &job->function);
   if (job->function.address) lua_copy(L, 2, 1); /* since a tail call would let go of it */
+  if (job->state && job->state->blueprint->has_checks) checks_begin(L, job, count);
   if (extras && extras->input) count += decode_outcome(L, job->context, extras->input);
   job->phase = PHASE_RUNNING;
   release_values(job);

@@ -1,5 +1,6 @@
 #include "transfer/code.h"
 
+#include "transfer/chunk.h"
 #include "transfer/factory.h"
 
 #include <string.h>
@@ -32,7 +33,7 @@ void code_cache_free(CodeCache *cache) {
 static void forget_closures(lua_State *L, const Context *context) {
   context_push(L, context, TABLE_KNOWN);
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
-    if (!lua_isinteger(L, -1)) continue;
+    if (!lua_isinteger(L, -1) || lua_tointeger(L, -1) <= KNOWN_FIRST_CLAIM) continue;
     lua_pushvalue(L, -2);
     lua_pushnil(L);
     lua_rawset(L, -5);
@@ -49,6 +50,7 @@ static void empty_if_full(lua_State *L, Context *context) {
     const CodeEntry *entry = &cache->entries[i];
     if (entry->factory) luaL_unref(L, LUA_REGISTRYINDEX, entry->factory);
     if (entry->bare_closure) luaL_unref(L, LUA_REGISTRYINDEX, entry->bare_closure);
+    if (entry->global_names) luaL_unref(L, LUA_REGISTRYINDEX, entry->global_names);
   }
   cache->epoch++;
   release_entries(cache);
@@ -65,8 +67,8 @@ static CodeEntry *add_entry(CodeCache *cache, Blob *code) {
   }
   if (!map_add(&cache->by_address, (uintptr_t)code, cache->count + 1)) return NULL;
   cache->bytes += code->size;
-  cache->entries[cache->count] = (CodeEntry){
-      .code = object_retain(code), .credit = 1, .upvalues = factory_upvalue_count(code)};
+  cache->entries[cache->count] =
+      (CodeEntry){.code = object_retain(code), .credit = 1, .upvalues = chunk_upvalue_count(code)};
   return &cache->entries[cache->count++];
 }
 
@@ -114,6 +116,11 @@ static CodeEntry *find_dump(CodeCache *cache, uint64_t hash) {
   return same ? entry : NULL;
 }
 
+const char *code_dump(lua_State *L, Context *context) {
+  if (!dump_function(L, &context->codes)) raise_no_memory(L);
+  return context->codes.dump;
+}
+
 CodeEntry *code_find(lua_State *L, Context *context) {
   uint64_t hash = dump_function(L, &context->codes);
   return hash ? find_dump(&context->codes, hash) : NULL;
@@ -157,7 +164,7 @@ Blob *code_take(CodeEntry *entry) {
   return entry->code;
 }
 
-static CodeEntry *entry_of(Context *context, const void *code) {
+CodeEntry *code_entry_of(Context *context, const void *code) {
   return entry_in(&context->codes, &context->codes.by_address, (uintptr_t)code);
 }
 
@@ -165,7 +172,7 @@ static CodeEntry *entry_of(Context *context, const void *code) {
 static void load_factory(lua_State *L, Context *context, Blob *code) {
   empty_if_full(L, context);
   factory_push(L, code);
-  CodeEntry *entry = entry_of(context, code);
+  CodeEntry *entry = code_entry_of(context, code);
   if (!entry) entry = add_entry(&context->codes, code);
   if (!entry) {
     raise_no_memory(L);
@@ -176,7 +183,7 @@ static void load_factory(lua_State *L, Context *context, Blob *code) {
 }
 
 static void make_closure(lua_State *L, Context *context, Blob *code) {
-  const CodeEntry *entry = entry_of(context, code);
+  const CodeEntry *entry = code_entry_of(context, code);
   if (entry && entry->factory)
     lua_rawgeti(L, LUA_REGISTRYINDEX, entry->factory);
   else
@@ -186,7 +193,7 @@ static void make_closure(lua_State *L, Context *context, Blob *code) {
 
 void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure *pin) {
   make_closure(L, context, code);
-  const CodeEntry *entry = context->sends_code ? entry_of(context, code) : NULL;
+  const CodeEntry *entry = context->sends_code ? code_entry_of(context, code) : NULL;
   if (entry && pin)
     *pin = (PinnedClosure){lua_topointer(L, -1), (unsigned)(entry - context->codes.entries),
                            context->codes.epoch};
@@ -195,13 +202,13 @@ void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure
 }
 
 void code_push_bare_closure(lua_State *L, Context *context, Blob *code) {
-  CodeEntry *entry = entry_of(context, code);
+  CodeEntry *entry = code_entry_of(context, code);
   if (entry && entry->bare_closure) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, entry->bare_closure);
     return;
   }
   make_closure(L, context, code);
-  entry = entry_of(context, code);
+  entry = code_entry_of(context, code);
   if (!entry || entry->bare_closure) return;
   lua_pushvalue(L, -1);
   entry->bare_closure = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -213,7 +220,7 @@ void code_release_message(Context *context, Message *message) {
     return;
   }
   for (size_t i = 0; i < message->object_count; i++) {
-    CodeEntry *entry = entry_of(context, message->objects[i]);
+    CodeEntry *entry = code_entry_of(context, message->objects[i]);
     if (!entry) {
       object_release(message->objects[i]);
     } else if (++entry->credit > 2 * CREDIT_BATCH) {

@@ -16,6 +16,12 @@ CodeEntry *code_find(lua_State *L, Context *context);
 /* The same, made if need be; if it `remembers`, TABLE_KNOWN leads from the closure to it. */
 CodeEntry *code_intern(lua_State *L, Context *context, bool remembers);
 
+/* The entry for that code, or NULL. */
+CodeEntry *code_entry_of(Context *context, const void *code);
+
+/* The dump of the Lua function on top, which lasts until the next Lua call; or raises. */
+const char *code_dump(lua_State *L, Context *context);
+
 /* The entry's code, with a reference. */
 Blob *code_take(CodeEntry *entry);
 

@@ -1,9 +1,11 @@
 #include "transfer/context.h"
 
+#include "transfer/claim.h"
 #include "transfer/code.h"
 #include "transfer/handle.h"
 
 #include <limits.h>
+#include <string.h>
 
 #define REPORT_BYTES ((size_t)64 << 10)
 #define UNCOLLECTED_BYTES ((size_t)16 << 20)
@@ -12,11 +14,16 @@
 static const char CONTEXT_KEY = 0;
 static atomic_int open_contexts;
 
-static const char *const MODES[TABLE_COUNT] = {[TABLE_KNOWN] = "k",
-                                               [TABLE_CLASSES] = "k",
-                                               [TABLE_HANDLES] = "v",
-                                               [TABLE_FUTURES] = "v",
-                                               [TABLE_ERRORS] = "kv"};
+typedef enum { STRONG, BY_KEYS, BY_VALUES, BY_BOTH, WEAKNESS_COUNT } Weakness;
+
+static const char *const MODES[WEAKNESS_COUNT] = {NULL, "k", "v", "kv"};
+
+static const Weakness WEAKNESSES[TABLE_COUNT] = {
+    [TABLE_KNOWN] = BY_KEYS,      [TABLE_CLASSES] = BY_KEYS,    [TABLE_HANDLES] = BY_VALUES,
+    [TABLE_FUTURES] = BY_VALUES,  [TABLE_ERRORS] = BY_BOTH,     [TABLE_OWNERS] = BY_KEYS,
+    [TABLE_MEMBERS] = BY_VALUES,  [TABLE_DETOURS] = BY_KEYS,    [TABLE_EXTENSIONS] = BY_KEYS,
+    [TABLE_REGISTRIES] = BY_KEYS, [TABLE_RESOLVED] = BY_VALUES, [TABLE_ORIGINS] = BY_BOTH,
+    [TABLE_ARRIVALS] = BY_KEYS};
 
 /* lua_error knows this very string, and raises it as a memory error. */
 _Noreturn int raise_no_memory(lua_State *L) {
@@ -42,6 +49,10 @@ static int close_context(lua_State *L) {
   if (context->is_host && context->realm && !object_is_stale(context->realm))
     realm_close(context->realm, context->saw_ctrl_c);
   code_cache_free(&context->codes);
+  claims_free(context);
+  object_release(context->search);
+  object_release(context->adopted_search);
+  context->search = context->adopted_search = NULL;
   object_release(context->completions);
   object_release(context->realm);
   object_release(context->embedding);
@@ -53,12 +64,46 @@ static int close_context(lua_State *L) {
 }
 
 static void push_table(lua_State *L, ContextTable table) {
+  const char *const *mode = &MODES[WEAKNESSES[table]];
   lua_newtable(L);
-  if (!MODES[table]) return;
-  lua_createtable(L, 0, 1);
-  lua_pushstring(L, MODES[table]);
-  lua_setfield(L, -2, "__mode");
+  if (!*mode) return;
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, mode) == LUA_TNIL) {
+    lua_createtable(L, 0, 1);
+    lua_replace(L, -2);
+    lua_pushstring(L, *mode);
+    lua_setfield(L, -2, "__mode");
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, mode);
+  }
   lua_setmetatable(L, -2);
+}
+
+void context_set(lua_State *L, const Context *context, ContextTable table, int key) {
+  key = lua_absindex(L, key);
+  context_push(L, context, table);
+  lua_pushvalue(L, key);
+  lua_pushvalue(L, -3);
+  lua_rawset(L, -3);
+  lua_pop(L, 2);
+}
+
+/* The stock interpreter's answer to Ctrl-C is an error that ends in these words. */
+static bool is_ctrl_c(lua_State *L) {
+  static const char WORDS[] = "interrupted!";
+  size_t length = 0;
+  const char *text = lua_type(L, -1) == LUA_TSTRING ? lua_tolstring(L, -1, &length) : "";
+  return length >= sizeof WORDS - 1 && strcmp(text + length - (sizeof WORDS - 1), WORDS) == 0;
+}
+
+bool context_must_raise(lua_State *L, const Context *context, int status, size_t strikes) {
+  return status == LUA_ERRMEM || context->strikes != strikes || (context->is_host && is_ctrl_c(L));
+}
+
+bool context_try(lua_State *L, const Context *context, int arguments, int results) {
+  size_t strikes = context->strikes;
+  int status = lua_pcall(L, arguments, results, 0);
+  if (status != LUA_OK && context_must_raise(L, context, status, strikes)) lua_error(L);
+  return status == LUA_OK;
 }
 
 void context_reset(lua_State *L, Context *context, ContextTable table) {

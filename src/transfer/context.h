@@ -20,6 +20,8 @@ typedef struct Context Context;
 typedef struct {
   lua_CFunction open;
   void (*add_methods)(lua_State *L, Context *context, Kind kind); /* to the metatable on top */
+  void (*push_script)(lua_State *L, const char *name);            /* what a built-in returns */
+  Object *(*search_settings)(lua_State *L, Context *context, bool may_raise); /* search_current */
 } Library;
 
 /* The callbacks of a C host. Immutable, and shared by all states that descend from the host's. */
@@ -37,7 +39,7 @@ typedef struct {
   Blob *code;
   unsigned credit; /* references to it that this state holds; at least one */
   int upvalues;
-  int factory, bare_closure; /* registry references, or 0 */
+  int factory, bare_closure, global_names; /* registry references, or 0 */
   const void *last_closure;
 } CodeEntry;
 
@@ -56,16 +58,46 @@ typedef struct {
   unsigned entry, epoch;
 } PinnedClosure;
 
-/* The context's Lua tables. */
+/* A function that a worker has in place of a standard one. */
+typedef struct {
+  lua_CFunction function;
+  const char *module, *field;
+} StandIn;
+
+#define MOST_STAND_INS 16
+
+/* The context's Lua tables. Each is described by the module that is named beside it. */
 typedef enum {
-  TABLE_KNOWN,   /* weak: a function or table -> its name in a module, or its code's entry */
-  TABLE_MODULES, /* a list of the modules that those names were gathered from */
-  TABLE_CLASSES, /* a registered name, and weakly a metatable -> the registration */
-  TABLE_HANDLES, /* weak: an object's address -> its handle */
-  TABLE_FUTURES, /* weak: a future's handle_slot -> the handle that submit returned */
-  TABLE_ERRORS,  /* weak: an error that has crossed <-> its identity */
+  TABLE_KNOWN,      /* weak: a value that has been sent -> how it crosses; see KNOWN_ below */
+  TABLE_CLASSES,    /* a registered name, and weakly a metatable -> the registration */
+  TABLE_HANDLES,    /* weak: an object's address -> its handle */
+  TABLE_FUTURES,    /* weak: a future's handle_slot -> the handle that submit returned */
+  TABLE_ERRORS,     /* weak: an error that has crossed <-> its identity */
+  TABLE_MODULES,    /* modules.h */
+  TABLE_PENDING,    /* modules.h */
+  TABLE_OWNERS,     /* owners.h */
+  TABLE_MEMBERS,    /* owners.h */
+  TABLE_DETOURS,    /* owners.h */
+  TABLE_EXTENSIONS, /* owners.h */
+  TABLE_REGISTRIES, /* owners.h */
+  TABLE_CELLS,      /* pattern.c */
+  TABLE_CLAIMS,     /* claim.h */
+  TABLE_RESOLVED,   /* name.c */
+  TABLE_ORIGINS,    /* origin.h */
+  TABLE_ARRIVALS,   /* origin.h */
+  TABLE_SEARCH,     /* search.c */
+  TABLE_LOCALS,     /* the values of thread locals */
   TABLE_COUNT
 } ContextTable;
+
+/*
+ * TABLE_KNOWN has one of these for a value: a string, the value's built-in name (builtin.h); an
+ * integer from 0 up, the entry of its code in the CodeCache; or an integer from KNOWN_FIRST_CLAIM
+ * down, its Claim (claim.h).
+ */
+#define KNOWN_FIRST_CLAIM (-1)
+
+#define NAMED_FILTER_BITS 14
 
 struct Context {
   const Library *library;
@@ -76,7 +108,11 @@ struct Context {
   bool saw_ctrl_c; /* its last wait ended in the interpreter's own interrupt */
   bool sends_code; /* so it is worth remembering the code of closures that arrive */
   bool has_classes, has_definitions;
-  bool names_methods; /* those of handles, which are many and seldom sent */
+  bool has_copies;       /* TABLE_ARRIVALS has had an entry */
+  bool has_registries;   /* likewise TABLE_REGISTRIES */
+  bool has_new_modules;  /* TABLE_PENDING has entries */
+  bool is_indexing;      /* a finalizer that runs meanwhile must not start the index again */
+  bool has_new_settings; /* `search` may be out of date in a way that comparing would not show */
 
   struct Job *volatile job; /* the runtime's: what runs now, or NULL; read by a signal handler */
   size_t strikes;           /* the runtime's: how many interrupts have been raised in this state */
@@ -93,12 +129,22 @@ struct Context {
   const void *globals;
   int loaded; /* registry reference to package.loaded */
 
-  uint64_t modules_fingerprint;
-  uint64_t named_tables[16]; /* a Bloom filter of the tables in TABLE_KNOWN */
+  const void *loaded_watcher; /* the metatable that tells of new entries in package.loaded */
+  unsigned modules_epoch;     /* rises when a module has been indexed */
+  unsigned known_epoch;       /* the modules_epoch that TABLE_KNOWN is right for */
+  const char *sought_module;  /* what `require` seeks, while an inherited searcher is decoded */
+  unsigned resolved_epoch, resolved_count; /* of TABLE_RESOLVED */
+  uint64_t audience;                       /* see name.h; 0 in a host's state */
+  uint64_t last_origin;                    /* the last identifier that origin.c gave out here */
+  struct Claims *claims;                   /* or NULL */
+  Object *search, *adopted_search; /* retained, or NULL: this state's, and the last received */
+  StandIn stand_ins[MOST_STAND_INS];
+
   uint32_t future_cursor, future_capacity, live_futures;
   size_t finalized_handles, paced_handles; /* see keep_pace in handle.c */
   size_t unreported_bytes, uncollected_bytes;
   CodeCache codes;
+  uint64_t named_filter[(1 << NAMED_FILTER_BITS) / 64]; /* a Bloom filter of values with names */
 };
 
 /* Whether any state in the process has a context. Any thread. */
@@ -121,6 +167,42 @@ Realm *context_realm(lua_State *L, Context *context);
 static inline void context_push(lua_State *L, const Context *context, ContextTable table) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->tables[table]);
 }
+
+/* Pushes what the table has for the value at the index, and returns its type. Never raises. */
+static inline int context_get(lua_State *L, const Context *context, ContextTable table, int key) {
+  context_push(L, context, table);
+  lua_pushvalue(L, key < 0 ? key - 1 : key);
+  int type = lua_rawget(L, -2);
+  lua_replace(L, -2);
+  return type;
+}
+
+/* Pops a value, and stores it in the table under the value at the index. */
+void context_set(lua_State *L, const Context *context, ContextTable table, int key);
+
+static inline unsigned named_filter_bit(const void *address) {
+  return (unsigned)((uint64_t)(uintptr_t)address * 0x9E3779B97F4A7C15U >> (64 - NAMED_FILTER_BITS));
+}
+
+/* False for almost every value that has no name, at less cost than looking it up. */
+static inline bool context_may_name(const Context *context, const void *address) {
+  unsigned bit = named_filter_bit(address);
+  return context->named_filter[bit / 64] >> bit % 64 & 1;
+}
+
+static inline void context_note_name(Context *context, const void *address) {
+  unsigned bit = named_filter_bit(address);
+  context->named_filter[bit / 64] |= (uint64_t)1 << bit % 64;
+}
+
+/*
+ * lua_pcall for the user's code, and true if the call succeeded. Want of memory, an interrupt and
+ * Ctrl-C are not that code's failures, and are raised again.
+ */
+bool context_try(lua_State *L, const Context *context, int arguments, int results);
+
+/* Whether the error on top is of those kinds. `strikes` is the context's from before the call. */
+bool context_must_raise(lua_State *L, const Context *context, int status, size_t strikes);
 
 /* Replaces the table with an empty one. */
 void context_reset(lua_State *L, Context *context, ContextTable table);

@@ -1,53 +1,17 @@
 #include "transfer/decode.h"
 
+#include "transfer/builtin.h"
 #include "transfer/class.h"
 #include "transfer/code.h"
+#include "transfer/decoder.h"
+#include "transfer/environment.h"
 #include "transfer/error.h"
-#include "transfer/format.h"
 #include "transfer/handle.h"
-#include "transfer/names.h"
 
 #include <limits.h>
-#include <string.h>
 
 /* A slot table beyond this size starts smaller, and grows. */
 #define LARGEST_MAGNITUDE 22
-
-typedef struct {
-  lua_State *L;
-  Context *context;
-  const Message *message;
-  const unsigned char *at;
-  Object *const *object;
-  Slots slots;
-  PinnedClosure *pin; /* for the value that comes next */
-  bool has_new_classes;
-} Decoder;
-
-static void get_bytes(Decoder *decoder, void *bytes, size_t size) {
-  memcpy(bytes, decoder->at, size);
-  decoder->at += size;
-}
-
-static uint32_t get_number(Decoder *decoder) {
-  uint32_t number = *decoder->at++;
-  if (number == WIDE_NUMBER) get_bytes(decoder, &number, sizeof number);
-  return number;
-}
-
-static const char *get_string(Decoder *decoder, size_t *length) {
-  *length = get_number(decoder);
-  decoder->at += *length;
-  return (const char *)decoder->at - *length;
-}
-
-static const char *get_name(Decoder *decoder, size_t *length) {
-  const char *name = get_string(decoder, length);
-  decoder->at++;
-  return name;
-}
-
-static void *get_object(Decoder *decoder) { return *decoder->object++; }
 
 static void push_any_value(Decoder *decoder, Tag tag);
 
@@ -69,29 +33,71 @@ static inline void push_value(Decoder *decoder) {
   }
 }
 
+void decoder_push_value(Decoder *decoder) { push_value(decoder); }
+
+int decoder_push_work(Decoder *decoder, Work work) {
+  lua_State *L = decoder->L;
+  int tables = decoder->memo + 1;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  if (lua_isnil(L, tables)) {
+    lua_createtable(L, WORK_MISMATCH, 0);
+    lua_replace(L, tables);
+  }
+  if (lua_rawgeti(L, tables, work) == LUA_TNIL) {
+    lua_newtable(L);
+    lua_copy(L, -1, -2);
+    lua_rawseti(L, tables, work);
+  }
+  return lua_gettop(L);
+}
+
 static void push_table(Decoder *decoder) {
   uint32_t sizes[2];
   get_bytes(decoder, sizes, sizeof sizes);
   lua_createtable(decoder->L, (int)(sizes[0] & INT_MAX), (int)(sizes[1] & INT_MAX));
-  slots_add(decoder->L, &decoder->slots);
+  decoder_keep(decoder);
 }
 
+static bool is_first_results(const Message *message) {
+  return message && message->size > 2 && message_bytes(message)[1] == 1 &&
+         message_bytes(message)[2] == TAG_FIRST_RESULTS;
+}
+
+/* Pushes the list for an allOf's result. A new list is queued, to be filled in its turn. */
+static void push_list_of(lua_State *L, const Message *results, int lists) {
+  if (lua_rawgetp(L, lists, results) != LUA_TNIL) return;
+  lua_createtable(L, (int)results->object_count, 0);
+  lua_copy(L, -1, -2);
+  lua_rawsetp(L, lists, results);
+  lua_pushlightuserdata(L, (void *)results);
+  lua_rawseti(L, lists, (lua_Integer)lua_rawlen(L, lists) + 1);
+}
+
+/* The results of an allOf may be those of others, to any depth. */
 static void push_first_results(Decoder *decoder) {
   lua_State *L = decoder->L;
-  int count = (int)decoder->message->object_count;
-  lua_createtable(L, count, 0);
-  int list = lua_gettop(L);
-  for (int i = 1; i <= count; i++) {
-    decode_nested(L, decoder->context, future_result(get_object(decoder)));
-    lua_settop(L, list + 1);
-    lua_rawseti(L, list, i);
+  lua_newtable(L);
+  int lists = lua_gettop(L); /* a queue of messages, and each message's list */
+  int list = lists + 3;
+  push_list_of(L, decoder->message, lists);
+  for (lua_Integer next = 1; lua_rawgeti(L, lists, next) != LUA_TNIL; next++, lua_pop(L, 2)) {
+    const Message *results = lua_touserdata(L, -1);
+    lua_rawgetp(L, lists, results);
+    for (uint32_t i = 0; i < results->object_count; i++) {
+      const Message *result = future_result((Future *)results->objects[i]);
+      if (is_first_results(result))
+        push_list_of(L, result, lists);
+      else
+        decode_nested(L, decoder->context, result);
+      lua_settop(L, list + 1);
+      lua_rawseti(L, list, (lua_Integer)i + 1);
+    }
   }
+  lua_pop(L, 1);
+  lua_replace(L, lists);
 }
 
-/*
- * The copy is used only if this state lacks the class. It is registered once it is whole, so until
- * then it waits in a table below the slots.
- */
+/* The copy is used only if this state lacks the class, and is registered once it is whole. */
 static void push_inline_class(Decoder *decoder) {
   lua_State *L = decoder->L;
   size_t length;
@@ -101,18 +107,16 @@ static void push_inline_class(Decoder *decoder) {
     lua_replace(L, -2);
     return;
   }
-  if (!decoder->has_new_classes) {
-    lua_newtable(L);
-    lua_insert(L, decoder->slots.base++);
-    decoder->has_new_classes = true;
-  }
-  lua_pushvalue(L, -1);
-  lua_setfield(L, decoder->slots.base - 1, name);
+  decoder_push_work(decoder, WORK_NEW_CLASSES);
+  lua_pushvalue(L, -2);
+  lua_setfield(L, -2, name);
+  lua_pop(L, 1);
 }
 
 static void register_new_classes(Decoder *decoder) {
   lua_State *L = decoder->L;
-  for (lua_pushnil(L); lua_next(L, decoder->slots.base - 1); lua_pop(L, 1)) {
+  int classes = decoder_push_work(decoder, WORK_NEW_CLASSES);
+  for (lua_pushnil(L); lua_next(L, classes); lua_pop(L, 1)) {
     /* A module that the definition has required may have registered the real one. */
     if (class_push_own(L, decoder->context, lua_tostring(L, -2))) {
       lua_pop(L, 1);
@@ -122,14 +126,14 @@ static void register_new_classes(Decoder *decoder) {
     lua_insert(L, -2);
     class_register(L, decoder->context);
   }
-  lua_remove(L, --decoder->slots.base);
+  lua_pop(L, 1);
 }
 
 static void push_by_name(Decoder *decoder, Tag tag) {
   size_t length;
   const char *name = get_name(decoder, &length);
-  if (tag == TAG_NAMED) {
-    names_resolve(decoder->L, decoder->context, name, length);
+  if (tag == TAG_BUILTIN) {
+    builtin_resolve(decoder->L, decoder->context, name, length);
     return;
   }
   void *object = get_object(decoder);
@@ -158,8 +162,16 @@ static void push_rare_value(Decoder *decoder, Tag tag) {
     break;
   case TAG_KEEP:
     push_value(decoder);
-    slots_add(L, &decoder->slots);
+    decoder_keep(decoder);
     break;
+  case TAG_PROJECTION:
+    environment_push_projection(L);
+    decoder_keep(decoder);
+    break;
+  case TAG_OWNED: push_owned(decoder); break;
+  case TAG_RETURNING: push_returning(decoder); break;
+  case TAG_SPARE: push_spare(decoder, get_number(decoder)); break;
+  case TAG_REFUSED: raise_refusal(decoder); break;
   case TAG_ERROR:
     get_bytes(decoder, &identity, sizeof identity);
     push_value(decoder);
@@ -195,7 +207,7 @@ static void push_any_value(Decoder *decoder, Tag tag) {
   case TAG_GLOBALS: lua_pushglobaltable(L); break;
   case TAG_FUNCTION:
     code_push_closure(L, decoder->context, get_object(decoder), decoder->pin);
-    slots_add(L, &decoder->slots);
+    decoder_keep(decoder);
     break;
   case TAG_BARE_FUNCTION: code_push_bare_closure(L, decoder->context, get_object(decoder)); break;
   default: push_rare_value(decoder, tag);
@@ -206,6 +218,17 @@ static bool skip(Decoder *decoder, Tag tag) {
   bool found = *decoder->at == tag;
   decoder->at += found;
   return found;
+}
+
+/* Pops a metatable, and gives it to the table below it. */
+static void set_metatable(Decoder *decoder) {
+  lua_State *L = decoder->L;
+  if (!lua_istable(L, -1)) {
+    lua_pushliteral(L, "a metatable");
+    lua_pushliteral(L, "in the receiving state, its name stands for something that is no table");
+    error_raise_transfer(L, decoder->context);
+  }
+  lua_setmetatable(L, -2);
 }
 
 static void fill_table(Decoder *decoder) {
@@ -221,21 +244,18 @@ static void fill_table(Decoder *decoder) {
   }
   if (skip(decoder, TAG_NIL)) return;
   push_value(decoder);
-  if (!lua_istable(L, -1)) {
-    lua_pushliteral(L, "a metatable");
-    lua_pushliteral(L, "in the receiving state, its name stands for something that is no table");
-    error_raise_transfer(L, decoder->context);
-  }
-  lua_setmetatable(L, -2);
+  set_metatable(decoder);
 }
 
-static void fill_function(Decoder *decoder, int upvalues) {
+static void fill_function(Decoder *decoder) {
   lua_State *L = decoder->L;
-  for (int i = 1; i <= upvalues; i++) {
+  for (int i = 1, upvalues = *decoder->at++; i <= upvalues; i++) {
     if (skip(decoder, TAG_SHARED_UPVALUE)) {
       slots_push(L, &decoder->slots, get_number(decoder));
       lua_upvaluejoin(L, -2, i, -1, *decoder->at++);
       lua_pop(L, 1);
+    } else if (skip(decoder, TAG_SPARE_CELL)) {
+      set_spare_upvalue(decoder, i);
     } else {
       push_value(decoder);
       lua_setupvalue(L, -2, i);
@@ -243,68 +263,153 @@ static void fill_function(Decoder *decoder, int upvalues) {
   }
 }
 
-static Decoder decoder_of(const Message *message) {
-  return (Decoder){.message = message, .at = message_bytes(message), .object = message->objects};
-}
-
-/* Returns how many places on the stack it took. */
-static int make_slot_room(Decoder *decoder, int room) {
+/* These records start with a table, which is popped afterwards. */
+static void apply_to_table(Decoder *decoder, Record record) {
   lua_State *L = decoder->L;
-  int direct = room < STACK_SLOTS ? room : STACK_SLOTS;
-  decoder->slots.base = lua_gettop(L) + 1;
-  lua_settop(L, decoder->slots.base + direct - 1);
-  if (room == direct) return direct;
-  int magnitude = room - direct < LARGEST_MAGNITUDE ? room - direct : LARGEST_MAGNITUDE;
-  lua_createtable(L, STACK_SLOTS << magnitude, 0);
-  return direct + 1;
-}
-
-static void fill_bodies(Decoder *decoder) {
-  const unsigned char *end = message_bytes(decoder->message) + decoder->message->size;
-  while (decoder->at < end) {
-    slots_push(decoder->L, &decoder->slots, get_number(decoder));
-    int upvalues = *decoder->at++;
-    if (upvalues)
-      fill_function(decoder, upvalues);
-    else
-      fill_table(decoder);
-    lua_pop(decoder->L, 1);
+  int top = lua_gettop(L);
+  push_value(decoder);
+  if (record == RECORD_RULE) environment_push_rules(L, -1);
+  push_value(decoder);
+  if (record == RECORD_METATABLE) {
+    set_metatable(decoder);
+  } else {
+    push_value(decoder);
+    lua_rawset(L, -3);
   }
-  if (decoder->has_new_classes) register_new_classes(decoder);
+  lua_settop(L, top);
 }
 
-int decode_task(lua_State *L, Context *context, const Message *message, PinnedClosure *pin) {
-  Decoder decoder = decoder_of(message);
-  int room = *decoder.at++;
-  int count = (int)get_number(&decoder);
+static inline bool apply_record(Decoder *decoder) {
+  Record record = *decoder->at++;
+  if (record == RECORD_TABLE || record == RECORD_FUNCTION) {
+    uint32_t slot = get_number(decoder);
+    if (decoder->is_in_spares && slot >= decoder->trailer.first_spare_slot)
+      push_spare(decoder, slot);
+    else
+      slots_push(decoder->L, &decoder->slots, slot);
+    (record == RECORD_TABLE ? fill_table : fill_function)(decoder);
+    lua_pop(decoder->L, 1);
+  } else if (record == RECORD_ORIGIN) {
+    apply_origin(decoder);
+  } else if (record == RECORD_JOIN) {
+    apply_join(decoder);
+  } else if (record != RECORD_END) {
+    apply_to_table(decoder, record);
+  }
+  return record != RECORD_END;
+}
+
+bool decoder_apply_record(Decoder *decoder) { return apply_record(decoder); }
+
+static inline void start(Decoder *decoder, const Message *message) {
+  decoder->message = message;
+  decoder->at = message_bytes(message);
+  decoder->object = message->objects;
+  decoder->slots.count = 0;
+  decoder->is_in_spares = false;
+}
+
+/* Returns how many places on the stack it took. `memo` is a nested message's, or else 0. */
+static int make_room(Decoder *decoder, unsigned header, int memo) {
+  lua_State *L = decoder->L;
+  int top = lua_gettop(L);
+  int room = (int)(header & HEADER_ROOM);
+  int direct = room < STACK_SLOTS ? room : STACK_SLOTS;
+  decoder->memo = top + 1;
+  decoder->slots.base = top + (header & HEADER_NEEDS_WORK ? 3 : 1);
+  lua_settop(L, decoder->slots.base + direct - 1);
+  if (memo && header & HEADER_NEEDS_WORK) lua_copy(L, memo, decoder->memo);
+  if (room > direct) {
+    int magnitude = room - direct < LARGEST_MAGNITUDE ? room - direct : LARGEST_MAGNITUDE;
+    lua_createtable(L, STACK_SLOTS << magnitude, 0);
+  }
+  const Message *message = decoder->message;
+  decoder->trailer = (Trailer){message->size, UINT32_MAX, 0};
+  if (header & HEADER_HAS_SPARES)
+    memcpy(&decoder->trailer, message_bytes(message) + message->size - sizeof(Trailer),
+           sizeof(Trailer));
+  return decoder->slots.base - top - 1 + direct + (room > direct);
+}
+
+static void apply_records(Decoder *decoder, unsigned header) {
+  const unsigned char *end = message_bytes(decoder->message) + decoder->trailer.records_end;
+  while (decoder->at < end) apply_record(decoder);
+  if (!(header & HEADER_NEEDS_WORK) || lua_isnil(decoder->L, decoder->memo + 1)) return;
+  decoder_finish_work(decoder);
+  register_new_classes(decoder);
+}
+
+/* With `most` below their number, only the first values are decoded, and no table is filled. */
+static inline int decode_values(lua_State *L, Context *context, const Message *message,
+                                PinnedClosure *pin, int memo, int most) {
+  Decoder decoder;
+  start(&decoder, message);
+  unsigned header = *decoder.at++;
+  int total = (int)get_number(&decoder);
+  int count = total < most ? total : most;
   context_check_open(L, context);
   if (!lua_checkstack(L, count + WORKING_ROOM)) luaL_error(L, "too many values to receive");
   decoder.L = L;
   decoder.context = context;
   decoder.pin = pin;
-  int height = room ? make_slot_room(&decoder, room) : 0;
+  int height = header ? make_room(&decoder, header, memo) : 0;
   for (int i = 0; i < count; i++, decoder.pin = NULL) push_value(&decoder);
   if (height == 0) return count;
-  fill_bodies(&decoder);
+  if (count == total) apply_records(&decoder, header);
   for (int i = -count; i < 0; i++) lua_copy(L, i, i - height);
   lua_pop(L, height);
   return count;
+}
+
+int decode_task(lua_State *L, Context *context, const Message *message, PinnedClosure *pin) {
+  return decode_values(L, context, message, pin, 0, INT_MAX);
 }
 
 int decode(lua_State *L, Context *context, const Message *message) {
   return message ? decode_task(L, context, message, NULL) : 0;
 }
 
+/* Takes the context, the message or NULL, how many values to decode at most, and a memo or nil. */
 static int decode_call(lua_State *L) {
-  return decode(L, lua_touserdata(L, 1), lua_touserdata(L, 2));
+  const Message *message = lua_touserdata(L, 2);
+  return message
+             ? decode_values(L, lua_touserdata(L, 1), message, NULL, 4, (int)lua_tointeger(L, 3))
+             : 0;
+}
+
+/* Pushes that function and its first three arguments. */
+static void prepare_call(lua_State *L, Context *context, const Message *message, int most) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_pushcfunction(L, decode_call);
+  lua_pushlightuserdata(L, context);
+  lua_pushlightuserdata(L, (void *)message);
+  lua_pushinteger(L, most);
 }
 
 int decode_nested(lua_State *L, Context *context, const Message *message) {
   int top = lua_gettop(L);
-  lua_pushcfunction(L, decode_call);
-  lua_pushlightuserdata(L, context);
-  lua_pushlightuserdata(L, (void *)message);
-  lua_call(L, 2, LUA_MULTRET);
+  prepare_call(L, context, message, INT_MAX);
+  lua_pushnil(L);
+  lua_call(L, 4, LUA_MULTRET);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  return lua_gettop(L) - top;
+}
+
+void decoder_push_reserve(Decoder *decoder, Parcel *reserve) {
+  prepare_call(decoder->L, decoder->context, parcel_message(reserve), 1);
+  lua_pushvalue(decoder->L, decoder->memo);
+  lua_call(decoder->L, 4, 1);
+}
+
+/* A cause that this state cannot receive must not hide the task's message and traceback. */
+static int decode_failure(lua_State *L, Context *context, const Message *result) {
+  int top = lua_gettop(L);
+  for (int most = FAILURE_FIELDS;; most = FAILURE_CAUSE, lua_pop(L, 1)) {
+    prepare_call(L, context, result, most);
+    lua_pushnil(L);
+    if (context_try(L, context, 4, LUA_MULTRET)) break;
+    if (most == FAILURE_CAUSE || !error_is(L, context, -1, "transfer")) lua_error(L);
+  }
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   return lua_gettop(L) - top;
 }
@@ -313,7 +418,7 @@ void decode_error(lua_State *L, Context *context, Status status, const Message *
   static const char *const FIELDS[FAILURE_FIELDS] = {"message", "traceback", "cause", "path"};
   int base = lua_gettop(L) + 1;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  int count = status_is_cancelled(status) ? 0 : decode(L, context, result);
+  int count = status_is_cancelled(status) ? 0 : decode_failure(L, context, result);
   if (count == 0) lua_pushstring(L, status_message(status));
   lua_settop(L, base + FAILURE_FIELDS - 1);
   if (count <= FAILURE_CAUSE && strcmp(status_kind(status), "failed") == 0)
@@ -332,15 +437,30 @@ int decode_outcome(lua_State *L, Context *context, const Future *future) {
   return 1;
 }
 
-const char *decode_text(const Message *message, size_t *length) {
-  if (!message) return NULL;
-  Decoder decoder = decoder_of(message);
-  decoder.at++;
-  if (get_number(&decoder) == 0) return NULL;
-  skip(&decoder, TAG_KEEP);
-  if (skip(&decoder, TAG_STRING)) return get_string(&decoder, length);
-  if (!skip(&decoder, TAG_BLOB)) return NULL;
-  const Blob *blob = get_object(&decoder);
+static const char *get_text(Decoder *decoder, size_t *length) {
+  skip(decoder, TAG_KEEP);
+  if (skip(decoder, TAG_STRING)) return get_string(decoder, length);
+  if (!skip(decoder, TAG_BLOB)) return NULL;
+  const Blob *blob = get_object(decoder);
   *length = blob->size;
   return blob->bytes;
+}
+
+/* Starts at the first value, and returns how many there are. */
+static uint32_t start_peeking(Decoder *decoder, const Message *message) {
+  start(decoder, message);
+  decoder->at++;
+  return get_number(decoder);
+}
+
+const char *decode_text(const Message *message, size_t *length) {
+  Decoder decoder;
+  return message && start_peeking(&decoder, message) > 0 ? get_text(&decoder, length) : NULL;
+}
+
+const char *decode_excuse(const Message *message, size_t *length) {
+  Decoder decoder;
+  return start_peeking(&decoder, message) == 2 && skip(&decoder, TAG_NIL)
+             ? get_text(&decoder, length)
+             : NULL;
 }

@@ -25,4 +25,7 @@ int decode_outcome(lua_State *L, Context *context, const Future *future);
 /* A message's first value if that is a string, else NULL. Needs no Lua. Not zero-terminated. */
 const char *decode_text(const Message *message, size_t *length);
 
+/* Likewise the reason, if the message is an excuse from encode_or_excuse. */
+const char *decode_excuse(const Message *message, size_t *length);
+
 #endif

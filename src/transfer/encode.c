@@ -1,22 +1,17 @@
 /* Walks the values. A put_ function that takes no index writes the value on top, and leaves it. */
+#include "transfer/chunk.h"
+#include "transfer/claim.h"
 #include "transfer/code.h"
 #include "transfer/encoder.h"
 #include "transfer/error.h"
-#include "transfer/names.h"
+#include "transfer/owners.h"
+#include "transfer/shape.h"
 
 /* Past this many, keys are more likely a dictionary's than fields that repeat. */
 #define MOST_KEPT_KEYS 256
 /* A string this long is sent once however often it occurs; one of BLOB_LENGTH, apart. */
 #define KEPT_LENGTH 128
 #define BLOB_LENGTH 4096
-
-static inline bool put_if_seen(Encoder *encoder, const void *address) {
-  uint64_t number = map_get(&encoder->seen, (uintptr_t)address);
-  if (!number) return false;
-  put_byte(encoder, TAG_SLOT);
-  put_number(encoder, (uint32_t)number - 1);
-  return true;
-}
 
 static inline void put_number_value(Encoder *encoder, int index) {
   if (!lua_isinteger(encoder->L, index)) {
@@ -44,48 +39,12 @@ static void put_text(Encoder *encoder, const char *bytes, size_t length) {
   }
 }
 
-static void put_kept_string(Encoder *encoder) {
+static void put_kept_string(Encoder *encoder, NodeKind kind) {
   size_t length;
   const char *bytes = lua_tolstring(encoder->L, -1, &length);
   put_byte(encoder, TAG_KEEP);
-  encoder_add_slot(encoder, NO_BODY);
+  encoder_add_slot(encoder, kind);
   put_text(encoder, bytes, length);
-}
-
-/* Pushes TABLE_KNOWN and what it has for the value, and returns the type of that. */
-static int push_known(Encoder *encoder, int index) {
-  context_push(encoder->L, encoder->context, TABLE_KNOWN);
-  lua_pushvalue(encoder->L, index < 0 ? index - 1 : index);
-  int type = lua_rawget(encoder->L, -2);
-  const char *loaded = type == LUA_TSTRING ? encoder->roots->loaded : NULL;
-  return loaded && strcmp(lua_tostring(encoder->L, -1), loaded) == 0 ? LUA_TNIL : type;
-}
-
-/* Makes sure, once for each message, that no module has come or gone. True if one had. */
-static bool refresh_names(Encoder *encoder) {
-  if (encoder->names_are_fresh) return false;
-  encoder->names_are_fresh = true;
-  if (names_are_fresh(encoder->L, encoder->context) || !encoder_may_raise(encoder)) return false;
-  names_gather(encoder->L, encoder->context);
-  return true;
-}
-
-/* After push_known, which it undoes. In a small message a slot costs more than it saves. */
-static void put_named(Encoder *encoder) {
-  if (encoder->is_protected) put_byte(encoder, TAG_KEEP);
-  put_byte(encoder, TAG_NAMED);
-  put_name(encoder);
-  lua_pop(encoder->L, 2);
-  if (encoder->is_protected) encoder_add_slot(encoder, NO_BODY);
-}
-
-static bool put_if_named(Encoder *encoder) {
-  bool is_named = push_known(encoder, -1) == LUA_TSTRING;
-  if (is_named)
-    put_named(encoder);
-  else
-    lua_pop(encoder->L, 2);
-  return is_named;
 }
 
 static void put_error_identity(Encoder *encoder) {
@@ -96,95 +55,133 @@ static void put_error_identity(Encoder *encoder) {
   put_tagged(encoder, TAG_ERROR, &identity, sizeof identity);
 }
 
-static void put_table(Encoder *encoder, const void *address) {
+void put_empty_table(Encoder *encoder) {
   static const uint32_t UNKNOWN_SIZES[2] = {0};
+  put_tagged(encoder, TAG_TABLE, UNKNOWN_SIZES, sizeof UNKNOWN_SIZES);
+}
+
+static inline void put_table_copy(Encoder *encoder, const void *address) {
+  uint32_t sizes = (uint32_t)(encoder->at - encoder->bytes) + 1;
+  encoder_add_node(encoder, (uintptr_t)address, NODE_TABLE, sizes);
+  put_empty_table(encoder);
+}
+
+static inline void put_unseen_table(Encoder *encoder, const void *address) {
+  const Context *context = encoder->context;
+  if (!encoder->names_are_current && !encoder_update_names(encoder)) return;
+  if (context_may_name(context, address) && put_if_named(encoder)) return;
+  if (context->has_copies && put_if_returning(encoder)) return;
+  put_table_copy(encoder, address);
+}
+
+static void put_table(Encoder *encoder, const void *address) {
   Context *context = encoder->context;
   if (address == context->globals || address == context->error_metatable_address) {
+    encoder->may_require |= address == context->globals;
     put_byte(encoder, address == context->globals ? TAG_GLOBALS : TAG_ERROR_METATABLE);
     return;
   }
   if (context->error_metatable && error_is(encoder->L, context, -1, NULL))
     put_error_identity(encoder);
-  if ((context->has_classes && put_class(encoder)) || put_if_seen(encoder, address)) return;
-  if (names_may_have_table(context, address) && put_if_named(encoder)) return;
-  if (refresh_names(encoder) && put_if_named(encoder)) return;
-  encoder_add_slot(encoder, (uint32_t)(encoder->at - encoder->bytes) + 1);
-  put_tagged(encoder, TAG_TABLE, UNKNOWN_SIZES, sizeof UNKNOWN_SIZES);
+  if (context->has_classes && put_if_registered(encoder)) return;
+  if (put_if_seen(encoder, (uintptr_t)address)) return;
+  if (encoder->is_in_spares)
+    put_deferred(encoder, (uintptr_t)address, NODE_DEFERRED);
+  else
+    put_unseen_table(encoder, address);
 }
 
 static void put_closure(Encoder *encoder, CodeEntry *entry) {
-  uint32_t header = entry->upvalues ? FUNCTION_BODY : NO_BODY;
+  uint32_t code = (uint32_t)encoder->object_count;
   put_byte(encoder, TAG_FUNCTION);
   put_object(encoder, code_take(entry));
-  encoder_add_slot(encoder, header);
-}
-
-/* A host may have added a binding to a module, or to the globals, since the names were gathered. */
-static void put_unknown_c_function(Encoder *encoder) {
-  if (!encoder_may_raise(encoder)) return;
-  encoder->context->names_methods = true;
-  names_gather(encoder->L, encoder->context);
-  if (!put_if_named(encoder))
-    encoder_refuse(encoder, -1, "it is a C function that is neither a global nor in a module");
+  encoder_add_node(encoder, (uintptr_t)lua_topointer(encoder->L, -1), NODE_FUNCTION, code);
 }
 
 /* A closure is remembered only when it is sent twice running, since most are sent just once. */
 static void put_unknown_closure(Encoder *encoder, const void *address) {
-  if (!encoder->is_protected) {
-    CodeEntry *entry = code_find(encoder->L, encoder->context);
-    encoder->gave_up |= !entry || entry->last_closure == address;
-    if (!entry || encoder->gave_up) return;
-    entry->last_closure = address;
-    encoder->context->sends_code = !encoder->context->is_host;
+  if (encoder->is_protected) {
+    put_closure(encoder, code_intern(encoder->L, encoder->context, true));
+    return;
+  }
+  CodeEntry *entry = code_find(encoder->L, encoder->context);
+  encoder->gave_up |= !entry || entry->last_closure == address;
+  if (!entry || encoder->gave_up) return;
+  entry->last_closure = address;
+  encoder->context->sends_code = !encoder->context->is_host;
+  put_closure(encoder, entry);
+}
+
+/* Pushes what TABLE_KNOWN has for the function. If that is its code, pops it again. */
+static inline CodeEntry *find_known_code(Encoder *encoder, int index, int *known_type) {
+  lua_State *L = encoder->L;
+  *known_type = context_get(L, encoder->context, TABLE_KNOWN, index);
+  lua_Integer known = *known_type == LUA_TNUMBER ? lua_tointeger(L, -1) : KNOWN_FIRST_CLAIM;
+  if (known <= KNOWN_FIRST_CLAIM) return NULL;
+  lua_pop(L, 1);
+  return &encoder->context->codes.entries[known];
+}
+
+static void put_unseen_function(Encoder *encoder, const void *address) {
+  int known_type;
+  if (encoder->context->has_copies && !owners_has(encoder->L, encoder->context, -1) &&
+      put_if_returning(encoder))
+    return;
+  CodeEntry *entry = code_of_task(encoder->context, address);
+  if (!entry && !claims_are_current(encoder->context) && !encoder_update_names(encoder)) return;
+  if (entry || (entry = find_known_code(encoder, -1, &known_type))) {
     put_closure(encoder, entry);
-  } else if (!refresh_names(encoder) || !put_if_named(encoder)) {
-    put_closure(encoder, code_intern(encoder->L, encoder->context, !encoder->roots->loaded));
-  }
-}
-
-/* After push_known has found a number; undoes it. */
-static CodeEntry *known_entry(Encoder *encoder) {
-  CodeEntry *entry = &encoder->context->codes.entries[lua_tointeger(encoder->L, -1)];
-  lua_pop(encoder->L, 2);
-  return entry;
-}
-
-static void put_looked_up_function(Encoder *encoder, const void *address) {
-  int type = push_known(encoder, -1);
-  if (type == LUA_TSTRING) {
-    put_named(encoder);
-  } else if (type == LUA_TNUMBER) {
-    put_closure(encoder, known_entry(encoder));
-  } else {
-    lua_pop(encoder->L, 2);
-    if (lua_iscfunction(encoder->L, -1))
-      put_unknown_c_function(encoder);
-    else
+  } else if (put_if_known(encoder, known_type) || !encoder_update_names(encoder)) {
+    return;
+  } else if (!lua_iscfunction(encoder->L, -1)) {
+    if (!context_may_name(encoder->context, address) || !put_if_named(encoder))
       put_unknown_closure(encoder, address);
+  } else if (!put_if_named(encoder)) {
+    encoder_refuse(encoder, -1,
+                   "it is a C function that no module owns; make it inside the task, or once for "
+                   "each worker with Executors.newThreadLocal");
   }
 }
 
-static void put_function(Encoder *encoder, const void *address) {
-  encoder->gave_up |= address == encoder->bare_function; /* it needs a slot after all */
-  if (put_if_seen(encoder, address)) return;
-  CodeEntry *own = code_of_task(encoder->context, address);
-  if (own)
-    put_closure(encoder, own);
+void put_unseen(Encoder *encoder) {
+  const void *address = lua_topointer(encoder->L, -1);
+  int type = lua_type(encoder->L, -1);
+  if (type == LUA_TTABLE)
+    put_unseen_table(encoder, address);
+  else if (type == LUA_TFUNCTION)
+    put_unseen_function(encoder, address);
   else
-    put_looked_up_function(encoder, address);
+    put_userdata(encoder);
+}
+
+void put_copy(Encoder *encoder) {
+  if (lua_istable(encoder->L, -1))
+    put_table_copy(encoder, lua_topointer(encoder->L, -1));
+  else
+    put_closure(encoder, code_intern(encoder->L, encoder->context, false));
 }
 
 /* For the values that may take a slot. */
 static void put_reference(Encoder *encoder, int type) {
-  const void *address = lua_topointer(encoder->L, -1);
-  if (type == LUA_TTABLE)
-    put_table(encoder, address);
-  else if (type == LUA_TFUNCTION)
-    put_function(encoder, address);
+  if (type == LUA_TTABLE) {
+    put_table(encoder, lua_topointer(encoder->L, -1));
+    return;
+  }
+  const void *identity = encoder_identity(encoder->L);
+  encoder->gave_up |= identity == encoder->bare_function; /* it needs a slot after all */
+  if (put_if_seen(encoder, (uintptr_t)identity)) return;
+  if (type == LUA_TSTRING)
+    put_kept_string(encoder, NODE_LEAF);
   else if (type == LUA_TTHREAD)
-    encoder_refuse(encoder, -1, "it is a coroutine");
-  else if (!put_if_seen(encoder, encoder_identity(encoder->L)))
-    (type == LUA_TSTRING ? put_kept_string : put_userdata)(encoder);
+    encoder_refuse(encoder, -1,
+                   "it is a coroutine; send its function and start it inside the task, or keep "
+                   "one for each worker with Executors.newThreadLocal");
+  else if (encoder->is_in_spares)
+    put_deferred(encoder, (uintptr_t)identity, NODE_DEFERRED);
+  else if (type == LUA_TFUNCTION)
+    put_unseen_function(encoder, identity);
+  else
+    put_userdata(encoder);
 }
 
 static bool put_if_short(Encoder *encoder, int index) {
@@ -228,99 +225,186 @@ static void put_reference_at(Encoder *encoder, int index, int type) {
   lua_pop(encoder->L, 1);
 }
 
-/* The key lies below its value. In a small message a slot for it costs more than it saves. */
-static void put_key(Encoder *encoder) {
-  int type = lua_type(encoder->L, -2);
-  bool is_kept = type == LUA_TSTRING && encoder->is_protected;
-  if (is_kept && put_if_seen(encoder, lua_topointer(encoder->L, -2))) return;
-  if ((is_kept && encoder->kept_keys++ < MOST_KEPT_KEYS) || !put_if_plain(encoder, -2, type))
-    put_reference_at(encoder, -2, type);
+void put_value_at(Encoder *encoder, int index) {
+  int type = lua_type(encoder->L, index);
+  if (!put_if_plain(encoder, index, type)) put_reference_at(encoder, index, type);
+}
+
+/*
+ * The key lies below its value. In a small message a slot for the key costs more than it saves.
+ * Returns whether the key starts with two underscores.
+ */
+static inline bool put_key(Encoder *encoder) {
+  lua_State *L = encoder->L;
+  int type = lua_type(L, -2);
+  if (type != LUA_TSTRING) {
+    if (!put_if_plain(encoder, -2, type)) put_reference_at(encoder, -2, type);
+    return false;
+  }
+  uint64_t number =
+      encoder->is_protected ? map_get(&encoder->seen, (uintptr_t)lua_topointer(L, -2)) : 0;
+  if (number) {
+    put_byte(encoder, TAG_SLOT);
+    put_number(encoder, (uint32_t)number - 1);
+    return encoder->nodes[number - 1].kind == NODE_SPECIAL_KEY;
+  }
+  size_t length;
+  const char *key = lua_tolstring(L, -2, &length);
+  bool is_special = key[0] == '_' && key[1] == '_';
+  if (length < KEPT_LENGTH && (!encoder->is_protected || encoder->kept_keys++ >= MOST_KEPT_KEYS)) {
+    put_text(encoder, key, length);
+  } else {
+    lua_pushvalue(L, -2);
+    put_kept_string(encoder, is_special ? NODE_SPECIAL_KEY : NODE_LEAF);
+    lua_pop(L, 1);
+  }
+  return is_special;
+}
+
+/* Pops the value of a key that starts with two underscores. A table under __index is a class. */
+static void put_special_value(Encoder *encoder) {
+  lua_State *L = encoder->L;
+  if (!encoder_may_raise(encoder) || !lua_istable(L, -1) ||
+      strcmp(lua_tostring(L, -2), "__index") != 0) {
+    put_and_pop(encoder);
+    return;
+  }
+  encoder_note_prototype(encoder);
+  put_value_at(encoder, -1);
+  encoder_mark_class(encoder);
+  lua_pop(L, 1);
 }
 
 static bool key_is(lua_State *L, lua_Integer index) {
   return lua_isinteger(L, -2) && lua_tointeger(L, -2) == index;
 }
 
-static void put_metatable(Encoder *encoder) {
-  if (!lua_getmetatable(encoder->L, -1)) {
-    put_byte(encoder, TAG_NIL);
-    return;
-  }
-  check_metatable(encoder);
-  put_and_pop(encoder);
-}
-
-/* Relies on `next` alone, since the length of a table with holes can be anything. */
-static void put_table_body(Encoder *encoder, uint32_t header) {
+/*
+ * Relies on `next` alone, since the length of a table with holes can be anything. Returns whether
+ * the table is empty.
+ */
+static bool put_entries(Encoder *encoder, int table, uint32_t slot) {
   lua_State *L = encoder->L;
   uint32_t sizes[2] = {0, 0};
-  put_byte(encoder, 0);
+  bool has_special_key = false;
   lua_pushnil(L);
-  bool more = lua_next(L, -2);
-  for (; more && !encoder->gave_up && key_is(L, sizes[0] + 1); more = lua_next(L, -2), sizes[0]++)
+  bool more = lua_next(L, table);
+  for (; more && !encoder->gave_up && key_is(L, sizes[0] + 1);
+       more = lua_next(L, table), sizes[0]++)
     put_and_pop(encoder);
   put_byte(encoder, TAG_END);
-  for (; more && !encoder->gave_up; more = lua_next(L, -2), sizes[1]++) {
-    put_key(encoder);
-    put_and_pop(encoder);
+  for (; more && !encoder->gave_up; more = lua_next(L, table), sizes[1]++) {
+    if (put_key(encoder)) {
+      has_special_key = true;
+      put_special_value(encoder);
+    } else {
+      put_and_pop(encoder);
+    }
   }
-  if (encoder->gave_up) return;
+  if (encoder->gave_up) return false;
   put_byte(encoder, TAG_END);
-  memcpy(encoder->bytes + header, sizes, sizeof sizes);
-  put_metatable(encoder);
+  memcpy(encoder->bytes + encoder->nodes[slot].position, sizes, sizeof sizes);
+  if (has_special_key && shape_is_class(L, table))
+    encoder->has_classes = encoder->nodes[slot].is_class = true;
+  return sizes[0] == 0 && sizes[1] == 0;
 }
 
+/* The entries of a weak table come later, when it is known which of them are kept alive. */
+static void put_table_body(Encoder *encoder, uint32_t slot) {
+  lua_State *L = encoder->L;
+  int table = lua_gettop(L);
+  bool has_metatable = lua_getmetatable(L, table);
+  unsigned weakness = has_metatable ? encoder_inspect_metatable(encoder) : 0;
+  bool is_empty = false;
+  if (encoder->gave_up) return;
+  if (weakness) {
+    put_byte(encoder, TAG_END);
+    put_byte(encoder, TAG_END);
+    encoder_add_weak_table(encoder, slot, weakness);
+  } else {
+    is_empty = put_entries(encoder, table, slot);
+  }
+  if (encoder->gave_up) return;
+  if (has_metatable) {
+    put_metatable(encoder);
+    lua_pop(L, 1);
+  } else {
+    put_byte(encoder, TAG_NIL);
+  }
+  if (encoder->context->has_registries &&
+      (has_metatable || is_empty || encoder->nodes[slot].is_class))
+    put_registry_entries(encoder);
+}
+
+/* Pops the upvalue's value. Any spare that shares an upvalue may be the first to be decoded. */
 static void put_upvalue(Encoder *encoder, uint32_t slot, int number, uintptr_t cell) {
   uint64_t holder = map_get(&encoder->seen, cell);
-  if (holder) {
+  if (!holder) {
+    holder = (uint64_t)slot << 8 | (unsigned)number;
+    if (!map_add(&encoder->seen, cell, holder)) encoder_out_of_memory(encoder);
+  } else if (holder >> 8 < encoder->first_spare_slot && !encoder->nodes[holder >> 8].is_candidate) {
     put_byte(encoder, TAG_SHARED_UPVALUE);
     put_number(encoder, (uint32_t)(holder >> 8));
     put_byte(encoder, holder & 0xff);
+    lua_pop(encoder->L, 1);
     return;
   }
-  if (!map_add(&encoder->seen, cell, (uint64_t)slot << 8 | (unsigned)number))
-    encoder_out_of_memory(encoder);
-  lua_getupvalue(encoder->L, -1, number);
+  if (encoder->is_in_spares) put_tagged(encoder, TAG_SPARE_CELL, &holder, sizeof holder);
   put_and_pop(encoder);
 }
 
-static void put_function_body(Encoder *encoder, uint32_t slot) {
-  size_t header = (size_t)(encoder->at - encoder->bytes);
-  int count = 0;
-  put_byte(encoder, 0);
-  for (void *cell; !encoder->gave_up && (cell = lua_upvalueid(encoder->L, -1, count + 1));)
-    put_upvalue(encoder, slot, ++count, (uintptr_t)cell);
-  if (!encoder->gave_up) encoder->bytes[header] = (unsigned char)count;
+static bool is_own_environment(const Encoder *encoder, const char *name) {
+  return name[0] == '_' && strcmp(name, "_ENV") == 0 && lua_istable(encoder->L, -1) &&
+         lua_topointer(encoder->L, -1) != encoder->context->globals;
 }
 
-static void put_body(Encoder *encoder, uint32_t slot) {
-  uint32_t header = encoder->nodes[slot].header;
-  if (header == NO_BODY) return;
+static void put_function_body(Encoder *encoder, uint32_t slot) {
+  lua_State *L = encoder->L;
+  const Blob *code = (Blob *)encoder->objects[encoder->nodes[slot].position];
+  int count = chunk_upvalue_count(code);
+  int partial_environment = 0;
+  put_byte(encoder, (unsigned)count);
+  for (int number = 1; number <= count && !encoder->gave_up; number++) {
+    uintptr_t cell = (uintptr_t)lua_upvalueid(L, -1, number);
+    EnvironmentWay way = is_own_environment(encoder, lua_getupvalue(L, -1, number))
+                             ? put_environment(encoder, code, number)
+                             : ENVIRONMENT_WHOLE;
+    if (way == ENVIRONMENT_PARTIAL) partial_environment = number;
+    if (way == ENVIRONMENT_WHOLE)
+      put_upvalue(encoder, slot, number, cell);
+    else
+      lua_pop(L, 1);
+  }
+  if (partial_environment) put_environment_entries(encoder, code, partial_environment);
+}
+
+void put_body(Encoder *encoder, uint32_t slot) {
+  NodeKind kind = encoder->nodes[slot].kind;
+  if (kind != NODE_TABLE && kind != NODE_FUNCTION) return;
   slots_push(encoder->L, &encoder->slots, slot);
   encoder->parent = slot;
+  put_byte(encoder, kind == NODE_TABLE ? RECORD_TABLE : RECORD_FUNCTION);
   put_number(encoder, slot);
-  if (header == FUNCTION_BODY)
-    put_function_body(encoder, slot);
-  else
-    put_table_body(encoder, header);
+  (kind == NODE_TABLE ? put_table_body : put_function_body)(encoder, slot);
   lua_pop(encoder->L, 1);
 }
 
-/* Only a message that may need slots pays for their room. */
+/* Only a message that may need slots pays for their room, and for the place of the work tables. */
 static void make_slot_room(Encoder *encoder) {
   if (encoder->has_slot_room) return;
   encoder->has_slot_room = true;
   encoder->slots.base = lua_gettop(encoder->L) + 1;
-  lua_settop(encoder->L, encoder->slots.base + STACK_SLOTS);
+  lua_settop(encoder->L, encoder->slots.base + STACK_SLOTS + 1);
 }
 
 /* The code of the task's function, if it has been sent before. */
 static CodeEntry *find_task_code(Encoder *encoder, const void *address) {
-  CodeEntry *own = code_of_task(encoder->context, address);
-  if (own) return own;
-  if (push_known(encoder, encoder->first) == LUA_TNUMBER) return known_entry(encoder);
-  lua_pop(encoder->L, 2);
-  return NULL;
+  int known_type;
+  CodeEntry *entry = code_of_task(encoder->context, address);
+  if (entry || !claims_are_current(encoder->context)) return entry;
+  entry = find_known_code(encoder, encoder->first, &known_type);
+  if (!entry) lua_pop(encoder->L, 1);
+  return entry;
 }
 
 /* A short cut for the first attempt. */
@@ -350,15 +434,44 @@ static void put_root(Encoder *encoder, int index) {
   put_reference_at(encoder, index, type);
 }
 
+static void put_records(Encoder *encoder) {
+  void (*put)(Encoder *, uint32_t) = encoder->roots->is_explained ? explain_body : put_body;
+  uint32_t slot = 0;
+  do {
+    for (; slot < encoder->slots.count && !encoder->gave_up; slot++) put(encoder, slot);
+  } while (encoder->has_weak_tables && put_weak_entries(encoder));
+  if (encoder->has_partials) encoder_check_partials(encoder);
+  if (encoder->has_classes) put_origins(encoder);
+  if (encoder->has_returning) put_joins(encoder);
+}
+
+/* They come last among the objects, and no byte refers to them. */
+static void put_attachments(Encoder *encoder) {
+  const Roots *roots = encoder->roots;
+  if (roots->attachment) put_object(encoder, object_retain(roots->attachment));
+  if (!encoder->may_require || !roots->takes_search || encoder->gave_up) return;
+  Context *context = encoder->context;
+  Object *search = context->library->search_settings(encoder->L, context, encoder->is_protected);
+  if (search || encoder_may_raise(encoder)) put_object(encoder, object_retain(search));
+}
+
 void put_all(Encoder *encoder) {
   encoder->slots.count = 0;
   put_byte(encoder, 0);
   put_number(encoder, (uint32_t)encoder->count);
   for (int i = 0; i < encoder->count && !encoder->gave_up; i++)
     put_root(encoder, encoder->first + i);
-  if (!encoder->has_slot_room) return;
-  for (uint32_t slot = 0; slot < encoder->slots.count && !encoder->gave_up; slot++)
-    put_body(encoder, slot);
-  encoder->bytes[0] = slots_room(encoder->slots.count);
-  lua_settop(encoder->L, encoder->slots.base - 1);
+  if (encoder->roots->is_explained) make_slot_room(encoder);
+  if (encoder->has_slot_room) {
+    put_records(encoder);
+    unsigned char room = slots_room(encoder->slots.count);
+    bool has_report = encoder->roots->is_explained && !encoder->must_restart;
+    if (has_report)
+      explain_finish(encoder);
+    else if (encoder->has_candidates && !encoder->must_restart)
+      put_spares(encoder);
+    encoder->bytes[0] = room | encoder->header;
+    lua_settop(encoder->L, encoder->slots.base - !has_report);
+  }
+  if (encoder->may_require || encoder->roots->attachment) put_attachments(encoder);
 }

@@ -5,21 +5,43 @@
 #include "transfer/context.h"
 #include "transfer/format.h"
 
-/* What the values are called in the path of a "transfer" error. */
+/* What the values are called in the path of a "transfer" error, and how they are to cross. */
 typedef struct Roots {
   const char *noun;          /* "argument" gives "argument #1" */
-  bool after_function;       /* the first value is the task's function, and has no number */
   const char *const *names;  /* if set, these instead */
   const void *defined;       /* a registration, in whose definition classes go whole, or NULL */
-  const struct Roots *outer; /* of the message that needs that definition */
-  const char *loaded;        /* a module that these values are to make, and so cannot name */
+  const void *supplied;      /* a thread local whose supplier this is, or NULL */
+  const struct Roots *outer; /* of the message that needs that definition or supplier */
+  const Pool *pool;          /* whose workers will receive the values, if that is known */
+  Object *attachment;        /* for the message to retain, or NULL */
+  bool after_function;       /* the first value is the task's function, and has no number */
+  bool takes_search;         /* the receiver is to find modules as this state does (search.h) */
+  bool has_new_spares;       /* the message is kept for long, so it uses no reserve */
+  bool has_module_spares;    /* the values may be what makes a module, so modules have spares too */
+  bool is_explained;         /* see explain.h */
 } Roots;
 
 extern const Roots TASK_ROOTS, RESULT_ROOTS;
 
+typedef enum {
+  NODE_LEAF,
+  NODE_SPECIAL_KEY, /* a string that starts with two underscores */
+  NODE_NAMED,       /* the receiver's own, with no spare in this message */
+  NODE_CANDIDATE,   /* the receiver's own, or else a spare that is yet to be written */
+  NODE_DEFERRED,    /* only spares reach it, and its part is yet to be written */
+  NODE_TABLE,
+  NODE_FUNCTION,
+  NODE_PARTIAL,   /* a table of which only some entries cross; see encode_environment.c */
+  NODE_PROJECTION /* likewise */
+} NodeKind;
+
+/* What the encoder knows of a value that has a slot. */
 typedef struct {
-  uint32_t header; /* where a table's sizes go, or one of the two values in encoder.h */
-  uint32_t parent; /* the slot that first mentioned it */
+  uint32_t position; /* where a table's sizes go, or which object is a function's code */
+  uint32_t parent;   /* the slot that first mentioned the value */
+  unsigned char kind;
+  bool is_class;     /* it is a class, or a class reaches it; see origin.h */
+  bool is_candidate; /* it is, or was, of NODE_CANDIDATE */
 } Node;
 
 /* Lives on the caller's stack, uninitialised. Its fields are private to encode.c and its helpers.
@@ -29,16 +51,20 @@ typedef struct {
   Context *context;
   const Roots *roots;
   int first, count;
-  bool is_protected, names_are_fresh, has_slot_room, gave_up;
+  bool is_protected, names_are_current, has_slot_room, gave_up, must_restart;
+  bool may_require, has_classes, has_candidates, has_partials, has_weak_tables, has_returning;
+  bool is_in_spares, is_defining; /* the latter, for the first value of a part */
+  unsigned char header, harmless_weakness;
   unsigned char *bytes, *at, *end;
   Object **objects;
   size_t object_count, object_capacity, weight;
   Slots slots;
   Node *nodes;
   size_t node_capacity;
-  uint32_t parent, kept_keys;
+  uint32_t parent, kept_keys, first_spare_slot, named_count, refusals;
   const void *harmless_metatable, *bare_function;
   Map seen;
+  Map decisions; /* a table's address -> a Decision, which outlasts a restart */
   Object *few_objects[8];
   Node few_nodes[STACK_SLOTS];
   unsigned char few_bytes[256];

@@ -4,7 +4,7 @@
 #include "transfer/error.h"
 #include "transfer/handle.h"
 
-const Roots TASK_ROOTS = {.noun = "argument", .after_function = true};
+const Roots TASK_ROOTS = {.noun = "argument", .after_function = true, .takes_search = true};
 const Roots RESULT_ROOTS = {.noun = "result"};
 
 void encoder_out_of_memory(Encoder *encoder) {
@@ -18,10 +18,19 @@ static void *enlarge(Encoder *encoder, void *block, const void *few, size_t used
   return larger && block == few ? memcpy(larger, few, used) : larger;
 }
 
+static void refuse_size(Encoder *encoder) {
+  if (!encoder_may_raise(encoder)) return;
+  lua_pushvalue(encoder->L, -1);
+  encoder_push_path(encoder, encoder->parent);
+  lua_pushliteral(encoder->L, "one hand-over is limited to 4 GiB, apart from long strings; send "
+                              "it in pieces, or keep its numbers in a Buffer");
+  error_raise_transfer(encoder->L, encoder->context);
+}
+
 bool encoder_grow(Encoder *encoder, size_t size) {
   size_t used = (size_t)(encoder->at - encoder->bytes);
   if (size > MESSAGE_MAX_BYTES - used) {
-    encoder_refuse(encoder, -1, "one hand-over is limited to 4 GiB, apart from long strings");
+    refuse_size(encoder);
     return false;
   }
   size_t capacity = used + size < MESSAGE_MAX_BYTES / 2 ? 2 * (used + size) : MESSAGE_MAX_BYTES;
@@ -57,27 +66,75 @@ void put_object(Encoder *encoder, void *object) {
   }
 }
 
-void encoder_add_slot(Encoder *encoder, uint32_t header) {
+static void grow_nodes(Encoder *encoder) {
+  uint32_t count = encoder->slots.count;
+  size_t used = count * sizeof(Node);
+  encoder->nodes = enlarge(encoder, encoder->nodes, encoder->few_nodes, used, 4 * used);
+  encoder->node_capacity *= 4;
+  if (count != STACK_SLOTS) return;
+  lua_createtable(encoder->L, 4 * STACK_SLOTS, 0);
+  lua_replace(encoder->L, encoder->slots.base + STACK_SLOTS);
+}
+
+void encoder_add_node(Encoder *encoder, uintptr_t key, NodeKind kind, uint32_t position) {
+  bool is_candidate = kind == NODE_CANDIDATE;
+  encoder->has_candidates |= is_candidate;
+  if (encoder->is_in_spares && kind < NODE_PARTIAL && kind != NODE_DEFERRED) {
+    Node *node = encoder->is_defining ? encoder_node(encoder) : NULL;
+    if (!node) return;
+    node->kind = kind;
+    node->position = position;
+    node->is_candidate |= is_candidate;
+    return;
+  }
   uint32_t slot = encoder->slots.count;
   if (slot == encoder->node_capacity) {
     if (!encoder_may_raise(encoder)) return;
-    size_t used = slot * sizeof(Node);
-    encoder->nodes = enlarge(encoder, encoder->nodes, encoder->few_nodes, used, 4 * used);
-    encoder->node_capacity *= 4;
-    if (slot == STACK_SLOTS) {
-      lua_createtable(encoder->L, 4 * STACK_SLOTS, 0);
-      lua_replace(encoder->L, encoder->slots.base + STACK_SLOTS);
-    }
+    grow_nodes(encoder);
   }
-  encoder->nodes[slot] = (Node){header, encoder->parent};
-  if (!map_add(&encoder->seen, (uintptr_t)encoder_identity(encoder->L), slot + 1))
-    encoder_out_of_memory(encoder);
+  encoder->nodes[slot] = (Node){position, encoder->parent, kind, false, is_candidate};
+  if (!map_add(&encoder->seen, key, slot + 1)) encoder_out_of_memory(encoder);
   slots_add(encoder->L, &encoder->slots);
+}
+
+/* The table of those tables lies above the slots. */
+int encoder_push_work(Encoder *encoder, Work work) {
+  lua_State *L = encoder->L;
+  int tables = encoder->slots.base + STACK_SLOTS + 1;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  if (lua_isnil(L, tables)) {
+    lua_createtable(L, WORK_REFUSALS, 0);
+    lua_replace(L, tables);
+  }
+  if (lua_rawgeti(L, tables, work) == LUA_TNIL) {
+    lua_newtable(L);
+    lua_copy(L, -1, -2);
+    lua_rawseti(L, tables, work);
+  }
+  return lua_gettop(L);
+}
+
+void encoder_append(Encoder *encoder, Work work) {
+  lua_State *L = encoder->L;
+  encoder_push_work(encoder, work);
+  lua_insert(L, -2);
+  lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+  lua_pop(L, 1);
+}
+
+void encoder_decide(Encoder *encoder, const void *table, Decision decision) {
+  if (!encoder_has_decided(encoder, table, decision) &&
+      !map_add(&encoder->decisions, (uintptr_t)table + decision, 1))
+    encoder_out_of_memory(encoder);
 }
 
 static void begin(Encoder *encoder, bool is_protected) {
   encoder->is_protected = is_protected;
-  encoder->names_are_fresh = encoder->has_slot_room = encoder->gave_up = false;
+  encoder->names_are_current = encoder->has_slot_room = encoder->gave_up = false;
+  encoder->must_restart = encoder->may_require = encoder->has_classes = false;
+  encoder->has_candidates = encoder->has_partials = encoder->has_weak_tables = false;
+  encoder->is_in_spares = encoder->is_defining = encoder->has_returning = false;
+  encoder->header = encoder->harmless_weakness = 0;
   encoder->bytes = encoder->at = encoder->few_bytes;
   encoder->end = encoder->few_bytes + sizeof encoder->few_bytes;
   encoder->objects = encoder->few_objects;
@@ -86,7 +143,8 @@ static void begin(Encoder *encoder, bool is_protected) {
   encoder->nodes = encoder->few_nodes;
   encoder->node_capacity = STACK_SLOTS;
   encoder->parent = NO_PARENT;
-  encoder->kept_keys = 0;
+  encoder->first_spare_slot = UINT32_MAX;
+  encoder->kept_keys = encoder->named_count = encoder->refusals = 0;
   encoder->harmless_metatable = encoder->bare_function = NULL;
   encoder->seen.size = 0;
   encoder->seen.table = NULL;
@@ -110,12 +168,20 @@ static void abandon(Encoder *encoder) {
   encoder_free(encoder);
 }
 
+void encoder_raise(Encoder *encoder) {
+  if (!encoder->is_protected) abandon(encoder);
+  lua_error(encoder->L);
+}
+
 static int encode_protected(lua_State *L) {
   Encoder *encoder = lua_touserdata(L, 1);
   luaL_checkstack(L, WORKING_ROOM, "too many values to hand over");
   encoder->first = 2;
-  put_all(encoder);
-  return 0;
+  for (put_all(encoder); encoder->must_restart; put_all(encoder)) {
+    abandon(encoder);
+    begin(encoder, true);
+  }
+  return encoder->roots->is_explained;
 }
 
 static void try_again_protected(Encoder *encoder) {
@@ -126,7 +192,9 @@ static void try_again_protected(Encoder *encoder) {
   lua_pushlightuserdata(L, encoder);
   for (int i = 0; i < encoder->count; i++) lua_pushvalue(L, encoder->first + i);
   begin(encoder, true);
-  if (lua_pcall(L, encoder->count + 1, 0, 0) == LUA_OK) return;
+  int status = lua_pcall(L, encoder->count + 1, encoder->roots->is_explained, 0);
+  map_clear(&encoder->decisions);
+  if (status == LUA_OK) return;
   abandon(encoder);
   lua_error(L);
 }
@@ -138,8 +206,10 @@ Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int co
   encoder->roots = roots;
   encoder->first = first;
   encoder->count = count;
+  encoder->decisions.size = 0;
+  encoder->decisions.table = NULL;
   begin(encoder, false);
-  encoder->gave_up = context->is_closed || !lua_checkstack(L, WORKING_ROOM);
+  encoder->gave_up = context->is_closed || roots->is_explained || !lua_checkstack(L, WORKING_ROOM);
   if (!encoder->gave_up) put_all(encoder);
   if (encoder->gave_up) {
     abandon(encoder);

@@ -9,8 +9,6 @@
 #include "core/message.h"
 #include "lua_compat.h"
 
-int factory_upvalue_count(const Blob *dump);
-
 /* Pushes a function that returns a new closure of `dump`, whose upvalues the caller must set. */
 void factory_push(lua_State *L, const Blob *dump);
 

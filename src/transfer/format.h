@@ -1,13 +1,18 @@
 /*
  * The bytes of a message. They never leave the process, so they are in its own byte order.
  *
- *   message = slot room, count, that many values, a body for each table and function they reach
- *   body    = slot number, 0, list values, END, keys and values, END, metatable
- *           | slot number, number of upvalues, a value or SHARED_UPVALUE for each
+ *   message = a header byte, a count, that many values, records [, spares]
+ *   spares  = spare parts, a directory of the parts, a Trailer
  *
  * A table or function is made empty where it is first mentioned, and gets the next slot number;
- * bodies follow breadth first. So cycles need no special case and depth needs no recursion.
- * Tags that stand for shared objects take the message's objects in order.
+ * records fill them afterwards, breadth first. So cycles need no special case and depth needs no
+ * recursion. Tags that stand for shared objects take the message's objects in order.
+ *
+ * Some values arrive as the receiver's own if it has them: what a module owns (name.h), and a class
+ * that is coming home (origin.h). Their copies are spares, which a receiver decodes only as far as
+ * it needs them. A value that only spares reach has a slot number too, and is mentioned by
+ * TAG_SPARE. A part is one value, in which no other value gets a slot, and then records up to
+ * RECORD_END. The directory is a sorted array of PartEntry.
  */
 #ifndef TRANSFER_FORMAT_H
 #define TRANSFER_FORMAT_H
@@ -34,7 +39,13 @@ typedef enum {
   TAG_SHARED_UPVALUE, /* slot number, upvalue number */
   TAG_END,
   TAG_GLOBALS,
-  TAG_NAMED,        /* name */
+  TAG_BUILTIN,      /* name */
+  TAG_OWNED,        /* object: a Name; a Fallback */
+  TAG_RETURNING,    /* a lineage; it has a spare */
+  TAG_SPARE,        /* slot number; only within spares */
+  TAG_SPARE_CELL,   /* 8 bytes that identify an upvalue, a value; only within spares */
+  TAG_REFUSED,      /* name: a path, name: the reason; only within spares */
+  TAG_PROJECTION,   /* see environment.h */
   TAG_CLASS,        /* name, object: its definition */
   TAG_INLINE_CLASS, /* name, value; only within a definition */
   TAG_CODEC,        /* name, object: the codec's definition, object: what it encoded */
@@ -45,6 +56,42 @@ typedef enum {
   TAG_POOL,         /* object: a lease */
   TAG_FIRST_RESULTS /* all the objects, which are futures */
 } Tag;
+
+typedef enum {
+  FALLBACK_NONE,
+  FALLBACK_SPARE,
+  FALLBACK_RESERVE /* object: a message with the value and its spare */
+} Fallback;
+
+typedef enum {
+  RECORD_TABLE,     /* slot number, list values, END, keys and values, END, metatable */
+  RECORD_FUNCTION,  /* slot number, a count, a value or SHARED_UPVALUE for each upvalue */
+  RECORD_ENTRY,     /* table, key, value */
+  RECORD_METATABLE, /* table, metatable */
+  RECORD_RULE,      /* projection, name, rule */
+  RECORD_ORIGIN,    /* table or function, a lineage: a count and that many identifiers */
+  RECORD_JOIN,      /* slot number, its upvalue, the upvalue of an ancestor, that lineage */
+  RECORD_END
+} Record;
+
+/* In the header byte, above the slot room. */
+enum { HEADER_ROOM = 0x3f, HEADER_NEEDS_WORK = 0x40, HEADER_HAS_SPARES = 0x80 };
+
+/*
+ * The key of a part is twice its slot's number, and one more for the copy of a value that may be
+ * the receiver's own. A weak table's entry is a part too, with a key from FIRST_CONDITIONAL_PART
+ * on. It starts with a count and that many keys, and applies once all those parts have been
+ * decoded.
+ */
+typedef struct {
+  uint32_t key, offset, object;
+} PartEntry;
+
+#define FIRST_CONDITIONAL_PART 0x80000000U
+
+typedef struct {
+  uint32_t records_end, first_spare_slot, part_count;
+} Trailer;
 
 /* Counts, lengths and slot numbers take one byte, or this one and a uint32. */
 #define WIDE_NUMBER 255
@@ -86,6 +133,6 @@ static inline void slots_push(lua_State *L, const Slots *slots, uint32_t slot) {
 }
 
 /* Stack room for the slots and for working on one value. */
-#define WORKING_ROOM (STACK_SLOTS + 12)
+#define WORKING_ROOM (STACK_SLOTS + 16)
 
 #endif

@@ -6,6 +6,9 @@
 
 /* A longer path keeps this many steps at each end. */
 #define STEPS_SHOWN 16
+/* Finding a path takes a search of each table on the way, so only this many refusals get theirs. */
+#define MOST_SPARE_PATHS 16
+#define MOST_EXPLAINED_PATHS 1000
 
 static bool is_identifier(const char *text, size_t length) {
   for (size_t i = 0; i < length; i++)
@@ -68,20 +71,19 @@ static void prepend(lua_State *L, int path) {
   lua_settop(L, path);
 }
 
-static size_t depth_of(const Encoder *encoder) {
+static size_t depth_of(const Encoder *encoder, uint32_t parent) {
   size_t depth = 0;
-  for (uint32_t slot = encoder->parent; slot != NO_PARENT; slot = encoder->nodes[slot].parent)
-    depth++;
+  for (uint32_t slot = parent; slot != NO_PARENT; slot = encoder->nodes[slot].parent) depth++;
   return depth;
 }
 
-static void push_path(const Encoder *encoder) {
+static void push_full_path(const Encoder *encoder, uint32_t parent) {
   lua_State *L = encoder->L;
   int child = lua_gettop(L);
   int path = child + 1;
-  size_t depth = depth_of(encoder);
+  size_t depth = depth_of(encoder, parent);
   lua_pushliteral(L, "");
-  uint32_t slot = encoder->parent;
+  uint32_t slot = parent;
   for (size_t step = 0; step < depth; step++, slot = encoder->nodes[slot].parent) {
     slots_push(L, &encoder->slots, slot);
     if (step < STEPS_SHOWN || depth - step <= STEPS_SHOWN)
@@ -95,16 +97,39 @@ static void push_path(const Encoder *encoder) {
   prepend(L, path);
 }
 
-void encoder_refuse(Encoder *encoder, int index, const char *reason) {
+void encoder_push_path(const Encoder *encoder, uint32_t parent) {
   static const char OWN_UPVALUE[] = "task upvalue";
   lua_State *L = encoder->L;
-  if (!encoder_may_raise(encoder)) return;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  lua_pushvalue(L, index);
-  push_path(encoder);
+  push_full_path(encoder, parent);
   const char *path = lua_tostring(L, -1);
-  if (strncmp(path, OWN_UPVALUE, sizeof OWN_UPVALUE - 1) == 0)
-    lua_pushstring(L, path + sizeof "task");
+  lua_pushstring(L, strncmp(path, OWN_UPVALUE, sizeof OWN_UPVALUE - 1) == 0 ? path + sizeof "task"
+                                                                            : path);
+  lua_replace(L, -3);
+  lua_pop(L, 1);
+}
+
+void encoder_refuse(Encoder *encoder, int index, const char *reason) {
+  lua_State *L = encoder->L;
+  if (!encoder_may_raise(encoder)) return;
+  bool is_explained = encoder->roots->is_explained;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  if (encoder->refusals++ < (is_explained ? MOST_EXPLAINED_PATHS : MOST_SPARE_PATHS)) {
+    lua_pushvalue(L, index);
+    encoder_push_path(encoder, encoder->parent);
+  } else {
+    lua_pushliteral(L, "a further value");
+  }
   lua_pushstring(L, reason);
-  error_raise_transfer(L, encoder->context);
+  if (!is_explained && !encoder->is_in_spares) error_raise_transfer(L, encoder->context);
+  put_byte(encoder, is_explained ? TAG_NIL : TAG_REFUSED);
+  lua_insert(L, -2);
+  for (int i = 0; i < 2; i++) {
+    if (is_explained) {
+      encoder_append(encoder, WORK_REFUSALS);
+    } else {
+      put_name(encoder);
+      lua_pop(L, 1);
+    }
+  }
 }

@@ -65,9 +65,8 @@ end
 ---@param noun string
 local function checkList(caller, list, isValid, noun)
   local prefix = "bad argument #1 to '" .. caller .. "' ("
-  if type(list) ~= "table" then
-    error(prefix .. "list of " .. noun .. "s expected, got " .. type(list) .. ")", 4)
-  end
+  local got = type(list) ~= "table" and type(list) or internal.describeNonList(list)
+  if got then error(prefix .. "list of " .. noun .. "s expected, got " .. got .. ")", 4) end
   for i = 1, #list do
     if not isValid(list[i]) then
       error(prefix .. "item " .. i .. " is a " .. type(list[i]) .. ", not a " .. noun .. ")", 4)

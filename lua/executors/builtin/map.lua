@@ -63,7 +63,7 @@ local OPTIONS = {
 ---@param value any
 local function refuseArgument(position, expected, value)
   error("bad argument #" .. position .. " to 'map' (" .. expected .. " expected, got " ..
-    type(value) .. ")", 5)
+    (expected == "list" and internal.describeNonList(value) or type(value)) .. ")", 5)
 end
 
 ---@param fn any
@@ -71,7 +71,9 @@ end
 ---@param options any
 local function checkArguments(fn, list, options)
   if not internal.isCallable(fn) then refuseArgument(1, "function", fn) end
-  if type(list) ~= "table" and type(list) ~= "userdata" then refuseArgument(2, "list", list) end
+  if type(list) ~= "table" and type(list) ~= "userdata" or internal.describeNonList(list) then
+    refuseArgument(2, "list", list)
+  end
   if type(options) ~= "table" then refuseArgument(3, "table of options", options) end
   for key, value in pairs(options) do
     local rule = OPTIONS[key]

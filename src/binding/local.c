@@ -1,0 +1,99 @@
+/*
+ * Thread locals. TABLE_LOCALS leads from the address of a Lifetime to an entry, so a value lasts as
+ * long as its thread local does in any state, whether or not this state has a handle meanwhile.
+ */
+#include "transfer/local.h"
+#include "binding/arguments.h"
+#include "transfer/decode.h"
+
+/* The fields of an entry. The box keeps the Lifetime's address from being used again. */
+enum { ENTRY_BOX = 1, ENTRY_VALUE };
+
+/* In TABLE_LOCALS: how many more entries may be added before the dead ones are looked for. */
+enum { ADDITIONS_LEFT = 1 };
+
+static void local_clear(Object *object) {
+  ThreadLocal *local = (ThreadLocal *)object;
+  if (local->lifetime) local->lifetime->is_over = true;
+  object_release(local->lifetime);
+  object_release(local->supplier);
+}
+
+static const ObjectType LOCAL = {KIND_LOCAL, true, local_clear};
+static const ObjectType LIFETIME = {KIND_OPAQUE, true, NULL};
+
+static int new_thread_local(lua_State *L) {
+  check_callable(L, 1);
+  Handle *handle = handle_new(L, context_of(L), KIND_LOCAL);
+  ThreadLocal *local = handle_fill(L, handle, object_new(&LOCAL, sizeof *local));
+  if (!(local->lifetime = object_new(&LIFETIME, sizeof(Lifetime)))) return raise_no_memory(L);
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, LOCAL_SUPPLIER);
+  handle_intern(L, context_of(L));
+  return 1;
+}
+
+static void drop_dead_entries(lua_State *L, int locals) {
+  lua_rawgeti(L, locals, ADDITIONS_LEFT);
+  lua_Integer left = lua_tointeger(L, -1) - 1;
+  lua_pop(L, 1);
+  if (left < 0) {
+    left = 0;
+    for (lua_pushnil(L); lua_next(L, locals); lua_pop(L, 1)) {
+      const Lifetime *lifetime = lua_touserdata(L, -2);
+      left += lifetime && !lifetime->is_over;
+      if (!lifetime || !lifetime->is_over) continue;
+      lua_pushnil(L);
+      lua_rawsetp(L, locals, lifetime);
+    }
+  }
+  lua_pushinteger(L, left);
+  lua_rawseti(L, locals, ADDITIONS_LEFT);
+}
+
+/* Pushes this state's value and returns true, or pushes nothing. */
+static bool push_value(lua_State *L, const ThreadLocal *local) {
+  context_push(L, context_of(L), TABLE_LOCALS);
+  bool has_value = lua_rawgetp(L, -1, local->lifetime) != LUA_TNIL;
+  if (has_value) {
+    lua_rawgeti(L, -1, ENTRY_VALUE);
+    lua_insert(L, -3);
+  }
+  lua_pop(L, 2);
+  return has_value;
+}
+
+/* If the supplier has yielded, another coroutine may have been faster; that one's value stays. */
+static int keep_value(lua_State *L, int status, lua_KContext unused) {
+  enum { VALUE = 2, LOCALS };
+  Context *context = context_of(L);
+  ThreadLocal *local = handle_object(L, 1);
+  (void)status, (void)unused;
+  if (push_value(L, local)) return 1;
+  context_push(L, context, TABLE_LOCALS);
+  drop_dead_entries(L, LOCALS);
+  lua_createtable(L, ENTRY_VALUE, 0);
+  handle_new(L, context, KIND_OPAQUE)->object = object_retain(local->lifetime);
+  lua_rawseti(L, -2, ENTRY_BOX);
+  lua_pushvalue(L, VALUE);
+  lua_rawseti(L, -2, ENTRY_VALUE);
+  lua_rawsetp(L, LOCALS, local->lifetime);
+  lua_settop(L, VALUE);
+  return 1;
+}
+
+static int get(lua_State *L) {
+  Context *context = context_of(L);
+  ThreadLocal *local = handle_check(L, context, 1, KIND_LOCAL);
+  if (push_value(L, local)) return 1;
+  lua_settop(L, 1);
+  if (lua_getiuservalue(L, 1, LOCAL_SUPPLIER) == LUA_TNIL) {
+    lua_pop(L, 1);
+    decode(L, context, parcel_message(local->supplier));
+  }
+  lua_callk(L, 0, 1, 0, keep_value);
+  return keep_value(L, LUA_OK, 0);
+}
+
+const luaL_Reg LOCAL_METHODS[] = {{"get", get}, {0}};
+const luaL_Reg LOCAL_FUNCTIONS[] = {{"newThreadLocal", new_thread_local}, {0}};

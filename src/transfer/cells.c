@@ -1,0 +1,62 @@
+#include "transfer/cells.h"
+
+#include "transfer/chunk.h"
+#include "transfer/code.h"
+#include "transfer/shape.h"
+
+#include <limits.h>
+
+/* The functions of one chunk share one source string. */
+static const void *chunk_of(lua_State *L, int function) {
+  lua_Debug info;
+  lua_pushvalue(L, function);
+  lua_getinfo(L, ">S", &info);
+  return info.source;
+}
+
+static void note_use(void *usages, const UpvalueUse *use) {
+  if (use->kind == USE_READ) return;
+  ((unsigned char *)usages)[use->upvalue] |=
+      use->kind == USE_ASSIGN ? CELL_IS_ASSIGNED : CELL_IS_EXPOSED;
+}
+
+/* Adds the uses of the function on top to the table of cells. */
+static void add_uses(lua_State *L, Context *context, int cells) {
+  unsigned char usages[UCHAR_MAX + 1] = {0};
+  chunk_visit_uses(code_dump(L, context), note_use, usages);
+  void *cell;
+  for (int i = 1; (cell = lua_upvalueid(L, -1, i)); i++) {
+    if (!usages[i]) continue;
+    lua_rawgetp(L, cells, cell);
+    lua_pushinteger(L, lua_tointeger(L, -1) | usages[i]);
+    lua_rawsetp(L, cells, cell);
+    lua_pop(L, 1);
+  }
+}
+
+static void push_cells(lua_State *L, Context *context, const void *chunk) {
+  lua_newtable(L);
+  int cells = lua_gettop(L);
+  context_push(L, context, TABLE_OWNERS);
+  for (lua_pushnil(L); lua_next(L, cells + 1);) {
+    lua_pop(L, 1);
+    if (shape_is_lua_function(L, -1) && chunk_of(L, -1) == chunk) add_uses(L, context, cells);
+  }
+  lua_settop(L, cells);
+}
+
+unsigned cells_usage(lua_State *L, Context *context, int function, int upvalue) {
+  int top = lua_gettop(L);
+  const void *chunk = chunk_of(L, function);
+  void *cell = lua_upvalueid(L, function, upvalue);
+  context_push(L, context, TABLE_CELLS);
+  if (lua_rawgetp(L, top + 1, chunk) == LUA_TNIL) {
+    push_cells(L, context, chunk);
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, top + 1, chunk);
+  }
+  lua_rawgetp(L, -1, cell);
+  unsigned usage = (unsigned)lua_tointeger(L, -1);
+  lua_settop(L, top);
+  return usage;
+}

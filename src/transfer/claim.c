@@ -1,0 +1,375 @@
+#include "transfer/claim.h"
+
+#include "transfer/modules.h"
+#include "transfer/owners.h"
+#include "transfer/pattern.h"
+#include "transfer/shape.h"
+
+#include <string.h>
+
+#define MOST_CLAIMS 8192
+#define MOST_RESERVED_BYTES ((size_t)32 << 20)
+#define MOST_LATE_ROUTES 4
+
+typedef struct Claims {
+  size_t count, capacity, reserved_bytes;
+  Claim items[];
+} Claims;
+
+void claims_free(Context *context) {
+  Claims *claims = context->claims;
+  context->claims = NULL;
+  for (size_t i = 0; claims && i < claims->count; i++) {
+    object_release(claims->items[i].name);
+    message_release(claims->items[i].reserve);
+  }
+  memory_free(claims);
+}
+
+/* Closures are forgotten too, since a module may own them by now. */
+static void forget_all(lua_State *L, Context *context) {
+  context_reset(L, context, TABLE_CLAIMS);
+  context_push(L, context, TABLE_KNOWN);
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    if (!lua_isinteger(L, -1)) continue;
+    lua_pushvalue(L, -2);
+    lua_pushnil(L);
+    lua_rawset(L, -5);
+  }
+  lua_pop(L, 1);
+  context->known_epoch = context->modules_epoch;
+  claims_free(context);
+}
+
+void claims_update(lua_State *L, Context *context) {
+  modules_index(L, context);
+  if (context->known_epoch != context->modules_epoch) forget_all(L, context);
+}
+
+Claim *claim_find(lua_State *L, const Context *context, lua_Integer known) {
+  lua_Integer number = KNOWN_FIRST_CLAIM - known;
+  Claim *claim = &context->claims->items[number];
+  if (!claim->module) return claim;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  context_push(L, context, TABLE_CLAIMS);
+  lua_rawgeti(L, -1, number + 1);
+  lua_rawget(L, -3);
+  bool is_loaded = lua_topointer(L, -1) == claim->module;
+  lua_pop(L, 3);
+  return is_loaded ? claim : NULL;
+}
+
+void claim_set_reserve(Context *context, Claim *claim, Message *reserve) {
+  message_release(claim->reserve);
+  claim->reserve = reserve;
+  context->claims->reserved_bytes += message_weight(reserve);
+}
+
+static bool comes_before(lua_State *L, int one, int other) {
+  size_t length =
+      lua_rawlen(L, one) < lua_rawlen(L, other) ? lua_rawlen(L, one) : lua_rawlen(L, other);
+  return memcmp(lua_tostring(L, one), lua_tostring(L, other), length + 1) < 0;
+}
+
+/* Pops a string into its place in a sorted list. */
+static void insert_sorted(lua_State *L, int list) {
+  lua_Integer place = (lua_Integer)lua_rawlen(L, list) + 1;
+  for (; place > 1 && lua_rawgeti(L, list, place - 1); place--) {
+    if (!comes_before(L, -2, -1)) {
+      lua_pop(L, 1);
+      break;
+    }
+    lua_rawseti(L, list, place);
+  }
+  lua_rawseti(L, list, place);
+}
+
+/* Pushes a sorted list of the names under which the module is loaded. */
+static void push_aliases(lua_State *L, const Context *context, int module) {
+  lua_newtable(L);
+  int aliases = lua_gettop(L);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  for (lua_pushnil(L); lua_next(L, aliases + 1); lua_settop(L, aliases + 2)) {
+    if (!lua_rawequal(L, -1, module)) continue;
+    context_get(L, context, TABLE_MEMBERS, -2);
+    if (!lua_rawequal(L, -1, module)) continue;
+    lua_pushvalue(L, aliases + 2);
+    insert_sorted(L, aliases);
+  }
+  lua_settop(L, aliases);
+}
+
+/* What else must be loaded for a module to be complete. */
+typedef struct {
+  lua_State *L;
+  Context *context;
+  int names, visited; /* stack indices: a sorted list, and a set of modules and of names */
+  int queue;          /* a list of the modules that can be reached */
+} Extensions;
+
+static bool is_first_visit(const Extensions *extensions, int index) {
+  lua_State *L = extensions->L;
+  index = lua_absindex(L, index);
+  lua_pushvalue(L, index);
+  bool is_first = lua_rawget(L, extensions->visited) == LUA_TNIL;
+  lua_copy(L, index, -1);
+  lua_pushboolean(L, true);
+  lua_rawset(L, extensions->visited);
+  return is_first;
+}
+
+/* Pops a name. */
+static void add_extension(const Extensions *extensions) {
+  if (is_first_visit(extensions, -1))
+    insert_sorted(extensions->L, extensions->names);
+  else
+    lua_pop(extensions->L, 1);
+}
+
+/* Adds the extensions of the module on top, and queues the modules in its fields. */
+static void visit_module(const Extensions *extensions) {
+  lua_State *L = extensions->L;
+  Context *context = extensions->context;
+  int module = lua_gettop(L);
+  if (context_get(L, context, TABLE_EXTENSIONS, module) != LUA_TNIL) {
+    for (lua_pushnil(L); lua_next(L, module + 1); add_extension(extensions)) lua_copy(L, -2, -1);
+  }
+  if (!lua_istable(L, module) || shape_count(L, module, MOST_MODULE_FIELDS) > MOST_MODULE_FIELDS)
+    return;
+  for (lua_pushnil(L); lua_next(L, module); lua_pop(L, 1)) {
+    if (!lua_istable(L, -1) || !owners_is_module(L, context, -1) || !is_first_visit(extensions, -1))
+      continue;
+    lua_pushvalue(L, -1);
+    lua_rawseti(L, extensions->queue, (lua_Integer)lua_rawlen(L, extensions->queue) + 1);
+  }
+}
+
+/* Pushes a sorted list of the names of what completes the module and the modules in its fields. */
+static void push_extensions(lua_State *L, Context *context, int module) {
+  int top = lua_gettop(L);
+  Extensions extensions = {L, context, top + 1, top + 2, top + 3};
+  while (lua_gettop(L) < extensions.queue) lua_newtable(L);
+  is_first_visit(&extensions, module);
+  lua_pushvalue(L, module);
+  visit_module(&extensions);
+  for (lua_Integer i = 1; i <= (lua_Integer)lua_rawlen(L, extensions.queue); i++) {
+    lua_settop(L, extensions.queue);
+    lua_rawgeti(L, extensions.queue, i);
+    push_aliases(L, context, extensions.queue + 1);
+    int aliases = lua_gettop(L);
+    for (lua_Integer k = 1; lua_rawlen(L, aliases) > 1 && lua_rawgeti(L, aliases, k); k++)
+      add_extension(&extensions);
+    lua_settop(L, extensions.queue + 1);
+    visit_module(&extensions);
+  }
+  lua_settop(L, extensions.names);
+}
+
+static void add_needs(luaL_Buffer *buffer, int list, Need need) {
+  lua_State *L = buffer->L;
+  for (lua_Integer i = 1; i <= (lua_Integer)lua_rawlen(L, list); i++) {
+    luaL_addchar(buffer, (char)need);
+    lua_rawgeti(L, list, i);
+    luaL_addvalue(buffer);
+    luaL_addchar(buffer, '\0');
+  }
+}
+
+static bool is_listed(lua_State *L, int list, int name) {
+  bool found = false;
+  for (lua_Integer i = 1; !found && i <= (lua_Integer)lua_rawlen(L, list); i++, lua_pop(L, 1))
+    found = lua_rawgeti(L, list, i) && lua_rawequal(L, -1, name);
+  return found;
+}
+
+/* Replaces a module's name with what a route from it needs; with "" if it is no longer loaded. */
+static void make_needs(lua_State *L, Context *context) {
+  int name = lua_gettop(L);
+  context_get(L, context, TABLE_MEMBERS, name);
+  push_aliases(L, context, name + 1);
+  bool is_loaded = lua_rawlen(L, name + 2) > 0;
+  if (is_loaded) push_extensions(L, context, name + 1);
+  bool is_loaded_as_such = is_listed(L, name + 2, name);
+  luaL_Buffer buffer;
+  luaL_buffinit(L, &buffer);
+  if (is_loaded_as_such) {
+    luaL_addchar(&buffer, NEED_ALIAS);
+    luaL_addlstring(&buffer, lua_tostring(L, name), lua_rawlen(L, name) + 1);
+  }
+  add_needs(&buffer, name + 2, NEED_ALIAS);
+  if (is_loaded) add_needs(&buffer, name + 3, NEED_EXTENSION);
+  luaL_pushresult(&buffer);
+  lua_copy(L, -1, name);
+  lua_settop(L, name);
+}
+
+/* With a module's name below what a route from it needed earlier. */
+static bool is_still_loaded(lua_State *L, const Context *context) {
+  if (lua_rawlen(L, -1) == 0) return false;
+  int needs = lua_gettop(L);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  shape_push_field(L, -1, lua_tostring(L, needs) + 1);
+  context_get(L, context, TABLE_MEMBERS, needs - 1);
+  bool is_loaded = lua_rawequal(L, -1, -2);
+  lua_settop(L, needs);
+  return is_loaded;
+}
+
+static void push_needs(lua_State *L, Context *context, const char *module) {
+  lua_pushstring(L, module);
+  int name = lua_gettop(L);
+  context_get(L, context, TABLE_CLAIMS, name);
+  if (!is_still_loaded(L, context)) {
+    lua_copy(L, name, -1);
+    make_needs(L, context);
+    lua_pushvalue(L, -1);
+    context_set(L, context, TABLE_CLAIMS, name);
+  }
+  lua_replace(L, name);
+}
+
+/*
+ * Pops a path, and appends its route to the string below it, unless its module is no longer loaded.
+ * A C function is checked by its address, and cannot be copied, so it keeps its route even then.
+ */
+static void add_route(lua_State *L, Context *context, bool is_c_function) {
+  size_t length;
+  const char *path = lua_tolstring(L, -1, &length);
+  push_needs(L, context, path);
+  if (lua_rawlen(L, -1) == 0 && is_c_function) {
+    lua_pushfstring(L, "%c%s%c", NEED_ALIAS, path, '\0');
+    lua_replace(L, -2);
+  }
+  if (lua_rawlen(L, -1) == 0) {
+    lua_pop(L, 2);
+    return;
+  }
+  lua_pushlstring(L, (const char *)&length, sizeof length);
+  lua_insert(L, -3);
+  lua_pushlstring(L, "", 1);
+  lua_insert(L, -2);
+  lua_pushlstring(L, "", 1);
+  lua_concat(L, 6);
+}
+
+/* Adds the paths of the fields of the module on top that hold the function and had nothing else. */
+static void add_late_paths(lua_State *L, const Context *context, int function, int paths,
+                           const char *name) {
+  int module = lua_gettop(L);
+  for (lua_pushnil(L); lua_next(L, module); lua_settop(L, module + 1)) {
+    if (!lua_rawequal(L, -1, function) || lua_type(L, -2) != LUA_TSTRING) continue;
+    const char *key = lua_tostring(L, -2);
+    if (owners_push_original(L, context, module, STEP_FIELD, key) != LUA_TNIL) continue;
+    lua_pushfstring(L, "%s%c%c%s", name, '\0', STEP_FIELD, key);
+    insert_sorted(L, paths);
+  }
+}
+
+/* A host may add a binding to the globals, or to a module that has been indexed already. */
+static void push_late_paths(lua_State *L, const Context *context, int function) {
+  lua_newtable(L);
+  int paths = lua_gettop(L);
+  lua_pushglobaltable(L);
+  add_late_paths(L, context, function, paths, LUA_GNAME);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  for (lua_pushnil(L); lua_next(L, paths + 2); lua_pop(L, 1))
+    if (lua_istable(L, -1) && lua_type(L, -2) == LUA_TSTRING && owners_is_module(L, context, -1))
+      add_late_paths(L, context, function, paths, lua_tostring(L, -2));
+  lua_settop(L, paths);
+}
+
+/* Pushes the routes to the value as one string, which is empty if there are none. */
+static void push_routes(lua_State *L, Context *context, int value) {
+  bool is_c_function = lua_iscfunction(L, value);
+  bool is_owned = owners_has(L, context, value);
+  int more = lua_gettop(L) + 1;
+  if (is_owned && !owners_is_module(L, context, value))
+    context_get(L, context, TABLE_DETOURS, value);
+  else if (!is_owned && is_c_function)
+    push_late_paths(L, context, value);
+  lua_settop(L, more);
+  lua_pushliteral(L, "");
+  if (owners_push_path(L, context, value)) add_route(L, context, is_c_function);
+  for (lua_Integer i = 1; i <= MOST_LATE_ROUTES && i <= (lua_Integer)lua_rawlen(L, more); i++) {
+    lua_rawgeti(L, more, i);
+    add_route(L, context, is_c_function);
+  }
+  lua_replace(L, more);
+}
+
+/* Makes room for one more claim, whose fields are then to be set. */
+static Claim *next_claim(lua_State *L, Context *context) {
+  Claims *claims = context->claims;
+  if (!claims || claims->count == claims->capacity) {
+    size_t capacity = claims ? 2 * claims->capacity : 16;
+    Claims *larger = memory_resize(claims, sizeof *claims + capacity * sizeof(Claim));
+    if (!larger) raise_no_memory(L);
+    if (!claims) larger->count = larger->reserved_bytes = 0;
+    larger->capacity = capacity;
+    claims = context->claims = larger;
+  }
+  return &claims->items[claims->count];
+}
+
+/* Pushes the first name under which the first route's module is loaded, and returns the module. */
+static const void *push_module_name(lua_State *L, const Context *context, const char *routes) {
+  size_t length;
+  memcpy(&length, routes, sizeof length);
+  lua_pushstring(L, routes + sizeof length + length + 2);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  lua_pushvalue(L, -2);
+  lua_rawget(L, -2);
+  const void *module = lua_topointer(L, -1);
+  lua_pop(L, 2);
+  return module;
+}
+
+/* With the routes and the pattern above the value. The tables are set with no finalizer between. */
+static Claim *add_claim(lua_State *L, Context *context, int value, uint64_t digest) {
+  bool is_object = lua_rawlen(L, value + 2) > 0 && pattern_is_of_object(L, value);
+  const void *module = push_module_name(L, context, lua_tostring(L, value + 1));
+  lua_Integer load_time = modules_load_time(L, context, lua_tostring(L, -1));
+  Claim *claim = next_claim(L, context);
+  Name *name = name_new(lua_tostring(L, value + 1), lua_rawlen(L, value + 1),
+                        lua_tostring(L, value + 2), lua_rawlen(L, value + 2));
+  if (!name) raise_no_memory(L);
+  name->load_time = load_time;
+  name->is_object = is_object;
+  name->is_c_function = lua_iscfunction(L, value);
+  *claim = (Claim){name, NULL, name->is_c_function ? NULL : module, digest, 0};
+  lua_Integer number = (lua_Integer)context->claims->count++;
+  context_push(L, context, TABLE_CLAIMS);
+  lua_insert(L, -2);
+  lua_rawseti(L, -2, number + 1);
+  lua_pushinteger(L, KNOWN_FIRST_CLAIM - number);
+  context_set(L, context, TABLE_KNOWN, value);
+  context_note_name(context, lua_topointer(L, value));
+  return claim;
+}
+
+static bool push_pattern(lua_State *L, Context *context, int value, uint64_t *digest) {
+  if (!lua_isfunction(L, value) && owners_is_module(L, context, value)) {
+    lua_pushliteral(L, "");
+    return true;
+  }
+  lua_pushvalue(L, value);
+  if (luaL_testudata(L, -1, LUA_FILEHANDLE) || !pattern_push(L, context)) return false;
+  lua_insert(L, -2);
+  if (pattern_is_of_object(L, -1)) *digest = pattern_digest_object(L, context);
+  lua_pop(L, 1);
+  return true;
+}
+
+Claim *claim_make(lua_State *L, Context *context) {
+  int value = lua_gettop(L);
+  const Claims *claims = context->claims;
+  uint64_t digest = 0;
+  luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
+  if (claims && (claims->count >= MOST_CLAIMS || claims->reserved_bytes > MOST_RESERVED_BYTES))
+    forget_all(L, context);
+  push_routes(L, context, value);
+  bool has_name = lua_rawlen(L, -1) > 0 && push_pattern(L, context, value, &digest);
+  Claim *claim = has_name ? add_claim(L, context, value, digest) : NULL;
+  lua_settop(L, value);
+  return claim;
+}

@@ -1,0 +1,87 @@
+/* The decoder's own parts: decode.c reads values and records, decode_spares.c names and spares. */
+#ifndef TRANSFER_DECODER_H
+#define TRANSFER_DECODER_H
+
+#include "transfer/context.h"
+#include "transfer/format.h"
+
+#include <string.h>
+
+/* The tables that a decoder makes when it needs them. */
+typedef enum {
+  WORK_NEW_CLASSES = 1, /* a registered name -> the class that a definition has brought */
+  WORK_ARRIVALS,        /* a list of each copy that can come home, and where its lineage lies */
+  WORK_PARTS,           /* a part's key -> its value */
+  WORK_UNFILLED,        /* a list of the offset and the object at which a part's records start */
+  WORK_CELLS,           /* a spare's upvalue -> a function that has it; negated, its number there */
+  WORK_MISMATCH         /* at 1, why the last spare was needed */
+} Work;
+
+typedef struct {
+  lua_State *L;
+  Context *context;
+  const Message *message;
+  const unsigned char *at;
+  Object *const *object;
+  Slots slots;
+  PinnedClosure *pin; /* for the value that comes next */
+  /*
+   * With HEADER_NEEDS_WORK, the stack index of two tables, each nil until it is needed. The first
+   * is shared with nested messages: it has the modules that failed to load, by name, and the copies
+   * that stand for names, by the Name's address. The second holds the Work tables.
+   */
+  int memo;
+  Trailer trailer;
+  bool is_in_spares;
+  uint32_t part_slot; /* the slot of the part that is being decoded */
+} Decoder;
+
+static inline void get_bytes(Decoder *decoder, void *bytes, size_t size) {
+  memcpy(bytes, decoder->at, size);
+  decoder->at += size;
+}
+
+static inline uint32_t get_number(Decoder *decoder) {
+  uint32_t number = *decoder->at++;
+  if (number == WIDE_NUMBER) get_bytes(decoder, &number, sizeof number);
+  return number;
+}
+
+static inline const char *get_string(Decoder *decoder, size_t *length) {
+  *length = get_number(decoder);
+  decoder->at += *length;
+  return (const char *)decoder->at - *length;
+}
+
+static inline const char *get_name(Decoder *decoder, size_t *length) {
+  const char *name = get_string(decoder, length);
+  decoder->at++;
+  return name;
+}
+
+static inline void *get_object(Decoder *decoder) { return *decoder->object++; }
+
+/* Gives the value on top the next slot. Within spares, no value takes one. */
+static inline void decoder_keep(Decoder *decoder) {
+  if (!decoder->is_in_spares) slots_add(decoder->L, &decoder->slots);
+}
+
+/* decode.c */
+void decoder_push_value(Decoder *decoder);
+bool decoder_apply_record(Decoder *decoder);        /* false at RECORD_END */
+int decoder_push_work(Decoder *decoder, Work work); /* returns the table's index */
+void decoder_push_reserve(Decoder *decoder, Parcel *reserve);
+
+/* decode_spares.c. Each of these follows its tag or record. */
+void push_owned(Decoder *decoder);
+void push_returning(Decoder *decoder);
+void push_spare(Decoder *decoder, uint32_t slot);
+void raise_refusal(Decoder *decoder);
+void set_spare_upvalue(Decoder *decoder, int number); /* of the function on top */
+void apply_origin(Decoder *decoder);
+void apply_join(Decoder *decoder);
+
+/* Fills the spares that have turned out to be needed, and notes how the copies have arrived. */
+void decoder_finish_work(Decoder *decoder);
+
+#endif

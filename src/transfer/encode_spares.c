@@ -1,0 +1,139 @@
+/* Writes the spares of format.h. WORK_PARTS is a list of each part's key, offset and object. */
+#include "transfer/encoder.h"
+#include "transfer/graph.h"
+#include "transfer/owners.h"
+#include "transfer/shape.h"
+
+/* A module's private data is copied only up to this many entries; docs/values.md states it. */
+#define MOST_PRIVATE_ENTRIES 20000
+#define BYTES_PER_ENTRY 64 /* for a long string */
+
+void put_deferred(Encoder *encoder, uintptr_t key, NodeKind kind) {
+  encoder_add_node(encoder, key, kind, 0);
+  put_if_seen(encoder, key);
+}
+
+static void begin_part(Encoder *encoder, uint32_t key) {
+  lua_State *L = encoder->L;
+  PartEntry entry = {key, (uint32_t)(encoder->at - encoder->bytes),
+                     (uint32_t)encoder->object_count};
+  lua_pushlstring(L, (const char *)&entry, sizeof entry);
+  encoder_append(encoder, WORK_PARTS);
+}
+
+void encoder_begin_conditional_part(Encoder *encoder, const uint32_t *slots, int count) {
+  begin_part(encoder, FIRST_CONDITIONAL_PART);
+  put_byte(encoder, (unsigned)count);
+  for (int i = 0; i < count; i++) put_number(encoder, slots[i]);
+}
+
+typedef struct {
+  const Context *context;
+  size_t entries;
+} Tally;
+
+static void tally_string(lua_State *L, Tally *tally) {
+  if (lua_type(L, -1) == LUA_TSTRING) tally->entries += lua_rawlen(L, -1) / BYTES_PER_ENTRY;
+}
+
+static WalkStep tally_table(lua_State *L, void *argument) {
+  Tally *tally = argument;
+  if (!lua_istable(L, -1) || lua_topointer(L, -1) == tally->context->globals ||
+      owners_is_module(L, tally->context, -1) || shape_weakness(L, -1))
+    return WALK_PAST;
+  int table = lua_gettop(L);
+  for (lua_pushnil(L); tally->entries++ <= MOST_PRIVATE_ENTRIES && lua_next(L, table);
+       lua_pop(L, 1))
+    tally_string(L, tally);
+  lua_settop(L, table);
+  return tally->entries > MOST_PRIVATE_ENTRIES ? WALK_STOP : WALK_INTO;
+}
+
+/* Whether the table on top is a module's, or an upvalue of a module's function, and is too large.
+ */
+static bool is_bulk(const Encoder *encoder, uint32_t slot) {
+  lua_State *L = encoder->L;
+  uint32_t parent = encoder->nodes[slot].parent;
+  int table = lua_gettop(L);
+  if (!lua_istable(L, table) || encoder->roots->has_module_spares) return false;
+  bool is_private = encoder->nodes[slot].is_candidate && owners_has(L, encoder->context, table);
+  if (!is_private && parent != NO_PARENT && encoder->nodes[parent].kind == NODE_FUNCTION) {
+    slots_push(L, &encoder->slots, parent);
+    is_private = encoder->nodes[parent].is_candidate && owners_has(L, encoder->context, -1);
+    lua_pop(L, 1);
+  }
+  if (!is_private) return false;
+  lua_pushvalue(L, table);
+  bool is_small = graph_walk(L, tally_table, &(Tally){encoder->context, 0});
+  lua_settop(L, table);
+  return !is_small;
+}
+
+static void refuse_bulk(Encoder *encoder) {
+  encoder_refuse(encoder, -1,
+                 "it is a module's private data, and too large to take along as a spare; let the "
+                 "receiving state load the same version of that module");
+}
+
+static void put_first_value(Encoder *encoder, uint32_t slot, bool is_copy) {
+  NodeKind kind = encoder->nodes[slot].kind;
+  if (kind == NODE_PROJECTION) {
+    put_byte(encoder, TAG_PROJECTION);
+  } else if (kind == NODE_PARTIAL) {
+    put_empty_table(encoder);
+  } else {
+    size_t start = (size_t)(encoder->at - encoder->bytes);
+    (is_copy ? put_copy : put_unseen)(encoder);
+    if (encoder->nodes[slot].kind != NODE_TABLE || !is_bulk(encoder, slot)) return;
+    encoder->at = encoder->bytes + start;
+    encoder->nodes[slot].kind = NODE_LEAF;
+    refuse_bulk(encoder);
+  }
+}
+
+static void put_part(Encoder *encoder, uint32_t slot, bool is_copy) {
+  begin_part(encoder, 2 * slot + is_copy);
+  slots_push(encoder->L, &encoder->slots, slot);
+  encoder->parent = encoder->nodes[slot].parent;
+  encoder->is_defining = true;
+  put_first_value(encoder, slot, is_copy);
+  encoder->is_defining = false;
+  lua_pop(encoder->L, 1);
+  put_body(encoder, slot);
+  put_origin(encoder, slot);
+  put_byte(encoder, RECORD_END);
+}
+
+/* The parts with keys are written in order, so only the conditional parts need moving. */
+static void put_directory(Encoder *encoder, Trailer trailer) {
+  lua_State *L = encoder->L;
+  int parts = encoder_push_work(encoder, WORK_PARTS);
+  trailer.part_count = (uint32_t)lua_rawlen(L, parts);
+  for (int is_conditional = 0; is_conditional <= 1; is_conditional++) {
+    for (uint32_t i = 1; i <= trailer.part_count; i++, lua_pop(L, 1)) {
+      PartEntry entry;
+      lua_rawgeti(L, parts, i);
+      memcpy(&entry, lua_tostring(L, -1), sizeof entry);
+      if ((entry.key == FIRST_CONDITIONAL_PART) != is_conditional) continue;
+      entry.key += is_conditional ? i : 0;
+      put_bytes(encoder, &entry, sizeof entry);
+    }
+  }
+  put_bytes(encoder, &trailer, sizeof trailer);
+  lua_pop(L, 1);
+}
+
+void put_spares(Encoder *encoder) {
+  Trailer trailer = {(uint32_t)(encoder->at - encoder->bytes), encoder->slots.count, 0};
+  encoder->first_spare_slot = encoder->slots.count;
+  encoder->is_in_spares = true;
+  encoder->header |= HEADER_NEEDS_WORK | HEADER_HAS_SPARES;
+  uint32_t slot = 0;
+  do {
+    for (; slot < encoder->slots.count; slot++) {
+      if (slot >= encoder->first_spare_slot) put_part(encoder, slot, false);
+      if (encoder->nodes[slot].kind == NODE_CANDIDATE) put_part(encoder, slot, true);
+    }
+  } while (encoder->has_weak_tables && put_weak_entries(encoder));
+  put_directory(encoder, trailer);
+}

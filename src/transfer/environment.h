@@ -1,0 +1,28 @@
+/*
+ * A function's own _ENV crosses with only the names that the function uses. Where the environment
+ * has an __index function, the sender asks that function for each name, and the receiver gets a
+ * projection in its place: a table with the values that were found, and a rule for each name that
+ * was not. A rule is `true` for a name that falls back on the globals, or the text of the error
+ * that asking for the name raised. A name with neither a value nor a rule is nil.
+ */
+#ifndef TRANSFER_ENVIRONMENT_H
+#define TRANSFER_ENVIRONMENT_H
+
+#include "transfer/context.h"
+
+enum { NAME_IS_WRITTEN = 1, NAME_IS_STANDARD = 2 };
+
+/*
+ * Pushes a list with each name that the code uses through that upvalue, and after each name its
+ * flags; or `false`, if the code uses the upvalue in any other way. Unless it `may_raise`, it may
+ * push nil instead. Returns the type.
+ */
+int environment_push_names(lua_State *L, Context *context, const Blob *code, int upvalue,
+                           bool may_raise);
+
+void environment_push_projection(lua_State *L);
+
+/* If the table at the index is a projection, pushes its rules and returns true. */
+bool environment_push_rules(lua_State *L, int index);
+
+#endif

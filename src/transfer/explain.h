@@ -1,0 +1,14 @@
+/* What a hand-over would send. */
+#ifndef TRANSFER_EXPLAIN_H
+#define TRANSFER_EXPLAIN_H
+
+#include "transfer/context.h"
+
+/*
+ * Pushes a report on a task's function and arguments, which start at the index and end at the top.
+ * It has `bytes`, and three lists: `parts`, of { path, bytes, value } with the largest first;
+ * `named`, of { path, name }; and `refused`, of { path, reason }. Spares are not counted.
+ */
+void explain_push(lua_State *L, Context *context, int first);
+
+#endif

@@ -1,0 +1,21 @@
+/* Breadth-first walks over tables, their metatables and the upvalues of Lua functions. */
+#ifndef TRANSFER_GRAPH_H
+#define TRANSFER_GRAPH_H
+
+#include "lua_compat.h"
+
+#include <stdbool.h>
+
+typedef enum { WALK_PAST, WALK_INTO, WALK_STOP } WalkStep;
+
+/* Called with a table, a Lua function or a full userdata on top, which it must leave there. */
+typedef WalkStep (*WalkVisitor)(lua_State *L, void *argument);
+
+/*
+ * Visits the value on top and what that value reaches, each once. Replaces the value with a table
+ * from each visited value to the value that it was reached from, or to `true` for the first.
+ * If the visitor stops the walk, also pushes the value at which it did so, and returns false.
+ */
+bool graph_walk(lua_State *L, WalkVisitor visit, void *argument);
+
+#endif

@@ -1,0 +1,259 @@
+#include "transfer/modules.h"
+
+#include "transfer/owners.h"
+#include "transfer/shape.h"
+
+#include <string.h>
+
+/* lua_getstack takes time in proportion to the level, so a deeper stack is searched at its ends. */
+#define LEVELS_AT_EACH_END 500
+
+static _Atomic lua_Integer last_load_time;
+
+/* `require` keeps the module's name in its first stack slot, and package.loaded in its second. */
+static bool is_require_of(lua_State *thread, int level, const void *loaded, const char *name) {
+  lua_Debug frame;
+  if (!lua_getstack(thread, level, &frame) || !lua_checkstack(thread, 2)) return false;
+  lua_getinfo(thread, "S", &frame);
+  int top = lua_gettop(thread);
+  bool matches = frame.what[0] == 'C' && lua_getlocal(thread, &frame, 2) &&
+                 lua_topointer(thread, -1) == loaded && lua_getlocal(thread, &frame, 1) &&
+                 lua_type(thread, -1) == LUA_TSTRING && strcmp(lua_tostring(thread, -1), name) == 0;
+  lua_settop(thread, top);
+  return matches;
+}
+
+static int stack_depth(lua_State *thread) {
+  lua_Debug frame;
+  int depth = 0;
+  for (int step = 1 << 20; step > 0; step /= 2)
+    if (lua_getstack(thread, depth + step - 1, &frame)) depth += step;
+  return depth;
+}
+
+static bool is_required_in(lua_State *thread, const void *loaded, const char *name) {
+  int depth = stack_depth(thread);
+  for (int level = 0; level < depth; level++) {
+    if (level == LEVELS_AT_EACH_END && depth - level > level) level = depth - level;
+    if (is_require_of(thread, level, loaded, name)) return true;
+  }
+  return false;
+}
+
+static const void *loaded_address(lua_State *L, const Context *context) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  const void *address = lua_topointer(L, -1);
+  lua_pop(L, 1);
+  return address;
+}
+
+static bool is_loading(lua_State *L, const Context *context, const char *name) {
+  const void *loaded = loaded_address(L, context);
+  return is_required_in(L, loaded, name) ||
+         (L != context->main_thread && is_required_in(context->main_thread, loaded, name));
+}
+
+static bool is_own_module(const char *name) {
+  return strcmp(name, MODULE_NAME) == 0 || strcmp(name, INTERNAL_MODULE_NAME) == 0;
+}
+
+static void add_pending(lua_State *L, Context *context, int name) {
+  if (lua_type(L, name) != LUA_TSTRING || strlen(lua_tostring(L, name)) != lua_rawlen(L, name) ||
+      is_own_module(lua_tostring(L, name)) || strcmp(lua_tostring(L, name), LUA_GNAME) == 0)
+    return;
+  lua_pushboolean(L, true);
+  context_set(L, context, TABLE_PENDING, name);
+  context->has_new_modules = true;
+}
+
+/*
+ * A value that is stored over a loaded module, such as a mock, is not a module. But where no
+ * metatable tells of new entries, it cannot be told from a module that was loaded anew.
+ */
+static void find_new_entries(lua_State *L, Context *context, bool is_watched) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  int loaded = lua_gettop(L);
+  for (lua_pushnil(L); lua_next(L, loaded); lua_settop(L, loaded + 1)) {
+    bool is_new = context_get(L, context, TABLE_MODULES, loaded + 1) == LUA_TNIL;
+    if (!is_new && !is_watched && shape_is_reference(lua_type(L, loaded + 2))) {
+      context_get(L, context, TABLE_MEMBERS, loaded + 1);
+      is_new = !lua_rawequal(L, -1, loaded + 2) && !owners_crosses_by_name(L, context, loaded + 2);
+    }
+    if (is_new) add_pending(L, context, loaded + 1);
+  }
+  lua_pop(L, 1);
+}
+
+static void stamp(lua_State *L, const Context *context, int name) {
+  bool is_reload = context_get(L, context, TABLE_MODULES, name) != LUA_TNIL;
+  lua_Integer time = ++last_load_time;
+  lua_pushinteger(L, is_reload ? -time : time);
+  context_set(L, context, TABLE_MODULES, name);
+  lua_pop(L, 1);
+}
+
+/* Takes the context, and the name of a module that `require` is just storing, or nil. */
+static int index_pending(lua_State *L) {
+  enum { FINISHED = 2, PENDING, LOADED, READY, NAME };
+  Context *context = lua_touserdata(L, 1);
+  bool has_ready = false;
+  bool has_loading = false;
+  context_push(L, context, TABLE_PENDING);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  lua_newtable(L);
+  for (lua_pushnil(L); lua_next(L, PENDING); lua_settop(L, NAME)) {
+    if (!lua_rawequal(L, NAME, FINISHED) && is_loading(L, context, lua_tostring(L, NAME))) {
+      has_loading = true;
+      continue;
+    }
+    has_ready = true;
+    lua_pushvalue(L, NAME);
+    lua_pushvalue(L, NAME);
+    if (lua_rawget(L, LOADED) == LUA_TNIL) lua_copy(L, NAME + 1, -1); /* gone again: `true` */
+    lua_rawset(L, READY);
+  }
+  if (has_ready) {
+    context->modules_epoch++;
+    context_reset(L, context, TABLE_CELLS);
+    lua_pushvalue(L, READY);
+    owners_add_modules(L, context);
+  }
+  for (lua_pushnil(L); lua_next(L, READY); lua_settop(L, NAME)) {
+    stamp(L, context, NAME);
+    lua_pushnil(L);
+    context_set(L, context, TABLE_PENDING, NAME);
+  }
+  context->has_new_modules = has_loading || !shape_is_empty(L, PENDING);
+  return 0;
+}
+
+/* `finished` is the stack index of a module's name, or 0. */
+static void index_now(lua_State *L, Context *context, int finished) {
+  if (!context->has_new_modules || context->is_indexing) return;
+  lua_pushcfunction(L, index_pending);
+  lua_pushlightuserdata(L, context);
+  if (finished)
+    lua_pushvalue(L, finished);
+  else
+    lua_pushnil(L);
+  context->is_indexing = true;
+  int status = lua_pcall(L, 2, 0, 0);
+  context->is_indexing = false;
+  if (status != LUA_OK) lua_error(L);
+}
+
+/*
+ * The __newindex of package.loaded and package.preload. Only a module that `require` stores is
+ * indexed at once, since a table that is stored in any other way may not be filled yet.
+ */
+static int store_entry(lua_State *L) {
+  Context *context = lua_touserdata(L, lua_upvalueindex(1));
+  lua_settop(L, 3);
+  luaL_checktype(L, 1, LUA_TTABLE);
+  const void *loaded = loaded_address(L, context);
+  bool is_entry = lua_topointer(L, 1) == loaded && lua_type(L, 2) == LUA_TSTRING &&
+                  !lua_isnil(L, 3) && !context->is_closed;
+  if (lua_topointer(L, 1) != loaded) context->has_new_settings = true;
+  bool is_finished = is_entry && is_require_of(L, 1, loaded, lua_tostring(L, 2));
+  /* Each module that was stored earlier is indexed apart, since the order of loading is known. */
+  if (is_finished) index_now(L, context, 0);
+  lua_pushvalue(L, 2);
+  lua_pushvalue(L, 3);
+  lua_rawset(L, 1);
+  if (is_entry) add_pending(L, context, 2);
+  if (is_finished) index_now(L, context, 2);
+  return 0;
+}
+
+static bool is_watched(lua_State *L, const Context *context) {
+  int top = lua_gettop(L);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  bool watched = lua_getmetatable(L, -1) && lua_topointer(L, -1) == context->loaded_watcher;
+  lua_settop(L, top);
+  return watched;
+}
+
+void modules_index(lua_State *L, Context *context) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  if (!is_watched(L, context)) find_new_entries(L, context, false);
+  index_now(L, context, 0);
+}
+
+void modules_rescan(lua_State *L, Context *context) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  find_new_entries(L, context, is_watched(L, context));
+  index_now(L, context, 0);
+}
+
+/* Pops a table, and gives it the metatable below it unless it has a metatable already. */
+static void watch(lua_State *L) {
+  if (!shape_has_metatable(L, -1)) {
+    lua_pushvalue(L, -2);
+    lua_setmetatable(L, -2);
+  }
+  lua_pop(L, 1);
+}
+
+void modules_watch(lua_State *L, Context *context) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_createtable(L, 0, 1);
+  lua_pushlightuserdata(L, context);
+  lua_pushcclosure(L, store_entry, 1);
+  lua_setfield(L, -2, "__newindex");
+  context->loaded_watcher = lua_topointer(L, -1);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  watch(L);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  watch(L);
+  luaL_ref(L, LUA_REGISTRYINDEX); /* so that no other table can take the metatable's address */
+  find_new_entries(L, context, true);
+  if (context->is_host) index_now(L, context, 0);
+}
+
+lua_Integer modules_load_time(lua_State *L, const Context *context, const char *name) {
+  context_push(L, context, TABLE_MODULES);
+  lua_getfield(L, -1, name);
+  lua_Integer time = lua_tointeger(L, -1);
+  lua_pop(L, 2);
+  return time;
+}
+
+/* Replaces the reason on top. */
+static ModuleOutcome fail(lua_State *L, const char *name) {
+  int reason = lua_gettop(L);
+  const char *text = luaL_tolstring(L, reason, NULL);
+  const char *not_found = lua_pushfstring(L, "module '%s' not found", name);
+  bool is_missing = strncmp(text, not_found, strlen(not_found)) == 0;
+  lua_pushfstring(L, "module '%s' failed to load in the receiving state: %s", name, text);
+  lua_replace(L, reason);
+  lua_settop(L, reason);
+  return is_missing ? MODULE_NOT_FOUND : MODULE_FAILED;
+}
+
+ModuleOutcome modules_require(lua_State *L, Context *context, const char *name) {
+  if (strcmp(name, LUA_GNAME) == 0) {
+    lua_pushglobaltable(L);
+    return MODULE_LOADED;
+  }
+  if (is_own_module(name)) {
+    luaL_requiref(L, MODULE_NAME, context->library->open, false);
+    lua_pop(L, 1);
+  }
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  lua_getfield(L, -1, name);
+  lua_replace(L, -2);
+  if (lua_toboolean(L, -1)) return MODULE_LOADED;
+  lua_pop(L, 1);
+  bool is_only_sought = context->sought_module && strcmp(context->sought_module, name) == 0;
+  if (is_only_sought) context->sought_module = NULL;
+  if (!is_only_sought && is_loading(L, context, name)) {
+    lua_pushliteral(L, "it is needed in order to load itself");
+  } else if (lua_getglobal(L, "require") != LUA_TFUNCTION) {
+    lua_pushliteral(L, "that state has no 'require' (add \"package\" to threadFactory.libs)");
+    lua_replace(L, -2);
+  } else {
+    lua_pushstring(L, name);
+    if (context_try(L, context, 1, 1)) return MODULE_LOADED;
+  }
+  return fail(L, name);
+}

@@ -1,0 +1,44 @@
+/*
+ * Follows package.loaded, so that each module enters the index of owners.h as soon as it has
+ * finished loading. A metatable on package.loaded tells of each new entry; if the program has put a
+ * metatable of its own there, every hand-over searches for new entries instead.
+ *
+ *   TABLE_MODULES  a name -> when the module was indexed, negated if it had been indexed before
+ *   TABLE_PENDING  the set of names that have been stored and not yet indexed
+ */
+#ifndef TRANSFER_MODULES_H
+#define TRANSFER_MODULES_H
+
+#include "transfer/context.h"
+
+/* Starts to follow. A host's state indexes the modules that it has at once. */
+void modules_watch(lua_State *L, Context *context);
+
+/* Whether modules_index has nothing to do. Never raises. */
+static inline bool modules_are_indexed(lua_State *L, const Context *context) {
+  if (context->has_new_modules) return false;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  bool has_metatable = lua_getmetatable(L, -1);
+  bool is_watched = has_metatable && lua_topointer(L, -1) == context->loaded_watcher;
+  lua_pop(L, 1 + has_metatable);
+  return is_watched;
+}
+
+/* Indexes the new modules, but for those that are still loading. */
+void modules_index(lua_State *L, Context *context);
+
+/* The same, and also finds entries that were stored raw. */
+void modules_rescan(lua_State *L, Context *context);
+
+/*
+ * When the module was indexed, as a number that rises across all states of the process; negative
+ * if this state had loaded the module before; 0 if it is unknown.
+ */
+lua_Integer modules_load_time(lua_State *L, const Context *context, const char *name);
+
+typedef enum { MODULE_LOADED, MODULE_NOT_FOUND, MODULE_FAILED } ModuleOutcome;
+
+/* Pushes the module, which is loaded if need be; or else a text that says why it failed to load. */
+ModuleOutcome modules_require(lua_State *L, Context *context, const char *name);
+
+#endif

@@ -1,0 +1,61 @@
+/*
+ * The name of a module, or of a value that a module owns, as a message carries it: which modules to
+ * load, the path to follow, and the pattern that the value there must match.
+ *
+ * A sender cannot know whether a receiver has the same value, so a copy goes along, which only a
+ * receiver without that value decodes (format.h). Receivers note their verdicts in the name, so
+ * that the sender can stop making a new copy for each message. An audience is a number for the
+ * states that are likely to agree: those of one pool between two reloads.
+ */
+#ifndef TRANSFER_NAME_H
+#define TRANSFER_NAME_H
+
+#include "core/pool.h"
+#include "transfer/context.h"
+
+#define NAME_AUDIENCES 4
+
+/*
+ * A route is one way to the value: the length of a path as a size_t, the path and a zero byte, the
+ * modules that the path needs, and a zero byte. Each of those is a Need and a zero-terminated name.
+ */
+typedef enum {
+  NEED_ALIAS = 'a',    /* a name of the module at which the path starts */
+  NEED_EXTENSION = 'x' /* a module that adds to that module */
+} Need;
+
+typedef struct {
+  Object object;
+  /* Immutable. */
+  lua_Integer serial;
+  lua_Integer load_time; /* the sender's modules_load_time */
+  bool is_object;        /* see pattern_is_of_object */
+  bool is_c_function;
+  size_t routes_size, pattern_size; /* a module's table has no pattern */
+  /* Atomic, and only ever hints. */
+  atomic_bool is_confirmed, is_refuted; /* by any receiver */
+  _Atomic uint64_t audiences[NAME_AUDIENCES];
+  char bytes[]; /* immutable: the routes, then the pattern */
+} Name;
+
+/* NULL when out of memory. */
+Name *name_new(const char *routes, size_t routes_size, const char *pattern, size_t pattern_size);
+
+static inline uint64_t name_audience(const Pool *pool) {
+  return (pool->id + 1) << 24 | (pool->reloads & 0xffffff);
+}
+
+/* An audience of 0 stands for any receiver. */
+bool name_is_confirmed(const Name *name, uint64_t audience);
+
+/* Pushes the name as text for people. */
+const char *name_push_text(lua_State *L, const Name *name);
+
+/*
+ * Pushes this state's value of that name and returns true, or else pushes the reason. `failures` is
+ * the stack index of a table, or of nil that may be replaced with a table, in which the modules
+ * that failed to load are kept so that one message tries each only once.
+ */
+bool name_resolve(lua_State *L, Context *context, Name *name, int failures);
+
+#endif

@@ -1,0 +1,173 @@
+#include "transfer/origin.h"
+
+#include "transfer/environment.h"
+#include "transfer/graph.h"
+#include "transfer/handle.h"
+#include "transfer/owners.h"
+#include "transfer/shape.h"
+
+#include <string.h>
+
+/* An identifier is its state's number, and below that a count. */
+#define COUNT_BITS 36
+
+typedef struct {
+  uint64_t digest;
+  lua_Integer identifiers[MOST_ANCESTORS]; /* as many as the string's length tells */
+} Arrival;
+
+/* Returns the number of ancestors, which is 0 if the value on top is no copy. */
+static size_t read_arrival(lua_State *L, const Context *context, Arrival *arrival) {
+  size_t size = 0;
+  context_get(L, context, TABLE_ARRIVALS, -1);
+  const char *bytes = lua_tolstring(L, -1, &size);
+  if (bytes) memcpy(arrival, bytes, size);
+  lua_pop(L, 1);
+  return bytes ? (size - sizeof arrival->digest) / sizeof(lua_Integer) : 0;
+}
+
+bool origin_is_copy(lua_State *L, const Context *context) {
+  bool is_copy = context_get(L, context, TABLE_ARRIVALS, -1) != LUA_TNIL;
+  lua_pop(L, 1);
+  return is_copy;
+}
+
+Lineage origin_ancestors(lua_State *L, const Context *context) {
+  Arrival arrival;
+  Lineage lineage = {.count = (unsigned char)read_arrival(L, context, &arrival)};
+  memcpy(lineage.identifiers, arrival.identifiers, lineage.count * sizeof(lua_Integer));
+  return lineage;
+}
+
+static void keep_original(lua_State *L, const Context *context, lua_Integer identifier) {
+  context_push(L, context, TABLE_ORIGINS);
+  lua_pushvalue(L, -2);
+  lua_rawseti(L, -2, identifier);
+  lua_pop(L, 1);
+}
+
+static lua_Integer identify(lua_State *L, Context *context) {
+  static _Atomic uint64_t last_state;
+  context_get(L, context, TABLE_ORIGINS, -1);
+  lua_Integer identifier = lua_tointeger(L, -1);
+  lua_pop(L, 1);
+  if (identifier) return identifier;
+  if (!context->last_origin) context->last_origin = ++last_state << COUNT_BITS;
+  identifier = (lua_Integer)++context->last_origin;
+  keep_original(L, context, identifier);
+  lua_pushinteger(L, identifier);
+  context_set(L, context, TABLE_ORIGINS, -2);
+  return identifier;
+}
+
+void origin_prepend(lua_State *L, Context *context, Lineage *lineage) {
+  lua_Integer *identifiers = lineage->identifiers;
+  if (lineage->count == MOST_ANCESTORS) {
+    lineage->count--;
+    identifiers[MOST_ANCESTORS - 2] = identifiers[MOST_ANCESTORS - 1];
+  }
+  memmove(identifiers + 1, identifiers, lineage->count++ * sizeof *identifiers);
+  identifiers[0] = identify(L, context);
+}
+
+bool origin_push(lua_State *L, const Context *context, const Lineage *lineage) {
+  context_push(L, context, TABLE_ORIGINS);
+  for (int i = 0; i < lineage->count; i++, lua_pop(L, 1)) {
+    if (lua_rawgeti(L, -1, lineage->identifiers[i]) == LUA_TNIL) continue;
+    lua_replace(L, -2);
+    return true;
+  }
+  lua_pop(L, 1);
+  return false;
+}
+
+/* If the original has been collected, the first copy to come home takes its place. */
+void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage) {
+  lua_Integer first = lineage->identifiers[lineage->count - 1];
+  size_t size = lineage->count * sizeof(lua_Integer);
+  Arrival arrival = {shape_weakness(L, -1) ? 0 : digest_contents(L, -1), {0}};
+  memcpy(arrival.identifiers, lineage->identifiers, size);
+  lua_pushlstring(L, (const char *)&arrival, sizeof arrival.digest + size);
+  context_set(L, context, TABLE_ARRIVALS, -2);
+  context->has_copies = true;
+  if ((uint64_t)first >> COUNT_BITS != context->last_origin >> COUNT_BITS) return;
+  if (origin_push(L, context, &(Lineage){{first}, 1}))
+    lua_pop(L, 1);
+  else
+    keep_original(L, context, first);
+}
+
+bool origin_is_part_of_copy(lua_State *L, const Context *context) {
+  if (lua_type(L, -1) == LUA_TUSERDATA && handle_kind(L, context, -1) != KIND_COUNT) return false;
+  if (owners_crosses_by_name(L, context, -1)) return false;
+  if (!context->has_classes) return true;
+  bool is_registered = context_get(L, context, TABLE_CLASSES, -1) != LUA_TNIL;
+  lua_pop(L, 1);
+  return !is_registered;
+}
+
+typedef struct {
+  Context *context;
+  int verdicts, weak_tables;
+} Inspection;
+
+/*
+ * A value with no arrival is new, even where its holder's digest is the same: it may have the
+ * address of the value that it replaced. So a userdata that was copied counts as changed too.
+ */
+static WalkStep inspect(lua_State *L, void *argument) {
+  const Inspection *inspection = argument;
+  int value = lua_gettop(L);
+  lua_pushvalue(L, value);
+  bool has_verdict = lua_rawget(L, inspection->verdicts) != LUA_TNIL;
+  bool is_unchanged = lua_toboolean(L, -1);
+  lua_settop(L, value);
+  if (has_verdict) return is_unchanged ? WALK_PAST : WALK_STOP;
+  Arrival arrival;
+  if (!read_arrival(L, inspection->context, &arrival)) {
+    bool is_foreign =
+        origin_is_part_of_copy(L, inspection->context) && !environment_push_rules(L, value);
+    lua_settop(L, value);
+    return is_foreign ? WALK_STOP : WALK_PAST;
+  }
+  unsigned weakness = shape_weakness(L, value);
+  if (!weakness) return arrival.digest == digest_contents(L, value) ? WALK_INTO : WALK_STOP;
+  if (weakness & WEAK_KEYS) {
+    lua_pushvalue(L, value);
+    lua_rawseti(L, inspection->weak_tables,
+                (lua_Integer)lua_rawlen(L, inspection->weak_tables) + 1);
+  }
+  return WALK_PAST;
+}
+
+static void set_verdict(lua_State *L, int verdicts, int value, bool is_unchanged) {
+  lua_pushvalue(L, value);
+  lua_pushboolean(L, is_unchanged);
+  lua_rawset(L, verdicts);
+}
+
+bool origin_is_unchanged(lua_State *L, Context *context, int verdicts, int weak_tables) {
+  int copy = lua_gettop(L);
+  int parents = copy + 1;
+  lua_pushvalue(L, copy);
+  bool has_verdict = lua_rawget(L, verdicts) != LUA_TNIL;
+  bool verdict = lua_toboolean(L, -1);
+  lua_pop(L, 1);
+  if (has_verdict) return verdict;
+  lua_Integer weak_count = (lua_Integer)lua_rawlen(L, weak_tables);
+  lua_pushvalue(L, copy);
+  bool is_unchanged = graph_walk(L, inspect, &(Inspection){context, verdicts, weak_tables});
+  if (is_unchanged) {
+    for (lua_pushnil(L); lua_next(L, parents); lua_pop(L, 1))
+      set_verdict(L, verdicts, parents + 1, true);
+  } else {
+    for (; !lua_isboolean(L, -1); lua_rawget(L, parents))
+      set_verdict(L, verdicts, parents + 1, false);
+    for (lua_Integer i = (lua_Integer)lua_rawlen(L, weak_tables); i > weak_count; i--) {
+      lua_pushnil(L);
+      lua_rawseti(L, weak_tables, i);
+    }
+  }
+  lua_settop(L, copy);
+  return is_unchanged;
+}

@@ -1,0 +1,49 @@
+/*
+ * Lets the copy of a class come home as the original, together with all that the class reaches, so
+ * that its methods still recognise their sentinels. A sender gives an identifier to each such table
+ * or function that it copies. A receiver keeps with its copy the identifiers of the copy's
+ * ancestors: the value that it was copied from, the value that that was copied from, and so on. If
+ * the copy is sent on unchanged, a state that has one of those ancestors takes the ancestor.
+ *
+ *   TABLE_ORIGINS   a value that has been copied <-> its identifier
+ *   TABLE_ARRIVALS  a copy -> a string: its digest_contents on arrival, and its ancestors
+ */
+#ifndef TRANSFER_ORIGIN_H
+#define TRANSFER_ORIGIN_H
+
+#include "transfer/context.h"
+
+#define MOST_ANCESTORS 8
+
+/* The nearest ancestor comes first. The last is the first original, even if some are left out. */
+typedef struct {
+  lua_Integer identifiers[MOST_ANCESTORS];
+  unsigned char count;
+} Lineage;
+
+/* Whether the value on top is such a copy. Never raises. */
+bool origin_is_copy(lua_State *L, const Context *context);
+
+/* The ancestors of the value on top; none if the value is not such a copy. */
+Lineage origin_ancestors(lua_State *L, const Context *context);
+
+/* Puts the identifier of the value on top before those ancestors. */
+void origin_prepend(lua_State *L, Context *context, Lineage *lineage);
+
+/* Pushes the nearest ancestor that is in this state and returns true, or pushes nothing. */
+bool origin_push(lua_State *L, const Context *context, const Lineage *lineage);
+
+/* For the new copy on top, once it has been filled. */
+void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage);
+
+/* False for the value on top if it is this state's own, or the same in every state. */
+bool origin_is_part_of_copy(lua_State *L, const Context *context);
+
+/*
+ * Whether the copy on top, and all that it reaches, are as they arrived. The contents of weak
+ * tables do not count; those with weak keys are added to the list at `weak_tables`. The table at
+ * `verdicts` keeps the answer for each value that has been looked at, for one hand-over.
+ */
+bool origin_is_unchanged(lua_State *L, Context *context, int verdicts, int weak_tables);
+
+#endif

@@ -1,0 +1,57 @@
+/*
+ * The index of what each module owns: the functions, tables and userdata that could be reached from
+ * the module when it had finished loading. What a program stores in a module afterwards is not the
+ * module's, and what a program replaces there still is. So the index depends only on what has been
+ * loaded, and keys are visited in sorted order, so it does not depend on Lua's hash order.
+ *
+ * A path is a module's name and then steps, each of a zero byte, a StepKind and a key. The index
+ * holds every value weakly, in these of the context's tables:
+ *
+ *   TABLE_OWNERS      a value -> the first path by which it was reached
+ *   TABLE_MEMBERS     a holder's path and one step -> the value that was there
+ *   TABLE_DETOURS     a value -> other paths to it, if the order of loading is unknown
+ *   TABLE_EXTENSIONS  a module -> the set of names of other modules that added to it
+ *   TABLE_REGISTRIES  the set of owned tables with weak keys
+ */
+#ifndef TRANSFER_OWNERS_H
+#define TRANSFER_OWNERS_H
+
+#include "transfer/context.h"
+
+/* A module with more fields than this is treated as data, and owns nothing. */
+#define MOST_MODULE_FIELDS 8192
+
+typedef enum {
+  STEP_FIELD = '.',
+  STEP_ITEM = '[',    /* an integer key, in decimal */
+  STEP_UPVALUE = '^', /* by its name, or by its number if it has no name */
+  STEP_METATABLE = '#',
+  STEP_GLOBAL = '$' /* a global that the module defined */
+} StepKind;
+
+/* Whether this is the name of one of Lua's standard libraries, other than the base library. */
+bool owners_is_standard(const char *module);
+
+/* Pops a table from the names of modules that have just finished loading to their values. */
+void owners_add_modules(lua_State *L, Context *context);
+
+/* Pushes the path of the value at the index and returns true, if a module owns the value. */
+bool owners_push_path(lua_State *L, const Context *context, int index);
+
+bool owners_has(lua_State *L, const Context *context, int index);
+bool owners_is_module(lua_State *L, const Context *context, int index);
+
+/* Whether the value at the index stands for the receiver's own, so that nothing in it is copied. */
+bool owners_crosses_by_name(lua_State *L, const Context *context, int index);
+
+/* Pushes what the holder had at that step when its module had loaded, or nil. Returns the type. */
+int owners_push_original(lua_State *L, const Context *context, int holder, StepKind kind,
+                         const char *key);
+
+/* Replaces the holder on top with its original at that step, or else with what is there now. */
+void owners_follow(lua_State *L, const Context *context, const char *step);
+
+/* Pushes a path as text for people, such as "dkjson.decode upvalue 'scanvalue'". */
+const char *owners_push_text(lua_State *L, const char *path, size_t length);
+
+#endif

@@ -1,0 +1,427 @@
+/* Fills the index of owners.h, by a breadth-first walk from the modules that have just loaded. */
+#include "transfer/owners.h"
+
+#include "transfer/handle.h"
+#include "transfer/shape.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* These bound the time and memory that a module of data costs. docs/values.md states them. */
+#define MOST_TABLE_ENTRIES 4096
+#define CODE_BUDGET 32768
+#define DATA_BUDGET 8192
+#define MOST_NAMESPACES 256 /* in a module with more fields, its plain tables count as data */
+#define LONGEST_PATH 1024
+#define MOST_DETOURS 3
+
+/*
+ * Edges are followed in order of rank. So a module's data cannot use up the budget before its code
+ * is reached, and a value is not named by its place in a list, which may depend on hash order, if
+ * it has any other name.
+ */
+typedef enum {
+  RANK_DEFINED,  /* a field whose function the module's own file defines */
+  RANK_CODE,     /* other fields of the module, upvalues, and what classes hold */
+  RANK_DATA,     /* a table in a table */
+  RANK_POSITION, /* anything under an integer key */
+  RANK_COUNT
+} Rank;
+
+typedef struct {
+  lua_State *L;
+  Context *context;
+  bool is_batch;       /* several modules at once, whose order of loading is unknown */
+  bool has_few_fields; /* the table whose entries are being added */
+  /* Stack indices. */
+  int modules, owners, members;
+  int spent;  /* a module's name -> how many entries have been looked at for it */
+  int met;    /* the set of other modules that the walk has come across */
+  int queues; /* the first of a list of paths for each rank */
+  lua_Integer heads[RANK_COUNT], tails[RANK_COUNT];
+  lua_Integer sorted[RANK_COUNT]; /* how much of each queue is in its final order */
+} Walk;
+
+typedef struct {
+  const char *bytes;
+  size_t length;
+  lua_Integer position;
+} Path;
+
+static int compare_paths(const void *left, const void *right) {
+  const Path *a = left;
+  const Path *b = right;
+  int order = memcmp(a->bytes, b->bytes, a->length < b->length ? a->length : b->length);
+  return order ? order : (a->length > b->length) - (a->length < b->length);
+}
+
+/* Sorts a list of strings from `first` to `last`. */
+static void sort_paths(lua_State *L, int list, lua_Integer first, lua_Integer last) {
+  if (last <= first) return;
+  size_t count = (size_t)(last - first + 1);
+  Path *paths = lua_newuserdatauv(L, count * sizeof *paths, 0);
+  lua_createtable(L, (int)count, 0);
+  for (size_t i = 0; i < count; i++) {
+    lua_rawgeti(L, list, first + (lua_Integer)i);
+    paths[i].bytes = lua_tolstring(L, -1, &paths[i].length);
+    paths[i].position = (lua_Integer)i + 1;
+    lua_rawseti(L, -2, paths[i].position);
+  }
+  qsort(paths, count, sizeof *paths, compare_paths);
+  for (size_t i = 0; i < count; i++) {
+    lua_rawgeti(L, -1, paths[i].position);
+    lua_rawseti(L, list, first + (lua_Integer)i);
+  }
+  lua_pop(L, 2);
+}
+
+/* Whether the Lua function's chunk is named like the module's file: "a/b.lua" or "a/b/init.lua". */
+static bool is_defined_by(lua_State *L, int function, const char *module) {
+  static const char INIT[] = "/init";
+  if (!shape_is_lua_function(L, function)) return false;
+  lua_Debug info;
+  lua_pushvalue(L, function);
+  lua_getinfo(L, ">S", &info);
+  if (info.source[0] != '@') return info.source[0] == '=' && strcmp(info.source + 1, module) == 0;
+  const char *end = strrchr(info.source, '.');
+  size_t length = strlen(module);
+  size_t stem = end ? (size_t)(end - info.source) : info.srclen;
+  if (stem >= sizeof INIT && memcmp(info.source + stem - strlen(INIT), INIT, strlen(INIT)) == 0)
+    stem -= strlen(INIT);
+  if (stem <= length) return false;
+  const char *name = info.source + stem - length;
+  for (size_t i = 0; i < length; i++)
+    if (name[i] != module[i] && !(module[i] == '.' && strchr("/\\", name[i]))) return false;
+  return strchr("@/\\", name[-1]) != NULL;
+}
+
+/* The same for a function, or for any function in a table. */
+static bool is_made_by(lua_State *L, int index, const char *module) {
+  if (!lua_istable(L, index)) return is_defined_by(L, index, module);
+  if (shape_count(L, index, MOST_TABLE_ENTRIES) > MOST_TABLE_ENTRIES) return false;
+  int top = lua_gettop(L);
+  bool found = false;
+  for (lua_pushnil(L); !found && lua_next(L, index); lua_pop(L, 1))
+    found = is_defined_by(L, -1, module);
+  lua_settop(L, top);
+  return found;
+}
+
+/* True for package.loaded and package.preload. */
+static bool is_watched(const Walk *walk, int table) {
+  if (!lua_getmetatable(walk->L, table)) return false;
+  bool watched = lua_topointer(walk->L, -1) == walk->context->loaded_watcher;
+  lua_pop(walk->L, 1);
+  return watched;
+}
+
+/* Values that every state has, or that cross in a way of their own, are never a module's. */
+static bool can_be_owned(const Walk *walk, int index) {
+  lua_State *L = walk->L;
+  int type = lua_type(L, index);
+  if (type == LUA_TUSERDATA) return handle_kind(L, walk->context, index) == KIND_COUNT;
+  if (type != LUA_TTABLE) return type == LUA_TFUNCTION;
+  const void *address = lua_topointer(L, index);
+  if (address == walk->context->globals || address == walk->context->error_metatable_address ||
+      lua_rawequal(L, index, LUA_REGISTRYINDEX) || is_watched(walk, index))
+    return false;
+  bool is_builtin = context_get(L, walk->context, TABLE_KNOWN, index) == LUA_TSTRING;
+  lua_pop(L, 1);
+  return !is_builtin;
+}
+
+/* Pushes the path of one step from the holder whose path is at the index. */
+static void push_step(lua_State *L, int path, StepKind kind, const char *key) {
+  lua_pushvalue(L, path);
+  lua_pushfstring(L, "%c%c%s", '\0', kind, key);
+  lua_concat(L, 2);
+}
+
+/* Records that the value on top, which stays there, is one step from the path. */
+static void add_edge(Walk *walk, int path, StepKind kind, const char *key, Rank rank) {
+  lua_State *L = walk->L;
+  if (lua_rawlen(L, path) + strlen(key) > LONGEST_PATH || !can_be_owned(walk, -1)) return;
+  push_step(L, path, kind, key);
+  lua_pushvalue(L, -1);
+  lua_rawseti(L, walk->queues + (int)rank, ++walk->tails[rank]);
+  lua_pushvalue(L, -2);
+  lua_rawset(L, walk->members);
+}
+
+/* NULL unless the key is a string without a zero byte. */
+static const char *field_name(lua_State *L, int key) {
+  if (lua_type(L, key) != LUA_TSTRING) return NULL;
+  const char *name = lua_tostring(L, key);
+  return strlen(name) == lua_rawlen(L, key) ? name : NULL;
+}
+
+/* With a key and its value on top. `module` is the holder's name if the holder is a module. */
+static void add_entry(Walk *walk, int path, const char *module, Rank rank) {
+  lua_State *L = walk->L;
+  const char *name = field_name(L, -2);
+  if (name) {
+    bool is_code = !lua_istable(L, -1) || shape_is_special_key(L, -2) ||
+                   (module && (walk->has_few_fields || !shape_is_plain_data(L, -1)));
+    if (module && is_defined_by(L, -1, module))
+      rank = RANK_DEFINED;
+    else if (!is_code && rank < RANK_DATA)
+      rank = RANK_DATA;
+    add_edge(walk, path, STEP_FIELD, name, rank);
+  } else if (lua_isinteger(L, -2)) {
+    const char *digits = lua_pushfstring(L, "%I", lua_tointeger(L, -2));
+    lua_pushvalue(L, -2);
+    add_edge(walk, path, STEP_ITEM, digits, RANK_POSITION);
+    lua_pop(L, 2);
+  }
+}
+
+static void add_entries(Walk *walk, int path, int table, const char *module, Rank rank) {
+  lua_State *L = walk->L;
+  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1))
+    if (shape_is_reference(lua_type(L, -1))) add_entry(walk, path, module, rank);
+}
+
+/* An environment is left out, since tools such as test runners change it. */
+static size_t add_upvalues(Walk *walk, int path, int function, Rank rank) {
+  lua_State *L = walk->L;
+  const char *name;
+  int count = 0;
+  while ((name = lua_getupvalue(L, function, count + 1))) {
+    int value = lua_gettop(L);
+    count++;
+    if (shape_is_reference(lua_type(L, value)) && strcmp(name, "_ENV") != 0) {
+      if (name[0] == '\0' || name[0] == '(') name = lua_pushfstring(L, "%d", count);
+      lua_pushvalue(L, value);
+      add_edge(walk, path, STEP_UPVALUE, name, rank);
+    }
+    lua_settop(L, value - 1);
+  }
+  return (size_t)count;
+}
+
+/* Adds the edges from a value that has just got its path. Returns how many entries that took. */
+static size_t add_edges(Walk *walk, int path, int value, const char *module, Rank rank) {
+  lua_State *L = walk->L;
+  if (lua_isfunction(L, value)) return add_upvalues(walk, path, value, rank);
+  size_t most = module ? MOST_MODULE_FIELDS : MOST_TABLE_ENTRIES;
+  unsigned weakness = shape_weakness(L, value);
+  size_t count = lua_istable(L, value) && !weakness ? shape_count(L, value, most) : 0;
+  walk->has_few_fields = count <= MOST_NAMESPACES;
+  if (count > 0 && count <= most) add_entries(walk, path, value, module, rank);
+  if (weakness & WEAK_KEYS) {
+    lua_pushboolean(L, true);
+    context_set(L, walk->context, TABLE_REGISTRIES, value);
+    walk->context->has_registries = true;
+  }
+  if (!lua_getmetatable(L, value)) return count;
+  bool is_instance = !module && lua_istable(L, value) && !shape_has_field(L, value, "__index");
+  add_edge(walk, path, STEP_METATABLE, "", is_instance && rank < RANK_DATA ? RANK_DATA : rank);
+  lua_pop(L, 1);
+  return count;
+}
+
+static void set_owner(const Walk *walk, int path, int value) {
+  lua_pushvalue(walk->L, value);
+  lua_pushvalue(walk->L, path);
+  lua_rawset(walk->L, walk->owners);
+  context_note_name(walk->context, lua_topointer(walk->L, value));
+}
+
+/* Pushes the table that one of the context's tables has for the value, made if need be. */
+static void push_subtable(const Walk *walk, ContextTable table, int value) {
+  lua_State *L = walk->L;
+  if (context_get(L, walk->context, table, value) != LUA_TNIL) return;
+  lua_newtable(L);
+  lua_copy(L, -1, -2);
+  context_set(L, walk->context, table, value);
+}
+
+static void meet_again(const Walk *walk, int path, int value) {
+  lua_State *L = walk->L;
+  if (owners_is_module(L, walk->context, value)) {
+    lua_pushvalue(L, value);
+    lua_pushboolean(L, true);
+    lua_rawset(L, walk->met);
+  } else if (walk->is_batch) {
+    push_subtable(walk, TABLE_DETOURS, value);
+    lua_pushvalue(L, path);
+    if (lua_rawlen(L, -2) < MOST_DETOURS) lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+  }
+}
+
+/* Follows the edge whose path is on top. */
+static void follow(Walk *walk, Rank rank) {
+  lua_State *L = walk->L;
+  int path = lua_gettop(L);
+  int value = path + 1;
+  const char *module = lua_tostring(L, path);
+  lua_pushvalue(L, path);
+  if (lua_rawget(L, walk->members) == LUA_TNIL) return;
+  if (owners_has(L, walk->context, value)) {
+    meet_again(walk, path, value);
+    return;
+  }
+  lua_getfield(L, walk->spent, module);
+  lua_Integer spent = lua_tointeger(L, -1);
+  if (spent > CODE_BUDGET) return;
+  set_owner(walk, path, value);
+  spent +=
+      1 + (lua_Integer)add_edges(walk, path, value, NULL, rank < RANK_CODE ? RANK_CODE : rank) *
+              (rank >= RANK_DATA ? CODE_BUDGET / DATA_BUDGET : 1);
+  lua_pushinteger(L, spent);
+  lua_setfield(L, walk->spent, module);
+}
+
+/* Each queue is taken a generation at a time, sorted. Edges never lead to a lower rank. */
+static void drain(Walk *walk) {
+  lua_State *L = walk->L;
+  int top = lua_gettop(L);
+  for (Rank rank = 0; rank < RANK_COUNT; rank++) {
+    int queue = walk->queues + (int)rank;
+    while (walk->heads[rank] < walk->tails[rank]) {
+      if (walk->heads[rank] == walk->sorted[rank]) {
+        sort_paths(L, queue, walk->heads[rank] + 1, walk->tails[rank]);
+        walk->sorted[rank] = walk->tails[rank];
+      }
+      lua_rawgeti(L, queue, ++walk->heads[rank]);
+      follow(walk, rank);
+      lua_settop(L, top);
+    }
+  }
+}
+
+/* "url" for "socket" and "socket.url"; NULL unless the first is an ancestor of the second. */
+static const char *key_in_parent(const char *parent, const char *module) {
+  size_t length = strlen(parent);
+  return strncmp(parent, module, length) == 0 && module[length] == '.' ? module + length + 1 : NULL;
+}
+
+static void add_extension(const Walk *walk, int extended, const char *module) {
+  push_subtable(walk, TABLE_EXTENSIONS, extended);
+  lua_pushboolean(walk->L, true);
+  lua_setfield(walk->L, -2, module);
+  lua_pop(walk->L, 1);
+}
+
+/* Looks in the module on top for what the new module, whose value is at the index, put there. */
+static void find_additions(Walk *walk, const char *module, int value) {
+  lua_State *L = walk->L;
+  int other = lua_gettop(L);
+  int path = other + 1;
+  if (!lua_istable(L, other) || lua_rawequal(L, other, value) ||
+      !owners_is_module(L, walk->context, other) ||
+      shape_count(L, other, MOST_MODULE_FIELDS) > MOST_MODULE_FIELDS)
+    return;
+  owners_push_path(L, walk->context, other);
+  const char *own_key = key_in_parent(lua_tostring(L, path), module);
+  for (lua_pushnil(L); lua_next(L, other); lua_settop(L, path + 1)) {
+    int field = lua_gettop(L);
+    const char *key = field_name(L, -2);
+    if (!key || !shape_is_reference(lua_type(L, field))) continue;
+    owners_push_original(L, walk->context, other, STEP_FIELD, key);
+    bool is_new = !lua_rawequal(L, -1, field);
+    bool is_addition =
+        own_key && (strcmp(key, own_key) == 0 || (is_new && lua_iscfunction(L, field)));
+    lua_settop(L, field);
+    if (!is_new && !walk->is_batch) continue;
+    if (!is_addition && !lua_rawequal(L, field, value) && !is_made_by(L, field, module)) continue;
+    add_extension(walk, other, module);
+    if (is_new) add_edge(walk, path, STEP_FIELD, key, RANK_CODE);
+  }
+  lua_settop(L, other);
+}
+
+static void find_globals(Walk *walk, int name) {
+  lua_State *L = walk->L;
+  lua_pushglobaltable(L);
+  int globals = lua_gettop(L);
+  if (shape_count(L, globals, MOST_TABLE_ENTRIES) > MOST_TABLE_ENTRIES) return;
+  for (lua_pushnil(L); lua_next(L, globals); lua_pop(L, 1)) {
+    const char *key = field_name(L, -2);
+    if (key && lua_istable(L, -1) && !owners_has(L, walk->context, -1) &&
+        is_made_by(L, globals + 2, lua_tostring(L, name)))
+      add_edge(walk, name, STEP_GLOBAL, key, RANK_CODE);
+  }
+}
+
+/*
+ * A module may add to its ancestors, to the modules that it holds, and to the globals. If it
+ * returned nothing, then adding to some module may be all that it did.
+ */
+static void find_side_effects(Walk *walk, int name, int value) {
+  lua_State *L = walk->L;
+  const char *module = lua_tostring(L, name);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, walk->context->loaded);
+  int loaded = lua_gettop(L);
+  for (const char *dot = strchr(module, '.'); dot; dot = strchr(dot + 1, '.'), lua_pop(L, 1)) {
+    lua_pushlstring(L, module, (size_t)(dot - module));
+    lua_rawget(L, loaded);
+    find_additions(walk, module, value);
+  }
+  if (walk->is_batch) return;
+  bool returned_nothing = !shape_is_reference(lua_type(L, value));
+  for (lua_pushnil(L); lua_next(L, returned_nothing ? loaded : walk->met); lua_pop(L, 2)) {
+    lua_pushvalue(L, returned_nothing ? -1 : -2);
+    find_additions(walk, module, value);
+  }
+  find_globals(walk, name);
+}
+
+static void enter_module(Walk *walk, int name, int value) {
+  lua_State *L = walk->L;
+  if (!can_be_owned(walk, value)) return;
+  if (!owners_is_module(L, walk->context, value)) set_owner(walk, name, value);
+  lua_pushvalue(L, name);
+  lua_pushvalue(L, value);
+  lua_rawset(L, walk->members);
+}
+
+/* The functions of the standard libraries have built-in names. */
+static void open_module(Walk *walk, int name, int value) {
+  lua_State *L = walk->L;
+  if (!owners_push_path(L, walk->context, value) || owners_is_standard(lua_tostring(L, -1))) return;
+  add_edges(walk, lua_gettop(L), value, lua_tostring(L, name), RANK_CODE);
+}
+
+static void find_additions_by(Walk *walk, int name, int value) {
+  if (!owners_is_standard(lua_tostring(walk->L, name))) find_side_effects(walk, name, value);
+}
+
+static void for_each_module(Walk *walk, int names, void (*act)(Walk *, int name, int value)) {
+  lua_State *L = walk->L;
+  int top = lua_gettop(L);
+  for (lua_Integer i = 1; lua_rawgeti(L, names, i) != LUA_TNIL; i++, lua_settop(L, top)) {
+    lua_pushvalue(L, -1);
+    lua_rawget(L, walk->modules);
+    act(walk, top + 1, top + 2);
+  }
+  lua_settop(L, top);
+}
+
+void owners_add_modules(lua_State *L, Context *context) {
+  int modules = lua_gettop(L);
+  int names = modules + 1;
+  Walk walk = {L,
+               context,
+               .modules = modules,
+               .owners = names + 1,
+               .members = names + 2,
+               .spent = names + 3,
+               .met = names + 4,
+               .queues = names + 5};
+  lua_Integer count = 0;
+  luaL_checkstack(L, 3 * LUA_MINSTACK, NULL);
+  lua_newtable(L);
+  for (lua_pushnil(L); lua_next(L, modules); lua_rawseti(L, names, ++count)) lua_copy(L, -2, -1);
+  sort_paths(L, names, 1, count);
+  walk.is_batch = count > 1;
+  context_push(L, context, TABLE_OWNERS);
+  context_push(L, context, TABLE_MEMBERS);
+  while (lua_gettop(L) < walk.queues + RANK_COUNT - 1) lua_newtable(L);
+  for_each_module(&walk, names, enter_module);
+  for_each_module(&walk, names, open_module);
+  drain(&walk);
+  for_each_module(&walk, names, find_additions_by);
+  drain(&walk);
+  lua_settop(L, modules - 1);
+}

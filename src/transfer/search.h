@@ -1,0 +1,32 @@
+/*
+ * How a state finds modules: its search paths, its Lua searchers and its Lua preload entries. A
+ * message whose receiver may have to load a module ends with the sender's settings, which a worker
+ * adopts beside its own. Searchers and loaders are decoded only when they are called.
+ */
+#ifndef TRANSFER_SEARCH_H
+#define TRANSFER_SEARCH_H
+
+#include "transfer/context.h"
+
+/*
+ * This state's settings, which the state keeps alive until its next call. Unless it `may_raise`,
+ * NULL if they have to be copied first.
+ */
+Object *search_current(lua_State *L, Context *context, bool may_raise);
+
+/* Has the settings copied anew, which also catches changes inside searchers and loaders. */
+static inline void search_invalidate(Context *context) { context->has_new_settings = true; }
+
+/* For a worker's state. */
+void search_adopt(lua_State *L, Context *context, Object *search);
+
+extern const ObjectType SEARCH_TYPE;
+
+/* Adopts the settings that the message ends with, if there are any and this is a worker's state. */
+static inline void search_adopt_from(lua_State *L, Context *context, const Message *message) {
+  Object *last = message->object_count ? message->objects[message->object_count - 1] : NULL;
+  if (last && last != context->adopted_search && last->type == &SEARCH_TYPE && !context->is_host)
+    search_adopt(L, context, last);
+}
+
+#endif
