@@ -43,6 +43,20 @@ function process.fifo()
   return fifo
 end
 
+local TempFolder = {}
+TempFolder.__index = TempFolder
+
+function TempFolder:__close() assert(os.execute("rm -r " .. quote(self.path))) end
+
+function TempFolder:write(name, text) TempFile.write({ path = self.path .. "/" .. name }, text) end
+
+---An empty folder at `.path`, removed with its files when the value is closed.
+function process.tempFolder()
+  local path = os.tmpname()
+  assert(os.execute(("rm %s && mkdir %s"):format(quote(path), quote(path))))
+  return setmetatable({ path = path }, TempFolder)
+end
+
 ---@class Outcome
 ---@field status integer|string the exit code, or "signal N"
 ---@field out string

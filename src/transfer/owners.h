@@ -9,7 +9,7 @@
  *
  *   TABLE_OWNERS      a value -> the first path by which it was reached
  *   TABLE_MEMBERS     a holder's path and one step -> the value that was there
- *   TABLE_DETOURS     a value -> other paths to it, if the order of loading is unknown
+ *   TABLE_DETOURS     a value -> a few other paths to it, for a receiver that lacks the first
  *   TABLE_EXTENSIONS  a module -> the set of names of other modules that added to it
  *   TABLE_REGISTRIES  the set of owned tables with weak keys
  */

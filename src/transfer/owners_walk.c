@@ -13,6 +13,7 @@
 #define DATA_BUDGET 8192
 #define MOST_NAMESPACES 256 /* in a module with more fields, its plain tables count as data */
 #define LONGEST_PATH 1024
+#define LONGEST_CHUNK_NAME 255
 #define MOST_DETOURS 3
 
 /*
@@ -75,24 +76,43 @@ static void sort_paths(lua_State *L, int list, lua_Integer first, lua_Integer la
   lua_pop(L, 2);
 }
 
-/* Whether the Lua function's chunk is named like the module's file: "a/b.lua" or "a/b/init.lua". */
-static bool is_defined_by(lua_State *L, int function, const char *module) {
-  static const char INIT[] = "/init";
-  if (!shape_is_lua_function(L, function)) return false;
+/* The name of a Lua function's chunk as a module's: "x.a.b" for "@x/a/b.lua" or "@x/a/b/init.lua".
+ */
+typedef struct {
+  char text[LONGEST_CHUNK_NAME + 1]; /* the end of a longer name; empty if there is none */
+} ChunkName;
+
+static void read_chunk_name(lua_State *L, int function, ChunkName *name) {
+  static const char INIT[] = ".init";
   lua_Debug info;
+  name->text[0] = '\0';
+  if (!shape_is_lua_function(L, function)) return;
   lua_pushvalue(L, function);
   lua_getinfo(L, ">S", &info);
-  if (info.source[0] != '@') return info.source[0] == '=' && strcmp(info.source + 1, module) == 0;
-  const char *end = strrchr(info.source, '.');
-  size_t length = strlen(module);
-  size_t stem = end ? (size_t)(end - info.source) : info.srclen;
-  if (stem >= sizeof INIT && memcmp(info.source + stem - strlen(INIT), INIT, strlen(INIT)) == 0)
-    stem -= strlen(INIT);
-  if (stem <= length) return false;
-  const char *name = info.source + stem - length;
-  for (size_t i = 0; i < length; i++)
-    if (name[i] != module[i] && !(module[i] == '.' && strchr("/\\", name[i]))) return false;
-  return strchr("@/\\", name[-1]) != NULL;
+  if (info.source[0] != '@' && info.source[0] != '=') return;
+  const char *extension = info.source[0] == '@' ? strrchr(info.source, '.') : NULL;
+  const char *end = extension ? extension : info.source + info.srclen;
+  size_t length = (size_t)(end - info.source) - 1;
+  if (length > LONGEST_CHUNK_NAME) length = LONGEST_CHUNK_NAME;
+  memcpy(name->text, end - length, length);
+  name->text[length] = '\0';
+  for (char *slash = name->text; (slash = strpbrk(slash, "/\\"));) *slash = '.';
+  if (length > strlen(INIT) && strcmp(name->text + length - strlen(INIT), INIT) == 0)
+    name->text[length - strlen(INIT)] = '\0';
+}
+
+/* "a.b" after "x.a.b", and NULL after "b". */
+static const char *next_suffix(const char *name) {
+  const char *dot = strchr(name, '.');
+  return dot ? dot + 1 : NULL;
+}
+
+static bool is_defined_by(lua_State *L, int function, const char *module) {
+  ChunkName name;
+  read_chunk_name(L, function, &name);
+  const char *suffix = name.text;
+  while (suffix && strcmp(suffix, module) != 0) suffix = next_suffix(suffix);
+  return suffix != NULL;
 }
 
 /* The same for a function, or for any function in a table. */
@@ -242,7 +262,7 @@ static void meet_again(const Walk *walk, int path, int value) {
     lua_pushvalue(L, value);
     lua_pushboolean(L, true);
     lua_rawset(L, walk->met);
-  } else if (walk->is_batch) {
+  } else {
     push_subtable(walk, TABLE_DETOURS, value);
     lua_pushvalue(L, path);
     if (lua_rawlen(L, -2) < MOST_DETOURS) lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
@@ -331,6 +351,25 @@ static void find_additions(Walk *walk, const char *module, int value) {
   lua_settop(L, other);
 }
 
+/* Where the order of loading is unknown, a module's functions tell which others added to it. */
+static void find_extensions(const Walk *walk, const char *module, int value) {
+  lua_State *L = walk->L;
+  if (!lua_istable(L, value) || !owners_is_module(L, walk->context, value) ||
+      shape_count(L, value, MOST_MODULE_FIELDS) > MOST_MODULE_FIELDS)
+    return;
+  int key = lua_gettop(L) + 1;
+  for (lua_pushnil(L); lua_next(L, value); lua_settop(L, key)) {
+    ChunkName name;
+    read_chunk_name(L, key + 1, &name);
+    if (!name.text[0] || !owners_push_path(L, walk->context, key + 1) ||
+        strcmp(lua_tostring(L, -1), module) != 0)
+      continue;
+    const char *maker = name.text;
+    while (maker && !shape_has_field(L, walk->modules, maker)) maker = next_suffix(maker);
+    if (maker && strcmp(maker, module) != 0) add_extension(walk, value, maker);
+  }
+}
+
 static void find_globals(Walk *walk, int name) {
   lua_State *L = walk->L;
   lua_pushglobaltable(L);
@@ -358,7 +397,10 @@ static void find_side_effects(Walk *walk, int name, int value) {
     lua_rawget(L, loaded);
     find_additions(walk, module, value);
   }
-  if (walk->is_batch) return;
+  if (walk->is_batch) {
+    find_extensions(walk, module, value);
+    return;
+  }
   bool returned_nothing = !shape_is_reference(lua_type(L, value));
   for (lua_pushnil(L); lua_next(L, returned_nothing ? loaded : walk->met); lua_pop(L, 2)) {
     lua_pushvalue(L, returned_nothing ? -1 : -2);
