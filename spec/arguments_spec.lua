@@ -3,9 +3,6 @@ local expect = require "spec.support.expect"
 local pools = require "spec.support.pools"
 local tasks = require "spec.support.tasks"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local NAN = 0 / 0
 
 ---Checks that the call raises an ordinary error with all these words in it.
@@ -193,5 +190,34 @@ describe("a call in the wrong place", function()
 
   it("is refused: schedule on a pool that has no timers", function()
     expect.refuses("schedule", function() pools.single():schedule(tasks.nothing, 1) end)
+  end)
+end)
+
+describe("a table with keys and no list part", function()
+  local function callsWith(pool, list)
+    return {
+      allOf = function() return Executors.allOf(list):get() end,
+      asCompleted = function() return Executors.asCompleted(list) end,
+      map = function() return pool:map(print, list) end,
+      invokeAll = function() return pool:with({}):invokeAll(list) end,
+    }
+  end
+
+  it("is no list", function()
+    local pool = pools.single()
+    local future = pool:submit(type, 1)
+    for _, keyed in ipairs { { a = future }, { [future] = 1 }, { [2] = future }, { n = 1 } } do
+      local calls = callsWith(pool, keyed)
+      function calls.anyOf() return Executors.anyOf(keyed) end
+      function calls.invokeAny() return pool:invokeAny(keyed) end
+      for _, call in pairs(calls) do expect.refuses("a table with keys and no list part", call) end
+    end
+  end)
+
+  it("is an empty list if it says so by __len, or comes from table.pack", function()
+    local sized = setmetatable({ items = {} }, { __len = function(self) return #self.items end })
+    for _, empty in ipairs { {}, sized, table.pack() } do
+      for name, call in pairs(callsWith(pools.single(), empty)) do assert(call(), name) end
+    end
   end)
 end)

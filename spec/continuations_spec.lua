@@ -3,9 +3,6 @@ local expect = require "spec.support.expect"
 local pools = require "spec.support.pools"
 local tasks = require "spec.support.tasks"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 ---A running future, and a function that lets it return or raise `value`.
 local function promise(pool)
   local orders = Executors.newBlockingQueue()
@@ -274,5 +271,22 @@ describe("asCompleted", function()
     for _, index in Executors.asCompleted(futures) do sum = sum + index end
     for _ in Executors.asCompleted {} do sum = -1 end
     assert.equal(10000 * 10001 // 2, sum)
+  end)
+end)
+
+describe("the results of allOf", function()
+  it("nest to any depth, and share what is in them twice", function()
+    local pool = pools.single()
+    local all = pool:submit(tasks.identity, "innermost")
+    for i = 1, 20000 do all = Executors.allOf { all, pool:submit(tasks.identity, i), all } end
+    local function depthOf(results)
+      local depth = 0
+      while type(results) == "table" and results[1] == results[3] and results[2] == 20000 - depth do
+        results, depth = results[1], depth + 1
+      end
+      return results, depth
+    end
+    assert.same({ "innermost", 20000 }, { depthOf(all:get()) })
+    assert.same({ "innermost", 20000 }, { all:thenApply(depthOf):get() })
   end)
 end)

@@ -1,8 +1,5 @@
 local Executors = require "executors"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 -- Each class's parent, and the names of its functions and fields.
 local function readClasses(path)
   local classes, current = {}, nil
@@ -63,6 +60,8 @@ describe("the definitions", function()
     Atomic = function() return methods(Executors.newAtomic()) end,
     CountDownLatch = function() return methods(Executors.newCountDownLatch(1)) end,
     BlockingQueue = function() return methods(Executors.newBlockingQueue()) end,
+    ThreadLocal = function() return methods(Executors.newThreadLocal(print)) end,
+    Explanation = function() return Executors.explain(print) end,
     Buffer = function() return methods(Executors.newBuffer("u8", 1)) end,
   } do
     it("list the members of " .. class, function()

@@ -5,9 +5,6 @@ local expect = require "spec.support.expect"
 local process = require "spec.support.process"
 local lfs = require "lfs"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G
-
 local pages = { "README.md" }
 for name in lfs.dir("docs") do
   if name:find("%.md$") then pages[#pages + 1] = "docs/" .. name end

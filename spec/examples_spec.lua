@@ -2,9 +2,6 @@ local expect = require "spec.support.expect"
 local process = require "spec.support.process"
 local lfs = require "lfs"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 -- Each example checks its own result; these are what it must then show.
 local EXPECTED = {
   ["cqueues_loop.lua"] = "fib(28) = 317811",

@@ -3,9 +3,6 @@ local expect = require "spec.support.expect"
 local pools = require "spec.support.pools"
 local tasks = require "spec.support.tasks"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 describe("the handler", function()
   describe("abort", function()
     it("is the default, and gives the pool's sizes", function()

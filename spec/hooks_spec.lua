@@ -5,9 +5,6 @@ local proc = require "spec.support.proc"
 local process = require "spec.support.process"
 local tasks = require "spec.support.tasks"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local function reporting(log, options)
   options.onError = function(err) log:put(err.cause) end
   return options

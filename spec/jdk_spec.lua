@@ -2,9 +2,6 @@ local expect = require "spec.support.expect"
 local process = require "spec.support.process"
 local replayer = require "spec.jdk.replayer"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local SAMPLE = "spec/jdk/sample.jsonl"
 
 describe("a scenario recorded from the JDK", function()

@@ -3,9 +3,6 @@ local json = require "dkjson"
 local lfs = require "lfs"
 local process = require "spec.support.process"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local NAME = '=1+"<b>"&\27[2J %s'
 local SCENARIO = ([[
   local name = %q

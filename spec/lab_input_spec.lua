@@ -2,9 +2,6 @@ local expect = require "spec.support.expect"
 local lab = require "executors.lab"
 local process = require "spec.support.process"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 describe("a wrong scenario names the field:", function()
   local function negative() return -1 end
   local CASES = {

@@ -4,9 +4,6 @@ local expect = require "spec.support.expect"
 local lab = require "executors.lab"
 local process = require "spec.support.process"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local function within(fraction, expected, actual)
   assert.near(expected, actual, fraction * expected)
 end

@@ -2,9 +2,6 @@ local Executors = require "executors"
 local expect = require "spec.support.expect"
 local lab = require "executors.lab"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 -- Twelve tasks of one second at once: n workers make the last wait ceil(12 / n) - 1 seconds.
 local function sweep(given)
   local load = { service = 1, arrivals = function(_, n) return n <= 12 and 0 or math.huge end }

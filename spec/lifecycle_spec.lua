@@ -4,9 +4,6 @@ local pools = require "spec.support.pools"
 local process = require "spec.support.process"
 local tasks = require "spec.support.tasks"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local function flags(pool)
   return { pool:getState(), pool:isShutdown(), pool:isTerminating(), pool:isTerminated() }
 end

@@ -4,9 +4,6 @@ local pools = require "spec.support.pools"
 local process = require "spec.support.process"
 local tasks = require "spec.support.tasks"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local function range(count, step)
   local list = {}
   for i = 1, count do list[i] = i * (step or 1) end

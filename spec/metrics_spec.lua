@@ -3,9 +3,6 @@ local expect = require "spec.support.expect"
 local pools = require "spec.support.pools"
 local tasks = require "spec.support.tasks"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local NOTHING = { count = 0, mean = 0, p50 = 0, p90 = 0, p99 = 0, max = 0 }
 
 describe("getStats", function()

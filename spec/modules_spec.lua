@@ -1,21 +1,12 @@
 local Executors = require "executors"
 local expect = require "spec.support.expect"
+local override = require "spec.support.modules".override
 local pools = require "spec.support.pools"
 local process = require "spec.support.process"
 local tasks = require "spec.support.tasks"
 local Vector = require "spec.support.vector"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local function run(fn, ...) return pools.single():submit(fn, ...):get() end
-
----Sets `container[key]` until the returned value is closed.
-local function override(container, key, value)
-  local before = container[key]
-  container[key] = value
-  return setmetatable({}, { __close = function() container[key] = before end })
-end
 
 describe("a module", function()
   it("arrives as the worker's own, without the sender's changes", function()

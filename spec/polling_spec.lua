@@ -5,9 +5,6 @@ local tasks = require "spec.support.tasks"
 local cqueues = require "cqueues"
 local uv = require "luv"
 
-local describe, it, before_each, assert = describe, it, before_each, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local function finished(...)
   local future = pools.single():submit(...)
   future:wait()

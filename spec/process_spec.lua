@@ -3,9 +3,6 @@ local pools = require "spec.support.pools"
 local proc = require "spec.support.proc"
 local process = require "spec.support.process"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local function expectOutput(expected, source, arguments)
   local out, err = process.output(source, arguments)
   assert.equal("", err)

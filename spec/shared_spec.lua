@@ -3,9 +3,6 @@ local expect = require "spec.support.expect"
 local pools = require "spec.support.pools"
 local tasks = require "spec.support.tasks"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 ---Runs `fn(...)` on a worker and returns its future, having seen that it blocks.
 local function blocked(fn, ...)
   local future = pools.start(pools.single(), function(started, ...)

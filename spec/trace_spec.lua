@@ -5,9 +5,6 @@ local pools = require "spec.support.pools"
 local process = require "spec.support.process"
 local tasks = require "spec.support.tasks"
 
-local describe, it, assert, after_each = describe, it, assert, after_each
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local function stop()
   local file <close> = process.tempFile()
   local written, dropped = Executors.stopTrace(file.path)

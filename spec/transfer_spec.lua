@@ -5,9 +5,6 @@ local pools = require "spec.support.pools"
 local process = require "spec.support.process"
 local tasks = require "spec.support.tasks"
 
-local describe, it, assert = describe, it, assert
-local _ENV = _G -- tasks must see the real globals, not busted's
-
 local function echo(...) return pools.single():submit(tasks.identity, ...):get() end
 
 local function run(fn, ...) return pools.single():submit(fn, ...):get() end

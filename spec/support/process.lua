@@ -62,11 +62,12 @@ end
 ---@field out string
 ---@field err string
 
----Runs a script file. `converse(stdout)`, if given, is called while the script runs.
+---Runs a script file. `converse(stdout)`, if given, is called while the script runs. `variable`, if given,
+---is a NAME=VALUE for its environment.
 ---@return Outcome
-function process.runFile(path, arguments, converse)
+function process.runFile(path, arguments, converse, variable)
   local stderr <close> = process.tempFile()
-  local words = { "exec", LIMIT, LUA, quote(path) }
+  local words = { variable or "", "exec", LIMIT, LUA, quote(path) }
   for _, argument in ipairs(arguments or {}) do words[#words + 1] = quote(argument) end
   local pipe = assert(io.popen(table.concat(words, " ") .. " 2>" .. quote(stderr.path)))
   if converse then converse(pipe) end

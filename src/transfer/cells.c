@@ -6,14 +6,6 @@
 
 #include <limits.h>
 
-/* The functions of one chunk share one source string. */
-static const void *chunk_of(lua_State *L, int function) {
-  lua_Debug info;
-  lua_pushvalue(L, function);
-  lua_getinfo(L, ">S", &info);
-  return info.source;
-}
-
 static void note_use(void *usages, const UpvalueUse *use) {
   if (use->kind == USE_READ) return;
   ((unsigned char *)usages)[use->upvalue] |=
@@ -40,14 +32,14 @@ static void push_cells(lua_State *L, Context *context, const void *chunk) {
   context_push(L, context, TABLE_OWNERS);
   for (lua_pushnil(L); lua_next(L, cells + 1);) {
     lua_pop(L, 1);
-    if (shape_is_lua_function(L, -1) && chunk_of(L, -1) == chunk) add_uses(L, context, cells);
+    if (shape_is_lua_function(L, -1) && shape_chunk_of(L, -1) == chunk) add_uses(L, context, cells);
   }
   lua_settop(L, cells);
 }
 
 unsigned cells_usage(lua_State *L, Context *context, int function, int upvalue) {
   int top = lua_gettop(L);
-  const void *chunk = chunk_of(L, function);
+  const void *chunk = shape_chunk_of(L, function);
   void *cell = lua_upvalueid(L, function, upvalue);
   context_push(L, context, TABLE_CELLS);
   if (lua_rawgetp(L, top + 1, chunk) == LUA_TNIL) {

@@ -65,36 +65,21 @@ void claim_set_reserve(Context *context, Claim *claim, Message *reserve) {
   context->claims->reserved_bytes += message_weight(reserve);
 }
 
-static bool comes_before(lua_State *L, int one, int other) {
-  size_t length =
-      lua_rawlen(L, one) < lua_rawlen(L, other) ? lua_rawlen(L, one) : lua_rawlen(L, other);
-  return memcmp(lua_tostring(L, one), lua_tostring(L, other), length + 1) < 0;
-}
-
-/* Pops a string into its place in a sorted list. */
-static void insert_sorted(lua_State *L, int list) {
-  lua_Integer place = (lua_Integer)lua_rawlen(L, list) + 1;
-  for (; place > 1 && lua_rawgeti(L, list, place - 1); place--) {
-    if (!comes_before(L, -2, -1)) {
-      lua_pop(L, 1);
-      break;
-    }
-    lua_rawseti(L, list, place);
-  }
-  lua_rawseti(L, list, place);
-}
-
-/* Pushes a sorted list of the names under which the module is loaded. */
-static void push_aliases(lua_State *L, const Context *context, int module) {
+/*
+ * Pushes a sorted list of the names under which the module is loaded. A module that returned
+ * nothing has only its own name, which is at the index `name`.
+ */
+static void push_aliases(lua_State *L, const Context *context, int module, int name) {
   lua_newtable(L);
   int aliases = lua_gettop(L);
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
   for (lua_pushnil(L); lua_next(L, aliases + 1); lua_settop(L, aliases + 2)) {
     if (!lua_rawequal(L, -1, module)) continue;
+    if (lua_isboolean(L, module) && !lua_rawequal(L, -2, name)) continue;
     context_get(L, context, TABLE_MEMBERS, -2);
     if (!lua_rawequal(L, -1, module)) continue;
     lua_pushvalue(L, aliases + 2);
-    insert_sorted(L, aliases);
+    shape_insert_sorted(L, aliases);
   }
   lua_settop(L, aliases);
 }
@@ -121,7 +106,7 @@ static bool is_first_visit(const Extensions *extensions, int index) {
 /* Pops a name. */
 static void add_extension(const Extensions *extensions) {
   if (is_first_visit(extensions, -1))
-    insert_sorted(extensions->L, extensions->names);
+    shape_insert_sorted(extensions->L, extensions->names);
   else
     lua_pop(extensions->L, 1);
 }
@@ -155,7 +140,7 @@ static void push_extensions(lua_State *L, Context *context, int module) {
   for (lua_Integer i = 1; i <= (lua_Integer)lua_rawlen(L, extensions.queue); i++) {
     lua_settop(L, extensions.queue);
     lua_rawgeti(L, extensions.queue, i);
-    push_aliases(L, context, extensions.queue + 1);
+    push_aliases(L, context, extensions.queue + 1, 0);
     int aliases = lua_gettop(L);
     for (lua_Integer k = 1; lua_rawlen(L, aliases) > 1 && lua_rawgeti(L, aliases, k); k++)
       add_extension(&extensions);
@@ -186,7 +171,7 @@ static bool is_listed(lua_State *L, int list, int name) {
 static void make_needs(lua_State *L, Context *context) {
   int name = lua_gettop(L);
   context_get(L, context, TABLE_MEMBERS, name);
-  push_aliases(L, context, name + 1);
+  push_aliases(L, context, name + 1, name);
   bool is_loaded = lua_rawlen(L, name + 2) > 0;
   if (is_loaded) push_extensions(L, context, name + 1);
   bool is_loaded_as_such = is_listed(L, name + 2, name);
@@ -261,7 +246,7 @@ static void add_late_paths(lua_State *L, const Context *context, int function, i
     const char *key = lua_tostring(L, -2);
     if (owners_push_original(L, context, module, STEP_FIELD, key) != LUA_TNIL) continue;
     lua_pushfstring(L, "%s%c%c%s", name, '\0', STEP_FIELD, key);
-    insert_sorted(L, paths);
+    shape_insert_sorted(L, paths);
   }
 }
 

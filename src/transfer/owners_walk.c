@@ -411,8 +411,10 @@ static void find_side_effects(Walk *walk, int name, int value) {
 
 static void enter_module(Walk *walk, int name, int value) {
   lua_State *L = walk->L;
-  if (!can_be_owned(walk, value)) return;
-  if (!owners_is_module(L, walk->context, value)) set_owner(walk, name, value);
+  if (!lua_isboolean(L, value)) { /* a module that returned nothing may still own globals */
+    if (!can_be_owned(walk, value)) return;
+    if (!owners_is_module(L, walk->context, value)) set_owner(walk, name, value);
+  }
   lua_pushvalue(L, name);
   lua_pushvalue(L, value);
   lua_rawset(L, walk->members);

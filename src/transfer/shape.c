@@ -111,6 +111,32 @@ unsigned shape_weakness(lua_State *L, int table) {
   return weakness;
 }
 
+static bool comes_before(lua_State *L, int one, int other) {
+  size_t length =
+      lua_rawlen(L, one) < lua_rawlen(L, other) ? lua_rawlen(L, one) : lua_rawlen(L, other);
+  return memcmp(lua_tostring(L, one), lua_tostring(L, other), length + 1) < 0;
+}
+
+void shape_insert_sorted(lua_State *L, int list) {
+  lua_Integer place = (lua_Integer)lua_rawlen(L, list) + 1;
+  for (; place > 1 && lua_rawgeti(L, list, place - 1); place--) {
+    if (!comes_before(L, -2, -1)) {
+      lua_pop(L, 1);
+      break;
+    }
+    lua_rawseti(L, list, place);
+  }
+  lua_rawseti(L, list, place);
+}
+
+/* The functions of one chunk share one source string. */
+const void *shape_chunk_of(lua_State *L, int function) {
+  lua_Debug info;
+  lua_pushvalue(L, function);
+  lua_getinfo(L, ">S", &info);
+  return info.source;
+}
+
 static uint64_t mix(uint64_t digest, uint64_t word) {
   digest = (digest ^ word) * 0x9E3779B97F4A7C15U;
   digest = (digest ^ digest >> 32) * 0xD6E8FEB86659FD93U;

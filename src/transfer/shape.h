@@ -44,6 +44,12 @@ enum { WEAK_KEYS = 1, WEAK_VALUES = 2 };
 unsigned shape_weak_mode(lua_State *L, int metatable);
 unsigned shape_weakness(lua_State *L, int table);
 
+/* Pops a string into its place in the list at the absolute index, which is sorted by bytes. */
+void shape_insert_sorted(lua_State *L, int list);
+
+/* The same pointer for all the Lua functions of one chunk. */
+const void *shape_chunk_of(lua_State *L, int function);
+
 uint64_t digest_bytes(uint64_t seed, const void *bytes, size_t size);
 
 /* Of a scalar's value, which gives the same digest in every state; else of the address. */

@@ -14,7 +14,7 @@ local UNCHECKED = { _G = true, package = true, executors = true, ["executors.int
 
 ---A field's value as other states can compare it, and how to show it to people.
 ---@class executors.Field
----@field digest? integer|string nil for a worker's stand-in, which equals any standard function
+---@field digest? integer|string nil for a worker's stand-in, which equals any C function
 ---@field text string
 ---@field fields? table<string, executors.Field>
 
@@ -122,6 +122,14 @@ local function sortedKeys(fields, more)
   return keys
 end
 
+---@param their executors.Field
+---@param our executors.Field
+---@return boolean
+local function isSame(their, our)
+  if their.digest and our.digest then return their.digest == our.digest end
+  return their.text == our.text
+end
+
 ---@param path string
 ---@param theirs table<string, executors.Field>
 ---@param ours table<string, executors.Field>
@@ -130,7 +138,7 @@ local function compareFields(path, theirs, ours)
     local their, our, place = theirs[key], ours[key], path .. "." .. key
     if their and our and their.fields and our.fields then
       compareFields(place, their.fields, our.fields)
-    elseif not (their and our) or their.digest ~= our.digest and their.digest and our.digest then
+    elseif not (their and our and isSame(their, our)) then
       internal.reportCheck(place, place .. " is " .. (their and their.text or "nil") ..
         " in the submitter, but " .. (our and our.text or "nil") .. " in the worker. Each state " ..
         "has its own modules: set it in threadFactory.init too, or pass it as an argument")

@@ -1,0 +1,92 @@
+local Executors = require "executors"
+local expect = require "spec.support.expect"
+local pools = require "spec.support.pools"
+local tasks = require "spec.support.tasks"
+
+local function counting(calls)
+  return Executors.newThreadLocal(function()
+    calls:add(1)
+    return { thread = coroutine.create(print), name = Executors.currentThreadName() }
+  end)
+end
+
+describe("a thread local", function()
+  for _, kind in ipairs(pools.kinds) do
+    it("has one value in each state of a " .. kind[1] .. " pool", function()
+      local calls, pool = Executors.newAtomic(), kind[2]()
+      local own = counting(calls)
+      local function meet(latch)
+        collectgarbage()
+        return tasks.meet(latch) == own:get().name and own:get() == own:get()
+      end
+      for _ = 1, 3 do
+        local latch = Executors.newCountDownLatch(2)
+        local first, second = pool:submit(meet, latch), pool:submit(meet, latch)
+        assert.same({ true, true }, { first:get(), second:get() })
+      end
+      assert.equal(pool:getLargestPoolSize() == 2 and 2 or calls:get(), calls:get())
+      assert.equal("main", own:get().name)
+    end)
+  end
+
+  it("keeps its value while the worker has no handle to it", function()
+    local calls, pool = Executors.newAtomic(), pools.single()
+    local own = counting(calls)
+    for _ = 1, 5 do
+      pool:submit(function() return own:get().name end):get()
+      pool:submit(collectgarbage):get()
+    end
+    assert.equal(1, calls:get())
+    pool:reload()
+    pool:submit(function() return own:get().name end):get()
+    assert.equal(2, calls:get())
+  end)
+
+  it("crosses as itself", function()
+    local own = Executors.newThreadLocal(tasks.nothing)
+    assert.equal(own, pools.single():submit(tasks.identity, own):get())
+  end)
+
+  it("calls the supplier itself in the state that made it, once even for nil", function()
+    local calls = 0
+    local own = Executors.newThreadLocal(function() calls = calls + 1 end)
+    assert.same({ n = 1 }, table.pack(own:get()))
+    own:get()
+    assert.equal(1, calls)
+  end)
+
+  it("raises the supplier's error, and tries again", function()
+    local calls = Executors.newAtomic()
+    local own = Executors.newThreadLocal(function() return calls:add(1) > 1 or error("down", 0) end)
+    local pool = pools.single()
+    assert.equal("down", expect.fails("failed", pool:submit(own.get, own)).cause)
+    assert.is_true(pool:submit(own.get, own):get())
+  end)
+
+  it("may have a supplier that waits, or uses another thread local", function()
+    local inner = Executors.newThreadLocal(function() return Executors.fork(tasks.double, 2):get() end)
+    local outer = Executors.newThreadLocal(function() return inner:get() + 1 end)
+    assert.equal(5, pools.stealing(1):submit(outer.get, outer):get())
+  end)
+
+  it("lets go of a worker's value once no state holds it", function()
+    local pool, closed = pools.single(), Executors.newAtomic()
+    local function supply() return setmetatable({}, { __gc = function() closed:add(1) end }) end
+    for _ = 1, 100 do
+      pool:submit(function(own) return own:get() and nil end, Executors.newThreadLocal(supply)):get()
+      collectgarbage()
+      pool:submit(collectgarbage):get()
+    end
+    assert.is_true(closed:get() > 90)
+  end)
+
+  it("is refused if its supplier cannot cross, and needs a supplier", function()
+    local thread, pool = coroutine.create(print), pools.single()
+    local own = Executors.newThreadLocal(function() return thread end)
+    local err = expect.raises("transfer", pool.submit, pool, tasks.nothing, { own })
+    assert.equal("argument #1[1]", err.path)
+    expect.contains(err.message, "its supplier upvalue 'thread'")
+    assert.equal(thread, own:get())
+    expect.refuses("function or callable table", Executors.newThreadLocal, 1)
+  end)
+end)
