@@ -130,6 +130,18 @@ describe("a script's class", function()
     assert.equal(getmetatable(first), getmetatable(second))
   end)
 
+  it("that a worker has made goes home to that worker, unless it has changed there", function()
+    local pool = pools.single()
+    local instance = pool:submit(function()
+      _G.Made = newClass()
+      return _G.Made.new(1)
+    end):get()
+    local function inspect(x) return getmetatable(x) == _G.Made, x.changed end
+    assert.same({ true }, { pool:submit(inspect, instance):get() })
+    pool:execute(function() _G.Made.changed = true end)
+    assert.same({ false }, { pool:submit(inspect, instance):get() })
+  end)
+
   it("may keep its instances' fields in a weak table", function()
     local Class, private = newClass(), setmetatable({}, { __mode = "k" })
     function Class.withSecret(secret)

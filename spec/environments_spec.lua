@@ -70,6 +70,38 @@ describe("a function's own environment", function()
     end
   end)
 
+  it("stays closed to the names that it keeps out", function()
+    local function allButOs(_, k) return k ~= "os" and _G[k] or nil end
+    assert.same({ 5 }, { run(compile("return LIMIT, os", setmetatable({}, { __index = allButOs }))) })
+  end)
+
+  it("leaves no trace in an __index that keeps its answers", function()
+    local answers = {}
+    local environment = setmetatable({}, { __index = function(_, k)
+      answers[k] = answers[k] or _G[k]
+      return answers[k]
+    end })
+    assert.is_nil(run(compile("return missing", environment)))
+    assert.is_nil(environment.missing)
+  end)
+
+  it("keeps the writes of an environment with a store of its own out of the globals", function()
+    local store, pool = { unrelated = UNRELATED }, withLimit()
+    local environment = setmetatable({}, { __index = function(_, k) return store[k] or _G[k] end,
+      __newindex = function(_, k, v) store[k] = v end })
+    local set, get = compile("n = (n or 0) + LIMIT", environment), compile("return n", environment)
+    for _ = 1, 2 do assert.equal(5, pool:submit(function() set() return get() end):get()) end
+    assert.same({ unrelated = UNRELATED }, store)
+  end)
+
+  it("is whole for a __newindex function that may use all of it", function()
+    local environment = setmetatable({ order = {} }, { __newindex = function(t, k, v)
+      table.insert(t.order, k)
+      rawset(t, k, v)
+    end })
+    assert.equal(1, run(compile("x = 1; return x", environment)))
+  end)
+
   it("raises for the names that it raised for", function()
     local strict = setmetatable({ a = 1 }, { __index = function(_, k) error("no " .. k, 0) end })
     local fn = compile("return ... and missing or a", strict)
@@ -85,6 +117,8 @@ describe("a function's own environment", function()
       setmetatable({}, { __index = store, __newindex = store }))))
     assert.equal(1, run(compile("x = 1; return _G.x",
       setmetatable({}, { __index = _G, __newindex = _G }))))
+    assert.equal(1, run(compile("x = 1; return _G.x",
+      setmetatable({}, { __index = global, __newindex = function(_, k, v) _G[k] = v end }))))
     for _, index in ipairs { _G, global } do
       local fn = compile("x = 1", setmetatable({}, { __index = index, __newindex = guard }))
       assert.equal("read-only x", expect.fails("failed", withLimit():submit(fn)).cause)

@@ -1,6 +1,7 @@
 local Executors = require "executors"
 local expect = require "spec.support.expect"
 local pools = require "spec.support.pools"
+local process = require "spec.support.process"
 local tasks = require "spec.support.tasks"
 
 local function counting(calls)
@@ -78,6 +79,35 @@ describe("a thread local", function()
       pool:submit(collectgarbage):get()
     end
     assert.is_true(closed:get() > 90)
+  end)
+
+  it("is freed although its supplier can reach it", function()
+    local settings, inner = { n = 1 }, Executors.newFixedThreadPool(1)
+    local closed = Executors.newCountDownLatch(1)
+    settings.pool = Executors.newFixedThreadPool(1, { terminated = function() closed:countDown() end })
+    settings.own = Executors.newThreadLocal(load("local s = ... return function() return s end")(settings))
+    assert.is_true(inner:submit(function(own) return own:get().own == own end, settings.own):get())
+    inner:close()
+    settings.own, settings.pool = nil, nil
+    expect.eventually(0, function() return collectgarbage() and closed:getCount() end)
+  end)
+
+  it("says so if it has come inside another, and its own supplier was refused", function()
+    local thread, pool = coroutine.create(print), pools.single()
+    local refused, holder
+    refused = Executors.newThreadLocal(function() return holder, { thread } end)
+    holder = Executors.newThreadLocal(function() return refused end)
+    expect.raises("transfer", pool.submit, pool, tasks.nothing, refused)
+    local err = expect.fails("failed", pool:submit(function(own) return own:get():get() end, holder))
+    assert.equal("transfer", err.cause.kind)
+  end)
+
+  it("can be used by a finalizer while the script ends", function()
+    assert.equal("2\n", (process.output [[
+      local late = Executors.newThreadLocal(function() return 2 end)
+      Guard = setmetatable({}, { __gc = function() print(late:get()) end })
+      Executors.newThreadLocal(os.time):get()
+    ]]))
   end)
 
   it("is refused if its supplier cannot cross, and needs a supplier", function()

@@ -55,6 +55,15 @@ describe("a module arrives complete", function()
     expect.contains(err.message, "needs the main thread")
   end)
 
+  it("or without a plug-in that fails to load, which a task that needs it is told of", function()
+    local files <close> = modules.open()
+    local host, pool = files:load("host", "return { n = 1 }"), pools.single()
+    files:load("plugin", "local first = arg[0]; require('host').f = function() return first end")
+    assert.equal(1, pool:submit(function() return host.n end):get())
+    expect.contains(expect.fails("failed", pool:submit(function() return host.f() end)).message,
+      "module 'plugin' failed to load")
+  end)
+
   it("without a module that merely sets one of its fields at run time", function()
     local files <close> = modules.open()
     local events = files:load("events", "return {}")
@@ -226,6 +235,16 @@ describe("a field that the sender has replaced", function()
     package.loaded.clock = mock
     assert.equal(2, run(function() return mock.now() end))
   end)
+
+  it("leaves no trace once the module is back", function()
+    local files <close> = modules.open()
+    local real, pool = files:load("clock", "return { now = function() end }"), pools.single()
+    local function isOwn(now) return now == require("clock").now end
+    package.loaded.clock = {}
+    for _ = 1, 3 do pool:submit(isOwn, real.now):get() end
+    package.loaded.clock = real
+    assert.is_true(pool:submit(isOwn, real.now):get())
+  end)
 end)
 
 describe("another version of a module", function()
@@ -270,6 +289,19 @@ describe("a module that the receiver cannot load", function()
       add()
       assert.equal(i + 1, pool:submit(function() add() return get() end):get())
     end
+  end)
+
+  it("has them copied as they are at each submit, while the worker is still busy", function()
+    local files <close> = modules.open()
+    local counter, pool = files:loadOnlyHere("counter", "local padding = { " .. ("1,"):rep(1000) ..
+      "}" .. COUNTER:gsub("return count", "return padding and count")), pools.single()
+    local gate, futures = pools.occupy(pool), {}
+    for i = 1, 30 do
+      counter.add()
+      futures[i] = pool:submit(counter.get)
+    end
+    gate:countDown()
+    for i, future in ipairs(futures) do assert.equal(i, future:get()) end
   end)
 
   it("has its classes copied, which come home", function()
@@ -339,7 +371,45 @@ describe("a module's private state", function()
     local bystander = M.open(0, coroutine.create(print))
     assert.equal(5, run(M.balance, M.open(5)))
     assert.equal(7, M.balance(run(M.open, 7)))
-    assert.equal(0, M.balance(bystander))
+    assert.equal("table", run(type, bystander), "the task has nothing of that module")
+    local pool = pools.single()
+    expect.contains(expect.raises("transfer", pool.submit, pool, M.balance, bystander).path, ".log")
+  end)
+end)
+
+describe("a module's hidden function", function()
+  local APP = [[
+    local Executors, config, jobs = require "executors", nil, require("executors").newBlockingQueue()
+    local function helper() return config.n + jobs:size() end
+    local function task() return helper(), package.loaded.app ~= nil end
+    return { task = function() return task end, setUp = function(n)
+      config = { n = n }
+      jobs:put(true)
+    end, run = function(pool) return pool:submit(function() return task() end) end }]]
+
+  it("runs on the sender's variables, and the worker need not load the module", function()
+    local files <close> = modules.open()
+    local app, pool = files:load("app", APP), pools.single()
+    for i = 1, 3 do
+      app.setUp(10 * i)
+      assert.same({ 11 * i, false }, { pool:submit(app.task()):get() })
+      assert.same({ 11 * i, false }, { app.run(pool):get() })
+      assert.same({ 11 * i }, pool:map(app.task(), { 1 }))
+    end
+    assert.is_false(pool:submit(function() return package.loaded.app ~= nil end):get())
+  end)
+
+  it("is the worker's own as an argument only while its variables are the same", function()
+    local files <close> = modules.open()
+    local M, pool = files:load("hidden", [[
+      local n = 0
+      local function get() return n end
+      return { getter = function() return get end, set = function(to) n = to end }]]), pools.single()
+    local function call(get) return get(), get == M.getter() end
+    for _, n in ipairs { 0, 0, 1, 2, 0 } do
+      M.set(n)
+      assert.same({ n, n == 0 }, { pool:submit(call, M.getter()):get() })
+    end
   end)
 end)
 

@@ -38,6 +38,13 @@ describe("a worker that has started already", function()
     end)
   end
 
+  it("follows a preload entry that has been replaced", function()
+    local _ <close> = modules.override(package.preload, "preloaded", load "return { answer = 1 }")
+    local pool = started(pools.single())
+    package.preload.preloaded = load "return { answer = 2 }"
+    assert.equal(2, pool:submit(answerOf, "preloaded"):get())
+  end)
+
   it("passes the settings on to forks and to its own pools", function()
     local pool = started(pools.stealing(2))
     local _ <close> = addSearcher(searcherOf { packed = "return { answer = 3 }" })

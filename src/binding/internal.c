@@ -102,6 +102,7 @@ static int submit_chunk(lua_State *L) {
   Request request = request_by(L, ROUTE_WAITING);
   request.first_item = request.first + (int)luaL_checkinteger(L, 2);
   request.bytes = &bytes;
+  request.flags = SUBMIT_IS_CHUNK;
   submit_request(L, context_of(L), &request);
   lua_pushinteger(L, (lua_Integer)bytes);
   return 2;

@@ -33,6 +33,14 @@ static int new_thread_local(lua_State *L) {
   return 1;
 }
 
+/* Of the entry on top. NULL once a closing state has finalized the entry's box. */
+static const Lifetime *lifetime_of(lua_State *L) {
+  lua_rawgeti(L, -1, ENTRY_BOX);
+  const Lifetime *lifetime = ((Handle *)lua_touserdata(L, -1))->object;
+  lua_pop(L, 1);
+  return lifetime;
+}
+
 static void drop_dead_entries(lua_State *L, int locals) {
   lua_rawgeti(L, locals, ADDITIONS_LEFT);
   lua_Integer left = lua_tointeger(L, -1) - 1;
@@ -40,11 +48,13 @@ static void drop_dead_entries(lua_State *L, int locals) {
   if (left < 0) {
     left = 0;
     for (lua_pushnil(L); lua_next(L, locals); lua_pop(L, 1)) {
-      const Lifetime *lifetime = lua_touserdata(L, -2);
+      if (!lua_istable(L, -1)) continue;
+      const Lifetime *lifetime = lifetime_of(L);
       left += lifetime && !lifetime->is_over;
-      if (!lifetime || !lifetime->is_over) continue;
+      if (lifetime && !lifetime->is_over) continue;
+      const void *key = lua_touserdata(L, -2);
       lua_pushnil(L);
-      lua_rawsetp(L, locals, lifetime);
+      lua_rawsetp(L, locals, key);
     }
   }
   lua_pushinteger(L, left);
@@ -54,7 +64,7 @@ static void drop_dead_entries(lua_State *L, int locals) {
 /* Pushes this state's value and returns true, or pushes nothing. */
 static bool push_value(lua_State *L, const ThreadLocal *local) {
   context_push(L, context_of(L), TABLE_LOCALS);
-  bool has_value = lua_rawgetp(L, -1, local->lifetime) != LUA_TNIL;
+  bool has_value = lua_rawgetp(L, -1, local->lifetime) != LUA_TNIL && lifetime_of(L);
   if (has_value) {
     lua_rawgeti(L, -1, ENTRY_VALUE);
     lua_insert(L, -3);
@@ -82,6 +92,14 @@ static int keep_value(lua_State *L, int status, lua_KContext unused) {
   return 1;
 }
 
+/* It has come inside another thread local's supplier, while its own supplier was being refused. */
+static void refuse_missing_supplier(lua_State *L) {
+  lua_pushliteral(L, "a thread local");
+  lua_pushliteral(L, "its supplier holds a value that cannot; Executors.explain(print, thatLocal) "
+                     "in the state that made it says which");
+  error_raise_transfer(L, context_of(L));
+}
+
 static int get(lua_State *L) {
   Context *context = context_of(L);
   ThreadLocal *local = handle_check(L, context, 1, KIND_LOCAL);
@@ -89,6 +107,7 @@ static int get(lua_State *L) {
   lua_settop(L, 1);
   if (lua_getiuservalue(L, 1, LOCAL_SUPPLIER) == LUA_TNIL) {
     lua_pop(L, 1);
+    if (!local->supplier) refuse_missing_supplier(L);
     decode(L, context, parcel_message(local->supplier));
   }
   lua_callk(L, 0, 1, 0, keep_value);

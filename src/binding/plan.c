@@ -53,7 +53,7 @@ static void read_queue(Plan *plan, Options options, Context *context, Blueprint 
     luaL_error(L, "'workQueue.priority' needs a workQueue of type \"priority\"");
   plan->priority = lua_gettop(L);
   lua_pushvalue(L, -1);
-  Parcel *copy = encode_or_excuse(L, context, 1, &(Roots){.names = NAME});
+  Parcel *copy = encode_or_excuse(L, context, 1, &(Roots){.names = NAME, .called = 1});
   blueprint->priority = parcel_message(object_retain(copy));
 }
 
@@ -105,10 +105,11 @@ static void read_hooks(Options options, Options factory, Context *context, Bluep
   for (int hook = 0; hook < HOOK_COUNT; hook++)
     any |= option_function(hook <= HOOK_FINALIZE ? factory : options, NAMES[hook]);
   if (any)
-    blueprint->hooks = encode_message(L, context, first, HOOK_COUNT, &(Roots){.names = NAMES});
+    blueprint->hooks = encode_message(L, context, first, HOOK_COUNT,
+                                      &(Roots){.names = NAMES, .called = HOOK_COUNT});
   if (option_function(options, NAMES[HOOK_COUNT]))
-    blueprint->terminated =
-        encode_message(L, context, lua_gettop(L), 1, &(Roots){.names = NAMES + HOOK_COUNT});
+    blueprint->terminated = encode_message(L, context, lua_gettop(L), 1,
+                                           &(Roots){.names = NAMES + HOOK_COUNT, .called = 1});
 }
 
 static void read_switches(PoolConfig *config, Options options, Options factory) {

@@ -15,7 +15,8 @@ void policy_read_handler(Options options, Context *context, Settings *settings) 
   if (is_callable(L, -1)) {
     lua_pushvalue(L, -1);
     settings->rejection = REJECT_CUSTOM;
-    settings->handler = &encode_or_excuse(L, context, 1, &(Roots){.names = NAME})->object;
+    settings->handler =
+        &encode_or_excuse(L, context, 1, &(Roots){.names = NAME, .called = 1})->object;
   } else {
     settings->rejection = option_choice(options, "handler", REJECTION_NAMES, " or a function");
     lua_settop(L, lua_gettop(L) + 2);

@@ -10,11 +10,12 @@ static Future *make_task(lua_State *L, Context *context, Pool *pool, int first, 
   Encoder encoder;
   Roots roots = TASK_ROOTS;
   roots.pool = pool;
+  roots.called += (flags & SUBMIT_IS_CHUNK) != 0;
   if (((Blueprint *)pool->config.blueprint)->has_checks)
     roots.attachment = checks_push_notes(L, context, pool, first, count);
   Draft values = encode(&encoder, L, context, first, count, &roots);
   if (roots.attachment) lua_pop(L, 1);
-  Future *task = future_new(pool, &values, options, flags);
+  Future *task = future_new(pool, &values, options, flags & ~SUBMIT_IS_CHUNK);
   encoder_free(&encoder);
   if (!task) raise_no_memory(L);
   return task;

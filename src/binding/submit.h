@@ -10,6 +10,9 @@ typedef enum {
   ROUTE_FORK
 } Route;
 
+/* Beside a task's flags: the task's first argument is map's function, and will be called too. */
+#define SUBMIT_IS_CHUNK 0x100U
+
 typedef struct {
   Target target;
   int first; /* the function; its arguments are everything above it */

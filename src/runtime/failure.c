@@ -3,6 +3,7 @@
 #include "transfer/decode.h"
 #include "transfer/encode.h"
 #include "transfer/error.h"
+#include "transfer/modules.h"
 
 #include <string.h>
 
@@ -82,6 +83,16 @@ static void explain_missing_global(lua_State *L) {
   lua_concat(L, 4);
 }
 
+static void explain_missing_field(lua_State *L, const Context *context) {
+  const char *text = lua_tostring(L, -1);
+  if ((!strstr(text, "a nil value (field '") && !strstr(text, "a nil value (method '")) ||
+      !modules_push_missing(L, context))
+    return;
+  lua_pushliteral(L, ": that may be because ");
+  lua_insert(L, -2);
+  lua_concat(L, 3);
+}
+
 /* Replaces the two texts on top with the one that comes first in the alphabet. */
 static void keep_least(lua_State *L) {
   if (lua_isnil(L, -2) || strcmp(lua_tostring(L, -1), lua_tostring(L, -2)) < 0) lua_copy(L, -1, -2);
@@ -136,6 +147,7 @@ static void push_description(lua_State *L, const Job *job, int error, bool trust
   lua_copy(L, -1, error + 1);
   lua_settop(L, error + 1);
   if (job->state) explain_missing_global(L);
+  explain_missing_field(L, job->context);
 }
 
 static Status classify(lua_State *L, const Job *job) {

@@ -26,33 +26,29 @@ void claims_free(Context *context) {
   memory_free(claims);
 }
 
-/* Closures are forgotten too, since a module may own them by now. */
+/* TABLE_CLAIMED is replaced last, since a finalizer may make a claim while a table is made. */
 static void forget_all(lua_State *L, Context *context) {
   context_reset(L, context, TABLE_CLAIMS);
-  context_push(L, context, TABLE_KNOWN);
-  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
-    if (!lua_isinteger(L, -1)) continue;
-    lua_pushvalue(L, -2);
-    lua_pushnil(L);
-    lua_rawset(L, -5);
-  }
-  lua_pop(L, 1);
-  context->known_epoch = context->modules_epoch;
+  context_reset(L, context, TABLE_CLAIMED);
+  context->claims_epoch = context->modules_epoch;
   claims_free(context);
 }
 
 void claims_update(lua_State *L, Context *context) {
   modules_index(L, context);
-  if (context->known_epoch != context->modules_epoch) forget_all(L, context);
+  if (context->claims_epoch != context->modules_epoch) forget_all(L, context);
 }
 
-Claim *claim_find(lua_State *L, const Context *context, lua_Integer known) {
-  lua_Integer number = KNOWN_FIRST_CLAIM - known;
-  Claim *claim = &context->claims->items[number];
+Claim *claim_find(lua_State *L, const Context *context) {
+  context_get(L, context, TABLE_CLAIMED, -1);
+  lua_Integer number = lua_tointeger(L, -1);
+  lua_pop(L, 1);
+  if (!number) return NULL;
+  Claim *claim = &context->claims->items[number - 1];
   if (!claim->module) return claim;
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
   context_push(L, context, TABLE_CLAIMS);
-  lua_rawgeti(L, -1, number + 1);
+  lua_rawgeti(L, -1, number);
   lua_rawget(L, -3);
   bool is_loaded = lua_topointer(L, -1) == claim->module;
   lua_pop(L, 3);
@@ -311,7 +307,7 @@ static const void *push_module_name(lua_State *L, const Context *context, const 
 
 /* With the routes and the pattern above the value. The tables are set with no finalizer between. */
 static Claim *add_claim(lua_State *L, Context *context, int value, uint64_t digest) {
-  bool is_object = lua_rawlen(L, value + 2) > 0 && pattern_is_of_object(L, value);
+  bool is_object = lua_rawlen(L, value + 2) > 0 && pattern_is_of_object(L, context, value);
   const void *module = push_module_name(L, context, lua_tostring(L, value + 1));
   lua_Integer load_time = modules_load_time(L, context, lua_tostring(L, -1));
   Claim *claim = next_claim(L, context);
@@ -321,13 +317,13 @@ static Claim *add_claim(lua_State *L, Context *context, int value, uint64_t dige
   name->load_time = load_time;
   name->is_object = is_object;
   name->is_c_function = lua_iscfunction(L, value);
-  *claim = (Claim){name, NULL, name->is_c_function ? NULL : module, digest, 0};
-  lua_Integer number = (lua_Integer)context->claims->count++;
+  *claim = (Claim){name, NULL, name->is_c_function ? NULL : module, digest};
+  lua_Integer number = (lua_Integer)++context->claims->count;
   context_push(L, context, TABLE_CLAIMS);
   lua_insert(L, -2);
-  lua_rawseti(L, -2, number + 1);
-  lua_pushinteger(L, KNOWN_FIRST_CLAIM - number);
-  context_set(L, context, TABLE_KNOWN, value);
+  lua_rawseti(L, -2, number);
+  lua_pushinteger(L, number);
+  context_set(L, context, TABLE_CLAIMED, value);
   context_note_name(context, lua_topointer(L, value));
   return claim;
 }
@@ -340,7 +336,7 @@ static bool push_pattern(lua_State *L, Context *context, int value, uint64_t *di
   lua_pushvalue(L, value);
   if (luaL_testudata(L, -1, LUA_FILEHANDLE) || !pattern_push(L, context)) return false;
   lua_insert(L, -2);
-  if (pattern_is_of_object(L, -1)) *digest = pattern_digest_object(L, context);
+  if (pattern_is_of_object(L, context, -1)) *digest = pattern_digest_object(L, context);
   lua_pop(L, 1);
   return true;
 }

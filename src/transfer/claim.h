@@ -1,8 +1,9 @@
 /*
  * A sender's cache of the names that it has made. A claim says that a value is a module's. All
  * claims are dropped when a module has been loaded, since that may add an alias or an extension.
- * TABLE_CLAIMS has the module's name for each claim's number, and for each module's name the list
- * of what a route needs.
+ *
+ *   TABLE_CLAIMED  a value -> its claim's number, counted from 1
+ *   TABLE_CLAIMS   that number -> the module's name; a module's name -> what a route from it needs
  */
 #ifndef TRANSFER_CLAIM_H
 #define TRANSFER_CLAIM_H
@@ -14,22 +15,21 @@ typedef struct {
   Message *reserve;   /* a copy of the value as it once was, or NULL */
   const void *module; /* what package.loaded must hold under the module's name, or NULL for any */
   uint64_t digest;    /* of an object, when the name was made */
-  unsigned copies;    /* new copies that have been sent since the name was last confirmed */
 } Claim;
 
-/* Whether TABLE_KNOWN and the claims are right for the modules that have been indexed. */
+/* Whether the claims are right for the modules that have been indexed. */
 static inline bool claims_are_current(const Context *context) {
-  return !context->has_new_modules && context->known_epoch == context->modules_epoch;
+  return !context->has_new_modules && context->claims_epoch == context->modules_epoch;
 }
 
 /* Indexes new modules, and forgets what that may have made wrong. */
 void claims_update(lua_State *L, Context *context);
 
 /*
- * The claim that an integer from TABLE_KNOWN stands for, or NULL if its module is no longer loaded.
- * Never raises. Like every Claim pointer, it lasts only until the next Lua call.
+ * The claim for the value on top; NULL if it has none, or its module is no longer loaded. Never
+ * raises. Like every Claim pointer, the result lasts only until Lua next allocates.
  */
-Claim *claim_find(lua_State *L, const Context *context, lua_Integer known);
+Claim *claim_find(lua_State *L, const Context *context);
 
 /* A new claim for the value on top, or NULL if no loaded module owns the value. */
 Claim *claim_make(lua_State *L, Context *context);

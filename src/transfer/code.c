@@ -33,7 +33,7 @@ void code_cache_free(CodeCache *cache) {
 static void forget_closures(lua_State *L, const Context *context) {
   context_push(L, context, TABLE_KNOWN);
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
-    if (!lua_isinteger(L, -1) || lua_tointeger(L, -1) <= KNOWN_FIRST_CLAIM) continue;
+    if (!lua_isinteger(L, -1)) continue;
     lua_pushvalue(L, -2);
     lua_pushnil(L);
     lua_rawset(L, -5);
@@ -143,14 +143,14 @@ static void remember_closure(lua_State *L, Context *context, const CodeEntry *en
   lua_pop(L, 1);
 }
 
-CodeEntry *code_intern(lua_State *L, Context *context, bool remembers) {
+CodeEntry *code_intern(lua_State *L, Context *context) {
   CodeCache *cache = &context->codes;
   empty_if_full(L, context);
   uint64_t hash = dump_function(L, cache);
   CodeEntry *entry = hash ? find_dump(cache, hash) : NULL;
   if (!entry && hash) entry = add_dump(cache, hash);
   if (!entry) raise_no_memory(L);
-  if (remembers) remember_closure(L, context, entry);
+  remember_closure(L, context, entry);
   context->sends_code = !context->is_host;
   return entry;
 }

@@ -13,8 +13,8 @@
 /* The entry for the code of the Lua function on top, or NULL if there is none. Never raises. */
 CodeEntry *code_find(lua_State *L, Context *context);
 
-/* The same, made if need be; if it `remembers`, TABLE_KNOWN leads from the closure to it. */
-CodeEntry *code_intern(lua_State *L, Context *context, bool remembers);
+/* The same, made if need be; TABLE_KNOWN then leads from the closure to it. */
+CodeEntry *code_intern(lua_State *L, Context *context);
 
 /* The entry for that code, or NULL. */
 CodeEntry *code_entry_of(Context *context, const void *code);

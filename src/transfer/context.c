@@ -23,7 +23,8 @@ static const Weakness WEAKNESSES[TABLE_COUNT] = {
     [TABLE_FUTURES] = BY_VALUES,  [TABLE_ERRORS] = BY_BOTH,     [TABLE_OWNERS] = BY_KEYS,
     [TABLE_MEMBERS] = BY_VALUES,  [TABLE_DETOURS] = BY_KEYS,    [TABLE_EXTENSIONS] = BY_KEYS,
     [TABLE_REGISTRIES] = BY_KEYS, [TABLE_RESOLVED] = BY_VALUES, [TABLE_ORIGINS] = BY_BOTH,
-    [TABLE_ARRIVALS] = BY_KEYS};
+    [TABLE_ARRIVALS] = BY_KEYS,   [TABLE_CLAIMED] = BY_KEYS,    [TABLE_DEPARTURES] = BY_KEYS,
+    [TABLE_GLOBALS] = BY_KEYS};
 
 /* lua_error knows this very string, and raises it as a memory error. */
 _Noreturn int raise_no_memory(lua_State *L) {

@@ -68,7 +68,7 @@ typedef struct {
 
 /* The context's Lua tables. Each is described by the module that is named beside it. */
 typedef enum {
-  TABLE_KNOWN,      /* weak: a value that has been sent -> how it crosses; see KNOWN_ below */
+  TABLE_KNOWN,      /* weak: a value -> its built-in name (builtin.h), or its code's entry */
   TABLE_CLASSES,    /* a registered name, and weakly a metatable -> the registration */
   TABLE_HANDLES,    /* weak: an object's address -> its handle */
   TABLE_FUTURES,    /* weak: a future's handle_slot -> the handle that submit returned */
@@ -80,24 +80,20 @@ typedef enum {
   TABLE_DETOURS,    /* owners.h */
   TABLE_EXTENSIONS, /* owners.h */
   TABLE_REGISTRIES, /* owners.h */
+  TABLE_GLOBALS,    /* owners.h */
   TABLE_CELLS,      /* pattern.c */
+  TABLE_CLAIMED,    /* claim.h */
   TABLE_CLAIMS,     /* claim.h */
   TABLE_RESOLVED,   /* name.c */
   TABLE_ORIGINS,    /* origin.h */
   TABLE_ARRIVALS,   /* origin.h */
+  TABLE_DEPARTURES, /* origin.h */
   TABLE_SEARCH,     /* search.c */
   TABLE_LOCALS,     /* the values of thread locals */
   TABLE_COUNT
 } ContextTable;
 
-/*
- * TABLE_KNOWN has one of these for a value: a string, the value's built-in name (builtin.h); an
- * integer from 0 up, the entry of its code in the CodeCache; or an integer from KNOWN_FIRST_CLAIM
- * down, its Claim (claim.h).
- */
-#define KNOWN_FIRST_CLAIM (-1)
-
-#define NAMED_FILTER_BITS 14
+#define NAMED_FILTER_BITS 15
 
 struct Context {
   const Library *library;
@@ -131,7 +127,7 @@ struct Context {
 
   const void *loaded_watcher; /* the metatable that tells of new entries in package.loaded */
   unsigned modules_epoch;     /* rises when a module has been indexed */
-  unsigned known_epoch;       /* the modules_epoch that TABLE_KNOWN is right for */
+  unsigned claims_epoch;      /* the modules_epoch that the claims are right for */
   const char *sought_module;  /* what `require` seeks, while an inherited searcher is decoded */
   unsigned resolved_epoch, resolved_count; /* of TABLE_RESOLVED */
   uint64_t audience;                       /* see name.h; 0 in a host's state */

@@ -179,6 +179,10 @@ static void push_rare_value(Decoder *decoder, Tag tag) {
     break;
   case TAG_ERROR_METATABLE: error_push_metatable(L, context); break;
   case TAG_HANDLE: handle_push(L, context, get_object(decoder)); break;
+  case TAG_OWN_LOCAL:
+    get_bytes(decoder, &pointer, sizeof pointer);
+    handle_push(L, context, pointer);
+    break;
   case TAG_POOL: handle_push(L, context, ((Lease *)get_object(decoder))->pool); break;
   case TAG_INLINE_CLASS: push_inline_class(decoder); break;
   case TAG_FIRST_RESULTS: push_first_results(decoder); break;
@@ -352,6 +356,7 @@ static inline int decode_values(lua_State *L, Context *context, const Message *m
   decoder.L = L;
   decoder.context = context;
   decoder.pin = pin;
+  decoder.is_task = pin && !context->is_host;
   int height = header ? make_room(&decoder, header, memo) : 0;
   for (int i = 0; i < count; i++, decoder.pin = NULL) push_value(&decoder);
   if (height == 0) return count;

@@ -114,9 +114,16 @@ static Lineage get_lineage(Decoder *decoder) {
   return lineage;
 }
 
-void push_returning(Decoder *decoder) {
+static bool push_ancestor(Decoder *decoder) {
   Lineage lineage = get_lineage(decoder);
-  if (!origin_push(decoder->L, decoder->context, &lineage)) push_copy(decoder);
+  if (!origin_push(decoder->L, decoder->context, &lineage)) return false;
+  if (!decoder->is_task || origin_is_as_sent(decoder->L, decoder->context)) return true;
+  lua_pop(decoder->L, 1);
+  return false;
+}
+
+void push_returning(Decoder *decoder) {
+  if (!push_ancestor(decoder)) push_copy(decoder);
   decoder_keep(decoder);
 }
 
@@ -136,8 +143,7 @@ void apply_join(Decoder *decoder) {
   slots_push(L, &decoder->slots, get_number(decoder));
   int number = *decoder->at++;
   int ancestor_number = *decoder->at++;
-  Lineage lineage = get_lineage(decoder);
-  if (origin_push(L, decoder->context, &lineage)) {
+  if (push_ancestor(decoder)) {
     lua_upvaluejoin(L, -2, number, -1, ancestor_number);
     lua_pop(L, 1);
   }

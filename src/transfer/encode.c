@@ -101,7 +101,7 @@ static void put_closure(Encoder *encoder, CodeEntry *entry) {
 /* A closure is remembered only when it is sent twice running, since most are sent just once. */
 static void put_unknown_closure(Encoder *encoder, const void *address) {
   if (encoder->is_protected) {
-    put_closure(encoder, code_intern(encoder->L, encoder->context, true));
+    put_closure(encoder, code_intern(encoder->L, encoder->context));
     return;
   }
   CodeEntry *entry = code_find(encoder->L, encoder->context);
@@ -112,34 +112,33 @@ static void put_unknown_closure(Encoder *encoder, const void *address) {
   put_closure(encoder, entry);
 }
 
-/* Pushes what TABLE_KNOWN has for the function. If that is its code, pops it again. */
-static inline CodeEntry *find_known_code(Encoder *encoder, int index, int *known_type) {
+/* The code of the closure at the index, if the closure has been sent before. */
+static inline CodeEntry *find_known_code(const Encoder *encoder, int index, const void *address) {
   lua_State *L = encoder->L;
-  *known_type = context_get(L, encoder->context, TABLE_KNOWN, index);
-  lua_Integer known = *known_type == LUA_TNUMBER ? lua_tointeger(L, -1) : KNOWN_FIRST_CLAIM;
-  if (known <= KNOWN_FIRST_CLAIM) return NULL;
-  lua_pop(L, 1);
-  return &encoder->context->codes.entries[known];
+  CodeEntry *entry = code_of_task(encoder->context, address);
+  if (entry) return entry;
+  context_push(L, encoder->context, TABLE_KNOWN);
+  lua_pushvalue(L, index < 0 ? index - 1 : index);
+  if (lua_rawget(L, -2) == LUA_TNUMBER)
+    entry = &encoder->context->codes.entries[lua_tointeger(L, -1)];
+  lua_pop(L, 2);
+  return entry;
 }
 
 static void put_unseen_function(Encoder *encoder, const void *address) {
-  int known_type;
-  if (encoder->context->has_copies && !owners_has(encoder->L, encoder->context, -1) &&
-      put_if_returning(encoder))
+  const Context *context = encoder->context;
+  if (!encoder_update_names(encoder)) return;
+  bool is_c_function = lua_iscfunction(encoder->L, -1);
+  if ((is_c_function || (context_may_name(context, address) && !encoder_is_task_code(encoder))) &&
+      put_if_named(encoder))
     return;
-  CodeEntry *entry = code_of_task(encoder->context, address);
-  if (!entry && !claims_are_current(encoder->context) && !encoder_update_names(encoder)) return;
-  if (entry || (entry = find_known_code(encoder, -1, &known_type))) {
-    put_closure(encoder, entry);
-  } else if (put_if_known(encoder, known_type) || !encoder_update_names(encoder)) {
-    return;
-  } else if (!lua_iscfunction(encoder->L, -1)) {
-    if (!context_may_name(encoder->context, address) || !put_if_named(encoder))
-      put_unknown_closure(encoder, address);
-  } else if (!put_if_named(encoder)) {
+  if (is_c_function) {
     encoder_refuse(encoder, -1,
                    "it is a C function that no module owns; make it inside the task, or once for "
                    "each worker with Executors.newThreadLocal");
+  } else if (!context->has_copies || !put_if_returning(encoder)) {
+    CodeEntry *entry = find_known_code(encoder, -1, address);
+    entry ? put_closure(encoder, entry) : put_unknown_closure(encoder, address);
   }
 }
 
@@ -158,7 +157,7 @@ void put_copy(Encoder *encoder) {
   if (lua_istable(encoder->L, -1))
     put_table_copy(encoder, lua_topointer(encoder->L, -1));
   else
-    put_closure(encoder, code_intern(encoder->L, encoder->context, false));
+    put_closure(encoder, code_intern(encoder->L, encoder->context));
 }
 
 /* For the values that may take a slot. */
@@ -397,20 +396,15 @@ static void make_slot_room(Encoder *encoder) {
   lua_settop(encoder->L, encoder->slots.base + STACK_SLOTS + 1);
 }
 
-/* The code of the task's function, if it has been sent before. */
-static CodeEntry *find_task_code(Encoder *encoder, const void *address) {
-  int known_type;
-  CodeEntry *entry = code_of_task(encoder->context, address);
-  if (entry || !claims_are_current(encoder->context)) return entry;
-  entry = find_known_code(encoder, encoder->first, &known_type);
-  if (!entry) lua_pop(encoder->L, 1);
-  return entry;
-}
-
 /* A short cut for the first attempt. */
 static bool put_if_familiar_task(Encoder *encoder) {
   const void *address = lua_topointer(encoder->L, encoder->first);
-  CodeEntry *entry = find_task_code(encoder, address);
+  const Context *context = encoder->context;
+  if (context->has_new_modules ||
+      (context_may_name(context, address) && owners_has(encoder->L, context, encoder->first) &&
+       !owners_is_hidden(encoder->L, context, encoder->first)))
+    return false;
+  CodeEntry *entry = find_known_code(encoder, encoder->first, address);
   if (!entry) return false;
   if (entry->upvalues) {
     make_slot_room(encoder);
@@ -431,6 +425,7 @@ static void put_root(Encoder *encoder, int index) {
   bool is_task = type == LUA_TFUNCTION && index == encoder->first && encoder->roots->after_function;
   if (is_task && !encoder->is_protected && put_if_familiar_task(encoder)) return;
   make_slot_room(encoder);
+  encoder->is_at_called_root = index - encoder->first < encoder->roots->called;
   put_reference_at(encoder, index, type);
 }
 
@@ -441,6 +436,7 @@ static void put_records(Encoder *encoder) {
     for (; slot < encoder->slots.count && !encoder->gave_up; slot++) put(encoder, slot);
   } while (encoder->has_weak_tables && put_weak_entries(encoder));
   if (encoder->has_partials) encoder_check_partials(encoder);
+  if (encoder->has_doubts) encoder_settle_doubts(encoder);
   if (encoder->has_classes) put_origins(encoder);
   if (encoder->has_returning) put_joins(encoder);
 }

@@ -14,11 +14,12 @@ typedef struct Roots {
   const struct Roots *outer; /* of the message that needs that definition or supplier */
   const Pool *pool;          /* whose workers will receive the values, if that is known */
   Object *attachment;        /* for the message to retain, or NULL */
-  bool after_function;       /* the first value is the task's function, and has no number */
-  bool takes_search;         /* the receiver is to find modules as this state does (search.h) */
-  bool has_new_spares;       /* the message is kept for long, so it uses no reserve */
-  bool has_module_spares;    /* the values may be what makes a module, so modules have spares too */
-  bool is_explained;         /* see explain.h */
+  int called;          /* how many of the first values are functions that the receiver will call */
+  bool after_function; /* the first value is the task's function, and has no number */
+  bool takes_search;   /* the receiver is to find modules as this state does (search.h) */
+  bool has_new_spares; /* the message is kept for long, so it uses no reserve */
+  bool has_module_spares; /* the values may be what makes a module, so modules have spares too */
+  bool is_explained;      /* see explain.h */
 } Roots;
 
 extern const Roots TASK_ROOTS, RESULT_ROOTS;
@@ -42,6 +43,7 @@ typedef struct {
   unsigned char kind;
   bool is_class;     /* it is a class, or a class reaches it; see origin.h */
   bool is_candidate; /* it is, or was, of NODE_CANDIDATE */
+  bool is_registry;  /* a module's weak table, which gets entries; see encode_weak.c */
 } Node;
 
 /* Lives on the caller's stack, uninitialised. Its fields are private to encode.c and its helpers.
@@ -53,6 +55,7 @@ typedef struct {
   int first, count;
   bool is_protected, names_are_current, has_slot_room, gave_up, must_restart;
   bool may_require, has_classes, has_candidates, has_partials, has_weak_tables, has_returning;
+  bool is_at_called_root, has_doubts;
   bool is_in_spares, is_defining; /* the latter, for the first value of a part */
   unsigned char header, harmless_weakness;
   unsigned char *bytes, *at, *end;

@@ -29,13 +29,15 @@ static int push_metamethod(lua_State *L, int table, const char *event) {
   return type;
 }
 
-/* Calls a metamethod of the table with the key, and pushes the result or the error. */
-static int call_metamethod(const Lookup *lookup, const char *event, int key) {
+/* Calls a metamethod of the table with the key and any value, and pushes the result or the error.
+ */
+static int call_metamethod(const Lookup *lookup, const char *event, int key, int value) {
   lua_State *L = lookup->encoder->L;
   push_metamethod(L, lookup->table, event);
   lua_pushvalue(L, lookup->table);
   lua_pushvalue(L, key);
-  return lua_pcall(L, 2, 1, 0);
+  if (value) lua_pushvalue(L, value);
+  return lua_pcall(L, value ? 3 : 2, 1, 0);
 }
 
 static bool has_succeeded(Encoder *encoder, int status, size_t strikes) {
@@ -66,7 +68,7 @@ static bool reads_globals(const Lookup *lookup, int key) {
   lua_rawget(L, lookup->table);
   lua_pushlightuserdata(L, encoder);
   set_raw(L, globals, key, marker);
-  int status = call_metamethod(lookup, "__index", key);
+  int status = call_metamethod(lookup, "__index", key, 0);
   set_raw(L, globals, key, saved);
   set_raw(L, lookup->table, key, own); /* in case the table keeps its answers */
   bool reads = has_succeeded(encoder, status, strikes) && lua_rawequal(L, -1, marker);
@@ -74,31 +76,68 @@ static bool reads_globals(const Lookup *lookup, int key) {
   return reads;
 }
 
+/* An __index that keeps its answers somewhere of its own must not be shown a marker for a real
+ * name. */
 static bool is_open(const Lookup *lookup) {
   lua_State *L = lookup->encoder->L;
+  size_t strikes = lookup->encoder->context->strikes;
   lua_pushliteral(L, PROBE_NAME);
-  bool open = reads_globals(lookup, lua_gettop(L));
-  lua_pop(L, 1);
+  int probe = lua_gettop(L);
+  bool open =
+      reads_globals(lookup, probe) &&
+      !(has_succeeded(lookup->encoder, call_metamethod(lookup, "__index", probe, 0), strikes) &&
+        lua_islightuserdata(L, -1));
+  lua_settop(L, probe - 1);
   return open;
 }
 
-/*
- * Whether writes may go where reads do, for a table whose __newindex is a function: to the globals,
- * or to the projection. That is so for an open environment, unless it refuses to be written.
- */
-static bool is_writable_by_rule(const Lookup *lookup) {
+/* To a spec, busted's environment is the globals, though it keeps what the spec writes apart. */
+static bool is_busted(lua_State *L, int table) {
+  static const char FILE_NAME[] = "busted/environment.lua";
+  lua_Debug info;
+  if (push_metamethod(L, table, "__newindex") != LUA_TFUNCTION) {
+    lua_pop(L, 1);
+    return false;
+  }
+  lua_getinfo(L, ">S", &info);
+  return info.srclen >= sizeof FILE_NAME &&
+         strcmp(info.source + info.srclen - strlen(FILE_NAME), FILE_NAME) == 0;
+}
+
+typedef enum { WRITES_UNKNOWN, WRITES_APART, WRITES_GLOBALS } Writes;
+
+/* Writes a marker through the table's __newindex function, and takes it away again. */
+static Writes try_writing(const Lookup *lookup) {
   Encoder *encoder = lookup->encoder;
   lua_State *L = encoder->L;
   size_t strikes = encoder->context->strikes;
+  int probe = lua_gettop(L) + 1;
+  lua_pushliteral(L, PROBE_NAME);
+  lua_pushlightuserdata(L, encoder);
+  lua_pushnil(L);
+  lua_pushglobaltable(L);
+  if (!has_succeeded(encoder, call_metamethod(lookup, "__newindex", probe, probe + 1), strikes))
+    return WRITES_UNKNOWN;
+  bool has_landed = shape_has_field(L, probe + 3, PROBE_NAME);
+  has_succeeded(encoder, call_metamethod(lookup, "__newindex", probe, probe + 2), strikes);
+  set_raw(L, lookup->table, probe, probe + 2);
+  return has_landed ? WRITES_GLOBALS : WRITES_APART;
+}
+
+/* Where the writes go, for a table whose __newindex is a function. */
+static Writes writes_of(const Lookup *lookup) {
+  lua_State *L = lookup->encoder->L;
   int top = lua_gettop(L);
-  bool is_writable = environment_push_rules(L, lookup->table);
-  if (!is_writable && push_metamethod(L, lookup->table, "__index") == LUA_TFUNCTION &&
-      is_open(lookup)) {
-    lua_pushliteral(L, PROBE_NAME);
-    is_writable = has_succeeded(encoder, call_metamethod(lookup, "__newindex", top + 2), strikes);
+  Writes writes = WRITES_UNKNOWN;
+  if (is_busted(L, lookup->table)) {
+    writes = WRITES_GLOBALS;
+  } else if (environment_push_rules(L, lookup->table)) {
+    writes = lua_rawgeti(L, -1, RULE_FOR_WRITES) == LUA_TNIL ? WRITES_APART : WRITES_GLOBALS;
+  } else if (push_metamethod(L, lookup->table, "__index") == LUA_TFUNCTION && is_open(lookup)) {
+    writes = try_writing(lookup);
   }
   lua_settop(L, top);
-  return is_writable;
+  return writes;
 }
 
 static bool is_global_value(lua_State *L, int name) {
@@ -116,13 +155,13 @@ static Answer ask(const Lookup *lookup) {
   lua_State *L = encoder->L;
   size_t strikes = encoder->context->strikes;
   bool has_answer =
-      has_succeeded(encoder, call_metamethod(lookup, "__index", lookup->name), strikes);
+      has_succeeded(encoder, call_metamethod(lookup, "__index", lookup->name, 0), strikes);
   bool is_absent = !has_answer || lua_isnil(L, -1);
   if (!is_absent && !is_global_value(L, lookup->name)) return NAME_HAS_VALUE;
   if (!is_absent && lookup->flags & NAME_IS_STANDARD) return NAME_FALLS_BACK;
   if (!encoder_may_raise(encoder)) return NAME_HAS_VALUE;
   if (!is_absent) return reads_globals(lookup, lookup->name) ? NAME_FALLS_BACK : NAME_HAS_VALUE;
-  if (is_open(lookup)) return NAME_FALLS_BACK;
+  if (is_open(lookup) && reads_globals(lookup, lookup->name)) return NAME_FALLS_BACK;
   return has_answer ? NAME_IS_NIL : NAME_RAISES;
 }
 
@@ -154,21 +193,15 @@ static bool push_next_name(Lookup *lookup, int names, lua_Integer place) {
   return lua_rawgeti(L, names, place) != LUA_TNIL;
 }
 
-/* Whether the function can have the globals themselves, as most can under a test runner. */
+/* Whether the function can have the globals themselves, as most can in a busted spec. */
 static bool only_falls_back(Encoder *encoder, int environment, int names) {
   lua_State *L = encoder->L;
   Lookup lookup = {encoder, 0, environment, 0};
-  bool falls_back = push_metamethod(L, environment, "__index") == LUA_TFUNCTION;
-  bool writes = false;
-  lua_settop(L, names);
+  bool falls_back = is_busted(L, environment);
   for (lua_Integer place = 1; falls_back && push_next_name(&lookup, names, place); place += 2) {
-    falls_back = !push_if_present(&lookup) && answer_of(&lookup) == NAME_FALLS_BACK;
-    writes |= lookup.flags & NAME_IS_WRITTEN;
+    falls_back = !push_if_present(&lookup) && ask(&lookup) == NAME_FALLS_BACK;
     lua_settop(L, names);
   }
-  if (falls_back && writes)
-    falls_back = push_metamethod(L, environment, "__newindex") == LUA_TFUNCTION &&
-                 encoder_may_raise(encoder) && is_writable_by_rule(&lookup);
   lua_settop(L, names);
   return falls_back;
 }
@@ -316,20 +349,23 @@ static void put_read(Lookup lookup) {
   lua_settop(L, lookup.table - 1);
 }
 
-/* A __newindex function that may store where an __index function reads needs all of both. */
+/* An unknown __newindex function may use anything in the table, which then has to be whole. */
 static void put_write_handler(const Lookup *lookup) {
   Encoder *encoder = lookup->encoder;
-  lua_State *L = encoder->L;
-  bool is_projected = push_metamethod(L, lookup->table, "__index") == LUA_TFUNCTION;
-  lua_pop(L, 1);
-  if (is_projected && is_writable_by_rule(lookup)) {
+  Writes writes = writes_of(lookup);
+  if (writes != WRITES_UNKNOWN) {
     put_metamethod(lookup, "__newindex", LEAD_TO_PROJECTION);
-  } else if (is_projected && !encoder->is_in_spares) {
-    encoder_decide(encoder, lua_topointer(L, lookup->table), DECIDED_WHOLE);
-    encoder->must_restart = true;
-  } else {
+  } else if (encoder->is_in_spares) {
     put_metamethod(lookup, "__newindex", LEAD_TO_FUNCTION);
+  } else {
+    encoder_decide(encoder, lua_topointer(encoder->L, lookup->table), DECIDED_WHOLE);
+    encoder->must_restart = true;
   }
+  if (writes != WRITES_GLOBALS) return;
+  lua_pushinteger(encoder->L, RULE_FOR_WRITES);
+  lua_pushboolean(encoder->L, true);
+  put_name_record(&(Lookup){encoder, lua_gettop(encoder->L) - 1, lookup->table, 0}, RECORD_RULE,
+                  put_projection);
 }
 
 /* Follows the name as a write does. */

@@ -7,15 +7,6 @@
 #include "transfer/pattern.h"
 #include "transfer/shape.h"
 
-/*
- * A new spare shows the value as it is now, and shares what it should with the rest of the message.
- * A reserve costs nothing, but shows a module's private state as it once was. So a name takes a new
- * spare along until its receivers have confirmed it; but during a burst of submissions, which they
- * have yet to look at, a large spare is made only this many times.
- */
-#define MOST_UNCONFIRMED_COPIES 8
-#define SMALL_SPARE_BYTES 2048
-
 bool encoder_update_names(Encoder *encoder) {
   if (encoder->names_are_current) return true;
   Context *context = encoder->context;
@@ -61,43 +52,33 @@ static void put_builtin(Encoder *encoder) {
   end_named(encoder, NODE_NAMED);
 }
 
-static bool wants_new_spare(const Encoder *encoder, Claim *claim) {
+/*
+ * A new spare shows the value as it is now, and shares what it should with the rest of the message.
+ * A reserve costs nothing, but shows a module's private state as it once was. So a reserve is only
+ * for receivers that have had the same value so far.
+ */
+static bool wants_new_spare(const Encoder *encoder, const Name *name) {
   const Roots *roots = encoder->roots;
-  if (roots->has_new_spares || roots->is_explained || encoder->is_in_spares ||
-      claim->name->is_refuted)
-    return true;
-  if (name_is_confirmed(claim->name, roots->pool ? name_audience(roots->pool) : 0)) {
-    claim->copies = 0;
-    return false;
-  }
-  return claim->copies < MOST_UNCONFIRMED_COPIES ||
-         (claim->reserve && message_weight(claim->reserve) <= SMALL_SPARE_BYTES);
+  return roots->has_new_spares || roots->is_explained || encoder->is_in_spares ||
+         name->is_refuted || !name_is_confirmed(name, roots->pool ? name_audience(roots->pool) : 0);
 }
 
-static Fallback choose_fallback(const Encoder *encoder, Claim *claim) {
-  const Name *name = claim->name;
+static Fallback choose_fallback(const Encoder *encoder, const Name *name) {
   if (name->is_c_function || lua_isuserdata(encoder->L, -1)) return FALLBACK_NONE;
   if (!name->pattern_size && !encoder->roots->has_module_spares) return FALLBACK_NONE;
-  return wants_new_spare(encoder, claim) ? FALLBACK_SPARE : FALLBACK_RESERVE;
-}
-
-static Claim *find_claim(const Encoder *encoder) {
-  lua_State *L = encoder->L;
-  context_get(L, encoder->context, TABLE_KNOWN, -1);
-  lua_Integer known = lua_isinteger(L, -1) ? lua_tointeger(L, -1) : 0;
-  lua_pop(L, 1);
-  return known <= KNOWN_FIRST_CLAIM ? claim_find(L, encoder->context, known) : NULL;
+  return wants_new_spare(encoder, name) ? FALLBACK_SPARE : FALLBACK_RESERVE;
 }
 
 /* Returns the claim, which encoding may have replaced; or NULL, if encoding has dropped it. */
-static Claim *make_reserve(Encoder *encoder, const Claim *claim) {
+static Claim *make_reserve(Encoder *encoder) {
   lua_State *L = encoder->L;
   int value = lua_gettop(L);
-  const char *text = name_push_text(L, claim->name);
+  if (!owners_push_path(L, encoder->context, value)) return NULL;
+  const char *text = owners_push_text(L, lua_tostring(L, -1), lua_rawlen(L, -1));
   Roots roots = {.names = &text, .outer = encoder->roots, .has_new_spares = true};
   Message *reserve = encode_message(L, encoder->context, value, 1, &roots);
   lua_settop(L, value);
-  Claim *current = find_claim(encoder);
+  Claim *current = claim_find(encoder->L, encoder->context);
   if (current)
     claim_set_reserve(encoder->context, current, reserve);
   else
@@ -126,27 +107,15 @@ static bool put_if_claimed(Encoder *encoder, Claim *claim) {
   if (claim->name->is_object) {
     if (!encoder_may_raise(encoder)) return true;
     uint64_t digest = pattern_digest_object(encoder->L, encoder->context);
-    if (!(claim = find_claim(encoder)) || claim->digest != digest) return false;
+    if (!(claim = claim_find(encoder->L, encoder->context)) || claim->digest != digest)
+      return false;
   }
-  Fallback fallback = choose_fallback(encoder, claim);
+  Fallback fallback = choose_fallback(encoder, claim->name);
   bool needs_reserve = fallback == FALLBACK_RESERVE && !claim->reserve;
   if ((fallback == FALLBACK_SPARE || needs_reserve) && !encoder_may_raise(encoder)) return true;
-  if (needs_reserve && !(claim = make_reserve(encoder, claim))) return false;
-  if (fallback == FALLBACK_SPARE && !encoder->roots->has_new_spares) claim->copies++;
+  if (needs_reserve && !(claim = make_reserve(encoder))) return false;
   put_owned(encoder, claim, fallback);
   return true;
-}
-
-bool put_if_known(Encoder *encoder, int known_type) {
-  lua_State *L = encoder->L;
-  if (known_type == LUA_TSTRING) {
-    put_builtin(encoder);
-    return true;
-  }
-  lua_Integer known = lua_tointeger(L, -1);
-  lua_pop(L, 1);
-  Claim *claim = known <= KNOWN_FIRST_CLAIM ? claim_find(L, encoder->context, known) : NULL;
-  return claim && put_if_claimed(encoder, claim);
 }
 
 /* Plain data is always a copy. */
@@ -160,15 +129,20 @@ static bool is_plain_data(Encoder *encoder) {
 bool put_if_named(Encoder *encoder) {
   lua_State *L = encoder->L;
   Context *context = encoder->context;
-  int known_type = context_get(L, context, TABLE_KNOWN, -1);
-  if (known_type == LUA_TSTRING) return put_if_known(encoder, known_type);
+  if (context_get(L, context, TABLE_KNOWN, -1) == LUA_TSTRING) {
+    put_builtin(encoder);
+    return true;
+  }
   lua_pop(L, 1);
-  const Claim *claim = known_type == LUA_TNUMBER ? find_claim(encoder) : NULL;
+  Claim *claim = claim_find(L, context);
   bool may_be_builtin = lua_iscfunction(L, -1) || lua_isuserdata(L, -1);
   if (!claim && !may_be_builtin && !owners_has(L, context, -1)) return false;
-  if ((!claim || claim->name->is_object) && !encoder_may_raise(encoder)) return true;
-  if ((!claim || claim->name->is_object) && is_plain_data(encoder)) return false;
-  if (claim && put_if_known(encoder, context_get(L, context, TABLE_KNOWN, -1))) return true;
+  if (!claim || claim->name->is_object) {
+    if (!encoder_may_raise(encoder)) return true;
+    if (is_plain_data(encoder)) return false;
+    claim = claim_find(L, context);
+  }
+  if (claim && put_if_claimed(encoder, claim)) return true;
   if (!encoder_may_raise(encoder)) return true;
   if (may_be_builtin && builtin_push_name(L, context)) {
     put_builtin(encoder);
@@ -180,4 +154,24 @@ bool put_if_named(Encoder *encoder) {
   }
   Claim *made = claim_make(L, context);
   return made && put_if_claimed(encoder, made);
+}
+
+/*
+ * A module's hidden function is copied where it is only going to be called: as the task itself, or
+ * as an upvalue of a copied function from the same chunk. So a program whose own modules submit
+ * their local functions has those run on its current variables, and the workers need not load it.
+ */
+bool encoder_is_task_code(const Encoder *encoder) {
+  lua_State *L = encoder->L;
+  uint32_t parent = encoder->parent;
+  if (lua_iscfunction(L, -1) ||
+      (parent == NO_PARENT ? !encoder->is_at_called_root
+                           : encoder->nodes[parent].kind != NODE_FUNCTION))
+    return false;
+  if (!owners_is_hidden(L, encoder->context, -1)) return false;
+  if (parent == NO_PARENT) return true;
+  slots_push(L, &encoder->slots, parent);
+  bool is_same_chunk = shape_chunk_of(L, -1) == shape_chunk_of(L, -2);
+  lua_pop(L, 1);
+  return is_same_chunk;
 }

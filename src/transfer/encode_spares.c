@@ -127,6 +127,7 @@ void put_spares(Encoder *encoder) {
   Trailer trailer = {(uint32_t)(encoder->at - encoder->bytes), encoder->slots.count, 0};
   encoder->first_spare_slot = encoder->slots.count;
   encoder->is_in_spares = true;
+  encoder->is_at_called_root = false;
   encoder->header |= HEADER_NEEDS_WORK | HEADER_HAS_SPARES;
   uint32_t slot = 0;
   do {

@@ -15,8 +15,11 @@ static bool copy_supplier(Encoder *encoder, ThreadLocal *local) {
   int handle = lua_gettop(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_getiuservalue(L, handle, LOCAL_SUPPLIER);
-  Roots supplier = {
-      .names = NAME, .outer = encoder->roots, .supplied = local, .has_new_spares = true};
+  Roots supplier = {.names = NAME,
+                    .outer = encoder->roots,
+                    .supplied = local,
+                    .called = 1,
+                    .has_new_spares = true};
   Parcel *copy = encode_or_excuse(L, encoder->context, 1, &supplier);
   size_t length;
   const char *excuse = decode_excuse(parcel_message(copy), &length);
@@ -41,6 +44,10 @@ static void put_handle(Encoder *encoder, Kind kind) {
       encoder_refuse(encoder, -1, "it has been finalized, or was made before a fork");
     else if (encoder_may_raise(encoder))
       handle_object(encoder->L, -1);
+    return;
+  }
+  if (object == encoder->roots->supplied) { /* a reference would keep it alive for ever */
+    put_tagged(encoder, TAG_OWN_LOCAL, &object, sizeof object);
     return;
   }
   if (kind == KIND_LOCAL && !((ThreadLocal *)object)->supplier &&

@@ -7,6 +7,7 @@
  * copied, the entries under that table go into the receiver's weak tables.
  */
 #include "transfer/encoder.h"
+#include "transfer/name.h"
 #include "transfer/owners.h"
 #include "transfer/shape.h"
 
@@ -179,8 +180,12 @@ bool put_weak_entries(Encoder *encoder) {
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   add_merged_tables(encoder);
   int list = encoder_push_work(encoder, WORK_WEAK_TABLES);
-  for (lua_Integer i = 1; lua_rawgeti(L, list, i) != LUA_TNIL; i++, lua_settop(L, list))
-    look_at(encoder);
+  /* A table with weak values is gone through whole, so it waits until the others add nothing. */
+  for (int is_costly = 0; is_costly <= 1 && encoder->slots.count == count; is_costly++) {
+    for (lua_Integer i = 1; lua_rawgeti(L, list, i) != LUA_TNIL; i++, lua_settop(L, list))
+      if ((((WeakTable *)lua_touserdata(L, -1))->weakness != WEAK_KEYS) == is_costly)
+        look_at(encoder);
+  }
   lua_settop(L, list - 1);
   return encoder->slots.count > count;
 }
@@ -197,7 +202,9 @@ static void push_registries(Encoder *encoder) {
     lua_newtable(L);
     context_push(L, encoder->context, TABLE_REGISTRIES);
     for (lua_pushnil(L); lua_next(L, lists + 3); lua_settop(L, lists + 4)) {
-      if (shape_is_empty(L, lists + 4) || !owners_has(L, encoder->context, lists + 4)) continue;
+      if (shape_is_empty(L, lists + 4) || !owners_has(L, encoder->context, lists + 4) ||
+          encoder_has_decided(encoder, lua_topointer(L, lists + 4), DECIDED_APART))
+        continue;
       lua_pushvalue(L, lists + 4);
       lua_pushboolean(L, true);
       lua_rawset(L, lists + 2);
@@ -217,9 +224,12 @@ static void put_registry_entry(Encoder *encoder, int table) {
   put_value_at(encoder, -2);
   put_value_at(encoder, table);
   lua_pushvalue(L, -2);
-  const Node *registry = encoder_node(encoder);
+  Node *registry = encoder_node(encoder);
   lua_pop(L, 1);
-  if (registry) encoder->parent = (uint32_t)(registry - encoder->nodes);
+  if (registry) {
+    encoder->parent = (uint32_t)(registry - encoder->nodes);
+    registry->is_registry = !encoder_has_decided(encoder, lua_topointer(L, -2), DECIDED_WHOLE);
+  }
   put_value_at(encoder, -1);
   encoder->parent = parent;
 }
@@ -234,4 +244,44 @@ void put_registry_entries(Encoder *encoder) {
       put_registry_entry(encoder, table);
   }
   lua_settop(L, table);
+}
+
+/* WORK_DOUBTS is the set of the modules' weak tables in which an entry has been refused. */
+bool encoder_doubts(Encoder *encoder) {
+  lua_State *L = encoder->L;
+  uint32_t slot = encoder->context->has_registries ? encoder->parent : NO_PARENT;
+  while (slot != NO_PARENT && !encoder->nodes[slot].is_registry) slot = encoder->nodes[slot].parent;
+  if (slot == NO_PARENT) return false;
+  int doubts = encoder_push_work(encoder, WORK_DOUBTS);
+  slots_push(L, &encoder->slots, slot);
+  lua_pushboolean(L, true);
+  lua_rawset(L, doubts);
+  lua_pop(L, 1);
+  return encoder->has_doubts = true;
+}
+
+static size_t count_names_in(const Encoder *encoder, const char *module) {
+  size_t count = 0;
+  for (size_t i = 0; i < encoder->object_count; i++) {
+    const char *owner = name_module_of(encoder->objects[i]);
+    count += owner && strcmp(owner, module) == 0;
+  }
+  return count;
+}
+
+/*
+ * An entry that cannot cross is an error only if the message has anything else of that module. If
+ * not, the module merely keeps notes on the table, as a cache does.
+ */
+void encoder_settle_doubts(Encoder *encoder) {
+  lua_State *L = encoder->L;
+  int doubts = encoder_push_work(encoder, WORK_DOUBTS);
+  for (lua_pushnil(L); lua_next(L, doubts); lua_settop(L, doubts + 1)) {
+    bool is_needed = owners_push_path(L, encoder->context, doubts + 1) &&
+                     count_names_in(encoder, lua_tostring(L, -1)) > 1;
+    encoder_decide(encoder, lua_topointer(L, doubts + 1),
+                   is_needed ? DECIDED_WHOLE : DECIDED_APART);
+  }
+  lua_pop(L, 1);
+  encoder->must_restart = true;
 }

@@ -4,7 +4,8 @@
 #include "transfer/error.h"
 #include "transfer/handle.h"
 
-const Roots TASK_ROOTS = {.noun = "argument", .after_function = true, .takes_search = true};
+const Roots TASK_ROOTS = {
+    .noun = "argument", .called = 1, .after_function = true, .takes_search = true};
 const Roots RESULT_ROOTS = {.noun = "result"};
 
 void encoder_out_of_memory(Encoder *encoder) {
@@ -92,7 +93,7 @@ void encoder_add_node(Encoder *encoder, uintptr_t key, NodeKind kind, uint32_t p
     if (!encoder_may_raise(encoder)) return;
     grow_nodes(encoder);
   }
-  encoder->nodes[slot] = (Node){position, encoder->parent, kind, false, is_candidate};
+  encoder->nodes[slot] = (Node){position, encoder->parent, kind, false, is_candidate, false};
   if (!map_add(&encoder->seen, key, slot + 1)) encoder_out_of_memory(encoder);
   slots_add(encoder->L, &encoder->slots);
 }
@@ -134,6 +135,7 @@ static void begin(Encoder *encoder, bool is_protected) {
   encoder->must_restart = encoder->may_require = encoder->has_classes = false;
   encoder->has_candidates = encoder->has_partials = encoder->has_weak_tables = false;
   encoder->is_in_spares = encoder->is_defining = encoder->has_returning = false;
+  encoder->is_at_called_root = encoder->has_doubts = false;
   encoder->header = encoder->harmless_weakness = 0;
   encoder->bytes = encoder->at = encoder->few_bytes;
   encoder->end = encoder->few_bytes + sizeof encoder->few_bytes;

@@ -17,7 +17,8 @@ enum { PARTIAL_KEY = 1, PROJECTION_KEY = 2 };
 /* What an earlier pass has found out about a table, too late for that pass. */
 typedef enum {
   DECIDED_CLASS = 1, /* a module's plain table serves as a metatable or a prototype */
-  DECIDED_WHOLE = 2  /* an environment is needed whole */
+  DECIDED_APART = 3, /* a module's weak table gets no entries */
+  DECIDED_WHOLE = 2  /* an environment is needed whole, or a module's weak table is needed */
 } Decision;
 
 /* The tables that an encoder makes when it needs them. */
@@ -27,6 +28,7 @@ typedef enum {
   WORK_VERDICTS,
   WORK_REGISTRIES,
   WORK_PROJECTED,
+  WORK_DOUBTS,
   WORK_PARTS,
   WORK_SIZES,
   WORK_NAMES,
@@ -162,12 +164,14 @@ void put_userdata(Encoder *encoder);
 /* encode_names.c */
 bool encoder_update_names(Encoder *encoder); /* false if the first attempt is over */
 bool put_if_named(Encoder *encoder);
-bool put_if_known(Encoder *encoder, int known_type); /* pops what TABLE_KNOWN has for the value */
+bool encoder_is_task_code(const Encoder *encoder); /* of the function on top */
 
 /* encode_weak.c */
 void encoder_add_weak_table(Encoder *encoder, uint32_t slot, unsigned weakness);
 bool put_weak_entries(Encoder *encoder); /* true if that may have added slots */
 void put_registry_entries(Encoder *encoder);
+bool encoder_doubts(Encoder *encoder); /* whether a refusal under the current parent can wait */
+void encoder_settle_doubts(Encoder *encoder);
 
 /* encode_environment.c. `code` is that of the function below the environment, or on top. */
 typedef enum { ENVIRONMENT_WHOLE, ENVIRONMENT_GLOBALS, ENVIRONMENT_PARTIAL } EnvironmentWay;

@@ -75,8 +75,9 @@ static int write_by_rule(lua_State *L) {
   lua_settop(L, 3);
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_pushvalue(L, 2);
-  bool falls_back = lua_rawget(L, lua_upvalueindex(1)) == LUA_TBOOLEAN;
-  lua_pop(L, 1);
+  bool falls_back = lua_rawget(L, lua_upvalueindex(1)) == LUA_TBOOLEAN &&
+                    lua_rawgeti(L, lua_upvalueindex(1), RULE_FOR_WRITES) != LUA_TNIL;
+  lua_settop(L, 3);
   if (falls_back)
     lua_settable(L, lua_upvalueindex(2));
   else

@@ -10,6 +10,9 @@
 
 #include "transfer/context.h"
 
+/* The key of a rule that sends the writes of the names that fall back to the globals too. */
+enum { RULE_FOR_WRITES = 1 };
+
 enum { NAME_IS_WRITTEN = 1, NAME_IS_STANDARD = 2 };
 
 /*

@@ -15,8 +15,8 @@ typedef struct {
 
 typedef struct {
   Object object;
-  Lifetime *lifetime; /* immutable, retained */
-  Parcel *supplier;   /* retained; set by the state that made it, before it first crosses */
+  Lifetime *lifetime;         /* immutable, retained */
+  _Atomic(Parcel *) supplier; /* retained; set by the state that made it, before it first crosses */
 } ThreadLocal;
 
 #endif

@@ -8,6 +8,8 @@
 /* lua_getstack takes time in proportion to the level, so a deeper stack is searched at its ends. */
 #define LEVELS_AT_EACH_END 500
 
+enum { LAST_MISSING = 1 }; /* in TABLE_MODULES */
+
 static _Atomic lua_Integer last_load_time;
 
 /* `require` keeps the module's name in its first stack slot, and package.loaded in its second. */
@@ -84,8 +86,10 @@ static void find_new_entries(lua_State *L, Context *context, bool is_watched) {
   lua_pop(L, 1);
 }
 
-static void stamp(lua_State *L, const Context *context, int name) {
+/* A loader may have been replaced in order to load the module anew. */
+static void stamp(lua_State *L, Context *context, int name) {
   bool is_reload = context_get(L, context, TABLE_MODULES, name) != LUA_TNIL;
+  context->has_new_settings |= is_reload;
   lua_Integer time = ++last_load_time;
   lua_pushinteger(L, is_reload ? -time : time);
   context_set(L, context, TABLE_MODULES, name);
@@ -256,4 +260,19 @@ ModuleOutcome modules_require(lua_State *L, Context *context, const char *name) 
     if (context_try(L, context, 1, 1)) return MODULE_LOADED;
   }
   return fail(L, name);
+}
+
+void modules_note_missing(lua_State *L, const Context *context) {
+  context_push(L, context, TABLE_MODULES);
+  lua_pushvalue(L, -2);
+  lua_rawseti(L, -2, LAST_MISSING);
+  lua_pop(L, 1);
+}
+
+bool modules_push_missing(lua_State *L, const Context *context) {
+  context_push(L, context, TABLE_MODULES);
+  bool has_text = lua_rawgeti(L, -1, LAST_MISSING) != LUA_TNIL;
+  lua_copy(L, -1, -2);
+  lua_pop(L, 2 - has_text);
+  return has_text;
 }

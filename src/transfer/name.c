@@ -52,6 +52,10 @@ static Route read_route(const char *at) {
   return route;
 }
 
+const char *name_module_of(const Object *object) {
+  return object->type == &NAME ? read_route(((const Name *)object)->bytes).path : NULL;
+}
+
 static bool has_steps(const Route *route) { return strlen(route->path) < route->length; }
 
 const char *name_push_text(lua_State *L, const Name *name) {
@@ -84,7 +88,8 @@ static ModuleOutcome require_once(lua_State *L, Context *context, const char *mo
 
 /*
  * Pushes the module at which the route starts, or the reason and returns false. A name that no
- * searcher finds may be an alias that the sender's program made, so one alias is enough.
+ * searcher finds may be an alias that the sender's program made, so one alias is enough. A task
+ * may well not use an extension, so the failure of an extension is only noted.
  */
 static bool load_needs(lua_State *L, Context *context, const Route *route, int failures) {
   int result = lua_gettop(L) + 1;
@@ -93,7 +98,9 @@ static bool load_needs(lua_State *L, Context *context, const Route *route, int f
   for (const char *need = route->needs; *need; need += strlen(need) + 1, lua_pop(L, 1)) {
     if (*need == NEED_EXTENSION && !is_loaded) break;
     ModuleOutcome outcome = require_once(L, context, need + 1, failures);
-    if (outcome == MODULE_FAILED) {
+    if (outcome != MODULE_LOADED && *need == NEED_EXTENSION) {
+      modules_note_missing(L, context);
+    } else if (outcome == MODULE_FAILED) {
       lua_replace(L, result);
       return false;
     }

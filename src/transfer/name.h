@@ -48,6 +48,9 @@ static inline uint64_t name_audience(const Pool *pool) {
 /* An audience of 0 stands for any receiver. */
 bool name_is_confirmed(const Name *name, uint64_t audience);
 
+/* The module at which the name's first route starts, or NULL if the object is no Name. */
+const char *name_module_of(const Object *object);
+
 /* Pushes the name as text for people. */
 const char *name_push_text(lua_State *L, const Name *name);
 

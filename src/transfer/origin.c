@@ -46,6 +46,10 @@ static void keep_original(lua_State *L, const Context *context, lua_Integer iden
   lua_pop(L, 1);
 }
 
+static uint64_t digest_but_weak(lua_State *L) {
+  return shape_weakness(L, -1) ? 0 : digest_contents(L, -1);
+}
+
 static lua_Integer identify(lua_State *L, Context *context) {
   static _Atomic uint64_t last_state;
   context_get(L, context, TABLE_ORIGINS, -1);
@@ -57,6 +61,9 @@ static lua_Integer identify(lua_State *L, Context *context) {
   keep_original(L, context, identifier);
   lua_pushinteger(L, identifier);
   context_set(L, context, TABLE_ORIGINS, -2);
+  if (context->is_host) return identifier;
+  lua_pushinteger(L, (lua_Integer)digest_but_weak(L));
+  context_set(L, context, TABLE_DEPARTURES, -2);
   return identifier;
 }
 
@@ -85,7 +92,7 @@ bool origin_push(lua_State *L, const Context *context, const Lineage *lineage) {
 void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage) {
   lua_Integer first = lineage->identifiers[lineage->count - 1];
   size_t size = lineage->count * sizeof(lua_Integer);
-  Arrival arrival = {shape_weakness(L, -1) ? 0 : digest_contents(L, -1), {0}};
+  Arrival arrival = {digest_but_weak(L), {0}};
   memcpy(arrival.identifiers, lineage->identifiers, size);
   lua_pushlstring(L, (const char *)&arrival, sizeof arrival.digest + size);
   context_set(L, context, TABLE_ARRIVALS, -2);
@@ -104,6 +111,23 @@ bool origin_is_part_of_copy(lua_State *L, const Context *context) {
   bool is_registered = context_get(L, context, TABLE_CLASSES, -1) != LUA_TNIL;
   lua_pop(L, 1);
   return !is_registered;
+}
+
+static WalkStep compare_with_departure(lua_State *L, void *context) {
+  if (lua_isuserdata(L, -1) || !origin_is_part_of_copy(L, context)) return WALK_PAST;
+  bool has_departed = context_get(L, context, TABLE_DEPARTURES, -1) != LUA_TNIL;
+  lua_Integer digest = lua_tointeger(L, -1);
+  lua_pop(L, 1);
+  if (!has_departed || digest != (lua_Integer)digest_but_weak(L)) return WALK_STOP;
+  return shape_weakness(L, -1) ? WALK_PAST : WALK_INTO;
+}
+
+bool origin_is_as_sent(lua_State *L, Context *context) {
+  int ancestor = lua_gettop(L);
+  lua_pushvalue(L, ancestor);
+  bool is_as_sent = graph_walk(L, compare_with_departure, context);
+  lua_settop(L, ancestor);
+  return is_as_sent;
 }
 
 typedef struct {

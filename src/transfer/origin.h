@@ -7,6 +7,7 @@
  *
  *   TABLE_ORIGINS   a value that has been copied <-> its identifier
  *   TABLE_ARRIVALS  a copy -> a string: its digest_contents on arrival, and its ancestors
+ *   TABLE_DEPARTURES  in a worker's state, a value that has been copied -> its digest_contents then
  */
 #ifndef TRANSFER_ORIGIN_H
 #define TRANSFER_ORIGIN_H
@@ -32,6 +33,9 @@ void origin_prepend(lua_State *L, Context *context, Lineage *lineage);
 
 /* Pushes the nearest ancestor that is in this state and returns true, or pushes nothing. */
 bool origin_push(lua_State *L, const Context *context, const Lineage *lineage);
+
+/* For the ancestor on top: whether it, and all that it reaches, are as when first copied. */
+bool origin_is_as_sent(lua_State *L, Context *context);
 
 /* For the new copy on top, once it has been filled. */
 void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage);

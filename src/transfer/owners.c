@@ -41,6 +41,15 @@ bool owners_is_module(lua_State *L, const Context *context, int index) {
   return has_no_step;
 }
 
+bool owners_is_hidden(lua_State *L, const Context *context, int index) {
+  if (!owners_push_path(L, context, index)) return false;
+  const char *end = lua_tostring(L, -1) + lua_rawlen(L, -1);
+  const char *step = lua_tostring(L, -1) + strlen(lua_tostring(L, -1)) + 1;
+  bool is_hidden = step < end && (*step != STEP_FIELD || step + strlen(step) < end);
+  lua_pop(L, 1);
+  return is_hidden;
+}
+
 bool owners_crosses_by_name(lua_State *L, const Context *context, int index) {
   const void *address = lua_topointer(L, index);
   if (address == context->globals || address == context->error_metatable_address) return true;

@@ -12,6 +12,7 @@
  *   TABLE_DETOURS     a value -> a few other paths to it, for a receiver that lacks the first
  *   TABLE_EXTENSIONS  a module -> the set of names of other modules that added to it
  *   TABLE_REGISTRIES  the set of owned tables with weak keys
+ *   TABLE_GLOBALS     a global table that no module owns -> its size when it was last looked at
  */
 #ifndef TRANSFER_OWNERS_H
 #define TRANSFER_OWNERS_H
@@ -40,6 +41,9 @@ bool owners_push_path(lua_State *L, const Context *context, int index);
 
 bool owners_has(lua_State *L, const Context *context, int index);
 bool owners_is_module(lua_State *L, const Context *context, int index);
+
+/* Whether a module owns the value, but the value is neither the module nor one of its fields. */
+bool owners_is_hidden(lua_State *L, const Context *context, int index);
 
 /* Whether the value at the index stands for the receiver's own, so that nothing in it is copied. */
 bool owners_crosses_by_name(lua_State *L, const Context *context, int index);

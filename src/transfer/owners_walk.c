@@ -15,6 +15,7 @@
 #define LONGEST_PATH 1024
 #define LONGEST_CHUNK_NAME 255
 #define MOST_DETOURS 3
+#define MOST_WATCHED_ENTRIES 32
 
 /*
  * Edges are followed in order of rank. So a module's data cannot use up the budget before its code
@@ -370,6 +371,18 @@ static void find_extensions(const Walk *walk, const char *module, int value) {
   }
 }
 
+/* For the global table on top. A class may be half made while its module requires another. */
+static bool is_new_or_growing(const Walk *walk) {
+  lua_State *L = walk->L;
+  lua_Integer size = (lua_Integer)shape_count(L, -1, MOST_WATCHED_ENTRIES);
+  bool is_same =
+      context_get(L, walk->context, TABLE_GLOBALS, -1) != LUA_TNIL && lua_tointeger(L, -1) == size;
+  lua_pop(L, 1);
+  lua_pushinteger(L, size);
+  context_set(L, walk->context, TABLE_GLOBALS, -2);
+  return !is_same;
+}
+
 static void find_globals(Walk *walk, int name) {
   lua_State *L = walk->L;
   lua_pushglobaltable(L);
@@ -377,7 +390,7 @@ static void find_globals(Walk *walk, int name) {
   if (shape_count(L, globals, MOST_TABLE_ENTRIES) > MOST_TABLE_ENTRIES) return;
   for (lua_pushnil(L); lua_next(L, globals); lua_pop(L, 1)) {
     const char *key = field_name(L, -2);
-    if (key && lua_istable(L, -1) && !owners_has(L, walk->context, -1) &&
+    if (key && lua_istable(L, -1) && !owners_has(L, walk->context, -1) && is_new_or_growing(walk) &&
         is_made_by(L, globals + 2, lua_tostring(L, name)))
       add_edge(walk, name, STEP_GLOBAL, key, RANK_CODE);
   }

@@ -121,6 +121,11 @@ void encoder_refuse(Encoder *encoder, int index, const char *reason) {
     lua_pushliteral(L, "a further value");
   }
   lua_pushstring(L, reason);
+  if (!encoder->is_in_spares && encoder_doubts(encoder)) {
+    put_byte(encoder, TAG_NIL);
+    lua_pop(L, 2);
+    return;
+  }
   if (!is_explained && !encoder->is_in_spares) error_raise_transfer(L, encoder->context);
   put_byte(encoder, is_explained ? TAG_NIL : TAG_REFUSED);
   lua_insert(L, -2);

@@ -7,6 +7,7 @@
 #include "transfer/builtin.h"
 #include "transfer/cells.h"
 #include "transfer/graph.h"
+#include "transfer/handle.h"
 #include "transfer/owners.h"
 #include "transfer/shape.h"
 
@@ -53,10 +54,16 @@ typedef struct {
   uint32_t count;
   lua_Integer queued;
   size_t object_entries;
+  bool
+      is_hidden_function; /* the root is, so the hidden functions that it reaches are objects too */
   bool has_state, has_failed;
 } Builder;
 
-static uint64_t userdata_digest(lua_State *L, int index) {
+/* Each state makes its own shared objects when it loads a module; thread locals are meant so. */
+static uint64_t userdata_digest(lua_State *L, const Context *context, int index) {
+  Kind kind = handle_kind(L, context, index);
+  if (kind != KIND_COUNT && kind != KIND_LOCAL)
+    return (uintptr_t)((Handle *)lua_touserdata(L, index))->object;
   uint64_t digest = lua_rawlen(L, index);
   if (luaL_getmetafield(L, index, "__name") == LUA_TNIL) return digest;
   digest += digest_value(L, -1);
@@ -99,6 +106,13 @@ static bool is_opaque(const Builder *builder, int table) {
          owners_is_module(L, builder->context, table) || shape_weakness(L, table);
 }
 
+/* Whether the function's upvalues belong to the contents of an object that reaches the function. */
+static bool is_part_of_object(lua_State *L, const Context *context, int function,
+                              bool with_hidden) {
+  return !owners_has(L, context, function) ||
+         (with_hidden && owners_is_hidden(L, context, function));
+}
+
 /* Fills in what the probe expects. Returns the role in which to enter the value, or 0. */
 static Role set_expectation(const Builder *builder, Probe *probe, int value, Role role) {
   lua_State *L = builder->L;
@@ -117,11 +131,14 @@ static Role set_expectation(const Builder *builder, Probe *probe, int value, Rol
     probe->expectation = is_c ? EXPECT_C_FUNCTION : EXPECT_CODE;
     probe->expected = is_c ? c_function_digest(L, builder->context, value) : digest_code(L, value);
     if (!probe->expected) return 0;
-    return role == ROLE_OBJECT && !owners_has(L, builder->context, value) ? role : ROLE_CLASS;
+    return role == ROLE_OBJECT &&
+                   is_part_of_object(L, builder->context, value, builder->is_hidden_function)
+               ? role
+               : ROLE_CLASS;
   }
   if (type == LUA_TUSERDATA) {
     probe->expectation = EXPECT_USERDATA;
-    probe->expected = userdata_digest(L, value);
+    probe->expected = userdata_digest(L, builder->context, value);
   } else if (type != LUA_TTHREAD && (type != LUA_TLIGHTUSERDATA || role == ROLE_OBJECT)) {
     probe->expectation = EXPECT_VALUE;
     probe->expected = digest_value(L, value);
@@ -297,6 +314,7 @@ bool pattern_push(lua_State *L, Context *context) {
   int root = lua_gettop(L);
   Builder builder = {L, context, .pieces = root + 1, .queue = root + 2, .visited = root + 3};
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
+  builder.is_hidden_function = lua_isfunction(L, root) && pattern_is_of_object(L, context, root);
   while (lua_gettop(L) < builder.visited) lua_newtable(L);
   lua_pushvalue(L, root);
   add_probe(&builder, probe_from(0, TO_ROOT, 0, false), "", ROLE_OBJECT);
@@ -304,7 +322,8 @@ bool pattern_push(lua_State *L, Context *context) {
     enter_next(&builder, next);
   luaL_Buffer pattern;
   luaL_buffinit(L, &pattern);
-  luaL_addchar(&pattern, lua_isfunction(L, root) && !builder.has_state);
+  luaL_addchar(&pattern,
+               lua_isfunction(L, root) && !builder.is_hidden_function && !builder.has_state);
   for (uint32_t i = 1; i <= builder.count; i++) {
     lua_rawgeti(L, builder.pieces, i);
     luaL_addvalue(&pattern);
@@ -345,7 +364,8 @@ static bool is_as_expected(lua_State *L, const Context *context, const Probe *pr
     return shape_is_lua_function(L, value) && digest_code(L, value) == probe->expected;
   case EXPECT_SIZE: return lua_istable(L, value) && size_of(L, value) == probe->expected;
   case EXPECT_USERDATA:
-    return lua_type(L, value) == LUA_TUSERDATA && userdata_digest(L, value) == probe->expected;
+    return lua_type(L, value) == LUA_TUSERDATA &&
+           userdata_digest(L, context, value) == probe->expected;
   default:
     if (!lua_iscfunction(L, value)) return false;
     found = c_function_digest(L, context, value);
@@ -389,12 +409,14 @@ bool pattern_matches(lua_State *L, Context *context, const char *pattern, size_t
   return matches;
 }
 
-bool pattern_is_of_object(lua_State *L, int index) {
+bool pattern_is_of_object(lua_State *L, const Context *context, int index) {
+  if (shape_is_lua_function(L, index)) return owners_is_hidden(L, context, index);
   return lua_istable(L, index) && !shape_weakness(L, index) && !shape_is_class(L, index);
 }
 
 typedef struct {
   Context *context;
+  bool is_hidden_function;
   uint64_t digest;
   size_t entries;
 } ObjectDigest;
@@ -402,9 +424,9 @@ typedef struct {
 static WalkStep add_to_digest(lua_State *L, void *argument) {
   ObjectDigest *sum = argument;
   if (lua_isfunction(L, -1)
-          ? owners_has(L, sum->context, -1)
-          : !pattern_is_of_object(L, -1) || lua_topointer(L, -1) == sum->context->globals ||
-                owners_is_module(L, sum->context, -1))
+          ? !is_part_of_object(L, sum->context, -1, sum->is_hidden_function)
+          : lua_topointer(L, -1) == sum->context->globals ||
+                owners_is_module(L, sum->context, -1) || !pattern_is_of_object(L, sum->context, -1))
     return WALK_PAST;
   if (lua_istable(L, -1)) sum->entries += shape_count(L, -1, MOST_OBJECT_ENTRIES);
   if (sum->entries > MOST_OBJECT_ENTRIES) return WALK_STOP;
@@ -413,7 +435,7 @@ static WalkStep add_to_digest(lua_State *L, void *argument) {
 }
 
 uint64_t pattern_digest_object(lua_State *L, Context *context) {
-  ObjectDigest sum = {context, 0, 0};
+  ObjectDigest sum = {context, lua_isfunction(L, -1), 0, 0};
   int object = lua_gettop(L);
   lua_pushvalue(L, object);
   bool is_whole = graph_walk(L, add_to_digest, &sum);

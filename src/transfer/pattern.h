@@ -3,10 +3,11 @@
  * value at the same path is the same. The two may differ because the module's file has changed, or
  * because the program changed the module before this library was loaded.
  *
- *   a function   its code, and that of the functions and classes in its upvalues. The constants in
- *                those upvalues count too, unless the function has state, which stays in each state
+ *   a function   in one of the module's fields: its code, and that of the functions and classes in
+ *                its upvalues. The constants in those upvalues count too, unless the function has
+ *                state, which stays in each Lua state
  *   a class      the methods that its module gave it, its name, its parents and its metatable
- *   an object    any other table: all its contents
+ *   an object    any other table or Lua function: all its contents or upvalues
  *   a userdata   the name of its type, and its size
  */
 #ifndef TRANSFER_PATTERN_H
@@ -25,7 +26,7 @@ bool pattern_matches(lua_State *L, Context *context, const char *pattern, size_t
                      bool is_strict);
 
 /* Whether the value at the index is an object in the sense above, and so can stop matching. */
-bool pattern_is_of_object(lua_State *L, int index);
+bool pattern_is_of_object(lua_State *L, const Context *context, int index);
 
 /* A digest of the object on top, which changes when the object's contents do. */
 uint64_t pattern_digest_object(lua_State *L, Context *context);

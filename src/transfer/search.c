@@ -23,7 +23,8 @@ const ObjectType SEARCH_TYPE = {KIND_OPAQUE, true, search_clear};
 /* Adds the function on top, unless it is a C function or the settings are full. */
 static Finder *add_finder(lua_State *L, Context *context, Search *search, size_t most) {
   static const char *const NAME[] = {"searcher"};
-  static const Roots ROOTS = {.names = NAME, .has_new_spares = true, .has_module_spares = true};
+  static const Roots ROOTS = {
+      .names = NAME, .called = 1, .has_new_spares = true, .has_module_spares = true};
   const Finder *inherited = search_proxied_finder(L);
   if (search->count == most || (!inherited && (lua_iscfunction(L, -1) || !lua_topointer(L, -1))))
     return NULL;
@@ -112,13 +113,29 @@ static void make_watched(lua_State *L, const Context *context, int package) {
     lua_rawseti(L, list, i);
   }
   lua_settop(L, list);
-  if (!lua_istable(L, package)) return;
+  if (!lua_istable(L, package) || !shape_has_field(L, package, "searchers")) return;
   lua_pushvalue(L, package);
   lua_rawseti(L, list, length + 1);
   lua_pushliteral(L, "searchers");
   lua_rawseti(L, list, length + 2);
   shape_push_field(L, package, "searchers");
   lua_rawseti(L, list, length + 3);
+}
+
+/* Adds to the list on top. The loader of a loaded module matters only if that is loaded anew. */
+static void watch_loaders(lua_State *L, const Context *context, int preload) {
+  int list = lua_gettop(L);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  for (lua_pushnil(L); lua_next(L, preload); lua_settop(L, list + 2)) {
+    lua_pushvalue(L, -2);
+    if (lua_rawget(L, list + 1) != LUA_TNIL || !shape_is_lua_function(L, list + 3)) continue;
+    const int items[] = {preload, list + 2, list + 3};
+    for (int i = 0; i < 3; i++) {
+      lua_pushvalue(L, items[i]);
+      lua_rawseti(L, list, (lua_Integer)lua_rawlen(L, list) + 1);
+    }
+  }
+  lua_settop(L, list);
 }
 
 static void copy_settings(lua_State *L, Context *context) {
@@ -141,6 +158,7 @@ static void copy_settings(lua_State *L, Context *context) {
   search_paths_push(L, context, search->count > 0);
   search->paths = encode_message(L, context, lua_gettop(L), 1, &PATHS);
   make_watched(L, context, package);
+  watch_loaders(L, context, preload);
   add_loaders(L, context, search, most, preload);
   search->modules_epoch = context->modules_epoch;
   context_push(L, context, TABLE_SEARCH);
