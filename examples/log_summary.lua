@@ -7,7 +7,7 @@ local Executors = require "executors"
 local BLOCK_SIZE = 256 * 1024
 
 ---An lpeg pattern cannot cross states, so each state builds its own, once, and keeps it.
-local function buildGrammar()
+local accessLog = Executors.newThreadLocal(function()
   local lpeg = require "lpeg"
   local P, R, S, C = lpeg.P, lpeg.R, lpeg.S, lpeg.C
   local gap, digit = S " \t" ^ 1, R "09"
@@ -16,9 +16,8 @@ local function buildGrammar()
   local request = '"' * ("\\" * P(1) + (1 - P '"')) ^ 0 * '"' * gap
   local status = C(digit * digit * digit) * gap
   local bytes = digit ^ 1 / tonumber + P "-" * lpeg.Cc(0)
-  package.loaded.accessLog = gap ^ -1 * field * field * field * time * request * status * bytes
-    * (gap + -P(1))
-end
+  return gap ^ -1 * field * field * field * time * request * status * bytes * (gap + -P(1))
+end)
 
 ---Counts by name: "requests", "bytes", "malformed" and "status NNN".
 ---@alias Summary table<string, integer>
@@ -29,7 +28,7 @@ local function add(summary, name, count) summary[name] = (summary[name] or 0) + 
 ---@param block string whole lines
 ---@return Summary
 local function summarise(block)
-  local grammar, summary = package.loaded.accessLog, {}
+  local grammar, summary = accessLog:get(), {}
   for line in block:gmatch("[^\r\n]+") do
     local status, bytes = grammar:match(line)
     if status then
@@ -82,12 +81,11 @@ local function makeUpLog()
 end
 
 local path = arg[1] or makeUpLog()
-local pool <close> = Executors.newFixedThreadPool(nil, { threadFactory = { init = buildGrammar } })
+local pool <close> = Executors.newFixedThreadPool()
 
 local pooled, serial = { requests = 0 }, { requests = 0 }
 for _, summary in pool:imap(summarise, blocks(path)) do merge(pooled, summary) end
 
-buildGrammar()
 for block in blocks(path) do merge(serial, summarise(block)) end
 if not arg[1] then os.remove(path) end
 

@@ -5,7 +5,7 @@ BUILD_PACKAGES = lua5.4 liblua5.4-dev pkg-config libc6-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) lua-busted lua-filesystem lua-dkjson lua-argparse lua-lpeg \
   lua-luv lua-cqueues lua-socket lua-penlight lua-cjson lua-yaml lua-luaossl lua-sql-sqlite3 \
   lua-expat procps
-BENCH_PACKAGES = $(BUILD_PACKAGES) lua-luv lua-cjson util-linux strace
+BENCH_PACKAGES = $(TEST_PACKAGES) util-linux strace
 
 LUA_LIBS ?= $(shell pkg-config --libs $(LUA_PACKAGE))
 JOBS ?= 2

@@ -5,6 +5,7 @@ local lfs = require "lfs"
 -- Each example checks its own result; these are what it must then show.
 local EXPECTED = {
   ["cqueues_loop.lua"] = "fib(28) = 317811",
+  ["fetcher.lua"] = "stored 600 items from 24 pages; 60 have no price",
   ["heartbeat.lua"] = "silence after beat 5",
   ["log_summary.lua"] = "status 404",
   ["luv_loop.lua"] = "fib(28) = 317811",
@@ -30,6 +31,10 @@ describe("the example", function()
       end)
     end
   end
+
+  it("fetcher.lua gives the same answer in ten processes #slow", function()
+    for _ = 1, 10 do assert.same({ EXPECTED["fetcher.lua"] .. "\n", "" }, { run("fetcher.lua") }) end
+  end)
 
   it("mandelbrot.lua writes its image to a given path", function()
     local image <close> = process.tempFile()

@@ -13,6 +13,7 @@ local function needing(tool, figure)
 end
 
 local ours, compute, latency = script "throughput", script "compute", script "latency"
+local modules = script "modules"
 local luv = script "with_luv"
 local function lanes(arguments) return needing("lanes", script "with_lanes" (arguments)) end
 local function pinned(figure) return { "taskset -c 0 " .. figure[1], figure[2] } end
@@ -73,6 +74,12 @@ return {
   { "workers", "32 workers, to two", ours = ours "tiny 200000 32", theirs = TINY, least = 0.5 },
   { "metrics", "tiny with metrics, to without", ours = ours "metrics 200000", theirs = TINY,
     least = 0.85 },
+  { "modules", "first submit with many modules, ms", ours = modules "first", most = 20 },
+  { "modules", "loading this library after them, ms", ours = modules "opening" },
+  { "modules", "later submits with them, to without", ours = modules "later 200000 1",
+    theirs = modules "later 200000 0", least = 0.95 },
+  { "busted", "tasks in a busted spec, to outside", theirs = script "under_busted" "", least = 0.5,
+    ours = { "lua5.4 spec/support/run.lua spec/bench/under_busted.lua", 1 } },
   { "lateness", "1 ms rate, p50 us late, to the JDK", ours = latency "lateness 2000",
     theirs = jdk "lateness", most = 1 },
   { "lateness", "1 ms rate, p99 us late, to the JDK", ours = latency("lateness 2000", 2),

@@ -39,6 +39,24 @@ static const char SCHEDULED[] = PRELUDE
     "if type(err) ~= 'table' or err.cause ~= 'enough' then error(err, 0) end "
     "check(queue:take() == 1 and queue:take() == 2)";
 
+static const char VALUES[] =
+    PRELUDE "package.preload.m = load 'local C = {} C.__index = C "
+            "  return { null = {}, new = function() return setmetatable({}, C) end }' "
+            "table.insert(package.searchers, function() end) "
+            "local m, Own, env = require 'm', {}, setmetatable({ a = 1 }, { __index = _G }) "
+            "Own.__index, Own.all = Own, setmetatable({}, { __mode = 'k' }) "
+            "local own, get = setmetatable({}, Own), load('return a', '=get', 't', env) "
+            "Own.all[own] = true "
+            "local once = E.newThreadLocal(function() return 2 end) "
+            "local pool <close> = E.newFixedThreadPool(1) "
+            "for _ = 1, 2 do "
+            "  local null, made, back, n = pool:submit(function(new) "
+            "    return m.null, new(), own, get() + once:get() end, m.new):get() "
+            "  check(null == m.null and getmetatable(made) == getmetatable(m.new())) "
+            "  check(getmetatable(back) == Own and Own.all[back] and n == 3) "
+            "end "
+            "check(E.explain(get).bytes > 0)";
+
 /* Takes the error, and returns whether it tells of the fault. */
 static int is_clean(lua_State *L) {
   const char *text = luaL_tolstring(L, 1, NULL);
@@ -82,6 +100,7 @@ static void sweep(const char *source, Resource *resource) {
 SPEC(a_plain_pool_survives_each_failed_allocation) { sweep(PLAIN, &ledger_blocks); }
 SPEC(a_stealing_pool_survives_each_failed_allocation) { sweep(STEALING, &ledger_blocks); }
 SPEC(a_scheduled_pool_survives_each_failed_allocation) { sweep(SCHEDULED, &ledger_blocks); }
+SPEC(names_and_copies_survive_each_failed_allocation) { sweep(VALUES, &ledger_blocks); }
 SPEC(a_plain_pool_survives_each_refused_thread) { sweep(PLAIN, &ledger_threads); }
 SPEC(a_stealing_pool_survives_each_refused_thread) { sweep(STEALING, &ledger_threads); }
 SPEC(a_scheduled_pool_survives_each_refused_thread) { sweep(SCHEDULED, &ledger_threads); }

@@ -80,7 +80,7 @@ static int keep_value(lua_State *L, int status, lua_KContext unused) {
   ThreadLocal *local = handle_object(L, 1);
   (void)status, (void)unused;
   if (push_value(L, local)) return 1;
-  context_push(L, context, TABLE_LOCALS);
+  context_push_writable(L, context, TABLE_LOCALS);
   drop_dead_entries(L, LOCALS);
   lua_createtable(L, ENTRY_VALUE, 0);
   handle_new(L, context, KIND_OPAQUE)->object = object_retain(local->lifetime);

@@ -27,7 +27,7 @@ bool builtin_is_global(const char *name) {
 }
 
 static void remember(lua_State *L, Context *context, int value) {
-  context_note_name(context, lua_topointer(L, value));
+  context_note_name(L, context, value);
   context_set(L, context, TABLE_KNOWN, value);
 }
 

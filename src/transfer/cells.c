@@ -41,7 +41,7 @@ unsigned cells_usage(lua_State *L, Context *context, int function, int upvalue) 
   int top = lua_gettop(L);
   const void *chunk = shape_chunk_of(L, function);
   void *cell = lua_upvalueid(L, function, upvalue);
-  context_push(L, context, TABLE_CELLS);
+  context_push_writable(L, context, TABLE_CELLS);
   if (lua_rawgetp(L, top + 1, chunk) == LUA_TNIL) {
     push_cells(L, context, chunk);
     lua_pushvalue(L, -1);

@@ -310,6 +310,9 @@ static Claim *add_claim(lua_State *L, Context *context, int value, uint64_t dige
   bool is_object = lua_rawlen(L, value + 2) > 0 && pattern_is_of_object(L, context, value);
   const void *module = push_module_name(L, context, lua_tostring(L, value + 1));
   lua_Integer load_time = modules_load_time(L, context, lua_tostring(L, -1));
+  context_push_writable(L, context, TABLE_CLAIMED); /* since making a table may run finalizers */
+  context_push_writable(L, context, TABLE_CLAIMS);
+  lua_pop(L, 2);
   Claim *claim = next_claim(L, context);
   Name *name = name_new(lua_tostring(L, value + 1), lua_rawlen(L, value + 1),
                         lua_tostring(L, value + 2), lua_rawlen(L, value + 2));
@@ -324,7 +327,7 @@ static Claim *add_claim(lua_State *L, Context *context, int value, uint64_t dige
   lua_rawseti(L, -2, number);
   lua_pushinteger(L, number);
   context_set(L, context, TABLE_CLAIMED, value);
-  context_note_name(context, lua_topointer(L, value));
+  context_note_name(L, context, value);
   return claim;
 }
 

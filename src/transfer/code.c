@@ -7,7 +7,6 @@
 
 #define MOST_ENTRIES 1024
 #define MOST_BYTES ((size_t)8 << 20)
-#define CREDIT_BATCH 256
 
 static CodeEntry *entry_in(CodeCache *cache, const Map *map, uint64_t key) {
   uint64_t number = map_get(map, key);
@@ -15,8 +14,7 @@ static CodeEntry *entry_in(CodeCache *cache, const Map *map, uint64_t key) {
 }
 
 static void release_entries(CodeCache *cache) {
-  for (size_t i = 0; i < cache->count; i++)
-    object_release_many(cache->entries[i].code, cache->entries[i].credit);
+  for (size_t i = 0; i < cache->count; i++) credit_replace(&cache->entries[i].code, NULL);
   cache->count = cache->bytes = 0;
   map_clear(&cache->by_address);
   map_clear(&cache->by_hash);
@@ -68,7 +66,7 @@ static CodeEntry *add_entry(CodeCache *cache, Blob *code) {
   if (!map_add(&cache->by_address, (uintptr_t)code, cache->count + 1)) return NULL;
   cache->bytes += code->size;
   cache->entries[cache->count] =
-      (CodeEntry){.code = object_retain(code), .credit = 1, .upvalues = chunk_upvalue_count(code)};
+      (CodeEntry){.code = {object_retain(code), 1}, .upvalues = chunk_upvalue_count(code)};
   return &cache->entries[cache->count++];
 }
 
@@ -111,8 +109,9 @@ static uint64_t dump_function(lua_State *L, CodeCache *cache) {
 
 static CodeEntry *find_dump(CodeCache *cache, uint64_t hash) {
   CodeEntry *entry = entry_in(cache, &cache->by_hash, hash);
-  bool same = entry && entry->code->size == cache->dump_size &&
-              memcmp(entry->code->bytes, cache->dump, cache->dump_size) == 0;
+  const Blob *code = entry ? entry->code.object : NULL;
+  bool same =
+      code && code->size == cache->dump_size && memcmp(code->bytes, cache->dump, code->size) == 0;
   return same ? entry : NULL;
 }
 
@@ -153,15 +152,6 @@ CodeEntry *code_intern(lua_State *L, Context *context) {
   remember_closure(L, context, entry);
   context->sends_code = !context->is_host;
   return entry;
-}
-
-Blob *code_take(CodeEntry *entry) {
-  if (entry->credit == 1) {
-    object_retain_many(entry->code, CREDIT_BATCH);
-    entry->credit += CREDIT_BATCH;
-  }
-  entry->credit--;
-  return entry->code;
 }
 
 CodeEntry *code_entry_of(Context *context, const void *code) {
@@ -221,11 +211,11 @@ void code_release_message(Context *context, Message *message) {
   }
   for (size_t i = 0; i < message->object_count; i++) {
     CodeEntry *entry = code_entry_of(context, message->objects[i]);
-    if (!entry) {
+    if (entry)
+      credit_return(&entry->code);
+    else if (message->objects[i] == context->adopted_search.object)
+      credit_return(&context->adopted_search);
+    else
       object_release(message->objects[i]);
-    } else if (++entry->credit > 2 * CREDIT_BATCH) {
-      entry->credit -= CREDIT_BATCH;
-      object_release_many(entry->code, CREDIT_BATCH);
-    }
   }
 }

@@ -1,9 +1,6 @@
 /*
  * A state's cache of dumped functions. Equal code is dumped into one shared Blob, and loaded once
  * in each state. The cache is bounded: when it is full, it starts again.
- *
- * A state takes and returns its references to a Blob in bulk, so that a sender and its workers do
- * not write to the same count for every task.
  */
 #ifndef TRANSFER_CODE_H
 #define TRANSFER_CODE_H
@@ -21,9 +18,6 @@ CodeEntry *code_entry_of(Context *context, const void *code);
 
 /* The dump of the Lua function on top, which lasts until the next Lua call; or raises. */
 const char *code_dump(lua_State *L, Context *context);
-
-/* The entry's code, with a reference. */
-Blob *code_take(CodeEntry *entry);
 
 /* Pushes a new closure, whose upvalues the caller must set. If it pins it, it must keep it alive.
  */

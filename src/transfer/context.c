@@ -23,8 +23,8 @@ static const Weakness WEAKNESSES[TABLE_COUNT] = {
     [TABLE_FUTURES] = BY_VALUES,  [TABLE_ERRORS] = BY_BOTH,     [TABLE_OWNERS] = BY_KEYS,
     [TABLE_MEMBERS] = BY_VALUES,  [TABLE_DETOURS] = BY_KEYS,    [TABLE_EXTENSIONS] = BY_KEYS,
     [TABLE_REGISTRIES] = BY_KEYS, [TABLE_RESOLVED] = BY_VALUES, [TABLE_ORIGINS] = BY_BOTH,
-    [TABLE_ARRIVALS] = BY_KEYS,   [TABLE_CLAIMED] = BY_KEYS,    [TABLE_DEPARTURES] = BY_KEYS,
-    [TABLE_GLOBALS] = BY_KEYS};
+    [TABLE_ARRIVALS] = BY_KEYS,   [TABLE_CLAIMED] = BY_KEYS,    [TABLE_SCOPES] = BY_KEYS,
+    [TABLE_DEPARTURES] = BY_KEYS, [TABLE_GLOBALS] = BY_KEYS};
 
 /* lua_error knows this very string, and raises it as a memory error. */
 _Noreturn int raise_no_memory(lua_State *L) {
@@ -51,9 +51,9 @@ static int close_context(lua_State *L) {
     realm_close(context->realm, context->saw_ctrl_c);
   code_cache_free(&context->codes);
   claims_free(context);
-  object_release(context->search);
-  object_release(context->adopted_search);
-  context->search = context->adopted_search = NULL;
+  map_clear(&context->named_addresses);
+  credit_replace(&context->search, NULL);
+  credit_replace(&context->adopted_search, NULL);
   object_release(context->completions);
   object_release(context->realm);
   object_release(context->embedding);
@@ -79,13 +79,30 @@ static void push_table(lua_State *L, ContextTable table) {
   lua_setmetatable(L, -2);
 }
 
-void context_set(lua_State *L, const Context *context, ContextTable table, int key) {
-  key = lua_absindex(L, key);
+void context_push_writable(lua_State *L, Context *context, ContextTable table) {
+  if (context->tables[table] == context->empty_table) {
+    push_table(L, table);
+    if (context->tables[table] == context->empty_table) /* unless a finalizer has just made it */
+      context->tables[table] = luaL_ref(L, LUA_REGISTRYINDEX);
+    else
+      lua_pop(L, 1);
+  }
   context_push(L, context, table);
+}
+
+void context_set(lua_State *L, Context *context, ContextTable table, int key) {
+  key = lua_absindex(L, key);
+  context_push_writable(L, context, table);
   lua_pushvalue(L, key);
   lua_pushvalue(L, -3);
   lua_rawset(L, -3);
   lua_pop(L, 2);
+}
+
+void context_note_name(lua_State *L, Context *context, int index) {
+  const void *address = lua_topointer(L, index);
+  if (context->is_closed || context_may_name(context, address)) return;
+  if (!map_add(&context->named_addresses, (uintptr_t)address, 1)) raise_no_memory(L);
 }
 
 /* The stock interpreter's answer to Ctrl-C is an error that ends in these words. */
@@ -108,6 +125,7 @@ bool context_try(lua_State *L, const Context *context, int arguments, int result
 }
 
 void context_reset(lua_State *L, Context *context, ContextTable table) {
+  if (context->tables[table] == context->empty_table) return;
   push_table(L, table);
   lua_rawseti(L, LUA_REGISTRYINDEX, context->tables[table]);
 }
@@ -121,7 +139,11 @@ Context *context_new(lua_State *L, const Library *library, bool is_host) {
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
   open_contexts++;
-  for (int table = 0; table < TABLE_COUNT; table++) {
+  lua_newtable(L);
+  context->empty_table = luaL_ref(L, LUA_REGISTRYINDEX);
+  for (int table = TABLE_MODULES; table < TABLE_COUNT; table++)
+    context->tables[table] = context->empty_table;
+  for (int table = 0; table < TABLE_MODULES; table++) {
     push_table(L, table);
     context->tables[table] = luaL_ref(L, LUA_REGISTRYINDEX);
   }

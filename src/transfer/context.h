@@ -35,9 +35,42 @@ typedef struct {
   void (*report)(const char *text, void *argument);
 } Embedding;
 
+/*
+ * References to a shared object that a state takes and returns in bulk, so that a sender and its
+ * workers do not write to the same count for every task.
+ */
 typedef struct {
-  Blob *code;
-  unsigned credit; /* references to it that this state holds; at least one */
+  void *object;   /* may be NULL */
+  unsigned count; /* else at least one */
+} Credit;
+
+#define CREDIT_BATCH 256
+
+/* The object, with one of the references. */
+static inline void *credit_take(Credit *credit) {
+  if (credit->count == 1) {
+    object_retain_many(credit->object, CREDIT_BATCH);
+    credit->count += CREDIT_BATCH;
+  }
+  credit->count--;
+  return credit->object;
+}
+
+static inline void credit_return(Credit *credit) {
+  if (++credit->count <= 2 * CREDIT_BATCH) return;
+  credit->count -= CREDIT_BATCH;
+  object_release_many(credit->object, CREDIT_BATCH);
+}
+
+/* Releases the references, and takes over one to another object, or NULL. */
+static inline void credit_replace(Credit *credit, void *object) {
+  Credit old = *credit;
+  *credit = (Credit){object, object != NULL};
+  if (old.object) object_release_many(old.object, old.count);
+}
+
+typedef struct {
+  Credit code; /* a Blob */
   int upvalues;
   int factory, bare_closure, global_names; /* registry references, or 0 */
   const void *last_closure;
@@ -89,11 +122,10 @@ typedef enum {
   TABLE_ARRIVALS,   /* origin.h */
   TABLE_DEPARTURES, /* origin.h */
   TABLE_SEARCH,     /* search.c */
+  TABLE_SCOPES,     /* busted.c */
   TABLE_LOCALS,     /* the values of thread locals */
   TABLE_COUNT
 } ContextTable;
-
-#define NAMED_FILTER_BITS 15
 
 struct Context {
   const Library *library;
@@ -107,6 +139,7 @@ struct Context {
   bool has_copies;       /* TABLE_ARRIVALS has had an entry */
   bool has_registries;   /* likewise TABLE_REGISTRIES */
   bool has_new_modules;  /* TABLE_PENDING has entries */
+  bool has_scanned;      /* the modules that were loaded before they could be followed are known */
   bool is_indexing;      /* a finalizer that runs meanwhile must not start the index again */
   bool has_new_settings; /* `search` may be out of date in a way that comparing would not show */
 
@@ -117,6 +150,7 @@ struct Context {
   Mailbox *completions;               /* retained: what `poll` takes from, or NULL */
 
   int tables[TABLE_COUNT];    /* registry references */
+  int empty_table;            /* likewise */
   int metatables[KIND_COUNT]; /* likewise, or 0 */
   const void *metatable_addresses[KIND_COUNT];
   int error_metatable;
@@ -133,14 +167,14 @@ struct Context {
   uint64_t audience;                       /* see name.h; 0 in a host's state */
   uint64_t last_origin;                    /* the last identifier that origin.c gave out here */
   struct Claims *claims;                   /* or NULL */
-  Object *search, *adopted_search; /* retained, or NULL: this state's, and the last received */
+  Credit search, adopted_search; /* this state's settings, and the last received; see search.h */
   StandIn stand_ins[MOST_STAND_INS];
 
   uint32_t future_cursor, future_capacity, live_futures;
   size_t finalized_handles, paced_handles; /* see keep_pace in handle.c */
   size_t unreported_bytes, uncollected_bytes;
   CodeCache codes;
-  uint64_t named_filter[(1 << NAMED_FILTER_BITS) / 64]; /* a Bloom filter of values with names */
+  Map named_addresses; /* of each value that has a name, or had one until it was collected */
 };
 
 /* Whether any state in the process has a context. Any thread. */
@@ -160,9 +194,12 @@ Context *context_new(lua_State *L, const Library *library, bool is_host);
 /* Raises if the state is closing. In a forked child it starts afresh. */
 Realm *context_realm(lua_State *L, Context *context);
 
+/* For reading. Most states never write to the tables from TABLE_MODULES on, which start as one. */
 static inline void context_push(lua_State *L, const Context *context, ContextTable table) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->tables[table]);
 }
+
+void context_push_writable(lua_State *L, Context *context, ContextTable table);
 
 /* Pushes what the table has for the value at the index, and returns its type. Never raises. */
 static inline int context_get(lua_State *L, const Context *context, ContextTable table, int key) {
@@ -174,22 +211,15 @@ static inline int context_get(lua_State *L, const Context *context, ContextTable
 }
 
 /* Pops a value, and stores it in the table under the value at the index. */
-void context_set(lua_State *L, const Context *context, ContextTable table, int key);
+void context_set(lua_State *L, Context *context, ContextTable table, int key);
 
-static inline unsigned named_filter_bit(const void *address) {
-  return (unsigned)((uint64_t)(uintptr_t)address * 0x9E3779B97F4A7C15U >> (64 - NAMED_FILTER_BITS));
-}
-
-/* False for almost every value that has no name, at less cost than looking it up. */
+/* False for almost every value that has no name, at less cost than looking the value up. */
 static inline bool context_may_name(const Context *context, const void *address) {
-  unsigned bit = named_filter_bit(address);
-  return context->named_filter[bit / 64] >> bit % 64 & 1;
+  return map_get(&context->named_addresses, (uintptr_t)address) != 0;
 }
 
-static inline void context_note_name(Context *context, const void *address) {
-  unsigned bit = named_filter_bit(address);
-  context->named_filter[bit / 64] |= (uint64_t)1 << bit % 64;
-}
+/* For the value at the index, which is getting a name. */
+void context_note_name(lua_State *L, Context *context, int index);
 
 /*
  * lua_pcall for the user's code, and true if the call succeeded. Want of memory, an interrupt and

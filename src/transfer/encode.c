@@ -94,7 +94,7 @@ static void put_table(Encoder *encoder, const void *address) {
 static void put_closure(Encoder *encoder, CodeEntry *entry) {
   uint32_t code = (uint32_t)encoder->object_count;
   put_byte(encoder, TAG_FUNCTION);
-  put_object(encoder, code_take(entry));
+  put_object(encoder, credit_take(&entry->code));
   encoder_add_node(encoder, (uintptr_t)lua_topointer(encoder->L, -1), NODE_FUNCTION, code);
 }
 
@@ -127,8 +127,8 @@ static inline CodeEntry *find_known_code(const Encoder *encoder, int index, cons
 
 static void put_unseen_function(Encoder *encoder, const void *address) {
   const Context *context = encoder->context;
-  if (!encoder_update_names(encoder)) return;
   bool is_c_function = lua_iscfunction(encoder->L, -1);
+  if ((is_c_function && put_if_builtin(encoder)) || !encoder_update_names(encoder)) return;
   if ((is_c_function || (context_may_name(context, address) && !encoder_is_task_code(encoder))) &&
       put_if_named(encoder))
     return;
@@ -414,7 +414,7 @@ static bool put_if_familiar_task(Encoder *encoder) {
   } else {
     encoder->bare_function = address;
     put_byte(encoder, TAG_BARE_FUNCTION);
-    put_object(encoder, code_take(entry));
+    put_object(encoder, credit_take(&entry->code));
   }
   return true;
 }
@@ -448,7 +448,7 @@ static void put_attachments(Encoder *encoder) {
   if (!encoder->may_require || !roots->takes_search || encoder->gave_up) return;
   Context *context = encoder->context;
   Object *search = context->library->search_settings(encoder->L, context, encoder->is_protected);
-  if (search || encoder_may_raise(encoder)) put_object(encoder, object_retain(search));
+  if (search || encoder_may_raise(encoder)) put_object(encoder, credit_take(&context->search));
 }
 
 void put_all(Encoder *encoder) {

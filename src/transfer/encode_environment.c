@@ -3,6 +3,7 @@
  * it falls back on are partial: each arrives empty, and gets the entries that a look-up of a used
  * name touches. If the message turns out to need one of those tables whole, the encoder restarts.
  */
+#include "transfer/busted.h"
 #include "transfer/encoder.h"
 #include "transfer/environment.h"
 #include "transfer/owners.h"
@@ -42,7 +43,7 @@ static int call_metamethod(const Lookup *lookup, const char *event, int key, int
 
 static bool has_succeeded(Encoder *encoder, int status, size_t strikes) {
   if (status != LUA_OK && context_must_raise(encoder->L, encoder->context, status, strikes))
-    encoder_raise(encoder);
+    lua_error(encoder->L);
   return status == LUA_OK;
 }
 
@@ -91,19 +92,6 @@ static bool is_open(const Lookup *lookup) {
   return open;
 }
 
-/* To a spec, busted's environment is the globals, though it keeps what the spec writes apart. */
-static bool is_busted(lua_State *L, int table) {
-  static const char FILE_NAME[] = "busted/environment.lua";
-  lua_Debug info;
-  if (push_metamethod(L, table, "__newindex") != LUA_TFUNCTION) {
-    lua_pop(L, 1);
-    return false;
-  }
-  lua_getinfo(L, ">S", &info);
-  return info.srclen >= sizeof FILE_NAME &&
-         strcmp(info.source + info.srclen - strlen(FILE_NAME), FILE_NAME) == 0;
-}
-
 typedef enum { WRITES_UNKNOWN, WRITES_APART, WRITES_GLOBALS } Writes;
 
 /* Writes a marker through the table's __newindex function, and takes it away again. */
@@ -129,7 +117,7 @@ static Writes writes_of(const Lookup *lookup) {
   lua_State *L = lookup->encoder->L;
   int top = lua_gettop(L);
   Writes writes = WRITES_UNKNOWN;
-  if (is_busted(L, lookup->table)) {
+  if (busted_is_environment(L, lookup->table)) {
     writes = WRITES_GLOBALS;
   } else if (environment_push_rules(L, lookup->table)) {
     writes = lua_rawgeti(L, -1, RULE_FOR_WRITES) == LUA_TNIL ? WRITES_APART : WRITES_GLOBALS;
@@ -159,7 +147,6 @@ static Answer ask(const Lookup *lookup) {
   bool is_absent = !has_answer || lua_isnil(L, -1);
   if (!is_absent && !is_global_value(L, lookup->name)) return NAME_HAS_VALUE;
   if (!is_absent && lookup->flags & NAME_IS_STANDARD) return NAME_FALLS_BACK;
-  if (!encoder_may_raise(encoder)) return NAME_HAS_VALUE;
   if (!is_absent) return reads_globals(lookup, lookup->name) ? NAME_FALLS_BACK : NAME_HAS_VALUE;
   if (is_open(lookup) && reads_globals(lookup, lookup->name)) return NAME_FALLS_BACK;
   return has_answer ? NAME_IS_NIL : NAME_RAISES;
@@ -191,19 +178,6 @@ static bool push_next_name(Lookup *lookup, int names, lua_Integer place) {
   lua_pop(L, 1);
   lookup->name = lua_gettop(L) + 1;
   return lua_rawgeti(L, names, place) != LUA_TNIL;
-}
-
-/* Whether the function can have the globals themselves, as most can in a busted spec. */
-static bool only_falls_back(Encoder *encoder, int environment, int names) {
-  lua_State *L = encoder->L;
-  Lookup lookup = {encoder, 0, environment, 0};
-  bool falls_back = is_busted(L, environment);
-  for (lua_Integer place = 1; falls_back && push_next_name(&lookup, names, place); place += 2) {
-    falls_back = !push_if_present(&lookup) && ask(&lookup) == NAME_FALLS_BACK;
-    lua_settop(L, names);
-  }
-  lua_settop(L, names);
-  return falls_back;
 }
 
 static bool is_whole(const Encoder *encoder, int table) {
@@ -389,15 +363,18 @@ EnvironmentWay put_environment(Encoder *encoder, const Blob *code, int upvalue) 
   lua_State *L = encoder->L;
   int environment = lua_gettop(L);
   if (!lua_checkstack(L, 2 * LUA_MINSTACK)) encoder_out_of_memory(encoder);
-  if (encoder->gave_up || !encoder_update_names(encoder) || is_whole(encoder, environment))
-    return ENVIRONMENT_WHOLE;
-  int type = environment_push_names(L, encoder->context, code, upvalue, encoder->is_protected);
+  if (encoder->gave_up) return ENVIRONMENT_WHOLE;
+  Context *context = encoder->context;
+  bool has_names =
+      environment_push_names(L, context, code, upvalue, encoder->is_protected) == LUA_TTABLE;
   EnvironmentWay way = ENVIRONMENT_WHOLE;
-  if (type == LUA_TTABLE && only_falls_back(encoder, environment, environment + 1)) {
+  if (has_names &&
+      busted_lacks_names(L, context, environment, environment + 1, encoder->is_protected)) {
     encoder->may_require = true;
     put_byte(encoder, TAG_GLOBALS);
     way = ENVIRONMENT_GLOBALS;
-  } else if (encoder_may_raise(encoder) && type == LUA_TTABLE) {
+  } else if (encoder_update_names(encoder) && !is_whole(encoder, environment) &&
+             encoder_may_raise(encoder) && has_names) {
     uint32_t parent = encoder->parent;
     put_partial(encoder, environment);
     encoder->parent = parent;

@@ -52,6 +52,12 @@ static void put_builtin(Encoder *encoder) {
   end_named(encoder, NODE_NAMED);
 }
 
+bool put_if_builtin(Encoder *encoder) {
+  bool is_builtin = context_get(encoder->L, encoder->context, TABLE_KNOWN, -1) == LUA_TSTRING;
+  is_builtin ? put_builtin(encoder) : lua_pop(encoder->L, 1);
+  return is_builtin;
+}
+
 /*
  * A new spare shows the value as it is now, and shares what it should with the rest of the message.
  * A reserve costs nothing, but shows a module's private state as it once was. So a reserve is only
@@ -129,11 +135,7 @@ static bool is_plain_data(Encoder *encoder) {
 bool put_if_named(Encoder *encoder) {
   lua_State *L = encoder->L;
   Context *context = encoder->context;
-  if (context_get(L, context, TABLE_KNOWN, -1) == LUA_TSTRING) {
-    put_builtin(encoder);
-    return true;
-  }
-  lua_pop(L, 1);
+  if (put_if_builtin(encoder)) return true;
   Claim *claim = claim_find(L, context);
   bool may_be_builtin = lua_iscfunction(L, -1) || lua_isuserdata(L, -1);
   if (!claim && !may_be_builtin && !owners_has(L, context, -1)) return false;

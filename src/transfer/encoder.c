@@ -170,11 +170,6 @@ static void abandon(Encoder *encoder) {
   encoder_free(encoder);
 }
 
-void encoder_raise(Encoder *encoder) {
-  if (!encoder->is_protected) abandon(encoder);
-  lua_error(encoder->L);
-}
-
 static int encode_protected(lua_State *L) {
   Encoder *encoder = lua_touserdata(L, 1);
   luaL_checkstack(L, WORKING_ROOM, "too many values to hand over");

@@ -117,9 +117,6 @@ static inline bool encoder_has_decided(const Encoder *encoder, const void *table
 
 void encoder_decide(Encoder *encoder, const void *table, Decision decision);
 
-/* Raises the error on top, also in the first attempt. */
-void encoder_raise(Encoder *encoder);
-
 /*
  * Refuses the value at the index, which the current parent holds. That raises a "transfer" error;
  * but within spares and for `explain` it writes a refusal in the value's place, and returns.
@@ -163,6 +160,7 @@ void put_userdata(Encoder *encoder);
 
 /* encode_names.c */
 bool encoder_update_names(Encoder *encoder); /* false if the first attempt is over */
+bool put_if_builtin(Encoder *encoder);       /* only if it has been sent before */
 bool put_if_named(Encoder *encoder);
 bool encoder_is_task_code(const Encoder *encoder); /* of the function on top */
 

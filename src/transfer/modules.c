@@ -134,6 +134,8 @@ static int index_pending(lua_State *L) {
 /* `finished` is the stack index of a module's name, or 0. */
 static void index_now(lua_State *L, Context *context, int finished) {
   if (!context->has_new_modules || context->is_indexing) return;
+  if (!context->has_scanned) find_new_entries(L, context, true);
+  context->has_scanned = true;
   lua_pushcfunction(L, index_pending);
   lua_pushlightuserdata(L, context);
   if (finished)
@@ -210,7 +212,7 @@ void modules_watch(lua_State *L, Context *context) {
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   watch(L);
   luaL_ref(L, LUA_REGISTRYINDEX); /* so that no other table can take the metatable's address */
-  find_new_entries(L, context, true);
+  context->has_new_modules = true;
   if (context->is_host) index_now(L, context, 0);
 }
 
@@ -262,8 +264,8 @@ ModuleOutcome modules_require(lua_State *L, Context *context, const char *name) 
   return fail(L, name);
 }
 
-void modules_note_missing(lua_State *L, const Context *context) {
-  context_push(L, context, TABLE_MODULES);
+void modules_note_missing(lua_State *L, Context *context) {
+  context_push_writable(L, context, TABLE_MODULES);
   lua_pushvalue(L, -2);
   lua_rawseti(L, -2, LAST_MISSING);
   lua_pop(L, 1);

@@ -42,7 +42,7 @@ typedef enum { MODULE_LOADED, MODULE_NOT_FOUND, MODULE_FAILED } ModuleOutcome;
 ModuleOutcome modules_require(lua_State *L, Context *context, const char *name);
 
 /* Keeps the text on top, which says why an extension of a module failed to load. */
-void modules_note_missing(lua_State *L, const Context *context);
+void modules_note_missing(lua_State *L, Context *context);
 
 /* Pushes the last such text and returns true, or pushes nothing. */
 bool modules_push_missing(lua_State *L, const Context *context);

@@ -203,7 +203,7 @@ static void keep_resolved(lua_State *L, Context *context, const Name *name) {
     context->resolved_count = 0;
   }
   uint64_t digest = name->is_object ? pattern_digest_object(L, context) : 0;
-  context_push(L, context, TABLE_RESOLVED);
+  context_push_writable(L, context, TABLE_RESOLVED);
   if (name->is_object) {
     lua_pushinteger(L, (lua_Integer)digest);
     lua_rawseti(L, -2, -name->serial);

@@ -39,8 +39,8 @@ Lineage origin_ancestors(lua_State *L, const Context *context) {
   return lineage;
 }
 
-static void keep_original(lua_State *L, const Context *context, lua_Integer identifier) {
-  context_push(L, context, TABLE_ORIGINS);
+static void keep_original(lua_State *L, Context *context, lua_Integer identifier) {
+  context_push_writable(L, context, TABLE_ORIGINS);
   lua_pushvalue(L, -2);
   lua_rawseti(L, -2, identifier);
   lua_pop(L, 1);

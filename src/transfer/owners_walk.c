@@ -242,10 +242,10 @@ static size_t add_edges(Walk *walk, int path, int value, const char *module, Ran
 }
 
 static void set_owner(const Walk *walk, int path, int value) {
+  context_note_name(walk->L, walk->context, value);
   lua_pushvalue(walk->L, value);
   lua_pushvalue(walk->L, path);
   lua_rawset(walk->L, walk->owners);
-  context_note_name(walk->context, lua_topointer(walk->L, value));
 }
 
 /* Pushes the table that one of the context's tables has for the value, made if need be. */
@@ -472,8 +472,8 @@ void owners_add_modules(lua_State *L, Context *context) {
   for (lua_pushnil(L); lua_next(L, modules); lua_rawseti(L, names, ++count)) lua_copy(L, -2, -1);
   sort_paths(L, names, 1, count);
   walk.is_batch = count > 1;
-  context_push(L, context, TABLE_OWNERS);
-  context_push(L, context, TABLE_MEMBERS);
+  context_push_writable(L, context, TABLE_OWNERS);
+  context_push_writable(L, context, TABLE_MEMBERS);
   while (lua_gettop(L) < walk.queues + RANK_COUNT - 1) lua_newtable(L);
   for_each_module(&walk, names, enter_module);
   for_each_module(&walk, names, open_module);

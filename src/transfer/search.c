@@ -7,6 +7,7 @@
 #include "transfer/search_paths.h"
 #include "transfer/search_settings.h"
 #include "transfer/shape.h"
+#include "transfer/watch.h"
 
 static void search_clear(Object *object) {
   Search *search = (Search *)object;
@@ -85,11 +86,10 @@ static Message *copy_makers(lua_State *L, Context *context) {
   return message;
 }
 
-/* Pushes a copy of the list of searchers. */
 static void add_searchers(lua_State *L, Context *context, Search *search, size_t most, int list) {
   int place = 0;
-  lua_newtable(L);
-  for (lua_Integer i = 1; lua_istable(L, list) && lua_rawgeti(L, list, i); i++) {
+  int top = lua_gettop(L);
+  for (lua_Integer i = 1; lua_istable(L, list) && lua_rawgeti(L, list, i); i++, lua_pop(L, 1)) {
     search->has_own_searchers |= !lua_iscfunction(L, -1);
     Finder *finder = add_finder(L, context, search, most);
     if (finder && shape_is_lua_function(L, -1)) finder->makers = copy_makers(L, context);
@@ -97,125 +97,105 @@ static void add_searchers(lua_State *L, Context *context, Search *search, size_t
       finder->place = place;
     else
       place++;
-    lua_rawseti(L, -2, i);
   }
-  if (lua_istable(L, list)) lua_pop(L, 1);
+  lua_settop(L, top);
 }
 
-/* Replaces a list of paths with the fields to watch. */
-static void make_watched(lua_State *L, const Context *context, int package) {
-  int list = lua_gettop(L);
-  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
-  lua_Integer length = (lua_Integer)lua_rawlen(L, list);
-  for (lua_Integer i = 1; i <= length; i += 3) {
-    lua_rawgeti(L, list, i);
-    lua_rawget(L, list + 1);
-    lua_rawseti(L, list, i);
+/* The stack indices of what the settings are copied from. Any but the first may be no table. */
+typedef struct {
+  int loaded, package, searchers, preload, paths;
+} Sources;
+
+static void watch_paths(lua_State *L, int watched, const Sources *sources) {
+  for (lua_Integer i = 1; i <= (lua_Integer)lua_rawlen(L, sources->paths); i += 3) {
+    lua_rawgeti(L, sources->paths, i);
+    lua_rawget(L, sources->loaded);
+    lua_rawgeti(L, sources->paths, i + 1);
+    watch_add(L, watched, -2);
+    lua_pop(L, 1);
   }
-  lua_settop(L, list);
-  if (!lua_istable(L, package) || !shape_has_field(L, package, "searchers")) return;
-  lua_pushvalue(L, package);
-  lua_rawseti(L, list, length + 1);
+}
+
+static void watch_searchers(lua_State *L, int watched, const Sources *sources) {
+  if (!lua_istable(L, sources->searchers)) return;
   lua_pushliteral(L, "searchers");
-  lua_rawseti(L, list, length + 2);
-  shape_push_field(L, package, "searchers");
-  lua_rawseti(L, list, length + 3);
+  watch_add(L, watched, sources->package);
+  for (lua_Integer i = (lua_Integer)lua_rawlen(L, sources->searchers) + 1; i > 0; i--) {
+    lua_pushinteger(L, i);
+    watch_add(L, watched, sources->searchers);
+  }
 }
 
-/* Adds to the list on top. The loader of a loaded module matters only if that is loaded anew. */
-static void watch_loaders(lua_State *L, const Context *context, int preload) {
-  int list = lua_gettop(L);
-  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
-  for (lua_pushnil(L); lua_next(L, preload); lua_settop(L, list + 2)) {
-    lua_pushvalue(L, -2);
-    if (lua_rawget(L, list + 1) != LUA_TNIL || !shape_is_lua_function(L, list + 3)) continue;
-    const int items[] = {preload, list + 2, list + 3};
-    for (int i = 0; i < 3; i++) {
-      lua_pushvalue(L, items[i]);
-      lua_rawseti(L, list, (lua_Integer)lua_rawlen(L, list) + 1);
-    }
+/* The loader of a loaded module matters only if that module is loaded anew. */
+static void watch_loaders(lua_State *L, int watched, const Sources *sources) {
+  int key = lua_gettop(L) + 1;
+  for (lua_pushnil(L); lua_next(L, sources->preload); lua_settop(L, key)) {
+    lua_pushvalue(L, key);
+    if (lua_rawget(L, sources->loaded) != LUA_TNIL || !shape_is_lua_function(L, key + 1)) continue;
+    lua_pushvalue(L, key);
+    watch_add(L, watched, sources->preload);
   }
-  lua_settop(L, list);
+}
+
+static Sources push_sources(lua_State *L, const Context *context) {
+  int top = lua_gettop(L);
+  Sources sources = {top + 1, top + 2, top + 3, top + 4, top + 5};
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  if (shape_push_field(L, -1, LUA_LOADLIBNAME) == LUA_TTABLE) shape_push_field(L, -1, "searchers");
+  lua_settop(L, sources.searchers);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  return sources;
 }
 
 static void copy_settings(lua_State *L, Context *context) {
   static const Roots PATHS = {.noun = "search path"};
+  int top = lua_gettop(L);
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   Handle *box = handle_new(L, context, KIND_OPAQUE);
-  int package = lua_gettop(L) + 1;
-  int searchers = package + 1;
-  int preload = package + 2;
-  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
-  shape_push_field(L, -1, LUA_LOADLIBNAME);
-  lua_replace(L, package);
-  if (lua_istable(L, package)) shape_push_field(L, package, "searchers");
-  lua_settop(L, searchers);
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
-  size_t most = shape_count(L, preload, SIZE_MAX - 1) + lua_rawlen(L, searchers);
+  Sources sources = push_sources(L, context);
+  size_t most = shape_count(L, sources.preload, SIZE_MAX - 1) + lua_rawlen(L, sources.searchers);
   Search *search =
       handle_fill(L, box, object_new(&SEARCH_TYPE, sizeof *search + most * sizeof(Finder)));
-  add_searchers(L, context, search, most, searchers);
+  add_searchers(L, context, search, most, sources.searchers);
   search_paths_push(L, context, search->count > 0);
-  search->paths = encode_message(L, context, lua_gettop(L), 1, &PATHS);
-  make_watched(L, context, package);
-  watch_loaders(L, context, preload);
-  add_loaders(L, context, search, most, preload);
+  search->paths = encode_message(L, context, sources.paths, 1, &PATHS);
+  add_loaders(L, context, search, most, sources.preload);
   search->modules_epoch = context->modules_epoch;
-  context_push(L, context, TABLE_SEARCH);
-  const int values[] = {
-      [WATCHED] = preload + 2, [SEARCHERS] = searchers, [SEARCHERS_BEFORE] = preload + 1};
-  object_release(context->search);
-  context->search = NULL;
-  for (int field = WATCHED; field <= SEARCHERS_BEFORE; field++) {
-    lua_pushvalue(L, values[field]);
-    lua_rawseti(L, -2, field);
-  }
-  context->search = box->object;
-  context->has_new_settings = false;
+  context_push_writable(L, context, TABLE_SEARCH);
+  lua_newtable(L);
+  int watched = lua_gettop(L);
+  watch_paths(L, watched, &sources);
+  watch_searchers(L, watched, &sources);
+  watch_loaders(L, watched, &sources);
+  watch_finish(L);
+  lua_rawseti(L, -2, WATCH_LIST);
   box->object = NULL;
-  lua_settop(L, package - 2);
-}
-
-static bool has_same_fields(lua_State *L, int watched) {
-  bool same = true;
-  for (lua_Integer i = 1; same && lua_rawgeti(L, watched, i) == LUA_TTABLE; i += 3) {
-    lua_rawgeti(L, watched, i + 1);
-    lua_rawget(L, -2);
-    lua_rawgeti(L, watched, i + 2);
-    same = lua_rawequal(L, -1, -2);
-    lua_pop(L, 3);
-  }
-  return same;
-}
-
-static bool has_same_items(lua_State *L, int list, int before) {
-  lua_Integer length = (lua_Integer)lua_rawlen(L, before);
-  bool same = (lua_Integer)lua_rawlen(L, list) == length;
-  for (lua_Integer i = 1; same && i <= length; i++, lua_pop(L, 2)) {
-    lua_rawgeti(L, list, i);
-    lua_rawgeti(L, before, i);
-    same = lua_rawequal(L, -1, -2);
-  }
-  return same;
+  credit_replace(&context->search, search);
+  context->has_new_settings = false;
+  lua_settop(L, top);
 }
 
 static bool is_current(lua_State *L, const Context *context) {
-  const Search *search = (Search *)context->search;
+  const Search *search = context->search.object;
   if (!search || context->has_new_settings ||
       (search->has_own_searchers && search->modules_epoch != context->modules_epoch))
     return false;
-  int top = lua_gettop(L);
   context_push(L, context, TABLE_SEARCH);
-  for (int field = WATCHED; field <= SEARCHERS_BEFORE; field++) lua_rawgeti(L, top + 1, field);
-  bool same = has_same_items(L, top + 1 + SEARCHERS, top + 1 + SEARCHERS_BEFORE) &&
-              has_same_fields(L, top + 1 + WATCHED);
-  lua_settop(L, top);
-  return same;
+  lua_rawgeti(L, -1, WATCH_LIST);
+  bool is_same = watch_is_unchanged(L);
+  lua_pop(L, 2);
+  return is_same;
+}
+
+void search_invalidate(Context *context) {
+  const Search *search = context->search.object;
+  context->has_new_settings |= search && search->count > 0;
 }
 
 Object *search_current(lua_State *L, Context *context, bool may_raise) {
-  if (is_current(L, context)) return context->search;
-  if (!may_raise) return NULL;
-  copy_settings(L, context);
-  return context->search;
+  if (!is_current(L, context)) {
+    if (!may_raise) return NULL;
+    copy_settings(L, context);
+  }
+  return context->search.object;
 }

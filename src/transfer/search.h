@@ -14,8 +14,8 @@
  */
 Object *search_current(lua_State *L, Context *context, bool may_raise);
 
-/* Has the settings copied anew, which also catches changes inside searchers and loaders. */
-static inline void search_invalidate(Context *context) { context->has_new_settings = true; }
+/* Has the settings copied anew, to catch changes inside their searchers and loaders. */
+void search_invalidate(Context *context);
 
 /* For a worker's state. */
 void search_adopt(lua_State *L, Context *context, Object *search);
@@ -25,7 +25,8 @@ extern const ObjectType SEARCH_TYPE;
 /* Adopts the settings that the message ends with, if there are any and this is a worker's state. */
 static inline void search_adopt_from(lua_State *L, Context *context, const Message *message) {
   Object *last = message->object_count ? message->objects[message->object_count - 1] : NULL;
-  if (last && last != context->adopted_search && last->type == &SEARCH_TYPE && !context->is_host)
+  if (last && last != context->adopted_search.object && last->type == &SEARCH_TYPE &&
+      !context->is_host)
     search_adopt(L, context, last);
 }
 

@@ -10,17 +10,21 @@
 /* The upvalues of a C function that stands for a finder from another state. */
 enum { OWNER_BOX = 1, FINDER, DECODED, PROXY_UPVALUES = DECODED };
 
+/* Most workers get only one set of paths, so the history starts only when the second comes. */
 static void adopt_paths(lua_State *L, Context *context, const Search *search) {
-  context_push(L, context, TABLE_SEARCH);
-  if (lua_rawgeti(L, -1, PATH_HISTORY) == LUA_TNIL) {
+  const Search *earlier = context->adopted_search.object;
+  int top = lua_gettop(L);
+  if (earlier) context_push_writable(L, context, TABLE_SEARCH);
+  if (earlier && lua_rawgeti(L, top + 1, PATH_HISTORY) == LUA_TNIL) {
     lua_newtable(L);
     lua_copy(L, -1, -2);
-    lua_rawseti(L, -3, PATH_HISTORY);
+    decode(L, context, earlier->paths);
+    search_paths_start_history(L, top + 2);
+    lua_rawseti(L, top + 1, PATH_HISTORY);
   }
-  int history = lua_gettop(L);
   decode(L, context, search->paths);
-  search_paths_adopt(L, context, history);
-  lua_settop(L, history - 2);
+  search_paths_adopt(L, context, earlier ? top + 2 : 0);
+  lua_settop(L, top);
 }
 
 static const Search *proxied_search(lua_State *L) {
@@ -178,17 +182,16 @@ static bool has_same_finders(const Search *one, const Search *other) {
 
 void search_adopt(lua_State *L, Context *context, Object *object) {
   const Search *search = (Search *)object;
-  if (object == context->search) return;
+  if (object == context->search.object) return;
   int top = lua_gettop(L);
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   adopt_paths(L, context, search);
-  if (!has_same_finders((Search *)context->adopted_search, search)) {
+  if (!has_same_finders(context->adopted_search.object, search)) {
     handle_new(L, context, KIND_OPAQUE)->object = object_retain(object);
     replace_loaders(L, search, top + 1);
     replace_searchers(L, context, search, top + 1);
-    search_invalidate(context);
+    context->has_new_settings = true;
   }
   lua_settop(L, top);
-  object_release(context->adopted_search);
-  context->adopted_search = object_retain(object);
+  credit_replace(&context->adopted_search, object_retain(object));
 }

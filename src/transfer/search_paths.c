@@ -98,36 +98,63 @@ static void push_merged(lua_State *L, int record, const char *present, const cha
   lua_concat(L, 3);
 }
 
+/* Pushes a key and the history's record, which is made if need be. False if it was made. */
+static bool push_record(lua_State *L, int history, int received) {
+  return luaL_getsubtable(
+      L, history,
+      lua_pushfstring(L, "%s %s", lua_tostring(L, received - 2), lua_tostring(L, received - 1)));
+}
+
+/* Pops the merged path, which lies above the record. */
+static void keep_in_record(lua_State *L, int record, int received) {
+  lua_rawseti(L, record, MERGED);
+  lua_pushvalue(L, received);
+  lua_rawseti(L, record, RECEIVED);
+}
+
 /* With a module's name, a field and the received path on top. */
 static void adopt_path(lua_State *L, const Context *context, int history) {
   int received = lua_gettop(L);
-  const char *field = lua_tostring(L, received - 1);
   int module = received + 2;
   int record = received + 4;
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
   if (shape_push_field(L, -1, lua_tostring(L, received - 2)) != LUA_TTABLE) return;
-  bool is_first = !luaL_getsubtable(
-      L, history, lua_pushfstring(L, "%s %s", lua_tostring(L, received - 2), field));
-  lua_rawgeti(L, record, RECEIVED);
-  if (lua_rawequal(L, -1, received)) return;
-  if (!is_first && shape_push_field(L, module, field) == LUA_TSTRING)
+  bool is_known = history && push_record(L, history, received);
+  if (is_known && lua_rawgeti(L, record, RECEIVED) && lua_rawequal(L, -1, received)) return;
+  if (is_known && shape_push_field(L, module, lua_tostring(L, received - 1)) == LUA_TSTRING)
     push_merged(L, record, lua_tostring(L, -1), lua_tostring(L, received));
   else
     lua_pushvalue(L, received);
   lua_pushvalue(L, received - 1);
   lua_pushvalue(L, -2);
   lua_rawset(L, module);
-  lua_rawseti(L, record, MERGED);
-  lua_pushvalue(L, received);
-  lua_rawseti(L, record, RECEIVED);
+  if (history) keep_in_record(L, record, received);
+}
+
+/* Pushes the three strings of the path at that place in the list. False past the end. */
+static bool push_path(lua_State *L, int list, lua_Integer place) {
+  lua_settop(L, list);
+  for (int i = 0; i < 3; i++) lua_rawgeti(L, list, place + i);
+  return !lua_isnil(L, -1);
 }
 
 void search_paths_adopt(lua_State *L, const Context *context, int history) {
   int list = lua_gettop(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  for (lua_Integer i = 1; i <= (lua_Integer)lua_rawlen(L, list); i += 3, lua_settop(L, list)) {
-    for (int k = 0; k < 3; k++) lua_rawgeti(L, list, i + k);
+  for (lua_Integer place = 1; push_path(L, list, place); place += 3)
     adopt_path(L, context, history);
+  lua_settop(L, list - 1);
+}
+
+/* A new state had loaded no module but the package library. */
+void search_paths_start_history(lua_State *L, int history) {
+  int list = lua_gettop(L);
+  int received = list + 3;
+  for (lua_Integer place = 1; push_path(L, list, place); place += 3) {
+    if (strcmp(lua_tostring(L, list + 1), LUA_LOADLIBNAME) != 0) continue;
+    push_record(L, history, received);
+    lua_pushvalue(L, received);
+    keep_in_record(L, received + 2, received);
   }
-  lua_pop(L, 1);
+  lua_settop(L, list - 1);
 }

@@ -7,10 +7,8 @@
 
 /* In TABLE_SEARCH. */
 enum {
-  WATCHED = 1, /* a list of a table, a key and the value for each field that must stay the same */
-  SEARCHERS,   /* package.searchers, and a copy of that list as it was */
-  SEARCHERS_BEFORE,
-  PATH_HISTORY /* see search_paths_adopt */
+  WATCH_LIST = 1, /* for the settings that this state has copied; see watch.h */
+  PATH_HISTORY    /* see search_paths_adopt */
 };
 
 /* A searcher or a loader. If it could not be copied, the message holds nil and the reason. */
