@@ -38,7 +38,18 @@ describe("a script's class", function()
     local chain = pool:submit(Class.new, 1)
     for _ = 1, 20 do chain = chain:thenApply(tasks.identity) end
     assert.equal(Class, getmetatable(chain:get()))
-    assert.equal(Class, getmetatable(expect.fails("failed", pool:submit(error, Class.new(1))).cause))
+    local err = expect.fails("failed", pool:submit(error, Class.new(1)))
+    assert.equal(Class, getmetatable(err.cause))
+  end)
+
+  it("is one class to a task that arrives with it and gets instances from other tasks", function()
+    local Class, pool = newClass(), pools.fixed(2)
+    local function is(instance) return getmetatable(instance) == Class end
+    for _ = 1, 20 do
+      local made = pool:submit(Class.new, 1)
+      assert.is_true(made:thenApply(is):get())
+      assert.is_true(pool:submit(function() return is(made:get()) end):get())
+    end
   end)
 
   it("comes home to each task on the way up from deep forks", function()
@@ -94,7 +105,7 @@ describe("a script's class", function()
     assert.equal(Class, getmetatable(future:get()))
   end)
 
-  it("is a copy with the task's changes if the task has changed anything that it reaches", function()
+  it("is a copy with the changes if the task has changed anything that it reaches", function()
     local data, total = { name = "a" }, 0
     local proxy = setmetatable({}, { __index = data, __newindex = data })
     local adder = setmetatable({}, { __call = function(_, n) total = total + n return total end })

@@ -56,7 +56,8 @@ describe("a transfer error", function()
   it("names each remedy for a userdata", function()
     local pool = pools.single()
     local err = expect.raises("transfer", pool.submit, pool, tasks.nothing, require("lpeg").P "a")
-    for _, remedy in ipairs { "lpeg-pattern", "newThreadLocal", "codec", "executors_share_userdata" } do
+    expect.contains(err.message, "lpeg-pattern")
+    for _, remedy in ipairs { "newThreadLocal", "codec", "executors_share_userdata" } do
       expect.contains(err.message, remedy)
     end
   end)
@@ -93,7 +94,7 @@ describe("the option checks", function()
     it("tells once of each upvalue that the tasks of a " .. kind[1] .. " pool change", function()
       local pool, reports = checked(kind[2])
       local total, seen, untouched = 0, { names = {} }, { 0 / 0 }
-      local function note(n) seen.names[n] = untouched end
+      local function note(n) seen.names[n] = seen.names[n] or untouched end
       local function task(n)
         total = total + n
         note(n)
@@ -137,6 +138,33 @@ describe("the option checks", function()
     assert.equal(1, #reports("check: os.getenv is the function at"))
   end)
 
+  it("tells of a setting in a module's local, but not of the worker's own state", function()
+    local files <close> = modules.open()
+    local pool, reports = checked(pools.single)
+    local site = files:load("site", [[
+      local base, options, calls, cache = nil, { depth = 1 }, 0, {}
+      return {
+        configure = function(to) base, options.depth = to, 2 end,
+        count = function() calls = calls + 1 end,
+        url = function(page) cache[page] = cache[page] or { base, options.depth } end,
+      }]])
+    site.url("home")
+    for _ = 1, 3 do pool:submit(site.count):get() end
+    assert.same({}, reports("check: "))
+    site.configure("/blog")
+    pool:submit(site.url, "about"):get()
+    local found = reports("check: ")
+    assert.equal(2, #found)
+    expect.contains(found[1], 'site.<local base> is "/blog" in the submitter, but nil')
+    expect.contains(found[2], "site.<local options>.depth is 2")
+  end)
+
+  it("is silent about busted's own modules", function()
+    local pool, reports = checked(pools.single)
+    pool:submit(function() assert.same({ 1 }, { 1 }) end):get()
+    assert.same({}, reports("check: "))
+  end)
+
   it("tells once of a large value that task after task takes along", function()
     local pool, reports = checked(pools.single, { threadFactory = { libs = {} } })
     local large = numbers(10000)
@@ -157,8 +185,8 @@ describe("the option checks", function()
       pool:submit(function() count = count + 1 end)]]
     local out, err = process.succeeded(process.runFile(script.path, {}, nil, "EXECUTORS_CHECKS=1"))
     assert.equal("[1][2]\n", out)
-    assert.matches("^check in pool%-1%-thread%-%d: a task changed its copy of upvalue 'count'[^\n]*\n$",
-      err)
+    assert.matches(
+      "^check in pool%-1%-thread%-%d: a task changed its copy of upvalue 'count'[^\n]*\n$", err)
     assert.equal("", select(2, process.succeeded(process.runFile(script.path))))
   end)
 end)

@@ -11,7 +11,9 @@ end
 
 local function run(fn, ...) return withLimit():submit(fn, ...):get() end
 
-local function compile(source, environment) return assert(load(source, "=own", "t", environment)) end
+local function compile(source, environment)
+  return assert(load(source, "=own", "t", environment))
+end
 
 local UNRELATED = coroutine.create(print)
 
@@ -28,7 +30,8 @@ describe("a function's own environment", function()
     for i = 1, 300 do constants[i] = ("'c%d'"):format(i) end
     local source = ("local t = { %s }; written = #t + late; return written, %s")
       :format(table.concat(constants, ", "), long)
-    assert.same({ 301, 2 }, { run(compile(source, { late = 1, [long] = 2, unrelated = UNRELATED })) })
+    assert.same({ 301, 2 },
+      { run(compile(source, { late = 1, [long] = 2, unrelated = UNRELATED })) })
   end)
 
   it("is shared by the functions that have it", function()
@@ -40,13 +43,15 @@ describe("a function's own environment", function()
   it("crosses whole if it is used as a value, or sent as well", function()
     assert.equal(2, run(compile("return _ENV[...]", { a = 1, b = 2 }), "b"))
     local environment = { a = 1, b = 2 }
-    assert.same({ 7, 2 }, { run(compile("a = 7; return (...).a, (...).b", environment), environment) })
+    assert.same({ 7, 2 },
+      { run(compile("a = 7; return (...).a, (...).b", environment), environment) })
   end)
 
   it("falls back on the worker's globals, through any chain of tables", function()
     local _ <close> = modules.override(_G, "LIMIT", UNRELATED)
     local base = setmetatable({ a = 1, unrelated = UNRELATED }, { __index = _G })
-    local fn = compile("own = 2; return a + own + LIMIT, _G.own", setmetatable({}, { __index = base }))
+    local fn = compile("own = 2; return a + own + LIMIT, _G.own",
+      setmetatable({}, { __index = base }))
     assert.same({ 8 }, { run(fn) })
   end)
 
@@ -55,7 +60,8 @@ describe("a function's own environment", function()
     local _ <close> = modules.override(_G, "hidden", 3)
     local own = { hidden = 3, type = tostring, unrelated = UNRELATED }
     local environment = setmetatable({}, { __index = function(_, k) return own[k] or _G[k] end })
-    assert.same({ 5, 3, "1" }, { run(compile("return LIMIT, hidden, type(1), missing", environment)) })
+    assert.same({ 5, 3, "1" },
+      { run(compile("return LIMIT, hidden, type(1), missing", environment)) })
     assert.same({ 1, 3 }, { _G.LIMIT, _G.hidden })
   end)
 
@@ -72,7 +78,8 @@ describe("a function's own environment", function()
 
   it("stays closed to the names that it keeps out", function()
     local function allButOs(_, k) return k ~= "os" and _G[k] or nil end
-    assert.same({ 5 }, { run(compile("return LIMIT, os", setmetatable({}, { __index = allButOs }))) })
+    assert.same({ 5 },
+      { run(compile("return LIMIT, os", setmetatable({}, { __index = allButOs }))) })
   end)
 
   it("leaves no trace in an __index that keeps its answers", function()
@@ -123,6 +130,15 @@ describe("a function's own environment", function()
       local fn = compile("x = 1", setmetatable({}, { __index = index, __newindex = guard }))
       assert.equal("read-only x", expect.fails("failed", withLimit():submit(fn)).cause)
     end
+  end)
+
+  it("keeps a metatable that the task fills", function()
+    local metatable = {}
+    local rule = compile("return price", setmetatable({}, metatable))
+    assert.equal(50, run(function()
+      metatable.__index = { price = 50 }
+      return rule()
+    end))
   end)
 
   it("names a used value that cannot cross", function()

@@ -33,7 +33,9 @@ describe("the example", function()
   end
 
   it("fetcher.lua gives the same answer in ten processes #slow", function()
-    for _ = 1, 10 do assert.same({ EXPECTED["fetcher.lua"] .. "\n", "" }, { run("fetcher.lua") }) end
+    for _ = 1, 10 do
+      assert.same({ EXPECTED["fetcher.lua"] .. "\n", "" }, { run("fetcher.lua") })
+    end
   end)
 
   it("mandelbrot.lua writes its image to a given path", function()

@@ -65,7 +65,8 @@ describe("a thread local", function()
   end)
 
   it("may have a supplier that waits, or uses another thread local", function()
-    local inner = Executors.newThreadLocal(function() return Executors.fork(tasks.double, 2):get() end)
+    local inner =
+      Executors.newThreadLocal(function() return Executors.fork(tasks.double, 2):get() end)
     local outer = Executors.newThreadLocal(function() return inner:get() + 1 end)
     assert.equal(5, pools.stealing(1):submit(outer.get, outer):get())
   end)
@@ -74,7 +75,8 @@ describe("a thread local", function()
     local pool, closed = pools.single(), Executors.newAtomic()
     local function supply() return setmetatable({}, { __gc = function() closed:add(1) end }) end
     for _ = 1, 100 do
-      pool:submit(function(own) return own:get() and nil end, Executors.newThreadLocal(supply)):get()
+      local function use(own) own:get() end
+      pool:submit(use, Executors.newThreadLocal(supply)):get()
       collectgarbage()
       pool:submit(collectgarbage):get()
     end
@@ -84,8 +86,9 @@ describe("a thread local", function()
   it("is freed although its supplier can reach it", function()
     local settings, inner = { n = 1 }, Executors.newFixedThreadPool(1)
     local closed = Executors.newCountDownLatch(1)
-    settings.pool = Executors.newFixedThreadPool(1, { terminated = function() closed:countDown() end })
-    settings.own = Executors.newThreadLocal(load("local s = ... return function() return s end")(settings))
+    settings.pool =
+      Executors.newFixedThreadPool(1, { terminated = function() closed:countDown() end })
+    settings.own = Executors.newThreadLocal(function() return settings end)
     assert.is_true(inner:submit(function(own) return own:get().own == own end, settings.own):get())
     inner:close()
     settings.own, settings.pool = nil, nil
@@ -98,7 +101,7 @@ describe("a thread local", function()
     refused = Executors.newThreadLocal(function() return holder, { thread } end)
     holder = Executors.newThreadLocal(function() return refused end)
     expect.raises("transfer", pool.submit, pool, tasks.nothing, refused)
-    local err = expect.fails("failed", pool:submit(function(own) return own:get():get() end, holder))
+    local err = expect.fails("failed", pool:submit(function() return holder:get():get() end))
     assert.equal("transfer", err.cause.kind)
   end)
 

@@ -67,7 +67,8 @@ describe("a module arrives complete", function()
   it("without a module that merely sets one of its fields at run time", function()
     local files <close> = modules.open()
     local events = files:load("events", "return {}")
-    local logic = files:load("logic", "return { listen = function(e) e.handler = function() end end }")
+    local logic = files:load("logic",
+      "return { listen = function(e) e.handler = function() end end }")
     logic.listen(events)
     assert.is_nil(run(function() return events and package.loaded.logic end))
   end)
@@ -128,13 +129,25 @@ describe("a value that a module owns", function()
     assert.is_true(run(player.is, player))
   end)
 
+  it("may be a metatable that a C module keeps in the registry", function()
+    for _, first in ipairs { "executors", "lpeg" } do
+      local script <close> = process.tempFile([[
+        require(arg[1])
+        local lpeg, pool = require "lpeg", require("executors").newSingleThreadExecutor()
+        local function isOwn(metatable) return metatable == getmetatable(require("lpeg").P(1)) end
+        print(pool:submit(isOwn, getmetatable(lpeg.P(1))):get())]])
+      assert.equal("true\n", (process.succeeded(process.runFile(script.path, { first }))))
+    end
+  end)
+
   it("stays the same class when either side adds, stubs or counts", function()
     local files <close> = modules.open()
     local squares = files:load("squares", SQUARES)
     local Square = getmetatable(squares.new(1))
     Square.added, Square.area, Square.count = tasks.nothing, function() return 0 end, 7
     collectgarbage()
-    assert.same({ true, 9 }, { run(function(s) return squares.is(s), s:area() end, squares.new(3)) })
+    assert.same({ true, 9 },
+      { run(function(s) return squares.is(s), s:area() end, squares.new(3)) })
     assert.is_true(squares.is(run(squares.new, 2)))
   end)
 
@@ -379,7 +392,7 @@ end)
 
 describe("a module's hidden function", function()
   local APP = [[
-    local Executors, config, jobs = require "executors", nil, require("executors").newBlockingQueue()
+    local config, jobs = nil, require("executors").newBlockingQueue()
     local function helper() return config.n + jobs:size() end
     local function task() return helper(), package.loaded.app ~= nil end
     return { task = function() return task end, setUp = function(n)
@@ -401,10 +414,11 @@ describe("a module's hidden function", function()
 
   it("is the worker's own as an argument only while its variables are the same", function()
     local files <close> = modules.open()
-    local M, pool = files:load("hidden", [[
+    local M = files:load("hidden", [[
       local n = 0
       local function get() return n end
-      return { getter = function() return get end, set = function(to) n = to end }]]), pools.single()
+      return { getter = function() return get end, set = function(to) n = to end }]])
+    local pool = pools.single()
     local function call(get) return get(), get == M.getter() end
     for _, n in ipairs { 0, 0, 1, 2, 0 } do
       M.set(n)

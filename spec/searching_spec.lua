@@ -68,7 +68,9 @@ describe("a worker that has started already", function()
   it("keeps the searchers' order, and drops one that has been removed", function()
     local files <close> = modules.open()
     local pool = started(pools.single())
-    for _, name in ipairs { "first", "second", "third" } do files:write(name, "return { answer = 1 }") end
+    for _, name in ipairs { "first", "second", "third" } do
+      files:write(name, "return { answer = 1 }")
+    end
     local searcher = searcherOf(setmetatable({}, { __index = function(_, name)
       return name:find("^[fst]%l+$") and "return { answer = 2 }" or nil
     end }))

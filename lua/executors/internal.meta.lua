@@ -36,6 +36,7 @@
 ---@field digest fun(value: any): integer? the same in every state; nil for a worker's stand-in
 ---@field loadedModules fun(): table<any, any> package.loaded
 ---@field mayHoldSettings fun(value: any): boolean, boolean and whether the value is a module
+---@field isInPackage fun(module: string, package: string): boolean
 ---@field reportCheck fun(place: string, text: string) tells onError, once for each place
 local internal = {}
 

@@ -47,7 +47,7 @@ local Executors = require "executors"
 local compare = require "spec.differential.compare"
 
 local function identity(...) return ... end
-local function hex(bytes) return (bytes:gsub(".", function(c) return ("%02x"):format(c:byte()) end)) end
+local function hex(bytes) return ("%02x"):rep(#bytes):format(bytes:byte(1, -1)) end
 
 local cases = {}
 
@@ -57,7 +57,8 @@ cases["socket is complete"] = { function() return type(socket.bind), type(socket
 cases["socket's submodules"] = { function()
   return socket.url.escape("a b"), type(socket.http.request), socket.headers.canonic.etag
 end }
-cases["socket's functions"] = { identity, socket.bind, socket.gettime, socket.url.parse, socket.try }
+cases["socket's functions"] =
+  { identity, socket.bind, socket.gettime, socket.url.parse, socket.try }
 cases["socket.url.parse"] = { socket.url.parse, "http://example.org:8080/a/b?c=d#e" }
 cases["a protected function of socket.http"] = { identity, socket.http.request }
 cases["socket.protect"] = { function()
@@ -127,7 +128,8 @@ function Stack:top() return self[#self] end
 
 cases["pl.List"] = { function(list) return list:map(math.abs):append(3), list .. list end,
   List { -1, -2 } }
-cases["pl.Set"] = { function(a, b) return a + b, a * b == Set { 2 } end, Set { 1, 2 }, Set { 2, 3 } }
+cases["pl.Set"] = { function(a, b) return a + b, a * b == Set { 2 } end,
+  Set { 1, 2 }, Set { 2, 3 } }
 cases["pl.Map"] = { function(map) return map:keys():sort(), map end, Map { a = 1, b = 2 } }
 cases["pl.OrderedMap"] = { function(map) return map:keys(), tostring(map) end,
   OrderedMap { { z = 1 }, { a = 2 } } }
@@ -239,7 +241,8 @@ end }
 
 cases["the standard files"] = { function(out) return out == io.stdout, io.stderr, io.stdin end,
   io.stdout }
-cases["functions that a worker has its own of"] = { identity, print, pcall, coroutine.wrap, os.exit }
+cases["functions that a worker has its own of"] =
+  { identity, print, pcall, coroutine.wrap, os.exit }
 cases["an error with a class"] = { error, List { 1 }, raises = true }
 
 local names = tablex.keys(cases)

@@ -62,8 +62,8 @@ end
 ---@field out string
 ---@field err string
 
----Runs a script file. `converse(stdout)`, if given, is called while the script runs. `variable`, if given,
----is a NAME=VALUE for its environment.
+---Runs a script file. `converse(stdout)`, if given, is called while the script runs.
+---`variable`, if given, is a NAME=VALUE for its environment.
 ---@return Outcome
 function process.runFile(path, arguments, converse, variable)
   local stderr <close> = process.tempFile()

@@ -8,6 +8,8 @@
 #include "transfer/owners.h"
 #include "transfer/shape.h"
 
+#include <string.h>
+
 static int explain(lua_State *L) {
   explain_push(L, context_of(L), 1);
   return 1;
@@ -73,6 +75,16 @@ static int may_hold_settings(lua_State *L) {
   return 2;
 }
 
+/* (module, package) -> whether the module is that package or lies in it */
+static int is_in_package(lua_State *L) {
+  size_t length;
+  const char *module = luaL_checkstring(L, 1);
+  const char *package = luaL_checklstring(L, 2, &length);
+  lua_pushboolean(L, strncmp(module, package, length) == 0 &&
+                         (module[length] == '\0' || module[length] == '.'));
+  return 1;
+}
+
 static int report_check(lua_State *L) {
   checks_report(L, context_of(L), luaL_checkstring(L, 1), luaL_checkstring(L, 2));
   return 0;
@@ -86,5 +98,6 @@ const luaL_Reg INSPECTION_FUNCTIONS[] = {{"explain", explain},
                                          {"digest", digest},
                                          {"loadedModules", loaded_modules},
                                          {"mayHoldSettings", may_hold_settings},
+                                         {"isInPackage", is_in_package},
                                          {"reportCheck", report_check},
                                          {0}};

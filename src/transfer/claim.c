@@ -11,27 +11,32 @@
 #define MOST_RESERVED_BYTES ((size_t)32 << 20)
 #define MOST_LATE_ROUTES 4
 
-typedef struct Claims {
+/* Only its own state refers to it, so it may move. */
+typedef struct {
+  Object object;
   size_t count, capacity, reserved_bytes;
   Claim items[];
 } Claims;
 
-void claims_free(Context *context) {
-  Claims *claims = context->claims;
-  context->claims = NULL;
-  for (size_t i = 0; claims && i < claims->count; i++) {
+static void claims_clear(Object *object) {
+  Claims *claims = (Claims *)object;
+  for (size_t i = 0; i < claims->count; i++) {
     object_release(claims->items[i].name);
     message_release(claims->items[i].reserve);
   }
-  memory_free(claims);
 }
+
+static const ObjectType CLAIMS = {KIND_OPAQUE, true, claims_clear};
+
+static Claims *claims_of(const Context *context) { return (Claims *)context->claims; }
 
 /* TABLE_CLAIMED is replaced last, since a finalizer may make a claim while a table is made. */
 static void forget_all(lua_State *L, Context *context) {
   context_reset(L, context, TABLE_CLAIMS);
   context_reset(L, context, TABLE_CLAIMED);
   context->claims_epoch = context->modules_epoch;
-  claims_free(context);
+  object_release(context->claims);
+  context->claims = NULL;
 }
 
 void claims_update(lua_State *L, Context *context) {
@@ -44,7 +49,7 @@ Claim *claim_find(lua_State *L, const Context *context) {
   lua_Integer number = lua_tointeger(L, -1);
   lua_pop(L, 1);
   if (!number) return NULL;
-  Claim *claim = &context->claims->items[number - 1];
+  Claim *claim = &claims_of(context)->items[number - 1];
   if (!claim->module) return claim;
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
   context_push(L, context, TABLE_CLAIMS);
@@ -58,7 +63,7 @@ Claim *claim_find(lua_State *L, const Context *context) {
 void claim_set_reserve(Context *context, Claim *claim, Message *reserve) {
   message_release(claim->reserve);
   claim->reserve = reserve;
-  context->claims->reserved_bytes += message_weight(reserve);
+  claims_of(context)->reserved_bytes += message_weight(reserve);
 }
 
 /*
@@ -280,14 +285,18 @@ static void push_routes(lua_State *L, Context *context, int value) {
 
 /* Makes room for one more claim, whose fields are then to be set. */
 static Claim *next_claim(lua_State *L, Context *context) {
-  Claims *claims = context->claims;
+  Claims *claims = claims_of(context);
   if (!claims || claims->count == claims->capacity) {
     size_t capacity = claims ? 2 * claims->capacity : 16;
     Claims *larger = memory_resize(claims, sizeof *claims + capacity * sizeof(Claim));
     if (!larger) raise_no_memory(L);
-    if (!claims) larger->count = larger->reserved_bytes = 0;
+    if (!claims) {
+      object_init(&larger->object, &CLAIMS, 1);
+      larger->count = larger->reserved_bytes = 0;
+    }
     larger->capacity = capacity;
-    claims = context->claims = larger;
+    context->claims = &larger->object;
+    claims = larger;
   }
   return &claims->items[claims->count];
 }
@@ -321,7 +330,7 @@ static Claim *add_claim(lua_State *L, Context *context, int value, uint64_t dige
   name->is_object = is_object;
   name->is_c_function = lua_iscfunction(L, value);
   *claim = (Claim){name, NULL, name->is_c_function ? NULL : module, digest};
-  lua_Integer number = (lua_Integer)++context->claims->count;
+  lua_Integer number = (lua_Integer)++claims_of(context)->count;
   context_push(L, context, TABLE_CLAIMS);
   lua_insert(L, -2);
   lua_rawseti(L, -2, number);
@@ -346,7 +355,7 @@ static bool push_pattern(lua_State *L, Context *context, int value, uint64_t *di
 
 Claim *claim_make(lua_State *L, Context *context) {
   int value = lua_gettop(L);
-  const Claims *claims = context->claims;
+  const Claims *claims = claims_of(context);
   uint64_t digest = 0;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   if (claims && (claims->count >= MOST_CLAIMS || claims->reserved_bytes > MOST_RESERVED_BYTES))

@@ -37,6 +37,4 @@ Claim *claim_make(lua_State *L, Context *context);
 /* Takes over the message as the claim's reserve. */
 void claim_set_reserve(Context *context, Claim *claim, Message *reserve);
 
-void claims_free(Context *context);
-
 #endif

@@ -186,7 +186,7 @@ void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure
   const CodeEntry *entry = context->sends_code ? code_entry_of(context, code) : NULL;
   if (entry && pin)
     *pin = (PinnedClosure){lua_topointer(L, -1), (unsigned)(entry - context->codes.entries),
-                           context->codes.epoch};
+                           context->codes.epoch, pin->task_serial};
   else if (entry)
     remember_closure(L, context, entry);
 }

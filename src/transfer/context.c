@@ -1,6 +1,5 @@
 #include "transfer/context.h"
 
-#include "transfer/claim.h"
 #include "transfer/code.h"
 #include "transfer/handle.h"
 
@@ -50,7 +49,8 @@ static int close_context(lua_State *L) {
   if (context->is_host && context->realm && !object_is_stale(context->realm))
     realm_close(context->realm, context->saw_ctrl_c);
   code_cache_free(&context->codes);
-  claims_free(context);
+  object_release(context->claims);
+  context->claims = NULL;
   map_clear(&context->named_addresses);
   credit_replace(&context->search, NULL);
   credit_replace(&context->adopted_search, NULL);

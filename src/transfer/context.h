@@ -89,6 +89,7 @@ typedef struct {
 typedef struct {
   const void *address;
   unsigned entry, epoch;
+  uint64_t task_serial; /* of the task that was decoded with this pin; see origin.h */
 } PinnedClosure;
 
 /* A function that a worker has in place of a standard one. */
@@ -166,7 +167,8 @@ struct Context {
   unsigned resolved_epoch, resolved_count; /* of TABLE_RESOLVED */
   uint64_t audience;                       /* see name.h; 0 in a host's state */
   uint64_t last_origin;                    /* the last identifier that origin.c gave out here */
-  struct Claims *claims;                   /* or NULL */
+  uint64_t last_task_serial;
+  Object *claims;                /* or NULL */
   Credit search, adopted_search; /* this state's settings, and the last received; see search.h */
   StandIn stand_ins[MOST_STAND_INS];
 

@@ -36,19 +36,7 @@ static inline void push_value(Decoder *decoder) {
 void decoder_push_value(Decoder *decoder) { push_value(decoder); }
 
 int decoder_push_work(Decoder *decoder, Work work) {
-  lua_State *L = decoder->L;
-  int tables = decoder->memo + 1;
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (lua_isnil(L, tables)) {
-    lua_createtable(L, WORK_MISMATCH, 0);
-    lua_replace(L, tables);
-  }
-  if (lua_rawgeti(L, tables, work) == LUA_TNIL) {
-    lua_newtable(L);
-    lua_copy(L, -1, -2);
-    lua_rawseti(L, tables, work);
-  }
-  return lua_gettop(L);
+  return work_push(decoder->L, decoder->memo + 1, (int)work);
 }
 
 static void push_table(Decoder *decoder) {
@@ -309,7 +297,7 @@ static inline void start(Decoder *decoder, const Message *message) {
   decoder->message = message;
   decoder->at = message_bytes(message);
   decoder->object = message->objects;
-  decoder->slots.count = 0;
+  decoder->slots = (Slots){0, 0};
   decoder->is_in_spares = false;
 }
 
@@ -356,7 +344,8 @@ static inline int decode_values(lua_State *L, Context *context, const Message *m
   decoder.L = L;
   decoder.context = context;
   decoder.pin = pin;
-  decoder.is_task = pin && !context->is_host;
+  decoder.task_serial = pin && !context->is_host ? ++context->last_task_serial : 0;
+  if (pin) pin->task_serial = decoder.task_serial;
   int height = header ? make_room(&decoder, header, memo) : 0;
   for (int i = 0; i < count; i++, decoder.pin = NULL) push_value(&decoder);
   if (height == 0) return count;

@@ -71,7 +71,8 @@ static void refuse_name(Decoder *decoder, const Name *name) {
                   name->pattern_size
                       ? "%s; it cannot be copied, so make it inside the task, or once for each "
                         "worker with Executors.newThreadLocal"
-                      : "%s",
+                      : "%s\nA module is never copied: make it load there, or send the "
+                        "functions and data that the task needs in its place",
                   lua_tostring(L, -2));
   error_raise_transfer(L, decoder->context);
 }
@@ -114,11 +115,14 @@ static Lineage get_lineage(Decoder *decoder) {
   return lineage;
 }
 
+/* A task must get what its sender has, whatever has happened to an ancestor here since. */
 static bool push_ancestor(Decoder *decoder) {
+  lua_State *L = decoder->L;
   Lineage lineage = get_lineage(decoder);
-  if (!origin_push(decoder->L, decoder->context, &lineage)) return false;
-  if (!decoder->is_task || origin_is_as_sent(decoder->L, decoder->context)) return true;
-  lua_pop(decoder->L, 1);
+  if (!decoder->task_serial && origin_push_task_copy(L, decoder->context, &lineage)) return true;
+  if (!origin_push(L, decoder->context, &lineage)) return false;
+  if (!decoder->task_serial || origin_is_as_sent(L, decoder->context)) return true;
+  lua_pop(L, 1);
   return false;
 }
 
@@ -230,7 +234,7 @@ void decoder_finish_work(Decoder *decoder) {
     Decoder record = decoder_at(decoder, (uint32_t)lua_tointeger(L, -1), 0);
     Lineage lineage = get_lineage(&record);
     lua_rawgeti(L, arrivals, i);
-    origin_note_arrival(L, decoder->context, &lineage);
+    origin_note_arrival(L, decoder->context, &lineage, decoder->task_serial);
   }
   lua_pop(L, 2);
 }

@@ -32,7 +32,7 @@ typedef struct {
    */
   int memo;
   Trailer trailer;
-  bool is_task; /* a worker's, which must get what the sender has, whatever is newer here */
+  uint64_t task_serial; /* 0 unless the message is a task that a worker is about to run */
   bool is_in_spares;
   uint32_t part_slot; /* the slot of the part that is being decoded */
 } Decoder;

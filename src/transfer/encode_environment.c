@@ -254,7 +254,7 @@ static void put_name_record(const Lookup *lookup, Record record, void (*put)(Enc
   lua_pop(encoder->L, 1);
 }
 
-typedef enum { LEAD_TO_TABLE, LEAD_TO_PROJECTION, LEAD_TO_FUNCTION } Lead;
+typedef enum { LEAD_TO_TABLE, LEAD_TO_PROJECTION, LEAD_TO_VALUE } Lead;
 
 /* Gives the table its metatable, with that metamethod, which is on top and stays there. */
 static void put_metamethod(const Lookup *lookup, const char *event, Lead lead) {
@@ -271,7 +271,7 @@ static void put_metamethod(const Lookup *lookup, const char *event, Lead lead) {
     put_partial(encoder, metatable);
     lua_pushstring(L, event);
     put_value_at(encoder, -1);
-    if (lead == LEAD_TO_FUNCTION)
+    if (lead == LEAD_TO_VALUE)
       put_value_at(encoder, metamethod);
     else if (lead == LEAD_TO_TABLE)
       put_partial(encoder, metamethod);
@@ -312,11 +312,10 @@ static void put_read(Lookup lookup) {
       break;
     }
     int type = push_metamethod(L, lookup.table, "__index");
-    if (type == LUA_TNIL) break;
     put_metamethod(&lookup, "__index",
                    type == LUA_TTABLE      ? LEAD_TO_TABLE
                    : type == LUA_TFUNCTION ? LEAD_TO_PROJECTION
-                                           : LEAD_TO_FUNCTION);
+                                           : LEAD_TO_VALUE);
     if (type == LUA_TFUNCTION) put_projected_name(&lookup);
     if (type != LUA_TTABLE) break;
   }
@@ -330,7 +329,7 @@ static void put_write_handler(const Lookup *lookup) {
   if (writes != WRITES_UNKNOWN) {
     put_metamethod(lookup, "__newindex", LEAD_TO_PROJECTION);
   } else if (encoder->is_in_spares) {
-    put_metamethod(lookup, "__newindex", LEAD_TO_FUNCTION);
+    put_metamethod(lookup, "__newindex", LEAD_TO_VALUE);
   } else {
     encoder_decide(encoder, lua_topointer(encoder->L, lookup->table), DECIDED_WHOLE);
     encoder->must_restart = true;

@@ -100,19 +100,7 @@ void encoder_add_node(Encoder *encoder, uintptr_t key, NodeKind kind, uint32_t p
 
 /* The table of those tables lies above the slots. */
 int encoder_push_work(Encoder *encoder, Work work) {
-  lua_State *L = encoder->L;
-  int tables = encoder->slots.base + STACK_SLOTS + 1;
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (lua_isnil(L, tables)) {
-    lua_createtable(L, WORK_REFUSALS, 0);
-    lua_replace(L, tables);
-  }
-  if (lua_rawgeti(L, tables, work) == LUA_TNIL) {
-    lua_newtable(L);
-    lua_copy(L, -1, -2);
-    lua_rawseti(L, tables, work);
-  }
-  return lua_gettop(L);
+  return work_push(encoder->L, encoder->slots.base + STACK_SLOTS + 1, (int)work);
 }
 
 void encoder_append(Encoder *encoder, Work work) {

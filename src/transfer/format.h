@@ -133,6 +133,26 @@ static inline void slots_push(lua_State *L, const Slots *slots, uint32_t slot) {
     lua_rawgeti(L, slots->base + STACK_SLOTS, slot - STACK_SLOTS + 1);
 }
 
+#define MOST_WORK_TABLES 10
+
+/*
+ * Pushes one of a numbered set of tables, and returns its index. The set is at the index `tables`,
+ * which holds nil at first; the set and each table are made when they are first needed.
+ */
+static inline int work_push(lua_State *L, int tables, int number) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  if (lua_isnil(L, tables)) {
+    lua_createtable(L, MOST_WORK_TABLES, 0);
+    lua_replace(L, tables);
+  }
+  if (lua_rawgeti(L, tables, number) == LUA_TNIL) {
+    lua_newtable(L);
+    lua_copy(L, -1, -2);
+    lua_rawseti(L, tables, number);
+  }
+  return lua_gettop(L);
+}
+
 /* Stack room for the slots and for working on one value. */
 #define WORKING_ROOM (STACK_SLOTS + 16)
 

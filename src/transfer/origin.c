@@ -88,8 +88,20 @@ bool origin_push(lua_State *L, const Context *context, const Lineage *lineage) {
   return false;
 }
 
+/* Identifiers are positive, so a task's copy has a key of its own in TABLE_ORIGINS. */
+static lua_Integer task_copy_key(const Lineage *lineage, uint64_t task_serial) {
+  const lua_Integer *first = &lineage->identifiers[lineage->count - 1];
+  return -(lua_Integer)(digest_bytes(task_serial, first, sizeof *first) >> 1);
+}
+
+bool origin_push_task_copy(lua_State *L, const Context *context, const Lineage *lineage) {
+  uint64_t serial = context->task_function ? context->task_function->task_serial : 0;
+  return serial && origin_push(L, context, &(Lineage){{task_copy_key(lineage, serial)}, 1});
+}
+
 /* If the original has been collected, the first copy to come home takes its place. */
-void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage) {
+void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage,
+                         uint64_t task_serial) {
   lua_Integer first = lineage->identifiers[lineage->count - 1];
   size_t size = lineage->count * sizeof(lua_Integer);
   Arrival arrival = {digest_but_weak(L), {0}};
@@ -97,6 +109,7 @@ void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage)
   lua_pushlstring(L, (const char *)&arrival, sizeof arrival.digest + size);
   context_set(L, context, TABLE_ARRIVALS, -2);
   context->has_copies = true;
+  if (task_serial) keep_original(L, context, task_copy_key(lineage, task_serial));
   if ((uint64_t)first >> COUNT_BITS != context->last_origin >> COUNT_BITS) return;
   if (origin_push(L, context, &(Lineage){{first}, 1}))
     lua_pop(L, 1);

@@ -3,7 +3,8 @@
  * that its methods still recognise their sentinels. A sender gives an identifier to each such table
  * or function that it copies. A receiver keeps with its copy the identifiers of the copy's
  * ancestors: the value that it was copied from, the value that that was copied from, and so on. If
- * the copy is sent on unchanged, a state that has one of those ancestors takes the ancestor.
+ * the copy is sent on unchanged, a state that has one of those ancestors takes the ancestor. So
+ * does a task that arrived with a copy of the same original, as a continuation does: it takes that.
  *
  *   TABLE_ORIGINS   a value that has been copied <-> its identifier
  *   TABLE_ARRIVALS  a copy -> a string: its digest_contents on arrival, and its ancestors
@@ -34,11 +35,16 @@ void origin_prepend(lua_State *L, Context *context, Lineage *lineage);
 /* Pushes the nearest ancestor that is in this state and returns true, or pushes nothing. */
 bool origin_push(lua_State *L, const Context *context, const Lineage *lineage);
 
+/* The same for the copy of the first original that the running task arrived with. */
+bool origin_push_task_copy(lua_State *L, const Context *context, const Lineage *lineage);
+
 /* For the ancestor on top: whether it, and all that it reaches, are as when first copied. */
 bool origin_is_as_sent(lua_State *L, Context *context);
 
-/* For the new copy on top, once it has been filled. */
-void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage);
+/* For the new copy on top, once it has been filled. `task_serial` is 0 unless a task is arriving.
+ */
+void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage,
+                         uint64_t task_serial);
 
 /* False for the value on top if it is this state's own, or the same in every state. */
 bool origin_is_part_of_copy(lua_State *L, const Context *context);

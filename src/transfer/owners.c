@@ -84,6 +84,8 @@ static void push_upvalue(lua_State *L, int function, const char *key) {
 static void push_present(lua_State *L, int holder, StepKind kind, const char *key) {
   if (kind == STEP_METATABLE) {
     lua_getmetatable(L, holder);
+  } else if (kind == STEP_REGISTRY) {
+    shape_push_field(L, LUA_REGISTRYINDEX, key);
   } else if (kind == STEP_GLOBAL) {
     lua_pushglobaltable(L);
     shape_push_field(L, -1, key);
@@ -109,6 +111,7 @@ static const char *step_format(StepKind kind) {
   case STEP_FIELD: return ".%s";
   case STEP_ITEM: return "[%s]";
   case STEP_UPVALUE: return " upvalue '%s'";
+  case STEP_REGISTRY: return " metatable '%s'";
   case STEP_GLOBAL: return " global '%s'";
   default: return ".<metatable>%s";
   }

@@ -12,7 +12,7 @@
  *   TABLE_DETOURS     a value -> a few other paths to it, for a receiver that lacks the first
  *   TABLE_EXTENSIONS  a module -> the set of names of other modules that added to it
  *   TABLE_REGISTRIES  the set of owned tables with weak keys
- *   TABLE_GLOBALS     a global table that no module owns -> its size when it was last looked at
+ *   TABLE_GLOBALS     a table in the globals or the registry -> its size when it was last looked at
  */
 #ifndef TRANSFER_OWNERS_H
 #define TRANSFER_OWNERS_H
@@ -27,7 +27,8 @@ typedef enum {
   STEP_ITEM = '[',    /* an integer key, in decimal */
   STEP_UPVALUE = '^', /* by its name, or by its number if it has no name */
   STEP_METATABLE = '#',
-  STEP_GLOBAL = '$' /* a global that the module defined */
+  STEP_REGISTRY = '@', /* a metatable that the module put in Lua's registry */
+  STEP_GLOBAL = '$'    /* a global that the module defined */
 } StepKind;
 
 /* Whether this is the name of one of Lua's standard libraries, other than the base library. */

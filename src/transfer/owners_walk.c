@@ -396,6 +396,37 @@ static void find_globals(Walk *walk, int name) {
   }
 }
 
+static bool has_c_function(lua_State *L, int module) {
+  int top = lua_gettop(L);
+  bool has = lua_iscfunction(L, module);
+  if (lua_istable(L, module) && shape_count(L, module, MOST_MODULE_FIELDS) <= MOST_MODULE_FIELDS)
+    for (lua_pushnil(L); !has && lua_next(L, module); lua_pop(L, 1)) has = lua_iscfunction(L, -1);
+  lua_settop(L, top);
+  return has;
+}
+
+/*
+ * A C module keeps its metatables in the registry, where luaL_newmetatable has named them. Where
+ * the order of loading is unknown, a metatable is given to the module that its name starts with.
+ */
+static void find_metatables(Walk *walk, int name, int value) {
+  lua_State *L = walk->L;
+  if (!has_c_function(L, value)) return;
+  int key = lua_gettop(L) + 1;
+  for (lua_pushnil(L); lua_next(L, LUA_REGISTRYINDEX); lua_settop(L, key)) {
+    const char *type = field_name(L, key);
+    if (!type || !lua_istable(L, -1) || strcmp(type, LUA_FILEHANDLE) == 0 ||
+        !shape_has_field(L, -1, "__name") || owners_has(L, walk->context, -1))
+      continue;
+    bool is_new = context_get(L, walk->context, TABLE_GLOBALS, key + 1) == LUA_TNIL;
+    lua_pop(L, 1);
+    lua_pushinteger(L, 0);
+    context_set(L, walk->context, TABLE_GLOBALS, key + 1);
+    if (walk->is_batch ? strncmp(type, lua_tostring(L, name), lua_rawlen(L, name)) == 0 : is_new)
+      add_edge(walk, name, STEP_REGISTRY, type, RANK_CODE);
+  }
+}
+
 /*
  * A module may add to its ancestors, to the modules that it holds, and to the globals. If it
  * returned nothing, then adding to some module may be all that it did.
@@ -410,6 +441,7 @@ static void find_side_effects(Walk *walk, int name, int value) {
     lua_rawget(L, loaded);
     find_additions(walk, module, value);
   }
+  find_metatables(walk, name, value);
   if (walk->is_batch) {
     find_extensions(walk, module, value);
     return;

@@ -263,12 +263,11 @@ static void add_upvalue(Builder *builder, Probe probe, int function, unsigned ch
   lua_State *L = builder->L;
   unsigned usage = cells_usage(L, builder->context, function, number);
   bool is_table = lua_istable(L, -1);
-  if (usage & CELL_IS_ASSIGNED || shape_weakness(L, -1)) {
-    builder->has_state = true;
-  } else if (is_table ? is_opaque(builder, lua_gettop(L)) || shape_is_class(L, -1)
-                      : shape_is_lua_function(L, -1)) {
+  bool is_fixed = !(usage & CELL_IS_ASSIGNED) && !shape_weakness(L, -1);
+  if (is_fixed && (is_table ? is_opaque(builder, lua_gettop(L)) || shape_is_class(L, -1)
+                            : shape_is_lua_function(L, -1))) {
     add_probe(builder, probe, &number, ROLE_CLASS);
-  } else if (!is_table || is_constant_table(builder, usage)) {
+  } else if (is_fixed && (!is_table || is_constant_table(builder, usage))) {
     builder->has_state |= lua_type(L, -1) == LUA_TUSERDATA || lua_isthread(L, -1);
     probe.is_constant = true;
     add_probe(builder, probe, &number, ROLE_CONSTANT);

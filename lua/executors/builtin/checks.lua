@@ -9,14 +9,15 @@ local REPEATS = 3
 local DEEPEST_SETTING = 3
 local LONGEST_SHOWN = 60
 
----Their fields differ from state to state by design.
-local UNCHECKED = { _G = true, package = true, executors = true, ["executors.internal"] = true }
+---The fields of these packages differ from state to state by design.
+local UNCHECKED = { "_G", "package", "executors", "busted", "luassert", "say" }
 
 ---A field's value as other states can compare it, and how to show it to people.
 ---@class executors.Field
 ---@field digest? integer|string nil for a worker's stand-in, which equals any C function
 ---@field text string
 ---@field fields? table<string, executors.Field>
+---@field isLocal? boolean
 
 ---@class executors.Notes
 ---@field modules table<string, table<string, executors.Field>>
@@ -60,12 +61,46 @@ local function describeFields(holder, depth, enclosing)
   return fields
 end
 
+---A module may keep a setting in a local too. Its tables are often caches, so they count only by
+---the keys that both states have.
+---@param module table
+---@return table<string, executors.Field>
+local function describeModule(module)
+  local fields, locals, variables = describeFields(module, 1, {}), {}, {}
+  for _, fn in next, module do
+    for number = 1, 255 do
+      local name, value, variable = internal.upvalue(fn, number)
+      if not name or not variable then break end
+      if variables[name] and variables[name] ~= variable then
+        locals[name] = nil -- two locals of one name cannot be told apart
+      elseif not variables[name] and type(value) ~= "function" and name ~= "_ENV" then
+        locals[name] = value
+      end
+      variables[name] = variable
+    end
+  end
+  for name, field in next, describeFields(locals, 1, { [module] = true }) do
+    field.isLocal, fields["<local " .. name .. ">"] = true, field
+  end
+  return fields
+end
+
+---@param name any
+---@return boolean
+local function isChecked(name)
+  if type(name) ~= "string" then return false end
+  for _, root in ipairs(UNCHECKED) do
+    if internal.isInPackage(name, root) then return false end
+  end
+  return true
+end
+
 ---@return table<string, table<string, executors.Field>>
 local function describeModules()
   local modules = {}
   for name, module in next, internal.loadedModules() do
-    if type(name) == "string" and not UNCHECKED[name] and internal.mayHoldSettings(module) then
-      modules[name] = describeFields(module, 1, {})
+    if isChecked(name) and internal.mayHoldSettings(module) then
+      modules[name] = describeModule(module)
     end
   end
   return modules
@@ -122,39 +157,70 @@ local function sortedKeys(fields, more)
   return keys
 end
 
----@param their executors.Field
----@param our executors.Field
+---A local that only one state has set is taken for a setting if that state is the submitter and the
+---value is no table. Otherwise the module has most likely filled the local on first use.
+---@param their? executors.Field
+---@param our? executors.Field
+---@param isInLocal? boolean
 ---@return boolean
-local function isSame(their, our)
-  if their.digest and our.digest then return their.digest == our.digest end
-  return their.text == our.text
+local function isWorthReporting(their, our, isInLocal)
+  if their and our then
+    if their.digest and our.digest then return their.digest ~= our.digest end
+    return their.text ~= our.text
+  end
+  if isInLocal then return false end
+  if their then return not their.isLocal or their.digest ~= "table" end
+  return not (our and our.isLocal)
 end
 
 ---@param path string
 ---@param theirs table<string, executors.Field>
 ---@param ours table<string, executors.Field>
-local function compareFields(path, theirs, ours)
+---@param found { [integer]: string, [string]: string } the places that differ, and their texts
+---@param isInLocal? boolean
+local function compareFields(path, theirs, ours, found, isInLocal)
   for _, key in ipairs(sortedKeys(theirs, ours)) do
     local their, our, place = theirs[key], ours[key], path .. "." .. key
     if their and our and their.fields and our.fields then
-      compareFields(place, their.fields, our.fields)
-    elseif not (their and our and isSame(their, our)) then
-      internal.reportCheck(place, place .. " is " .. (their and their.text or "nil") ..
+      compareFields(place, their.fields, our.fields, found, isInLocal or their.isLocal)
+    elseif isWorthReporting(their, our, isInLocal) then
+      found[#found + 1] = place
+      found[place] = place .. " is " .. (their and their.text or "nil") ..
         " in the submitter, but " .. (our and our.text or "nil") .. " in the worker. Each state " ..
-        "has its own modules: set it in threadFactory.init too, or pass it as an argument")
+        "has its own modules: set it in threadFactory.init too, or pass it as an argument"
     end
   end
 end
 
----A module with several names is compared under the first.
+---Each of this worker's modules as it was before tasks changed it, as far as that could be seen.
+---@type table<table, table<string, executors.Field>>
+local firstSeen = setmetatable({}, { __mode = "k" })
+
+---@param theirs table<string, table<string, executors.Field>>
+local function noteModules(theirs)
+  for name in next, theirs do
+    local module = rawget(internal.loadedModules(), name)
+    if internal.mayHoldSettings(module) and not firstSeen[module] then
+      firstSeen[module] = describeModule(module)
+    end
+  end
+end
+
+---A field must differ both now and at first, so that neither a setting that the task makes itself
+---nor the worker's own state is reported. A module with several names is compared under the first.
 ---@param theirs table<string, table<string, executors.Field>>
 local function compareModules(theirs)
   local loaded, compared = internal.loadedModules(), {}
+  noteModules(theirs)
   for _, name in ipairs(sortedKeys(theirs, {})) do
-    local module = rawget(loaded, name)
-    if internal.mayHoldSettings(module) and not compared[module] then
+    local module, now, atFirst = rawget(loaded, name), {}, {}
+    if firstSeen[module] and not compared[module] then
       compared[module] = true
-      compareFields(name, theirs[name], describeFields(module, 1, {}))
+      compareFields(name, theirs[name], describeModule(module), now)
+      compareFields(name, theirs[name], firstSeen[module], atFirst)
+    end
+    for _, place in ipairs(now) do
+      if atFirst[place] then internal.reportCheck(place, now[place]) end
     end
   end
 end
@@ -186,7 +252,7 @@ local function noteArrivals(...)
     end
     for number = 1, 255 do
       local name, value, variable = internal.upvalue(holder, number)
-      if not name then break end
+      if not name or not variable then break end
       if not seen[variable] then
         local place = "upvalue '" .. name .. "' of the function at " .. internal.where(holder)
         seen[variable] = true
@@ -209,7 +275,8 @@ end
 ---@param arrival executors.Arrival
 ---@return boolean
 local function hasChanged(arrival)
-  if not arrival.number then return internal.contents(arrival.holder) ~= arrival.value end
+  local holder = arrival.holder
+  if type(holder) == "table" then return internal.contents(holder) ~= arrival.value end
   local _, value = internal.upvalue(arrival.holder, arrival.number)
   local isStillNaN = type(value) == "number" and value ~= value and arrival.value ~= arrival.value
   return not rawequal(value, arrival.value) and not isStillNaN
@@ -221,6 +288,7 @@ end
 ---@return fun()
 local function watch(notes, ...)
   local arrivals = noteArrivals(...)
+  if notes then noteModules(notes.modules) end
   return function()
     for _, arrival in ipairs(arrivals) do
       if hasChanged(arrival) then
