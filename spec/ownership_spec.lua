@@ -112,6 +112,17 @@ describe("a value that a module owns", function()
     expect.identical({ M.all() }, (run(compare, { M.all() }, M.tagged(), M.derived())))
   end)
 
+  it("may be a key, or lie under a key of any scalar type", function()
+    local files <close> = modules.open()
+    local M = files:load("keys", [[
+      local names, flags = { [{}] = "red", [{}] = "green" }, { [true] = {}, [0.5] = {} }
+      return { flag = function(key) return flags[key] end, find = function(wanted)
+        for key, name in pairs(names) do if name == wanted then return key end end
+      end }]])
+    local function all() return { M.find "red", M.find "green", M.flag(true), M.flag(0.5) } end
+    expect.identical(all(), run(all))
+  end)
+
   it("is a copy if it is plain data", function()
     local files <close> = modules.open()
     local M = files:load("settings", "return { defaults = { level = 1 } }")

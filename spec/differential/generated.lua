@@ -5,6 +5,22 @@
 local seed, folder = assert(math.tointeger(tonumber(arg[1])), "a seed is needed"), assert(arg[2])
 if seed % 2 == 1 then require "executors" end
 math.randomseed(seed)
+
+-- With every fourth seed, finalizers store modules and send values in the middle of everything.
+local isOver = false
+local function interfere(count)
+  setmetatable({}, { __gc = function()
+    if isOver then return end
+    package.loaded["interfering" .. count % 50] = count % 3 > 0 and {} or nil
+    if package.loaded.executors then package.loaded.executors.explain(print, string) end
+    if count < 3000 then interfere(count + 1) end
+  end })
+end
+if seed % 4 == 1 then
+  collectgarbage("incremental", 100, 400)
+  interfere(1)
+end
+
 package.path = folder .. "/?.lua;" .. package.path
 
 local FAMILIES, MODULES, VALUES = 2, 3, 7
@@ -160,4 +176,5 @@ for family = 1, FAMILIES do
     count = count + 1
   end
 end
+isOver = true
 print(count .. " cases agree")

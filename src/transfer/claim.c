@@ -257,7 +257,7 @@ static void push_late_paths(lua_State *L, const Context *context, int function) 
   int paths = lua_gettop(L);
   lua_pushglobaltable(L);
   add_late_paths(L, context, function, paths, LUA_GNAME);
-  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  context_push_modules(L, context);
   for (lua_pushnil(L); lua_next(L, paths + 2); lua_pop(L, 1))
     if (lua_istable(L, -1) && lua_type(L, -2) == LUA_TSTRING && owners_is_module(L, context, -1))
       add_late_paths(L, context, function, paths, lua_tostring(L, -2));

@@ -124,6 +124,16 @@ bool context_try(lua_State *L, const Context *context, int arguments, int result
   return status == LUA_OK;
 }
 
+void context_push_modules(lua_State *L, const Context *context) {
+  lua_newtable(L);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  for (lua_pushnil(L); lua_next(L, -2); lua_rawset(L, -5)) {
+    lua_pushvalue(L, -2);
+    lua_insert(L, -2);
+  }
+  lua_pop(L, 1);
+}
+
 void context_reset(lua_State *L, Context *context, ContextTable table) {
   if (context->tables[table] == context->empty_table) return;
   push_table(L, table);

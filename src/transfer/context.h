@@ -232,6 +232,12 @@ bool context_try(lua_State *L, const Context *context, int arguments, int result
 /* Whether the error on top is of those kinds. `strikes` is the context's from before the call. */
 bool context_must_raise(lua_State *L, const Context *context, int status, size_t strikes);
 
+/*
+ * Pushes a copy of package.loaded, for a traversal that allocates: a finalizer may load a module,
+ * and `next` may then miss entries of the table itself.
+ */
+void context_push_modules(lua_State *L, const Context *context);
+
 /* Replaces the table with an empty one. */
 void context_reset(lua_State *L, Context *context, ContextTable table);
 

@@ -154,8 +154,9 @@ bool put_if_named(Encoder *encoder) {
     modules_rescan(L, context);
     claims_update(L, context);
   }
-  Claim *made = claim_make(L, context);
-  return made && put_if_claimed(encoder, made);
+  const Claim *made = claim_make(L, context); /* which no receiver has confirmed yet */
+  if (made) put_owned(encoder, made, choose_fallback(encoder, made->name));
+  return made != NULL;
 }
 
 /*

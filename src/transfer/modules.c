@@ -96,20 +96,18 @@ static void stamp(lua_State *L, Context *context, int name) {
   lua_pop(L, 1);
 }
 
-/* Takes the context, and the name of a module that `require` is just storing, or nil. */
+/* Takes the context, and the name of a module that `require` is just storing, or nil for all. */
 static int index_pending(lua_State *L) {
   enum { FINISHED = 2, PENDING, LOADED, READY, NAME };
   Context *context = lua_touserdata(L, 1);
   bool has_ready = false;
-  bool has_loading = false;
   context_push(L, context, TABLE_PENDING);
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
   lua_newtable(L);
   for (lua_pushnil(L); lua_next(L, PENDING); lua_settop(L, NAME)) {
-    if (!lua_rawequal(L, NAME, FINISHED) && is_loading(L, context, lua_tostring(L, NAME))) {
-      has_loading = true;
+    if (lua_isnil(L, FINISHED) ? is_loading(L, context, lua_tostring(L, NAME))
+                               : !lua_rawequal(L, NAME, FINISHED))
       continue;
-    }
     has_ready = true;
     lua_pushvalue(L, NAME);
     lua_pushvalue(L, NAME);
@@ -117,17 +115,17 @@ static int index_pending(lua_State *L) {
     lua_rawset(L, READY);
   }
   if (has_ready) {
-    context->modules_epoch++;
-    context_reset(L, context, TABLE_CELLS);
     lua_pushvalue(L, READY);
     owners_add_modules(L, context);
+    context_reset(L, context, TABLE_CELLS); /* last, since a finalizer may have sent values */
+    context->modules_epoch++;
   }
   for (lua_pushnil(L); lua_next(L, READY); lua_settop(L, NAME)) {
     stamp(L, context, NAME);
     lua_pushnil(L);
     context_set(L, context, TABLE_PENDING, NAME);
   }
-  context->has_new_modules = has_loading || !shape_is_empty(L, PENDING);
+  context->has_new_modules = !shape_is_empty(L, PENDING);
   return 0;
 }
 

@@ -110,10 +110,12 @@ static const char *step_format(StepKind kind) {
   switch (kind) {
   case STEP_FIELD: return ".%s";
   case STEP_ITEM: return "[%s]";
+  case STEP_OTHER: return "[<key>]";
+  case STEP_KEY: return ".<key>";
   case STEP_UPVALUE: return " upvalue '%s'";
   case STEP_REGISTRY: return " metatable '%s'";
   case STEP_GLOBAL: return " global '%s'";
-  default: return ".<metatable>%s";
+  default: return ".<metatable>";
   }
 }
 

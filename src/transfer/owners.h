@@ -25,6 +25,8 @@
 typedef enum {
   STEP_FIELD = '.',
   STEP_ITEM = '[',    /* an integer key, in decimal */
+  STEP_OTHER = '~',   /* a boolean or a float, by its digest_value */
+  STEP_KEY = '<',     /* to a key, by the digest_value of a value that no other such key has */
   STEP_UPVALUE = '^', /* by its name, or by its number if it has no name */
   STEP_METATABLE = '#',
   STEP_REGISTRY = '@', /* a metatable that the module put in Lua's registry */

@@ -26,7 +26,7 @@ typedef enum {
   RANK_DEFINED,  /* a field whose function the module's own file defines */
   RANK_CODE,     /* other fields of the module, upvalues, and what classes hold */
   RANK_DATA,     /* a table in a table */
-  RANK_POSITION, /* anything under an integer key */
+  RANK_POSITION, /* anything under a key that is no string */
   RANK_COUNT
 } Rank;
 
@@ -169,6 +169,13 @@ static void add_edge(Walk *walk, int path, StepKind kind, const char *key, Rank 
   lua_rawset(L, walk->members);
 }
 
+static void add_numbered_edge(Walk *walk, int path, StepKind kind, lua_Integer number) {
+  const char *digits = lua_pushfstring(walk->L, "%I", number);
+  lua_pushvalue(walk->L, -2);
+  add_edge(walk, path, kind, digits, RANK_POSITION);
+  lua_pop(walk->L, 2);
+}
+
 /* NULL unless the key is a string without a zero byte. */
 static const char *field_name(lua_State *L, int key) {
   if (lua_type(L, key) != LUA_TSTRING) return NULL;
@@ -189,17 +196,41 @@ static void add_entry(Walk *walk, int path, const char *module, Rank rank) {
       rank = RANK_DATA;
     add_edge(walk, path, STEP_FIELD, name, rank);
   } else if (lua_isinteger(L, -2)) {
-    const char *digits = lua_pushfstring(L, "%I", lua_tointeger(L, -2));
-    lua_pushvalue(L, -2);
-    add_edge(walk, path, STEP_ITEM, digits, RANK_POSITION);
-    lua_pop(L, 2);
+    add_numbered_edge(walk, path, STEP_ITEM, lua_tointeger(L, -2));
+  } else if (lua_isboolean(L, -2) || lua_type(L, -2) == LUA_TNUMBER) {
+    add_numbered_edge(walk, path, STEP_OTHER, (lua_Integer)digest_value(L, -2));
   }
+}
+
+static bool is_scalar(lua_State *L, int index) {
+  return lua_isstring(L, index) || lua_isboolean(L, index);
+}
+
+/* A key can be named only by a scalar value that tells the key from the table's other such keys. */
+static void add_keys(Walk *walk, int path, int table) {
+  lua_State *L = walk->L;
+  lua_newtable(L);
+  int keys = lua_gettop(L); /* a value's digest -> its key, or false if there are several */
+  for (lua_pushnil(L); lua_next(L, table); lua_settop(L, keys + 1)) {
+    if (!shape_is_reference(lua_type(L, -2)) || !is_scalar(L, -1)) continue;
+    lua_Integer digest = (lua_Integer)digest_value(L, -1);
+    lua_rawgeti(L, keys, digest) == LUA_TNIL ? lua_pushvalue(L, keys + 1)
+                                             : lua_pushboolean(L, false);
+    lua_rawseti(L, keys, digest);
+  }
+  for (lua_pushnil(L); lua_next(L, keys); lua_pop(L, 1))
+    add_numbered_edge(walk, path, STEP_KEY, lua_tointeger(L, -2));
+  lua_pop(L, 1);
 }
 
 static void add_entries(Walk *walk, int path, int table, const char *module, Rank rank) {
   lua_State *L = walk->L;
-  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1))
+  bool has_reference_key = false;
+  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
+    has_reference_key |= shape_is_reference(lua_type(L, -2));
     if (shape_is_reference(lua_type(L, -1))) add_entry(walk, path, module, rank);
+  }
+  if (has_reference_key) add_keys(walk, path, table);
 }
 
 /* An environment is left out, since tools such as test runners change it. */
@@ -447,7 +478,8 @@ static void find_side_effects(Walk *walk, int name, int value) {
     return;
   }
   bool returned_nothing = !shape_is_reference(lua_type(L, value));
-  for (lua_pushnil(L); lua_next(L, returned_nothing ? loaded : walk->met); lua_pop(L, 2)) {
+  returned_nothing ? context_push_modules(L, walk->context) : lua_pushvalue(L, walk->met);
+  for (lua_pushnil(L); lua_next(L, loaded + 1); lua_pop(L, 2)) {
     lua_pushvalue(L, returned_nothing ? -1 : -2);
     find_additions(walk, module, value);
   }
