@@ -116,7 +116,8 @@ void class_push_decoded(lua_State *L, Context *context, const char *name, const 
 void class_push_foreign(lua_State *L, Context *context, const char *name, const Foreign *foreign) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   if (luaL_getmetatable(L, name) != LUA_TTABLE)
-    refuse(L, context, name, "the receiving state has no metatable of that name");
+    refuse(L, context, name,
+           "the receiving state has no metatable of that name; make it in the host's open_state");
   if (foreign->bytes) {
     memcpy(lua_newuserdatauv(L, foreign->bytes->size, 0), foreign->bytes->bytes,
            foreign->bytes->size);

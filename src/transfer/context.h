@@ -115,7 +115,7 @@ typedef enum {
   TABLE_EXTENSIONS, /* owners.h */
   TABLE_REGISTRIES, /* owners.h */
   TABLE_GLOBALS,    /* owners.h */
-  TABLE_CELLS,      /* pattern.c */
+  TABLE_CELLS,      /* cells.h */
   TABLE_CLAIMED,    /* claim.h */
   TABLE_CLAIMS,     /* claim.h */
   TABLE_RESOLVED,   /* name.c */
@@ -124,7 +124,7 @@ typedef enum {
   TABLE_DEPARTURES, /* origin.h */
   TABLE_SEARCH,     /* search.c */
   TABLE_SCOPES,     /* busted.c */
-  TABLE_LOCALS,     /* the values of thread locals */
+  TABLE_LOCALS,     /* binding/local.c */
   TABLE_COUNT
 } ContextTable;
 
@@ -167,8 +167,8 @@ struct Context {
   unsigned resolved_epoch, resolved_count; /* of TABLE_RESOLVED */
   uint64_t audience;                       /* see name.h; 0 in a host's state */
   uint64_t last_origin;                    /* the last identifier that origin.c gave out here */
-  uint64_t last_task_serial;
-  Object *claims;                /* or NULL */
+  uint64_t last_task_serial;               /* likewise for PinnedClosure.task_serial */
+  Object *claims;                          /* see claim.c; or NULL */
   Credit search, adopted_search; /* this state's settings, and the last received; see search.h */
   StandIn stand_ins[MOST_STAND_INS];
 

@@ -1,4 +1,4 @@
-/* The decoder's own parts: decode.c reads values and records, decode_spares.c names and spares. */
+/* What the files of the decoder share. */
 #ifndef TRANSFER_DECODER_H
 #define TRANSFER_DECODER_H
 
@@ -72,6 +72,15 @@ void decoder_push_value(Decoder *decoder);
 bool decoder_apply_record(Decoder *decoder);        /* false at RECORD_END */
 int decoder_push_work(Decoder *decoder, Work work); /* returns the table's index */
 void decoder_push_reserve(Decoder *decoder, Parcel *reserve);
+
+/*
+ * Pushes a function that decodes at most that many values, and its first three arguments. The
+ * caller adds a memo or nil, and calls it.
+ */
+void decoder_prepare_call(lua_State *L, Context *context, const Message *message, int most);
+
+/* decode_outcome.c */
+void push_first_results(Decoder *decoder);
 
 /* decode_spares.c. Each of these follows its tag or record. */
 void push_owned(Decoder *decoder);

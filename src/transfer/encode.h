@@ -46,18 +46,20 @@ typedef struct {
   bool is_registry;  /* a module's weak table, which gets entries; see encode_weak.c */
 } Node;
 
-/* Lives on the caller's stack, uninitialised. Its fields are private to encode.c and its helpers.
- */
+/* Lives on the caller's stack, uninitialised. Only the files that include encoder.h look inside. */
 typedef struct {
   lua_State *L;
   Context *context;
   const Roots *roots;
   int first, count;
-  bool is_protected, names_are_current, has_slot_room, gave_up, must_restart;
-  bool may_require, has_classes, has_candidates, has_partials, has_weak_tables, has_returning;
-  bool is_at_called_root, has_doubts;
+  bool is_protected, names_are_current, has_slot_room, gave_up;
+  bool must_restart; /* a decision has come too late for this pass */
+  bool may_require;  /* the receiver may have to load a module */
+  /* Each of these calls for one more step after the records. */
+  bool has_classes, has_candidates, has_partials, has_weak_tables, has_returning, has_doubts;
+  bool is_at_called_root;         /* the root that is being written is among Roots.called */
   bool is_in_spares, is_defining; /* the latter, for the first value of a part */
-  unsigned char header, harmless_weakness;
+  unsigned char header, harmless_weakness; /* the latter, of harmless_metatable */
   unsigned char *bytes, *at, *end;
   Object **objects;
   size_t object_count, object_capacity, weight;
@@ -67,7 +69,7 @@ typedef struct {
   uint32_t parent, kept_keys, first_spare_slot, named_count, refusals;
   const void *harmless_metatable, *bare_function;
   Map seen;
-  Map decisions; /* a table's address -> a Decision, which outlasts a restart */
+  Map decisions; /* the set of a table's address plus a Decision; it outlasts a restart */
   Object *few_objects[8];
   Node few_nodes[STACK_SLOTS];
   unsigned char few_bytes[256];

@@ -17,8 +17,8 @@ enum { PARTIAL_KEY = 1, PROJECTION_KEY = 2 };
 /* What an earlier pass has found out about a table, too late for that pass. */
 typedef enum {
   DECIDED_CLASS = 1, /* a module's plain table serves as a metatable or a prototype */
-  DECIDED_APART = 3, /* a module's weak table gets no entries */
-  DECIDED_WHOLE = 2  /* an environment is needed whole, or a module's weak table is needed */
+  DECIDED_WHOLE,     /* an environment is needed whole, or a module's weak table is needed */
+  DECIDED_APART      /* a module's weak table gets no entries */
 } Decision;
 
 /* The tables that an encoder makes when it needs them. */
@@ -81,7 +81,9 @@ static inline const void *encoder_identity(lua_State *L) {
   return (const char *)lua_topointer(L, -1) - (lua_type(L, -1) == LUA_TUSERDATA);
 }
 
-/* Gives the value on top a slot, which `seen` has under that key. Within spares, only a part has.
+/*
+ * Gives the value on top a slot, which `seen` has under that key. Within spares, put_deferred has
+ * given the slots, and this only describes the node of a part's first value.
  */
 void encoder_add_node(Encoder *encoder, uintptr_t key, NodeKind kind, uint32_t position);
 

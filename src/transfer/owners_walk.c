@@ -1,5 +1,5 @@
 /* Fills the index of owners.h, by a breadth-first walk from the modules that have just loaded. */
-#include "transfer/owners.h"
+#include "transfer/owners_walk.h"
 
 #include "transfer/handle.h"
 #include "transfer/shape.h"
@@ -8,41 +8,11 @@
 #include <string.h>
 
 /* These bound the time and memory that a module of data costs. docs/values.md states them. */
-#define MOST_TABLE_ENTRIES 4096
 #define CODE_BUDGET 32768
 #define DATA_BUDGET 8192
 #define MOST_NAMESPACES 256 /* in a module with more fields, its plain tables count as data */
 #define LONGEST_PATH 1024
-#define LONGEST_CHUNK_NAME 255
 #define MOST_DETOURS 3
-#define MOST_WATCHED_ENTRIES 32
-
-/*
- * Edges are followed in order of rank. So a module's data cannot use up the budget before its code
- * is reached, and a value is not named by its place in a list, which may depend on hash order, if
- * it has any other name.
- */
-typedef enum {
-  RANK_DEFINED,  /* a field whose function the module's own file defines */
-  RANK_CODE,     /* other fields of the module, upvalues, and what classes hold */
-  RANK_DATA,     /* a table in a table */
-  RANK_POSITION, /* anything under a key that is no string */
-  RANK_COUNT
-} Rank;
-
-typedef struct {
-  lua_State *L;
-  Context *context;
-  bool is_batch;       /* several modules at once, whose order of loading is unknown */
-  bool has_few_fields; /* the table whose entries are being added */
-  /* Stack indices. */
-  int modules, owners, members;
-  int spent;  /* a module's name -> how many entries have been looked at for it */
-  int met;    /* the set of other modules that the walk has come across */
-  int queues; /* the first of a list of paths for each rank */
-  lua_Integer heads[RANK_COUNT], tails[RANK_COUNT];
-  lua_Integer sorted[RANK_COUNT]; /* how much of each queue is in its final order */
-} Walk;
 
 typedef struct {
   const char *bytes;
@@ -77,57 +47,6 @@ static void sort_paths(lua_State *L, int list, lua_Integer first, lua_Integer la
   lua_pop(L, 2);
 }
 
-/* The name of a Lua function's chunk as a module's: "x.a.b" for "@x/a/b.lua" or "@x/a/b/init.lua".
- */
-typedef struct {
-  char text[LONGEST_CHUNK_NAME + 1]; /* the end of a longer name; empty if there is none */
-} ChunkName;
-
-static void read_chunk_name(lua_State *L, int function, ChunkName *name) {
-  static const char INIT[] = ".init";
-  lua_Debug info;
-  name->text[0] = '\0';
-  if (!shape_is_lua_function(L, function)) return;
-  lua_pushvalue(L, function);
-  lua_getinfo(L, ">S", &info);
-  if (info.source[0] != '@' && info.source[0] != '=') return;
-  const char *extension = info.source[0] == '@' ? strrchr(info.source, '.') : NULL;
-  const char *end = extension ? extension : info.source + info.srclen;
-  size_t length = (size_t)(end - info.source) - 1;
-  if (length > LONGEST_CHUNK_NAME) length = LONGEST_CHUNK_NAME;
-  memcpy(name->text, end - length, length);
-  name->text[length] = '\0';
-  for (char *slash = name->text; (slash = strpbrk(slash, "/\\"));) *slash = '.';
-  if (length > strlen(INIT) && strcmp(name->text + length - strlen(INIT), INIT) == 0)
-    name->text[length - strlen(INIT)] = '\0';
-}
-
-/* "a.b" after "x.a.b", and NULL after "b". */
-static const char *next_suffix(const char *name) {
-  const char *dot = strchr(name, '.');
-  return dot ? dot + 1 : NULL;
-}
-
-static bool is_defined_by(lua_State *L, int function, const char *module) {
-  ChunkName name;
-  read_chunk_name(L, function, &name);
-  const char *suffix = name.text;
-  while (suffix && strcmp(suffix, module) != 0) suffix = next_suffix(suffix);
-  return suffix != NULL;
-}
-
-/* The same for a function, or for any function in a table. */
-static bool is_made_by(lua_State *L, int index, const char *module) {
-  if (!lua_istable(L, index)) return is_defined_by(L, index, module);
-  if (shape_count(L, index, MOST_TABLE_ENTRIES) > MOST_TABLE_ENTRIES) return false;
-  int top = lua_gettop(L);
-  bool found = false;
-  for (lua_pushnil(L); !found && lua_next(L, index); lua_pop(L, 1))
-    found = is_defined_by(L, -1, module);
-  lua_settop(L, top);
-  return found;
-}
-
 /* True for package.loaded and package.preload. */
 static bool is_watched(const Walk *walk, int table) {
   if (!lua_getmetatable(walk->L, table)) return false;
@@ -158,8 +77,7 @@ static void push_step(lua_State *L, int path, StepKind kind, const char *key) {
   lua_concat(L, 2);
 }
 
-/* Records that the value on top, which stays there, is one step from the path. */
-static void add_edge(Walk *walk, int path, StepKind kind, const char *key, Rank rank) {
+void walk_add_edge(Walk *walk, int path, StepKind kind, const char *key, Rank rank) {
   lua_State *L = walk->L;
   if (lua_rawlen(L, path) + strlen(key) > LONGEST_PATH || !can_be_owned(walk, -1)) return;
   push_step(L, path, kind, key);
@@ -172,12 +90,11 @@ static void add_edge(Walk *walk, int path, StepKind kind, const char *key, Rank 
 static void add_numbered_edge(Walk *walk, int path, StepKind kind, lua_Integer number) {
   const char *digits = lua_pushfstring(walk->L, "%I", number);
   lua_pushvalue(walk->L, -2);
-  add_edge(walk, path, kind, digits, RANK_POSITION);
+  walk_add_edge(walk, path, kind, digits, RANK_POSITION);
   lua_pop(walk->L, 2);
 }
 
-/* NULL unless the key is a string without a zero byte. */
-static const char *field_name(lua_State *L, int key) {
+const char *walk_field_name(lua_State *L, int key) {
   if (lua_type(L, key) != LUA_TSTRING) return NULL;
   const char *name = lua_tostring(L, key);
   return strlen(name) == lua_rawlen(L, key) ? name : NULL;
@@ -186,15 +103,15 @@ static const char *field_name(lua_State *L, int key) {
 /* With a key and its value on top. `module` is the holder's name if the holder is a module. */
 static void add_entry(Walk *walk, int path, const char *module, Rank rank) {
   lua_State *L = walk->L;
-  const char *name = field_name(L, -2);
+  const char *name = walk_field_name(L, -2);
   if (name) {
     bool is_code = !lua_istable(L, -1) || shape_is_special_key(L, -2) ||
                    (module && (walk->has_few_fields || !shape_is_plain_data(L, -1)));
-    if (module && is_defined_by(L, -1, module))
+    if (module && walk_is_defined_by(L, -1, module))
       rank = RANK_DEFINED;
     else if (!is_code && rank < RANK_DATA)
       rank = RANK_DATA;
-    add_edge(walk, path, STEP_FIELD, name, rank);
+    walk_add_edge(walk, path, STEP_FIELD, name, rank);
   } else if (lua_isinteger(L, -2)) {
     add_numbered_edge(walk, path, STEP_ITEM, lua_tointeger(L, -2));
   } else if (lua_isboolean(L, -2) || lua_type(L, -2) == LUA_TNUMBER) {
@@ -244,7 +161,7 @@ static size_t add_upvalues(Walk *walk, int path, int function, Rank rank) {
     if (shape_is_reference(lua_type(L, value)) && strcmp(name, "_ENV") != 0) {
       if (name[0] == '\0' || name[0] == '(') name = lua_pushfstring(L, "%d", count);
       lua_pushvalue(L, value);
-      add_edge(walk, path, STEP_UPVALUE, name, rank);
+      walk_add_edge(walk, path, STEP_UPVALUE, name, rank);
     }
     lua_settop(L, value - 1);
   }
@@ -267,7 +184,7 @@ static size_t add_edges(Walk *walk, int path, int value, const char *module, Ran
   }
   if (!lua_getmetatable(L, value)) return count;
   bool is_instance = !module && lua_istable(L, value) && !shape_has_field(L, value, "__index");
-  add_edge(walk, path, STEP_METATABLE, "", is_instance && rank < RANK_DATA ? RANK_DATA : rank);
+  walk_add_edge(walk, path, STEP_METATABLE, "", is_instance && rank < RANK_DATA ? RANK_DATA : rank);
   lua_pop(L, 1);
   return count;
 }
@@ -279,8 +196,7 @@ static void set_owner(const Walk *walk, int path, int value) {
   lua_rawset(walk->L, walk->owners);
 }
 
-/* Pushes the table that one of the context's tables has for the value, made if need be. */
-static void push_subtable(const Walk *walk, ContextTable table, int value) {
+void walk_push_subtable(const Walk *walk, ContextTable table, int value) {
   lua_State *L = walk->L;
   if (context_get(L, walk->context, table, value) != LUA_TNIL) return;
   lua_newtable(L);
@@ -295,7 +211,7 @@ static void meet_again(const Walk *walk, int path, int value) {
     lua_pushboolean(L, true);
     lua_rawset(L, walk->met);
   } else {
-    push_subtable(walk, TABLE_DETOURS, value);
+    walk_push_subtable(walk, TABLE_DETOURS, value);
     lua_pushvalue(L, path);
     if (lua_rawlen(L, -2) < MOST_DETOURS) lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
   }
@@ -342,150 +258,6 @@ static void drain(Walk *walk) {
   }
 }
 
-/* "url" for "socket" and "socket.url"; NULL unless the first is an ancestor of the second. */
-static const char *key_in_parent(const char *parent, const char *module) {
-  size_t length = strlen(parent);
-  return strncmp(parent, module, length) == 0 && module[length] == '.' ? module + length + 1 : NULL;
-}
-
-static void add_extension(const Walk *walk, int extended, const char *module) {
-  push_subtable(walk, TABLE_EXTENSIONS, extended);
-  lua_pushboolean(walk->L, true);
-  lua_setfield(walk->L, -2, module);
-  lua_pop(walk->L, 1);
-}
-
-/* Looks in the module on top for what the new module, whose value is at the index, put there. */
-static void find_additions(Walk *walk, const char *module, int value) {
-  lua_State *L = walk->L;
-  int other = lua_gettop(L);
-  int path = other + 1;
-  if (!lua_istable(L, other) || lua_rawequal(L, other, value) ||
-      !owners_is_module(L, walk->context, other) ||
-      shape_count(L, other, MOST_MODULE_FIELDS) > MOST_MODULE_FIELDS)
-    return;
-  owners_push_path(L, walk->context, other);
-  const char *own_key = key_in_parent(lua_tostring(L, path), module);
-  for (lua_pushnil(L); lua_next(L, other); lua_settop(L, path + 1)) {
-    int field = lua_gettop(L);
-    const char *key = field_name(L, -2);
-    if (!key || !shape_is_reference(lua_type(L, field))) continue;
-    owners_push_original(L, walk->context, other, STEP_FIELD, key);
-    bool is_new = !lua_rawequal(L, -1, field);
-    bool is_addition =
-        own_key && (strcmp(key, own_key) == 0 || (is_new && lua_iscfunction(L, field)));
-    lua_settop(L, field);
-    if (!is_new && !walk->is_batch) continue;
-    if (!is_addition && !lua_rawequal(L, field, value) && !is_made_by(L, field, module)) continue;
-    add_extension(walk, other, module);
-    if (is_new) add_edge(walk, path, STEP_FIELD, key, RANK_CODE);
-  }
-  lua_settop(L, other);
-}
-
-/* Where the order of loading is unknown, a module's functions tell which others added to it. */
-static void find_extensions(const Walk *walk, const char *module, int value) {
-  lua_State *L = walk->L;
-  if (!lua_istable(L, value) || !owners_is_module(L, walk->context, value) ||
-      shape_count(L, value, MOST_MODULE_FIELDS) > MOST_MODULE_FIELDS)
-    return;
-  int key = lua_gettop(L) + 1;
-  for (lua_pushnil(L); lua_next(L, value); lua_settop(L, key)) {
-    ChunkName name;
-    read_chunk_name(L, key + 1, &name);
-    if (!name.text[0] || !owners_push_path(L, walk->context, key + 1) ||
-        strcmp(lua_tostring(L, -1), module) != 0)
-      continue;
-    const char *maker = name.text;
-    while (maker && !shape_has_field(L, walk->modules, maker)) maker = next_suffix(maker);
-    if (maker && strcmp(maker, module) != 0) add_extension(walk, value, maker);
-  }
-}
-
-/* For the global table on top. A class may be half made while its module requires another. */
-static bool is_new_or_growing(const Walk *walk) {
-  lua_State *L = walk->L;
-  lua_Integer size = (lua_Integer)shape_count(L, -1, MOST_WATCHED_ENTRIES);
-  bool is_same =
-      context_get(L, walk->context, TABLE_GLOBALS, -1) != LUA_TNIL && lua_tointeger(L, -1) == size;
-  lua_pop(L, 1);
-  lua_pushinteger(L, size);
-  context_set(L, walk->context, TABLE_GLOBALS, -2);
-  return !is_same;
-}
-
-static void find_globals(Walk *walk, int name) {
-  lua_State *L = walk->L;
-  lua_pushglobaltable(L);
-  int globals = lua_gettop(L);
-  if (shape_count(L, globals, MOST_TABLE_ENTRIES) > MOST_TABLE_ENTRIES) return;
-  for (lua_pushnil(L); lua_next(L, globals); lua_pop(L, 1)) {
-    const char *key = field_name(L, -2);
-    if (key && lua_istable(L, -1) && !owners_has(L, walk->context, -1) && is_new_or_growing(walk) &&
-        is_made_by(L, globals + 2, lua_tostring(L, name)))
-      add_edge(walk, name, STEP_GLOBAL, key, RANK_CODE);
-  }
-}
-
-static bool has_c_function(lua_State *L, int module) {
-  int top = lua_gettop(L);
-  bool has = lua_iscfunction(L, module);
-  if (lua_istable(L, module) && shape_count(L, module, MOST_MODULE_FIELDS) <= MOST_MODULE_FIELDS)
-    for (lua_pushnil(L); !has && lua_next(L, module); lua_pop(L, 1)) has = lua_iscfunction(L, -1);
-  lua_settop(L, top);
-  return has;
-}
-
-/*
- * A C module keeps its metatables in the registry, where luaL_newmetatable has named them. Where
- * the order of loading is unknown, a metatable is given to the module that its name starts with.
- */
-static void find_metatables(Walk *walk, int name, int value) {
-  lua_State *L = walk->L;
-  if (!has_c_function(L, value)) return;
-  int key = lua_gettop(L) + 1;
-  for (lua_pushnil(L); lua_next(L, LUA_REGISTRYINDEX); lua_settop(L, key)) {
-    const char *type = field_name(L, key);
-    if (!type || !lua_istable(L, -1) || strcmp(type, LUA_FILEHANDLE) == 0 ||
-        !shape_has_field(L, -1, "__name") || owners_has(L, walk->context, -1))
-      continue;
-    bool is_new = context_get(L, walk->context, TABLE_GLOBALS, key + 1) == LUA_TNIL;
-    lua_pop(L, 1);
-    lua_pushinteger(L, 0);
-    context_set(L, walk->context, TABLE_GLOBALS, key + 1);
-    if (walk->is_batch ? strncmp(type, lua_tostring(L, name), lua_rawlen(L, name)) == 0 : is_new)
-      add_edge(walk, name, STEP_REGISTRY, type, RANK_CODE);
-  }
-}
-
-/*
- * A module may add to its ancestors, to the modules that it holds, and to the globals. If it
- * returned nothing, then adding to some module may be all that it did.
- */
-static void find_side_effects(Walk *walk, int name, int value) {
-  lua_State *L = walk->L;
-  const char *module = lua_tostring(L, name);
-  lua_rawgeti(L, LUA_REGISTRYINDEX, walk->context->loaded);
-  int loaded = lua_gettop(L);
-  for (const char *dot = strchr(module, '.'); dot; dot = strchr(dot + 1, '.'), lua_pop(L, 1)) {
-    lua_pushlstring(L, module, (size_t)(dot - module));
-    lua_rawget(L, loaded);
-    find_additions(walk, module, value);
-  }
-  find_metatables(walk, name, value);
-  if (walk->is_batch) {
-    find_extensions(walk, module, value);
-    return;
-  }
-  bool returned_nothing = !shape_is_reference(lua_type(L, value));
-  returned_nothing ? context_push_modules(L, walk->context) : lua_pushvalue(L, walk->met);
-  for (lua_pushnil(L); lua_next(L, loaded + 1); lua_pop(L, 2)) {
-    lua_pushvalue(L, returned_nothing ? -1 : -2);
-    find_additions(walk, module, value);
-  }
-  find_globals(walk, name);
-}
-
 static void enter_module(Walk *walk, int name, int value) {
   lua_State *L = walk->L;
   if (!lua_isboolean(L, value)) { /* a module that returned nothing may still own globals */
@@ -502,10 +274,6 @@ static void open_module(Walk *walk, int name, int value) {
   lua_State *L = walk->L;
   if (!owners_push_path(L, walk->context, value) || owners_is_standard(lua_tostring(L, -1))) return;
   add_edges(walk, lua_gettop(L), value, lua_tostring(L, name), RANK_CODE);
-}
-
-static void find_additions_by(Walk *walk, int name, int value) {
-  if (!owners_is_standard(lua_tostring(walk->L, name))) find_side_effects(walk, name, value);
 }
 
 static void for_each_module(Walk *walk, int names, void (*act)(Walk *, int name, int value)) {
@@ -542,7 +310,7 @@ void owners_add_modules(lua_State *L, Context *context) {
   for_each_module(&walk, names, enter_module);
   for_each_module(&walk, names, open_module);
   drain(&walk);
-  for_each_module(&walk, names, find_additions_by);
+  for_each_module(&walk, names, walk_find_side_effects);
   drain(&walk);
   lua_settop(L, modules - 1);
 }

@@ -1,0 +1,52 @@
+/* The walk that fills the index of owners.h; owners_walk.c and owners_additions.c share it. */
+#ifndef TRANSFER_OWNERS_WALK_H
+#define TRANSFER_OWNERS_WALK_H
+
+#include "transfer/owners.h"
+
+/* A larger table is not entered. */
+#define MOST_TABLE_ENTRIES 4096
+
+/*
+ * Edges are followed in order of rank. So a module's data cannot use up the budget before its code
+ * is reached, and a value is not named by its place in a list, which may depend on hash order, if
+ * it has any other name.
+ */
+typedef enum {
+  RANK_DEFINED,  /* a field whose function the module's own file defines */
+  RANK_CODE,     /* other fields of the module, upvalues, and what classes hold */
+  RANK_DATA,     /* a table in a table */
+  RANK_POSITION, /* anything under a key that is no string */
+  RANK_COUNT
+} Rank;
+
+typedef struct {
+  lua_State *L;
+  Context *context;
+  bool is_batch;       /* several modules at once, whose order of loading is unknown */
+  bool has_few_fields; /* the table whose entries are being added */
+  /* Stack indices. */
+  int modules, owners, members;
+  int spent;  /* a module's name -> how many entries have been looked at for it */
+  int met;    /* the set of other modules that the walk has come across */
+  int queues; /* the first of a list of paths for each rank */
+  lua_Integer heads[RANK_COUNT], tails[RANK_COUNT];
+  lua_Integer sorted[RANK_COUNT]; /* how much of each queue is in its final order */
+} Walk;
+
+/* Records that the value on top, which stays there, is one step from the path at that index. */
+void walk_add_edge(Walk *walk, int path, StepKind kind, const char *key, Rank rank);
+
+/* NULL unless the key is a string without a zero byte. */
+const char *walk_field_name(lua_State *L, int key);
+
+/* Pushes the table that one of the context's tables has for the value, made if need be. */
+void walk_push_subtable(const Walk *walk, ContextTable table, int value);
+
+/* Whether the value is a Lua function whose chunk is named like the module's file. */
+bool walk_is_defined_by(lua_State *L, int function, const char *module);
+
+/* For a new module, whose name and value are at those indices. May leave values on the stack. */
+void walk_find_side_effects(Walk *walk, int name, int value);
+
+#endif
