@@ -117,6 +117,20 @@ describe("a trace", function()
     end
   end)
 
+  it("has nothing of a pool whose queue emptied after an earlier trace", function()
+    local pool = pools.single()
+    local gate = pools.occupy(pool)
+    Executors.startTrace()
+    pool:execute(tasks.nothing)
+    assert.equal(1, pool:getQueueSize())
+    assert.equal(1, #only(stop(), "C"))
+    gate:countDown()
+    pool:close()
+    Executors.startTrace()
+    pool:shutdown() -- takes the pool's lock, as the collection of its handle does
+    assert.equal(0, (Executors.stopTrace("/dev/null")))
+  end)
+
   it("counts the events that its memory cannot hold #slow", function()
     local pool = pools.saturated("discard")
     Executors.startTrace()

@@ -231,7 +231,9 @@ static bool restore_invariants(Pool *pool) {
   if (!list_is_empty(&pool->room_waiters) &&
       rules_admit(&pool->settings.sizing, pool_load(pool)) != ADMIT_REJECT)
     waiters_wake_one(&pool->room_waiters);
-  if (trace_is_on() && pool->traced_depth != pool->queue.size) {
+  if (!trace_is_on()) {
+    pool->traced_depth = 0; /* a new trace starts from nothing */
+  } else if (pool->traced_depth != pool->queue.size) {
     pool->traced_depth = pool->queue.size;
     trace_queue_depth(pool->id, pool->config.name, pool->queue.size);
   }
