@@ -18,14 +18,17 @@ describe("a thread local", function()
       local own = counting(calls)
       local function meet(latch)
         collectgarbage()
-        return tasks.meet(latch) == own:get().name and own:get() == own:get()
+        return assert(tasks.meet(latch) == own:get().name) and own:get().name
       end
+      local workers, count = {}, 0
       for _ = 1, 3 do
         local latch = Executors.newCountDownLatch(2)
-        local first, second = pool:submit(meet, latch), pool:submit(meet, latch)
-        assert.same({ true, true }, { first:get(), second:get() })
+        for _, future in ipairs { pool:submit(meet, latch), pool:submit(meet, latch) } do
+          local name = future:get()
+          count, workers[name] = count + (workers[name] and 0 or 1), true
+        end
       end
-      assert.equal(pool:getLargestPoolSize() == 2 and 2 or calls:get(), calls:get())
+      assert.equal(count, calls:get())
       assert.equal("main", own:get().name)
     end)
   end
