@@ -69,8 +69,7 @@ static int loaded_modules(lua_State *L) {
 static int may_hold_settings(lua_State *L) {
   const Context *context = context_of(L);
   lua_pushboolean(L, lua_istable(L, 1) && lua_topointer(L, 1) != context->globals &&
-                         !shape_weakness(L, 1) &&
-                         shape_count(L, 1, MOST_MODULE_FIELDS) <= MOST_MODULE_FIELDS);
+                         !shape_weakness(L, 1) && owners_is_module_sized(L, 1));
   lua_pushboolean(L, owners_is_module(L, context, 1));
   return 2;
 }

@@ -120,8 +120,7 @@ static void visit_module(const Extensions *extensions) {
   if (context_get(L, context, TABLE_EXTENSIONS, module) != LUA_TNIL) {
     for (lua_pushnil(L); lua_next(L, module + 1); add_extension(extensions)) lua_copy(L, -2, -1);
   }
-  if (!lua_istable(L, module) || shape_count(L, module, MOST_MODULE_FIELDS) > MOST_MODULE_FIELDS)
-    return;
+  if (!owners_is_module_sized(L, module)) return;
   for (lua_pushnil(L); lua_next(L, module); lua_pop(L, 1)) {
     if (!lua_istable(L, -1) || !owners_is_module(L, context, -1) || !is_first_visit(extensions, -1))
       continue;

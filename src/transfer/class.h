@@ -46,6 +46,13 @@ bool class_push_own(lua_State *L, const Context *context, const char *name);
 /* Replaces the name or metatable on top with its registration, or with nil and returns false. */
 bool class_find(lua_State *L, const Context *context);
 
+/* Whether the metatable on top is registered. */
+static inline bool class_is_registered(lua_State *L, const Context *context) {
+  bool found = context_get(L, context, TABLE_CLASSES, -1) != LUA_TNIL;
+  lua_pop(L, 1);
+  return found;
+}
+
 /* These push this state's value for what a message holds, or raise. */
 void class_push(lua_State *L, Context *context, const char *name, const Object *definition);
 void class_push_decoded(lua_State *L, Context *context, const char *name, const Object *codec,

@@ -89,12 +89,6 @@ static bool has_finalizer(lua_State *L) {
   return shape_has_field(L, -1, "__gc") || shape_has_field(L, -1, "__close");
 }
 
-static bool is_registered(lua_State *L, const Context *context) {
-  bool found = context_get(L, context, TABLE_CLASSES, -1) != LUA_TNIL;
-  lua_pop(L, 1);
-  return found;
-}
-
 /* The last metatable that could cross is remembered, since instances come in runs. */
 unsigned encoder_inspect_metatable(Encoder *encoder) {
   lua_State *L = encoder->L;
@@ -102,7 +96,7 @@ unsigned encoder_inspect_metatable(Encoder *encoder) {
   if (address == encoder->harmless_metatable) return encoder->harmless_weakness;
   if (!encoder_may_raise(encoder)) return 0;
   unsigned weakness = shape_weak_mode(L, -1);
-  if (has_finalizer(L) && !is_registered(L, encoder->context)) return weakness;
+  if (has_finalizer(L) && !class_is_registered(L, encoder->context)) return weakness;
   encoder->harmless_metatable = address;
   encoder->harmless_weakness = (unsigned char)weakness;
   encoder_note_prototype(encoder);

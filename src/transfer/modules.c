@@ -169,23 +169,15 @@ static int store_entry(lua_State *L) {
   return 0;
 }
 
-static bool is_watched(lua_State *L, const Context *context) {
-  int top = lua_gettop(L);
-  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
-  bool watched = lua_getmetatable(L, -1) && lua_topointer(L, -1) == context->loaded_watcher;
-  lua_settop(L, top);
-  return watched;
-}
-
 void modules_index(lua_State *L, Context *context) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (!is_watched(L, context)) find_new_entries(L, context, false);
+  if (!modules_are_watched(L, context)) find_new_entries(L, context, false);
   index_now(L, context, 0);
 }
 
 void modules_rescan(lua_State *L, Context *context) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  find_new_entries(L, context, is_watched(L, context));
+  find_new_entries(L, context, modules_are_watched(L, context));
   index_now(L, context, 0);
 }
 

@@ -14,14 +14,18 @@
 /* Starts to follow. A host's state indexes the modules that it has at once. */
 void modules_watch(lua_State *L, Context *context);
 
-/* Whether modules_index has nothing to do. Never raises. */
-static inline bool modules_are_indexed(lua_State *L, const Context *context) {
-  if (context->has_new_modules) return false;
+/* Whether package.loaded still has the metatable that modules_watch gave it. Never raises. */
+static inline bool modules_are_watched(lua_State *L, const Context *context) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
   bool has_metatable = lua_getmetatable(L, -1);
   bool is_watched = has_metatable && lua_topointer(L, -1) == context->loaded_watcher;
   lua_pop(L, 1 + has_metatable);
   return is_watched;
+}
+
+/* Whether modules_index has nothing to do. Never raises. */
+static inline bool modules_are_indexed(lua_State *L, const Context *context) {
+  return !context->has_new_modules && modules_are_watched(L, context);
 }
 
 /* Indexes the new modules, but for those that are still loading. */

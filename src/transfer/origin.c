@@ -1,5 +1,6 @@
 #include "transfer/origin.h"
 
+#include "transfer/class.h"
 #include "transfer/environment.h"
 #include "transfer/graph.h"
 #include "transfer/handle.h"
@@ -120,10 +121,7 @@ void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage,
 bool origin_is_part_of_copy(lua_State *L, const Context *context) {
   if (lua_type(L, -1) == LUA_TUSERDATA && handle_kind(L, context, -1) != KIND_COUNT) return false;
   if (owners_crosses_by_name(L, context, -1)) return false;
-  if (!context->has_classes) return true;
-  bool is_registered = context_get(L, context, TABLE_CLASSES, -1) != LUA_TNIL;
-  lua_pop(L, 1);
-  return !is_registered;
+  return !context->has_classes || !class_is_registered(L, context);
 }
 
 static WalkStep compare_with_departure(lua_State *L, void *context) {

@@ -18,9 +18,15 @@
 #define TRANSFER_OWNERS_H
 
 #include "transfer/context.h"
+#include "transfer/shape.h"
 
 /* A module with more fields than this is treated as data, and owns nothing. */
 #define MOST_MODULE_FIELDS 8192
+
+/* Whether the value at `index` is a table with at most MOST_MODULE_FIELDS fields. */
+static inline bool owners_is_module_sized(lua_State *L, int index) {
+  return lua_istable(L, index) && shape_count(L, index, MOST_MODULE_FIELDS) <= MOST_MODULE_FIELDS;
+}
 
 typedef enum {
   STEP_FIELD = '.',

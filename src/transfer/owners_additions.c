@@ -77,8 +77,7 @@ static void find_additions(Walk *walk, const char *module, int value) {
   int other = lua_gettop(L);
   int path = other + 1;
   if (!lua_istable(L, other) || lua_rawequal(L, other, value) ||
-      !owners_is_module(L, walk->context, other) ||
-      shape_count(L, other, MOST_MODULE_FIELDS) > MOST_MODULE_FIELDS)
+      !owners_is_module(L, walk->context, other) || !owners_is_module_sized(L, other))
     return;
   owners_push_path(L, walk->context, other);
   const char *own_key = key_in_parent(lua_tostring(L, path), module);
@@ -103,7 +102,7 @@ static void find_additions(Walk *walk, const char *module, int value) {
 static void find_extensions(const Walk *walk, const char *module, int value) {
   lua_State *L = walk->L;
   if (!lua_istable(L, value) || !owners_is_module(L, walk->context, value) ||
-      shape_count(L, value, MOST_MODULE_FIELDS) > MOST_MODULE_FIELDS)
+      !owners_is_module_sized(L, value))
     return;
   int key = lua_gettop(L) + 1;
   for (lua_pushnil(L); lua_next(L, value); lua_settop(L, key)) {
@@ -146,7 +145,7 @@ static void find_globals(Walk *walk, int name) {
 static bool has_c_function(lua_State *L, int module) {
   int top = lua_gettop(L);
   bool has = lua_iscfunction(L, module);
-  if (lua_istable(L, module) && shape_count(L, module, MOST_MODULE_FIELDS) <= MOST_MODULE_FIELDS)
+  if (owners_is_module_sized(L, module))
     for (lua_pushnil(L); !has && lua_next(L, module); lua_pop(L, 1)) has = lua_iscfunction(L, -1);
   lua_settop(L, top);
   return has;

@@ -58,7 +58,7 @@ static bool exports_from(lua_State *L, const Context *context, int module, const
   int top = lua_gettop(L);
   bool exports = false;
   if (!lua_istable(L, module) || !owners_is_module(L, context, module) ||
-      shape_count(L, module, MOST_MODULE_FIELDS) > MOST_MODULE_FIELDS)
+      !owners_is_module_sized(L, module))
     return false;
   for (lua_pushnil(L); !exports && lua_next(L, module); lua_pop(L, 1))
     exports = shape_is_lua_function(L, -1) && shape_chunk_of(L, -1) == chunk &&

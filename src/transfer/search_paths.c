@@ -39,8 +39,7 @@ void search_paths_push(lua_State *L, const Context *context, bool all_modules) {
   for (lua_pushnil(L); lua_next(L, list + 1); lua_pop(L, 1)) {
     if (lua_type(L, -2) != LUA_TSTRING || !lua_istable(L, -1)) continue;
     if (strcmp(lua_tostring(L, -2), LUA_LOADLIBNAME) == 0 ||
-        (all_modules && owners_is_module(L, context, -1) &&
-         shape_count(L, -1, MOST_MODULE_FIELDS) <= MOST_MODULE_FIELDS))
+        (all_modules && owners_is_module(L, context, -1) && owners_is_module_sized(L, -1)))
       add_paths(L, list);
   }
   lua_settop(L, list);
