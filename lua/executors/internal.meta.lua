@@ -9,7 +9,9 @@
 ---@field newMailbox fun(stopAt?: "success"|"failure"): executors.Mailbox which cancels the rest
 ---@field belongings fun(metatable: table): table? the task's, closed if that does not succeed
 ---@field resultBytes fun(future: executors.Future): integer
+---@field memoryRoom fun(): integer? the bytes left under this state's memoryLimit
 ---@field watch fun(mailbox: executors.Mailbox?, future: executors.Future, tag: integer)
+---@field withdraw fun(tag: integer) from the state's own mailbox
 ---@field take fun(mailbox?: executors.Mailbox): integer? the tag of a finished future
 ---@field gate fun(mailbox?: executors.Mailbox): executors.Future done once there is a tag to take
 ---@field generation fun(): integer changes in a forked child
@@ -52,11 +54,12 @@ function internal.submit(target, waitsForRoom, deadline, fn, ...) end
 ---@param target executors.Submitter
 ---@param firstItem integer its place among the arguments of `fn`
 ---@param deadline number
+---@param mostBytes number unless it is 0, values that are larger raise `false`
 ---@param fn executors.Callable
 ---@param ... any
 ---@return executors.Future
 ---@return integer bytes
-function internal.submitChunk(target, firstItem, deadline, fn, ...) end
+function internal.submitChunk(target, firstItem, deadline, mostBytes, fn, ...) end
 
 ---@param target executors.Submitter
 ---@return integer workers

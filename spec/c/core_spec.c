@@ -63,7 +63,7 @@ static Pool *new_timer_pool(bool keeps_periodic, bool keeps_delayed) {
 
 static void end(Pool *pool) {
   pool_end_lease(pool);
-  realm_close(realm, true);
+  realm_close(realm, true, NULL);
   object_release(realm);
   CHECK(terminations == 1);
 }

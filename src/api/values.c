@@ -63,9 +63,7 @@ static int wrap_memory(lua_State *L) {
   Handle *handle = handle_new(L, context, KIND_BUFFER);
   Buffer *buffer = handle_fill(L, handle, buffer_new(wanted->type, wanted->length, wanted->data));
   handle_intern(L, context);
-  buffer->release = wanted->release;
-  buffer->release_argument = wanted->release_argument;
-  if (buffer->release) context_account(L, context, buffer->length * buffer->width);
+  buffer_take_over(buffer, wanted->release, wanted->release_argument);
   return 1;
 }
 

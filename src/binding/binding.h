@@ -26,7 +26,7 @@ extern const luaL_Reg FACTORY_FUNCTIONS[], SHARED_FUNCTIONS[], BUFFER_FUNCTIONS[
     FUTURE_FUNCTIONS[], LOCAL_FUNCTIONS[], SUBMIT_FUNCTIONS[];
 
 /* Functions for the built-in scripts and the lab. */
-extern const luaL_Reg INTERNAL_FUNCTIONS[], INSPECTION_FUNCTIONS[];
+extern const luaL_Reg INTERNAL_FUNCTIONS[], COMPLETION_FUNCTIONS[], INSPECTION_FUNCTIONS[];
 
 /* Methods. Pools and views both have SUBMIT_METHODS and `with`. */
 extern const luaL_Reg POOL_METHODS[], TUNING_METHODS[], STATS_METHODS[], SUBMIT_METHODS[],

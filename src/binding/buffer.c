@@ -17,9 +17,8 @@ static int new_buffer(lua_State *L) {
   lua_Integer length = luaL_checkinteger(L, 2);
   luaL_argcheck(L, length >= 0 && length <= PTRDIFF_MAX / 8, 2, "the length is out of range");
   Handle *handle = handle_new(L, context, KIND_BUFFER);
-  const Buffer *buffer = handle_fill(L, handle, buffer_new(type, (size_t)length, NULL));
+  handle_fill(L, handle, buffer_new(type, (size_t)length, NULL));
   handle_intern(L, context);
-  context_account(L, context, buffer->length * buffer->width);
   return 1;
 }
 

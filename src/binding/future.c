@@ -10,8 +10,7 @@
 static Future *check_future(lua_State *L) { return handle_check(L, context_of(L), 1, KIND_FUTURE); }
 
 static int push_outcome(lua_State *L, Context *context, const Future *future) {
-  size_t unseen = pool_take_unseen(future->pool);
-  if (unseen) context_account(L, context, unseen);
+  pacing_look(L, &context->pacing);
   int count = decode_outcome(L, context, future);
   if (future_status(future) == STATUS_OK) return count;
   if (future_status(future) != STATUS_FAILED) error_locate(L);
@@ -108,7 +107,8 @@ static int continue_with(lua_State *L, unsigned flags) {
   Pool *pool = box->object = future_pool(input);
   if (!pool) return luaL_error(L, "the future of an empty allOf has no pool to run a function on");
   lua_insert(L, 2);
-  Future *task = submit_make_future(L, context, pool, 3, &(TaskOptions){0}, flags);
+  Request request = {{pool, NULL}, .first = 3, .flags = flags};
+  Future *task = submit_make_future(L, context, &request, &(TaskOptions){0});
   if (!compose_continue(task, input)) return rejection_raise(L, context, pool, VERDICT_SHUT_DOWN);
   return 1;
 }

@@ -1,56 +1,15 @@
 /* What the built-in scripts and the lab need beyond the API. Private: any of it may change. */
 #include "binding/plan.h"
 #include "binding/submit.h"
+#include "platform/descriptors.h"
 #include "platform/thread.h"
 #include "runtime/job.h"
 
 #include <limits.h>
 #include <math.h>
-#include <unistd.h>
 
 /* A pool that may grow without end gets this many tasks of one `map` for each processor. */
 #define ELASTIC_WORKERS 4
-
-Mailbox *completions_of(lua_State *L, Context *context) {
-  context_check_open(L, context);
-  if (!context->completions || object_is_stale(context->completions))
-    context->completions = mailbox_new();
-  if (!context->completions) raise_no_memory(L);
-  return context->completions;
-}
-
-/* Nil stands for the state's own. */
-static Mailbox *check_mailbox(lua_State *L) {
-  Context *context = context_of(L);
-  return lua_isnoneornil(L, 1) ? completions_of(L, context)
-                               : handle_check(L, context, 1, KIND_MAILBOX);
-}
-
-static int new_mailbox(lua_State *L) {
-  static const char *const RULES[] = {"never", "success", "failure", NULL};
-  StopRule rule = (StopRule)luaL_checkoption(L, 1, "never", RULES);
-  Handle *handle = handle_new(L, context_of(L), KIND_MAILBOX);
-  mailbox_set_rule(handle_fill(L, handle, mailbox_new()), rule);
-  return 1;
-}
-
-static int watch(lua_State *L) {
-  Future *future = handle_check(L, context_of(L), 2, KIND_FUTURE);
-  return mailbox_watch(check_mailbox(L), future, luaL_checkinteger(L, 3)) ? 0 : raise_no_memory(L);
-}
-
-static int take(lua_State *L) {
-  int64_t tag = mailbox_take(check_mailbox(L));
-  lua_pushinteger(L, tag);
-  return tag != TAG_NONE;
-}
-
-static int gate(lua_State *L) {
-  Mailbox *mailbox = check_mailbox(L);
-  Handle *handle = handle_new(L, context_of(L), KIND_FUTURE);
-  handle_fill(L, handle, mailbox_gate(mailbox));
-  return 1;
-}
 
 /* (metatable) -> the running task's table, or nothing. If the task fails, its __close is called. */
 static int belongings(lua_State *L) {
@@ -96,16 +55,25 @@ static int submit(lua_State *L) {
   return submit_request(L, context_of(L), &request);
 }
 
-/* (target, which argument is the first item, deadline, function, ...) -> future, bytes sent */
+/* (target, which argument is the first item, deadline, most bytes or 0, function, ...) -> future,
+ * bytes */
 static int submit_chunk(lua_State *L) {
   size_t bytes;
   Request request = request_by(L, ROUTE_WAITING);
+  request.most_bytes = (size_t)luaL_checkinteger(L, request.first++);
   request.first_item = request.first + (int)luaL_checkinteger(L, 2);
   request.bytes = &bytes;
-  request.flags = SUBMIT_IS_CHUNK;
   submit_request(L, context_of(L), &request);
   lua_pushinteger(L, (lua_Integer)bytes);
   return 2;
+}
+
+/* () -> the bytes that this state may still take, or nothing if it has no memoryLimit */
+static int memory_room(lua_State *L) {
+  const State *state = context_of(L)->state;
+  if (!state || !state->blueprint->memory_limit) return 0;
+  lua_pushinteger(L, (lua_Integer)state->memory.limit - (lua_Integer)state->memory.used);
+  return 1;
 }
 
 static int result_bytes(lua_State *L) {
@@ -199,7 +167,7 @@ static int gather(lua_State *L) {
 }
 
 static int stderr_is_terminal(lua_State *L) {
-  lua_pushboolean(L, isatty(STDERR_FILENO));
+  lua_pushboolean(L, descriptors_stderr_is_terminal());
   return 1;
 }
 
@@ -242,15 +210,12 @@ static int describe(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg INTERNAL_FUNCTIONS[] = {{"newMailbox", new_mailbox},
-                                       {"watch", watch},
-                                       {"take", take},
-                                       {"gate", gate},
-                                       {"belongings", belongings},
+const luaL_Reg INTERNAL_FUNCTIONS[] = {{"belongings", belongings},
                                        {"generation", generation},
                                        {"deadline", deadline},
                                        {"submit", submit},
                                        {"submitChunk", submit_chunk},
+                                       {"memoryRoom", memory_room},
                                        {"resultBytes", result_bytes},
                                        {"cancelled", cancelled},
                                        {"shape", shape},

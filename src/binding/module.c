@@ -4,7 +4,7 @@
 #include "lab/simulator.h"
 #include "platform/thread.h"
 #include "runtime/blocking.h"
-#include "runtime/task.h"
+#include "runtime/script_end.h"
 #include "transfer/builtin.h"
 #include "transfer/class.h"
 #include "transfer/modules.h"
@@ -91,7 +91,7 @@ static int current_pool(lua_State *L) {
 static int current_task(lua_State *L) {
   Job *job = context_of(L)->job;
   if (job && job->task)
-    task_push_handle(L, job);
+    handle_push(L, job->context, job->task);
   else
     lua_pushnil(L);
   return 1;
@@ -142,7 +142,8 @@ static const luaL_Reg FUNCTIONS[] = {{"now", now},
                                      {0}};
 
 Context *module_context(lua_State *L) {
-  static const Library LIBRARY = {module_open, add_methods, script_push, search_current};
+  static const Library LIBRARY = {module_open, add_methods, script_push, search_current,
+                                  script_end_close_pools};
   Context *context = context_find(L);
   if (context) return context;
   context = context_new(L, &LIBRARY, true);
@@ -170,6 +171,7 @@ static void add_private_modules(lua_State *L, Context *context) {
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   if (!luaL_getsubtable(L, LUA_REGISTRYINDEX, INTERNAL_MODULE_NAME)) {
     bind_functions(L, context, INTERNAL_FUNCTIONS);
+    bind_functions(L, context, COMPLETION_FUNCTIONS);
     bind_functions(L, context, INSPECTION_FUNCTIONS);
     lua_pushcfunction(L, refuse_unit);
     lua_setfield(L, -2, "refuseUnit");

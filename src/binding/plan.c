@@ -1,6 +1,7 @@
 #include "binding/plan.h"
 
 #include "runtime/allocator.h"
+#include "runtime/ctrl_c.h"
 #include "runtime/libraries.h"
 #include "runtime/runner.h"
 #include "transfer/encode.h"
@@ -155,11 +156,8 @@ void plan_read(Plan *plan, Options options, Context *context) {
   read_hooks(options, factory, context, blueprint);
 }
 
-/* So that pools which a script has dropped are collected before their threads pile up. */
-#define POOL_WEIGHT ((size_t)128 << 10)
-
 int plan_build(lua_State *L, Context *context, const Plan *plan) {
-  context_account(L, context, POOL_WEIGHT);
+  ctrl_c_watch(L, context);
   Realm *realm = context_realm(L, context);
   Handle *handle = handle_new(L, context, KIND_POOL);
   handle_fill(L, handle, pool_new(realm, &plan->config, &plan->settings));

@@ -91,7 +91,11 @@ static int close_pool(lua_State *L) { return end_pool(L, false); }
 static int leave_scope(lua_State *L) {
   const Handle *handle = lua_touserdata(L, 1);
   if (!handle->object || object_is_stale(handle->object)) return 0;
-  return end_pool(L, !lua_isnoneornil(L, 2));
+  if (lua_isnoneornil(L, 2)) return end_pool(L, false);
+  unsigned handled = context_of(L)->ctrl_c.handled;
+  end_pool(L, true);
+  context_of(L)->ctrl_c.handled = handled; /* this wait is no sign that the error was caught */
+  return 0;
 }
 
 static int is_shutdown(lua_State *L) {

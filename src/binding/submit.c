@@ -3,32 +3,34 @@
 #include "binding/policy.h"
 #include "binding/rejection.h"
 #include "runtime/checks.h"
+#include "runtime/ctrl_c.h"
 #include "transfer/encode.h"
 
-static Future *make_task(lua_State *L, Context *context, Pool *pool, int first, int count,
-                         const TaskOptions *options, unsigned flags) {
+static Future *make_task(lua_State *L, Context *context, const Request *request, int count,
+                         const TaskOptions *options) {
+  Pool *pool = request->target.pool;
+  int first = request->first;
   Encoder encoder;
   Roots roots = TASK_ROOTS;
   roots.pool = pool;
-  roots.called += (flags & SUBMIT_IS_CHUNK) != 0;
+  roots.called += request->first_item != 0;
+  roots.most_bytes = request->most_bytes;
   if (((Blueprint *)pool->config.blueprint)->has_checks)
     roots.attachment = checks_push_notes(L, context, pool, first, count);
   Draft values = encode(&encoder, L, context, first, count, &roots);
   if (roots.attachment) lua_pop(L, 1);
-  Future *task = future_new(pool, &values, options, flags & ~SUBMIT_IS_CHUNK);
+  Future *task = future_new(pool, &values, options, request->flags);
   encoder_free(&encoder);
   if (!task) raise_no_memory(L);
   return task;
 }
 
-Future *submit_make_future(lua_State *L, Context *context, Pool *pool, int first,
-                           const TaskOptions *options, unsigned flags) {
-  int count = lua_gettop(L) - first + 1;
+Future *submit_make_future(lua_State *L, Context *context, const Request *request,
+                           const TaskOptions *options) {
+  int count = lua_gettop(L) - request->first + 1;
   uint32_t slot;
-  size_t unseen = pool_take_unseen(pool);
-  if (unseen) context_account(L, context, unseen);
   Handle *handle = handle_new_future(L, context, &slot);
-  Future *task = handle->object = make_task(L, context, pool, first, count, options, flags);
+  Future *task = handle->object = make_task(L, context, request, count, options);
   task->handle_slot = slot;
   return task;
 }
@@ -83,10 +85,10 @@ int submit_request(lua_State *L, Context *context, const Request *request) {
   bool is_heard = !(request->flags & TASK_UNHEARD);
   TaskOptions space;
   check_callable(L, first);
+  ctrl_c_note_progress(context);
   const TaskOptions *options = choose_options(L, context, request, &space);
-  Future *task = is_heard ? submit_make_future(L, context, pool, first, options, request->flags)
-                          : make_task(L, context, pool, first, lua_gettop(L) - first + 1, options,
-                                      request->flags);
+  Future *task = is_heard ? submit_make_future(L, context, request, options)
+                          : make_task(L, context, request, lua_gettop(L) - first + 1, options);
   if (request->bytes) *request->bytes = message_weight(task->values);
   Verdict verdict = send(context, request, task);
   int status = LUA_OK;

@@ -10,9 +10,6 @@ typedef enum {
   ROUTE_FORK
 } Route;
 
-/* Beside a task's flags: the task's first argument is map's function, and will be called too. */
-#define SUBMIT_IS_CHUNK 0x100U
-
 typedef struct {
   Target target;
   int first; /* the function; its arguments are everything above it */
@@ -23,15 +20,16 @@ typedef struct {
   bool has_priority;          /* among those options */
   Nanos delay;                /* with TASK_SCHEDULED */
   bool is_part;               /* of a call such as invokeAll, which it must not outlive */
-  int first_item;             /* if set, a priority function gets this value alone */
+  int first_item;             /* set for a chunk of map, whose first argument is its function */
+  size_t most_bytes;          /* see Roots.most_bytes */
   size_t *bytes;              /* if set, gets the weight of the values */
 } Request;
 
 /* Pushes the future and returns 1; with TASK_UNHEARD, returns 0. */
 int submit_request(lua_State *L, Context *context, const Request *request);
 
-/* Pushes the handle of a new task, made of the values from `first` up to the top. */
-Future *submit_make_future(lua_State *L, Context *context, Pool *pool, int first,
-                           const TaskOptions *options, unsigned flags);
+/* Pushes the handle of a new task, made of the request's values, and does not submit it. */
+Future *submit_make_future(lua_State *L, Context *context, const Request *request,
+                           const TaskOptions *options);
 
 #endif

@@ -1,5 +1,7 @@
 #include "core/buffer.h"
 
+#include "core/footprint.h"
+
 #include <string.h>
 
 #define AT(type, buffer, index) ((_Atomic(type) *)(buffer)->data + (index))
@@ -10,6 +12,8 @@
 
 static void buffer_clear(Object *object) {
   Buffer *buffer = (Buffer *)object;
+  if (buffer->release || buffer->data == buffer + 1)
+    footprint_remove(buffer->length * buffer->width);
   if (buffer->release) buffer->release(buffer->release_argument);
 }
 
@@ -29,7 +33,14 @@ Buffer *buffer_new(ElementType type, size_t length, void *data) {
   buffer->width = width;
   buffer->length = length;
   buffer->data = data ? data : buffer + 1;
+  if (!data) footprint_add(length * width);
   return buffer;
+}
+
+void buffer_take_over(Buffer *buffer, void (*release)(void *), void *argument) {
+  if (release && buffer->data != buffer + 1) footprint_add(buffer->length * buffer->width);
+  buffer->release = release;
+  buffer->release_argument = argument;
 }
 
 Element buffer_load(const Buffer *buffer, size_t index) {

@@ -30,6 +30,9 @@ size_t element_width(ElementType type);
 /* Over `data`, or if that is NULL over new, zeroed memory. NULL when out of memory. */
 Buffer *buffer_new(ElementType type, size_t length, void *data);
 
+/* For a new buffer over the host's memory, which it then keeps alive unless `release` is NULL. */
+void buffer_take_over(Buffer *buffer, void (*release)(void *), void *argument);
+
 /* Indices count from 0, and the caller has checked them. */
 Element buffer_load(const Buffer *buffer, size_t index);
 void buffer_store(Buffer *buffer, size_t index, Element element);

@@ -22,13 +22,14 @@ struct Mailbox {
 };
 
 /* While it listens it holds its mailbox and its future. */
-typedef struct {
+struct Letter {
   Listener listener;
   Link link;
   Mailbox *mailbox;
   Future *future;
-  int64_t tag;
-} Letter;
+  int64_t tag;      /* guarded by the mailbox's lock */
+  bool has_arrived; /* likewise */
+};
 
 static Letter *letter_of(Link *link) { return link ? CONTAINER_OF(link, Letter, link) : NULL; }
 
@@ -65,6 +66,7 @@ static Future *deliver(Mailbox *mailbox, Letter *letter) {
   Future *gate = mailbox->gate;
   mailbox->gate = NULL;
   list_append(&mailbox->arrived, &letter->link);
+  letter->has_arrived = true;
   set_has_mail(mailbox, true);
   if (wake) mailbox->waking++;
   mutex_unlock(&mailbox->lock);
@@ -117,9 +119,9 @@ static void note_pool(Mailbox *mailbox, Future *future) {
   mailbox->is_foreign |= !future_is_local_to(future, mailbox->pool);
 }
 
-bool mailbox_watch(Mailbox *mailbox, Future *future, int64_t tag) {
+Letter *mailbox_watch(Mailbox *mailbox, Future *future, int64_t tag) {
   Letter *letter = memory_alloc(sizeof *letter);
-  if (!letter) return false;
+  if (!letter) return NULL;
   *letter = (Letter){.listener = {.notify = on_done},
                      .mailbox = object_retain(mailbox),
                      .future = object_retain(future),
@@ -133,7 +135,34 @@ bool mailbox_watch(Mailbox *mailbox, Future *future, int64_t tag) {
       future_listen(future, &letter->listener) ? NULL : on_done(&letter->listener, future);
   if (gate) future_publish(gate);
   object_release(gate);
+  return letter;
+}
+
+/* With the lock held. False if the letter's future is done, and on_done has it. */
+static bool stop_watching(Mailbox *mailbox, Letter *letter) {
+  if (!future_unlisten(letter->future, &letter->listener)) return false;
+  list_remove(&letter->link);
+  mailbox->watching_count--;
   return true;
+}
+
+/* After stop_watching, with no lock held. */
+static void discard(Letter *letter) {
+  object_release(letter->future);
+  object_release(letter->mailbox);
+  memory_free(letter);
+}
+
+void mailbox_withdraw(Mailbox *mailbox, Letter *letter) {
+  mutex_lock(&mailbox->lock);
+  bool has_arrived = letter->has_arrived;
+  bool was_watching = !has_arrived && stop_watching(mailbox, letter);
+  letter->tag = TAG_NONE; /* so that on_done, if it is under way, frees the letter */
+  if (has_arrived) list_remove(&letter->link);
+  set_has_mail(mailbox, !list_is_empty(&mailbox->arrived));
+  mutex_unlock(&mailbox->lock);
+  if (has_arrived) memory_free(letter);
+  if (was_watching) discard(letter);
 }
 
 int64_t mailbox_take(Mailbox *mailbox) {
@@ -199,16 +228,9 @@ void mailbox_close(Mailbox *mailbox) {
   mailbox->wake = NULL;
   for (Link *link = mailbox->watching.next, *next; link != &mailbox->watching; link = next) {
     next = link->next;
-    if (!future_unlisten(letter_of(link)->future, &letter_of(link)->listener)) continue;
-    list_remove(link);
-    list_append(&withdrawn, link);
-    mailbox->watching_count--;
+    if (stop_watching(mailbox, letter_of(link))) list_append(&withdrawn, link);
   }
   mutex_unlock(&mailbox->lock);
   for (unsigned attempt = 0; mailbox->waking > 0; attempt++) spin_backoff(attempt);
-  for (Letter *letter; (letter = letter_of(list_pop(&withdrawn)));) {
-    object_release(letter->future);
-    object_release(mailbox);
-    memory_free(letter);
-  }
+  for (Letter *letter; (letter = letter_of(list_pop(&withdrawn)));) discard(letter);
 }

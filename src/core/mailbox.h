@@ -9,6 +9,9 @@
 
 typedef struct Mailbox Mailbox;
 
+/* One future being watched. The taker may keep it until its tag is taken, or the mailbox closed. */
+typedef struct Letter Letter;
+
 /* A tag that is never delivered: the future is only a member until it finishes. */
 #define TAG_NONE 0
 
@@ -20,8 +23,11 @@ typedef enum { STOP_NEVER, STOP_AT_SUCCESS, STOP_AT_FAILURE } StopRule;
 /* Before it watches any. */
 void mailbox_set_rule(Mailbox *mailbox, StopRule rule);
 
-/* False when out of memory. */
-bool mailbox_watch(Mailbox *mailbox, Future *future, int64_t tag);
+/* NULL when out of memory. With TAG_NONE, the letter may be gone already. */
+Letter *mailbox_watch(Mailbox *mailbox, Future *future, int64_t tag);
+
+/* For the taker: the letter's tag will not be delivered, and the letter is gone. */
+void mailbox_withdraw(Mailbox *mailbox, Letter *letter);
 
 /* The next tag, or TAG_NONE. Makes no system call when there is none. */
 int64_t mailbox_take(Mailbox *mailbox);

@@ -1,5 +1,6 @@
 #include "core/message.h"
 
+#include "core/footprint.h"
 #include "platform/memory.h"
 
 #include <string.h>
@@ -8,13 +9,21 @@ static void release_all(Object *const *objects, size_t count) {
   for (size_t i = 0; i < count; i++) object_release(objects[i]);
 }
 
+static size_t parcel_size(const Message *message) {
+  return sizeof(Parcel) + (size_t)(message_bytes(message) - (unsigned char *)message) +
+         message->size;
+}
+
+static void blob_clear(Object *object) { footprint_remove(((Blob *)object)->size); }
+
 static void parcel_clear(Object *object) {
   Message *message = parcel_message((Parcel *)object);
+  footprint_remove(parcel_size(message));
   release_all(message->objects, message->object_count);
 }
 
 static const ObjectType PARCEL = {KIND_OPAQUE, true, parcel_clear};
-static const ObjectType BLOB = {KIND_OPAQUE, true, NULL};
+static const ObjectType BLOB = {KIND_OPAQUE, true, blob_clear};
 
 Message *message_write(void *place, const Draft *draft) {
   Message *message = place;
@@ -32,6 +41,7 @@ static Message *new_in_parcel(const Draft *draft) {
   parcel->weight = message_footprint(draft) + draft->weight;
   Message *message = message_write(parcel_message(parcel), draft);
   message->in_parcel = true;
+  footprint_add(parcel_size(message));
   return message;
 }
 
@@ -65,6 +75,7 @@ Blob *blob_new(const void *bytes, size_t size) {
   if (!blob) return NULL;
   object_init(&blob->object, &BLOB, 1);
   blob->size = size;
+  footprint_add(size);
   memcpy(blob->bytes, bytes, size);
   blob->bytes[size] = '\0';
   return blob;

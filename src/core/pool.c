@@ -2,6 +2,7 @@
 #include "core/pool.h"
 
 #include "core/dispatch.h"
+#include "core/footprint.h"
 #include "core/realm.h"
 #include "core/stealing.h"
 #include "core/watchdog.h"
@@ -12,8 +13,13 @@
 
 static _Atomic uint64_t last_pool_id, last_unnamed_pool;
 
+static size_t pool_footprint(const PoolConfig *config) {
+  return sizeof(Pool) + (config->metrics ? sizeof(Metrics) : 0);
+}
+
 static void pool_clear(Object *object) {
   Pool *pool = (Pool *)object;
+  footprint_remove(pool_footprint(&pool->config));
   heap_free(&pool->queue.heap);
   memory_free(pool->deques);
   memory_free(pool->metrics_of_leavers);
@@ -33,6 +39,7 @@ static void init_pool(Pool *pool, Realm *realm, const PoolConfig *config) {
     snprintf(pool->config.name, sizeof config->name, "pool-%" PRIu64 "-thread",
              ++last_unnamed_pool);
   object_retain(config->blueprint);
+  footprint_add(pool_footprint(config));
   pool->leases = 1;
   pool->alarm = pool->next_halt = NEVER;
   pool->inbox = INBOX_CLOSED;

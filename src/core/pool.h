@@ -91,7 +91,6 @@ struct Pool {
   atomic_int deques_in_use; /* no deque beyond these has ever had an owner */
   atomic_bool wants_forks;  /* a worker would wake or start for a forked task */
   _Atomic Nanos alarm;      /* when the watchdog next looks */
-  atomic_size_t unseen;     /* atomic: bytes of results that no collector has been told of */
   char apart_from_reads[CACHE_LINE];
 
   _Atomic(Link *) inbox; /* see dispatch.c */
@@ -134,13 +133,6 @@ static inline int pool_size(const Pool *pool) {
 
 static inline Nanos pool_now(const Pool *pool) {
   return pool->config.clock ? pool->config.clock() : clock_now();
-}
-
-/* For the holders of its futures to tell their collectors, who cannot see results. */
-static inline size_t pool_take_unseen(Pool *pool) {
-  return pool && atomic_load_explicit(&pool->unseen, memory_order_relaxed)
-             ? atomic_exchange(&pool->unseen, 0)
-             : 0;
 }
 
 /* The new pool has one lease. It retains the blueprint and the handler. NULL when out of memory. */

@@ -20,7 +20,7 @@ typedef struct {
 } Survey;
 
 Realm *realm_new(void) {
-  process_watch_forks();
+  process_prepare();
   Realm *realm = object_new(&REALM, sizeof *realm);
   if (!realm) return NULL;
   list_init(&realm->pools);
@@ -71,6 +71,10 @@ static Pool *next_pool(Realm *realm, Pool *previous) {
   mutex_unlock(&realm->lock);
   object_release(previous);
   return pool;
+}
+
+void realm_each_pool(Realm *realm, void (*visit)(Pool *pool, void *argument), void *argument) {
+  for (Pool *pool = NULL; (pool = next_pool(realm, pool));) visit(pool, argument);
 }
 
 /* Visits each pool at least once, with its lock held. */
@@ -142,7 +146,7 @@ static void nap(Realm *realm, Nanos length) {
  * All pools are shut down at once, but linger until every one is at rest, so that a task which
  * hands work to another pool is not rejected merely because the script has ended.
  */
-void realm_close(Realm *realm, bool abruptly) {
+void realm_close(Realm *realm, bool abruptly, const Reminder *reminder) {
   Nanos give_up = clock_after(DAEMON_PATIENCE);
   Survey last = {.working = 1};
   for (Nanos length = FIRST_NAP;; length = nanos_min(2 * length, LONGEST_NAP)) {
@@ -159,6 +163,10 @@ void realm_close(Realm *realm, bool abruptly) {
       now.working = 1;
     }
     last = now;
+    if (reminder && clock_passed(reminder->due)) {
+      reminder->call(realm, reminder->argument);
+      reminder = NULL;
+    }
     nap(realm, length);
   }
   realm_reap(atomic_exchange(&realm->leaver, &nobody_joins));

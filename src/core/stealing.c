@@ -159,7 +159,7 @@ static Future *run(Worker *worker, Future *task, Suspension *suspension) {
   mutex_lock(&worker->lock);
   worker_count_finished(worker, task);
   mutex_unlock(&worker->lock);
-  worker_finish(worker, task, outcome);
+  worker_finish(task, outcome);
   return NULL;
 }
 

@@ -1,6 +1,7 @@
 #include "core/worker.h"
 
 #include "core/dispatch.h"
+#include "core/footprint.h"
 #include "core/idle.h"
 #include "core/realm.h"
 #include "core/stealing.h"
@@ -11,7 +12,8 @@
 #include <stdio.h>
 
 #define CREDIT_BATCH 256
-#define HEAVY_RESULT 1024
+/* Threads run out before memory does, so each weighs this much beside its Lua state. */
+#define THREAD_FOOTPRINT ((size_t)256 << 10)
 
 /* A key, because the first use of a library's _Thread_local may allocate, even in a handler. */
 static pthread_key_t current_key;
@@ -94,9 +96,7 @@ Outcome worker_execute(Worker *worker, Future *task, Suspension *suspension) {
   return call_runner(worker, task, suspension);
 }
 
-void worker_finish(Worker *worker, Future *task, Outcome outcome) {
-  size_t weight = message_weight(outcome.result);
-  if (weight >= HEAVY_RESULT) worker->pool->unseen += weight;
+void worker_finish(Future *task, Outcome outcome) {
   future_finish(task, outcome.status, outcome.result);
   object_release(task);
 }
@@ -115,7 +115,7 @@ static Future *run_and_take_next(Worker *worker, Future *task) {
   Future *next = idle_look_for_task(worker);
   if (worker->has_left) worker->owes_outcome = true;
   pool_unlock(pool);
-  if (!requeued) worker_finish(worker, task, outcome);
+  if (!requeued) worker_finish(task, outcome);
   if (worker->has_left) worker->owes_outcome = false;
   message_release(stale_result);
   return next || worker->has_left ? next : idle_wait_for_task(worker, true);
@@ -125,6 +125,7 @@ static void *worker_main(void *argument) {
   Worker *worker = argument;
   Pool *pool = worker->pool;
   pthread_setspecific(current_key, worker);
+  thread_mark_as_ours();
   thread_set_name(worker->name);
   if (pool->config.order == ORDER_DELAY) thread_sharpen_timers();
   pool->config.runner->start(worker);
@@ -169,6 +170,7 @@ static Worker *start_thread(Worker *worker, void *(*body)(void *)) {
   }
   object_retain(pool);
   pool->thread_count++;
+  footprint_add(THREAD_FOOTPRINT);
   return worker;
 }
 
@@ -218,5 +220,7 @@ void worker_exit(Worker *worker) {
   pool_unlock(pool);
   if (tidies) shutdown_terminate(pool);
   object_release_many(pool, references);
+  footprint_remove(THREAD_FOOTPRINT);
+  footprint_flush();
   realm_reap(to_reap);
 }

@@ -85,7 +85,7 @@ void worker_count_finished(Worker *worker, Future *task);
 Outcome worker_execute(Worker *worker, Future *task, Suspension *suspension);
 
 /* Ends the run of a task that has left the running list, and drops the pool's reference to it. */
-void worker_finish(Worker *worker, Future *task, Outcome outcome);
+void worker_finish(Future *task, Outcome outcome);
 
 /* References to a pool, which its own workers count in private so as not to contend for them. */
 void worker_retain_pool(Pool *pool);

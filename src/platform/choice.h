@@ -7,6 +7,7 @@
 #define _GNU_SOURCE
 #else
 #define PLATFORM_LINUX 0
+#define _XOPEN_SOURCE 700
 #endif
 
 #endif

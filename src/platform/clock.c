@@ -16,3 +16,8 @@ Nanos nanos_from_seconds(double seconds) {
   if (nanos >= (double)NEVER) return NEVER;
   return nanos < 1 ? 1 : (Nanos)(nanos + 0.5);
 }
+
+void clock_sleep(Nanos duration) {
+  struct timespec length = clock_timespec(nanos_max(duration, 0));
+  nanosleep(&length, NULL);
+}

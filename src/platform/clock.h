@@ -16,6 +16,9 @@ typedef int64_t Nanos;
 Nanos clock_now(void);
 struct timespec clock_timespec(Nanos instant);
 
+/* A signal may end it early. */
+void clock_sleep(Nanos duration);
+
 /* Negative means zero and anything past 292 years means NEVER. The caller refuses NaN. */
 Nanos nanos_from_seconds(double seconds);
 

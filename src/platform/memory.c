@@ -53,3 +53,10 @@ void memory_free(void *block) {
   else
     free(block);
 }
+
+void *memory_resize_for_lua(void *unused, void *block, size_t old_size, size_t size) {
+  (void)unused, (void)old_size;
+  if (size) return memory_resize(block, size);
+  memory_free(block);
+  return NULL;
+}

@@ -19,6 +19,9 @@ void *memory_zeroed(size_t size);
 void *memory_resize(void *block, size_t size);
 void memory_free(void *block);
 
+/* The same in one function, which has the form of a lua_Alloc. */
+void *memory_resize_for_lua(void *unused, void *block, size_t old_size, size_t size);
+
 /* Says that blocks of this size are about to come and go. */
 void memory_expect_churn(size_t size);
 

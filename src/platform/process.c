@@ -1,6 +1,9 @@
 #include "platform/process.h"
 
+#include "platform/child.h"
+#include "platform/descriptors.h"
 #include "platform/futex.h"
+#include "platform/thread.h"
 
 #include <pthread.h>
 
@@ -9,11 +12,16 @@ uint32_t process_generation;
 static void enter_child(void) {
   process_generation++;
   futex_reset();
+  thread_enter_child();
+  child_forget_parent();
 }
 
-static void watch(void) { pthread_atfork(NULL, NULL, enter_child); }
+static void prepare(void) {
+  pthread_atfork(NULL, NULL, enter_child);
+  descriptors_note_inherited();
+}
 
-void process_watch_forks(void) {
+void process_prepare(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch);
+  pthread_once(&once, prepare);
 }

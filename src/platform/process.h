@@ -7,6 +7,7 @@
 /* Rises in the child of each fork. Written only there, while the child has one thread. */
 extern uint32_t process_generation;
 
-void process_watch_forks(void);
+/* Call it before any other use of the library. Only the first call does anything. */
+void process_prepare(void);
 
 #endif

@@ -1,3 +1,5 @@
+#include "platform/choice.h"
+
 #include "platform/signals.h"
 
 #include <errno.h>
@@ -23,8 +25,10 @@ static void on_signal(int number, siginfo_t *info, void *context) {
   errno = saved;
 }
 
+/* Go's runtime ends a process in which any handler lacks SA_ONSTACK. */
 static void install(void) {
-  struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
+  struct sigaction action = {.sa_sigaction = on_signal,
+                             .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
   sigemptyset(&action.sa_mask);
   sigaction(chosen, NULL, &earlier);
   sigaction(chosen, &action, NULL);
@@ -58,3 +62,33 @@ void signals_send(pthread_t thread) {
   pthread_once(&install_once, install);
   pthread_kill(thread, chosen);
 }
+
+typedef void (*Handler)(int);
+
+/* Atomic. Set once, before count_ctrl_c can run. */
+static _Atomic(Handler) interpreters_handler;
+static atomic_uint ctrl_c_count;
+
+/* The interpreter's handler leaves the next Ctrl-C to end the process. */
+static void count_ctrl_c(int number) {
+  int saved = errno;
+  struct sigaction now;
+  Handler handler = interpreters_handler;
+  handler(number);
+  if (sigaction(number, NULL, &now) == 0 && now.sa_handler == SIG_DFL) ctrl_c_count++;
+  errno = saved;
+}
+
+bool signals_count_ctrl_c(void) {
+  struct sigaction action;
+  if (sigaction(SIGINT, NULL, &action) != 0 || action.sa_flags & SA_SIGINFO) return false;
+  Handler handler = action.sa_handler, first = NULL;
+  if (handler == SIG_DFL || handler == SIG_IGN || handler == count_ctrl_c)
+    return handler == count_ctrl_c;
+  if (!atomic_compare_exchange_strong(&interpreters_handler, &first, handler) && first != handler)
+    return false;
+  action.sa_handler = count_ctrl_c;
+  return sigaction(SIGINT, &action, NULL) == 0;
+}
+
+unsigned signals_ctrl_c_count(void) { return ctrl_c_count; }

@@ -1,4 +1,4 @@
-/* The signal that makes a busy worker look up from its task. */
+/* The signal that makes a busy worker look up from its task, and the interpreter's Ctrl-C. */
 #ifndef PLATFORM_SIGNALS_H
 #define PLATFORM_SIGNALS_H
 
@@ -12,13 +12,17 @@ bool signals_enabled(void);
 /* Runs inside the signal handler, on the thread that was signalled. */
 typedef void (*SignalReaction)(void);
 
-/*
- * Lets signals_send reach the calling thread. The rest of its mask stays as inherited, so the
- * programs it starts answer to the same signals as the host's do.
- */
+/* Lets signals_send reach the calling thread. */
 void signals_accept(SignalReaction reaction);
 
 /* Installs the handler on first use. The thread must not exit during the call. */
 void signals_send(pthread_t thread);
+
+/*
+ * If SIGINT has a handler like the stock interpreter's, puts a handler in front that only counts,
+ * and returns true. The interpreter replaces that handler whenever it starts or ends a chunk.
+ */
+bool signals_count_ctrl_c(void);
+unsigned signals_ctrl_c_count(void);
 
 #endif

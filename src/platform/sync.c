@@ -67,7 +67,6 @@ void spin_backoff(unsigned attempt) {
   } else if (attempt < LOCK_SPINS + LOCK_YIELDS) {
     sched_yield();
   } else {
-    struct timespec nap = clock_timespec(50 * MICROSECOND);
-    nanosleep(&nap, NULL);
+    clock_sleep(50 * MICROSECOND);
   }
 }

@@ -3,19 +3,43 @@
 #include "platform/thread.h"
 
 #include <limits.h>
+#include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+static _Thread_local bool is_ours;
+
+/* All but those that a thread's own action causes, and the profilers' SIGPROF. */
+static sigset_t process_signals(void) {
+  static const int OWN[] = {SIGABRT, SIGBUS, SIGFPE,  SIGILL,  SIGPIPE, SIGPROF,
+                            SIGSEGV, SIGSYS, SIGTRAP, SIGTTIN, SIGTTOU, SIGXFSZ};
+  sigset_t set;
+  sigfillset(&set);
+  for (size_t i = 0; i < sizeof OWN / sizeof *OWN; i++) sigdelset(&set, OWN[i]);
+  return set;
+}
 
 int thread_start(pthread_t *thread, size_t stack_size, void *(*body)(void *), void *argument) {
   pthread_attr_t attributes;
   int error = pthread_attr_init(&attributes);
   if (error) return error;
   error = pthread_attr_setstacksize(&attributes, stack_size);
+  sigset_t blocked = process_signals(), before;
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
   if (!error) error = pthread_create(thread, &attributes, body, argument);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
   pthread_attr_destroy(&attributes);
   return error;
+}
+
+void thread_mark_as_ours(void) { is_ours = true; }
+
+void thread_enter_child(void) {
+  sigset_t blocked = process_signals();
+  if (is_ours) pthread_sigmask(SIG_UNBLOCK, &blocked, NULL);
 }
 
 static int processors_online(void) {

@@ -1,5 +1,6 @@
 #include "runtime/allocator.h"
 
+#include "core/footprint.h"
 #include "platform/memory.h"
 
 #include <stdint.h>
@@ -51,12 +52,36 @@ void state_memory_init(StateMemory *memory, size_t limit) {
   list_init(&memory->empty_arenas);
 }
 
-/* Lua must always be able to shrink. */
-static bool may_take(StateMemory *memory, size_t size, bool shrinks) {
-  if (shrinks || memory->is_lenient) return true;
-  if (memory->used <= memory->limit && size <= memory->limit - memory->used) return true;
+/*
+ * After a refusal Lua collects and asks again, except for a string buffer, which is a large block.
+ * So a large block has failed until it is granted; and a page, whose second request may be met
+ * from the pages in use, when it is refused twice running.
+ */
+static void count_failures(StateMemory *memory, size_t size, bool is_page, bool is_granted) {
+  bool is_repeat = memory->requests == memory->refused_request + 1 && size == memory->refused_size;
+  if (is_granted) {
+    memory->failures -= is_repeat && !is_page;
+    return;
+  }
+  memory->failures += is_repeat || !is_page;
+  memory->refused_request = memory->requests;
+  memory->refused_size = size;
   memory->has_refused = true;
-  return false;
+}
+
+/* Lua must always be able to shrink. */
+static bool may_take(StateMemory *memory, size_t size, bool is_page, bool shrinks) {
+  bool is_granted = shrinks || memory->is_lenient ||
+                    (memory->used <= memory->limit && size <= memory->limit - memory->used);
+  count_failures(memory, size, is_page, is_granted);
+  return is_granted;
+}
+
+static void use(StateMemory *memory, size_t size) {
+  memory->used += size;
+  if (memory->used <= memory->peak) return;
+  footprint_add(memory->used - memory->peak);
+  memory->peak = memory->used;
 }
 
 static Arena *new_arena(StateMemory *memory) {
@@ -90,7 +115,7 @@ static Page *take_page(StateMemory *memory) {
   }
   if (++arena->pages_in_use == ARENA_PAGES) list_remove(&arena->link);
   *page = (Page){.arena = arena, .untouched = PAGE_HEADER};
-  memory->used += PAGE_SIZE;
+  use(memory, PAGE_SIZE);
   return page;
 }
 
@@ -121,6 +146,7 @@ void state_memory_free(StateMemory *memory) {
   for (int i = 0; i < SIZE_CLASSES; i++)
     while (!list_is_empty(&memory->pages[i])) return_page(memory, (Page *)memory->pages[i].next);
   for (Link *arena; (arena = list_pop(&memory->empty_arenas));) memory_free(arena);
+  footprint_remove(memory->peak);
 }
 
 static size_t class_of(size_t size) { return (size - 1) / SIZE_STEP; }
@@ -144,7 +170,7 @@ static void *take_from(Link *pages, size_t size) {
 
 static SELDOM void *take_from_new_page(StateMemory *memory, size_t size, bool shrinks) {
   Link *pages = &memory->pages[class_of(size)];
-  Page *page = may_take(memory, PAGE_SIZE, shrinks) ? take_page(memory) : NULL;
+  Page *page = may_take(memory, PAGE_SIZE, true, shrinks) ? take_page(memory) : NULL;
   if (!page) return NULL;
   list_append(pages, &page->link);
   return take_from(pages, size);
@@ -152,9 +178,9 @@ static SELDOM void *take_from_new_page(StateMemory *memory, size_t size, bool sh
 
 static SELDOM void *resize_large(StateMemory *memory, void *block, size_t old_size, size_t size,
                                  bool shrinks) {
-  if (!may_take(memory, size - old_size, shrinks)) return NULL;
+  if (!may_take(memory, size - old_size, false, shrinks)) return NULL;
   block = memory_resize(block, size);
-  if (block) memory->used += size - old_size;
+  if (block) use(memory, size - old_size);
   return block;
 }
 
@@ -200,6 +226,7 @@ static SELDOM void *move(StateMemory *memory, void *block, size_t old_size, size
 
 /* With no block, `old_size` is a type tag. */
 void *state_memory_resize(void *memory, void *block, size_t old_size, size_t size) {
+  ((StateMemory *)memory)->requests += size != 0;
   if (!block) return size ? allocate(memory, size, false) : NULL;
   return size ? move(memory, block, old_size, size) : release(memory, block, old_size);
 }

@@ -19,7 +19,11 @@ typedef struct {
   size_t used; /* whole pages, and large blocks */
   size_t limit;
   bool is_lenient;  /* the limit is lifted while a failure is being reported */
-  bool has_refused; /* because of the limit */
+  bool has_refused; /* because of the limit; Lua may then have collected, and succeeded */
+  size_t peak;      /* of `used`: what the state adds to the footprint (core/footprint.h) */
+  size_t requests;  /* for memory, so far */
+  size_t refused_request, refused_size; /* the last refusal */
+  size_t failures;                      /* refusals that no collection has made good */
 } StateMemory;
 
 /* A limit of 0 is none. */

@@ -1,33 +1,17 @@
 #include "runtime/blocking.h"
 
+#include "runtime/ctrl_c.h"
 #include "runtime/interrupt.h"
 
 /* Ctrl-C may be handled on another thread, which does not wake this one. */
 #define CTRL_C_LATENCY (40 * MILLISECOND)
 
-static int do_nothing(lua_State *L) {
-  (void)L;
-  return 0;
-}
-
-/* The stock interpreter answers Ctrl-C with a hook on its main thread that fires at once. */
-static void let_ctrl_c_through(lua_State *L, Context *context) {
-  lua_State *main = context->main_thread;
-  int mask = lua_gethookmask(main);
-  context->saw_ctrl_c = false;
-  if (!(mask & LUA_MASKCALL) || !(mask & LUA_MASKCOUNT) || lua_gethookcount(main) != 1) return;
-  if (L != main) lua_sethook(L, lua_gethook(main), mask, 1);
-  context->saw_ctrl_c = true;
-  lua_pushcfunction(L, do_nothing);
-  lua_call(L, 0, 0);
-  context->saw_ctrl_c = false;
-}
-
 /* Raises if the waiter should stop; else says how long it may sleep. */
 static Wait next_wait(lua_State *L, Context *context, Nanos deadline) {
   Job *job = context->job;
   if (!job) {
-    let_ctrl_c_through(L, context);
+    ctrl_c_check(L, context);
+    ctrl_c_note_progress(context);
     return (Wait){nanos_min(deadline, clock_after(CTRL_C_LATENCY)), false};
   }
   interrupt_check(L, job);

@@ -1,5 +1,6 @@
 #include "runtime/blueprint.h"
 
+#include "runtime/job.h"
 #include "transfer/handle.h"
 #include "transfer/modules.h"
 #include "transfer/search.h"
@@ -28,6 +29,8 @@ Blueprint *blueprint_new(lua_State *L, Context *context) {
   blueprint->library = context->library;
   blueprint->embedding = object_retain(context->embedding);
   blueprint->libraries = ALL_LIBRARIES;
+  blueprint->warns = context->state ? context->state->warnings.are_on
+                                    : layout_shows_warnings(context->main_thread);
   modules_rescan(L, context);
   search_invalidate(context);
   blueprint->search = object_retain(search_current(L, context, true));

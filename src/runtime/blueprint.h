@@ -19,6 +19,7 @@ typedef struct {
   size_t memory_limit;  /* 0 for none */
   uint64_t max_tasks;   /* 0 for none */
   bool has_checks;
+  bool warns;                             /* warnings were on in the state that made the pool */
   Object *search;                         /* how the pool's maker found modules */
   Message *hooks, *terminated, *priority; /* each may be NULL */
   Mutex places_lock;                      /* nests in no other lock */

@@ -1,7 +1,11 @@
 /* A worker's pcall, xpcall and load, which do not hold an interrupt back. */
 #include "runtime/interrupt.h"
+#include "runtime/stand_in.h"
 
-static Context *context_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
+/* The stack of an xpcall that is under way. */
+enum { XPCALL_JOB = 1, XPCALL_HANDLER, XPCALL_RESULTS };
+
+static Context *context_of(lua_State *L) { return state_of(L)->context; }
 
 /* Everything from `first` up is a result, and the first of them is already `true`. */
 static int finish_call(lua_State *L, int status, lua_KContext mark, int first) {
@@ -17,7 +21,7 @@ static int finish_pcall(lua_State *L, int status, lua_KContext mark) {
 }
 
 static int finish_xpcall(lua_State *L, int status, lua_KContext mark) {
-  return finish_call(L, status, mark, 2);
+  return finish_call(L, status, mark, XPCALL_RESULTS);
 }
 
 static int guarded_pcall(lua_State *L) {
@@ -29,67 +33,77 @@ static int guarded_pcall(lua_State *L) {
   return finish_pcall(L, status, mark);
 }
 
-static int has_struck_since(lua_State *L) {
-  lua_pushboolean(L, interrupt_struck_since(context_of(L), (size_t)lua_tointeger(L, 1)));
-  return 1;
-}
-
-/*
- * A handler called for the hook's error would run inside the hook, where nothing can stop it. The
- * wrapper is Lua for the sake of the tail call, which leaves the handler its usual stack levels.
- */
-static void push_handler_wrapper(lua_State *L) {
-  static const char SOURCE[] = "local struck = ... return function(handler, mark) "
-                               "return function(err) if struck(mark) then return err end "
-                               "return handler(err) end end";
-  if (lua_isnil(L, lua_upvalueindex(2))) {
-    if (luaL_loadbufferx(L, SOURCE, sizeof SOURCE - 1, "=xpcall", "t") != LUA_OK) lua_error(L);
-    lua_pushvalue(L, lua_upvalueindex(1));
-    lua_pushcclosure(L, has_struck_since, 1);
-    lua_call(L, 1, 1);
-    lua_replace(L, lua_upvalueindex(2));
-  }
-  lua_pushvalue(L, lua_upvalueindex(2));
-}
-
 static int guarded_xpcall(lua_State *L) {
-  lua_KContext mark = (lua_KContext)interrupt_mark(context_of(L));
-  luaL_checktype(L, 2, LUA_TFUNCTION);
-  push_handler_wrapper(L);
-  lua_pushvalue(L, 2);
-  lua_pushinteger(L, mark);
-  lua_call(L, 2, 1);
+  const Context *context = context_of(L);
+  lua_KContext mark = (lua_KContext)interrupt_mark(context);
+  int arguments = lua_gettop(L) - 2;
+  luaL_checktype(L, XPCALL_HANDLER, LUA_TFUNCTION);
   lua_pushboolean(L, true);
-  lua_replace(L, 2);
-  lua_insert(L, 1);
-  lua_pushvalue(L, 2);
-  lua_copy(L, 3, 2);
-  lua_replace(L, 3);
-  int status = lua_pcallk(L, lua_gettop(L) - 3, LUA_MULTRET, 1, mark, finish_xpcall);
+  lua_pushvalue(L, 1);
+  lua_rotate(L, XPCALL_RESULTS, 2);
+  lua_pushlightuserdata(L, context->job);
+  lua_replace(L, XPCALL_JOB);
+  int status = lua_pcallk(L, arguments, LUA_MULTRET, XPCALL_HANDLER, mark, finish_xpcall);
   return finish_xpcall(L, status, mark);
 }
 
 /* `load` catches the errors of a reader function. */
 static int guarded_load(lua_State *L) {
   size_t mark = interrupt_mark(context_of(L));
-  lua_pushvalue(L, lua_upvalueindex(2));
-  lua_insert(L, 1);
-  lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+  int count = stand_in_call_stock(L, STOCK_LOAD);
   interrupt_pass_on(L, context_of(L), mark);
-  return lua_gettop(L);
+  return count;
 }
 
-bool guard_is_protected_call(lua_CFunction function) {
-  return function == guarded_pcall || function == guarded_xpcall;
+/* The innermost pcall or xpcall that has called the running function, or NULL. */
+static lua_CFunction find_protected_call(lua_State *L, lua_Debug *frame) {
+  const Layout *layout = &state_of(L)->layout;
+  if (!lua_checkstack(L, 2) || !lua_getstack(L, 0, frame)) return NULL;
+  for (int level = 1; layout_step_outwards(layout, L, frame, level); level++) {
+    lua_getinfo(L, "f", frame);
+    lua_CFunction function = lua_tocfunction(L, -1);
+    lua_pop(L, 1);
+    if (function == guarded_pcall || function == guarded_xpcall) return function;
+  }
+  return NULL;
 }
 
-void guard_base_library(lua_State *L, Context *context) {
-  static const luaL_Reg CALLS[] = {{"pcall", guarded_pcall}, {"xpcall", guarded_xpcall}, {0}};
-  lua_pushlightuserdata(L, context);
-  lua_pushnil(L);
-  luaL_setfuncs(L, CALLS, 2);
-  lua_pushlightuserdata(L, context);
-  lua_getfield(L, -2, "load");
-  lua_pushcclosure(L, guarded_load, 2);
-  lua_setfield(L, -2, "load");
+bool guard_is_protected(lua_State *L) {
+  lua_Debug frame;
+  return find_protected_call(L, &frame) != NULL;
+}
+
+static int keep_error(lua_State *L) {
+  (void)L;
+  return 1;
+}
+
+static bool runs_inside(const Job *job, const Job *other) {
+  do job = job->outer;
+  while (job && job != other);
+  return job != NULL;
+}
+
+/*
+ * The handler would change what __close is given, and could run inside the hook, where nothing
+ * stops it. Lua finds a handler by its place on the stack, so another is put in that place. The
+ * xpcall of a task that has run this job in place is not concerned.
+ */
+void guard_silence_handler(lua_State *L, const Job *job) {
+  lua_Debug frame;
+  if (find_protected_call(L, &frame) != guarded_xpcall || !lua_getlocal(L, &frame, XPCALL_JOB))
+    return;
+  bool is_concerned = lua_islightuserdata(L, -1) && !runs_inside(job, lua_touserdata(L, -1));
+  lua_pop(L, 1);
+  if (!is_concerned) return;
+  lua_pushcfunction(L, keep_error);
+  lua_setlocal(L, &frame, XPCALL_HANDLER);
+}
+
+void guard_base_library(lua_State *L, State *state) {
+  static const Replacement CALLS[] = {{"pcall", guarded_pcall, STOCK_UNUSED},
+                                      {"xpcall", guarded_xpcall, STOCK_UNUSED},
+                                      {"load", guarded_load, STOCK_LOAD},
+                                      {0}};
+  stand_in_install(L, state, LUA_GNAME, CALLS);
 }

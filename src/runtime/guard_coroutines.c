@@ -3,11 +3,10 @@
  * outwards, and they keep scripts away from the coroutines that carry a stealing pool's tasks.
  */
 #include "runtime/interrupt.h"
+#include "runtime/stand_in.h"
 
 /* Closing a coroutine begins Lua's own count of C calls anew, so that cannot stop a recursion. */
 #define NESTED_RESETS_STACK ((uintptr_t)64 << 10)
-
-static State *state_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
 
 static bool carries_task(lua_State *L, const lua_State *coroutine) {
   const State *state = state_of(L);
@@ -18,10 +17,18 @@ static bool carries_task(lua_State *L, const lua_State *coroutine) {
   return carries;
 }
 
+/* Running, or waiting for a coroutine that it has resumed. */
+static bool is_active(lua_State *coroutine) {
+  lua_Debug frame;
+  return lua_status(coroutine) == LUA_OK && lua_getstack(coroutine, 0, &frame);
+}
+
+/* Lua itself refuses to resume or close an active coroutine. */
 static lua_State *check_coroutine(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTHREAD);
   lua_State *coroutine = lua_tothread(L, 1);
-  luaL_argcheck(L, !carries_task(L, coroutine), 1, "this coroutine belongs to the pool");
+  luaL_argcheck(L, !carries_task(L, coroutine) || is_active(coroutine), 1,
+                "this coroutine belongs to the pool");
   return coroutine;
 }
 
@@ -44,6 +51,7 @@ static int reset(lua_State *L, lua_State *coroutine) {
   }
   lua_State *before = switch_to(job, coroutine);
   if (!outermost) state->outermost_reset = here;
+  layout_allow_hooks(&state->layout, coroutine, true); /* it may have died inside a hook */
   int status = lua_resetthread(coroutine);
   state->outermost_reset = outermost;
   switch_to(job, before);
@@ -120,7 +128,7 @@ static int guarded_resume(lua_State *L) {
 }
 
 static int resume_wrapped(lua_State *L) {
-  lua_State *coroutine = lua_tothread(L, lua_upvalueindex(2));
+  lua_State *coroutine = lua_tothread(L, lua_upvalueindex(1));
   int count = resume(L, coroutine, lua_gettop(L));
   if (count >= 0) return count;
   int status = has_failed(coroutine) ? reset(L, coroutine) : LUA_ERRRUN;
@@ -134,11 +142,10 @@ static int resume_wrapped(lua_State *L) {
 
 static int guarded_wrap(lua_State *L) {
   luaL_checktype(L, 1, LUA_TFUNCTION);
-  lua_pushvalue(L, lua_upvalueindex(1));
   lua_State *coroutine = lua_newthread(L);
   lua_pushvalue(L, 1);
   lua_xmove(L, coroutine, 1);
-  lua_pushcclosure(L, resume_wrapped, 2);
+  lua_pushcclosure(L, resume_wrapped, 1);
   return 1;
 }
 
@@ -146,8 +153,7 @@ static int guarded_close(lua_State *L) {
   const Context *context = state_of(L)->context;
   lua_State *coroutine = check_coroutine(L);
   size_t mark = interrupt_mark(context);
-  lua_Debug frame;
-  if (lua_status(coroutine) == LUA_OK && lua_getstack(coroutine, 0, &frame))
+  if (is_active(coroutine))
     return luaL_error(L, "cannot close a %s coroutine", coroutine == L ? "running" : "normal");
   lua_settop(L, 1);
   lua_pushboolean(L, reset(L, coroutine) == LUA_OK);
@@ -158,8 +164,16 @@ static int guarded_close(lua_State *L) {
 
 static int guarded_yield(lua_State *L) {
   const Job *job = state_of(L)->context->job;
-  if (job && job->coroutine == L) return luaL_error(L, "attempt to yield from outside a coroutine");
-  return lua_yield(L, lua_gettop(L));
+  if (!job || job->coroutine != L) return lua_yield(L, lua_gettop(L));
+  lua_pushliteral(L, "attempt to yield from outside a coroutine");
+  return lua_error(L);
+}
+
+/* To a script, the coroutine that carries its task is the main one. */
+static int guarded_running(lua_State *L) {
+  bool is_main = lua_pushthread(L);
+  lua_pushboolean(L, is_main || carries_task(L, L));
+  return 2;
 }
 
 static int guarded_isyieldable(lua_State *L) {
@@ -170,12 +184,12 @@ static int guarded_isyieldable(lua_State *L) {
 }
 
 void guard_coroutine_library(lua_State *L, State *state) {
-  static const luaL_Reg FUNCTIONS[] = {{"resume", guarded_resume},
-                                       {"wrap", guarded_wrap},
-                                       {"close", guarded_close},
-                                       {"yield", guarded_yield},
-                                       {"isyieldable", guarded_isyieldable},
-                                       {0}};
-  lua_pushlightuserdata(L, state);
-  luaL_setfuncs(L, FUNCTIONS, 1);
+  static const Replacement FUNCTIONS[] = {{"resume", guarded_resume, STOCK_UNUSED},
+                                          {"wrap", guarded_wrap, STOCK_UNUSED},
+                                          {"close", guarded_close, STOCK_UNUSED},
+                                          {"yield", guarded_yield, STOCK_UNUSED},
+                                          {"running", guarded_running, STOCK_UNUSED},
+                                          {"isyieldable", guarded_isyieldable, STOCK_UNUSED},
+                                          {0}};
+  stand_in_install(L, state, LUA_COLIBNAME, FUNCTIONS);
 }

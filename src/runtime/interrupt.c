@@ -2,6 +2,7 @@
 
 #include "core/watchdog.h"
 #include "platform/signals.h"
+#include "runtime/debug_hook.h"
 #include "runtime/failure.h"
 #include "transfer/error.h"
 
@@ -9,13 +10,10 @@
 /* After cleanup that would not end, outer cleanup still gets a few short chances. */
 #define LATER_GRACE (50 * MILLISECOND)
 #define STRIKES_WITH_GRACE 8
-/* Instructions between looks, where the host forbids signals. */
-#define POLL_INSTRUCTIONS 1000
 /* A task that shutdownNow did not return has to start, so it gets this far at least. */
 #define START_INSTRUCTIONS 100
-#define DEEPEST_SEARCH 200
 
-static void on_hook(lua_State *L, lua_Debug *unused);
+static bool answer_in_hook(lua_State *L, Job *job);
 
 Job *job_current(void) {
   const Worker *worker = worker_current();
@@ -23,33 +21,36 @@ Job *job_current(void) {
   return crew ? crew->job : NULL;
 }
 
-static void arm_if_interrupted(const Job *job) {
+static void arm_if_interrupted(Job *job) {
   Status reason = job_interruption(job);
   if (!reason) return;
-  lua_State *L = job->running;
-  bool may_start = reason == STATUS_INTERRUPTED && lua_gethook(L) != on_hook;
-  lua_sethook(L, on_hook, LUA_MASKCOUNT, may_start ? START_INSTRUCTIONS : 1);
+  bool may_start = reason == STATUS_INTERRUPTED && !job->has_been_armed;
+  job->has_been_armed = true;
+  debug_hook_arm(job->state, job->running, may_start ? START_INSTRUCTIONS : 1);
 }
 
 static void on_signal(void) {
-  const Job *job = job_current();
+  Job *job = job_current();
   if (job) arm_if_interrupted(job);
 }
 
 void interrupt_prepare_thread(void) { signals_accept(on_signal); }
 
-void interrupt_prepare_state(lua_State *L) {
-  if (signals_enabled())
-    lua_sethook(L, NULL, 0, 0);
-  else
-    lua_sethook(L, on_hook, LUA_MASKCOUNT, POLL_INSTRUCTIONS);
+void interrupt_prepare_state(State *state) {
+  state->debug.on_count = answer_in_hook;
+  state->debug.polls = state->crew && !signals_enabled();
+}
+
+static void watch_running(Job *job) {
+  if (job->state->debug.polls) debug_hook_poll(job->state, job->running);
+  arm_if_interrupted(job);
 }
 
 /* The flag is read after the switch, so a signal that reached the old coroutine is not lost. */
 void job_switch(Job *job, lua_State *L) {
   job->running = L;
   atomic_signal_fence(memory_order_seq_cst);
-  arm_if_interrupted(job);
+  watch_running(job);
 }
 
 static void set_current(Context *context, Crew *crew, Job *job) {
@@ -58,7 +59,7 @@ static void set_current(Context *context, Crew *crew, Job *job) {
   if (crew) crew->job = job;
   atomic_signal_fence(memory_order_seq_cst);
   context->task_function = job ? &job->function : NULL;
-  if (job) arm_if_interrupted(job);
+  if (job) watch_running(job);
 }
 
 void job_enter(Job *job, lua_State *L) {
@@ -69,21 +70,22 @@ void job_enter(Job *job, lua_State *L) {
 
 void job_leave(Job *job) { set_current(job->context, job->state->crew, job->outer); }
 
-static bool is_due(const Job *job) {
+bool interrupt_is_due(const Job *job) {
   return job_interruption(job) && (job->strikes == 0 || clock_now() >= job->grace_end);
 }
 
-static void strike(lua_State *L, Job *job) {
+void interrupt_set_grace(Job *job, Nanos grace) {
+  job->grace_end = clock_after(grace);
+  if (job->task) watchdog_acknowledge(job->task, job->grace_end);
+}
+
+void interrupt_strike(lua_State *L, Job *job) {
   bool is_first = job->strikes++ == 0;
   job->last_strike = ++job->context->strikes;
   Nanos grace = job->strikes <= STRIKES_WITH_GRACE ? LATER_GRACE : 0;
-  job->grace_end = clock_after(is_first ? GRACE : grace);
   job->stopped_by = job_interruption(job);
-  if (job->task) watchdog_acknowledge(job->task, job->grace_end);
-  if (grace)
-    interrupt_prepare_state(L);
-  else
-    lua_sethook(L, on_hook, LUA_MASKCOUNT, 1);
+  interrupt_set_grace(job, is_first ? GRACE : grace);
+  if (!grace) debug_hook_arm(job->state, L, 1);
   if (is_first && job->stopped_by != STATUS_CANCELLED) failure_note_interrupt(L, job);
 }
 
@@ -93,11 +95,16 @@ void interrupt_push_error(lua_State *L, const Job *job) {
   error_make(L, job->context, "interrupted");
 }
 
-void interrupt_check(lua_State *L, Job *job) {
-  if (!is_due(job)) return;
-  strike(L, job);
+void interrupt_raise(lua_State *L, const Job *job) {
+  guard_silence_handler(L, job);
   interrupt_push_error(L, job);
   lua_error(L);
+}
+
+void interrupt_check(lua_State *L, Job *job) {
+  if (!interrupt_is_due(job)) return;
+  interrupt_strike(L, job);
+  interrupt_raise(L, job);
 }
 
 bool interrupt_notice(void) {
@@ -112,20 +119,7 @@ bool interrupt_notice(void) {
 void interrupt_pass_on(lua_State *L, const Context *context, size_t mark) {
   if (!interrupt_struck_since(context, mark)) return;
   job_switch(context->job, L);
-  interrupt_push_error(L, context->job);
-  lua_error(L);
-}
-
-static bool surely_has_no_pcall(lua_State *L) {
-  lua_Debug frame;
-  for (int level = 0; level < DEEPEST_SEARCH; level++) {
-    if (!lua_getstack(L, level, &frame)) return true;
-    lua_getinfo(L, "f", &frame);
-    bool is_protected = guard_is_protected_call(lua_tocfunction(L, -1));
-    lua_pop(L, 1);
-    if (is_protected) break;
-  }
-  return false;
+  interrupt_raise(L, context->job);
 }
 
 /*
@@ -133,19 +127,14 @@ static bool surely_has_no_pcall(lua_State *L) {
  * could loop for ever. Where no pcall would restore them it yields, and its resumer ends it.
  */
 static bool should_yield(lua_State *L, const Job *job) {
-  return L == job->running && L != job->coroutine && lua_isyieldable(L) && surely_has_no_pcall(L);
+  return L == job->running && L != job->coroutine && lua_isyieldable(L) && !guard_is_protected(L);
 }
 
-static void on_hook(lua_State *L, lua_Debug *unused) {
-  (void)unused;
-  Job *job = job_current();
-  if (!job || !is_due(job)) {
-    interrupt_prepare_state(L);
-  } else if (should_yield(L, job)) {
-    strike(L, job);
-    job->has_yielded_to_stop = true;
-    lua_yield(L, 0);
-  } else {
-    interrupt_check(L, job);
-  }
+static bool answer_in_hook(lua_State *L, Job *job) {
+  if (!interrupt_is_due(job)) return false;
+  interrupt_strike(L, job);
+  if (!should_yield(L, job)) interrupt_raise(L, job);
+  job->has_yielded_to_stop = true;
+  lua_yield(L, 0);
+  return true;
 }

@@ -11,7 +11,7 @@
 
 /* Once for each worker thread, and for each of its states. */
 void interrupt_prepare_thread(void);
-void interrupt_prepare_state(lua_State *L);
+void interrupt_prepare_state(State *state);
 
 /* Makes the job the one that runs, in L, until job_leave. Jobs nest. */
 void job_enter(Job *job, lua_State *L);
@@ -35,6 +35,14 @@ bool interrupt_notice(void);
 /* Raises the interrupt if one is due. */
 void interrupt_check(lua_State *L, Job *job);
 
+/* The steps of interrupt_check, for a caller that has something to end between the last two. */
+bool interrupt_is_due(const Job *job);
+void interrupt_strike(lua_State *L, Job *job);
+void interrupt_raise(lua_State *L, const Job *job);
+
+/* After a strike: the next is due after that long. */
+void interrupt_set_grace(Job *job, Nanos grace);
+
 /* It counts for the whole state, since a coroutine may keep a protected call from job to job. */
 static inline size_t interrupt_mark(const Context *context) { return context->strikes; }
 
@@ -47,9 +55,15 @@ void interrupt_push_error(lua_State *L, const Job *job);
 /* For code that has caught an error: raises the interrupt if it struck after the mark. */
 void interrupt_pass_on(lua_State *L, const Context *context, size_t mark);
 
-/* Replace the standard functions that catch errors, in the table on top. */
-void guard_base_library(lua_State *L, Context *context);
+/* Replace the standard functions that could hold an interrupt back, in the table on top. */
+void guard_base_library(lua_State *L, State *state);
 void guard_coroutine_library(lua_State *L, State *state);
-bool guard_is_protected_call(lua_CFunction function);
+void guard_debug_library(lua_State *L, State *state);
+
+/* Whether a pcall or an xpcall is under way in the coroutine. */
+bool guard_is_protected(lua_State *L);
+
+/* Before the interrupt is raised: an xpcall that would catch it must not call its handler. */
+void guard_silence_handler(lua_State *L, const Job *job);
 
 #endif

@@ -8,11 +8,60 @@
 #include "core/stealing.h"
 #include "runtime/allocator.h"
 #include "runtime/blueprint.h"
+#include "runtime/layout.h"
 
 typedef struct Job Job;
 typedef struct Crew Crew;
 
+/* A hook in the sense of Lua's debug interface, as the user's code set it. */
 typedef struct {
+  lua_Hook function; /* NULL for none */
+  int mask, count;
+  int remaining; /* instructions until its next count event */
+} DebugHook;
+
+/* See debug_hook.h. */
+typedef struct {
+  bool (*on_count)(lua_State *L, Job *job); /* true if it has made L yield */
+  bool polls;                               /* there is no signal, so a count hook is always set */
+  volatile bool is_changing;                /* a hook is being set; the signal handler keeps off */
+  DebugHook c_hook;                         /* the hook written in C that was last displaced */
+  lua_State *in_lua_hook;                   /* the coroutine whose Lua hook function is running */
+  int lua_hooks; /* a registry reference, or 0: weakly, a coroutine -> its hook written in Lua */
+} DebugHooks;
+
+/* The hook that a job found on its coroutine. */
+typedef struct {
+  lua_State *coroutine;
+  DebugHook hook;
+  int lua_hook; /* once the job has called debug.sethook: a registry reference to the old entry */
+} SavedHook;
+
+/* See warnings.h. */
+typedef struct {
+  bool are_on, is_continued;
+  char *text; /* the pieces so far, or NULL */
+  size_t length;
+} Warnings;
+
+/* The standard functions that their stand-ins call; see stand_in.h. */
+typedef enum {
+  STOCK_UNUSED,
+  STOCK_LOAD,
+  STOCK_SETLOCALE,
+  STOCK_IO_READ,
+  STOCK_IO_LINES,
+  STOCK_IO_WRITE,
+  STOCK_IO_FLUSH,
+  STOCK_FILE_READ,
+  STOCK_FILE_LINES,
+  STOCK_FILE_WRITE,
+  STOCK_FILE_FLUSH,
+  STOCK_FILE_SETVBUF,
+  STOCK_COUNT
+} Stock;
+
+typedef struct State {
   lua_State *L;
   Context *context;
   const Blueprint *blueprint;
@@ -28,8 +77,21 @@ typedef struct {
   Job *spare_jobs;
   int spare_count;
   uintptr_t outermost_reset; /* where on the C stack a coroutine is being closed, or 0 */
+  Layout layout;
+  DebugHooks debug;
+  Warnings warnings;
+  lua_CFunction stock[STOCK_COUNT];
+  Link commands;     /* see commands.h */
+  int written_files; /* a registry reference: the weak set of files that may need a flush */
   StateMemory memory;
 } State;
+
+/* Of a worker's Lua state or one of its coroutines. A host may have wrapped the allocator. */
+static inline State *state_of(lua_State *L) {
+  void *memory;
+  if (lua_getallocf(L, &memory) == state_memory_resize) return CONTAINER_OF(memory, State, memory);
+  return context_find(L)->state;
+}
 
 /* What the runtime keeps for a worker. */
 struct Crew {
@@ -59,12 +121,13 @@ struct Job {
   size_t last_strike; /* the context's count after the last of those */
   Status stopped_by;
   bool has_yielded_to_stop, wants_suspension;
-  bool has_handle; /* the state has been given one for the task */
+  volatile bool has_been_armed; /* a hook has been set to deliver its interrupt */
   Phase phase;
   int lua_status;
   Blob *traceback;
   int belongings; /* a registry reference, or 0: see internal.belongings */
   int checks;     /* likewise: see checks.h */
+  SavedHook saved_hook;
   Outcome outcome;
 };
 

@@ -1,6 +1,9 @@
 #include "runtime/libraries.h"
 
+#include "runtime/commands.h"
+#include "runtime/files.h"
 #include "runtime/interrupt.h"
+#include "runtime/stand_in.h"
 
 #include <stdio.h>
 
@@ -8,7 +11,7 @@ const char *const LIBRARY_NAMES[] = {"base",   "package", "coroutine", "table", 
                                      "string", "math",    "utf8",      "debug", NULL};
 
 static int print_whole_line(lua_State *L) {
-  const Embedding *embedding = ((Context *)lua_touserdata(L, lua_upvalueindex(1)))->embedding;
+  const Embedding *embedding = state_of(L)->blueprint->embedding;
   int count = lua_gettop(L);
   luaL_Buffer line;
   luaL_buffinit(L, &line);
@@ -30,10 +33,9 @@ static int print_whole_line(lua_State *L) {
 }
 
 static void adjust_base(lua_State *L, State *state) {
-  lua_pushlightuserdata(L, state->context);
-  lua_pushcclosure(L, print_whole_line, 1);
-  lua_setfield(L, -2, "print");
-  guard_base_library(L, state->context);
+  static const Replacement PRINT[] = {{"print", print_whole_line, STOCK_UNUSED}, {0}};
+  stand_in_install(L, state, LUA_GNAME, PRINT);
+  guard_base_library(L, state);
 }
 
 /* A C module may have left threads or destructors behind, so its code is never unloaded. */
@@ -53,19 +55,15 @@ static int refuse_exit(lua_State *L) {
 static int query_locale(lua_State *L) {
   if (!lua_isnoneornil(L, 1))
     return luaL_error(L, "os.setlocale may only query in a task: all threads share the locale");
-  lua_pushvalue(L, lua_upvalueindex(1));
-  lua_insert(L, 1);
-  lua_call(L, lua_gettop(L) - 1, 1);
-  return 1;
+  return stand_in_call_stock(L, STOCK_SETLOCALE);
 }
 
 static void adjust_os(lua_State *L, State *state) {
-  (void)state;
-  lua_pushcfunction(L, refuse_exit);
-  lua_setfield(L, -2, "exit");
-  lua_getfield(L, -1, "setlocale");
-  lua_pushcclosure(L, query_locale, 1);
-  lua_setfield(L, -2, "setlocale");
+  static const Replacement FUNCTIONS[] = {{"exit", refuse_exit, STOCK_UNUSED},
+                                          {"setlocale", query_locale, STOCK_SETLOCALE},
+                                          {"execute", commands_execute, STOCK_UNUSED},
+                                          {0}};
+  stand_in_install(L, state, LUA_OSLIBNAME, FUNCTIONS);
 }
 
 /* Lua's own seed is the time and an address, which states made in turn often share. */
@@ -85,28 +83,12 @@ static const struct {
                  {luaopen_package, adjust_package},
                  {luaopen_coroutine, guard_coroutine_library},
                  {luaopen_table, NULL},
-                 {luaopen_io, NULL},
+                 {luaopen_io, files_adjust_library},
                  {luaopen_os, adjust_os},
                  {luaopen_string, NULL},
                  {luaopen_math, adjust_math},
                  {luaopen_utf8, NULL},
-                 {luaopen_debug, NULL}};
-
-/* So that a task can return one of these functions, and a module that holds one is recognised. */
-static void note_stand_ins(lua_State *L, Context *context) {
-  static const char *const NAMES[][2] = {
-      {LUA_GNAME, "print"},      {LUA_GNAME, "pcall"},          {LUA_GNAME, "xpcall"},
-      {LUA_GNAME, "load"},       {LUA_OSLIBNAME, "exit"},       {LUA_OSLIBNAME, "setlocale"},
-      {LUA_COLIBNAME, "resume"}, {LUA_COLIBNAME, "wrap"},       {LUA_COLIBNAME, "close"},
-      {LUA_COLIBNAME, "yield"},  {LUA_COLIBNAME, "isyieldable"}};
-  _Static_assert(sizeof NAMES / sizeof *NAMES <= MOST_STAND_INS, "room for each stand-in");
-  int top = lua_gettop(L);
-  for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++, lua_settop(L, top)) {
-    if (lua_getglobal(L, NAMES[i][0]) != LUA_TTABLE) continue;
-    lua_getfield(L, -1, NAMES[i][1]);
-    context->stand_ins[i] = (StandIn){lua_tocfunction(L, -1), NAMES[i][0], NAMES[i][1]};
-  }
-}
+                 {luaopen_debug, guard_debug_library}};
 
 void libraries_open(lua_State *L, State *state) {
   for (unsigned i = 0; LIBRARY_NAMES[i]; i++) {
@@ -115,5 +97,4 @@ void libraries_open(lua_State *L, State *state) {
     if (LIBRARIES[i].adjust) LIBRARIES[i].adjust(L, state);
     lua_pop(L, 1);
   }
-  note_stand_ins(L, state->context);
 }

@@ -2,10 +2,12 @@
 
 #include "core/watchdog.h"
 #include "runtime/checks.h"
+#include "runtime/commands.h"
 #include "runtime/interrupt.h"
 #include "runtime/state.h"
 #include "runtime/task.h"
 #include "transfer/decode.h"
+#include "transfer/handle.h"
 
 /* A worker whose `init` raised fails the waiting tasks with that error, for this long at most. */
 #define RETRY_INIT_AFTER SECOND
@@ -98,7 +100,7 @@ static int call_after_execute(lua_State *L) {
   const Ending *ending = lua_touserdata(L, 1);
   Job *job = ending->job;
   state_push_hook(L, job->state, HOOK_AFTER);
-  task_push_handle(L, job);
+  handle_push(L, job->context, job->task);
   if (is_failure(ending->status))
     decode_error(L, job->context, ending->status, ending->result);
   else
@@ -141,14 +143,13 @@ static void give_up_belongings(Job *job) {
   if (lua_checkstack(state->L, 2)) luaL_unref(state->L, LUA_REGISTRYINDEX, job->belongings);
 }
 
-/* A state that ran out of memory may be holding on to it, in globals or in modules. */
+/* A state that ran out of memory may be holding on to it, whatever the task made of the error. */
 static Outcome finish(Job *job) {
   State *state = job->state;
-  size_t weight = message_weight(job->outcome.result);
+  commands_after_job(job);
   if (job->belongings) give_up_belongings(job);
   if (job->checks) checks_end(job);
   call_hooks(job);
-  if (job->has_handle) job->context->unreported_bytes += weight;
   Outcome outcome = job->outcome;
   if (outcome.again) {
     message_release(outcome.result);
@@ -157,7 +158,8 @@ static Outcome finish(Job *job) {
   object_release(job->traceback);
   if (job->coroutine) task_return_job(job);
   state->jobs--;
-  if (state->is_retired || outcome.status == STATUS_MEMORY_LIMIT) retire(state);
+  if (state->is_retired || state->memory.failures || outcome.status == STATUS_MEMORY_LIMIT)
+    retire(state);
   return outcome;
 }
 
@@ -179,9 +181,10 @@ static Outcome go_on(Job *job, bool starts) {
 
 static Outcome run_in_coroutine(State *state, Future *task) {
   Job *job = task_take_job(state);
-  if (!job)
-    return (Outcome){.status = state->memory.has_refused ? STATUS_MEMORY_LIMIT : STATUS_NO_MEMORY};
-  return begin(job, state, task) ? go_on(job, true) : finish(job);
+  if (job) return begin(job, state, task) ? go_on(job, true) : finish(job);
+  if (!state->memory.failures) return (Outcome){.status = STATUS_NO_MEMORY};
+  retire(state);
+  return (Outcome){.status = STATUS_MEMORY_LIMIT};
 }
 
 static Outcome fail_for_want_of_state(const Crew *crew) {

@@ -1,14 +1,15 @@
 #include "runtime/state.h"
 
+#include "runtime/commands.h"
+#include "runtime/debug_hook.h"
 #include "runtime/failure.h"
 #include "runtime/interrupt.h"
 #include "runtime/libraries.h"
 #include "runtime/task.h"
+#include "runtime/warnings.h"
 #include "transfer/decode.h"
 #include "transfer/error.h"
 #include "transfer/name.h"
-
-#include <stdio.h>
 
 bool state_push_hook(lua_State *L, const State *state, Hook hook) {
   if (state->hooks[hook]) lua_rawgeti(L, LUA_REGISTRYINDEX, state->hooks[hook]);
@@ -20,6 +21,7 @@ Outcome state_protect(State *state, lua_CFunction function, void *argument) {
   lua_State *L = state->context->job ? state->context->job->running : state->L;
   if (!lua_checkstack(L, 3)) return (Outcome){.status = STATUS_NO_MEMORY};
   if (state->crew) state->crew->worker->halted = false;
+  if (state->is_initialised) debug_hook_save(&job, L);
   job_enter(&job, L);
   lua_rawgeti(L, LUA_REGISTRYINDEX, state->handler);
   lua_pushcfunction(L, function);
@@ -27,16 +29,11 @@ Outcome state_protect(State *state, lua_CFunction function, void *argument) {
   int status = lua_pcall(L, 1, 0, -3);
   if (status != LUA_OK) failure_record(L, &job, status);
   lua_pop(L, 1);
+  if (state->is_initialised) debug_hook_restore(&job);
   job_leave(&job);
+  commands_after_job(&job);
   object_release(job.traceback);
   return job.outcome;
-}
-
-static void write_report(const Embedding *embedding, const char *text) {
-  if (embedding && embedding->report)
-    embedding->report(text, embedding->argument);
-  else
-    fprintf(stderr, "%s\n", text);
 }
 
 typedef struct {
@@ -68,7 +65,7 @@ static int print_error(lua_State *L) {
   const State *state = report->state;
   push_error(L, report);
   const char *text = luaL_tolstring(L, -1, NULL);
-  write_report(
+  embedding_report(
       state->blueprint->embedding,
       lua_pushfstring(L, "%s in %s: %s", report->check ? "check" : "error", state->name, text));
   return 0;
@@ -77,7 +74,7 @@ static int print_error(lua_State *L) {
 static void print_report(Report report) {
   Outcome outcome = state_protect(report.state, print_error, &report);
   if (outcome.status != STATUS_OK)
-    write_report(report.state->blueprint->embedding, status_message(report.status));
+    embedding_report(report.state->blueprint->embedding, status_message(report.status));
   message_release(outcome.result);
 }
 
@@ -112,7 +109,9 @@ static int furnish(lua_State *L) {
   context->realm = object_retain(pool->realm);
   context->embedding = object_retain(state->blueprint->embedding);
   context->own_pool = pool;
+  context->state = state;
   context->audience = name_audience(pool);
+  state->layout = layout_probe(L);
   libraries_open(L, state);
   blueprint_apply(L, context, state->blueprint);
   failure_push_handler(L, &context->job);
@@ -126,6 +125,7 @@ static int receive_hooks(lua_State *L) {
   State *state = lua_touserdata(L, 1);
   const Embedding *embedding = state->blueprint->embedding;
   if (embedding && embedding->open_state) embedding->open_state(L, embedding->argument);
+  job_switch(state->context->job, L); /* open_state may have set a debug hook */
   for (int hook = decode(L, state->context, state->blueprint->hooks) - 1; hook >= 0; hook--) {
     int reference = luaL_ref(L, LUA_REGISTRYINDEX);
     state->hooks[hook] = reference == LUA_REFNIL ? 0 : reference;
@@ -151,6 +151,8 @@ static int finalize(lua_State *L) { return call_with_name(L, lua_touserdata(L, 1
 void state_close(State *state) {
   if (state->is_initialised && state->hooks[HOOK_FINALIZE]) state_run_hook(state, finalize, state);
   if (state->L) lua_close(state->L);
+  commands_close(state);
+  warnings_close(state);
   task_free_spares(state);
   state_memory_free(&state->memory);
   memory_free(state);
@@ -164,11 +166,13 @@ static State *make(Pool *pool, Crew *crew) {
   state->crew = crew;
   state->name = worker && worker->name[0] ? worker->name : "main";
   state->reloads = pool->reloads;
+  list_init(&state->commands);
+  interrupt_prepare_state(state);
   state_memory_init(&state->memory, state->blueprint->memory_limit);
   lua_State *L = state->L = lua_newstate(state_memory_resize, &state->memory);
   if (L) {
     lua_gc(L, LUA_GCSTOP);
-    if (crew) interrupt_prepare_state(L);
+    warnings_open(state);
     lua_pushcfunction(L, furnish);
     lua_pushlightuserdata(L, state);
     lua_pushlightuserdata(L, pool);
@@ -187,6 +191,7 @@ State *state_open(Pool *pool, Crew *crew, Outcome *failure) {
   *failure =
       state ? state_protect(state, initialise, state) : (Outcome){.status = STATUS_NO_MEMORY};
   if (!state) return NULL;
+  state->memory.failures = 0; /* what `init` got over, it would meet in the next state too */
   state->is_initialised = failure->status == STATUS_OK;
   if (state->is_initialised) return state;
   state_report(state, failure->status, failure->result);
@@ -209,7 +214,7 @@ void state_run_terminated(Pool *pool) {
     state_run_hook(state, call_terminated, state);
     state_close(state);
   } else if (blueprint->terminated) {
-    write_report(blueprint->embedding, "not enough memory to run a pool's terminated hook");
+    embedding_report(blueprint->embedding, "not enough memory to run a pool's terminated hook");
   }
   blueprint_drop_hooks(blueprint);
 }

@@ -1,6 +1,8 @@
 #include "runtime/task.h"
 
 #include "runtime/checks.h"
+#include "runtime/ctrl_c.h"
+#include "runtime/debug_hook.h"
 #include "runtime/failure.h"
 #include "runtime/interrupt.h"
 #include "runtime/native.h"
@@ -74,17 +76,11 @@ static int run_native(Job *job) {
   return 0;
 }
 
-void task_push_handle(lua_State *L, Job *job) {
-  context_account(L, job->context, 0);
-  handle_push(L, job->context, job->task);
-  job->has_handle = true;
-}
-
 static int run_body(lua_State *L) {
   Job *job = job_of(L);
   Future *task = job->task;
   if (job->state && state_push_hook(L, job->state, HOOK_BEFORE)) {
-    task_push_handle(L, job);
+    handle_push(L, job->context, task);
     lua_call(L, 1, 0);
   }
   job->phase = task->flags & TASK_NATIVE ? PHASE_RUNNING : PHASE_CROSSING;
@@ -118,11 +114,13 @@ void task_call(Job *job) {
   lua_State *L = job->context->job ? job->context->job->running : state->L;
   job->outcome.status = STATUS_NO_MEMORY;
   if (!lua_checkstack(L, 2)) return;
+  debug_hook_save(job, L);
   job_enter(job, L);
   lua_rawgeti(L, LUA_REGISTRYINDEX, state->handler);
   lua_rawgeti(L, LUA_REGISTRYINDEX, state->body);
   conclude(L, job, lua_pcall(L, 0, 0, -2));
   lua_pop(L, 1);
+  debug_hook_restore(job);
   job_leave(job);
 }
 
@@ -157,6 +155,7 @@ static int make_coroutine(lua_State *L) {
   Job *job = lua_touserdata(L, 1);
   lua_rawgeti(L, LUA_REGISTRYINDEX, job->state->coroutines);
   job->coroutine = lua_newthread(L);
+  debug_hook_inherit(L);
   lua_rawsetp(L, -2, job->coroutine);
   return 0;
 }
@@ -212,12 +211,14 @@ bool task_resume(Job *job, bool starts) {
   int count;
   if (starts) {
     job->outcome.status = STATUS_NO_MEMORY;
+    debug_hook_save(job, job->coroutine);
     lua_rawgeti(job->coroutine, LUA_REGISTRYINDEX, job->state->coroutine_body);
   }
   job->wants_suspension = false;
   job_enter(job, job->coroutine);
   bool yielded = lua_resume(job->coroutine, NULL, 0, &count) == LUA_YIELD;
   if (yielded && !job->wants_suspension) fail_stray_yield(job);
+  if (!job->wants_suspension) debug_hook_restore(job);
   job_leave(job);
   return !job->wants_suspension;
 }
@@ -226,6 +227,7 @@ void task_run_in_caller(lua_State *L, Context *context, Future *task) {
   Job job = {.context = context, .task = task};
   Job *volatile pointer = &job;
   size_t mark = interrupt_mark(context);
+  unsigned ctrl_c = ctrl_c_count(context);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   failure_push_handler(L, &pointer);
   lua_pushlightuserdata(L, (void *)&pointer);
@@ -233,11 +235,13 @@ void task_run_in_caller(lua_State *L, Context *context, Future *task) {
   int handler = lua_gettop(L) - 1;
   if (future_claim(task, NULL)) {
     int status = lua_pcall(L, 0, 0, handler);
-    if (interrupt_struck_since(context, mark)) job.stopped_by = STATUS_INTERRUPTED;
+    if (interrupt_struck_since(context, mark) || ctrl_c_count(context) != ctrl_c)
+      job.stopped_by = STATUS_INTERRUPTED;
     conclude(L, &job, status);
     future_finish(task, job.outcome.status, job.outcome.result);
     object_release(job.traceback);
   }
   lua_settop(L, handler - 1);
   interrupt_pass_on(L, context, mark);
+  if (ctrl_c_count(context) != ctrl_c) luaL_error(L, "interrupted!");
 }

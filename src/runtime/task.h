@@ -17,10 +17,8 @@ void task_free_spares(State *state);
 /* Starts or continues such a job. False if it has been suspended. */
 bool task_resume(Job *job, bool starts);
 
-/* Claims and runs a rejected task in the submitter's state. It raises only that one's interrupt. */
+/* Claims and runs a rejected task in the submitter's state. Raises only for the submitter's
+ * interrupt, or Ctrl-C. */
 void task_run_in_caller(lua_State *L, Context *context, Future *task);
-
-/* Pushes the handle of the job's own future, and tells the collector what earlier ones hold. */
-void task_push_handle(lua_State *L, Job *job);
 
 #endif

@@ -62,17 +62,10 @@ static int search_standard_libraries(lua_State *L) {
   return 0;
 }
 
-static void *resize_block(void *unused, void *block, size_t old_size, size_t size) {
-  (void)unused, (void)old_size;
-  if (size) return memory_resize(block, size);
-  memory_free(block);
-  return NULL;
-}
-
 /* A new state is asked, since the program may have changed this state's libraries. */
 static bool push_standard_name(lua_State *L, lua_CFunction function) {
   Query query = {.function = function};
-  lua_State *pristine = lua_newstate(resize_block, NULL);
+  lua_State *pristine = lua_newstate(memory_resize_for_lua, NULL);
   if (!pristine) raise_no_memory(L);
   lua_pushcfunction(pristine, search_standard_libraries);
   lua_pushlightuserdata(pristine, &query);
@@ -125,7 +118,7 @@ bool builtin_push_name(lua_State *L, Context *context) {
   lua_CFunction function = lua_tocfunction(L, value);
   const StandIn *stand_in = find_stand_in(context, function);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (stand_in)
+  if (stand_in && stand_in->module)
     lua_pushfstring(L, "%s%c%s", stand_in->module, '\0', stand_in->field);
   else if (function ? !push_standard_name(L, function) && !push_library_name(L, context, value)
                     : !push_file_name(L, value))

@@ -1,4 +1,4 @@
-/* The registrations, and the receiving side. class_send.c has the sending side. */
+/* The registrations, and the receiving side. encode_classes.c has the sending side. */
 #include "transfer/class.h"
 
 #include "transfer/decode.h"
@@ -28,16 +28,15 @@ void class_register(lua_State *L, Context *context) {
 }
 
 void class_forget_definitions(lua_State *L, Context *context) {
-  if (!context->has_definitions) return;
-  context->has_definitions = false;
-  context_push(L, context, TABLE_CLASSES);
+  context_push(L, context, TABLE_DEFINITIONS);
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
     for (int field = CLASS_DEFINITION; field <= CLASS_CODEC_DEFINITION; field++) {
       lua_pushnil(L);
-      lua_rawseti(L, -2, field);
+      lua_rawseti(L, -3, field);
     }
   }
   lua_pop(L, 1);
+  context_reset(L, context, TABLE_DEFINITIONS);
 }
 
 bool class_find(lua_State *L, const Context *context) {
@@ -104,9 +103,7 @@ void class_push_decoded(lua_State *L, Context *context, const char *name, const 
     push_definition(L, context, name, codec);
     lua_pushvalue(L, -1);
   }
-  int status = lua_pcall(L, decode_nested(L, context, parcel_message(payload)), 1, 0);
-  if (status == LUA_ERRMEM) lua_error(L);
-  if (status != LUA_OK)
+  if (!context_try(L, context, decode_nested(L, context, parcel_message(payload)), 1))
     refuse(L, context, name,
            lua_pushfstring(L, "its decode raised: %s", luaL_tolstring(L, -1, NULL)));
   if (lua_isnil(L, -1)) refuse(L, context, name, "its decode returned nil");

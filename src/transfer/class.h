@@ -37,7 +37,10 @@ typedef struct {
 /* Replaces a name and, above it, a metatable or nil with their new registration. */
 void class_register(lua_State *L, Context *context);
 
-/* After a class has changed, since the definitions of others may hold copies of it. */
+/*
+ * After a class has changed, since the definitions of others may hold copies of it. The
+ * registrations that have a definition are the keys of TABLE_DEFINITIONS.
+ */
 void class_forget_definitions(lua_State *L, Context *context);
 
 /* Pushes this state's metatable of that name, or nothing and returns false. */

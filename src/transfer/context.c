@@ -3,12 +3,8 @@
 #include "transfer/code.h"
 #include "transfer/handle.h"
 
-#include <limits.h>
+#include <stdio.h>
 #include <string.h>
-
-#define REPORT_BYTES ((size_t)64 << 10)
-#define UNCOLLECTED_BYTES ((size_t)16 << 20)
-#define UNCOLLECTED_HEAPS 4
 
 static const char CONTEXT_KEY = 0;
 static atomic_int open_contexts;
@@ -23,13 +19,20 @@ static const Weakness WEAKNESSES[TABLE_COUNT] = {
     [TABLE_MEMBERS] = BY_VALUES,  [TABLE_DETOURS] = BY_KEYS,    [TABLE_EXTENSIONS] = BY_KEYS,
     [TABLE_REGISTRIES] = BY_KEYS, [TABLE_RESOLVED] = BY_VALUES, [TABLE_ORIGINS] = BY_BOTH,
     [TABLE_ARRIVALS] = BY_KEYS,   [TABLE_CLAIMED] = BY_KEYS,    [TABLE_SCOPES] = BY_KEYS,
-    [TABLE_DEPARTURES] = BY_KEYS, [TABLE_GLOBALS] = BY_KEYS};
+    [TABLE_DEPARTURES] = BY_KEYS, [TABLE_GLOBALS] = BY_KEYS,    [TABLE_DEFINITIONS] = BY_KEYS};
 
 /* lua_error knows this very string, and raises it as a memory error. */
 _Noreturn int raise_no_memory(lua_State *L) {
   lua_pushliteral(L, "not enough memory");
   lua_error(L);
   __builtin_unreachable();
+}
+
+void embedding_report(const Embedding *embedding, const char *text) {
+  if (embedding && embedding->report)
+    embedding->report(text, embedding->argument);
+  else
+    fprintf(stderr, "%s\n", text);
 }
 
 bool context_any_is_open(void) { return open_contexts > 0; }
@@ -47,7 +50,7 @@ static int close_context(lua_State *L) {
   if (context->globals) handles_finalize_late(L, context);
   if (context->completions) mailbox_close(context->completions);
   if (context->is_host && context->realm && !object_is_stale(context->realm))
-    realm_close(context->realm, context->saw_ctrl_c);
+    context->library->close_pools(context);
   code_cache_free(&context->codes);
   object_release(context->claims);
   context->claims = NULL;
@@ -64,8 +67,8 @@ static int close_context(lua_State *L) {
   return 0;
 }
 
-static void push_table(lua_State *L, ContextTable table) {
-  const char *const *mode = &MODES[WEAKNESSES[table]];
+static void push_with_weakness(lua_State *L, Weakness weakness) {
+  const char *const *mode = &MODES[weakness];
   lua_newtable(L);
   if (!*mode) return;
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, mode) == LUA_TNIL) {
@@ -77,6 +80,15 @@ static void push_table(lua_State *L, ContextTable table) {
     lua_rawsetp(L, LUA_REGISTRYINDEX, mode);
   }
   lua_setmetatable(L, -2);
+}
+
+static void push_table(lua_State *L, ContextTable table) {
+  push_with_weakness(L, WEAKNESSES[table]);
+}
+
+int context_new_weak_table(lua_State *L) {
+  push_with_weakness(L, BY_KEYS);
+  return luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
 void context_push_writable(lua_State *L, Context *context, ContextTable table) {
@@ -141,9 +153,9 @@ void context_reset(lua_State *L, Context *context, ContextTable table) {
 }
 
 Context *context_new(lua_State *L, const Library *library, bool is_host) {
-  process_watch_forks();
+  process_prepare();
   Context *context = lua_newuserdatauv(L, sizeof *context, 0);
-  *context = (Context){.library = library, .is_host = is_host};
+  *context = (Context){.library = library, .is_host = is_host, .pacing = pacing_new()};
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, close_context);
   lua_setfield(L, -2, "__gc");
@@ -173,22 +185,4 @@ Realm *context_realm(lua_State *L, Context *context) {
   if (!context->realm || object_is_stale(context->realm)) context->realm = realm_new();
   if (!context->realm) raise_no_memory(L);
   return context->realm;
-}
-
-/*
- * Steps suffice for the incremental collector. The generational one frees an old handle only in a
- * major collection, which only its own heap's growth brings about, so there one must be forced.
- */
-void context_account(lua_State *L, Context *context, size_t bytes) {
-  context->unreported_bytes += bytes;
-  if (context->unreported_bytes < REPORT_BYTES || lua_gc(L, LUA_GCISRUNNING) != 1) return;
-  size_t kilobytes = context->unreported_bytes >> 10;
-  context->uncollected_bytes += context->unreported_bytes;
-  context->unreported_bytes = 0;
-  bool collected = lua_gc(L, LUA_GCSTEP, kilobytes > INT_MAX ? INT_MAX : (int)kilobytes) == 1;
-  size_t heap = (size_t)lua_gc(L, LUA_GCCOUNT) << 10;
-  if (!collected && context->uncollected_bytes <= UNCOLLECTED_BYTES + UNCOLLECTED_HEAPS * heap)
-    return;
-  context->uncollected_bytes = 0;
-  if (!collected) lua_gc(L, LUA_GCCOLLECT);
 }

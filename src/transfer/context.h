@@ -9,6 +9,7 @@
 #include "core/realm.h"
 #include "lua_compat.h"
 #include "transfer/map.h"
+#include "transfer/pacing.h"
 
 #define MODULE_NAME "executors"
 #define INTERNAL_MODULE_NAME "executors.internal"
@@ -22,6 +23,7 @@ typedef struct {
   void (*add_methods)(lua_State *L, Context *context, Kind kind); /* to the metatable on top */
   void (*push_script)(lua_State *L, const char *name);            /* what a built-in returns */
   Object *(*search_settings)(lua_State *L, Context *context, bool may_raise); /* search_current */
+  void (*close_pools)(const Context *context); /* script_end_close_pools */
 } Library;
 
 /* The callbacks of a C host. Immutable, and shared by all states that descend from the host's. */
@@ -34,6 +36,9 @@ typedef struct {
   void (*print)(const char *line, size_t length, void *argument);
   void (*report)(const char *text, void *argument);
 } Embedding;
+
+/* Gives the text to the host's `error` callback, or else to stderr. `embedding` may be NULL. */
+void embedding_report(const Embedding *embedding, const char *text);
 
 /*
  * References to a shared object that a state takes and returns in bulk, so that a sender and its
@@ -95,38 +100,47 @@ typedef struct {
 /* A function that a worker has in place of a standard one. */
 typedef struct {
   lua_CFunction function;
-  const char *module, *field;
+  const char *module, *field; /* the former is NULL for a method of files */
 } StandIn;
 
-#define MOST_STAND_INS 16
+#define MOST_STAND_INS 32
 
 /* The context's Lua tables. Each is described by the module that is named beside it. */
 typedef enum {
-  TABLE_KNOWN,      /* weak: a value -> its built-in name (builtin.h), or its code's entry */
-  TABLE_CLASSES,    /* a registered name, and weakly a metatable -> the registration */
-  TABLE_HANDLES,    /* weak: an object's address -> its handle */
-  TABLE_FUTURES,    /* weak: a future's handle_slot -> the handle that submit returned */
-  TABLE_ERRORS,     /* weak: an error that has crossed <-> its identity */
-  TABLE_MODULES,    /* modules.h */
-  TABLE_PENDING,    /* modules.h */
-  TABLE_OWNERS,     /* owners.h */
-  TABLE_MEMBERS,    /* owners.h */
-  TABLE_DETOURS,    /* owners.h */
-  TABLE_EXTENSIONS, /* owners.h */
-  TABLE_REGISTRIES, /* owners.h */
-  TABLE_GLOBALS,    /* owners.h */
-  TABLE_CELLS,      /* cells.h */
-  TABLE_CLAIMED,    /* claim.h */
-  TABLE_CLAIMS,     /* claim.h */
-  TABLE_RESOLVED,   /* name.c */
-  TABLE_ORIGINS,    /* origin.h */
-  TABLE_ARRIVALS,   /* origin.h */
-  TABLE_DEPARTURES, /* origin.h */
-  TABLE_SEARCH,     /* search.c */
-  TABLE_SCOPES,     /* busted.c */
-  TABLE_LOCALS,     /* binding/local.c */
+  TABLE_KNOWN,       /* weak: a value -> its built-in name (builtin.h), or its code's entry */
+  TABLE_CLASSES,     /* a registered name, and weakly a metatable -> the registration */
+  TABLE_HANDLES,     /* weak: an object's address -> its handle */
+  TABLE_FUTURES,     /* weak: a future's handle_slot -> the handle that submit returned */
+  TABLE_ERRORS,      /* weak: an error that has crossed <-> its identity */
+  TABLE_MODULES,     /* modules.h */
+  TABLE_PENDING,     /* modules.h */
+  TABLE_OWNERS,      /* owners.h */
+  TABLE_MEMBERS,     /* owners.h */
+  TABLE_DETOURS,     /* owners.h */
+  TABLE_EXTENSIONS,  /* owners.h */
+  TABLE_REGISTRIES,  /* owners.h */
+  TABLE_GLOBALS,     /* owners.h */
+  TABLE_CELLS,       /* cells.h */
+  TABLE_CLAIMED,     /* claim.h */
+  TABLE_CLAIMS,      /* claim.h */
+  TABLE_RESOLVED,    /* name.c */
+  TABLE_ORIGINS,     /* origin.h */
+  TABLE_ARRIVALS,    /* origin.h */
+  TABLE_DEPARTURES,  /* origin.h */
+  TABLE_SEARCH,      /* search.c */
+  TABLE_SCOPES,      /* busted.c */
+  TABLE_LOCALS,      /* binding/local.c */
+  TABLE_DEFINITIONS, /* class.h */
+  TABLE_WATCHES,     /* binding/completions.c */
   TABLE_COUNT
 } ContextTable;
+
+/* The runtime's; see ctrl_c.h. */
+typedef struct {
+  bool is_watched;
+  unsigned raised_in_waits;
+  unsigned handled; /* the count when the script was last seen to go on */
+} CtrlC;
 
 struct Context {
   const Library *library;
@@ -134,9 +148,8 @@ struct Context {
   Embedding *embedding; /* retained, or NULL */
   Pool *own_pool;       /* the pool whose worker runs this state; its handle here is no lease */
   bool is_host, is_closed;
-  bool saw_ctrl_c; /* its last wait ended in the interpreter's own interrupt */
   bool sends_code; /* so it is worth remembering the code of closures that arrive */
-  bool has_classes, has_definitions;
+  bool has_classes;
   bool has_copies;       /* TABLE_ARRIVALS has had an entry */
   bool has_registries;   /* likewise TABLE_REGISTRIES */
   bool has_new_modules;  /* TABLE_PENDING has entries */
@@ -144,8 +157,10 @@ struct Context {
   bool is_indexing;      /* a finalizer that runs meanwhile must not start the index again */
   bool has_new_settings; /* `search` may be out of date in a way that comparing would not show */
 
+  struct State *state;      /* the runtime's: NULL in a host's state */
   struct Job *volatile job; /* the runtime's: what runs now, or NULL; read by a signal handler */
   size_t strikes;           /* the runtime's: how many interrupts have been raised in this state */
+  CtrlC ctrl_c;
   struct Rejecting *rejecting;        /* the binding's: the innermost running rejection handler */
   const PinnedClosure *task_function; /* that job's, which a recursive task sends on; or NULL */
   Mailbox *completions;               /* retained: what `poll` takes from, or NULL */
@@ -173,8 +188,7 @@ struct Context {
   StandIn stand_ins[MOST_STAND_INS];
 
   uint32_t future_cursor, future_capacity, live_futures;
-  size_t finalized_handles, paced_handles; /* see keep_pace in handle.c */
-  size_t unreported_bytes, uncollected_bytes;
+  Pacing pacing;
   CodeCache codes;
   Map named_addresses; /* of each value that has a name, or had one until it was collected */
 };
@@ -238,11 +252,11 @@ bool context_must_raise(lua_State *L, const Context *context, int status, size_t
  */
 void context_push_modules(lua_State *L, const Context *context);
 
+/* A registry reference to a new table with weak keys. */
+int context_new_weak_table(lua_State *L);
+
 /* Replaces the table with an empty one. */
 void context_reset(lua_State *L, Context *context, ContextTable table);
-
-/* Tells the collector of memory outside Lua that the state's handles keep alive. May collect. */
-void context_account(lua_State *L, Context *context, size_t bytes);
 
 /* Raises Lua's own memory error. */
 _Noreturn int raise_no_memory(lua_State *L);

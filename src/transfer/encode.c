@@ -429,11 +429,21 @@ static void put_root(Encoder *encoder, int index) {
   put_reference_at(encoder, index, type);
 }
 
+/* Between values: whether this attempt goes on. */
+static bool goes_on(Encoder *encoder) {
+  size_t most = encoder->roots->most_bytes;
+  if (most && encoder_size(encoder) > most && encoder_may_raise(encoder)) {
+    lua_pushboolean(encoder->L, false);
+    lua_error(encoder->L);
+  }
+  return !encoder->gave_up;
+}
+
 static void put_records(Encoder *encoder) {
   void (*put)(Encoder *, uint32_t) = encoder->roots->is_explained ? explain_body : put_body;
   uint32_t slot = 0;
   do {
-    for (; slot < encoder->slots.count && !encoder->gave_up; slot++) put(encoder, slot);
+    for (; goes_on(encoder) && slot < encoder->slots.count; slot++) put(encoder, slot);
   } while (encoder->has_weak_tables && put_weak_entries(encoder));
   if (encoder->has_partials) encoder_check_partials(encoder);
   if (encoder->has_doubts) encoder_settle_doubts(encoder);
@@ -455,7 +465,7 @@ void put_all(Encoder *encoder) {
   encoder->slots.count = 0;
   put_byte(encoder, 0);
   put_number(encoder, (uint32_t)encoder->count);
-  for (int i = 0; i < encoder->count && !encoder->gave_up; i++)
+  for (int i = 0; goes_on(encoder) && i < encoder->count; i++)
     put_root(encoder, encoder->first + i);
   if (encoder->roots->is_explained) make_slot_room(encoder);
   if (encoder->has_slot_room) {

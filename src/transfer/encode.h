@@ -14,6 +14,7 @@ typedef struct Roots {
   const struct Roots *outer; /* of the message that needs that definition or supplier */
   const Pool *pool;          /* whose workers will receive the values, if that is known */
   Object *attachment;        /* for the message to retain, or NULL */
+  size_t most_bytes;   /* if set, encoding raises `false` soon after it has passed this size */
   int called;          /* how many of the first values are functions that the receiver will call */
   bool after_function; /* the first value is the task's function, and has no number */
   bool takes_search;   /* the receiver is to find modules as this state does (search.h) */

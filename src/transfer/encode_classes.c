@@ -23,8 +23,9 @@ static void make_definition(Encoder *encoder, int first_field, int count) {
                  .defined = lua_topointer(L, registration),
                  .outer = encoder->roots,
                  .has_new_spares = true};
-  encoder->context->has_definitions = true;
   encode_or_excuse(L, encoder->context, count, &roots);
+  lua_pushboolean(L, true);
+  context_set(L, encoder->context, TABLE_DEFINITIONS, registration);
 }
 
 void put_definition(Encoder *encoder, int box_field, int first_field, int count) {

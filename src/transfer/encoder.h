@@ -41,6 +41,11 @@ static inline bool encoder_may_raise(Encoder *encoder) {
   return encoder->is_protected;
 }
 
+/* So far, long strings included. */
+static inline size_t encoder_size(const Encoder *encoder) {
+  return (size_t)(encoder->at - encoder->bytes) + encoder->weight;
+}
+
 void encoder_out_of_memory(Encoder *encoder);
 bool encoder_grow(Encoder *encoder, size_t size);
 

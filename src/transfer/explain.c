@@ -7,15 +7,11 @@
 #define DEEPEST_PART 4 /* so that a linked list is not all that a report shows */
 #define MOST_NAMES 1000
 
-static size_t bytes_so_far(const Encoder *encoder) {
-  return (size_t)(encoder->at - encoder->bytes) + encoder->weight;
-}
-
 void explain_body(Encoder *encoder, uint32_t slot) {
-  size_t before = bytes_so_far(encoder);
+  size_t before = encoder_size(encoder);
   put_body(encoder, slot);
   int sizes = encoder_push_work(encoder, WORK_SIZES);
-  lua_pushinteger(encoder->L, (lua_Integer)(bytes_so_far(encoder) - before));
+  lua_pushinteger(encoder->L, (lua_Integer)(encoder_size(encoder) - before));
   lua_rawseti(encoder->L, sizes, slot + 1);
   lua_pop(encoder->L, 1);
 }
@@ -117,7 +113,7 @@ void explain_finish(Encoder *encoder) {
   lua_State *L = encoder->L;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   lua_createtable(L, 0, 4);
-  lua_pushinteger(L, (lua_Integer)bytes_so_far(encoder));
+  lua_pushinteger(L, (lua_Integer)encoder_size(encoder));
   lua_setfield(L, -2, "bytes");
   push_parts(encoder);
   lua_setfield(L, -2, "parts");

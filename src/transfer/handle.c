@@ -1,11 +1,7 @@
 #include "transfer/handle.h"
 
-#include "core/buffer.h"
-
 #define FIRST_FUTURE_SLOTS 64
 #define MOST_PRESIZED_SLOTS 8192
-#define PACE_HANDLES 256
-#define PACE_KILOBYTES 64
 
 static const char *const NAMES[KIND_COUNT] = {[KIND_OPAQUE] = "executors.Private",
                                               [KIND_POOL] = "executors.Pool",
@@ -32,7 +28,7 @@ static void *empty_handle(lua_State *L, Context *context) {
   Handle *handle = lua_touserdata(L, 1);
   void *object = handle->object;
   handle->object = NULL;
-  context->finalized_handles++;
+  context->pacing.finalized_handles++;
   return object;
 }
 
@@ -113,21 +109,9 @@ static void file_under(lua_State *L, Context *context, const void *key) {
   lua_pop(L, 1);
 }
 
-/*
- * Lua counts what it has just finalized as alive when it sets its next pause. Where handles are
- * most of the garbage, each pause is then longer than the last, without end. So for each one
- * finalized, a new one weighs more; a program that only gathers futures pays nothing.
- */
-static void keep_pace(lua_State *L, Context *context) {
-  if (context->finalized_handles < PACE_HANDLES || ++context->paced_handles < PACE_HANDLES) return;
-  context->finalized_handles -= PACE_HANDLES;
-  context->paced_handles = 0;
-  if (lua_gc(L, LUA_GCISRUNNING) == 1) lua_gc(L, LUA_GCSTEP, PACE_KILOBYTES);
-}
-
 static Handle *push_empty(lua_State *L, Context *context, Kind kind) {
   context_check_open(L, context);
-  keep_pace(L, context);
+  pacing_before_handle(L, &context->pacing);
   if (!context->metatables[kind]) define_metatable(L, context, kind);
   int user_values = kind == KIND_POOL ? POOL_USER_VALUES : kind == KIND_VIEW || kind == KIND_LOCAL;
   Handle *handle = lua_newuserdatauv(L, sizeof *handle, user_values);
@@ -230,8 +214,6 @@ void handle_push(lua_State *L, Context *context, void *object) {
   else
     object_retain(object);
   handle_intern(L, context);
-  if (kind == KIND_BUFFER)
-    context_account(L, context, ((Buffer *)object)->length * ((Buffer *)object)->width);
 }
 
 Kind handle_kind(lua_State *L, const Context *context, int index) {

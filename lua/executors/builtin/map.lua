@@ -3,7 +3,7 @@
 ---@type Executors, executors.Internal, tablelib, mathlib
 local Executors, internal, table, math = ...
 local invoke = internal.script("invoke")
-local now, spread = Executors.now, internal.spread
+local now, spread, memoryRoom = Executors.now, internal.spread, internal.memoryRoom
 
 local CHUNK_SECONDS = 0.002
 -- A chunk's work should dwarf the copying of the function's upvalues, which each chunk repeats.
@@ -16,6 +16,8 @@ local MOST_ARGUMENTS = 1 << 16
 local CHUNKS_PER_WORKER = 2
 -- A worker holds all of a chunk's items and results at once, so large ones go few at a time.
 local CHUNK_BYTES = 128 << 10
+-- A chunk that turns out this much larger than planned is not sent, but cut again.
+local OVERSIZE = 2
 
 -- How many of runChunk's arguments and results come before the items.
 local BEFORE_ITEMS = { argument = 4, result = 2 }
@@ -32,7 +34,9 @@ local BEFORE_ITEMS = { argument = 4, result = 2 }
 local function runChunk(fn, count, budget, failedAt, ...)
   local items, began, at, done = { ... }, now(), 0, 0
   local _ <close> = failedAt and setmetatable({}, { __close = function() failedAt:set(at) end })
-  local stride = count < 512 and 1 or 32
+  -- Under a memoryLimit the results may take half of the room, and the other items go back.
+  local room = memoryRoom()
+  local stride = (room or count < 512) and 1 or 32
   repeat
     local last = done + stride < count and done + stride or count
     for i = done + 1, last do
@@ -40,7 +44,7 @@ local function runChunk(fn, count, budget, failedAt, ...)
       items[i] = fn(items[i])
     end
     done = last
-  until done == count or now() - began > budget
+  until done == count or now() - began > budget or room and memoryRoom() < room // 2
   at = 0
   return done, now() - began, spread(items, done)
 end
@@ -140,12 +144,35 @@ function Mapping:cut()
   return { first = first, count = count, failedAt = count > 1 and Executors.newAtomic() or nil }
 end
 
+---Joins the rest of the chunk to the range that follows it, so that ranges do not get ever shorter.
+---@param chunk executors.Chunk
+---@param done integer how many of its items need not be sent again
+function Mapping:putBack(chunk, done)
+  local following, last = self.ranges[#self.ranges], chunk.first + chunk.count - 1
+  if following and following[1] == last + 1 then
+    following[1] = chunk.first + done
+  else
+    table.insert(self.ranges, { chunk.first + done, last })
+  end
+  self.unsent = self.unsent + chunk.count - done
+end
+
+---@return number
+function Mapping:plannedBytes() return CHUNK_BYTES + 2 * self.leastBytes end
+
+---@return boolean sent
 function Mapping:send()
   local chunk, began = self:cut(), now()
   local budget = self.isAdaptive and OVERRUN * self.seconds or math.huge
+  local mostBytes = self.isAdaptive and chunk.count > 1 and OVERSIZE * self:plannedBytes() or 0
   local ok, future, bytes = pcall(internal.submitChunk, self.target, BEFORE_ITEMS.argument + 1,
-    self.deadline, runChunk, self.fn, chunk.count, budget, chunk.failedAt,
+    self.deadline, mostBytes, runChunk, self.fn, chunk.count, budget, chunk.failedAt,
     table.unpack(self.list, chunk.first, chunk.first + chunk.count - 1))
+  if future == false and mostBytes > 0 then
+    self:putBack(chunk, 0)
+    self.size = math.max(chunk.count // GROWTH, 1)
+    return false
+  end
   if not ok then raiseFor(future, chunk) end
   local key = self.batch:add(future)
   self.chunks[key], chunk.bytes = chunk, bytes
@@ -156,6 +183,7 @@ function Mapping:send()
     local planned = math.max(CHUNK_SECONDS, WORK_PER_HANDOVER * (now() - began))
     self.seconds = key == 1 and planned or math.min(self.seconds, planned)
   end
+  return true
 end
 
 ---@param chunk executors.Chunk
@@ -164,7 +192,7 @@ end
 ---@param resultBytes integer
 function Mapping:adapt(chunk, done, seconds, resultBytes)
   local byTime = done * self.seconds / math.max(seconds, 1e-9)
-  local byItems = chunk.count * (CHUNK_BYTES + 2 * self.leastBytes) / (chunk.bytes + 1)
+  local byItems = chunk.count * self:plannedBytes() / (chunk.bytes + 1)
   local byResults = done * CHUNK_BYTES / (resultBytes + 1)
   self.size = math.ceil(math.min(byTime, byItems, byResults, GROWTH * self.size, LARGEST_CHUNK))
 end
@@ -179,10 +207,7 @@ function Mapping:receive(results)
   local ok, done, seconds =
     internal.gather(results, chunk.first, 1 + BEFORE_ITEMS.result, pcall(future.get, future))
   if not ok then raiseFor(done, chunk) end
-  if done < chunk.count then
-    table.insert(self.ranges, { chunk.first + done, chunk.first + chunk.count - 1 })
-    self.unsent = self.unsent + chunk.count - done
-  end
+  if done < chunk.count then self:putBack(chunk, done) end
   if self.isAdaptive then self:adapt(chunk, done, seconds, internal.resultBytes(future)) end
   return done
 end
@@ -214,8 +239,7 @@ local function map(target, fn, list, options)
   local report = bar or progress ~= true and progress
   while done < total do
     while mapping.unsent > 0 and inFlight < mapping.slots do
-      mapping:send()
-      inFlight = inFlight + 1
+      if mapping:send() then inFlight = inFlight + 1 end
     end
     done, inFlight = done + mapping:receive(results), inFlight - 1
     if report then report(done, total) end

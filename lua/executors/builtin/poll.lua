@@ -25,6 +25,7 @@ end
 
 ---@param tag integer
 local function forget(tag)
+  internal.withdraw(tag)
   if callbacks[tag] then callbacks[tag], arguments[tag], outstanding = nil, nil, outstanding - 1 end
   if owners[tag] then owners[tag][tag], owners[tag] = nil, nil end
 end

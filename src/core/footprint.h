@@ -1,0 +1,26 @@
+/*
+ * The memory of the whole process that handles may keep alive, and that no Lua collector can see:
+ * messages, buffers, pools and worker states. Which handle holds which bytes is not recorded, since
+ * a queue fills and a future completes on other threads. Instead, each state tells its collector
+ * when the total grows (transfer/pacing.h). Any thread.
+ */
+#ifndef CORE_FOOTPRINT_H
+#define CORE_FOOTPRINT_H
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+/* Atomic. It lags by a few KiB for each thread, and so may be below zero. */
+extern _Atomic ptrdiff_t footprint_bytes;
+
+static inline ptrdiff_t footprint_total(void) {
+  return atomic_load_explicit(&footprint_bytes, memory_order_relaxed);
+}
+
+void footprint_add(size_t bytes);
+void footprint_remove(size_t bytes);
+
+/* For a thread that is ending. */
+void footprint_flush(void);
+
+#endif

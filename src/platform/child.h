@@ -1,0 +1,42 @@
+/*
+ * Child programs, started through the shell. A child stays in the host's process group, so that it
+ * can use the terminal and gets the terminal's Ctrl-C. Nothing here takes a stdio lock that another
+ * thread may hold for long, or changes how the process handles a signal. A Child has one owner.
+ */
+#ifndef PLATFORM_CHILD_H
+#define PLATFORM_CHILD_H
+
+#include "platform/clock.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+
+typedef enum { NO_PIPE, PIPE_FROM_CHILD, PIPE_TO_CHILD } ChildPipe;
+
+typedef struct Child {
+  int pid;
+  Nanos started;
+  /* An entry of its environment, by which the programs that it leaves behind can be recognised. */
+  char marker[64];
+  int exit_descriptor; /* readable once it has exited, or -1 */
+  Nanos nap;           /* without that descriptor, how long the last wait slept */
+  bool has_ended;      /* and has been reaped; the next three then say how */
+  bool was_signalled;
+  int code;                  /* the exit status or the signal */
+  int error;                 /* an errno value, if the host reaped the child itself */
+  struct Child *next_to_end; /* see child_tree.h */
+} Child;
+
+/* Returns 0 or an errno value. With a pipe, `*stream` is this side's end; see stream.h. */
+int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream);
+
+/* Whether it has ended. Sleeps at most once, and not past the deadline or a signal. */
+bool child_wait(Child *child, Nanos deadline);
+
+/* For a child that is given up before it has ended. */
+void child_abandon(Child *child);
+
+/* For the child of a fork, which may have inherited a lock that nobody will release. */
+void child_forget_parent(void);
+
+#endif

@@ -1,0 +1,24 @@
+/* What the system says about its processes. Any thread. */
+#ifndef PLATFORM_PROCESS_LIST_H
+#define PLATFORM_PROCESS_LIST_H
+
+#include "platform/clock.h"
+
+#include <stdbool.h>
+
+typedef struct {
+  int pid, parent;
+  int64_t birth; /* tells it from a later process with the same pid; 0 if unknown */
+  bool is_zombie;
+} Process;
+
+/* Visits every process that can be seen. Returns false if the system does not tell. */
+bool process_list_each(void (*visit)(const Process *process, void *argument), void *argument);
+
+/*
+ * Whether the process began after the instant, and was given that entry in its environment. Only
+ * Linux tells.
+ */
+bool process_has_marker(const Process *process, Nanos since, const char *marker);
+
+#endif

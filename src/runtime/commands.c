@@ -1,0 +1,162 @@
+#include "runtime/commands.h"
+
+#include "platform/child_tree.h"
+#include "platform/signals.h"
+#include "runtime/interrupt.h"
+
+#include <errno.h>
+
+/* From SIGTERM to SIGKILL. */
+#define PATIENCE SECOND
+/* The interrupt's signal ends a sleep. Without a signal, the waiter must wake up to look. */
+#define SLEEP_WITH_SIGNAL SECOND
+#define SLEEP_WITHOUT_SIGNAL (10 * MILLISECOND)
+/* A command whose pipe was read and never closed is usually about to exit when its task ends. */
+#define WAIT_FOR_UNCLOSED (5 * MILLISECOND)
+
+struct Command {
+  Link link; /* in State.commands, until it is both reaped and given up */
+  Child child;
+  const Job *starter; /* while that job lasts; else NULL */
+  size_t mark;        /* the interrupt_mark at its start */
+  bool is_given_up;
+  bool was_ended; /* by an interrupt */
+};
+
+Command *command_start(State *state, const char *text, ChildPipe pipe, FILE **stream) {
+  Command *command = memory_zeroed(sizeof *command);
+  int error = command ? child_start(&command->child, text, pipe, stream) : ENOMEM;
+  if (error) {
+    memory_free(command);
+    errno = error;
+    return NULL;
+  }
+  command->starter = state->context->job;
+  command->mark = interrupt_mark(state->context);
+  list_append(&state->commands, &command->link);
+  return command;
+}
+
+static void free_command(Command *command) {
+  child_abandon(&command->child);
+  list_remove(&command->link);
+  memory_free(command);
+}
+
+static bool was_struck(const Command *command, const Job *job) {
+  return job && command->starter == job && job->last_strike > command->mark;
+}
+
+/* `job` and `awaited` may be NULL. The time that this takes does not count as the job's grace. */
+static void end_commands(State *state, Job *job, const Command *awaited) {
+  Child *children = NULL;
+  LIST_EACH(link, &state->commands) {
+    Command *command = (Command *)link;
+    if (command != awaited && (command->was_ended || !was_struck(command, job))) continue;
+    command->was_ended = true;
+    command->child.next_to_end = children;
+    children = &command->child;
+  }
+  if (!children) return;
+  bool has_grace = job && job->strikes;
+  Nanos grace = has_grace ? nanos_max(job->grace_end - clock_now(), 0) : 0;
+  if (has_grace) interrupt_set_grace(job, 2 * PATIENCE);
+  child_tree_end(children, PATIENCE);
+  if (has_grace) interrupt_set_grace(job, grace);
+}
+
+/* An error in a finalizer would be swallowed, and the interrupt with it. */
+static Job *job_to_raise_in(const CommandWait *wait) {
+  bool is_in_finalizer = lua_gc(wait->L, LUA_GCISRUNNING) < 0;
+  return is_in_finalizer ? NULL : wait->state->context->job;
+}
+
+/* With no job the state is closing, and waits for its pipes unless the pool has been stopped. */
+static bool must_stop(const CommandWait *wait) {
+  const State *state = wait->state;
+  const Job *job = state->context->job;
+  if (job) return job_interruption(job) && (!job_to_raise_in(wait) || interrupt_is_due(job));
+  return state->crew && pool_state(state->crew->worker->pool) >= POOL_STOP;
+}
+
+Nanos command_wait_limit(CommandWait *wait) {
+  Job *job = wait->state->context->job;
+  if (!wait->is_interrupted && must_stop(wait)) {
+    wait->is_interrupted = true;
+    if (job_to_raise_in(wait)) interrupt_strike(wait->L, job);
+    end_commands(wait->state, job, wait->command);
+  }
+  if (wait->is_interrupted) return 0;
+  Nanos limit = clock_after(signals_enabled() ? SLEEP_WITH_SIGNAL : SLEEP_WITHOUT_SIGNAL);
+  return job && job->strikes ? nanos_min(limit, job->grace_end) : limit;
+}
+
+static int push_error(lua_State *L, int error) {
+  errno = error;
+  return luaL_fileresult(L, false, NULL);
+}
+
+int command_wait_fail(const CommandWait *wait) {
+  const Job *job = job_to_raise_in(wait);
+  if (job) interrupt_raise(wait->L, job);
+  return push_error(wait->L, EINTR);
+}
+
+void command_end_if_interrupted(State *state, Command *command) {
+  Job *job = state->context->job;
+  if (was_struck(command, job)) end_commands(state, job, NULL);
+}
+
+static int push_ending(lua_State *L, const Child *child) {
+  if (child->error) return push_error(L, child->error);
+  if (child->was_signalled || child->code != 0)
+    luaL_pushfail(L);
+  else
+    lua_pushboolean(L, true);
+  lua_pushstring(L, child->was_signalled ? "signal" : "exit");
+  lua_pushinteger(L, child->code);
+  return 3;
+}
+
+int command_finish(CommandWait *wait) {
+  Command *command = wait->command;
+  while (!child_wait(&command->child, command_wait_limit(wait)) && !wait->is_interrupted) continue;
+  Child child = command->child;
+  command->is_given_up = true;
+  if (child.has_ended) free_command(command);
+  return wait->is_interrupted ? command_wait_fail(wait) : push_ending(wait->L, &child);
+}
+
+int commands_execute(lua_State *L) {
+  const char *text = luaL_optstring(L, 1, NULL);
+  CommandWait wait = {.L = L, .state = state_of(L)};
+  if (!command_wait_limit(&wait)) return command_wait_fail(&wait);
+  wait.command = command_start(wait.state, text ? text : "exit 0", NO_PIPE, NULL);
+  int count = wait.command ? command_finish(&wait) : push_error(L, errno);
+  if (text) return count;
+  lua_pushboolean(L, lua_toboolean(L, -count)); /* whether there is a shell */
+  return 1;
+}
+
+void commands_tidy(Job *job) {
+  State *state = job->state;
+  end_commands(state, job, NULL);
+  Nanos deadline = clock_after(WAIT_FOR_UNCLOSED);
+  for (Link *link = state->commands.next, *next; link != &state->commands; link = next) {
+    Command *command = (Command *)link;
+    next = link->next;
+    bool was_its_own = command->starter == job;
+    if (was_its_own) command->starter = NULL;
+    while (!child_wait(&command->child, was_its_own ? deadline : 0))
+      if (!was_its_own || clock_passed(deadline)) break;
+    if (command->is_given_up && command->child.has_ended) free_command(command);
+  }
+}
+
+void commands_close(State *state) {
+  while (!list_is_empty(&state->commands)) {
+    Command *command = (Command *)state->commands.next;
+    if (!child_wait(&command->child, 0) && !command->was_ended) end_commands(state, NULL, command);
+    free_command(command);
+  }
+}

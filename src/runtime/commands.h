@@ -1,0 +1,50 @@
+/*
+ * The child programs of a worker's state, and waits outside the scheduler that an interrupt can
+ * end. An interrupt ends the command that is being waited for, and every command that the job had
+ * started and not closed. Only the state's own thread calls these.
+ */
+#ifndef RUNTIME_COMMANDS_H
+#define RUNTIME_COMMANDS_H
+
+#include "platform/child.h"
+#include "runtime/job.h"
+
+typedef struct Command Command;
+
+/* A wait for a command or for input. It raises nothing, so that the waiter can clean up first. */
+typedef struct {
+  lua_State *L;
+  State *state;
+  Command *command; /* NULL for a wait on stdin */
+  bool is_interrupted;
+} CommandWait;
+
+/* NULL, with errno set, if it cannot be started. Else command_finish must follow. */
+Command *command_start(State *state, const char *text, ChildPipe pipe, FILE **stream);
+
+/* Until when the waiter may sleep; or 0 after an interrupt, which has then ended the commands. */
+Nanos command_wait_limit(CommandWait *wait);
+
+/* After an interrupted wait: raises, or in a finalizer, pushes a failure and returns its count. */
+int command_wait_fail(const CommandWait *wait);
+
+/* Ends the command now if an interrupt has struck the job that started it. */
+void command_end_if_interrupted(State *state, Command *command);
+
+/* Waits for the command, and gives it up. Returns as os.execute does, or as command_wait_fail. */
+int command_finish(CommandWait *wait);
+
+/* A worker's os.execute. */
+int commands_execute(lua_State *L);
+
+/* Ends what an interrupted job has left running, and reaps what has ended. */
+void commands_tidy(Job *job);
+
+static inline void commands_after_job(Job *job) {
+  if (!list_is_empty(&job->state->commands)) commands_tidy(job);
+}
+
+/* After lua_close, which has waited for every pipe that it could. */
+void commands_close(State *state);
+
+#endif

@@ -1,0 +1,28 @@
+/*
+ * Ctrl-C in the stock interpreter, whose handler sets a hook on the main thread that raises
+ * "interrupted!". That error must end the library's waits, must pass through a task that the caller
+ * runs, and if it ends the script, must stop the tasks. These take a host's state.
+ */
+#ifndef RUNTIME_CTRL_C_H
+#define RUNTIME_CTRL_C_H
+
+#include "transfer/context.h"
+
+/* If the host looks like the stock interpreter, begins to count its Ctrl-Cs, in a wait or not. */
+void ctrl_c_watch(lua_State *L, Context *context);
+
+/* Changes each time that the error is raised. In a worker's state it is always 0. */
+unsigned ctrl_c_count(const Context *context);
+
+/* For a wait: raises the error if it is on its way. */
+void ctrl_c_check(lua_State *L, Context *context);
+
+/* Whether the error has been raised, and the script has not been seen to go on since. */
+static inline bool ctrl_c_is_unhandled(const Context *context) {
+  return context->is_host && ctrl_c_count(context) != context->ctrl_c.handled;
+}
+
+/* For a call that submits or waits: unless it is cleaning up, the script has caught the error. */
+void ctrl_c_note_progress(Context *context);
+
+#endif

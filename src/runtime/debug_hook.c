@@ -1,0 +1,244 @@
+#include "runtime/debug_hook.h"
+
+/* Instructions between looks, where the host forbids signals. */
+#define POLL_INSTRUCTIONS 1000
+/* The most stack slots that any function here needs. */
+#define SLOTS 4
+
+static const DebugHook NONE = {0};
+
+/* The dispatchers. Which one a coroutine has says what kind of hook the user's code gave it. */
+static void for_no_hook(lua_State *L, lua_Debug *event);
+static void for_c_hook(lua_State *L, lua_Debug *event);
+static void for_lua_hook(lua_State *L, lua_Debug *event);
+
+static bool is_dispatcher(lua_Hook function) {
+  return function == for_no_hook || function == for_c_hook || function == for_lua_hook;
+}
+
+/* Of a hook written in Lua only the kind is given; push_entry has the rest. */
+static DebugHook users_hook(const State *state, lua_State *L) {
+  lua_Hook function = lua_gethook(L);
+  if (!function || function == for_no_hook) return NONE;
+  if (function == for_c_hook) return state->debug.c_hook;
+  int count = lua_gethookcount(L);
+  return (DebugHook){function, lua_gethookmask(L), count, count};
+}
+
+static lua_Hook displace(State *state, const DebugHook *hook) {
+  if (!hook->function) return for_no_hook;
+  if (hook->function == for_lua_hook) return for_lua_hook;
+  state->debug.c_hook = *hook;
+  return for_c_hook;
+}
+
+/* False for a signal handler that has come in the middle of a change. The signal is repeated. */
+static bool begin_change(State *state) {
+  if (state->debug.is_changing) return false;
+  state->debug.is_changing = true;
+  atomic_signal_fence(memory_order_seq_cst);
+  return true;
+}
+
+static void end_change(State *state) {
+  atomic_signal_fence(memory_order_seq_cst);
+  state->debug.is_changing = false;
+}
+
+void debug_hook_arm(State *state, lua_State *L, int instructions) {
+  if (!begin_change(state)) return;
+  DebugHook hook = users_hook(state, L);
+  lua_sethook(L, displace(state, &hook), hook.mask | LUA_MASKCOUNT, instructions);
+  end_change(state);
+}
+
+static bool counts(const DebugHook *hook) { return hook->mask & LUA_MASKCOUNT && hook->count > 0; }
+
+static DebugHook with_polling(State *state, const DebugHook *hook) {
+  bool is_sooner = counts(hook) && hook->remaining < POLL_INSTRUCTIONS;
+  return (DebugHook){displace(state, hook), hook->mask | LUA_MASKCOUNT,
+                     is_sooner ? hook->remaining : POLL_INSTRUCTIONS, 0};
+}
+
+/* Gives L the hook, and takes back what debug_hook_arm asked for. */
+static void install(State *state, lua_State *L, const DebugHook *hook) {
+  begin_change(state);
+  DebugHook wanted = state->debug.polls ? with_polling(state, hook) : *hook;
+  if (wanted.function != lua_gethook(L) || wanted.mask != lua_gethookmask(L) ||
+      wanted.count != lua_gethookcount(L))
+    lua_sethook(L, wanted.function, wanted.mask, wanted.count);
+  end_change(state);
+}
+
+void debug_hook_poll(State *state, lua_State *L) {
+  if (is_dispatcher(lua_gethook(L))) return;
+  DebugHook hook = users_hook(state, L);
+  install(state, L, &hook);
+}
+
+/*
+ * Replaces the coroutine on top with its entry among the Lua hooks: a DebugHook, with the function
+ * as its user value. Returns NULL, for a value that is no entry, if the coroutine has none.
+ */
+static DebugHook *push_entry(lua_State *L, const State *state) {
+  if (!state->debug.lua_hooks) return NULL;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, state->debug.lua_hooks);
+  lua_insert(L, -2);
+  lua_rawget(L, -2);
+  lua_remove(L, -2);
+  return lua_touserdata(L, -1);
+}
+
+/* Pops a coroutine and, above it, its entry or false. Allocates only if it has had neither. */
+static void store_entry(lua_State *L, State *state) {
+  const DebugHook *entry = lua_touserdata(L, -1);
+  lua_State *coroutine = lua_tothread(L, -2);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, state->debug.lua_hooks);
+  lua_insert(L, -3);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+  install(state, coroutine, entry ? entry : &NONE);
+}
+
+/* True if the interrupt has made L yield. Lua may report a line before the yield takes effect. */
+static bool serve_interrupt(lua_State *L, const State *state, const lua_Debug *event) {
+  Job *job = state->context->job;
+  if (event->event != LUA_HOOKCOUNT) return lua_status(L) == LUA_YIELD;
+  return job && state->debug.on_count(L, job);
+}
+
+/* Whether the user's hook has asked for this event. */
+static bool is_wanted(lua_State *L, State *state, DebugHook *hook, const lua_Debug *event) {
+  if (event->event != LUA_HOOKCOUNT) return true;
+  bool has_run_out = counts(hook) && (hook->remaining -= lua_gethookcount(L)) <= 0;
+  if (has_run_out) hook->remaining = hook->count;
+  install(state, L, hook);
+  return has_run_out;
+}
+
+static void for_no_hook(lua_State *L, lua_Debug *event) {
+  State *state = state_of(L);
+  if (!serve_interrupt(L, state, event)) install(state, L, &NONE);
+}
+
+static void for_c_hook(lua_State *L, lua_Debug *event) {
+  State *state = state_of(L);
+  DebugHook *hook = &state->debug.c_hook;
+  if (serve_interrupt(L, state, event) || !is_wanted(L, state, hook, event)) return;
+  hook->function(L, event);
+  if (state->debug.polls) debug_hook_poll(state, L);
+}
+
+/* With the entry on top. Count events go on meanwhile, so that the function can be interrupted. */
+static void call_lua_hook(lua_State *L, State *state, const lua_Debug *event) {
+  static const char *const NAMES[] = {[LUA_HOOKCALL] = "call",
+                                      [LUA_HOOKRET] = "return",
+                                      [LUA_HOOKLINE] = "line",
+                                      [LUA_HOOKCOUNT] = "count",
+                                      [LUA_HOOKTAILCALL] = "tail call"};
+  lua_getiuservalue(L, -1, 1);
+  lua_pushstring(L, NAMES[event->event]);
+  if (event->currentline < 0)
+    lua_pushnil(L);
+  else
+    lua_pushinteger(L, event->currentline);
+  lua_State *outer = state->debug.in_lua_hook;
+  state->debug.in_lua_hook = L;
+  layout_allow_hooks(&state->layout, L, true);
+  int status = lua_pcall(L, 2, 0, 0);
+  layout_allow_hooks(&state->layout, L, false);
+  state->debug.in_lua_hook = outer;
+  if (status != LUA_OK) lua_error(L);
+}
+
+/* A new coroutine has its creator's dispatcher, but as in any Lua state, not the function. */
+static void for_lua_hook(lua_State *L, lua_Debug *event) {
+  State *state = state_of(L);
+  bool is_muted = state->debug.in_lua_hook == L || !state->context->job;
+  if (serve_interrupt(L, state, event) || (is_muted && event->event != LUA_HOOKCOUNT)) return;
+  lua_pushthread(L);
+  DebugHook *entry = push_entry(L, state);
+  if (!entry && event->event == LUA_HOOKCOUNT) install(state, L, &NONE);
+  if (entry && is_wanted(L, state, entry, event) && !is_muted) call_lua_hook(L, state, event);
+}
+
+void debug_hook_save(Job *job, lua_State *L) {
+  job->saved_hook.coroutine = L;
+  if (lua_gethook(L)) job->saved_hook.hook = users_hook(job->state, L);
+}
+
+static void restore_entry(lua_State *L, State *state, const SavedHook *saved) {
+  lua_pushthread(L);
+  if (saved->lua_hook) {
+    lua_rawgeti(L, LUA_REGISTRYINDEX, saved->lua_hook);
+    luaL_unref(L, LUA_REGISTRYINDEX, saved->lua_hook);
+    store_entry(L, state);
+  } else {
+    const DebugHook *entry = push_entry(L, state);
+    install(state, L, entry ? entry : &NONE);
+    lua_pop(L, 1);
+  }
+}
+
+void debug_hook_restore(Job *job) {
+  const SavedHook *saved = &job->saved_hook;
+  lua_State *L = saved->coroutine;
+  bool was_lua = saved->hook.function == for_lua_hook;
+  if ((was_lua || saved->lua_hook) && lua_checkstack(L, SLOTS)) restore_entry(L, job->state, saved);
+  if (!was_lua && (saved->hook.function || lua_gethook(L))) install(job->state, L, &saved->hook);
+}
+
+void debug_hook_inherit(lua_State *L) {
+  State *state = state_of(L);
+  if (lua_gethook(L) != for_lua_hook) return;
+  lua_pushvalue(L, -1);
+  lua_pushthread(L);
+  if (push_entry(L, state))
+    store_entry(L, state);
+  else
+    lua_pop(L, 2);
+}
+
+/* Before the running job first changes the entry of its own coroutine, which is at the index. */
+static void save_entry(lua_State *L, State *state, int coroutine) {
+  Job *job = state->context->job;
+  if (!job || job->saved_hook.coroutine != lua_tothread(L, coroutine) || job->saved_hook.lua_hook)
+    return;
+  lua_pushvalue(L, coroutine);
+  if (!push_entry(L, state)) {
+    lua_pop(L, 1);
+    lua_pushvalue(L, coroutine);
+    lua_pushboolean(L, false);
+    store_entry(L, state); /* so that restoring allocates nothing */
+    lua_pushboolean(L, false);
+  }
+  job->saved_hook.lua_hook = luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+void debug_hook_set(lua_State *L, int mask, int count) {
+  State *state = state_of(L);
+  if (!state->debug.lua_hooks) state->debug.lua_hooks = context_new_weak_table(L);
+  save_entry(L, state, lua_absindex(L, -2));
+  if (mask) {
+    DebugHook *entry = lua_newuserdatauv(L, sizeof *entry, 1);
+    *entry = (DebugHook){for_lua_hook, mask, count, count};
+    lua_insert(L, -2);
+    lua_setiuservalue(L, -2, 1);
+  } else {
+    lua_pop(L, 1);
+    lua_pushboolean(L, false);
+  }
+  store_entry(L, state);
+}
+
+DebugHook debug_hook_get(lua_State *L) {
+  const State *state = state_of(L);
+  DebugHook hook = users_hook(state, lua_tothread(L, -1));
+  const DebugHook *entry = hook.function == for_lua_hook ? push_entry(L, state) : NULL;
+  if (entry)
+    lua_getiuservalue(L, -1, 1);
+  else
+    lua_pushnil(L);
+  lua_remove(L, -2);
+  return entry ? *entry : hook.function == for_lua_hook ? NONE : hook;
+}

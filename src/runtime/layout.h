@@ -1,0 +1,33 @@
+/*
+ * Three things that Lua's API does not offer, found in its private structures by experiment and not
+ * by a fixed offset. Where an experiment fails, each function says what happens instead.
+ */
+#ifndef RUNTIME_LAYOUT_H
+#define RUNTIME_LAYOUT_H
+
+#include "lua_compat.h"
+
+#include <stdbool.h>
+
+/* Byte offsets, or 0 if unknown. */
+typedef struct {
+  size_t allow_hooks; /* in a coroutine: the flag that is clear while a hook runs */
+  size_t outer_frame; /* in a stack frame: the pointer to its caller's */
+} Layout;
+
+/* In a C function, on a coroutine that has no hook. May raise. */
+Layout layout_probe(lua_State *L);
+
+/* Lets hooks fire inside a hook, or not. Does nothing if the flag is unknown. */
+void layout_allow_hooks(const Layout *layout, lua_State *L, bool are_allowed);
+
+/*
+ * lua_getstack, for a `frame` that holds the level before. It takes constant time, where
+ * lua_getstack, which is used if the pointer is unknown, takes time in proportion to the level.
+ */
+bool layout_step_outwards(const Layout *layout, lua_State *L, lua_Debug *frame, int level);
+
+/* Whether a state from luaL_newstate has its warnings on. False if that is unknown. */
+bool layout_shows_warnings(const lua_State *main_thread);
+
+#endif

@@ -1,0 +1,54 @@
+#include "runtime/script_end.h"
+
+#include "platform/descriptors.h"
+#include "runtime/ctrl_c.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#define QUIET_WAIT SECOND
+#define MOST_POOLS_NAMED 3
+
+typedef struct {
+  char text[1024];
+  size_t length;
+  int pools;
+} Notice;
+
+/* Names are the user's text, and must not break the line or command the terminal. */
+static void append(Notice *notice, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(notice->text + notice->length, sizeof notice->text - notice->length, format, arguments);
+  va_end(arguments);
+  for (char *at; *(at = &notice->text[notice->length]); notice->length++)
+    if (iscntrl((unsigned char)*at)) *at = '?';
+}
+
+static void describe_pool(Pool *pool, void *argument) {
+  Notice *notice = argument;
+  if (pool->config.daemon) return;
+  PoolStats stats = pool_stats(pool);
+  size_t running = (size_t)(stats.tasks - stats.completed) - stats.queued;
+  if (running + stats.queued == 0 || ++notice->pools > MOST_POOLS_NAMED) return;
+  append(notice, "%s%zu running and %zu %s task%s of '%s'", notice->pools > 1 ? ", " : "", running,
+         stats.queued, pool->config.order == ORDER_DELAY ? "scheduled" : "queued",
+         running + stats.queued == 1 ? "" : "s", pool->config.name);
+}
+
+static void say_what_is_awaited(Realm *realm, const void *embedding) {
+  if (!descriptors_stderr_is_terminal()) return;
+  Notice notice = {0};
+  append(&notice, "executors: the script has ended, and is waiting for ");
+  realm_each_pool(realm, describe_pool, &notice);
+  if (notice.pools == 0) append(&notice, "its workers to close their states");
+  if (notice.pools > MOST_POOLS_NAMED)
+    append(&notice, ", and those of %d more", notice.pools - MOST_POOLS_NAMED);
+  embedding_report(embedding, notice.text);
+}
+
+void script_end_close_pools(const Context *context) {
+  Reminder reminder = {clock_after(QUIET_WAIT), say_what_is_awaited, context->embedding};
+  realm_close(context->realm, ctrl_c_is_unhandled(context), &reminder);
+}

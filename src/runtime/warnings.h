@@ -1,0 +1,14 @@
+/*
+ * A worker state's warnings, from `warn` and from errors in finalizers. They are switched on and
+ * off as in the stock interpreter, and each is reported whole, so that workers do not mix theirs.
+ */
+#ifndef RUNTIME_WARNINGS_H
+#define RUNTIME_WARNINGS_H
+
+#include "runtime/job.h"
+
+/* After lua_newstate, and after lua_close. */
+void warnings_open(State *state);
+void warnings_close(State *state);
+
+#endif

@@ -1,0 +1,50 @@
+#include "transfer/pacing.h"
+
+#include <limits.h>
+#include <stdbool.h>
+
+#define REPORT_BYTES ((ptrdiff_t)64 << 10)
+/* A rise that only makes up for a fall of this much is the traffic of messages, and not growth. */
+#define TRAFFIC_BYTES ((ptrdiff_t)8 << 20)
+#define UNCOLLECTED_BYTES ((size_t)16 << 20)
+#define UNCOLLECTED_HEAPS 4
+#define PACE_HANDLES 256
+#define PACE_KILOBYTES 64
+
+static bool is_collecting(lua_State *L) { return lua_gc(L, LUA_GCISRUNNING) == 1; }
+
+/*
+ * Steps suffice for the incremental collector. The generational one frees an old handle only in a
+ * major collection, which only its own heap's growth brings about, so there one must be forced.
+ */
+static void report(lua_State *L, Pacing *pacing, size_t bytes) {
+  size_t kilobytes = bytes >> 10;
+  pacing->uncollected += bytes;
+  bool collected = lua_gc(L, LUA_GCSTEP, kilobytes > INT_MAX ? INT_MAX : (int)kilobytes) == 1;
+  size_t heap = (size_t)lua_gc(L, LUA_GCCOUNT) << 10;
+  if (!collected && pacing->uncollected <= UNCOLLECTED_BYTES + UNCOLLECTED_HEAPS * heap) return;
+  pacing->uncollected = 0;
+  if (!collected) lua_gc(L, LUA_GCCOLLECT);
+}
+
+void pacing_report_growth(lua_State *L, Pacing *pacing) {
+  ptrdiff_t total = pacing->seen = footprint_total();
+  if (pacing->reported > total + TRAFFIC_BYTES) pacing->reported = total + TRAFFIC_BYTES;
+  if (total - pacing->reported < REPORT_BYTES || !is_collecting(L)) return;
+  report(L, pacing, (size_t)(total - pacing->reported));
+  ptrdiff_t left = footprint_total();
+  pacing->reported = left < total ? left : total;
+}
+
+/*
+ * Lua counts what it has just finalized as alive when it sets its next pause. Where handles are
+ * most of the garbage, each pause is then longer than the last, without end. So for each handle
+ * finalized, a new handle weighs more; a program that only gathers futures pays nothing.
+ */
+void pacing_before_handle(lua_State *L, Pacing *pacing) {
+  pacing_look(L, pacing);
+  if (pacing->finalized_handles < PACE_HANDLES || ++pacing->new_handles < PACE_HANDLES) return;
+  pacing->finalized_handles -= PACE_HANDLES;
+  pacing->new_handles = 0;
+  if (is_collecting(L)) lua_gc(L, LUA_GCSTEP, PACE_KILOBYTES);
+}

@@ -1,0 +1,29 @@
+/* Makes a state's collector keep pace with what its handles hold outside Lua. */
+#ifndef TRANSFER_PACING_H
+#define TRANSFER_PACING_H
+
+#include "core/footprint.h"
+#include "lua_compat.h"
+
+typedef struct {
+  ptrdiff_t reported; /* the footprint that the collector has been told of */
+  ptrdiff_t seen;     /* the footprint at the last look */
+  size_t uncollected; /* what it has been told of since its last full cycle */
+  size_t finalized_handles, new_handles;
+} Pacing;
+
+static inline Pacing pacing_new(void) {
+  return (Pacing){.reported = footprint_total(), .seen = footprint_total()};
+}
+
+void pacing_report_growth(lua_State *L, Pacing *pacing);
+
+/* Tells the collector if the footprint has grown. May collect. */
+static inline void pacing_look(lua_State *L, Pacing *pacing) {
+  if (footprint_total() != pacing->seen) pacing_report_growth(L, pacing);
+}
+
+/* Before a handle is made. May collect. */
+void pacing_before_handle(lua_State *L, Pacing *pacing);
+
+#endif
