@@ -4,7 +4,7 @@
 BUILD_PACKAGES = lua5.4 liblua5.4-dev pkg-config libc6-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) lua-busted lua-filesystem lua-dkjson lua-argparse lua-lpeg \
   lua-luv lua-cqueues lua-socket lua-penlight lua-cjson lua-yaml lua-luaossl lua-sql-sqlite3 \
-  lua-expat procps
+  lua-expat procps bsdutils
 BENCH_PACKAGES = $(TEST_PACKAGES) util-linux strace
 
 LUA_LIBS ?= $(shell pkg-config --libs $(LUA_PACKAGE))
@@ -14,11 +14,12 @@ WITH_MODULE = LUA_CPATH='$(abspath $(BUILD))/?.so;$(or $(LUA_CPATH),;)' \
   LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(or $(LUA_PATH),;)'
 
 STRESS_SECONDS ?= 20
+SOAK_SECONDS ?= 120
 SEED ?= $(shell date +%s)
 TRACES ?= 200
 
 .PHONY: demo test test-asan test-tsan test-posix test-jdk stress stress-tsan stress-planted bench \
-  bench-lab packages test-with test-programs run-specs run-stress
+  bench-lab soak packages test-with test-programs run-specs run-stress
 
 packages:
 	@spec/need.sh $(sort $(TEST_PACKAGES) $(BENCH_PACKAGES) $(MORE))
@@ -79,6 +80,11 @@ stress-tsan:
 
 stress-planted:
 	@spec/stress/planted.sh
+
+soak:
+	@spec/need.sh $(TEST_PACKAGES)
+	@$(AGAIN) module
+	@$(WITH_MODULE) $(LUA) spec/stress/soak.lua $(SOAK_SECONDS) $(SEED)
 
 bench:
 	@spec/need.sh $(BENCH_PACKAGES)

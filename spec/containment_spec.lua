@@ -44,6 +44,39 @@ describe("memoryLimit", function()
     end)
   end
 
+  local function hoard()
+    while true do rawset(_G, "hoard", { rawget(_G, "hoard") }) end
+  end
+
+  for name, passOn in pairs {
+    ["as text"] = function(greedy) assert(coroutine.resume(coroutine.create(greedy))) end,
+    ["as another error"] = function(greedy) error(pcall(greedy)) end,
+    ["as a result"] = function(greedy) return pcall(greedy) end,
+    ["not at all"] = function(greedy) pcall(greedy) end,
+  } do
+    for _, factory in ipairs { "fixed", "stealing" } do
+      it(("replaces a %s pool's state when the error is passed on %s"):format(factory, name),
+        function()
+          local pool = pools[factory](1, { threadFactory = { memoryLimit = 2 * MIB } })
+          for _, greedy in ipairs { hoard, function() return ("x"):rep(64 * MIB) end } do
+            pool:submit(age):get()
+            pool:submit(passOn, greedy):wait()
+            assert.equal(1, pool:submit(age):get())
+          end
+        end)
+    end
+  end
+
+  it("keeps a state that a collection has kept under the limit", function()
+    local pool = worker { memoryLimit = MIB }
+    pool:submit(function()
+      collectgarbage("stop")
+      for i = 1, 30000 do local _ = i % 100 == 0 and { table.unpack({}, 1, 4000) } or {} end
+      return age()
+    end):get()
+    assert.equal(2, pool:submit(age):get())
+  end)
+
   it("fails a task whose arguments do not fit", function()
     local pool = worker { memoryLimit = MIB }
     expect.fails("memoryLimit", pool:submit(string.len, ("x"):rep(4 * MIB)))

@@ -74,6 +74,26 @@ describe("map", function()
     assert.same(texts, pool:map(function(length) return ("x"):rep(length) end, lengths))
   end)
 
+  for name, grow in pairs {
+    strings = function(text) return text end,
+    tables = function(text) return { { text } } end,
+  } do
+    it("sends few items at a time once they turn into large " .. name, function()
+      local pool, list = pools.fixed(2, { threadFactory = { memoryLimit = 4 << 20 } }), {}
+      local large = ("0123456789"):rep(300)
+      for i = 1, 20000 do list[i] = i % 10000 > 7000 and grow(large .. i) or i end
+      local results = pool:map(type, list)
+      for i = 1, #list do assert(results[i] == type(list[i]), i) end
+    end)
+  end
+
+  it("holds few results at a time once they turn large", function()
+    local pool = pools.fixed(2, { threadFactory = { memoryLimit = 2 << 20 } })
+    local large = ("0123456789"):rep(2000)
+    local results = pool:map(function(i) return i > 19000 and large .. i or i end, range(20000))
+    for i = 1, 20000 do assert(results[i] == (i > 19000 and large .. i or i), i) end
+  end)
+
   it("gives a queue's priority function the first item of each chunk", function()
     local seen = {}
     local function priority(...)

@@ -48,4 +48,89 @@ describe("memory over a long run #slow", function()
     ]]
     assert(tonumber(peak) < 500, peak)
   end)
+
+  it("does not pile up the threads of pools that a worker has dropped #linux", function()
+    local peak = process.output [[
+      local proc, peak = require "spec.support.proc", 0
+      local pool = Executors.newSingleThreadExecutor { threadFactory = { init = function()
+        Kept = {}
+        for i = 1, 50000 do Kept[i] = {} end
+      end } }
+      for _ = 1, 1000 do
+        local inner = Executors.newSingleThreadExecutor()
+        pool:submit(function() return inner:submit(tasks.nothing):get() end):get()
+        peak = math.max(peak, proc.status "Threads")
+      end
+      print(peak)
+    ]]
+    assert(tonumber(peak) < 200, peak)
+  end)
+
+  -- Each round leaves a MiB behind a dropped handle, in states that hardly allocate.
+  for name, round in pairs {
+    ["a queue that a worker filled"] = [[
+      local queue = Executors.newBlockingQueue()
+      pool:submit(function() queue:put(Page) end):get()]],
+    ["a queue that a worker only held"] = [[
+      local queue = Executors.newBlockingQueue()
+      pool:submit(queue.size, queue):get()
+      queue:put(Page)]],
+    ["a queue of small values"] = [[
+      local queue, piece = Executors.newBlockingQueue(), Page:sub(1, 2048)
+      for _ = 1, 512 do queue:put(piece) end]],
+    ["a future that a second state held"] = [[
+      local future = other:submit(function() return Page end)
+      pool:submit(future.wait, future):get()]],
+    ["a buffer that a worker held"] = [[
+      local buffer = Executors.newBuffer("u8", #Page)
+      pool:submit(buffer.fill, buffer, 1):get()]],
+    ["the state of a pool's worker"] = [[
+      Executors.newSingleThreadExecutor():submit(function()
+        Kept = ("0123456789abcdef"):rep(1 << 16)
+      end):get()]],
+  } do
+    for _, mode in ipairs { "incremental", "generational" } do
+      it(("does not pile up %s, under the %s collector #linux"):format(name, mode), function()
+        local peak = process.output([[
+          local mode = arg[1]
+          local function init()
+            collectgarbage(mode)
+            Page, Kept = ("0123456789abcdef"):rep(1 << 16), {}
+            for i = 1, 20000 do Kept[i] = {} end
+          end
+          init()
+          local pool = Executors.newSingleThreadExecutor { threadFactory = { init = init } }
+          local other = Executors.newSingleThreadExecutor { threadFactory = { init = init } }
+          for _ = 1, 300 do ]] .. round .. [[ end
+          print(require "spec.support.proc".status "VmHWM")
+        ]], { mode })
+        assert(tonumber(peak) < 100 * MIB, peak)
+      end)
+    end
+  end
+
+  for name, round in pairs {
+    ["closed"] = "local co = waiter() coroutine.close(co)",
+    ["resumed by something else"] = "coroutine.resume(waiter())",
+    ["closed before its timeout"] = "coroutine.close(waiter(3600))",
+  } do
+    it("frees the wait of a coroutine that was " .. name .. " #linux", function()
+      local growth = process.output([[
+        local never = Executors.newScheduledThreadPool(1):schedule(print, math.huge)
+        local function waiter(timeout)
+          local co = coroutine.create(Executors.await)
+          coroutine.resume(co, never, timeout)
+          return co
+        end
+        local function residentAfter(rounds)
+          for _ = 1, rounds do ]] .. round .. [[ end
+          collectgarbage()
+          return require "spec.support.proc".status "VmRSS"
+        end
+        local warm = residentAfter(10000)
+        print(residentAfter(70000) - warm)
+      ]])
+      assert(tonumber(growth) < 2 * MIB, growth)
+    end)
+  end
 end)

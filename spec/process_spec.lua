@@ -241,6 +241,126 @@ describe("Ctrl-C #stock", function()
       expect.contains(outcome.err, "interrupted!")
     end)
   end
+
+  -- The script sends the signal itself, at the very place in question.
+  local PRESS = [[
+    local function press()
+      require("luv").kill(require("spec.support.proc").pid(), "sigint")
+      while true do end
+    end
+    local other = Executors.newFixedThreadPool(1)
+    other:submit(Executors.sleep, 3600)
+    local full = Executors.newThreadPoolExecutor {
+      corePoolSize = 1, workQueue = "synchronous", handler = "callerRuns",
+    }
+    full:submit(Executors.sleep, 3600)
+  ]]
+
+  for name, source in pairs {
+    ["while the script computes"] = "press()",
+    ["in a task that the caller runs"] = "full:submit(press)",
+    ["in such a task that catches it"] = "full:submit(pcall, press)",
+    ["in such a task that raises its own error"] = [[
+      full:submit(function() pcall(press) error {} end)]],
+    ["in a task that a handler runs"] = [[
+      full:setRejectedExecutionHandler(function(task) task:run() end)
+      full:submit(press)]],
+    ["in invokeAll's task that the caller runs"] = "full:invokeAll { press, print }",
+    ["in map's progress function"] = [[
+      Executors.newFixedThreadPool(1):map(math.abs, { 1 }, { progress = press })]],
+    ["in a codec"] = [[
+      local meta = Executors.register("file", getmetatable(io.stdout),
+        { encode = function() return 1 end, decode = press })
+      local queue = Executors.newBlockingQueue()
+      queue:put(io.tmpfile())
+      queue:take()]],
+    ["with a pool to close"] = "local _ <close> = full press()",
+    ["with cleanup that submits and waits"] = [[
+      local _ <close> = setmetatable({}, { __close = function()
+        Executors.newFixedThreadPool(1):submit(Executors.sleep, 0.001):get()
+      end })
+      press()]],
+    ["when the script catches it, closes a pool and raises it again"] = [[
+      error(select(2, pcall(function() local _ <close> = full press() end)))]],
+  } do
+    it("ends the script and stops every pool " .. name, function()
+      local outcome = process.run(PRESS .. source .. " print 'went on'")
+      assert.same({ 1, "" }, { outcome.status, outcome.out })
+      expect.contains(outcome.err, "interrupted!")
+    end)
+  end
+
+  it("loses no task of a script that catches it and goes on", function()
+    expectOutput("before\nafter\n", [[
+      local pool = Executors.newScheduledThreadPool(1)
+      pool:schedule(print, 0.05, "before")
+      assert(not pcall(function()
+        require("luv").kill(require("spec.support.proc").pid(), "sigint")
+        while true do end
+      end))
+      pool:schedule(print, 0.05, "after")
+    ]])
+  end)
+
+  it("is not what a task means by those words", function()
+    local pool = pools.saturated("callerRuns")
+    expect.fails("failed", pool:submit(error, "interrupted!"))
+  end)
+
+  it("reaches the script while a task is in os.execute", function()
+    local outcome = process.run [[
+      Executors.newSingleThreadExecutor():submit(os.execute, "kill -INT $PPID; sleep 3600")
+      Executors.sleep(3600)
+    ]]
+    assert.equal(1, outcome.status)
+    expect.contains(outcome.err, "interrupted!")
+  end)
+
+  it("at a terminal stops a task's command, even once the script has ended", function()
+    local pid
+    process.runAtTerminal([[
+      local pool = Executors.newSingleThreadExecutor()
+      pool:execute(function()
+        while not pool:isShutdown() do Executors.sleep(0.001) end
+        os.execute("echo $$; exec sleep 3600")
+      end)
+    ]], function(screen, keyboard)
+      repeat pid = tonumber(screen:read("l")) until pid
+      keyboard:write("\3")
+    end)
+    expect.eventually(false, proc.isAlive, pid)
+  end)
+end)
+
+describe("the end of a script that has waited a second", function()
+  local WAITING = [[
+    local options = { threadFactory = { name = "two\nlines" } }
+    local pool = Executors.newFixedThreadPool(1, options)
+    Executors.newFixedThreadPool(1):submit(tasks.nothing):get()
+    pool:execute(function() return io.read() end)
+    pool:execute(tasks.nothing)
+    pool:execute(tasks.nothing)
+  ]]
+
+  it("says in one line what it is waiting for, at a terminal", function()
+    local notice
+    local outcome = process.runAtTerminal(WAITING, function(screen, keyboard)
+      notice = screen:read("l")
+      keyboard:write("\n")
+    end)
+    assert.equal("executors: the script has ended, and is waiting for 1 running and 2 queued " ..
+      "tasks of 'two?lines'\r", notice)
+    assert.same({ 0, "\n" }, { outcome.status, outcome.out })
+  end)
+
+  it("says nothing elsewhere #slow", function()
+    expectOutput("", "Executors.newFixedThreadPool(1):execute(Executors.sleep, 1.2)")
+  end)
+
+  it("says nothing before that", function()
+    local outcome = process.runAtTerminal "Executors.newFixedThreadPool(1):execute(print, 'done')"
+    assert.same({ 0, "done\n" }, { outcome.status, outcome.out })
+  end)
 end)
 
 describe("a program that a task starts", function()

@@ -13,7 +13,7 @@ local function needing(tool, figure)
 end
 
 local ours, compute, latency = script "throughput", script "compute", script "latency"
-local modules = script "modules"
+local modules, commands = script "modules", script "commands"
 local luv = script "with_luv"
 local function lanes(arguments) return needing("lanes", script "with_lanes" (arguments)) end
 local function pinned(figure) return { "taskset -c 0 " .. figure[1], figure[2] } end
@@ -63,6 +63,10 @@ return {
   { "startup", "start, one task, close, to Lanes", ours = ours "startup 30",
     theirs = lanes "startup 30", least = 2 },
   { "map", "map, to luv's tiny", ours = ours "map 1000000", theirs = LUV_TINY, least = 20 },
+  { "commands", "os.execute on 8 workers, to xargs", ours = commands "execute 1000",
+    theirs = commands "xargs 1000", least = 0.9 },
+  { "commands", "io.popen and read, to xargs", ours = commands "popen 1000",
+    theirs = commands "xargs 1000" },
   { "bytes", "bytes for a queued task", ours = ours("queued 200000", 2), most = 250 },
   { "bytes", "bytes for a queued task, in luv", ours = luv "queuedBytes 200000" },
   tenfold("flat", "the tasks", TINY, ours "tiny 2000000", 12),
@@ -71,6 +75,7 @@ return {
   { "list", "cost of 10x a linked list", ours = ours "list 100000", theirs = ours "list 1000000",
     most = 12 },
   tenfold("timers", "the timers", ours "timers 100000", ours "timers 1000000", 15),
+  tenfold("classes", "the registered classes", ours "classes 5000", ours "classes 50000", 15),
   { "workers", "32 workers, to two", ours = ours "tiny 200000 32", theirs = TINY, least = 0.5 },
   { "metrics", "tiny with metrics, to without", ours = ours "metrics 200000", theirs = TINY,
     least = 0.85 },

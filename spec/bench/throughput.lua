@@ -146,4 +146,15 @@ function run.timers(n)
   return n / seconds
 end
 
+---Registers classes, and sends an instance of each as it goes.
+function run.classes(n)
+  local pool <close> = pools.fixed()
+  local began = now()
+  for i = 1, n do
+    local class = Executors.register("class " .. i, { __index = { number = i } })
+    check(pool:submit(echo, setmetatable({}, class)):get().number, i)
+  end
+  return n / (now() - began)
+end
+
 common.main(run)

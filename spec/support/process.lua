@@ -83,6 +83,22 @@ function process.run(source, arguments, converse)
   return process.runFile(script.path, arguments, converse)
 end
 
+---Runs source code as `process.run` does, but at a terminal, where stderr is part of `out`.
+---`converse(screen, keyboard)`, if given, is called while the script runs.
+---@return Outcome
+function process.runAtTerminal(source, converse)
+  local script <close>, keys = process.tempFile(PRELUDE .. source), process.fifo()
+  local _ <close> = keys
+  local command = quote(("exec %s %s"):format(LUA, quote(script.path)))
+  local screen = assert(io.popen(("SHELL=/bin/sh exec %s script -qec %s /dev/null <%s")
+    :format(LIMIT, command, quote(keys.path))))
+  local keyboard <close> = assert(io.open(keys.path, "w"))
+  keyboard:setvbuf("no")
+  if converse then converse(screen, keyboard) end
+  local out = screen:read("a"):gsub("\r\n", "\n")
+  return { status = select(3, screen:close()), out = out, err = "" }
+end
+
 ---Checks that the process exited with 0, and returns its stdout and stderr.
 function process.succeeded(outcome)
   assert(outcome.status == 0, ("exit status %s\n%s"):format(outcome.status, outcome.err))

@@ -199,6 +199,13 @@ void debug_hook_inherit(lua_State *L) {
     lua_pop(L, 2);
 }
 
+/* The table also stands where Lua's own debug library keeps its table of hooks. */
+static void make_lua_hooks(lua_State *L, State *state) {
+  state->debug.lua_hooks = context_new_weak_table(L);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, state->debug.lua_hooks);
+  lua_setfield(L, LUA_REGISTRYINDEX, "_HOOKKEY");
+}
+
 /* Before the running job first changes the entry of its own coroutine, which is at the index. */
 static void save_entry(lua_State *L, State *state, int coroutine) {
   Job *job = state->context->job;
@@ -217,7 +224,7 @@ static void save_entry(lua_State *L, State *state, int coroutine) {
 
 void debug_hook_set(lua_State *L, int mask, int count) {
   State *state = state_of(L);
-  if (!state->debug.lua_hooks) state->debug.lua_hooks = context_new_weak_table(L);
+  if (!state->debug.lua_hooks) make_lua_hooks(L, state);
   save_entry(L, state, lua_absindex(L, -2));
   if (mask) {
     DebugHook *entry = lua_newuserdatauv(L, sizeof *entry, 1);

@@ -52,10 +52,16 @@ static int refuse_exit(lua_State *L) {
   return luaL_error(L, "os.exit is not allowed in a task: it would end the whole process");
 }
 
+/* Asking for the locale that is set already changes nothing, and is allowed. */
 static int query_locale(lua_State *L) {
-  if (!lua_isnoneornil(L, 1))
-    return luaL_error(L, "os.setlocale may only query in a task: all threads share the locale");
-  return stand_in_call_stock(L, STOCK_SETLOCALE);
+  const char *wanted = luaL_optstring(L, 1, NULL);
+  lua_settop(L, 2);
+  lua_pushvalue(L, 1);
+  lua_pushnil(L);
+  lua_replace(L, 1);
+  stand_in_call_stock(L, STOCK_SETLOCALE);
+  if (!wanted || lua_rawequal(L, -1, -2)) return 1;
+  return luaL_error(L, "os.setlocale may only query in a task: all threads share the locale");
 }
 
 static void adjust_os(lua_State *L, State *state) {
