@@ -175,6 +175,17 @@ describe("a debug hook on a worker", function()
     end
   end)
 
+  it("sees no line of the code that rebuilds a task's closure", function()
+    local lines = Executors.newBlockingQueue()
+    local pool = pools.single { threadFactory = { init = function()
+      debug.sethook(function(_, line) lines:put(line) end, "l")
+    end } }
+    pool:prestartAllCoreThreads()
+    expect.eventually(true, function() return lines:poll() ~= nil end)
+    assert.equal(5, pool:submit(load("local n = 5 return function()\n\nreturn n end")()):get())
+    assert.same({ 3 }, { lines:poll(), (lines:poll()) })
+  end)
+
   it("fails the task with its own error", function()
     local future = pools.single():submit(function()
       debug.sethook(function() error("from the hook", 0) end, "", 100)

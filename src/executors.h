@@ -91,7 +91,7 @@ typedef struct executors_host_options {
   void (*thread_stop)(const char *thread_name, void *arg);
   /* Instead of stdout: a line from a worker's `print`, with no newline. */
   void (*print)(const char *line, size_t length, void *arg);
-  /* Instead of stderr: an error that no future would show, from a pool with no onError. */
+  /* Instead of stderr: a worker's warning, or an error that no future or onError would show. */
   void (*error)(const char *text, void *arg);
   /* On any thread, when executors_poll has work and had none. It must only signal your loop. */
   void (*wake)(void *arg);

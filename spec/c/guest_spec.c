@@ -87,8 +87,7 @@ SPEC(a_host_that_reaps_children_itself_gets_an_error_and_no_hang) {
 static atomic_long lines, counts, others;
 
 static void tally(lua_State *L, lua_Debug *event) {
-  lua_getinfo(L, "S", event);
-  if (event->event == LUA_HOOKLINE && strncmp(event->source, "local a", 7) != 0) return;
+  (void)L;
   ++*(event->event == LUA_HOOKLINE ? &lines : event->event == LUA_HOOKCOUNT ? &counts : &others);
 }
 

@@ -144,9 +144,9 @@ static void call_lua_hook(lua_State *L, State *state, const lua_Debug *event) {
     lua_pushinteger(L, event->currentline);
   lua_State *outer = state->debug.in_lua_hook;
   state->debug.in_lua_hook = L;
-  layout_allow_hooks(&state->layout, L, true);
+  layout_allow_hooks(&state->context->layout, L, true);
   int status = lua_pcall(L, 2, 0, 0);
-  layout_allow_hooks(&state->layout, L, false);
+  layout_allow_hooks(&state->context->layout, L, false);
   state->debug.in_lua_hook = outer;
   if (status != LUA_OK) lua_error(L);
 }

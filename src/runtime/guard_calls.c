@@ -57,7 +57,7 @@ static int guarded_load(lua_State *L) {
 
 /* The innermost pcall or xpcall that has called the running function, or NULL. */
 static lua_CFunction find_protected_call(lua_State *L, lua_Debug *frame) {
-  const Layout *layout = &state_of(L)->layout;
+  const Layout *layout = &context_of(L)->layout;
   if (!lua_checkstack(L, 2) || !lua_getstack(L, 0, frame)) return NULL;
   for (int level = 1; layout_step_outwards(layout, L, frame, level); level++) {
     lua_getinfo(L, "f", frame);

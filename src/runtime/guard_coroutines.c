@@ -51,7 +51,7 @@ static int reset(lua_State *L, lua_State *coroutine) {
   }
   lua_State *before = switch_to(job, coroutine);
   if (!outermost) state->outermost_reset = here;
-  layout_allow_hooks(&state->layout, coroutine, true); /* it may have died inside a hook */
+  layout_allow_hooks(&state->context->layout, coroutine, true); /* it may have died inside a hook */
   int status = lua_resetthread(coroutine);
   state->outermost_reset = outermost;
   switch_to(job, before);

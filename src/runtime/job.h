@@ -8,7 +8,6 @@
 #include "core/stealing.h"
 #include "runtime/allocator.h"
 #include "runtime/blueprint.h"
-#include "runtime/layout.h"
 
 typedef struct Job Job;
 typedef struct Crew Crew;
@@ -77,7 +76,6 @@ typedef struct State {
   Job *spare_jobs;
   int spare_count;
   uintptr_t outermost_reset; /* where on the C stack a coroutine is being closed, or 0 */
-  Layout layout;
   DebugHooks debug;
   Warnings warnings;
   lua_CFunction stock[STOCK_COUNT];

@@ -111,7 +111,7 @@ static int furnish(lua_State *L) {
   context->own_pool = pool;
   context->state = state;
   context->audience = name_audience(pool);
-  state->layout = layout_probe(L);
+  context->layout = layout_probe(L);
   libraries_open(L, state);
   blueprint_apply(L, context, state->blueprint);
   failure_push_handler(L, &context->job);

@@ -178,7 +178,9 @@ static void make_closure(lua_State *L, Context *context, Blob *code) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, entry->factory);
   else
     load_factory(L, context, code);
+  bool were_allowed = layout_allow_hooks(&context->layout, L, false); /* a factory has no lines */
   lua_call(L, 0, 1);
+  layout_allow_hooks(&context->layout, L, were_allowed);
 }
 
 void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure *pin) {

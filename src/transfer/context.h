@@ -8,6 +8,7 @@
 #include "core/mailbox.h"
 #include "core/realm.h"
 #include "lua_compat.h"
+#include "transfer/layout.h"
 #include "transfer/map.h"
 #include "transfer/pacing.h"
 
@@ -189,6 +190,7 @@ struct Context {
 
   uint32_t future_cursor, future_capacity, live_futures;
   Pacing pacing;
+  Layout layout; /* unknown in a host's state */
   CodeCache codes;
   Map named_addresses; /* of each value that has a name, or had one until it was collected */
 };

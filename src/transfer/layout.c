@@ -1,4 +1,4 @@
-#include "runtime/layout.h"
+#include "transfer/layout.h"
 
 #include "platform/memory.h"
 
@@ -61,10 +61,6 @@ Layout layout_probe(lua_State *L) {
   lua_sethook(L, copy_coroutine, LUA_MASKCALL, 0);
   lua_call(L, 1, 0);
   return experiment.layout;
-}
-
-void layout_allow_hooks(const Layout *layout, lua_State *L, bool are_allowed) {
-  if (layout->allow_hooks) ((unsigned char *)L)[layout->allow_hooks] = are_allowed;
 }
 
 /* The outermost frame, which has no caller, is no level. */

@@ -2,8 +2,8 @@
  * Three things that Lua's API does not offer, found in its private structures by experiment and not
  * by a fixed offset. Where an experiment fails, each function says what happens instead.
  */
-#ifndef RUNTIME_LAYOUT_H
-#define RUNTIME_LAYOUT_H
+#ifndef TRANSFER_LAYOUT_H
+#define TRANSFER_LAYOUT_H
 
 #include "lua_compat.h"
 
@@ -18,8 +18,14 @@ typedef struct {
 /* In a C function, on a coroutine that has no hook. May raise. */
 Layout layout_probe(lua_State *L);
 
-/* Lets hooks fire inside a hook, or not. Does nothing if the flag is unknown. */
-void layout_allow_hooks(const Layout *layout, lua_State *L, bool are_allowed);
+/* Lets hooks fire, or not, and returns whether they could. Does nothing if the flag is unknown. */
+static inline bool layout_allow_hooks(const Layout *layout, lua_State *L, bool are_allowed) {
+  if (!layout->allow_hooks) return true;
+  unsigned char *flag = (unsigned char *)L + layout->allow_hooks;
+  bool were_allowed = *flag;
+  *flag = are_allowed;
+  return were_allowed;
+}
 
 /*
  * lua_getstack, for a `frame` that holds the level before. It takes constant time, where
