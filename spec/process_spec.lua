@@ -262,6 +262,7 @@ describe("Ctrl-C #stock", function()
     ["in such a task that catches it"] = "full:submit(pcall, press)",
     ["in such a task that raises its own error"] = [[
       full:submit(function() pcall(press) error {} end)]],
+    ["in such a task's os.execute"] = "full:submit(os.execute, 'kill -INT $PPID; sleep 3600')",
     ["in a task that a handler runs"] = [[
       full:setRejectedExecutionHandler(function(task) task:run() end)
       full:submit(press)]],
@@ -300,6 +301,13 @@ describe("Ctrl-C #stock", function()
       end))
       pool:schedule(print, 0.05, "after")
     ]])
+  end)
+
+  it("costs the script nothing of its own os.execute after a task that it ran", function()
+    local pool, execute = pools.saturated("callerRuns"), os.execute
+    local function run() return os.execute, os.execute(), os.execute("exit 3") end
+    assert.same({ run() }, { pool:submit(run):get() })
+    assert.equal(execute, os.execute)
   end)
 
   it("is not what a task means by those words", function()

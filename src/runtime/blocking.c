@@ -3,9 +3,6 @@
 #include "runtime/ctrl_c.h"
 #include "runtime/interrupt.h"
 
-/* Ctrl-C may be handled on another thread, which does not wake this one. */
-#define CTRL_C_LATENCY (40 * MILLISECOND)
-
 /* Raises if the waiter should stop; else says how long it may sleep. */
 static Wait next_wait(lua_State *L, Context *context, Nanos deadline) {
   Job *job = context->job;

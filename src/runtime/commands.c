@@ -6,8 +6,6 @@
 
 #include <errno.h>
 
-/* From SIGTERM to SIGKILL. */
-#define PATIENCE SECOND
 /* The interrupt's signal ends a sleep. Without a signal, the waiter must wake up to look. */
 #define SLEEP_WITH_SIGNAL SECOND
 #define SLEEP_WITHOUT_SIGNAL (10 * MILLISECOND)
@@ -60,8 +58,8 @@ static void end_commands(State *state, Job *job, const Command *awaited) {
   if (!children) return;
   bool has_grace = job && job->strikes;
   Nanos grace = has_grace ? nanos_max(job->grace_end - clock_now(), 0) : 0;
-  if (has_grace) interrupt_set_grace(job, 2 * PATIENCE);
-  child_tree_end(children, PATIENCE);
+  if (has_grace) interrupt_set_grace(job, 2 * COMMAND_PATIENCE);
+  child_tree_end(children, COMMAND_PATIENCE);
   if (has_grace) interrupt_set_grace(job, grace);
 }
 
@@ -107,7 +105,7 @@ void command_end_if_interrupted(State *state, Command *command) {
   if (was_struck(command, job)) end_commands(state, job, NULL);
 }
 
-static int push_ending(lua_State *L, const Child *child) {
+int command_push_ending(lua_State *L, const Child *child) {
   if (child->error) return push_error(L, child->error);
   if (child->was_signalled || child->code != 0)
     luaL_pushfail(L);
@@ -124,7 +122,7 @@ int command_finish(CommandWait *wait) {
   Child child = command->child;
   command->is_given_up = true;
   if (child.has_ended) free_command(command);
-  return wait->is_interrupted ? command_wait_fail(wait) : push_ending(wait->L, &child);
+  return wait->is_interrupted ? command_wait_fail(wait) : command_push_ending(wait->L, &child);
 }
 
 int commands_execute(lua_State *L) {

@@ -9,6 +9,9 @@
 #include "platform/child.h"
 #include "runtime/job.h"
 
+/* From SIGTERM to SIGKILL. */
+#define COMMAND_PATIENCE SECOND
+
 typedef struct Command Command;
 
 /* A wait for a command or for input. It raises nothing, so that the waiter can clean up first. */
@@ -33,6 +36,9 @@ void command_end_if_interrupted(State *state, Command *command);
 
 /* Waits for the command, and gives it up. Returns as os.execute does, or as command_wait_fail. */
 int command_finish(CommandWait *wait);
+
+/* Returns as os.execute does. */
+int command_push_ending(lua_State *L, const Child *child);
 
 /* A worker's os.execute. */
 int commands_execute(lua_State *L);

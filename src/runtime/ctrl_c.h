@@ -8,6 +8,10 @@
 
 #include "transfer/context.h"
 
+/* The longest sleep of a wait: Ctrl-C may be handled on another thread, or just before the sleep.
+ */
+#define CTRL_C_LATENCY (40 * MILLISECOND)
+
 /* If the host looks like the stock interpreter, begins to count its Ctrl-Cs, in a wait or not. */
 void ctrl_c_watch(lua_State *L, Context *context);
 

@@ -1,5 +1,6 @@
 #include "runtime/task.h"
 
+#include "runtime/caller_execute.h"
 #include "runtime/checks.h"
 #include "runtime/ctrl_c.h"
 #include "runtime/debug_hook.h"
@@ -229,11 +230,13 @@ void task_run_in_caller(lua_State *L, Context *context, Future *task) {
   size_t mark = interrupt_mark(context);
   unsigned ctrl_c = ctrl_c_count(context);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
+  int handler = lua_gettop(L) + 1;
   failure_push_handler(L, &pointer);
   lua_pushlightuserdata(L, (void *)&pointer);
   lua_pushcclosure(L, run_body, 1);
-  int handler = lua_gettop(L) - 1;
+  caller_execute_install(L, context);
   if (future_claim(task, NULL)) {
+    lua_pushvalue(L, handler + 1);
     int status = lua_pcall(L, 0, 0, handler);
     if (interrupt_struck_since(context, mark) || ctrl_c_count(context) != ctrl_c)
       job.stopped_by = STATUS_INTERRUPTED;
@@ -241,6 +244,7 @@ void task_run_in_caller(lua_State *L, Context *context, Future *task) {
     future_finish(task, job.outcome.status, job.outcome.result);
     object_release(job.traceback);
   }
+  caller_execute_remove(L);
   lua_settop(L, handler - 1);
   interrupt_pass_on(L, context, mark);
   if (ctrl_c_count(context) != ctrl_c) luaL_error(L, "interrupted!");

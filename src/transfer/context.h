@@ -140,7 +140,8 @@ typedef enum {
 typedef struct {
   bool is_watched;
   unsigned raised_in_waits;
-  unsigned handled; /* the count when the script was last seen to go on */
+  unsigned handled;               /* the count when the script was last seen to go on */
+  lua_CFunction standard_execute; /* see caller_execute.h; NULL until it is needed */
 } CtrlC;
 
 struct Context {
