@@ -221,6 +221,24 @@ describe("a child inherits", function()
     assert.equal(before, pool:submit(pipes):get())
   end)
 
+  it("no pipe that was opened before the library was loaded #linux", function()
+    local script <close> = process.tempFile [[
+      local _ <close> = io.popen("cat", "w")
+      require("executors").newSingleThreadExecutor()
+        :submit(os.execute, "ls -l /proc/self/fd/ | grep -c ' [3-9] -> pipe:'"):get()
+    ]]
+    assert.equal("0\n", process.succeeded(process.runFile(script.path)))
+  end)
+
+  it("no file that a worker has opened", function()
+    local file <close> = process.tempFile()
+    local path = file.path
+    assert.is_nil((pools.single():submit(function()
+      local _ <close>, _ = io.open(path, "w"), io.output(path)
+      return output("ls -l /proc/self/fd/"):find(path, 1, true)
+    end):get()))
+  end)
+
   it("a pipe that the process was given, or that was made for it", function()
     local script <close> = process.tempFile [[
       require("executors").newSingleThreadExecutor():submit(function()
@@ -265,6 +283,9 @@ describe("an interrupt", function()
     ["read of everything"] = output,
     ["read of a line"] = function(command) io.popen(command):read() end,
     ["read of a number"] = function(command) io.popen("printf 12; " .. command):read("n") end,
+    ["read of a number among endless spaces"] = function(command)
+      io.popen("yes '' & " .. command):read("n")
+    end,
     ["read of a count"] = function(command) io.popen(command):read(0) end,
     ["lines"] = function(command)
       for _ in io.popen("yes & " .. command):lines() do tasks.nothing() end
@@ -296,6 +317,20 @@ describe("an interrupt", function()
       expectEnded(pool, pids)
     end)
   end
+
+  it("ends a command before any to-be-closed variable is closed", function()
+    local log, pids = Executors.newBlockingQueue(), Executors.newBlockingQueue()
+    local future = pools.single():submit(function()
+      local pipe <close> = io.popen("echo $$; exec sleep 3600")
+      local pid = pipe:read("n")
+      local _ <close> = setmetatable({}, { __close = function() log:put(proc.isAlive(pid)) end })
+      pids:put(pid)
+      tasks.spin()
+    end)
+    pids:take()
+    future:cancel(true)
+    expect.delivers({ false }, log)
+  end)
 
   for _, kind in ipairs(pools.kinds) do
     it("by shutdownNow ends them on a " .. kind[1] .. " pool", function()

@@ -194,6 +194,20 @@ describe("a debug hook on a worker", function()
     assert.equal("from the hook", expect.fails("failed", future).cause)
   end)
 
+  it("harms no later task, at whichever return it raises", function()
+    local pool = pools.stealing(1)
+    for fatal = 1, 6 do
+      pool:submit(function()
+        local returns = 0
+        debug.sethook(function()
+          returns = returns + 1
+          if returns == fatal then error("from the hook") end
+        end, "r")
+      end):wait()
+      assert.equal(42, pool:submit(tasks.identity, 42):get())
+    end
+  end)
+
   it("of a task stays while another task runs in its place", function()
     assert.same({ "l", "c" }, { pools.stealing(1):submit(function()
       debug.sethook(tasks.nothing, "l")

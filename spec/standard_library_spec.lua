@@ -17,8 +17,9 @@ for _, factory in ipairs { "fixed", "stealing" } do
         local messages = {}
         for _, call in ipairs(calls) do
           local chunk = assert(load("local pipe <close> = ... " .. call, "=call"))
-          local ok, message = pcall(chunk, call:find("^pipe") and io.popen("true", call:sub(-1) ==
-            ";" and "w" or "r") or nil)
+          local pipe = call:find(";$") and io.popen("cat >/dev/null", "w")
+            or call:find("^pipe") and io.popen("true")
+          local ok, message = pcall(chunk, pipe)
           messages[call] = not ok and message or error(call .. " raised nothing")
         end
         return messages

@@ -100,7 +100,7 @@ static int spawn_shell(Child *child, const char *command, posix_spawn_file_actio
   char **environment = mark_environment(child);
   pid_t pid = 0;
   lock_descriptors();
-  descriptors_each_stray_pipe(close_in_child, actions);
+  descriptors_each_to_close(close_in_child, actions);
   error =
       environment ? posix_spawn(&pid, "/bin/sh", actions, &attributes, words, environment) : ENOMEM;
   unlock_descriptors();

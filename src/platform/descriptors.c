@@ -10,20 +10,25 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Inheritable pipes beyond this many are left as they are. */
-#define MOST_PIPES 256
+/* Past this many inheritable descriptors, the higher ones are left as they are. */
+#define MOST_LISTED 256
+/* A new descriptor takes the lowest free number, so only a few can appear above a listing. */
+#define OPENED_MEANWHILE 16
+/* Shells number the pipe of `<(command)` from here. That command may be a child of the process. */
+#define FIRST_OF_SHELLS 10
 
 typedef struct {
   int descriptor;
-  ino_t inode; /* the same for both ends */
-} PipeEnd;
+  ino_t pipe; /* its inode, which is the same for both ends; 0 if it is no pipe */
+} Inheritable;
 
 typedef struct {
-  PipeEnd ends[MOST_PIPES];
+  Inheritable entries[MOST_LISTED];
   int count;
-} PipeEnds;
+  int highest; /* of all open descriptors */
+} Listing;
 
-static PipeEnds inherited; /* immutable after descriptors_note_inherited */
+static Listing inherited; /* immutable after descriptors_note_inherited */
 
 bool descriptor_wait(int descriptor, Direction direction, Nanos deadline) {
   Nanos left = deadline ? nanos_max(deadline - clock_now(), 0) : 0;
@@ -34,39 +39,54 @@ bool descriptor_wait(int descriptor, Direction direction, Nanos deadline) {
 
 bool descriptors_stderr_is_terminal(void) { return isatty(STDERR_FILENO); }
 
-/* Lists the pipes that a child would inherit now. The others are visited, as they may become so. */
-static void list_inheritable(PipeEnds *pipes, void (*visit)(int, void *), void *argument) {
-  DIR *folder = opendir("/dev/fd");
-  pipes->count = 0;
-  if (!folder) return;
-  for (const struct dirent *entry; (entry = readdir(folder));) {
-    int descriptor = (int)strtol(entry->d_name, NULL, 10);
-    struct stat status;
-    if (descriptor <= STDERR_FILENO || fstat(descriptor, &status) != 0 || !S_ISFIFO(status.st_mode))
-      continue;
-    if (fcntl(descriptor, F_GETFD) != 0) {
-      if (visit) visit(descriptor, argument);
-    } else if (pipes->count < MOST_PIPES) {
-      pipes->ends[pipes->count++] = (PipeEnd){descriptor, status.st_ino};
-    }
-  }
-  closedir(folder);
-}
-
-void descriptors_note_inherited(void) { list_inheritable(&inherited, NULL, NULL); }
-
-static int count_ends(const PipeEnds *pipes, ino_t inode) {
+static int count_ends(const Listing *listing, ino_t pipe) {
   int count = 0;
-  for (int i = 0; i < pipes->count; i++) count += pipes->ends[i].inode == inode;
+  for (int i = 0; i < listing->count; i++) count += listing->entries[i].pipe == pipe;
   return count;
 }
 
-void descriptors_each_stray_pipe(void (*visit)(int descriptor, void *argument), void *argument) {
-  PipeEnds pipes;
-  list_inheritable(&pipes, visit, argument);
-  for (int i = 0; i < pipes.count; i++) {
-    ino_t inode = pipes.ends[i].inode;
-    if (count_ends(&pipes, inode) == 1 && count_ends(&inherited, inode) == 0)
-      visit(pipes.ends[i].descriptor, argument);
+/* False if the system has no such list. Other threads may be opening and closing meanwhile. */
+static bool list_inheritable(Listing *listing) {
+  DIR *folder = opendir("/dev/fd");
+  listing->count = listing->highest = 0;
+  if (!folder) return false;
+  for (const struct dirent *entry; listing->count < MOST_LISTED && (entry = readdir(folder));) {
+    int descriptor = (int)strtol(entry->d_name, NULL, 10);
+    struct stat status;
+    if (descriptor > listing->highest) listing->highest = descriptor;
+    if (descriptor > STDERR_FILENO && fcntl(descriptor, F_GETFD) == 0 &&
+        fstatat(dirfd(folder), entry->d_name, &status, 0) == 0)
+      listing->entries[listing->count++] =
+          (Inheritable){descriptor, S_ISFIFO(status.st_mode) ? status.st_ino : 0};
   }
+  closedir(folder);
+  return true;
+}
+
+static bool is_lone_pipe_end(const Listing *listing, const Inheritable *entry) {
+  return entry->pipe && count_ends(listing, entry->pipe) == 1;
+}
+
+void descriptors_note_inherited(bool (*leads_to_child)(uint64_t pipe)) {
+  list_inheritable(&inherited);
+  for (Inheritable *entry = inherited.entries; entry < inherited.entries + inherited.count; entry++)
+    if (entry->descriptor < FIRST_OF_SHELLS && is_lone_pipe_end(&inherited, entry) &&
+        leads_to_child(entry->pipe))
+      entry->pipe = 0;
+}
+
+static bool is_for_child(const Listing *listing, int descriptor) {
+  for (const Inheritable *entry = listing->entries; entry < listing->entries + listing->count;
+       entry++)
+    if (entry->descriptor == descriptor)
+      return !is_lone_pipe_end(listing, entry) || count_ends(&inherited, entry->pipe) > 0;
+  return false;
+}
+
+void descriptors_each_to_close(void (*visit)(int descriptor, void *argument), void *argument) {
+  Listing listing;
+  if (!list_inheritable(&listing)) return;
+  int last = listing.highest + (listing.count < MOST_LISTED ? OPENED_MEANWHILE : 0);
+  for (int descriptor = STDERR_FILENO + 1; descriptor <= last; descriptor++)
+    if (!is_for_child(&listing, descriptor)) visit(descriptor, argument);
 }

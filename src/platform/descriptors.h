@@ -13,15 +13,18 @@ bool descriptor_wait(int descriptor, Direction direction, Nanos deadline);
 
 bool descriptors_stderr_is_terminal(void);
 
-/* Once, before any thread starts a program: remembers which pipes the process was given. */
-void descriptors_note_inherited(void);
+/*
+ * Once, before any thread starts a program: remembers which pipes the process was given. A pipe
+ * that `leads_to_child`, asked with its inode, is taken for an earlier io.popen of the process.
+ */
+void descriptors_note_inherited(bool (*leads_to_child)(uint64_t pipe));
 
 /*
- * Visits the pipes that a new child must not get, since a copy of one end would keep the other end
- * waiting: the main state's io.popen, for one, leaves its end inheritable. Spared are the standard
- * three, inherited pipes, and an inheritable pipe that has both ends here, as if made for the
- * child.
+ * Visits the numbers that a new child must close, whether or not they are open yet. A copy of one
+ * end of a pipe would keep the other end waiting, and the main state's io.popen leaves its end
+ * inheritable. Spared are the standard three and the other inheritable descriptors, but of pipes
+ * only those that the process was given, and those with both ends here, as if made for the child.
  */
-void descriptors_each_stray_pipe(void (*visit)(int descriptor, void *argument), void *argument);
+void descriptors_each_to_close(void (*visit)(int descriptor, void *argument), void *argument);
 
 #endif

@@ -3,6 +3,7 @@
 #include "platform/child.h"
 #include "platform/descriptors.h"
 #include "platform/futex.h"
+#include "platform/process_list.h"
 #include "platform/thread.h"
 
 #include <pthread.h>
@@ -18,7 +19,7 @@ static void enter_child(void) {
 
 static void prepare(void) {
   pthread_atfork(NULL, NULL, enter_child);
-  descriptors_note_inherited();
+  descriptors_note_inherited(process_child_holds_pipe);
 }
 
 void process_prepare(void) {

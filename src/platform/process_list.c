@@ -9,7 +9,9 @@
 #if PLATFORM_LINUX
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* The numbers in /proc/PID/stat from the parent to the start time. */
@@ -40,13 +42,39 @@ static bool read_process(int pid, Process *process) {
 bool process_list_each(void (*visit)(const Process *process, void *argument), void *argument) {
   DIR *folder = opendir("/proc");
   if (!folder) return false;
+  bool is_complete = true;
   for (const struct dirent *entry; (entry = readdir(folder));) {
     int pid = (int)strtol(entry->d_name, NULL, 10);
     Process process;
-    if (pid > 0 && read_process(pid, &process)) visit(&process, argument);
+    errno = 0;
+    if (pid > 0 && read_process(pid, &process))
+      visit(&process, argument);
+    else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
+      is_complete = false;
   }
   closedir(folder);
-  return true;
+  return is_complete;
+}
+
+typedef struct {
+  uint64_t pipe;
+  bool is_found;
+} PipeSearch;
+
+static void look_for_pipe(const Process *process, void *argument) {
+  PipeSearch *search = argument;
+  for (int descriptor = 0; descriptor <= 1 && process->parent == getpid(); descriptor++) {
+    char path[48];
+    struct stat status;
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", process->pid, descriptor);
+    search->is_found |= stat(path, &status) == 0 && status.st_ino == search->pipe;
+  }
+}
+
+bool process_child_holds_pipe(uint64_t pipe) {
+  PipeSearch search = {pipe, false};
+  process_list_each(look_for_pipe, &search);
+  return search.is_found;
 }
 
 /* A birth is in ticks since the boot, rounded down, on a clock that is never behind clock_now. */
@@ -101,5 +129,7 @@ bool process_list_each(void (*visit)(const Process *process, void *argument), vo
 bool process_has_marker(const Process *process, Nanos since, const char *marker) {
   return (void)process, (void)since, (void)marker, false;
 }
+
+bool process_child_holds_pipe(uint64_t pipe) { return (void)pipe, false; }
 
 #endif

@@ -12,7 +12,7 @@ typedef struct {
   bool is_zombie;
 } Process;
 
-/* Visits every process that can be seen. Returns false if the system does not tell. */
+/* Visits every process that can be seen. Returns false if the system did not tell of all. */
 bool process_list_each(void (*visit)(const Process *process, void *argument), void *argument);
 
 /*
@@ -20,5 +20,8 @@ bool process_list_each(void (*visit)(const Process *process, void *argument), vo
  * Linux tells.
  */
 bool process_has_marker(const Process *process, Nanos since, const char *marker);
+
+/* Whether a child has that pipe, given by its inode, as stdin or stdout. Only Linux tells. */
+bool process_child_holds_pipe(uint64_t pipe);
 
 #endif

@@ -35,6 +35,7 @@ FILE *stream_open(int descriptor, Direction direction) {
   return fdopen(descriptor, direction == FOR_READING ? "r" : "w");
 }
 
+void stream_keep_from_children(FILE *stream) { fcntl(fileno(stream), F_SETFD, FD_CLOEXEC); }
 void stream_lock(FILE *stream) { flockfile(stream); }
 void stream_unlock(FILE *stream) { funlockfile(stream); }
 

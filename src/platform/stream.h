@@ -44,4 +44,7 @@ void stream_wait(FILE *stream, Direction direction, Nanos deadline);
  */
 long stream_write(FILE *stream, const char *bytes, size_t size);
 
+/* Programs that start afterwards do not inherit the stream's descriptor. */
+void stream_keep_from_children(FILE *stream);
+
 #endif

@@ -21,20 +21,6 @@ struct Command {
   bool was_ended; /* by an interrupt */
 };
 
-Command *command_start(State *state, const char *text, ChildPipe pipe, FILE **stream) {
-  Command *command = memory_zeroed(sizeof *command);
-  int error = command ? child_start(&command->child, text, pipe, stream) : ENOMEM;
-  if (error) {
-    memory_free(command);
-    errno = error;
-    return NULL;
-  }
-  command->starter = state->context->job;
-  command->mark = interrupt_mark(state->context);
-  list_append(&state->commands, &command->link);
-  return command;
-}
-
 static void free_command(Command *command) {
   child_abandon(&command->child);
   list_remove(&command->link);
@@ -61,6 +47,23 @@ static void end_commands(State *state, Job *job, const Command *awaited) {
   if (has_grace) interrupt_set_grace(job, 2 * COMMAND_PATIENCE);
   child_tree_end(children, COMMAND_PATIENCE);
   if (has_grace) interrupt_set_grace(job, grace);
+}
+
+static void end_struck_commands(Job *job) { end_commands(job->state, job, NULL); }
+
+Command *command_start(State *state, const char *text, ChildPipe pipe, FILE **stream) {
+  Command *command = memory_zeroed(sizeof *command);
+  int error = command ? child_start(&command->child, text, pipe, stream) : ENOMEM;
+  if (error) {
+    memory_free(command);
+    errno = error;
+    return NULL;
+  }
+  command->starter = state->context->job;
+  command->mark = interrupt_mark(state->context);
+  list_append(&state->commands, &command->link);
+  state->on_strike = end_struck_commands;
+  return command;
 }
 
 /* An error in a finalizer would be swallowed, and the interrupt with it. */
@@ -98,11 +101,6 @@ int command_wait_fail(const CommandWait *wait) {
   const Job *job = job_to_raise_in(wait);
   if (job) interrupt_raise(wait->L, job);
   return push_error(wait->L, EINTR);
-}
-
-void command_end_if_interrupted(State *state, Command *command) {
-  Job *job = state->context->job;
-  if (was_struck(command, job)) end_commands(state, job, NULL);
 }
 
 int command_push_ending(lua_State *L, const Child *child) {

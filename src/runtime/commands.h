@@ -31,9 +31,6 @@ Nanos command_wait_limit(CommandWait *wait);
 /* After an interrupted wait: raises, or in a finalizer, pushes a failure and returns its count. */
 int command_wait_fail(const CommandWait *wait);
 
-/* Ends the command now if an interrupt has struck the job that started it. */
-void command_end_if_interrupted(State *state, Command *command);
-
 /* Waits for the command, and gives it up. Returns as os.execute does, or as command_wait_fail. */
 int command_finish(CommandWait *wait);
 

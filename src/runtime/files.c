@@ -1,5 +1,6 @@
 #include "runtime/files.h"
 
+#include "platform/stream.h"
 #include "runtime/pipe.h"
 #include "runtime/reader.h"
 #include "runtime/stand_in.h"
@@ -161,11 +162,24 @@ static int io_popen(lua_State *L) {
   return pipe_open(L, command, mode[0] == 'r' ? FOR_READING : FOR_WRITING);
 }
 
+/* A script that another worker's command held open could not be run: "Text file busy". */
+static int open_privately(lua_State *L, Stock stock) {
+  bool opens = lua_type(L, 1) == LUA_TSTRING;
+  int count = stand_in_call_stock(L, stock);
+  const luaL_Stream *file = opens && count == 1 ? open_file_at(L, -1) : NULL;
+  if (file) stream_keep_from_children(file->f);
+  return count;
+}
+
+static int io_open(lua_State *L) { return open_privately(L, STOCK_IO_OPEN); }
+static int io_output(lua_State *L) { return open_privately(L, STOCK_IO_OUTPUT); }
+
 void files_adjust_library(lua_State *L, State *state) {
   static const Replacement FUNCTIONS[] = {
-      {"popen", io_popen, STOCK_UNUSED},   {"read", io_read, STOCK_IO_READ},
-      {"lines", io_lines, STOCK_IO_LINES}, {"write", io_write, STOCK_IO_WRITE},
-      {"flush", io_flush, STOCK_IO_FLUSH}, {0}};
+      {"popen", io_popen, STOCK_UNUSED},      {"read", io_read, STOCK_IO_READ},
+      {"lines", io_lines, STOCK_IO_LINES},    {"write", io_write, STOCK_IO_WRITE},
+      {"flush", io_flush, STOCK_IO_FLUSH},    {"open", io_open, STOCK_IO_OPEN},
+      {"output", io_output, STOCK_IO_OUTPUT}, {0}};
   static const Replacement METHODS[] = {
       {"read", file_read, STOCK_FILE_READ},          {"lines", file_lines, STOCK_FILE_LINES},
       {"write", file_write, STOCK_FILE_WRITE},       {"flush", file_flush, STOCK_FILE_FLUSH},

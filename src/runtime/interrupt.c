@@ -87,6 +87,7 @@ void interrupt_strike(lua_State *L, Job *job) {
   interrupt_set_grace(job, is_first ? GRACE : grace);
   if (!grace) debug_hook_arm(job->state, L, 1);
   if (is_first && job->stopped_by != STATUS_CANCELLED) failure_note_interrupt(L, job);
+  if (job->state->on_strike) job->state->on_strike(job);
 }
 
 void interrupt_push_error(lua_State *L, const Job *job) {

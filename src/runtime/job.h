@@ -48,6 +48,8 @@ typedef enum {
   STOCK_UNUSED,
   STOCK_LOAD,
   STOCK_SETLOCALE,
+  STOCK_IO_OPEN,
+  STOCK_IO_OUTPUT,
   STOCK_IO_READ,
   STOCK_IO_LINES,
   STOCK_IO_WRITE,
@@ -79,7 +81,8 @@ typedef struct State {
   DebugHooks debug;
   Warnings warnings;
   lua_CFunction stock[STOCK_COUNT];
-  Link commands;     /* see commands.h */
+  Link commands;               /* see commands.h */
+  void (*on_strike)(Job *job); /* ends the job's commands; NULL until the state has started one */
   int written_files; /* a registry reference: the weak set of files that may need a flush */
   StateMemory memory;
 } State;

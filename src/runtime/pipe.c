@@ -24,11 +24,10 @@ static int drain(Pipe *pipe, CommandWait *wait) {
   return 0;
 }
 
-/* An interrupted job's command is ended first, or it would take half of its input for the whole. */
+/* An interrupt has ended the job's commands already, so none takes half of its input for all. */
 static int close_pipe(lua_State *L) {
   Pipe *pipe = lua_touserdata(L, 1);
   CommandWait wait = wait_for(L, pipe);
-  command_end_if_interrupted(wait.state, pipe->command);
   drain(pipe, &wait);
   fclose(pipe->stream.f);
   return command_finish(&wait);

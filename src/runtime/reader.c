@@ -74,7 +74,12 @@ static bool read_all(Reader *reader) {
 static bool read_count(Reader *reader, size_t count) {
   luaL_Buffer bytes;
   luaL_buffinit(reader->wait.L, &bytes);
-  add_bytes(reader, &bytes, (Reading){.size = count, .delimiter = EOF}, true);
+  luaL_prepbuffsize(&bytes, count); /* as in Lua's own, a count that cannot fit raises at once */
+  for (ReadStop stop = READ_FULL; stop == READ_FULL && luaL_bufflen(&bytes) < count;) {
+    size_t left = count - luaL_bufflen(&bytes);
+    Reading block = {.size = left < BLOCK_SIZE ? left : BLOCK_SIZE, .delimiter = EOF};
+    stop = add_bytes(reader, &bytes, block, true);
+  }
   bool has_any = luaL_bufflen(&bytes) > 0;
   luaL_pushresult(&bytes);
   return has_any;
@@ -120,11 +125,22 @@ static bool continues(Numeral *numeral, int byte) {
   return numeral->is_hex = true;
 }
 
+/* With the stream locked, except now and then to look for an interrupt. Returns the next byte. */
+static int skip_spaces(Reader *reader) {
+  for (size_t count = 1;; count++) {
+    int byte = next_byte(reader, false);
+    if (!isspace(byte)) return byte;
+    if (count % BLOCK_SIZE != 0) continue;
+    stream_unlock(reader->stream);
+    command_wait_limit(&reader->wait);
+    stream_lock(reader->stream);
+  }
+}
+
 static bool read_number(Reader *reader) {
   Numeral numeral = {0};
   stream_lock(reader->stream);
-  int byte = next_byte(reader, false);
-  while (isspace(byte)) byte = next_byte(reader, false);
+  int byte = skip_spaces(reader);
   bool fits = true;
   while (continues(&numeral, byte) && (fits = numeral.length < LONGEST_NUMERAL)) {
     numeral.text[numeral.length++] = (char)byte;

@@ -181,7 +181,8 @@ Job *task_take_job(State *state) {
 
 void task_return_job(Job *job) {
   State *state = job->state;
-  if (state->spare_count < MOST_SPARE_JOBS && job->outcome.status == STATUS_OK) {
+  if (state->spare_count < MOST_SPARE_JOBS && job->outcome.status == STATUS_OK &&
+      lua_status(job->coroutine) == LUA_OK) { /* a debug hook may have raised at its last return */
     job->next_spare = state->spare_jobs;
     state->spare_jobs = job;
     state->spare_count++;
