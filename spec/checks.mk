@@ -29,12 +29,16 @@ demo:
 	@$(AGAIN) module
 	@$(WITH_MODULE) $(LUA) examples/wordcount.lua
 
+# The specs run with the library's assertions on. A user's build, in $(BUILD) itself, has none.
+CHECKED = BUILD=$(BUILD)/checked CPPFLAGS=-DEXECUTORS_ASSERT CFLAGS='-O1 -g'
+
 test:
 	@spec/need.sh $(TEST_PACKAGES)
-	@$(AGAIN) run-specs
+	@$(AGAIN) module
+	@$(AGAIN) run-specs $(CHECKED)
 
 # The instrumented builds run the Lua specs in spec/c/launcher.c, since lua5.4 is not instrumented.
-SANITIZE = -O1 -g -fno-omit-frame-pointer -DEXECUTORS_SANITIZE
+SANITIZE = -O1 -g -fno-omit-frame-pointer -DEXECUTORS_SANITIZE -DEXECUTORS_ASSERT
 ASAN = BUILD=$(BUILD)/asan CFLAGS='$(SANITIZE) -fsanitize=address,undefined -fno-sanitize-recover=all'
 TSAN = BUILD=$(BUILD)/tsan CFLAGS='$(SANITIZE) -fsanitize=thread'
 LIGHT = SPEC_ARGS=--exclude-tags=stock,slow
@@ -54,7 +58,7 @@ test-tsan:
 
 test-posix:
 	@spec/need.sh $(TEST_PACKAGES)
-	@$(AGAIN) run-specs BUILD=$(BUILD)/posix CPPFLAGS=-DEXECUTORS_POSIX \
+	@$(AGAIN) run-specs BUILD=$(BUILD)/posix CPPFLAGS='-DEXECUTORS_POSIX -DEXECUTORS_ASSERT' \
 	  SPEC_ARGS=--exclude-tags=linux,slow
 
 # For another build of Lua 5.4, given as LUA and LUA_CFLAGS. It borrows Debian's Lua libraries.
@@ -70,13 +74,15 @@ test-jdk:
 	java spec/jdk/TraceRecorder.java $(SEED) $(TRACES) > $(BUILD)/traces.jsonl
 	@$(WITH_MODULE) $(LUA) spec/jdk/replay.lua $(BUILD)/traces.jsonl
 
+STRESSED = CPPFLAGS='-DEXECUTORS_STRESS -DEXECUTORS_ASSERT'
+
 stress:
 	@spec/need.sh $(BUILD_PACKAGES)
-	@$(AGAIN) run-stress BUILD=$(BUILD)/stress CPPFLAGS=-DEXECUTORS_STRESS
+	@$(AGAIN) run-stress BUILD=$(BUILD)/stress $(STRESSED)
 
 stress-tsan:
 	@spec/need.sh $(BUILD_PACKAGES)
-	@$(AGAIN) run-stress $(TSAN) BUILD=$(BUILD)/stress-tsan CPPFLAGS=-DEXECUTORS_STRESS
+	@$(AGAIN) run-stress $(TSAN) BUILD=$(BUILD)/stress-tsan $(STRESSED)
 
 stress-planted:
 	@spec/stress/planted.sh

@@ -73,7 +73,9 @@ describe("a worker's commands give what the main state's do:", function()
     local FORMATS = { "n", "n", "n", "n", "*n", "l", "L", 0, 1, 1, 5 }
     local function readAll(open, source, formats)
       local file <close>, got = assert(open(source)), {}
-      for i = 1, #formats, 2 do got[#got + 1] = table.pack(file:read(formats[i], formats[i + 1])) end
+      for i = 1, #formats, 2 do
+        got[#got + 1] = table.pack(file:read(formats[i], formats[i + 1]))
+      end
       return got, file:read("a", "a", 0)
     end
     local pool, text = pools.single(), process.tempFile()
@@ -374,7 +376,8 @@ describe("an interrupt", function()
     local farewell <close> = process.tempFile()
     local path, log = farewell.path, Executors.newBlockingQueue()
     local future = start(pools.single(), function(command)
-      local _ <close> = setmetatable({}, { __close = function() log:put(output("cat " .. path)) end })
+      local function report() log:put(output("cat " .. path)) end
+      local _ <close> = setmetatable({}, { __close = report })
       os.execute(command)
     end, ("trap 'echo bye | cat >%s; exit' TERM; %s"):format(path, SLEEPERS))
     future:cancel(true)

@@ -1,19 +1,19 @@
 ---@meta executors.internal
 -- Definitions of src/binding/internal.c, for the built-in scripts and the lab. Not installed.
--- A mailbox of nil is the state's own, and a deadline is a time by Executors.now.
+-- A completion queue of nil is the state's own, and a deadline is a time by Executors.now.
 
 ---Collects the tags of futures as they finish.
----@class executors.Mailbox
+---@class executors.CompletionQueue
 
 ---@class executors.Internal
----@field newMailbox fun(stopAt?: "success"|"failure"): executors.Mailbox which cancels the rest
----@field belongings fun(metatable: table): table? the task's, closed if that does not succeed
+---@field newCompletionQueue fun(cancelsTheRestAt?: "success"|"failure"): executors.CompletionQueue
+---@field taskLocals fun(metatable: table): table? the task's, closed if that does not succeed
 ---@field resultBytes fun(future: executors.Future): integer
 ---@field memoryRoom fun(): integer? the bytes left under this state's memoryLimit
----@field watch fun(mailbox: executors.Mailbox?, future: executors.Future, tag: integer)
----@field withdraw fun(tag: integer) from the state's own mailbox
----@field take fun(mailbox?: executors.Mailbox): integer? the tag of a finished future
----@field gate fun(mailbox?: executors.Mailbox): executors.Future done once there is a tag to take
+---@field watch fun(queue: executors.CompletionQueue?, future: executors.Future, tag: integer)
+---@field withdraw fun(tag: integer) from the state's own completion queue
+---@field take fun(queue?: executors.CompletionQueue): integer? the tag of a finished future
+---@field gate fun(queue?: executors.CompletionQueue): executors.Future done once a tag is there
 ---@field generation fun(): integer changes in a forked child
 ---@field deadline fun(timeout?: number, unit?: executors.TimeUnit): number
 ---@field cancelled fun(target: executors.Submitter): executors.Future

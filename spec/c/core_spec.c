@@ -1,7 +1,7 @@
 /* The core alone, with tasks that are plain C, and for timers a clock that the specs move. */
 #include "check.h"
 #include "core/compose.h"
-#include "core/realm.h"
+#include "core/group.h"
 #include "core/submit.h"
 #include "core/worker.h"
 
@@ -24,7 +24,7 @@ static struct {
   Nanos at;
 } runs[MOST_RUNS];
 static atomic_int run_count, terminations;
-static Realm *realm;
+static PoolGroup *group;
 
 static Nanos read_fake_clock(void) { return fake_now; }
 static void do_nothing(Worker *worker) { (void)worker; }
@@ -48,9 +48,9 @@ static const Runner RUNNER = {do_nothing, run_job, NULL, do_nothing, count_termi
 static Pool *new_pool(PoolConfig config, int workers) {
   config.stack_size = (size_t)1 << 20;
   config.runner = &RUNNER;
-  realm = realm_new();
+  group = group_new();
   Settings settings = {.sizing = {workers, workers, CAPACITY_UNLIMITED, 0, false}};
-  return pool_new(realm, &config, &settings);
+  return pool_new(group, &config, &settings);
 }
 
 static Pool *new_timer_pool(bool keeps_periodic, bool keeps_delayed) {
@@ -63,8 +63,8 @@ static Pool *new_timer_pool(bool keeps_periodic, bool keeps_delayed) {
 
 static void end(Pool *pool) {
   pool_end_lease(pool);
-  realm_close(realm, true, NULL);
-  object_release(realm);
+  group_close(group, true, NULL);
+  object_release(group);
   CHECK(terminations == 1);
 }
 
@@ -86,7 +86,7 @@ static void schedule_once(Pool *pool, int id, Nanos delay) {
 /* Once this returns, everything that is due has run. */
 static void settle(Pool *pool) {
   for (bool quiet = false; !quiet; sched_yield()) {
-    mutex_lock(&pool->lock);
+    mutex_lock(&pool->lock, LOCK_POOL);
     quiet = pool->idle_count == pool_size(pool) &&
             (pool->queue.size == 0 || queue_due(&pool->queue) > fake_now);
     mutex_unlock(&pool->lock);

@@ -78,15 +78,15 @@ static bool run_with_fault(const char *source, Resource *resource, long first, l
   CHECK(luaL_loadstring(L, source) == LUA_OK);
   ledger_fail(resource, first, last);
   int status = lua_pcall(L, 0, 0, 0);
-  bool has_struck = resource->attempts >= first;
+  bool has_failed = resource->attempts >= first;
   ledger_fail(resource, 0, 0);
   if (status != LUA_OK) {
     lua_call(L, 1, 1);
-    CHECK(has_struck && lua_toboolean(L, -1));
+    CHECK(has_failed && lua_toboolean(L, -1));
   }
   lua_close(L);
   CHECK(ledger_blocks.live == 0 && ledger_threads.live == 0);
-  return has_struck;
+  return has_failed;
 }
 
 /* Each N is tried failing alone, and failing along with everything after it. */

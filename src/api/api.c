@@ -1,5 +1,6 @@
 #include "api/api.h"
 
+#include "platform/thread_local.h"
 #include "runtime/interrupt.h"
 
 #include <math.h>
@@ -7,7 +8,7 @@
 
 #define ERROR_TEXT_LIMIT 2048
 
-static _Thread_local char last_error[ERROR_TEXT_LIMIT];
+static THREAD_LOCAL char last_error[ERROR_TEXT_LIMIT];
 
 /* Where Lua has an error kind for it, the same word. */
 static const char *const STATUS_NAMES[] = {

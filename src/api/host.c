@@ -31,7 +31,7 @@ static int attach(lua_State *L) {
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   lua_pushcfunction(L, module_open);
   lua_setfield(L, -2, MODULE_NAME);
-  mailbox_on_arrival(completions_of(L, context), options->wake, options->arg);
+  completions_on_arrival(completions_of(L, context), options->wake, options->arg);
   Embedding *embedding = object_new(&EMBEDDING, sizeof *embedding);
   if (!embedding) return raise_no_memory(L);
   embedding->argument = options->arg;

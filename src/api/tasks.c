@@ -41,7 +41,7 @@ static executors_status prepare(Submission *submission, executors_pool *pool,
                                       .continues_on_error = options.continue_on_error};
   submission->has_options = given || is_scheduled;
   submission->delay = nanos_from_seconds(options.delay);
-  submission->flags = (is_scheduled ? TASK_SCHEDULED : 0) | (future ? 0 : TASK_UNHEARD);
+  submission->flags = (is_scheduled ? TASK_SCHEDULED : 0) | (future ? 0 : TASK_DETACHED);
   if (options.name && !(submission->options.name = blob_new(options.name, strlen(options.name))))
     return api_fail(EXECUTORS_NO_MEMORY, "not enough memory");
   return EXECUTORS_OK;
@@ -59,8 +59,8 @@ static executors_status run_here(Future *task) {
   message_release(task->values); /* the argument goes before the future is done */
   task->values = NULL;
   future_finish(task, outcome.status, outcome.result);
-  return task->flags & TASK_UNHEARD ? executors_future_status((executors_future *)task)
-                                    : EXECUTORS_OK;
+  return task->flags & TASK_DETACHED ? executors_future_status((executors_future *)task)
+                                     : EXECUTORS_OK;
 }
 
 static executors_status follow_verdict(Submission *submission) {

@@ -1,6 +1,6 @@
 /* Handles, userdata and buffers between C and Lua. */
 #include "api/api.h"
-#include "core/buffer.h"
+#include "shared/buffer.h"
 #include "transfer/class.h"
 
 static int push_handle(lua_State *L) {

@@ -42,7 +42,7 @@ void buffer_add_methods(lua_State *L, Context *context);
 Context *module_context(lua_State *L);
 int module_open(lua_State *L);
 
-/* The mailbox that `poll` takes from. */
-Mailbox *completions_of(lua_State *L, Context *context);
+/* The completion queue that `poll` takes from. */
+CompletionQueue *completions_of(lua_State *L, Context *context);
 
 #endif

@@ -1,5 +1,5 @@
 /* Buffer. */
-#include "core/buffer.h"
+#include "shared/buffer.h"
 
 #include "binding/arguments.h"
 

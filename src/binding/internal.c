@@ -12,20 +12,20 @@
 #define ELASTIC_WORKERS 4
 
 /* (metatable) -> the running task's table, or nothing. If the task fails, its __close is called. */
-static int belongings(lua_State *L) {
+static int task_locals(lua_State *L) {
   Job *job = context_of(L)->job;
   if (!job || !job->task) return 0;
-  if (!job->belongings) {
+  if (!job->task_locals) {
     lua_newtable(L);
     lua_pushvalue(L, 1);
     lua_setmetatable(L, -2);
-    job->belongings = luaL_ref(L, LUA_REGISTRYINDEX);
+    job->task_locals = luaL_ref(L, LUA_REGISTRYINDEX);
   }
-  lua_rawgeti(L, LUA_REGISTRYINDEX, job->belongings);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, job->task_locals);
   return 1;
 }
 
-/* Changes in a forked child, whose mailbox is then a new one. */
+/* Changes in a forked child, whose completion queue is then a new one. */
 static int generation(lua_State *L) {
   lua_pushinteger(L, process_generation);
   return 1;
@@ -210,7 +210,7 @@ static int describe(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg INTERNAL_FUNCTIONS[] = {{"belongings", belongings},
+const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_locals},
                                        {"generation", generation},
                                        {"deadline", deadline},
                                        {"submit", submit},

@@ -108,7 +108,7 @@ static int get(lua_State *L) {
   if (lua_getiuservalue(L, 1, LOCAL_SUPPLIER) == LUA_TNIL) {
     lua_pop(L, 1);
     if (!local->supplier) refuse_missing_supplier(L);
-    decode(L, context, parcel_message(local->supplier));
+    decode(L, context, message_in(local->supplier));
   }
   lua_callk(L, 0, 1, 0, keep_value);
   return keep_value(L, LUA_OK, 0);

@@ -121,7 +121,7 @@ static int register_class(lua_State *L) {
 }
 
 static int poll_descriptor(lua_State *L) {
-  int descriptor = mailbox_descriptor(completions_of(L, context_of(L)));
+  int descriptor = completions_descriptor(completions_of(L, context_of(L)));
   char reason[128] = "";
   if (descriptor < 0 && strerror_r(-descriptor, reason, sizeof reason) != 0) reason[0] = '\0';
   if (descriptor < 0) return luaL_error(L, "pollfd cannot make its descriptor: %s", reason);

@@ -54,8 +54,8 @@ static void read_queue(Plan *plan, Options options, Context *context, Blueprint 
     luaL_error(L, "'workQueue.priority' needs a workQueue of type \"priority\"");
   plan->priority = lua_gettop(L);
   lua_pushvalue(L, -1);
-  Parcel *copy = encode_or_excuse(L, context, 1, &(Roots){.names = NAME, .called = 1});
-  blueprint->priority = parcel_message(object_retain(copy));
+  BoxedMessage *copy = encode_or_excuse(L, context, 1, &(Roots){.names = NAME, .called = 1});
+  blueprint->priority = message_in(object_retain(copy));
 }
 
 static void read_name(Plan *plan, Options factory) {
@@ -158,9 +158,9 @@ void plan_read(Plan *plan, Options options, Context *context) {
 
 int plan_build(lua_State *L, Context *context, const Plan *plan) {
   ctrl_c_watch(L, context);
-  Realm *realm = context_realm(L, context);
+  PoolGroup *group = context_group(L, context);
   Handle *handle = handle_new(L, context, KIND_POOL);
-  handle_fill(L, handle, pool_new(realm, &plan->config, &plan->settings));
+  handle_fill(L, handle, pool_new(group, &plan->config, &plan->settings));
   handle_intern(L, context);
   if (plan->handler) policy_keep_handler(L, -1, plan->handler);
   if (plan->priority) {

@@ -50,7 +50,7 @@ bool policy_push_handler(lua_State *L, Context *context, Pool *pool) {
   lua_getiuservalue(L, top + 1, POOL_HANDLER_OWNER);
   const Handle *owner = lua_touserdata(L, -1);
   if (box->object && (!owner || owner->object != box->object)) {
-    push_copy(L, context, parcel_message(box->object), "handler");
+    push_copy(L, context, message_in(box->object), "handler");
     lua_replace(L, top + 2);
     policy_keep_handler(L, top + 1, top + 2);
   }

@@ -35,7 +35,7 @@ static void run_here(lua_State *L, Context *context, Future *task) {
   if (future_is_done(task)) return;
   task_run_in_caller(L, context, task);
   Status status = future_status(task);
-  if (!(task->flags & TASK_UNHEARD) || status <= STATUS_OK || status_is_cancelled(status)) return;
+  if (!(task->flags & TASK_DETACHED) || status <= STATUS_OK || status_is_cancelled(status)) return;
   decode_outcome(L, context, task);
   lua_error(L);
 }

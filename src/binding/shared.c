@@ -121,9 +121,9 @@ static bool try_put(void *argument, Wait wait) {
 
 static bool try_take(void *argument, Wait wait) {
   Transit *transit = argument;
-  Parcel *parcel = NULL;
-  transit->result = channel_take(transit->channel, &parcel, wait);
-  transit->box->object = parcel;
+  BoxedMessage *boxed = NULL;
+  transit->result = channel_take(transit->channel, &boxed, wait);
+  transit->box->object = boxed;
   return transit->result != CHANNEL_WOULD_BLOCK;
 }
 
@@ -149,8 +149,8 @@ static int take_until(lua_State *L, Channel *channel, Nanos deadline) {
     lua_pushnil(L);
     return 1;
   }
-  search_adopt_from(L, context, parcel_message(transit.box->object));
-  return decode(L, context, parcel_message(transit.box->object));
+  search_adopt_from(L, context, message_in(transit.box->object));
+  return decode(L, context, message_in(transit.box->object));
 }
 
 static int put(lua_State *L) {

@@ -82,20 +82,20 @@ static Verdict send(const Context *context, const Request *request, Future *task
 int submit_request(lua_State *L, Context *context, const Request *request) {
   Pool *pool = request->target.pool;
   int first = request->first;
-  bool is_heard = !(request->flags & TASK_UNHEARD);
+  bool has_future = !(request->flags & TASK_DETACHED);
   TaskOptions space;
   check_callable(L, first);
   ctrl_c_note_progress(context);
   const TaskOptions *options = choose_options(L, context, request, &space);
-  Future *task = is_heard ? submit_make_future(L, context, request, options)
-                          : make_task(L, context, request, lua_gettop(L) - first + 1, options);
+  Future *task = has_future ? submit_make_future(L, context, request, options)
+                            : make_task(L, context, request, lua_gettop(L) - first + 1, options);
   if (request->bytes) *request->bytes = message_weight(task->values);
   Verdict verdict = send(context, request, task);
   int status = LUA_OK;
   if (verdict != VERDICT_ACCEPTED)
     status = rejection_resolve(L, context, (Offer){pool, task, verdict, request->deadline});
-  if (!is_heard) object_release(task);
-  return status == LUA_OK ? is_heard : lua_error(L);
+  if (!has_future) object_release(task);
+  return status == LUA_OK ? has_future : lua_error(L);
 }
 
 static Request request_for(lua_State *L, const Context *context, unsigned flags) {
@@ -110,7 +110,7 @@ static int submit(lua_State *L) {
 
 static int execute(lua_State *L) {
   Context *context = context_of(L);
-  Request request = request_for(L, context, TASK_UNHEARD);
+  Request request = request_for(L, context, TASK_DETACHED);
   Future *rejected = handle_test(L, context, 2, KIND_FUTURE);
   if (!rejected) return submit_request(L, context, &request);
   rejection_pass_on(L, context, request.target.pool, rejected);

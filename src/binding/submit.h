@@ -25,7 +25,7 @@ typedef struct {
   size_t *bytes;              /* if set, gets the weight of the values */
 } Request;
 
-/* Pushes the future and returns 1; with TASK_UNHEARD, returns 0. */
+/* Pushes the future and returns 1; with TASK_DETACHED, returns 0. */
 int submit_request(lua_State *L, Context *context, const Request *request);
 
 /* Pushes the handle of a new task, made of the request's values, and does not submit it. */

@@ -1,6 +1,6 @@
 #include "binding/tracing.h"
 
-#include "core/trace.h"
+#include "observe/trace.h"
 
 #include <string.h>
 

@@ -19,7 +19,7 @@ static int configure(lua_State *L) {
   if (option_push(options, "handler")) {
     policy_read_handler(options, context_of(L), &changes);
     if (changes.handler)
-      changes.handler_leases = leases_in(parcel_message((Parcel *)changes.handler), pool);
+      changes.handler_leases = leases_in(message_in((BoxedMessage *)changes.handler), pool);
     fields |= SET_HANDLER;
   }
   const char *problem = pool_configure(pool, &changes, fields);

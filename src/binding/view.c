@@ -22,7 +22,7 @@ Target check_target(lua_State *L, const Context *context, int index) {
 
 bool view_adopt(const View *view, Future *task) {
   for (; view; view = view->parent)
-    if (!mailbox_watch(view->members, task, TAG_NONE)) return false;
+    if (!completions_watch(view->members, task, TAG_NONE)) return false;
   return true;
 }
 
@@ -66,7 +66,7 @@ static int with(lua_State *L) {
   Handle *handle = handle_new(L, context, KIND_VIEW);
   View *view = handle_fill(L, handle, object_new(&VIEW, sizeof *view));
   view->lease = lease_new(target.pool);
-  view->members = mailbox_new();
+  view->members = completions_new();
   if (!view->lease || !view->members) return raise_no_memory(L);
   if (target.view) inherit(view, target.view);
   handle_intern(L, context);
@@ -79,7 +79,7 @@ static int with(lua_State *L) {
 
 static int cancel_all(lua_State *L) {
   const View *view = handle_check(L, context_of(L), 1, KIND_VIEW);
-  ptrdiff_t cancelled = mailbox_cancel_all(view->members, check_optional_boolean(L, 2));
+  ptrdiff_t cancelled = completions_cancel_all(view->members, check_optional_boolean(L, 2));
   if (cancelled < 0) return raise_no_memory(L);
   lua_pushinteger(L, cancelled);
   return 1;

@@ -9,7 +9,7 @@ typedef struct View {
   Object object;
   Lease *lease;
   struct View *parent; /* the view it was made from, whose cancelAll reaches its tasks too */
-  Mailbox *members;
+  CompletionQueue *members;
   TaskOptions options;
   bool has_priority;
   lua_Integer window; /* 0 for the default */

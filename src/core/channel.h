@@ -1,8 +1,8 @@
-/* The blocking queue that scripts share: messages in parcels, first in, first out. Any thread. */
+/* The blocking queue that scripts share: boxed messages, first in, first out. Any thread. */
 #ifndef CORE_CHANNEL_H
 #define CORE_CHANNEL_H
 
-#include "core/message.h"
+#include "base/message.h"
 #include "core/wait.h"
 
 typedef struct Channel Channel;
@@ -12,10 +12,10 @@ typedef enum { CHANNEL_OK, CHANNEL_WOULD_BLOCK, CHANNEL_CLOSED, CHANNEL_NO_MEMOR
 Channel *channel_new(size_t capacity);
 
 /* The channel takes a reference of its own. */
-ChannelResult channel_put(Channel *channel, Parcel *parcel, Wait wait);
+ChannelResult channel_put(Channel *channel, BoxedMessage *boxed, Wait wait);
 
 /* CHANNEL_CLOSED only once it is empty too. */
-ChannelResult channel_take(Channel *channel, Parcel **parcel, Wait wait);
+ChannelResult channel_take(Channel *channel, BoxedMessage **boxed, Wait wait);
 size_t channel_size(Channel *channel);
 void channel_close(Channel *channel);
 

@@ -49,7 +49,7 @@ void deadlock_review(Pool *pool) {
 bool deadlock_begin_wait(Worker *worker, Future *awaited, Wait *wait) {
   Pool *pool = worker->pool;
   if (!worker->active || !future_is_local_to(awaited, pool)) return true;
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   bool may_wait = deadlock_begin_wait_locked(worker, awaited, wait);
   mutex_unlock(&pool->lock);
   return may_wait;
@@ -58,7 +58,7 @@ bool deadlock_begin_wait(Worker *worker, Future *awaited, Wait *wait) {
 /* Only this worker writes the field, so it may read it without the lock. */
 void deadlock_end_wait(Worker *worker) {
   if (!worker->waiting_task) return;
-  mutex_lock(&worker->pool->lock);
+  mutex_lock(&worker->pool->lock, LOCK_POOL);
   worker->waiting_task = NULL;
   mutex_unlock(&worker->pool->lock);
 }

@@ -14,7 +14,7 @@ size_t deques_size(const Pool *pool) {
 
 bool deque_push(Worker *worker, Future *task) {
   Deque *deque = worker->deque;
-  mutex_lock(&deque->lock);
+  mutex_lock(&deque->lock, LOCK_DEQUE);
   bool open = pool_state(worker->pool) < POOL_STOP;
   if (open) {
     task->queued = true;
@@ -41,7 +41,7 @@ static Future *pop_locked(Deque *deque) {
 
 Future *deque_pop(Deque *deque) {
   if (deque->size == 0) return NULL;
-  mutex_lock(&deque->lock);
+  mutex_lock(&deque->lock, LOCK_DEQUE);
   Future *task = pop_locked(deque);
   mutex_unlock(&deque->lock);
   return task;
@@ -55,7 +55,7 @@ static bool is_part_of(Future *task, const Future *whole) {
 }
 
 Future *deque_pop_part(Deque *deque, const Future *whole) {
-  mutex_lock(&deque->lock);
+  mutex_lock(&deque->lock, LOCK_DEQUE);
   Link *link = deque->tasks.prev;
   while (link != &deque->tasks && !is_part_of(future_of(link), whole)) link = link->prev;
   Future *task = link == &deque->tasks ? NULL : future_of(link);
@@ -66,7 +66,7 @@ Future *deque_pop_part(Deque *deque, const Future *whole) {
 
 bool deques_remove(Pool *pool, Future *task) {
   Deque *deque = &pool->deques[task->deque - 1];
-  mutex_lock(&deque->lock);
+  mutex_lock(&deque->lock, LOCK_DEQUE);
   bool queued = task->queued;
   if (queued) unlink_task(deque, task);
   mutex_unlock(&deque->lock);
@@ -93,7 +93,7 @@ Future *deques_steal(Worker *thief) {
 }
 
 void deques_lock(Pool *pool) {
-  for (int i = 0; i < pool->deques_in_use; i++) mutex_lock(&pool->deques[i].lock);
+  for (int i = 0; i < pool->deques_in_use; i++) mutex_lock(&pool->deques[i].lock, LOCK_DEQUE);
 }
 
 void deques_unlock(Pool *pool) {

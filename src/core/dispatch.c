@@ -16,7 +16,7 @@
 #include "core/dispatch.h"
 
 #include "core/stealing.h"
-#include "core/trace.h"
+#include "observe/trace.h"
 
 Link dispatch_closed_marker;
 
@@ -54,7 +54,7 @@ static bool inbox_may_open(const Pool *pool) {
 }
 
 void pool_lock(Pool *pool) {
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   empty_inbox(pool);
 }
 
@@ -66,6 +66,8 @@ static bool is_searching(WorkerMode mode) {
 void dispatch_set_mode(Worker *worker, WorkerMode mode) {
   Pool *pool = worker->pool;
   WorkerMode old = worker->mode;
+  ASSERT_HELD(&pool->lock);
+  ASSERT(old != WORKER_LEAVING);
   worker->mode = mode;
   pool->idle_count += is_idle(mode) - is_idle(old);
   pool->searching_count += is_searching(mode) - is_searching(old);
@@ -251,8 +253,22 @@ static void unlock_and_wake(Pool *pool) {
   for (int i = 0; i < count; i++) parker_wake(wakes[i]);
 }
 
+static bool counts_agree(const Pool *pool) {
+  int size = 0, idle = 0, parked = 0, searching = 0;
+  LIST_EACH(link, &pool->workers) {
+    WorkerMode mode = worker_of(link)->mode;
+    size += mode != WORKER_LEAVING;
+    idle += is_idle(mode);
+    parked += mode == WORKER_PARKED;
+    searching += is_searching(mode);
+  }
+  return size == pool_size(pool) && idle == pool->idle_count && parked == pool->parked_count &&
+         searching == pool->searching_count && (size > 0 || pool->queue.size == 0);
+}
+
 void pool_unlock(Pool *pool) {
   bool tidies = restore_invariants(pool);
+  ASSERT(counts_agree(pool));
   Link dropped;
   list_init(&dropped);
   for (Link *link; (link = list_pop(&pool->dropped));) list_append(&dropped, link);

@@ -61,6 +61,7 @@ Future *future_new(Pool *pool, const Draft *values, const TaskOptions *options, 
 
 unsigned future_lock(Future *future) {
   stress_point();
+  lock_order_enter(LOCK_FUTURE);
   for (unsigned attempt = 0;; attempt++) {
     unsigned state = atomic_load_explicit(&future->state, memory_order_relaxed) & ~STATE_LOCKED;
     if (atomic_compare_exchange_weak(&future->state, &state, state | STATE_LOCKED)) return state;
@@ -69,6 +70,9 @@ unsigned future_lock(Future *future) {
 }
 
 void future_unlock(Future *future, unsigned state) {
+  ASSERT(future->state & STATE_LOCKED);
+  ASSERT(status_may_become(future_status(future), (Status)(state & STATE_STATUS)));
+  lock_order_leave(LOCK_FUTURE);
   atomic_store_explicit(&future->state, state, memory_order_release);
   stress_point();
 }
@@ -233,6 +237,7 @@ static bool notify_one(Future *future, Link *decided) {
 
 void future_publish(Future *future) {
   Link decided;
+  ASSERT_UNLOCKED();
   list_init(&decided);
   for (Future *next = future; next; next = future_of(list_pop(&decided))) {
     drop_values(next);

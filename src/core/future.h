@@ -8,10 +8,10 @@
 #ifndef CORE_FUTURE_H
 #define CORE_FUTURE_H
 
-#include "core/heap.h"
-#include "core/message.h"
-#include "core/status.h"
+#include "base/heap.h"
+#include "base/message.h"
 #include "core/wait.h"
+#include "future/status.h"
 #include "platform/memory.h"
 
 typedef struct Future Future;
@@ -51,7 +51,7 @@ typedef struct {
 
 enum {
   TASK_HAS_EXTRAS = 1,
-  TASK_UNHEARD = 2,   /* nobody holds its future, so errors go to onError */
+  TASK_DETACHED = 2,  /* nobody holds its future, so errors go to onError */
   TASK_NATIVE = 4,    /* a C function */
   TASK_SPINS = 8,     /* waiters may spin */
   TASK_FOREIGN = 16,  /* it waits for a task of another pool */
@@ -150,7 +150,7 @@ void future_publish(Future *future);
 /* Decides and publishes. */
 bool future_settle(Future *future, Status status);
 
-/* Gives the result that goes with whatever status is decided later. `result` is in a parcel. */
+/* Gives the result that goes with whatever status is decided later. `result` is boxed. */
 void future_propose(Future *future, Message *result);
 
 /* Of a future that is done. May be NULL. */

@@ -130,7 +130,7 @@ static void rest(Worker *worker) {
 Future *idle_wait_for_task(Worker *worker, bool has_looked) {
   for (;; has_looked = true) {
     if (has_looked) rest(worker);
-    mutex_lock(&worker->pool->lock);
+    mutex_lock(&worker->pool->lock, LOCK_POOL);
     Future *task = idle_look_for_task(worker);
     bool waits = worker->mode != WORKER_BUSY && worker->mode != WORKER_LEAVING;
     pool_unlock(worker->pool);

@@ -2,7 +2,7 @@
 #ifndef CORE_LATCH_H
 #define CORE_LATCH_H
 
-#include "core/object.h"
+#include "base/object.h"
 #include "core/wait.h"
 
 typedef struct {

@@ -1,9 +1,9 @@
 /* Making, tuning and inspecting a pool. Its other parts: submit.c, dispatch.c, shutdown.c. */
 #include "core/pool.h"
 
+#include "base/footprint.h"
 #include "core/dispatch.h"
-#include "core/footprint.h"
-#include "core/realm.h"
+#include "core/group.h"
 #include "core/stealing.h"
 #include "core/watchdog.h"
 #include "platform/thread.h"
@@ -25,15 +25,15 @@ static void pool_clear(Object *object) {
   memory_free(pool->metrics_of_leavers);
   object_release(pool->settings.handler);
   object_release(pool->config.blueprint);
-  object_release(pool->realm);
+  object_release(pool->group);
 }
 
 static const ObjectType POOL = {KIND_POOL, false, pool_clear};
 
-static void init_pool(Pool *pool, Realm *realm, const PoolConfig *config) {
+static void init_pool(Pool *pool, PoolGroup *group, const PoolConfig *config) {
   pool->config = *config;
   pool->config.spin = config->spin && processors_allowed() > 1;
-  pool->realm = object_retain(realm);
+  pool->group = object_retain(group);
   pool->id = ++last_pool_id;
   if (!config->name[0])
     snprintf(pool->config.name, sizeof config->name, "pool-%" PRIu64 "-thread",
@@ -51,10 +51,10 @@ static void init_pool(Pool *pool, Realm *realm, const PoolConfig *config) {
   list_init(&pool->dropped);
 }
 
-Pool *pool_new(Realm *realm, const PoolConfig *config, const Settings *settings) {
+Pool *pool_new(PoolGroup *group, const PoolConfig *config, const Settings *settings) {
   Pool *pool = object_new(&POOL, sizeof *pool);
   if (!pool) return NULL;
-  init_pool(pool, realm, config);
+  init_pool(pool, group, config);
   pool->settings = *settings;
   object_retain(settings->handler);
   if (config->stealing) pool->deques = deques_new(settings->sizing.max);
@@ -63,13 +63,13 @@ Pool *pool_new(Realm *realm, const PoolConfig *config, const Settings *settings)
     object_release(pool);
     return NULL;
   }
-  realm_add(realm, pool);
+  group_add(group, pool);
   return pool;
 }
 
 void pool_lease(Pool *pool) {
   object_retain(pool);
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   pool->leases++;
   mutex_unlock(&pool->lock);
 }
@@ -85,7 +85,7 @@ void pool_end_lease(Pool *pool) {
 }
 
 Settings pool_settings(Pool *pool) {
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   Settings settings = pool->settings;
   object_retain(settings.handler);
   mutex_unlock(&pool->lock);
@@ -180,7 +180,7 @@ PoolStats pool_stats(Pool *pool) {
                      .rejected = pool->rejected_count};
   LIST_EACH(link, &pool->workers) {
     Worker *worker = worker_of(link);
-    mutex_lock(&worker->lock);
+    mutex_lock(&worker->lock, LOCK_WORKER);
     stats.completed += worker->completed;
     stats.tasks += worker->running_count;
     mutex_unlock(&worker->lock);
@@ -198,7 +198,7 @@ void metrics_merge(Metrics *into, const Metrics *from) {
 }
 
 void pool_metrics(Pool *pool, Metrics *into) {
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   metrics_merge(into, pool->metrics_of_leavers);
   LIST_EACH(link, &pool->workers) metrics_merge(into, worker_of(link)->metrics);
   mutex_unlock(&pool->lock);

@@ -10,15 +10,15 @@
 #ifndef CORE_POOL_H
 #define CORE_POOL_H
 
-#include "core/histogram.h"
 #include "core/queue.h"
 #include "core/rules.h"
+#include "observe/histogram.h"
 
 #define POOL_NAME_LIMIT 100
 #define PARALLELISM_LIMIT 32767
 #define PENDING_WAKES 4
 
-typedef struct Realm Realm;
+typedef struct PoolGroup PoolGroup;
 typedef struct Deque Deque;
 typedef struct Suspension Suspension;
 
@@ -81,7 +81,7 @@ struct Pool {
 
   /* Immutable. */
   PoolConfig config;
-  Realm *realm;
+  PoolGroup *group;
   uint64_t id;
   Deque *deques; /* one for each possible worker of a stealing pool */
 
@@ -118,7 +118,7 @@ struct Pool {
   size_t traced_depth;
   Metrics *metrics_of_leavers;
 
-  Link realm_link; /* guarded by the realm's lock */
+  Link group_link; /* guarded by the group's lock */
 };
 
 enum { CONTROL_STATE_SHIFT = 29 };
@@ -136,7 +136,7 @@ static inline Nanos pool_now(const Pool *pool) {
 }
 
 /* The new pool has one lease. It retains the blueprint and the handler. NULL when out of memory. */
-Pool *pool_new(Realm *realm, const PoolConfig *config, const Settings *settings);
+Pool *pool_new(PoolGroup *group, const PoolConfig *config, const Settings *settings);
 
 /* A lease is a reference that also keeps the pool from shutting itself down. */
 void pool_lease(Pool *pool);

@@ -1,6 +1,6 @@
 /* A pool's way from RUNNING to TERMINATED. */
 #include "core/dispatch.h"
-#include "core/realm.h"
+#include "core/group.h"
 #include "core/stealing.h"
 #include "core/watchdog.h"
 
@@ -90,23 +90,23 @@ Object *shutdown_take_unused_handler(Pool *pool) {
 }
 
 void shutdown_terminate(Pool *pool) {
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   advance(pool, POOL_TERMINATED);
   Object *handler = shutdown_take_unused_handler(pool);
   waiters_wake_all(&pool->termination_waiters);
   mutex_unlock(&pool->lock);
   object_release(handler);
-  realm_remove(pool->realm, pool);
+  group_remove(pool->group, pool);
 }
 
 bool pool_await_termination(Pool *pool, Wait wait) {
   if (wait.until != 0 && pool->config.spin)
     for (Spin spin = {0}; pool_state(pool) != POOL_TERMINATED && spin_again(&spin);) continue;
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   if (pool_state(pool) != POOL_TERMINATED)
     waiters_wait(&pool->termination_waiters, &pool->lock, wait);
   mutex_unlock(&pool->lock);
   if (pool_state(pool) != POOL_TERMINATED) return false;
-  realm_join_leavers(pool->realm);
+  group_join_leavers(pool->group);
   return true;
 }

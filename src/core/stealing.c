@@ -2,8 +2,8 @@
 
 #include "core/dispatch.h"
 #include "core/idle.h"
-#include "core/trace.h"
 #include "core/watchdog.h"
+#include "observe/trace.h"
 
 /* Endless forking must not starve the pool's queue. */
 #define FORKS_PER_QUEUE_TURN 32
@@ -25,14 +25,14 @@ Verdict pool_fork(Worker *worker, Future *task) {
   if (pool->config.metrics) task->since = clock_now();
   if (!deque_push(worker, task)) return VERDICT_SHUT_DOWN;
   if (pool->wants_forks) {
-    mutex_lock(&pool->lock);
+    mutex_lock(&pool->lock, LOCK_POOL);
     pool_unlock(pool);
   }
   return VERDICT_ACCEPTED;
 }
 
 bool stealing_claim(Worker *worker, Future *task) {
-  mutex_lock(&worker->lock);
+  mutex_lock(&worker->lock, LOCK_WORKER);
   bool claimed = worker_claim(worker, task);
   mutex_unlock(&worker->lock);
   return claimed;
@@ -66,7 +66,7 @@ static Future *claim_awaited(Worker *worker, Future *task) {
 static void make_ready(Suspension *suspension) {
   Worker *worker = suspension->worker;
   bool is_remote = worker != worker_current();
-  mutex_lock(&worker->lock);
+  mutex_lock(&worker->lock, LOCK_WORKER);
   suspension->next_ready = worker->ready;
   worker->ready = suspension;
   atomic_store_explicit(&worker->has_ready, true, memory_order_release);
@@ -83,7 +83,7 @@ static Future *on_awaited_done(Listener *listener, Future *done) {
 
 static Suspension *take_ready(Worker *worker) {
   if (!worker->has_ready) return NULL;
-  mutex_lock(&worker->lock);
+  mutex_lock(&worker->lock, LOCK_WORKER);
   Suspension *suspension = worker->ready;
   worker->ready = suspension->next_ready;
   atomic_store_explicit(&worker->has_ready, worker->ready != NULL, memory_order_relaxed);
@@ -95,7 +95,7 @@ static Suspension *take_ready(Worker *worker) {
 }
 
 static bool has_spare_worker(Pool *pool) {
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   bool spare = pool->idle_count > 0;
   mutex_unlock(&pool->lock);
   return spare;
@@ -156,7 +156,7 @@ bool stealing_needs_worker(const Worker *worker) {
 static Future *run(Worker *worker, Future *task, Suspension *suspension) {
   Outcome outcome = worker_execute(worker, task, suspension);
   if (outcome.suspension) return suspend(worker, task, outcome.suspension);
-  mutex_lock(&worker->lock);
+  mutex_lock(&worker->lock, LOCK_WORKER);
   worker_count_finished(worker, task);
   mutex_unlock(&worker->lock);
   worker_finish(task, outcome);

@@ -3,8 +3,8 @@
 #include "core/deadlock.h"
 #include "core/dispatch.h"
 #include "core/stealing.h"
-#include "core/trace.h"
 #include "core/watchdog.h"
+#include "observe/trace.h"
 
 /* In a delay queue `since` is the due time, so that a task's wait is its lateness. */
 static void stamp(Pool *pool, Future *task) {
@@ -68,7 +68,7 @@ static bool accepts_from_caller(const Pool *pool) {
   const Worker *caller = worker_current();
   if (!caller) return false;
   if (caller->pool == pool) return pool->config.stealing && caller->active;
-  return pool->lingering && caller->pool->realm == pool->realm;
+  return pool->lingering && caller->pool->group == pool->group;
 }
 
 static Verdict admit_if_open(Pool *pool, Future *task) {
@@ -147,7 +147,7 @@ Verdict pool_submit_exempt(Pool *pool, Future *task) {
 /* A pool's own running task may promise more even after shutdown, just as it may fork. */
 bool pool_hold(Pool *pool) {
   const Worker *caller = worker_current();
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   bool open = accepts_from_caller(pool) || (pool_state(pool) == POOL_SHUTDOWN && caller &&
                                             caller->pool == pool && caller->active);
   pool->holds += open;

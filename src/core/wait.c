@@ -24,9 +24,14 @@ void waiters_wait(Link *waiters, Mutex *mutex, Wait wait) {
   Parker spare = {0};
   Waiter waiter = {.parker = wait_parker(&spare)};
   list_append(waiters, &waiter.link);
+#if ASSERTS
+  LockRank rank = mutex->rank;
+#else
+  LockRank rank = LOCK_LEAF;
+#endif
   mutex_unlock(mutex);
   wait_park(waiter.parker, wait);
-  mutex_lock(mutex);
+  mutex_lock(mutex, rank);
   if (waiter.link.next) list_remove(&waiter.link);
 }
 

@@ -5,7 +5,7 @@
 #ifndef CORE_WAIT_H
 #define CORE_WAIT_H
 
-#include "core/list.h"
+#include "base/list.h"
 #include "platform/sync.h"
 
 typedef struct {

@@ -95,7 +95,7 @@ static void inspect(Pool *pool, Round *round) {
   LIST_EACH(link, &pool->workers) {
     Worker *worker = worker_of(link);
     bool owes = false;
-    mutex_lock(&worker->lock);
+    mutex_lock(&worker->lock, LOCK_WORKER);
     LIST_EACH(running, &worker->running) owes |= inspect_task(round, future_of(running));
     mutex_unlock(&worker->lock);
     if (halts)
@@ -113,7 +113,7 @@ static void *watch(void *argument) {
   Worker *self = argument;
   Pool *pool = self->pool;
   thread_set_name("pool-watchdog");
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   while (pool->thread_count > 1) {
     Round round = {.now = clock_now(), .next = NEVER};
     pool->alarm = NEVER;
@@ -125,7 +125,7 @@ static void *watch(void *argument) {
       object_release(round.overdue[i]);
     }
     parker_park(&self->parker, round.next);
-    mutex_lock(&pool->lock);
+    mutex_lock(&pool->lock, LOCK_POOL);
   }
   pool->alarm = NEVER;
   pool->watchdog = NULL;
@@ -145,7 +145,7 @@ static bool arm(Pool *pool, Nanos when) {
 static bool lock_and_arm(Pool *pool, Nanos when) {
   atomic_thread_fence(memory_order_seq_cst);
   if (when >= pool->alarm) return true;
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   bool armed = arm(pool, when);
   pool_unlock(pool);
   return armed;
@@ -156,7 +156,7 @@ void watchdog_follow_up(Pool *pool) { lock_and_arm(pool, clock_after(FIRST_REPEA
 static void interrupt_tasks(Pool *pool) {
   LIST_EACH(link, &pool->workers) {
     Worker *worker = worker_of(link);
-    mutex_lock(&worker->lock);
+    mutex_lock(&worker->lock, LOCK_WORKER);
     LIST_EACH(running, &worker->running) interrupt(future_of(running), STATUS_INTERRUPTED);
     mutex_unlock(&worker->lock);
   }
@@ -192,7 +192,7 @@ Nanos watchdog_start_timing(Worker *worker, Future *task) {
 bool watchdog_finds_stuck(Worker *worker) {
   Nanos now = clock_now();
   bool stuck = false;
-  mutex_lock(&worker->lock);
+  mutex_lock(&worker->lock, LOCK_WORKER);
   LIST_EACH(link, &worker->running) {
     const Future *task = future_of(link);
     stuck |= future_interruption(task) && now - task->since >= STUCK_AFTER;

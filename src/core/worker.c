@@ -1,12 +1,12 @@
 #include "core/worker.h"
 
+#include "base/footprint.h"
 #include "core/dispatch.h"
-#include "core/footprint.h"
+#include "core/group.h"
 #include "core/idle.h"
-#include "core/realm.h"
 #include "core/stealing.h"
 #include "core/submit.h"
-#include "core/trace.h"
+#include "observe/trace.h"
 #include "platform/thread.h"
 
 #include <stdio.h>
@@ -65,6 +65,7 @@ void worker_count_finished(Worker *worker, Future *task) {
 static Outcome call_runner(Worker *worker, Future *task, Suspension *suspension) {
   const Runner *runner = worker->pool->config.runner;
   Future *outer = worker->active;
+  ASSERT_UNLOCKED();
   worker->active = task;
   Outcome outcome = suspension ? runner->resume(worker, suspension) : runner->run(worker, task);
   worker->active = outer;
@@ -109,7 +110,7 @@ static Future *run_and_take_next(Worker *worker, Future *task) {
   Pool *pool = worker->pool;
   Outcome outcome = worker_execute(worker, task, NULL);
   Message *stale_result = NULL;
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   worker_count_finished(worker, task);
   bool requeued = outcome.again && submit_again(pool, task, &outcome.status, &stale_result);
   Future *next = idle_look_for_task(worker);
@@ -136,7 +137,7 @@ static void *worker_main(void *argument) {
     while (task) task = run_and_take_next(worker, task);
   }
   pool->config.runner->stop(worker);
-  mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock, LOCK_POOL);
   list_remove(&worker->link);
   pool->completed_by_leavers += worker->completed;
   metrics_merge(pool->metrics_of_leavers, worker->metrics);
@@ -204,23 +205,23 @@ Worker *worker_spawn(Pool *pool) {
  */
 void worker_exit(Worker *worker) {
   Pool *pool = worker->pool;
-  Realm *realm = pool->realm;
+  PoolGroup *group = pool->group;
   bool last = --pool->thread_count == 0;
   if (pool->thread_count == 1 && pool->watchdog) dispatch_signal(pool, &pool->watchdog->parker);
   bool tidies = last && shutdown_begin_tidying(pool);
   if (tidies) {
     pool_unlock(pool);
     pool->config.runner->terminated(pool);
-    mutex_lock(&pool->lock);
+    mutex_lock(&pool->lock, LOCK_POOL);
   }
   pthread_setspecific(current_key, NULL);
   unsigned references = worker->pool_credit + 1;
   memory_free(worker->metrics);
-  Worker *to_reap = realm_swap_leaver(realm, worker);
+  Worker *to_reap = group_swap_leaver(group, worker);
   pool_unlock(pool);
   if (tidies) shutdown_terminate(pool);
   object_release_many(pool, references);
   footprint_remove(THREAD_FOOTPRINT);
   footprint_flush();
-  realm_reap(to_reap);
+  group_reap(to_reap);
 }

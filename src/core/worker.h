@@ -51,8 +51,8 @@ struct Worker {
   _Atomic Nanos next_deadline; /* written by the worker: no suspension times out before this */
 
   /* The worker's own. */
-  void *crew; /* the runner's */
-  bool unfit; /* set by the runner: it cannot run tasks, and leaves when it may */
+  void *runtime; /* the runner's */
+  bool unfit;    /* set by the runner: it cannot run tasks, and leaves when it may */
   bool slept_long;
   bool has_left;  /* its mode is LEAVING */
   Future *active; /* the innermost task that is executing now */

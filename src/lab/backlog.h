@@ -2,7 +2,7 @@
 #ifndef LAB_BACKLOG_H
 #define LAB_BACKLOG_H
 
-#include "core/heap.h"
+#include "base/heap.h"
 #include "lab/task.h"
 
 /* A zeroed Backlog is an empty FIFO. */

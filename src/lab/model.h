@@ -10,7 +10,7 @@
 #ifndef LAB_MODEL_H
 #define LAB_MODEL_H
 
-#include "core/list.h"
+#include "base/list.h"
 #include "lab/backlog.h"
 #include "lab/tally.h"
 

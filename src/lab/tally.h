@@ -2,9 +2,9 @@
 #ifndef LAB_TALLY_H
 #define LAB_TALLY_H
 
-#include "core/histogram.h"
 #include "core/rules.h"
 #include "lua_compat.h"
+#include "observe/histogram.h"
 
 #define TALLY_BINS 240
 

@@ -43,7 +43,7 @@ extern char **environ;
 /* Held over system calls: no child may start while a new pipe is still inheritable. */
 static Mutex descriptors_lock;
 
-static void lock_descriptors(void) { mutex_lock(&descriptors_lock); }
+static void lock_descriptors(void) { mutex_lock(&descriptors_lock, LOCK_LEAF); }
 static void unlock_descriptors(void) { mutex_unlock(&descriptors_lock); }
 void child_forget_parent(void) { descriptors_lock = (Mutex){0}; }
 

@@ -32,6 +32,7 @@ void mutex_lock_contended(Mutex *mutex) {
 
 void parker_park(Parker *parker, Nanos deadline) {
   unsigned expected = PARKER_EMPTY;
+  ASSERT_UNLOCKED();
   stress_point();
   if (atomic_compare_exchange_strong(&parker->word, &expected, PARKER_PARKED))
     futex_wait(&parker->word, PARKER_PARKED, deadline);

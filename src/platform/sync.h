@@ -6,6 +6,7 @@
 #define PLATFORM_SYNC_H
 
 #include "platform/futex.h"
+#include "platform/lock_order.h"
 
 #include <stdbool.h>
 
@@ -18,20 +19,41 @@ static inline void stress_point(void) {}
 
 typedef struct {
   atomic_uint word;
+#if ASSERTS
+  LockRank rank;                /* guarded by the mutex */
+  _Atomic(const void *) holder; /* its lock_order_thread, or NULL */
+#endif
 } Mutex;
 
 enum { MUTEX_FREE, MUTEX_HELD, MUTEX_CONTENDED };
 
 void mutex_lock_contended(Mutex *mutex);
 
-static inline void mutex_lock(Mutex *mutex) {
+static inline void mutex_lock(Mutex *mutex, LockRank rank) {
   unsigned expected = MUTEX_FREE;
   stress_point();
+  lock_order_enter(rank);
   if (!atomic_compare_exchange_strong(&mutex->word, &expected, MUTEX_HELD))
     mutex_lock_contended(mutex);
+#if ASSERTS
+  mutex->rank = rank;
+  atomic_store_explicit(&mutex->holder, lock_order_thread(), memory_order_relaxed);
+#endif
 }
 
+#if ASSERTS
+#define ASSERT_HELD(mutex)                                                                         \
+  ASSERT(atomic_load_explicit(&(mutex)->holder, memory_order_relaxed) == lock_order_thread())
+#else
+#define ASSERT_HELD(mutex) ((void)(mutex))
+#endif
+
 static inline void mutex_unlock(Mutex *mutex) {
+  ASSERT_HELD(mutex);
+#if ASSERTS
+  lock_order_leave(mutex->rank);
+  atomic_store_explicit(&mutex->holder, NULL, memory_order_relaxed);
+#endif
   if (atomic_exchange(&mutex->word, MUTEX_FREE) == MUTEX_CONTENDED) futex_wake(&mutex->word);
   stress_point();
 }

@@ -1,6 +1,7 @@
 #include "platform/choice.h"
 
 #include "platform/thread.h"
+#include "platform/thread_local.h"
 
 #include <limits.h>
 #include <signal.h>
@@ -10,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static _Thread_local bool is_ours;
+static THREAD_LOCAL bool is_ours;
 
 /* All but those that a thread's own action causes, and the profilers' SIGPROF. */
 static sigset_t process_signals(void) {

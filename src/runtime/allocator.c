@@ -1,6 +1,6 @@
 #include "runtime/allocator.h"
 
-#include "core/footprint.h"
+#include "base/footprint.h"
 #include "platform/memory.h"
 
 #include <stdint.h>

@@ -5,7 +5,7 @@
 #ifndef RUNTIME_ALLOCATOR_H
 #define RUNTIME_ALLOCATOR_H
 
-#include "core/list.h"
+#include "base/list.h"
 
 #define SIZE_STEP 16
 #define SIZE_CLASSES 16
@@ -20,7 +20,7 @@ typedef struct {
   size_t limit;
   bool is_lenient;  /* the limit is lifted while a failure is being reported */
   bool has_refused; /* because of the limit; Lua may then have collected, and succeeded */
-  size_t peak;      /* of `used`: what the state adds to the footprint (core/footprint.h) */
+  size_t peak;      /* of `used`: what the state adds to the footprint (base/footprint.h) */
   size_t requests;  /* for memory, so far */
   size_t refused_request, refused_size; /* the last refusal */
   size_t failures;                      /* refusals that no collection has made good */

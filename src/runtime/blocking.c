@@ -12,7 +12,7 @@ static Wait next_wait(lua_State *L, Context *context, Nanos deadline) {
     return (Wait){nanos_min(deadline, clock_after(CTRL_C_LATENCY)), false};
   }
   interrupt_check(L, job);
-  Nanos until = job->strikes ? nanos_min(deadline, job->grace_end) : deadline;
+  Nanos until = job->deliveries ? nanos_min(deadline, job->grace_end) : deadline;
   return (Wait){until, until == NEVER && !job->deadline};
 }
 
@@ -50,7 +50,7 @@ static void suspend(lua_State *L, Job *job, Future *future, Wait wait, lua_KFunc
 
 /* Meanwhile the job is left, as if it had been suspended. */
 static bool ends_by_nesting(lua_State *L, Job *job, Future *future) {
-  Worker *worker = job->state->crew->worker;
+  Worker *worker = job->state->runtime->worker;
   if (!stealing_may_nest(worker, future)) return false;
   job_leave(job);
   stealing_nest(worker, future);

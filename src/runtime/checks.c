@@ -70,7 +70,7 @@ void checks_report(lua_State *L, Context *context, const char *place, const char
   if (!state) return;
   Blueprint *blueprint = (Blueprint *)state->blueprint;
   uint64_t key = digest_bytes(0, place, strlen(place)) | 1;
-  mutex_lock(&blueprint->places_lock);
+  mutex_lock(&blueprint->places_lock, LOCK_LEAF);
   bool is_new = !map_get(&blueprint->reported_places, key);
   bool has_room = !is_new || map_add(&blueprint->reported_places, key, 1); /* may allocate */
   mutex_unlock(&blueprint->places_lock);

@@ -27,8 +27,8 @@ static void free_command(Command *command) {
   memory_free(command);
 }
 
-static bool was_struck(const Command *command, const Job *job) {
-  return job && command->starter == job && job->last_strike > command->mark;
+static bool was_interrupted(const Command *command, const Job *job) {
+  return job && command->starter == job && job->last_delivery > command->mark;
 }
 
 /* `job` and `awaited` may be NULL. The time that this takes does not count as the job's grace. */
@@ -36,20 +36,20 @@ static void end_commands(State *state, Job *job, const Command *awaited) {
   Child *children = NULL;
   LIST_EACH(link, &state->commands) {
     Command *command = (Command *)link;
-    if (command != awaited && (command->was_ended || !was_struck(command, job))) continue;
+    if (command != awaited && (command->was_ended || !was_interrupted(command, job))) continue;
     command->was_ended = true;
     command->child.next_to_end = children;
     children = &command->child;
   }
   if (!children) return;
-  bool has_grace = job && job->strikes;
+  bool has_grace = job && job->deliveries;
   Nanos grace = has_grace ? nanos_max(job->grace_end - clock_now(), 0) : 0;
   if (has_grace) interrupt_set_grace(job, 2 * COMMAND_PATIENCE);
   child_tree_end(children, COMMAND_PATIENCE);
   if (has_grace) interrupt_set_grace(job, grace);
 }
 
-static void end_struck_commands(Job *job) { end_commands(job->state, job, NULL); }
+static void end_jobs_commands(Job *job) { end_commands(job->state, job, NULL); }
 
 Command *command_start(State *state, const char *text, ChildPipe pipe, FILE **stream) {
   Command *command = memory_zeroed(sizeof *command);
@@ -62,7 +62,7 @@ Command *command_start(State *state, const char *text, ChildPipe pipe, FILE **st
   command->starter = state->context->job;
   command->mark = interrupt_mark(state->context);
   list_append(&state->commands, &command->link);
-  state->on_strike = end_struck_commands;
+  state->on_delivery = end_jobs_commands;
   return command;
 }
 
@@ -77,19 +77,19 @@ static bool must_stop(const CommandWait *wait) {
   const State *state = wait->state;
   const Job *job = state->context->job;
   if (job) return job_interruption(job) && (!job_to_raise_in(wait) || interrupt_is_due(job));
-  return state->crew && pool_state(state->crew->worker->pool) >= POOL_STOP;
+  return state->runtime && pool_state(state->runtime->worker->pool) >= POOL_STOP;
 }
 
 Nanos command_wait_limit(CommandWait *wait) {
   Job *job = wait->state->context->job;
   if (!wait->is_interrupted && must_stop(wait)) {
     wait->is_interrupted = true;
-    if (job_to_raise_in(wait)) interrupt_strike(wait->L, job);
+    if (job_to_raise_in(wait)) interrupt_deliver(wait->L, job);
     end_commands(wait->state, job, wait->command);
   }
   if (wait->is_interrupted) return 0;
   Nanos limit = clock_after(signals_enabled() ? SLEEP_WITH_SIGNAL : SLEEP_WITHOUT_SIGNAL);
-  return job && job->strikes ? nanos_min(limit, job->grace_end) : limit;
+  return job && job->deliveries ? nanos_min(limit, job->grace_end) : limit;
 }
 
 static int push_error(lua_State *L, int error) {

@@ -84,7 +84,7 @@ static bool has_failed(lua_State *coroutine) {
 }
 
 static void pass_interrupt_out(lua_State *L, Job *job, lua_State *coroutine, size_t mark) {
-  if (!job || !interrupt_struck_since(job->context, mark)) return;
+  if (!job || !interrupt_delivered_since(job->context, mark)) return;
   if (job->has_yielded_to_stop) {
     job->has_yielded_to_stop = false;
     end_with_interrupt(L, job, coroutine);

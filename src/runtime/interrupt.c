@@ -9,7 +9,7 @@
 #define GRACE SECOND
 /* After cleanup that would not end, outer cleanup still gets a few short chances. */
 #define LATER_GRACE (50 * MILLISECOND)
-#define STRIKES_WITH_GRACE 8
+#define DELIVERIES_WITH_GRACE 8
 /* A task that shutdownNow did not return has to start, so it gets this far at least. */
 #define START_INSTRUCTIONS 100
 
@@ -17,8 +17,8 @@ static bool answer_in_hook(lua_State *L, Job *job);
 
 Job *job_current(void) {
   const Worker *worker = worker_current();
-  const Crew *crew = worker ? worker->crew : NULL;
-  return crew ? crew->job : NULL;
+  const WorkerRuntime *runtime = worker ? worker->runtime : NULL;
+  return runtime ? runtime->job : NULL;
 }
 
 static void arm_if_interrupted(Job *job) {
@@ -38,7 +38,7 @@ void interrupt_prepare_thread(void) { signals_accept(on_signal); }
 
 void interrupt_prepare_state(State *state) {
   state->debug.on_count = answer_in_hook;
-  state->debug.polls = state->crew && !signals_enabled();
+  state->debug.polls = state->runtime && !signals_enabled();
 }
 
 static void watch_running(Job *job) {
@@ -53,10 +53,10 @@ void job_switch(Job *job, lua_State *L) {
   watch_running(job);
 }
 
-static void set_current(Context *context, Crew *crew, Job *job) {
+static void set_current(Context *context, WorkerRuntime *runtime, Job *job) {
   atomic_signal_fence(memory_order_seq_cst);
   context->job = job;
-  if (crew) crew->job = job;
+  if (runtime) runtime->job = job;
   atomic_signal_fence(memory_order_seq_cst);
   context->task_function = job ? &job->function : NULL;
   if (job) watch_running(job);
@@ -65,13 +65,13 @@ static void set_current(Context *context, Crew *crew, Job *job) {
 void job_enter(Job *job, lua_State *L) {
   job->outer = job->context->job;
   job->running = L;
-  set_current(job->context, job->state->crew, job);
+  set_current(job->context, job->state->runtime, job);
 }
 
-void job_leave(Job *job) { set_current(job->context, job->state->crew, job->outer); }
+void job_leave(Job *job) { set_current(job->context, job->state->runtime, job->outer); }
 
 bool interrupt_is_due(const Job *job) {
-  return job_interruption(job) && (job->strikes == 0 || clock_now() >= job->grace_end);
+  return job_interruption(job) && (job->deliveries == 0 || clock_now() >= job->grace_end);
 }
 
 void interrupt_set_grace(Job *job, Nanos grace) {
@@ -79,15 +79,15 @@ void interrupt_set_grace(Job *job, Nanos grace) {
   if (job->task) watchdog_acknowledge(job->task, job->grace_end);
 }
 
-void interrupt_strike(lua_State *L, Job *job) {
-  bool is_first = job->strikes++ == 0;
-  job->last_strike = ++job->context->strikes;
-  Nanos grace = job->strikes <= STRIKES_WITH_GRACE ? LATER_GRACE : 0;
+void interrupt_deliver(lua_State *L, Job *job) {
+  bool is_first = job->deliveries++ == 0;
+  job->last_delivery = ++job->context->deliveries;
+  Nanos grace = job->deliveries <= DELIVERIES_WITH_GRACE ? LATER_GRACE : 0;
   job->stopped_by = job_interruption(job);
   interrupt_set_grace(job, is_first ? GRACE : grace);
   if (!grace) debug_hook_arm(job->state, L, 1);
   if (is_first && job->stopped_by != STATUS_CANCELLED) failure_note_interrupt(L, job);
-  if (job->state->on_strike) job->state->on_strike(job);
+  if (job->state->on_delivery) job->state->on_delivery(job);
 }
 
 void interrupt_push_error(lua_State *L, const Job *job) {
@@ -104,7 +104,7 @@ void interrupt_raise(lua_State *L, const Job *job) {
 
 void interrupt_check(lua_State *L, Job *job) {
   if (!interrupt_is_due(job)) return;
-  interrupt_strike(L, job);
+  interrupt_deliver(L, job);
   interrupt_raise(L, job);
 }
 
@@ -118,7 +118,7 @@ bool interrupt_notice(void) {
 }
 
 void interrupt_pass_on(lua_State *L, const Context *context, size_t mark) {
-  if (!interrupt_struck_since(context, mark)) return;
+  if (!interrupt_delivered_since(context, mark)) return;
   job_switch(context->job, L);
   interrupt_raise(L, context->job);
 }
@@ -133,7 +133,7 @@ static bool should_yield(lua_State *L, const Job *job) {
 
 static bool answer_in_hook(lua_State *L, Job *job) {
   if (!interrupt_is_due(job)) return false;
-  interrupt_strike(L, job);
+  interrupt_deliver(L, job);
   if (!should_yield(L, job)) interrupt_raise(L, job);
   job->has_yielded_to_stop = true;
   lua_yield(L, 0);

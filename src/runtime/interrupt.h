@@ -1,8 +1,8 @@
 /*
  * Stopping Lua code. A signal makes the worker set a hook on itself, so a task that is left alone
- * runs without one. The hook raises the interrupt once: a "strike". Every pcall, xpcall and resume
- * that began before a strike passes it on; those that begin after it are cleanup's own, and work as
- * usual. Cleanup that outlasts its grace gets the next strike.
+ * runs without one. The hook raises the interrupt once: a "delivery". Every pcall, xpcall and
+ * resume that began before a delivery passes it on; those that begin after it are cleanup's own,
+ * and work as usual. Cleanup that outlasts its grace gets the next delivery.
  */
 #ifndef RUNTIME_INTERRUPT_H
 #define RUNTIME_INTERRUPT_H
@@ -22,8 +22,8 @@ void job_switch(Job *job, lua_State *L);
 
 static inline Status job_interruption(const Job *job) {
   if (job->task) return future_interruption(job->task);
-  const Crew *crew = job->state->crew;
-  return crew && crew->worker->halted ? STATUS_INTERRUPTED : 0;
+  const WorkerRuntime *runtime = job->state->runtime;
+  return runtime && runtime->worker->halted ? STATUS_INTERRUPTED : 0;
 }
 
 /* The calling thread's, or NULL. */
@@ -37,22 +37,22 @@ void interrupt_check(lua_State *L, Job *job);
 
 /* The steps of interrupt_check, for a caller that has something to end between the last two. */
 bool interrupt_is_due(const Job *job);
-void interrupt_strike(lua_State *L, Job *job);
+void interrupt_deliver(lua_State *L, Job *job);
 void interrupt_raise(lua_State *L, const Job *job);
 
-/* After a strike: the next is due after that long. */
+/* After a delivery: the next is due after that long. */
 void interrupt_set_grace(Job *job, Nanos grace);
 
 /* It counts for the whole state, since a coroutine may keep a protected call from job to job. */
-static inline size_t interrupt_mark(const Context *context) { return context->strikes; }
+static inline size_t interrupt_mark(const Context *context) { return context->deliveries; }
 
-static inline bool interrupt_struck_since(const Context *context, size_t mark) {
-  return context->job && context->job->last_strike > mark;
+static inline bool interrupt_delivered_since(const Context *context, size_t mark) {
+  return context->job && context->job->last_delivery > mark;
 }
 
 void interrupt_push_error(lua_State *L, const Job *job);
 
-/* For code that has caught an error: raises the interrupt if it struck after the mark. */
+/* For code that has caught an error: raises the interrupt if it was delivered after the mark. */
 void interrupt_pass_on(lua_State *L, const Context *context, size_t mark);
 
 /* Replace the standard functions that could hold an interrupt back, in the table on top. */

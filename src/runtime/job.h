@@ -10,7 +10,7 @@
 #include "runtime/blueprint.h"
 
 typedef struct Job Job;
-typedef struct Crew Crew;
+typedef struct WorkerRuntime WorkerRuntime;
 
 /* A hook in the sense of Lua's debug interface, as the user's code set it. */
 typedef struct {
@@ -66,9 +66,9 @@ typedef struct State {
   lua_State *L;
   Context *context;
   const Blueprint *blueprint;
-  Crew *crew;       /* NULL in a state that only runs the `terminated` hook */
-  const char *name; /* of the thread */
-  unsigned reloads; /* the pool's count when it was made */
+  WorkerRuntime *runtime; /* NULL in a state that only runs the `terminated` hook */
+  const char *name;       /* of the thread */
+  unsigned reloads;       /* the pool's count when it was made */
   uint64_t tasks_run;
   size_t jobs;     /* tasks that have started in it and not finished */
   bool is_retired; /* it takes no more tasks, and closes when the last has finished */
@@ -81,8 +81,8 @@ typedef struct State {
   DebugHooks debug;
   Warnings warnings;
   lua_CFunction stock[STOCK_COUNT];
-  Link commands;               /* see commands.h */
-  void (*on_strike)(Job *job); /* ends the job's commands; NULL until the state has started one */
+  Link commands;                 /* see commands.h */
+  void (*on_delivery)(Job *job); /* ends the job's commands; NULL until the state has started one */
   int written_files; /* a registry reference: the weak set of files that may need a flush */
   StateMemory memory;
 } State;
@@ -95,7 +95,7 @@ static inline State *state_of(lua_State *L) {
 }
 
 /* What the runtime keeps for a worker. */
-struct Crew {
+struct WorkerRuntime {
   Worker *worker;
   Job *volatile job;
   State *state; /* where new tasks go; NULL until one is needed */
@@ -118,23 +118,23 @@ struct Job {
   PinnedClosure function;      /* the task's own, while the job's stack holds it */
   Nanos deadline;              /* of its time limit, or 0 */
   Nanos grace_end;
-  unsigned strikes;   /* how often the interrupt has been raised */
-  size_t last_strike; /* the context's count after the last of those */
+  unsigned deliveries;  /* how often the interrupt has been raised */
+  size_t last_delivery; /* the context's count after the last of those */
   Status stopped_by;
   bool has_yielded_to_stop, wants_suspension;
   volatile bool has_been_armed; /* a hook has been set to deliver its interrupt */
   Phase phase;
   int lua_status;
   Blob *traceback;
-  int belongings; /* a registry reference, or 0: see internal.belongings */
-  int checks;     /* likewise: see checks.h */
+  int task_locals; /* a registry reference, or 0: see internal.taskLocals */
+  int checks;      /* likewise: see checks.h */
   SavedHook saved_hook;
   Outcome outcome;
 };
 
 static inline bool job_is_periodic(const Job *job) {
   return job->state && job->task && future_options(job->task)->period &&
-         job->state->crew->worker->pool->config.order == ORDER_DELAY;
+         job->state->runtime->worker->pool->config.order == ORDER_DELAY;
 }
 
 #endif

@@ -16,54 +16,56 @@ static const Embedding *embedding_of(const Worker *worker) {
   return ((const Blueprint *)worker->pool->config.blueprint)->embedding;
 }
 
-static void open_state(Crew *crew) {
+static void open_state(WorkerRuntime *runtime) {
   Outcome failure;
-  crew->state = state_open(crew->worker->pool, crew, &failure);
-  crew->worker->unfit = !crew->state;
-  message_release(crew->failure_result);
-  crew->failure = failure.status;
-  crew->failure_result = failure.result;
-  if (!crew->state) crew->failed_at = clock_now();
+  runtime->state = state_open(runtime->worker->pool, runtime, &failure);
+  runtime->worker->unfit = !runtime->state;
+  message_release(runtime->failure_result);
+  runtime->failure = failure.status;
+  runtime->failure_result = failure.result;
+  if (!runtime->state) runtime->failed_at = clock_now();
 }
 
 static void retire(State *state) {
-  if (state->crew->state == state) state->crew->state = NULL;
+  if (state->runtime->state == state) state->runtime->state = NULL;
   state->is_retired = true;
   if (state->jobs == 0) state_close(state);
 }
 
 /* A task that runs inside another shares its state. */
-static State *state_for_task(Crew *crew) {
-  if (crew->job) return crew->job->state;
-  if (crew->state && crew->state->reloads != crew->worker->pool->reloads) retire(crew->state);
-  if (!crew->state && (!crew->worker->unfit || clock_now() - crew->failed_at > RETRY_INIT_AFTER))
-    open_state(crew);
-  return crew->state;
+static State *state_for_task(WorkerRuntime *runtime) {
+  if (runtime->job) return runtime->job->state;
+  if (runtime->state && runtime->state->reloads != runtime->worker->pool->reloads)
+    retire(runtime->state);
+  if (!runtime->state &&
+      (!runtime->worker->unfit || clock_now() - runtime->failed_at > RETRY_INIT_AFTER))
+    open_state(runtime);
+  return runtime->state;
 }
 
 static void start(Worker *worker) {
   const Embedding *embedding = embedding_of(worker);
   if (embedding && embedding->thread_start)
     embedding->thread_start(worker->name, embedding->argument);
-  Crew *crew = memory_zeroed(sizeof *crew);
-  worker->unfit = !crew;
-  if (!crew) return;
-  crew->worker = worker;
+  WorkerRuntime *runtime = memory_zeroed(sizeof *runtime);
+  worker->unfit = !runtime;
+  if (!runtime) return;
+  runtime->worker = worker;
   atomic_signal_fence(memory_order_seq_cst);
-  worker->crew = crew;
+  worker->runtime = runtime;
   interrupt_prepare_thread();
-  open_state(crew);
+  open_state(runtime);
 }
 
 static void stop(Worker *worker) {
   const Embedding *embedding = embedding_of(worker);
-  Crew *crew = worker->crew;
-  if (crew) {
-    if (crew->state) retire(crew->state);
-    worker->crew = NULL;
+  WorkerRuntime *runtime = worker->runtime;
+  if (runtime) {
+    if (runtime->state) retire(runtime->state);
+    worker->runtime = NULL;
     atomic_signal_fence(memory_order_seq_cst);
-    message_release(crew->failure_result);
-    memory_free(crew);
+    message_release(runtime->failure_result);
+    memory_free(runtime);
   }
   if (embedding && embedding->thread_stop)
     embedding->thread_stop(worker->name, embedding->argument);
@@ -90,9 +92,9 @@ static bool is_worth_reporting(const Job *job, Status status) {
   const State *state = job->state;
   if (!is_failure(status)) return false;
   if (status == STATUS_INTERRUPTED && !state->hooks[HOOK_ERROR] &&
-      pool_state(state->crew->worker->pool) >= POOL_STOP)
+      pool_state(state->runtime->worker->pool) >= POOL_STOP)
     return false;
-  return job->task->flags & TASK_UNHEARD || job_is_periodic(job) ||
+  return job->task->flags & TASK_DETACHED || job_is_periodic(job) ||
          (job->phase == PHASE_HOOK && state->hooks[HOOK_BEFORE] && !job->stopped_by);
 }
 
@@ -128,26 +130,26 @@ static void call_hooks(Job *job) {
   if (job->state->hooks[HOOK_AFTER] && job->phase != PHASE_HOOK) after_execute(job);
 }
 
-static int withdraw_belongings(lua_State *L) {
+static int withdraw_task_locals(lua_State *L) {
   const Job *job = lua_touserdata(L, 1);
-  lua_rawgeti(L, LUA_REGISTRYINDEX, job->belongings);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, job->task_locals);
   luaL_callmeta(L, -1, "__close");
   return 0;
 }
 
 /* What a faulty task has left to `poll` must not run in a later one. */
-static void give_up_belongings(Job *job) {
+static void give_up_task_locals(Job *job) {
   State *state = job->state;
   if (job->outcome.status != STATUS_OK)
-    message_release(state_protect(state, withdraw_belongings, job).result);
-  if (lua_checkstack(state->L, 2)) luaL_unref(state->L, LUA_REGISTRYINDEX, job->belongings);
+    message_release(state_protect(state, withdraw_task_locals, job).result);
+  if (lua_checkstack(state->L, 2)) luaL_unref(state->L, LUA_REGISTRYINDEX, job->task_locals);
 }
 
 /* A state that ran out of memory may be holding on to it, whatever the task made of the error. */
 static Outcome finish(Job *job) {
   State *state = job->state;
   commands_after_job(job);
-  if (job->belongings) give_up_belongings(job);
+  if (job->task_locals) give_up_task_locals(job);
   if (job->checks) checks_end(job);
   call_hooks(job);
   Outcome outcome = job->outcome;
@@ -170,7 +172,7 @@ static bool begin(Job *job, State *state, Future *task) {
   state->memory.has_refused = false;
   if (++state->tasks_run == state->blueprint->max_tasks) retire(state);
   if (!future_is_timed(task)) return true;
-  job->deadline = watchdog_start_timing(state->crew->worker, task);
+  job->deadline = watchdog_start_timing(state->runtime->worker, task);
   job->outcome.status = STATUS_NO_THREAD;
   return job->deadline != 0;
 }
@@ -187,18 +189,18 @@ static Outcome run_in_coroutine(State *state, Future *task) {
   return (Outcome){.status = STATUS_MEMORY_LIMIT};
 }
 
-static Outcome fail_for_want_of_state(const Crew *crew) {
-  if (!crew) return (Outcome){.status = STATUS_NO_MEMORY};
-  const Message *result = crew->failure_result;
-  return (Outcome){.status = crew->failure, .result = result ? message_share(result) : NULL};
+static Outcome fail_for_want_of_state(const WorkerRuntime *runtime) {
+  if (!runtime) return (Outcome){.status = STATUS_NO_MEMORY};
+  const Message *result = runtime->failure_result;
+  return (Outcome){.status = runtime->failure, .result = result ? message_share(result) : NULL};
 }
 
 static Outcome run(Worker *worker, Future *task) {
-  Crew *crew = worker->crew;
-  State *state = crew ? state_for_task(crew) : NULL;
-  if (!state) return fail_for_want_of_state(crew);
+  WorkerRuntime *runtime = worker->runtime;
+  State *state = runtime ? state_for_task(runtime) : NULL;
+  if (!state) return fail_for_want_of_state(runtime);
   if (future_is_done(task)) return (Outcome){.status = STATUS_CANCELLED};
-  if (state->coroutines && !crew->job) return run_in_coroutine(state, task);
+  if (state->coroutines && !runtime->job) return run_in_coroutine(state, task);
   Job job = {.context = state->context, .state = state};
   if (begin(&job, state, task)) task_call(&job);
   return finish(&job);

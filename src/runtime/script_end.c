@@ -37,11 +37,11 @@ static void describe_pool(Pool *pool, void *argument) {
          running + stats.queued == 1 ? "" : "s", pool->config.name);
 }
 
-static void say_what_is_awaited(Realm *realm, const void *embedding) {
+static void say_what_is_awaited(PoolGroup *group, const void *embedding) {
   if (!descriptors_stderr_is_terminal()) return;
   Notice notice = {0};
   append(&notice, "executors: the script has ended, and is waiting for ");
-  realm_each_pool(realm, describe_pool, &notice);
+  group_each_pool(group, describe_pool, &notice);
   if (notice.pools == 0) append(&notice, "its workers to close their states");
   if (notice.pools > MOST_POOLS_NAMED)
     append(&notice, ", and those of %d more", notice.pools - MOST_POOLS_NAMED);
@@ -50,5 +50,5 @@ static void say_what_is_awaited(Realm *realm, const void *embedding) {
 
 void script_end_close_pools(const Context *context) {
   Reminder reminder = {clock_after(QUIET_WAIT), say_what_is_awaited, context->embedding};
-  realm_close(context->realm, ctrl_c_is_unhandled(context), &reminder);
+  group_close(context->group, ctrl_c_is_unhandled(context), &reminder);
 }

@@ -20,7 +20,9 @@ Outcome state_protect(State *state, lua_CFunction function, void *argument) {
   Job job = {.context = state->context, .state = state, .outcome.status = STATUS_OK};
   lua_State *L = state->context->job ? state->context->job->running : state->L;
   if (!lua_checkstack(L, 3)) return (Outcome){.status = STATUS_NO_MEMORY};
-  if (state->crew) state->crew->worker->halted = false;
+  STACK_MARK(L);
+  ASSERT_UNLOCKED();
+  if (state->runtime) state->runtime->worker->halted = false;
   if (state->is_initialised) debug_hook_save(&job, L);
   job_enter(&job, L);
   lua_rawgeti(L, LUA_REGISTRYINDEX, state->handler);
@@ -31,6 +33,7 @@ Outcome state_protect(State *state, lua_CFunction function, void *argument) {
   lua_pop(L, 1);
   if (state->is_initialised) debug_hook_restore(&job);
   job_leave(&job);
+  ASSERT_PUSHED(L, 0);
   commands_after_job(&job);
   object_release(job.traceback);
   return job.outcome;
@@ -106,7 +109,7 @@ static int furnish(lua_State *L) {
   State *state = lua_touserdata(L, 1);
   Pool *pool = lua_touserdata(L, 2);
   Context *context = state->context = context_new(L, state->blueprint->library, false);
-  context->realm = object_retain(pool->realm);
+  context->group = object_retain(pool->group);
   context->embedding = object_retain(state->blueprint->embedding);
   context->own_pool = pool;
   context->state = state;
@@ -158,12 +161,12 @@ void state_close(State *state) {
   memory_free(state);
 }
 
-static State *make(Pool *pool, Crew *crew) {
+static State *make(Pool *pool, WorkerRuntime *runtime) {
   const Worker *worker = worker_current();
   State *state = memory_zeroed(sizeof *state);
   if (!state) return NULL;
   state->blueprint = (Blueprint *)pool->config.blueprint;
-  state->crew = crew;
+  state->runtime = runtime;
   state->name = worker && worker->name[0] ? worker->name : "main";
   state->reloads = pool->reloads;
   list_init(&state->commands);
@@ -186,8 +189,8 @@ static State *make(Pool *pool, Crew *crew) {
   return state;
 }
 
-State *state_open(Pool *pool, Crew *crew, Outcome *failure) {
-  State *state = make(pool, crew);
+State *state_open(Pool *pool, WorkerRuntime *runtime, Outcome *failure) {
+  State *state = make(pool, runtime);
   *failure =
       state ? state_protect(state, initialise, state) : (Outcome){.status = STATUS_NO_MEMORY};
   if (!state) return NULL;

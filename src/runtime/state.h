@@ -5,7 +5,7 @@
 #include "runtime/job.h"
 
 /* NULL if it cannot be made or its `init` raises; `failure` then says why. */
-State *state_open(Pool *pool, Crew *crew, Outcome *failure);
+State *state_open(Pool *pool, WorkerRuntime *runtime, Outcome *failure);
 void state_close(State *state);
 
 /* Runs the pool's `terminated` hook in a state of its own. */

@@ -33,7 +33,7 @@ static int send_results(lua_State *L, int status, lua_KContext argument) {
   int count = lua_gettop(L) - 1;
   (void)status, (void)argument;
   job->outcome.status = STATUS_OK;
-  if (count == 0 || job->task->flags & TASK_UNHEARD || future_is_done(job->task)) return 0;
+  if (count == 0 || job->task->flags & TASK_DETACHED || future_is_done(job->task)) return 0;
   job->phase = PHASE_CROSSING;
   Encoder encoder;
   Draft draft = encode(&encoder, L, job->context, 2, count, &RESULT_ROOTS);
@@ -115,6 +115,7 @@ void task_call(Job *job) {
   lua_State *L = job->context->job ? job->context->job->running : state->L;
   job->outcome.status = STATUS_NO_MEMORY;
   if (!lua_checkstack(L, 2)) return;
+  STACK_MARK(L);
   debug_hook_save(job, L);
   job_enter(job, L);
   lua_rawgeti(L, LUA_REGISTRYINDEX, state->handler);
@@ -123,6 +124,7 @@ void task_call(Job *job) {
   lua_pop(L, 1);
   debug_hook_restore(job);
   job_leave(job);
+  ASSERT_PUSHED(L, 0);
 }
 
 static int finish_in_coroutine(lua_State *L, int status, lua_KContext argument) {
@@ -239,7 +241,7 @@ void task_run_in_caller(lua_State *L, Context *context, Future *task) {
   if (future_claim(task, NULL)) {
     lua_pushvalue(L, handler + 1);
     int status = lua_pcall(L, 0, 0, handler);
-    if (interrupt_struck_since(context, mark) || ctrl_c_count(context) != ctrl_c)
+    if (interrupt_delivered_since(context, mark) || ctrl_c_count(context) != ctrl_c)
       job.stopped_by = STATUS_INTERRUPTED;
     conclude(L, &job, status);
     future_finish(task, job.outcome.status, job.outcome.result);

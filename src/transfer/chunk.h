@@ -5,7 +5,7 @@
 #ifndef TRANSFER_CHUNK_H
 #define TRANSFER_CHUNK_H
 
-#include "core/message.h"
+#include "base/message.h"
 #include "lua_compat.h"
 
 /* After the header come the number of upvalues, in one byte, and then the function. */

@@ -68,7 +68,7 @@ static void refuse(lua_State *L, Context *context, const char *name, const char 
 /* Pushes a definition's values. One that could not be encoded holds nil, and then why. */
 static void push_definition(lua_State *L, Context *context, const char *name,
                             const Object *definition) {
-  int count = decode_nested(L, context, parcel_message((Parcel *)definition));
+  int count = decode_nested(L, context, message_in((BoxedMessage *)definition));
   if (lua_isnil(L, -count))
     refuse(L, context, name,
            lua_pushfstring(L, "the receiving state has not registered it, and %s",
@@ -97,13 +97,13 @@ static void adopt_codec(lua_State *L, Context *context, const char *name) {
 }
 
 void class_push_decoded(lua_State *L, Context *context, const char *name, const Object *codec,
-                        Parcel *payload) {
+                        BoxedMessage *payload) {
   bool is_new = !push_field(L, context, name, CLASS_DECODE);
   if (is_new) {
     push_definition(L, context, name, codec);
     lua_pushvalue(L, -1);
   }
-  if (!context_try(L, context, decode_nested(L, context, parcel_message(payload)), 1))
+  if (!context_try(L, context, decode_nested(L, context, message_in(payload)), 1))
     refuse(L, context, name,
            lua_pushfstring(L, "its decode raised: %s", luaL_tolstring(L, -1, NULL)));
   if (lua_isnil(L, -1)) refuse(L, context, name, "its decode returned nil");

@@ -59,7 +59,7 @@ static inline bool class_is_registered(lua_State *L, const Context *context) {
 /* These push this state's value for what a message holds, or raise. */
 void class_push(lua_State *L, Context *context, const char *name, const Object *definition);
 void class_push_decoded(lua_State *L, Context *context, const char *name, const Object *codec,
-                        Parcel *payload);
+                        BoxedMessage *payload);
 void class_push_foreign(lua_State *L, Context *context, const char *name, const Foreign *foreign);
 
 #endif

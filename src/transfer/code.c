@@ -207,7 +207,7 @@ void code_push_bare_closure(lua_State *L, Context *context, Blob *code) {
 }
 
 void code_release_message(Context *context, Message *message) {
-  if (message->in_parcel) {
+  if (message->is_boxed) {
     message_release(message);
     return;
   }

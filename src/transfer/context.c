@@ -48,8 +48,8 @@ static int close_context(lua_State *L) {
   Context *context = lua_touserdata(L, 1);
   context->is_closed = true;
   if (context->globals) handles_finalize_late(L, context);
-  if (context->completions) mailbox_close(context->completions);
-  if (context->is_host && context->realm && !object_is_stale(context->realm))
+  if (context->completions) completions_close(context->completions);
+  if (context->is_host && context->group && !object_is_stale(context->group))
     context->library->close_pools(context);
   code_cache_free(&context->codes);
   object_release(context->claims);
@@ -58,10 +58,10 @@ static int close_context(lua_State *L) {
   credit_replace(&context->search, NULL);
   credit_replace(&context->adopted_search, NULL);
   object_release(context->completions);
-  object_release(context->realm);
+  object_release(context->group);
   object_release(context->embedding);
   context->completions = NULL;
-  context->realm = NULL;
+  context->group = NULL;
   context->embedding = NULL;
   open_contexts--;
   return 0;
@@ -125,14 +125,15 @@ static bool is_ctrl_c(lua_State *L) {
   return length >= sizeof WORDS - 1 && strcmp(text + length - (sizeof WORDS - 1), WORDS) == 0;
 }
 
-bool context_must_raise(lua_State *L, const Context *context, int status, size_t strikes) {
-  return status == LUA_ERRMEM || context->strikes != strikes || (context->is_host && is_ctrl_c(L));
+bool context_must_raise(lua_State *L, const Context *context, int status, size_t deliveries) {
+  return status == LUA_ERRMEM || context->deliveries != deliveries ||
+         (context->is_host && is_ctrl_c(L));
 }
 
 bool context_try(lua_State *L, const Context *context, int arguments, int results) {
-  size_t strikes = context->strikes;
+  size_t deliveries = context->deliveries;
   int status = lua_pcall(L, arguments, results, 0);
-  if (status != LUA_OK && context_must_raise(L, context, status, strikes)) lua_error(L);
+  if (status != LUA_OK && context_must_raise(L, context, status, deliveries)) lua_error(L);
   return status == LUA_OK;
 }
 
@@ -180,9 +181,9 @@ Context *context_new(lua_State *L, const Library *library, bool is_host) {
   return context;
 }
 
-Realm *context_realm(lua_State *L, Context *context) {
+PoolGroup *context_group(lua_State *L, Context *context) {
   context_check_open(L, context);
-  if (!context->realm || object_is_stale(context->realm)) context->realm = realm_new();
-  if (!context->realm) raise_no_memory(L);
-  return context->realm;
+  if (!context->group || object_is_stale(context->group)) context->group = group_new();
+  if (!context->group) raise_no_memory(L);
+  return context->group;
 }

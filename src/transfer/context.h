@@ -5,11 +5,11 @@
 #ifndef TRANSFER_CONTEXT_H
 #define TRANSFER_CONTEXT_H
 
-#include "core/mailbox.h"
-#include "core/realm.h"
+#include "base/map.h"
+#include "core/completion_queue.h"
+#include "core/group.h"
 #include "lua_compat.h"
 #include "transfer/layout.h"
-#include "transfer/map.h"
 #include "transfer/pacing.h"
 
 #define MODULE_NAME "executors"
@@ -146,7 +146,7 @@ typedef struct {
 
 struct Context {
   const Library *library;
-  Realm *realm;         /* retained; a host state makes it when it needs it */
+  PoolGroup *group;     /* retained; a host state makes it when it needs it */
   Embedding *embedding; /* retained, or NULL */
   Pool *own_pool;       /* the pool whose worker runs this state; its handle here is no lease */
   bool is_host, is_closed;
@@ -161,11 +161,11 @@ struct Context {
 
   struct State *state;      /* the runtime's: NULL in a host's state */
   struct Job *volatile job; /* the runtime's: what runs now, or NULL; read by a signal handler */
-  size_t strikes;           /* the runtime's: how many interrupts have been raised in this state */
+  size_t deliveries;        /* the runtime's: how many interrupts have been raised in this state */
   CtrlC ctrl_c;
   struct Rejecting *rejecting;        /* the binding's: the innermost running rejection handler */
   const PinnedClosure *task_function; /* that job's, which a recursive task sends on; or NULL */
-  Mailbox *completions;               /* retained: what `poll` takes from, or NULL */
+  CompletionQueue *completions;       /* retained: what `poll` takes from, or NULL */
 
   int tables[TABLE_COUNT];    /* registry references */
   int empty_table;            /* likewise */
@@ -211,7 +211,7 @@ Context *context_find(lua_State *L);
 Context *context_new(lua_State *L, const Library *library, bool is_host);
 
 /* Raises if the state is closing. In a forked child it starts afresh. */
-Realm *context_realm(lua_State *L, Context *context);
+PoolGroup *context_group(lua_State *L, Context *context);
 
 /* For reading. Most states never write to the tables from TABLE_MODULES on, which start as one. */
 static inline void context_push(lua_State *L, const Context *context, ContextTable table) {
@@ -246,8 +246,9 @@ void context_note_name(lua_State *L, Context *context, int index);
  */
 bool context_try(lua_State *L, const Context *context, int arguments, int results);
 
-/* Whether the error on top is of those kinds. `strikes` is the context's from before the call. */
-bool context_must_raise(lua_State *L, const Context *context, int status, size_t strikes);
+/* Whether the error on top is of those kinds. `deliveries` is the context's from before the call.
+ */
+bool context_must_raise(lua_State *L, const Context *context, int status, size_t deliveries);
 
 /*
  * Pushes a copy of package.loaded, for a traversal that allocates: a finalizer may load a module,

@@ -349,8 +349,8 @@ int decode_nested(lua_State *L, Context *context, const Message *message) {
   return lua_gettop(L) - top;
 }
 
-void decoder_push_reserve(Decoder *decoder, Parcel *reserve) {
-  decoder_prepare_call(decoder->L, decoder->context, parcel_message(reserve), 1);
+void decoder_push_reserve(Decoder *decoder, BoxedMessage *reserve) {
+  decoder_prepare_call(decoder->L, decoder->context, message_in(reserve), 1);
   lua_pushvalue(decoder->L, decoder->memo);
   lua_call(decoder->L, 4, 1);
 }

@@ -88,7 +88,7 @@ void push_owned(Decoder *decoder) {
   lua_State *L = decoder->L;
   Fallback fallback = *decoder->at++;
   Name *name = get_object(decoder);
-  Parcel *reserve = fallback == FALLBACK_RESERVE ? get_object(decoder) : NULL;
+  BoxedMessage *reserve = fallback == FALLBACK_RESERVE ? get_object(decoder) : NULL;
   if (push_earlier_copy(decoder, name) || name_resolve(L, decoder->context, name, decoder->memo))
     return;
   if (fallback == FALLBACK_NONE) refuse_name(decoder, name);

@@ -71,7 +71,7 @@ static inline void decoder_keep(Decoder *decoder) {
 void decoder_push_value(Decoder *decoder);
 bool decoder_apply_record(Decoder *decoder);        /* false at RECORD_END */
 int decoder_push_work(Decoder *decoder, Work work); /* returns the table's index */
-void decoder_push_reserve(Decoder *decoder, Parcel *reserve);
+void decoder_push_reserve(Decoder *decoder, BoxedMessage *reserve);
 
 /*
  * Pushes a function that decodes at most that many values, and its first three arguments. The

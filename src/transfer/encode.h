@@ -84,17 +84,18 @@ Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int co
              const Roots *roots);
 void encoder_free(Encoder *encoder);
 
-/* The same, as a message in a parcel. */
+/* The same, as a boxed message. */
 Message *encode_message(lua_State *L, Context *context, int first, int count, const Roots *roots);
 
-/* The same, and pushes an opaque handle that owns the parcel. */
-Parcel *encode_boxed(lua_State *L, Context *context, int first, int count, const Roots *roots);
+/* The same, and pushes an opaque handle that owns the box. */
+BoxedMessage *encode_boxed(lua_State *L, Context *context, int first, int count,
+                           const Roots *roots);
 
 /*
- * Replaces the top `count` values with such a handle. If they cannot cross, the parcel holds nil
+ * Replaces the top `count` values with such a handle. If they cannot cross, the box holds nil
  * and the reason instead, for a receiver to raise if it turns out to need them.
  */
-Parcel *encode_or_excuse(lua_State *L, Context *context, int count, const Roots *roots);
+BoxedMessage *encode_or_excuse(lua_State *L, Context *context, int count, const Roots *roots);
 
 /* A message of one string, made without Lua. NULL when out of memory. */
 Message *encode_text(const char *text);

@@ -41,8 +41,8 @@ static int call_metamethod(const Lookup *lookup, const char *event, int key, int
   return lua_pcall(L, value ? 3 : 2, 1, 0);
 }
 
-static bool has_succeeded(Encoder *encoder, int status, size_t strikes) {
-  if (status != LUA_OK && context_must_raise(encoder->L, encoder->context, status, strikes))
+static bool has_succeeded(Encoder *encoder, int status, size_t deliveries) {
+  if (status != LUA_OK && context_must_raise(encoder->L, encoder->context, status, deliveries))
     lua_error(encoder->L);
   return status == LUA_OK;
 }
@@ -57,7 +57,7 @@ static void set_raw(lua_State *L, int table, int key, int value) {
 static bool reads_globals(const Lookup *lookup, int key) {
   Encoder *encoder = lookup->encoder;
   lua_State *L = encoder->L;
-  size_t strikes = encoder->context->strikes;
+  size_t deliveries = encoder->context->deliveries;
   int globals = lua_gettop(L) + 1;
   int saved = globals + 1;
   int own = globals + 2;
@@ -72,7 +72,7 @@ static bool reads_globals(const Lookup *lookup, int key) {
   int status = call_metamethod(lookup, "__index", key, 0);
   set_raw(L, globals, key, saved);
   set_raw(L, lookup->table, key, own); /* in case the table keeps its answers */
-  bool reads = has_succeeded(encoder, status, strikes) && lua_rawequal(L, -1, marker);
+  bool reads = has_succeeded(encoder, status, deliveries) && lua_rawequal(L, -1, marker);
   lua_settop(L, globals - 1);
   return reads;
 }
@@ -81,12 +81,12 @@ static bool reads_globals(const Lookup *lookup, int key) {
  * name. */
 static bool is_open(const Lookup *lookup) {
   lua_State *L = lookup->encoder->L;
-  size_t strikes = lookup->encoder->context->strikes;
+  size_t deliveries = lookup->encoder->context->deliveries;
   lua_pushliteral(L, PROBE_NAME);
   int probe = lua_gettop(L);
   bool open =
       reads_globals(lookup, probe) &&
-      !(has_succeeded(lookup->encoder, call_metamethod(lookup, "__index", probe, 0), strikes) &&
+      !(has_succeeded(lookup->encoder, call_metamethod(lookup, "__index", probe, 0), deliveries) &&
         lua_islightuserdata(L, -1));
   lua_settop(L, probe - 1);
   return open;
@@ -98,16 +98,16 @@ typedef enum { WRITES_UNKNOWN, WRITES_APART, WRITES_GLOBALS } Writes;
 static Writes try_writing(const Lookup *lookup) {
   Encoder *encoder = lookup->encoder;
   lua_State *L = encoder->L;
-  size_t strikes = encoder->context->strikes;
+  size_t deliveries = encoder->context->deliveries;
   int probe = lua_gettop(L) + 1;
   lua_pushliteral(L, PROBE_NAME);
   lua_pushlightuserdata(L, encoder);
   lua_pushnil(L);
   lua_pushglobaltable(L);
-  if (!has_succeeded(encoder, call_metamethod(lookup, "__newindex", probe, probe + 1), strikes))
+  if (!has_succeeded(encoder, call_metamethod(lookup, "__newindex", probe, probe + 1), deliveries))
     return WRITES_UNKNOWN;
   bool has_landed = shape_has_field(L, probe + 3, PROBE_NAME);
-  has_succeeded(encoder, call_metamethod(lookup, "__newindex", probe, probe + 2), strikes);
+  has_succeeded(encoder, call_metamethod(lookup, "__newindex", probe, probe + 2), deliveries);
   set_raw(L, lookup->table, probe, probe + 2);
   return has_landed ? WRITES_GLOBALS : WRITES_APART;
 }
@@ -141,9 +141,9 @@ static bool is_global_value(lua_State *L, int name) {
 static Answer ask(const Lookup *lookup) {
   Encoder *encoder = lookup->encoder;
   lua_State *L = encoder->L;
-  size_t strikes = encoder->context->strikes;
+  size_t deliveries = encoder->context->deliveries;
   bool has_answer =
-      has_succeeded(encoder, call_metamethod(lookup, "__index", lookup->name, 0), strikes);
+      has_succeeded(encoder, call_metamethod(lookup, "__index", lookup->name, 0), deliveries);
   bool is_absent = !has_answer || lua_isnil(L, -1);
   if (!is_absent && !is_global_value(L, lookup->name)) return NAME_HAS_VALUE;
   if (!is_absent && lookup->flags & NAME_IS_STANDARD) return NAME_FALLS_BACK;

@@ -99,8 +99,7 @@ static void put_owned(Encoder *encoder, const Claim *claim, Fallback fallback) {
   begin_named(encoder, TAG_OWNED);
   put_byte(encoder, fallback);
   put_object(encoder, object_retain(name));
-  if (fallback == FALLBACK_RESERVE)
-    put_object(encoder, object_retain(message_parcel(claim->reserve)));
+  if (fallback == FALLBACK_RESERVE) put_object(encoder, object_retain(message_box(claim->reserve)));
   if (encoder->roots->is_explained) {
     name_push_text(encoder->L, name);
     note_name(encoder);

@@ -20,9 +20,9 @@ static bool copy_supplier(Encoder *encoder, ThreadLocal *local) {
                     .supplied = local,
                     .called = 1,
                     .has_new_spares = true};
-  Parcel *copy = encode_or_excuse(L, encoder->context, 1, &supplier);
+  BoxedMessage *copy = encode_or_excuse(L, encoder->context, 1, &supplier);
   size_t length;
-  const char *excuse = decode_excuse(parcel_message(copy), &length);
+  const char *excuse = decode_excuse(message_in(copy), &length);
   if (!excuse && !local->supplier) local->supplier = object_retain(copy);
   if (excuse) {
     lua_pushlstring(L, excuse, length);
@@ -35,7 +35,7 @@ static bool copy_supplier(Encoder *encoder, ThreadLocal *local) {
 /* In a small message a slot costs more than it saves. */
 static void put_handle(Encoder *encoder, Kind kind) {
   Object *object = ((Handle *)lua_touserdata(encoder->L, -1))->object;
-  if (kind == KIND_OPAQUE || kind == KIND_MAILBOX) {
+  if (kind == KIND_OPAQUE || kind == KIND_COMPLETIONS) {
     encoder_refuse(encoder, -1, "it is private to its state; make it inside the task");
     return;
   }
@@ -100,7 +100,7 @@ static bool put_by_codec(Encoder *encoder) {
   put_byte(encoder, TAG_CODEC);
   put_class_name(encoder);
   put_definition(encoder, CLASS_CODEC_DEFINITION, CLASS_ENCODE, 2);
-  Parcel *payload = box->object;
+  BoxedMessage *payload = box->object;
   box->object = NULL;
   encoder->weight += payload->weight;
   put_object(encoder, payload);

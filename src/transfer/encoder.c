@@ -212,9 +212,10 @@ Message *encode_message(lua_State *L, Context *context, int first, int count, co
   return message;
 }
 
-Parcel *encode_boxed(lua_State *L, Context *context, int first, int count, const Roots *roots) {
+BoxedMessage *encode_boxed(lua_State *L, Context *context, int first, int count,
+                           const Roots *roots) {
   Handle *box = handle_new(L, context, KIND_OPAQUE);
-  return box->object = message_parcel(encode_message(L, context, first, count, roots));
+  return box->object = message_box(encode_message(L, context, first, count, roots));
 }
 
 static int box_values(lua_State *L) {
@@ -223,7 +224,7 @@ static int box_values(lua_State *L) {
   return 1;
 }
 
-Parcel *encode_or_excuse(lua_State *L, Context *context, int count, const Roots *roots) {
+BoxedMessage *encode_or_excuse(lua_State *L, Context *context, int count, const Roots *roots) {
   int first = lua_gettop(L) - count + 1;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_pushcfunction(L, box_values);

@@ -6,7 +6,7 @@
 #ifndef TRANSFER_FACTORY_H
 #define TRANSFER_FACTORY_H
 
-#include "core/message.h"
+#include "base/message.h"
 #include "lua_compat.h"
 
 /* Pushes a function that returns a new closure of `dump`, whose upvalues the caller must set. */

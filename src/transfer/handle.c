@@ -7,7 +7,7 @@ static const char *const NAMES[KIND_COUNT] = {[KIND_OPAQUE] = "executors.Private
                                               [KIND_POOL] = "executors.Pool",
                                               [KIND_VIEW] = "executors.View",
                                               [KIND_FUTURE] = "executors.Future",
-                                              [KIND_MAILBOX] = "executors.Mailbox",
+                                              [KIND_COMPLETIONS] = "executors.CompletionQueue",
                                               [KIND_ATOMIC] = "executors.Atomic",
                                               [KIND_LATCH] = "executors.CountDownLatch",
                                               [KIND_CHANNEL] = "executors.BlockingQueue",
@@ -56,17 +56,17 @@ static int finalize_pool(lua_State *L) {
   return 0;
 }
 
-static int finalize_mailbox(lua_State *L) {
-  Mailbox *mailbox = empty_handle(L, finalizer_context(L));
-  if (mailbox) mailbox_close(mailbox);
-  object_release(mailbox);
+static int finalize_completions(lua_State *L) {
+  CompletionQueue *queue = empty_handle(L, finalizer_context(L));
+  if (queue) completions_close(queue);
+  object_release(queue);
   return 0;
 }
 
 static lua_CFunction finalizer_of(Kind kind) {
   if (kind == KIND_FUTURE) return finalize_future;
   if (kind == KIND_POOL) return finalize_pool;
-  return kind == KIND_MAILBOX ? finalize_mailbox : finalize_object;
+  return kind == KIND_COMPLETIONS ? finalize_completions : finalize_object;
 }
 
 static void define_metatable(lua_State *L, Context *context, Kind kind) {
@@ -80,7 +80,7 @@ static void define_metatable(lua_State *L, Context *context, Kind kind) {
   lua_pushcclosure(L, finalizer_of(kind), 1);
   lua_pushvalue(L, -1);
   lua_setfield(L, -3, "__gc");
-  if (kind == KIND_OPAQUE || kind == KIND_MAILBOX)
+  if (kind == KIND_OPAQUE || kind == KIND_COMPLETIONS)
     lua_setfield(L, -2, "__close");
   else
     lua_pop(L, 1);

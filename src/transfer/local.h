@@ -2,7 +2,7 @@
 #ifndef TRANSFER_LOCAL_H
 #define TRANSFER_LOCAL_H
 
-#include "core/message.h"
+#include "base/message.h"
 
 /* The user value of the handle that newThreadLocal returned. */
 enum { LOCAL_SUPPLIER = 1 };
@@ -15,8 +15,9 @@ typedef struct {
 
 typedef struct {
   Object object;
-  Lifetime *lifetime;         /* immutable, retained */
-  _Atomic(Parcel *) supplier; /* retained; set by the state that made it, before it first crosses */
+  Lifetime *lifetime; /* immutable, retained */
+  _Atomic(BoxedMessage *)
+      supplier; /* retained; set by the state that made it, before it first crosses */
 } ThreadLocal;
 
 #endif

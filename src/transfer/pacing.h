@@ -2,7 +2,7 @@
 #ifndef TRANSFER_PACING_H
 #define TRANSFER_PACING_H
 
-#include "core/footprint.h"
+#include "base/footprint.h"
 #include "lua_compat.h"
 
 typedef struct {

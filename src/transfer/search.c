@@ -31,7 +31,7 @@ static Finder *add_finder(lua_State *L, Context *context, Search *search, size_t
     return NULL;
   Message *function = inherited ? inherited->function : NULL;
   lua_pushvalue(L, -1);
-  if (!inherited) function = parcel_message(encode_or_excuse(L, context, 1, &ROOTS));
+  if (!inherited) function = message_in(encode_or_excuse(L, context, 1, &ROOTS));
   Finder *finder = &search->finders[search->count++];
   finder->function = message_share(function);
   if (inherited && inherited->makers) finder->makers = message_share(inherited->makers);

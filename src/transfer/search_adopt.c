@@ -61,7 +61,7 @@ static int return_upvalue(lua_State *L) {
 static bool decode_searcher(lua_State *L, Context *context, const char *module) {
   const Search *search = proxied_search(L);
   const char *outer = context->sought_module;
-  size_t strikes = context->strikes;
+  size_t deliveries = context->deliveries;
   lua_pushboolean(L, false);
   lua_replace(L, lua_upvalueindex(DECODED));
   lua_pushcfunction(L, decode_finder);
@@ -71,7 +71,7 @@ static bool decode_searcher(lua_State *L, Context *context, const char *module) 
   context->sought_module = outer;
   lua_pushnil(L);
   lua_replace(L, lua_upvalueindex(DECODED));
-  if (status != LUA_OK && context_must_raise(L, context, status, strikes)) lua_error(L);
+  if (status != LUA_OK && context_must_raise(L, context, status, deliveries)) lua_error(L);
   if (status != LUA_OK || lua_isnil(L, -2)) return false;
   lua_copy(L, -2, lua_upvalueindex(DECODED));
   adopt_paths(L, context, search);

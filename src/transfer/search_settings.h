@@ -2,7 +2,7 @@
 #ifndef TRANSFER_SEARCH_SETTINGS_H
 #define TRANSFER_SEARCH_SETTINGS_H
 
-#include "core/message.h"
+#include "base/message.h"
 #include "lua_compat.h"
 
 /* In TABLE_SEARCH. */

@@ -46,16 +46,16 @@ function invoke.newBatch()
   return setmetatable({ futures = {}, first = 1, last = 0 }, Batch)
 end
 
----Waits for the next of the mailbox's futures to finish.
----@param mailbox executors.Mailbox
+---Waits for the next of the completion queue's futures to finish.
+---@param completions executors.CompletionQueue
 ---@param deadline number
 ---@param caller string
 ---@return integer tag
-function invoke.nextFinished(mailbox, deadline, caller)
+function invoke.nextFinished(completions, deadline, caller)
   while true do
-    local tag = internal.take(mailbox)
+    local tag = internal.take(completions)
     if tag then return tag end
-    if not internal.gate(mailbox):wait(deadline - now()) then internal.raiseTimeout(caller) end
+    if not internal.gate(completions):wait(deadline - now()) then internal.raiseTimeout(caller) end
   end
 end
 
@@ -107,15 +107,15 @@ function invoke.invokeAny(target, functions, timeout, unit)
   local deadline = internal.deadline(timeout, unit)
   local batch <close> = invoke.newBatch()
   -- The winner stops the rest, since in a work-stealing pool one may be on this task's worker.
-  local mailbox <close> = internal.newMailbox("success")
+  local completions <close> = internal.newCompletionQueue("success")
   local finished = 0
   while true do
-    local key = internal.take(mailbox)
+    local key = internal.take(completions)
     if not key and batch.last < count then
       local future = internal.submit(target, false, deadline, functions[batch.last + 1])
-      internal.watch(mailbox, future, batch:add(future))
+      internal.watch(completions, future, batch:add(future))
     else
-      local future = batch.futures[key or invoke.nextFinished(mailbox, deadline, "invokeAny")]
+      local future = batch.futures[key or invoke.nextFinished(completions, deadline, "invokeAny")]
       finished = finished + 1
       -- A submission that waited for room until the deadline comes back cancelled.
       if future:isCancelled() and now() >= deadline then internal.raiseTimeout("invokeAny") end
@@ -130,22 +130,22 @@ end
 ---@return fun(): executors.Future?, integer?
 ---@return nil
 ---@return nil
----@return executors.Mailbox closing
+---@return executors.CompletionQueue closing
 function invoke.asCompleted(futures, timeout, unit)
   checkList("asCompleted", futures, internal.isFuture, "future")
   local deadline = internal.deadline(timeout, unit)
-  local mailbox, waiting, left = internal.newMailbox(), {}, #futures
+  local completions, waiting, left = internal.newCompletionQueue(), {}, #futures
   for index = 1, left do
     waiting[index] = futures[index]
-    internal.watch(mailbox, waiting[index], index)
+    internal.watch(completions, waiting[index], index)
   end
   return function()
     if left == 0 then return nil end
-    local index = invoke.nextFinished(mailbox, deadline, "asCompleted")
+    local index = invoke.nextFinished(completions, deadline, "asCompleted")
     local future = waiting[index]
     waiting[index], left = nil, left - 1
     return future, index
-  end, nil, nil, mailbox
+  end, nil, nil, completions
 end
 
 ---Raises a task's error as that of one item of a map.

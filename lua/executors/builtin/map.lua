@@ -121,7 +121,7 @@ end
 ---@field list any[]
 ---@field deadline number
 ---@field batch executors.Batch
----@field mailbox executors.Mailbox
+---@field completions executors.CompletionQueue
 ---@field slots integer how many chunks may be in flight
 ---@field size integer
 ---@field isAdaptive boolean
@@ -177,7 +177,7 @@ function Mapping:send()
   local key = self.batch:add(future)
   self.chunks[key], chunk.bytes = chunk, bytes
   self.leastBytes = math.min(self.leastBytes, bytes)
-  internal.watch(self.mailbox, future, key)
+  internal.watch(self.completions, future, key)
   if key <= self.slots then
     -- The least of the first few, since any one may have waited for room or started a thread.
     local planned = math.max(CHUNK_SECONDS, WORK_PER_HANDOVER * (now() - began))
@@ -200,7 +200,7 @@ end
 ---@param results any[]
 ---@return integer done
 function Mapping:receive(results)
-  local key = invoke.nextFinished(self.mailbox, self.deadline, "map")
+  local key = invoke.nextFinished(self.completions, self.deadline, "map")
   local chunk, future = self.chunks[key], self.batch:remove(key)
   self.chunks[key] = nil
   if future:isCancelled() and now() >= self.deadline then internal.raiseTimeout("map") end
@@ -224,9 +224,9 @@ local function map(target, fn, list, options)
   local total, progress = #list, options.progress
   local bar <close> = progress == true and internal.script("progress").newBar() or nil
   local batch <close> = invoke.newBatch()
-  local mailbox <close> = internal.newMailbox("failure")
+  local completions <close> = internal.newCompletionQueue("failure")
   local mapping = setmetatable({
-    target = target, fn = fn, list = list, batch = batch, mailbox = mailbox,
+    target = target, fn = fn, list = list, batch = batch, completions = completions,
     deadline = internal.deadline(options.timeout),
     slots = CHUNKS_PER_WORKER * workers,
     -- A time limit is meant for one call, so each call is then a task.

@@ -4,10 +4,10 @@
 local Executors, internal, _, math = ...
 local now, take = Executors.now, internal.take
 
----What to call, and with what, for each tag that the state's mailbox is yet to deliver.
+---What to call, and with what, for each tag that the state's completion queue is yet to deliver.
 ---@type table<integer, function>, table<integer, any>
 local callbacks, arguments = {}, {}
----On a worker, the belongings of the task that asked for each tag.
+---On a worker, the task locals of the task that asked for each tag.
 ---@type table<integer, table<integer, executors.Future|false>>
 local owners = {}
 local lastTag, outstanding, generation = 0, 0, internal.generation()
@@ -31,13 +31,13 @@ local function forget(tag)
 end
 
 ---A task's tags, each with its timer or false. They are withdrawn if it does not succeed.
-local Belongings = {}
+local Locals = {}
 
----While a task runs another's callback: from its belongings to the other's.
+---While a task runs another's callback: from its task locals to the other's.
 ---@type table<table, table>
 local actingFor = setmetatable({}, { __mode = "k" })
 
-function Belongings:__close()
+function Locals:__close()
   for tag, timer in pairs(self) do
     forget(tag)
     if timer then timer:cancel() end
@@ -55,7 +55,7 @@ local function expect(future, callback, argument, timer)
   local tag = lastTag
   internal.watch(nil, future, tag)
   callbacks[tag], arguments[tag], outstanding = callback, argument, outstanding + 1
-  local mine = internal.belongings(Belongings)
+  local mine = internal.taskLocals(Locals)
   local owner = actingFor[mine] or mine
   if owner then owners[tag], owner[tag] = owner, timer or false end
   return tag
@@ -78,7 +78,7 @@ end
 local function deliver(tag)
   local callback, argument, owner = callbacks[tag], arguments[tag], owners[tag]
   forget(tag)
-  local mine = internal.belongings(Belongings)
+  local mine = internal.taskLocals(Locals)
   if not mine then return callback(argument) end
   local before = actingFor[mine]
   local _ <close> = setmetatable({}, { __close = function() actingFor[mine] = before end })

@@ -1,6 +1,6 @@
 /* An intrusive, circular, doubly linked list. Its owner does the locking. */
-#ifndef CORE_LIST_H
-#define CORE_LIST_H
+#ifndef BASE_LIST_H
+#define BASE_LIST_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,6 +1,6 @@
 /* A min-heap by key, then by rank, with removal from the middle. Its owner does the locking. */
-#ifndef CORE_HEAP_H
-#define CORE_HEAP_H
+#ifndef BASE_HEAP_H
+#define BASE_HEAP_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,10 +1,11 @@
-#include "core/footprint.h"
+#include "base/footprint.h"
 
+#include "platform/thread_local.h"
 /* A thread counts this much in private, so that small messages do not contend for the total. */
 #define BATCH ((ptrdiff_t)16 << 10)
 
 _Atomic ptrdiff_t footprint_bytes;
-static _Thread_local ptrdiff_t unflushed;
+static THREAD_LOCAL ptrdiff_t unflushed;
 
 void footprint_flush(void) {
   atomic_fetch_add_explicit(&footprint_bytes, unflushed, memory_order_relaxed);

@@ -1,11 +1,13 @@
-#include "core/object.h"
+#include "base/object.h"
 
+#include "platform/lock_order.h"
 #include "platform/memory.h"
+#include "platform/thread_local.h"
 
 /* Objects can hold each other in chains of any length, so deep ones wait here for their turn. */
 #define DEEPEST_DESTRUCTION 32
 
-static _Thread_local struct {
+static THREAD_LOCAL struct {
   int depth;
   Object *postponed;
 } dying;
@@ -17,6 +19,7 @@ void *object_new(const ObjectType *type, size_t size) {
 }
 
 void object_destroy(Object *object) {
+  ASSERT_UNLOCKED();
   if (object_is_stale(object)) return;
   if (dying.depth == DEEPEST_DESTRUCTION) {
     object->next_dead = dying.postponed;

@@ -1,4 +1,4 @@
-#include "core/status.h"
+#include "future/status.h"
 
 static const struct {
   const char *kind, *message;

@@ -1,4 +1,4 @@
-#include "core/histogram.h"
+#include "observe/histogram.h"
 
 #define STEPS (1 << HISTOGRAM_STEP_BITS)
 

@@ -1,6 +1,6 @@
 /* Where a task stands, and how it ended. */
-#ifndef CORE_STATUS_H
-#define CORE_STATUS_H
+#ifndef FUTURE_STATUS_H
+#define FUTURE_STATUS_H
 
 #include <stdbool.h>
 
@@ -28,6 +28,10 @@ typedef enum {
 
 static inline bool status_is_done(Status status) { return status >= STATUS_OK; }
 static inline bool status_is_cancelled(Status status) { return status >= STATUS_CANCELLED; }
+
+static inline bool status_may_become(Status from, Status to) {
+  return from == to || !status_is_done(from);
+}
 
 /* "pending", "running", "success", "failed" or "cancelled". */
 const char *status_state(Status status);

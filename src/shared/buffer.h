@@ -1,8 +1,8 @@
 /* An array of numbers that all threads share. Every access is a relaxed atomic on one element. */
-#ifndef CORE_BUFFER_H
-#define CORE_BUFFER_H
+#ifndef SHARED_BUFFER_H
+#define SHARED_BUFFER_H
 
-#include "core/object.h"
+#include "base/object.h"
 
 typedef enum { ELEMENT_U8, ELEMENT_I32, ELEMENT_I64, ELEMENT_F32, ELEMENT_F64 } ElementType;
 

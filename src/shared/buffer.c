@@ -1,6 +1,6 @@
-#include "core/buffer.h"
+#include "shared/buffer.h"
 
-#include "core/footprint.h"
+#include "base/footprint.h"
 
 #include <string.h>
 

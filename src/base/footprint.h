@@ -4,8 +4,8 @@
  * a queue fills and a future completes on other threads. Instead, each state tells its collector
  * when the total grows (transfer/pacing.h). Any thread.
  */
-#ifndef CORE_FOOTPRINT_H
-#define CORE_FOOTPRINT_H
+#ifndef BASE_FOOTPRINT_H
+#define BASE_FOOTPRINT_H
 
 #include <stdatomic.h>
 #include <stddef.h>

@@ -2,8 +2,8 @@
  * Reference counting for whatever threads share. Releasing may destroy, and destroying may take
  * any lock, so never release while holding one.
  */
-#ifndef CORE_OBJECT_H
-#define CORE_OBJECT_H
+#ifndef BASE_OBJECT_H
+#define BASE_OBJECT_H
 
 #include "platform/process.h"
 
@@ -19,7 +19,7 @@ typedef enum {
   KIND_POOL,
   KIND_VIEW,
   KIND_FUTURE,
-  KIND_MAILBOX,
+  KIND_COMPLETIONS,
   KIND_ATOMIC,
   KIND_LATCH,
   KIND_CHANNEL,

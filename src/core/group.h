@@ -1,10 +1,10 @@
 /* The pools that descend from one host state, and their closing along with it. */
-#ifndef CORE_REALM_H
-#define CORE_REALM_H
+#ifndef CORE_GROUP_H
+#define CORE_GROUP_H
 
 #include "core/pool.h"
 
-struct Realm {
+struct PoolGroup {
   Object object;
   Mutex lock;
   Link pools;               /* guarded by `lock`: those not terminated, oldest first, retained */
@@ -12,17 +12,17 @@ struct Realm {
   _Atomic(Worker *) leaver; /* the last thread to have left, not joined yet */
 };
 
-Realm *realm_new(void);
-void realm_add(Realm *realm, Pool *pool);
-void realm_remove(Realm *realm, Pool *pool);
+PoolGroup *group_new(void);
+void group_add(PoolGroup *group, Pool *pool);
+void group_remove(PoolGroup *group, Pool *pool);
 
 /* Visits each pool at least once, with no lock held. */
-void realm_each_pool(Realm *realm, void (*visit)(Pool *pool, void *argument), void *argument);
+void group_each_pool(PoolGroup *group, void (*visit)(Pool *pool, void *argument), void *argument);
 
-/* Called once, with no lock held, if realm_close is still waiting at that time. */
+/* Called once, with no lock held, if group_close is still waiting at that time. */
 typedef struct {
   Nanos due;
-  void (*call)(Realm *realm, const void *argument);
+  void (*call)(PoolGroup *group, const void *argument);
   const void *argument;
 } Reminder;
 
@@ -31,11 +31,11 @@ typedef struct {
  * that nothing can end any more are interrupted. Daemon workers that are stuck are left behind.
  * `reminder` may be NULL.
  */
-void realm_close(Realm *realm, bool abruptly, const Reminder *reminder);
+void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder);
 
-/* For a thread that is leaving. It passes the result to realm_reap as its very last act. */
-Worker *realm_swap_leaver(Realm *realm, Worker *leaver);
-void realm_reap(Worker *leaver);
-void realm_join_leavers(Realm *realm);
+/* For a thread that is leaving. It passes the result to group_reap as its very last act. */
+Worker *group_swap_leaver(PoolGroup *group, Worker *leaver);
+void group_reap(Worker *leaver);
+void group_join_leavers(PoolGroup *group);
 
 #endif

@@ -1,6 +1,6 @@
-#include "core/message.h"
+#include "base/message.h"
 
-#include "core/footprint.h"
+#include "base/footprint.h"
 #include "platform/memory.h"
 
 #include <string.h>
@@ -9,20 +9,20 @@ static void release_all(Object *const *objects, size_t count) {
   for (size_t i = 0; i < count; i++) object_release(objects[i]);
 }
 
-static size_t parcel_size(const Message *message) {
-  return sizeof(Parcel) + (size_t)(message_bytes(message) - (unsigned char *)message) +
+static size_t box_size(const Message *message) {
+  return sizeof(BoxedMessage) + (size_t)(message_bytes(message) - (unsigned char *)message) +
          message->size;
 }
 
 static void blob_clear(Object *object) { footprint_remove(((Blob *)object)->size); }
 
-static void parcel_clear(Object *object) {
-  Message *message = parcel_message((Parcel *)object);
-  footprint_remove(parcel_size(message));
+static void box_clear(Object *object) {
+  Message *message = message_in((BoxedMessage *)object);
+  footprint_remove(box_size(message));
   release_all(message->objects, message->object_count);
 }
 
-static const ObjectType PARCEL = {KIND_OPAQUE, true, parcel_clear};
+static const ObjectType BOXED_MESSAGE = {KIND_OPAQUE, true, box_clear};
 static const ObjectType BLOB = {KIND_OPAQUE, true, blob_clear};
 
 Message *message_write(void *place, const Draft *draft) {
@@ -33,36 +33,36 @@ Message *message_write(void *place, const Draft *draft) {
   return message;
 }
 
-static Message *new_in_parcel(const Draft *draft) {
+static Message *new_boxed(const Draft *draft) {
   memory_expect_churn(draft->size);
-  Parcel *parcel = memory_alloc(sizeof *parcel + message_footprint(draft));
-  if (!parcel) return NULL;
-  object_init(&parcel->object, &PARCEL, 1);
-  parcel->weight = message_footprint(draft) + draft->weight;
-  Message *message = message_write(parcel_message(parcel), draft);
-  message->in_parcel = true;
-  footprint_add(parcel_size(message));
+  BoxedMessage *box = memory_alloc(sizeof *box + message_footprint(draft));
+  if (!box) return NULL;
+  object_init(&box->object, &BOXED_MESSAGE, 1);
+  box->weight = message_footprint(draft) + draft->weight;
+  Message *message = message_write(message_in(box), draft);
+  message->is_boxed = true;
+  footprint_add(box_size(message));
   return message;
 }
 
 Message *message_new(const Draft *draft) {
-  Message *message = new_in_parcel(draft);
+  Message *message = new_boxed(draft);
   if (!message) draft_discard(draft);
   return message;
 }
 
 Message *message_share(const Message *message) {
-  if (message->in_parcel) return parcel_message(object_retain(message_parcel(message)));
+  if (message->is_boxed) return message_in(object_retain(message_box(message)));
   Draft same = {message_bytes(message), message->size, message->objects, message->object_count, 0};
-  Message *copy = new_in_parcel(&same);
+  Message *copy = new_boxed(&same);
   for (size_t i = 0; copy && i < same.object_count; i++) object_retain(same.objects[i]);
   return copy;
 }
 
 void message_release(Message *message) {
   if (!message) return;
-  if (message->in_parcel)
-    object_release(message_parcel(message));
+  if (message->is_boxed)
+    object_release(message_box(message));
   else
     release_all(message->objects, message->object_count);
 }

@@ -1,6 +1,6 @@
-#include "core/trace.h"
+#include "observe/trace.h"
 
-#include "core/trace_log.h"
+#include "observe/trace_log.h"
 #include "platform/memory.h"
 #include "platform/sync.h"
 
@@ -69,7 +69,7 @@ void trace_slice(const TraceSlice *slice) {
                       .status = (uint8_t)slice->status,
                       .pool_id = slice->pool_id,
                       .worker_id = slice->worker_id};
-  mutex_lock(&lock);
+  mutex_lock(&lock, LOCK_LEAF);
   if (recorder.log.bytes && slice->end >= recorder.log.origin) {
     event.at = nanos_max(slice->begin, recorder.log.origin);
     event.amount = slice->end - event.at;
@@ -79,7 +79,7 @@ void trace_slice(const TraceSlice *slice) {
 }
 
 static void record_for_pool(TraceEvent event, const char *pool_name) {
-  mutex_lock(&lock);
+  mutex_lock(&lock, LOCK_LEAF);
   if (recorder.log.bytes) {
     event.at = clock_now();
     count(introduce_pool(event.pool_id, pool_name, strlen(pool_name)) && append(event, "", 0));
@@ -109,7 +109,7 @@ TraceResult trace_start(void) {
   pthread_once(&once, watch_forks);
   char *bytes = memory_alloc(LOG_BYTES);
   if (!bytes) return TRACE_NO_MEMORY;
-  mutex_lock(&lock);
+  mutex_lock(&lock, LOCK_LEAF);
   bool was_on = recorder.log.bytes != NULL;
   if (!was_on) {
     memset(&recorder, 0, sizeof recorder);
@@ -122,7 +122,7 @@ TraceResult trace_start(void) {
 }
 
 static bool begin_writing(TraceLog *snapshot) {
-  mutex_lock(&lock);
+  mutex_lock(&lock, LOCK_LEAF);
   bool may_write = recorder.log.bytes && !recorder.writing;
   if (may_write) recorder.writing = true;
   *snapshot = recorder.log;
@@ -131,7 +131,7 @@ static bool begin_writing(TraceLog *snapshot) {
 }
 
 static void end_writing(bool written) {
-  mutex_lock(&lock);
+  mutex_lock(&lock, LOCK_LEAF);
   recorder.writing = false;
   if (written) {
     recorder.log.bytes = NULL;

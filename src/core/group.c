@@ -1,4 +1,4 @@
-#include "core/realm.h"
+#include "core/group.h"
 
 #include "core/dispatch.h"
 #include "core/watchdog.h"
@@ -11,7 +11,7 @@
 /* Stands in `leaver` once nobody is left to join. */
 static Worker nobody_joins;
 
-static const ObjectType REALM = {KIND_OPAQUE, false, NULL};
+static const ObjectType GROUP = {KIND_OPAQUE, false, NULL};
 
 /* One look at all the pools. Two alike in a row show that nothing moved in between. */
 typedef struct {
@@ -19,39 +19,39 @@ typedef struct {
   uint64_t progress;
 } Survey;
 
-Realm *realm_new(void) {
+PoolGroup *group_new(void) {
   process_prepare();
-  Realm *realm = object_new(&REALM, sizeof *realm);
-  if (!realm) return NULL;
-  list_init(&realm->pools);
-  list_init(&realm->waiters);
-  return realm;
+  PoolGroup *group = object_new(&GROUP, sizeof *group);
+  if (!group) return NULL;
+  list_init(&group->pools);
+  list_init(&group->waiters);
+  return group;
 }
 
-void realm_add(Realm *realm, Pool *pool) {
+void group_add(PoolGroup *group, Pool *pool) {
   object_retain(pool);
-  mutex_lock(&realm->lock);
-  list_append(&realm->pools, &pool->realm_link);
-  mutex_unlock(&realm->lock);
+  mutex_lock(&group->lock, LOCK_LEAF);
+  list_append(&group->pools, &pool->group_link);
+  mutex_unlock(&group->lock);
 }
 
-void realm_remove(Realm *realm, Pool *pool) {
-  mutex_lock(&realm->lock);
-  list_remove(&pool->realm_link);
-  waiters_wake_all(&realm->waiters);
-  mutex_unlock(&realm->lock);
+void group_remove(PoolGroup *group, Pool *pool) {
+  mutex_lock(&group->lock, LOCK_LEAF);
+  list_remove(&pool->group_link);
+  waiters_wake_all(&group->waiters);
+  mutex_unlock(&group->lock);
   object_release(pool);
 }
 
-Worker *realm_swap_leaver(Realm *realm, Worker *leaver) {
-  Worker *earlier = realm->leaver;
+Worker *group_swap_leaver(PoolGroup *group, Worker *leaver) {
+  Worker *earlier = group->leaver;
   while (earlier != &nobody_joins &&
-         !atomic_compare_exchange_weak(&realm->leaver, &earlier, leaver))
+         !atomic_compare_exchange_weak(&group->leaver, &earlier, leaver))
     continue;
   return earlier == &nobody_joins ? leaver : earlier;
 }
 
-void realm_reap(Worker *leaver) {
+void group_reap(Worker *leaver) {
   if (!leaver) return;
   if (pthread_equal(leaver->thread, pthread_self()))
     pthread_detach(leaver->thread);
@@ -60,26 +60,26 @@ void realm_reap(Worker *leaver) {
   memory_free(leaver);
 }
 
-void realm_join_leavers(Realm *realm) { realm_reap(realm_swap_leaver(realm, NULL)); }
+void group_join_leavers(PoolGroup *group) { group_reap(group_swap_leaver(group, NULL)); }
 
 /* The pool after `previous`, retained; from the start again if `previous` has been removed. */
-static Pool *next_pool(Realm *realm, Pool *previous) {
-  mutex_lock(&realm->lock);
+static Pool *next_pool(PoolGroup *group, Pool *previous) {
+  mutex_lock(&group->lock, LOCK_LEAF);
   Link *link =
-      previous && previous->realm_link.next ? previous->realm_link.next : realm->pools.next;
-  Pool *pool = link == &realm->pools ? NULL : object_retain(CONTAINER_OF(link, Pool, realm_link));
-  mutex_unlock(&realm->lock);
+      previous && previous->group_link.next ? previous->group_link.next : group->pools.next;
+  Pool *pool = link == &group->pools ? NULL : object_retain(CONTAINER_OF(link, Pool, group_link));
+  mutex_unlock(&group->lock);
   object_release(previous);
   return pool;
 }
 
-void realm_each_pool(Realm *realm, void (*visit)(Pool *pool, void *argument), void *argument) {
-  for (Pool *pool = NULL; (pool = next_pool(realm, pool));) visit(pool, argument);
+void group_each_pool(PoolGroup *group, void (*visit)(Pool *pool, void *argument), void *argument) {
+  for (Pool *pool = NULL; (pool = next_pool(group, pool));) visit(pool, argument);
 }
 
 /* Visits each pool at least once, with its lock held. */
-static void each_pool(Realm *realm, void (*visit)(Pool *, Survey *), Survey *survey) {
-  for (Pool *pool = NULL; (pool = next_pool(realm, pool));) {
+static void each_pool(PoolGroup *group, void (*visit)(Pool *, Survey *), Survey *survey) {
+  for (Pool *pool = NULL; (pool = next_pool(group, pool));) {
     pool_lock(pool);
     visit(pool, survey);
     pool_unlock(pool);
@@ -130,44 +130,44 @@ static void break_waits(Pool *pool, Survey *survey) {
   watchdog_break_waits(pool);
 }
 
-static void stop_pools(Realm *realm, bool all) {
-  for (Pool *pool = NULL; (pool = next_pool(realm, pool));)
+static void stop_pools(PoolGroup *group, bool all) {
+  for (Pool *pool = NULL; (pool = next_pool(group, pool));)
     if ((all || pool->config.daemon) && pool_state(pool) < POOL_STOP) pool_shutdown_now(pool, NULL);
 }
 
-static void nap(Realm *realm, Nanos length) {
-  mutex_lock(&realm->lock);
-  if (!list_is_empty(&realm->pools))
-    waiters_wait(&realm->waiters, &realm->lock, (Wait){clock_after(length), false});
-  mutex_unlock(&realm->lock);
+static void nap(PoolGroup *group, Nanos length) {
+  mutex_lock(&group->lock, LOCK_LEAF);
+  if (!list_is_empty(&group->pools))
+    waiters_wait(&group->waiters, &group->lock, (Wait){clock_after(length), false});
+  mutex_unlock(&group->lock);
 }
 
 /*
  * All pools are shut down at once, but linger until every one is at rest, so that a task which
  * hands work to another pool is not rejected merely because the script has ended.
  */
-void realm_close(Realm *realm, bool abruptly, const Reminder *reminder) {
+void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder) {
   Nanos give_up = clock_after(DAEMON_PATIENCE);
   Survey last = {.working = 1};
   for (Nanos length = FIRST_NAP;; length = nanos_min(2 * length, LONGEST_NAP)) {
     Survey now = {0};
-    stop_pools(realm, abruptly);
-    each_pool(realm, survey_pool, &now);
+    stop_pools(group, abruptly);
+    each_pool(group, survey_pool, &now);
     now.working += now.responsive_daemons > 0 && !clock_passed(give_up);
     if (now.pools == now.daemons && !now.working) break;
     if (!now.working && !last.working && now.progress == last.progress) {
       if (now.lingering)
-        each_pool(realm, stop_lingering, &now);
+        each_pool(group, stop_lingering, &now);
       else if (now.blocked)
-        each_pool(realm, break_waits, &now);
+        each_pool(group, break_waits, &now);
       now.working = 1;
     }
     last = now;
     if (reminder && clock_passed(reminder->due)) {
-      reminder->call(realm, reminder->argument);
+      reminder->call(group, reminder->argument);
       reminder = NULL;
     }
-    nap(realm, length);
+    nap(group, length);
   }
-  realm_reap(atomic_exchange(&realm->leaver, &nobody_joins));
+  group_reap(atomic_exchange(&group->leaver, &nobody_joins));
 }

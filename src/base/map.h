@@ -1,6 +1,6 @@
 /* From addresses or hashes, never zero, to numbers. The first few need no allocation. */
-#ifndef TRANSFER_MAP_H
-#define TRANSFER_MAP_H
+#ifndef BASE_MAP_H
+#define BASE_MAP_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,5 +1,5 @@
 /* Writes a trace in Chrome's format, where a pool is a process and a worker is a thread. */
-#include "core/trace_log.h"
+#include "observe/trace_log.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,20 +1,20 @@
 /*
  * Values on their way between threads: flat bytes, and references to the shared objects that they
- * mention. The core never looks inside the bytes. A message is immutable once written.
+ * mention. Only src/transfer looks inside the bytes. A message is immutable once written.
  */
-#ifndef CORE_MESSAGE_H
-#define CORE_MESSAGE_H
+#ifndef BASE_MESSAGE_H
+#define BASE_MESSAGE_H
 
-#include "core/object.h"
+#include "base/object.h"
 
 #define MESSAGE_MAX_BYTES ((size_t)UINT32_MAX)
 #define MESSAGE_MAX_OBJECTS (((size_t)1 << 31) - 1)
 
-/* Lies either inside a future or in a Parcel of its own. The bytes follow the objects. */
+/* Lies either inside a future or in a BoxedMessage of its own. The bytes follow the objects. */
 typedef struct {
   uint32_t size;
   uint32_t object_count : 31;
-  uint32_t in_parcel : 1;
+  uint32_t is_boxed : 1;
   Object *objects[];
 } Message;
 
@@ -27,11 +27,11 @@ typedef struct {
   size_t weight; /* bytes that the objects keep alive */
 } Draft;
 
-/* A message as an object. */
+/* A message in an allocation of its own, with a reference count. The message follows it. */
 typedef struct {
   Object object;
   size_t weight;
-} Parcel;
+} BoxedMessage;
 
 static inline size_t message_footprint(const Draft *draft) {
   return sizeof(Message) + draft->object_count * sizeof(Object *) + draft->size;
@@ -41,20 +41,22 @@ static inline const unsigned char *message_bytes(const Message *message) {
   return (const unsigned char *)(message->objects + message->object_count);
 }
 
-static inline Message *parcel_message(Parcel *parcel) { return (Message *)(parcel + 1); }
-static inline Parcel *message_parcel(const Message *message) { return (Parcel *)message - 1; }
+static inline Message *message_in(BoxedMessage *box) { return (Message *)(box + 1); }
+static inline BoxedMessage *message_box(const Message *message) {
+  return (BoxedMessage *)message - 1;
+}
 
 /* The memory it keeps alive, for a collector that cannot see it. */
 static inline size_t message_weight(const Message *message) {
-  return message && message->in_parcel ? message_parcel(message)->weight : 0;
+  return message && message->is_boxed ? message_box(message)->weight : 0;
 }
 
 Message *message_write(void *place, const Draft *draft);
 
-/* In a parcel; NULL when out of memory. */
+/* Boxed; NULL when out of memory. */
 Message *message_new(const Draft *draft);
 
-/* The same values, in a parcel; NULL when out of memory. */
+/* The same values, boxed; NULL when out of memory. */
 Message *message_share(const Message *message);
 void message_release(Message *message);
 void draft_discard(const Draft *draft);

@@ -2,8 +2,8 @@
  * Durations in fixed memory, with percentiles within 1%. One thread records; any other may merge
  * from it meanwhile, and then sees a snapshot. A zeroed Histogram is empty.
  */
-#ifndef CORE_HISTOGRAM_H
-#define CORE_HISTOGRAM_H
+#ifndef OBSERVE_HISTOGRAM_H
+#define OBSERVE_HISTOGRAM_H
 
 #include "platform/clock.h"
 

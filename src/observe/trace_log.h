@@ -1,8 +1,8 @@
 /* What a trace holds, shared by its recorder and its writer: events packed one after another. */
-#ifndef CORE_TRACE_LOG_H
-#define CORE_TRACE_LOG_H
+#ifndef OBSERVE_TRACE_LOG_H
+#define OBSERVE_TRACE_LOG_H
 
-#include "core/trace.h"
+#include "observe/trace.h"
 
 #include <stdalign.h>
 

@@ -1,8 +1,8 @@
 /* A record of what every pool in the process does, in bounded memory. Any thread. */
-#ifndef CORE_TRACE_H
-#define CORE_TRACE_H
+#ifndef OBSERVE_TRACE_H
+#define OBSERVE_TRACE_H
 
-#include "core/status.h"
+#include "future/status.h"
 #include "platform/clock.h"
 
 #include <stdatomic.h>

@@ -1,4 +1,4 @@
-#include "transfer/map.h"
+#include "base/map.h"
 
 #include "platform/memory.h"
 

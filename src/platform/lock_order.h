@@ -1,0 +1,59 @@
+/*
+ * The order in which locks nest, and the assertions about held locks. A thread may take a lock only
+ * if its rank is above that of every lock the thread holds. Without assertions all this is empty.
+ */
+#ifndef PLATFORM_LOCK_ORDER_H
+#define PLATFORM_LOCK_ORDER_H
+
+#include "platform/assertion.h"
+
+#include <stdbool.h>
+
+typedef enum {
+  LOCK_POOL,
+  LOCK_DEQUE, /* several, in the order of their addresses */
+  LOCK_WORKER,
+  LOCK_COMPLETIONS,
+  LOCK_FUTURE, /* several, each the parent task of the one before */
+  LOCK_LEAF,   /* of a latch, a channel, a group, the trace and the like: nothing nests inside */
+  LOCK_RANKS
+} LockRank;
+
+#if ASSERTS
+
+void lock_order_enter(LockRank rank);
+void lock_order_leave(LockRank rank);
+bool lock_order_holds_none(void);
+
+/* Whether the thread holds no lock, or is inside UNDER_LOCK. */
+bool lock_order_allows_slow_call(void);
+void lock_order_excuse(int change);
+
+/* An address that no other running thread has. */
+const void *lock_order_thread(void);
+
+#else
+
+static inline void lock_order_enter(LockRank rank) { (void)rank; }
+static inline void lock_order_leave(LockRank rank) { (void)rank; }
+static inline bool lock_order_holds_none(void) { return true; }
+static inline bool lock_order_allows_slow_call(void) { return true; }
+static inline void lock_order_excuse(int change) { (void)change; }
+
+#endif
+
+/* At the start of whatever may run user code, sleep, or take a lock of any rank. */
+#define ASSERT_UNLOCKED() ASSERT(lock_order_holds_none())
+
+/* At the start of an allocation or a system call. */
+#define ASSERT_SLOW_CALL() ASSERT(lock_order_allows_slow_call())
+
+/* Marks a statement that allocates or makes a system call under a lock. A comment must say why. */
+#define UNDER_LOCK(statement)                                                                      \
+  do {                                                                                             \
+    lock_order_excuse(1);                                                                          \
+    statement;                                                                                     \
+    lock_order_excuse(-1);                                                                         \
+  } while (0)
+
+#endif
