@@ -1,5 +1,6 @@
 /* Setting the library up in a host, and draining completions there. */
 #include "api/api.h"
+#include "context/lifetime.h"
 #include "platform/signals.h"
 
 #include <math.h>

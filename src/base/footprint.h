@@ -2,7 +2,7 @@
  * The memory of the whole process that handles may keep alive, and that no Lua collector can see:
  * messages, buffers, pools and worker states. Which handle holds which bytes is not recorded, since
  * a queue fills and a future completes on other threads. Instead, each state tells its collector
- * when the total grows (transfer/pacing.h). Any thread.
+ * when the total grows (context/pacing.h). Any thread.
  */
 #ifndef BASE_FOOTPRINT_H
 #define BASE_FOOTPRINT_H

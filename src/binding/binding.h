@@ -3,8 +3,8 @@
 #ifndef BINDING_BINDING_H
 #define BINDING_BINDING_H
 
-#include "transfer/error.h"
-#include "transfer/handle.h"
+#include "context/error.h"
+#include "context/handle.h"
 
 static inline Context *context_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
 

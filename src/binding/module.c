@@ -1,6 +1,7 @@
 /* Puts the module and the metatables together, and has the functions that belong nowhere else. */
 #include "binding/arguments.h"
 #include "binding/tracing.h"
+#include "context/lifetime.h"
 #include "lab/simulator.h"
 #include "platform/thread.h"
 #include "runtime/blocking.h"

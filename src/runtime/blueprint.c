@@ -1,7 +1,7 @@
 #include "runtime/blueprint.h"
 
+#include "context/handle.h"
 #include "runtime/job.h"
-#include "transfer/handle.h"
 #include "transfer/modules.h"
 #include "transfer/search.h"
 

@@ -3,8 +3,8 @@
 #ifndef RUNTIME_BLUEPRINT_H
 #define RUNTIME_BLUEPRINT_H
 
+#include "context/context.h"
 #include "platform/sync.h"
-#include "transfer/context.h"
 
 /* They cross as one message, so that they may share upvalues. */
 typedef enum { HOOK_INIT, HOOK_FINALIZE, HOOK_BEFORE, HOOK_AFTER, HOOK_ERROR, HOOK_COUNT } Hook;

@@ -5,7 +5,7 @@
 #ifndef RUNTIME_CALLER_EXECUTE_H
 #define RUNTIME_CALLER_EXECUTE_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /* Pushes CALLER_EXECUTE_SLOTS values. May raise, and has then replaced nothing. */
 void caller_execute_install(lua_State *L, Context *context);

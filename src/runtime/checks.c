@@ -1,9 +1,9 @@
 #include "runtime/checks.h"
 
+#include "context/handle.h"
 #include "runtime/state.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
-#include "transfer/handle.h"
 #include "transfer/shape.h"
 
 #include <string.h>

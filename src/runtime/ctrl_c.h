@@ -6,7 +6,7 @@
 #ifndef RUNTIME_CTRL_C_H
 #define RUNTIME_CTRL_C_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /* The longest sleep of a wait: Ctrl-C may be handled on another thread, or just before the sleep.
  */

@@ -1,8 +1,8 @@
 #include "runtime/failure.h"
 
+#include "context/error.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
-#include "transfer/error.h"
 #include "transfer/modules.h"
 
 #include <string.h>

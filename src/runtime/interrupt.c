@@ -1,10 +1,10 @@
 #include "runtime/interrupt.h"
 
+#include "context/error.h"
 #include "core/watchdog.h"
 #include "platform/signals.h"
 #include "runtime/debug_hook.h"
 #include "runtime/failure.h"
-#include "transfer/error.h"
 
 #define GRACE SECOND
 /* After cleanup that would not end, outer cleanup still gets a few short chances. */

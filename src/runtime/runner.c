@@ -1,5 +1,6 @@
 #include "runtime/runner.h"
 
+#include "context/handle.h"
 #include "core/watchdog.h"
 #include "runtime/checks.h"
 #include "runtime/commands.h"
@@ -7,7 +8,6 @@
 #include "runtime/state.h"
 #include "runtime/task.h"
 #include "transfer/decode.h"
-#include "transfer/handle.h"
 
 /* A worker whose `init` raised fails the waiting tasks with that error, for this long at most. */
 #define RETRY_INIT_AFTER SECOND

@@ -2,7 +2,7 @@
 #ifndef RUNTIME_SCRIPT_END_H
 #define RUNTIME_SCRIPT_END_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /*
  * Waits for the tasks, or stops them if Ctrl-C ended the script. If stderr is a terminal, says

@@ -1,5 +1,7 @@
 #include "runtime/state.h"
 
+#include "context/error.h"
+#include "context/lifetime.h"
 #include "runtime/commands.h"
 #include "runtime/debug_hook.h"
 #include "runtime/failure.h"
@@ -8,7 +10,6 @@
 #include "runtime/task.h"
 #include "runtime/warnings.h"
 #include "transfer/decode.h"
-#include "transfer/error.h"
 #include "transfer/name.h"
 
 bool state_push_hook(lua_State *L, const State *state, Hook hook) {

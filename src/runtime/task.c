@@ -1,5 +1,6 @@
 #include "runtime/task.h"
 
+#include "context/handle.h"
 #include "runtime/caller_execute.h"
 #include "runtime/checks.h"
 #include "runtime/ctrl_c.h"
@@ -11,7 +12,6 @@
 #include "transfer/code.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
-#include "transfer/handle.h"
 #include "transfer/search.h"
 
 #define MOST_SPARE_JOBS 64

@@ -1,7 +1,7 @@
 #include "transfer/builtin.h"
 
-#include "transfer/error.h"
-#include "transfer/handle.h"
+#include "context/error.h"
+#include "context/handle.h"
 #include "transfer/modules.h"
 #include "transfer/owners.h"
 

@@ -6,7 +6,7 @@
 #ifndef TRANSFER_BUILTIN_H
 #define TRANSFER_BUILTIN_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /* Gives the value on top, which stays there, that name. */
 void builtin_name_module(lua_State *L, Context *context, const char *module);

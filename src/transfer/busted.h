@@ -6,7 +6,7 @@
 #ifndef TRANSFER_BUSTED_H
 #define TRANSFER_BUSTED_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 bool busted_is_environment(lua_State *L, int table);
 

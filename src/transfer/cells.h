@@ -6,7 +6,7 @@
 #ifndef TRANSFER_CELLS_H
 #define TRANSFER_CELLS_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 enum {
   CELL_IS_ASSIGNED = 1, /* some function gives the variable a new value */

@@ -1,8 +1,8 @@
 /* The registrations, and the receiving side. encode_classes.c has the sending side. */
 #include "transfer/class.h"
 
+#include "context/error.h"
 #include "transfer/decode.h"
-#include "transfer/error.h"
 
 #include <string.h>
 

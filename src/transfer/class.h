@@ -5,7 +5,7 @@
 #ifndef TRANSFER_CLASS_H
 #define TRANSFER_CLASS_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /* The fields of a registration. */
 enum {

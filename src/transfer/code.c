@@ -13,20 +13,6 @@ static CodeEntry *entry_in(CodeCache *cache, const Map *map, uint64_t key) {
   return number ? &cache->entries[number - 1] : NULL;
 }
 
-static void release_entries(CodeCache *cache) {
-  for (size_t i = 0; i < cache->count; i++) credit_replace(&cache->entries[i].code, NULL);
-  cache->count = cache->bytes = 0;
-  map_clear(&cache->by_address);
-  map_clear(&cache->by_hash);
-}
-
-void code_cache_free(CodeCache *cache) {
-  release_entries(cache);
-  memory_free(cache->entries);
-  memory_free(cache->dump);
-  *cache = (CodeCache){0};
-}
-
 /* The names stay, since a message that is being written may have more modules to send. */
 static void forget_closures(lua_State *L, const Context *context) {
   context_push(L, context, TABLE_KNOWN);
@@ -51,7 +37,7 @@ static void empty_if_full(lua_State *L, Context *context) {
     if (entry->global_names) luaL_unref(L, LUA_REGISTRYINDEX, entry->global_names);
   }
   cache->epoch++;
-  release_entries(cache);
+  code_cache_release_entries(cache);
 }
 
 /* Retains the code. NULL when out of memory. */

@@ -5,7 +5,7 @@
 #ifndef TRANSFER_CODE_H
 #define TRANSFER_CODE_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /* The entry for the code of the Lua function on top, or NULL if there is none. Never raises. */
 CodeEntry *code_find(lua_State *L, Context *context);
@@ -35,7 +35,5 @@ static inline CodeEntry *code_of_task(const Context *context, const void *addres
 
 /* message_release, for a state that has decoded the message. */
 void code_release_message(Context *context, Message *message);
-
-void code_cache_free(CodeCache *cache);
 
 #endif

@@ -1,12 +1,12 @@
 #include "transfer/decode.h"
 
+#include "context/error.h"
+#include "context/handle.h"
 #include "transfer/builtin.h"
 #include "transfer/class.h"
 #include "transfer/code.h"
 #include "transfer/decoder.h"
 #include "transfer/environment.h"
-#include "transfer/error.h"
-#include "transfer/handle.h"
 
 #include <limits.h>
 

@@ -2,7 +2,7 @@
 #ifndef TRANSFER_DECODE_H
 #define TRANSFER_DECODE_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /* Pushes the values, none for NULL, and returns how many. Leaves room for a few more. */
 int decode(lua_State *L, Context *context, const Message *message);

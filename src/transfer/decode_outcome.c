@@ -1,7 +1,7 @@
 /* Decodes how a future ended: its results, those of an allOf, or its error. */
+#include "context/error.h"
 #include "transfer/decode.h"
 #include "transfer/decoder.h"
-#include "transfer/error.h"
 
 static bool is_first_results(const Message *message) {
   return message && message->size > 2 && message_bytes(message)[1] == 1 &&

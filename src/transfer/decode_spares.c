@@ -1,6 +1,6 @@
 /* Decodes the values that may be the receiver's own, and their spares if they are not. */
+#include "context/error.h"
 #include "transfer/decoder.h"
-#include "transfer/error.h"
 #include "transfer/name.h"
 #include "transfer/origin.h"
 

@@ -2,7 +2,7 @@
 #ifndef TRANSFER_DECODER_H
 #define TRANSFER_DECODER_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 #include "transfer/format.h"
 
 #include <string.h>

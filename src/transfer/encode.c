@@ -1,9 +1,9 @@
 /* Walks the values. A put_ function that takes no index writes the value on top, and leaves it. */
+#include "context/error.h"
 #include "transfer/chunk.h"
 #include "transfer/claim.h"
 #include "transfer/code.h"
 #include "transfer/encoder.h"
-#include "transfer/error.h"
 #include "transfer/owners.h"
 #include "transfer/shape.h"
 

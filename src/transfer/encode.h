@@ -2,7 +2,7 @@
 #ifndef TRANSFER_ENCODE_H
 #define TRANSFER_ENCODE_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 #include "transfer/format.h"
 
 /* What the values are called in the path of a "transfer" error, and how they are to cross. */

@@ -1,7 +1,7 @@
 /* Encodes metatables, and registered classes. */
+#include "context/handle.h"
 #include "transfer/class.h"
 #include "transfer/encoder.h"
-#include "transfer/handle.h"
 #include "transfer/owners.h"
 #include "transfer/shape.h"
 

@@ -1,8 +1,8 @@
 /* Encodes userdata: this library's handles, a host's types, codecs, and modules' constants. */
+#include "context/handle.h"
 #include "transfer/class.h"
 #include "transfer/decode.h"
 #include "transfer/encoder.h"
-#include "transfer/handle.h"
 #include "transfer/local.h"
 
 /* A supplier is copied when its thread local first crosses, and may hold that thread local. */

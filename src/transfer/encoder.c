@@ -1,8 +1,8 @@
 /* The encoder's memory, and its two attempts. */
 #include "transfer/encoder.h"
 
-#include "transfer/error.h"
-#include "transfer/handle.h"
+#include "context/error.h"
+#include "context/handle.h"
 
 const Roots TASK_ROOTS = {
     .noun = "argument", .called = 1, .after_function = true, .takes_search = true};

@@ -8,7 +8,7 @@
 #ifndef TRANSFER_ENVIRONMENT_H
 #define TRANSFER_ENVIRONMENT_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /* The key of a rule that sends the writes of the names that fall back to the globals too. */
 enum { RULE_FOR_WRITES = 1 };

@@ -2,7 +2,7 @@
 #ifndef TRANSFER_EXPLAIN_H
 #define TRANSFER_EXPLAIN_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /*
  * Pushes a report on a task's function and arguments, which start at the index and end at the top.

@@ -9,7 +9,7 @@
 #ifndef TRANSFER_MODULES_H
 #define TRANSFER_MODULES_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /* Starts to follow. A host's state indexes the modules that it has at once. */
 void modules_watch(lua_State *L, Context *context);

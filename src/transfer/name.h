@@ -10,8 +10,8 @@
 #ifndef TRANSFER_NAME_H
 #define TRANSFER_NAME_H
 
+#include "context/context.h"
 #include "core/pool.h"
-#include "transfer/context.h"
 
 #define NAME_AUDIENCES 4
 

@@ -1,9 +1,9 @@
 #include "transfer/origin.h"
 
+#include "context/handle.h"
 #include "transfer/class.h"
 #include "transfer/environment.h"
 #include "transfer/graph.h"
-#include "transfer/handle.h"
 #include "transfer/owners.h"
 #include "transfer/shape.h"
 

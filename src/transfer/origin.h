@@ -13,7 +13,7 @@
 #ifndef TRANSFER_ORIGIN_H
 #define TRANSFER_ORIGIN_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 #define MOST_ANCESTORS 8
 

@@ -17,7 +17,7 @@
 #ifndef TRANSFER_OWNERS_H
 #define TRANSFER_OWNERS_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 #include "transfer/shape.h"
 
 /* A module with more fields than this is treated as data, and owns nothing. */

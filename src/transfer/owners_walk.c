@@ -1,7 +1,7 @@
 /* Fills the index of owners.h, by a breadth-first walk from the modules that have just loaded. */
 #include "transfer/owners_walk.h"
 
-#include "transfer/handle.h"
+#include "context/handle.h"
 #include "transfer/shape.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Says where a refused value is. Its way down is searched for only once there is an error. */
+#include "context/error.h"
 #include "transfer/encoder.h"
-#include "transfer/error.h"
 
 #include <ctype.h>
 

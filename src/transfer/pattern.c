@@ -4,10 +4,10 @@
  */
 #include "transfer/pattern.h"
 
+#include "context/handle.h"
 #include "transfer/builtin.h"
 #include "transfer/cells.h"
 #include "transfer/graph.h"
-#include "transfer/handle.h"
 #include "transfer/owners.h"
 #include "transfer/shape.h"
 

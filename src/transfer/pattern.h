@@ -13,7 +13,7 @@
 #ifndef TRANSFER_PATTERN_H
 #define TRANSFER_PATTERN_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /* An object with more entries than this, those of its nested tables included, has no pattern. */
 #define MOST_OBJECT_ENTRIES 4096

@@ -1,8 +1,8 @@
 #include "transfer/search.h"
 
+#include "context/handle.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
-#include "transfer/handle.h"
 #include "transfer/owners.h"
 #include "transfer/search_paths.h"
 #include "transfer/search_settings.h"

@@ -6,7 +6,7 @@
 #ifndef TRANSFER_SEARCH_H
 #define TRANSFER_SEARCH_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /*
  * This state's settings, which the state keeps alive until its next call. Unless it `may_raise`,

@@ -1,6 +1,6 @@
 /* Gives a worker's state the settings of another state, with a proxy for each finder. */
+#include "context/handle.h"
 #include "transfer/decode.h"
-#include "transfer/handle.h"
 #include "transfer/modules.h"
 #include "transfer/search.h"
 #include "transfer/search_paths.h"

@@ -5,7 +5,7 @@
 #ifndef TRANSFER_SEARCH_PATHS_H
 #define TRANSFER_SEARCH_PATHS_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 /* Pushes a list of the package library's paths, and with `all_modules` those of any module too. */
 void search_paths_push(lua_State *L, const Context *context, bool all_modules);

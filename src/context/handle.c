@@ -1,4 +1,4 @@
-#include "transfer/handle.h"
+#include "context/handle.h"
 
 #define FIRST_FUTURE_SLOTS 64
 #define MOST_PRESIZED_SLOTS 8192

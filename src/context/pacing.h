@@ -1,6 +1,6 @@
 /* Makes a state's collector keep pace with what its handles hold outside Lua. */
-#ifndef TRANSFER_PACING_H
-#define TRANSFER_PACING_H
+#ifndef CONTEXT_PACING_H
+#define CONTEXT_PACING_H
 
 #include "base/footprint.h"
 #include "lua_compat.h"

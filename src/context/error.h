@@ -1,8 +1,8 @@
 /* The library's error objects: tables with `kind` and `message`, and a shared metatable. */
-#ifndef TRANSFER_ERROR_H
-#define TRANSFER_ERROR_H
+#ifndef CONTEXT_ERROR_H
+#define CONTEXT_ERROR_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 void error_push_metatable(lua_State *L, Context *context);
 

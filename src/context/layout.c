@@ -1,4 +1,4 @@
-#include "transfer/layout.h"
+#include "context/layout.h"
 
 #include "platform/memory.h"
 

@@ -2,8 +2,8 @@
  * Three things that Lua's API does not offer, found in its private structures by experiment and not
  * by a fixed offset. Where an experiment fails, each function says what happens instead.
  */
-#ifndef TRANSFER_LAYOUT_H
-#define TRANSFER_LAYOUT_H
+#ifndef CONTEXT_LAYOUT_H
+#define CONTEXT_LAYOUT_H
 
 #include "lua_compat.h"
 

@@ -2,15 +2,15 @@
  * What the library keeps for one lua_State and its coroutines, be it a host's or a worker's. Only
  * the thread that is running that state touches it.
  */
-#ifndef TRANSFER_CONTEXT_H
-#define TRANSFER_CONTEXT_H
+#ifndef CONTEXT_CONTEXT_H
+#define CONTEXT_CONTEXT_H
 
-#include "base/map.h"
+#include "context/code_cache.h"
+#include "context/layout.h"
+#include "context/pacing.h"
 #include "core/completion_queue.h"
 #include "core/group.h"
 #include "lua_compat.h"
-#include "transfer/layout.h"
-#include "transfer/pacing.h"
 
 #define MODULE_NAME "executors"
 #define INTERNAL_MODULE_NAME "executors.internal"
@@ -40,56 +40,6 @@ typedef struct {
 
 /* Gives the text to the host's `error` callback, or else to stderr. `embedding` may be NULL. */
 void embedding_report(const Embedding *embedding, const char *text);
-
-/*
- * References to a shared object that a state takes and returns in bulk, so that a sender and its
- * workers do not write to the same count for every task.
- */
-typedef struct {
-  void *object;   /* may be NULL */
-  unsigned count; /* else at least one */
-} Credit;
-
-#define CREDIT_BATCH 256
-
-/* The object, with one of the references. */
-static inline void *credit_take(Credit *credit) {
-  if (credit->count == 1) {
-    object_retain_many(credit->object, CREDIT_BATCH);
-    credit->count += CREDIT_BATCH;
-  }
-  credit->count--;
-  return credit->object;
-}
-
-static inline void credit_return(Credit *credit) {
-  if (++credit->count <= 2 * CREDIT_BATCH) return;
-  credit->count -= CREDIT_BATCH;
-  object_release_many(credit->object, CREDIT_BATCH);
-}
-
-/* Releases the references, and takes over one to another object, or NULL. */
-static inline void credit_replace(Credit *credit, void *object) {
-  Credit old = *credit;
-  *credit = (Credit){object, object != NULL};
-  if (old.object) object_release_many(old.object, old.count);
-}
-
-typedef struct {
-  Credit code; /* a Blob */
-  int upvalues;
-  int factory, bare_closure, global_names; /* registry references, or 0 */
-  const void *last_closure;
-} CodeEntry;
-
-typedef struct {
-  CodeEntry *entries;
-  size_t count, capacity, bytes;
-  unsigned epoch;          /* rises when it starts again */
-  Map by_address, by_hash; /* to 1 + the entry's index */
-  char *dump;
-  size_t dump_size, dump_capacity;
-} CodeCache;
 
 /* A closure that something keeps alive, so that its address leads to its code. */
 typedef struct {
@@ -196,9 +146,6 @@ struct Context {
   Map named_addresses; /* of each value that has a name, or had one until it was collected */
 };
 
-/* Whether any state in the process has a context. Any thread. */
-bool context_any_is_open(void);
-
 /* Raises if the context has been finalized, as it is late in lua_close. */
 static inline void context_check_open(lua_State *L, const Context *context) {
   if (context->is_closed) luaL_error(L, "executors cannot be used: this Lua state is closing");
@@ -207,8 +154,8 @@ static inline void context_check_open(lua_State *L, const Context *context) {
 /* The state's context, or NULL. */
 Context *context_find(lua_State *L);
 
-/* Closing a host's context closes its pools. It is finalized after every handle of the state. */
-Context *context_new(lua_State *L, const Library *library, bool is_host);
+/* Pops the userdata of a new context, makes its tables, and makes it the state's. */
+void context_install(lua_State *L, Context *context);
 
 /* Raises if the state is closing. In a forked child it starts afresh. */
 PoolGroup *context_group(lua_State *L, Context *context);

@@ -1,4 +1,4 @@
-#include "transfer/pacing.h"
+#include "context/pacing.h"
 
 #include <limits.h>
 #include <stdbool.h>

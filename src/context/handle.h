@@ -2,10 +2,10 @@
  * Userdata that hold a reference to a shared object, one for each object in each state. A handle
  * is made empty and then filled, so that no error can come between an object and its owner.
  */
-#ifndef TRANSFER_HANDLE_H
-#define TRANSFER_HANDLE_H
+#ifndef CONTEXT_HANDLE_H
+#define CONTEXT_HANDLE_H
 
-#include "transfer/context.h"
+#include "context/context.h"
 
 typedef struct {
   void *object; /* NULL before it is filled and after it is finalized */

@@ -1,4 +1,4 @@
-#include "transfer/error.h"
+#include "context/error.h"
 
 #include <string.h>
 

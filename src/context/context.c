@@ -1,13 +1,9 @@
-#include "transfer/context.h"
-
-#include "transfer/code.h"
-#include "transfer/handle.h"
+#include "context/context.h"
 
 #include <stdio.h>
 #include <string.h>
 
 static const char CONTEXT_KEY = 0;
-static atomic_int open_contexts;
 
 typedef enum { STRONG, BY_KEYS, BY_VALUES, BY_BOTH, WEAKNESS_COUNT } Weakness;
 
@@ -35,36 +31,11 @@ void embedding_report(const Embedding *embedding, const char *text) {
     fprintf(stderr, "%s\n", text);
 }
 
-bool context_any_is_open(void) { return open_contexts > 0; }
-
 Context *context_find(lua_State *L) {
   lua_rawgetp(L, LUA_REGISTRYINDEX, &CONTEXT_KEY);
   Context *context = lua_touserdata(L, -1);
   lua_pop(L, 1);
   return context;
-}
-
-static int close_context(lua_State *L) {
-  Context *context = lua_touserdata(L, 1);
-  context->is_closed = true;
-  if (context->globals) handles_finalize_late(L, context);
-  if (context->completions) completions_close(context->completions);
-  if (context->is_host && context->group && !object_is_stale(context->group))
-    context->library->close_pools(context);
-  code_cache_free(&context->codes);
-  object_release(context->claims);
-  context->claims = NULL;
-  map_clear(&context->named_addresses);
-  credit_replace(&context->search, NULL);
-  credit_replace(&context->adopted_search, NULL);
-  object_release(context->completions);
-  object_release(context->group);
-  object_release(context->embedding);
-  context->completions = NULL;
-  context->group = NULL;
-  context->embedding = NULL;
-  open_contexts--;
-  return 0;
 }
 
 static void push_with_weakness(lua_State *L, Weakness weakness) {
@@ -153,15 +124,7 @@ void context_reset(lua_State *L, Context *context, ContextTable table) {
   lua_rawseti(L, LUA_REGISTRYINDEX, context->tables[table]);
 }
 
-Context *context_new(lua_State *L, const Library *library, bool is_host) {
-  process_prepare();
-  Context *context = lua_newuserdatauv(L, sizeof *context, 0);
-  *context = (Context){.library = library, .is_host = is_host, .pacing = pacing_new()};
-  lua_createtable(L, 0, 1);
-  lua_pushcfunction(L, close_context);
-  lua_setfield(L, -2, "__gc");
-  lua_setmetatable(L, -2);
-  open_contexts++;
+void context_install(lua_State *L, Context *context) {
   lua_newtable(L);
   context->empty_table = luaL_ref(L, LUA_REGISTRYINDEX);
   for (int table = TABLE_MODULES; table < TABLE_COUNT; table++)
@@ -178,7 +141,6 @@ Context *context_new(lua_State *L, const Library *library, bool is_host) {
   context->globals = lua_topointer(L, -1);
   lua_pop(L, 2);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &CONTEXT_KEY);
-  return context;
 }
 
 PoolGroup *context_group(lua_State *L, Context *context) {

@@ -1,0 +1,27 @@
+/* The code of the Lua functions that a state has sent or received. transfer/code.h fills it. */
+#ifndef CONTEXT_CODE_CACHE_H
+#define CONTEXT_CODE_CACHE_H
+
+#include "base/credit.h"
+#include "base/map.h"
+
+typedef struct {
+  Credit code; /* a Blob */
+  int upvalues;
+  int factory, bare_closure, global_names; /* registry references, or 0 */
+  const void *last_closure;
+} CodeEntry;
+
+typedef struct {
+  CodeEntry *entries;
+  size_t count, capacity, bytes;
+  unsigned epoch;          /* rises when it starts again */
+  Map by_address, by_hash; /* to 1 + the entry's index */
+  char *dump;
+  size_t dump_size, dump_capacity;
+} CodeCache;
+
+void code_cache_release_entries(CodeCache *cache);
+void code_cache_free(CodeCache *cache);
+
+#endif
