@@ -1,10 +1,5 @@
-/* The registrations, and the receiving side. encode_classes.c has the sending side. */
+/* The registrations. encode_classes.c sends classes, and decode_classes.c receives classes. */
 #include "transfer/class.h"
-
-#include "context/error.h"
-#include "transfer/decode.h"
-
-#include <string.h>
 
 static void index_by(lua_State *L, int field) {
   if (lua_rawgeti(L, -2, field) == LUA_TNIL) {
@@ -47,8 +42,7 @@ bool class_find(lua_State *L, const Context *context) {
   return found;
 }
 
-/* Pushes that field of the named class and returns true, or pushes nothing. */
-static bool push_field(lua_State *L, const Context *context, const char *name, int field) {
+bool class_push_field(lua_State *L, const Context *context, const char *name, int field) {
   lua_pushstring(L, name);
   if (class_find(L, context)) {
     lua_rawgeti(L, -1, field);
@@ -59,69 +53,6 @@ static bool push_field(lua_State *L, const Context *context, const char *name, i
   return false;
 }
 
-static void refuse(lua_State *L, Context *context, const char *name, const char *reason) {
-  lua_pushfstring(L, "class '%s'", name);
-  lua_pushstring(L, reason);
-  error_raise_transfer(L, context);
-}
-
-/* Pushes a definition's values. One that could not be encoded holds nil, and then why. */
-static void push_definition(lua_State *L, Context *context, const char *name,
-                            const Object *definition) {
-  int count = decode_nested(L, context, message_in((BoxedMessage *)definition));
-  if (lua_isnil(L, -count))
-    refuse(L, context, name,
-           lua_pushfstring(L, "the receiving state has not registered it, and %s",
-                           lua_tostring(L, -1)));
-}
-
 bool class_push_own(lua_State *L, const Context *context, const char *name) {
-  return push_field(L, context, name, CLASS_METATABLE);
-}
-
-void class_push(lua_State *L, Context *context, const char *name, const Object *definition) {
-  if (class_push_own(L, context, name)) return;
-  push_definition(L, context, name, definition);
-  if (class_push_own(L, context, name)) lua_replace(L, -2);
-}
-
-/* With the codec's two functions below the object that it has just made. */
-static void adopt_codec(lua_State *L, Context *context, const char *name) {
-  lua_pushstring(L, name);
-  if (!lua_getmetatable(L, -2)) lua_pushnil(L);
-  class_register(L, context);
-  lua_rotate(L, -4, 2);
-  lua_rawseti(L, -3, CLASS_DECODE);
-  lua_rawseti(L, -2, CLASS_ENCODE);
-  lua_pop(L, 1);
-}
-
-void class_push_decoded(lua_State *L, Context *context, const char *name, const Object *codec,
-                        BoxedMessage *payload) {
-  bool is_new = !push_field(L, context, name, CLASS_DECODE);
-  if (is_new) {
-    push_definition(L, context, name, codec);
-    lua_pushvalue(L, -1);
-  }
-  if (!context_try(L, context, decode_nested(L, context, message_in(payload)), 1))
-    refuse(L, context, name,
-           lua_pushfstring(L, "its decode raised: %s", luaL_tolstring(L, -1, NULL)));
-  if (lua_isnil(L, -1)) refuse(L, context, name, "its decode returned nil");
-  if (is_new) adopt_codec(L, context, name);
-}
-
-void class_push_foreign(lua_State *L, Context *context, const char *name, const Foreign *foreign) {
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (luaL_getmetatable(L, name) != LUA_TTABLE)
-    refuse(L, context, name,
-           "the receiving state has no metatable of that name; make it in the host's open_state");
-  if (foreign->bytes) {
-    memcpy(lua_newuserdatauv(L, foreign->bytes->size, 0), foreign->bytes->bytes,
-           foreign->bytes->size);
-    lua_insert(L, -2);
-    lua_setmetatable(L, -2);
-  } else {
-    lua_pop(L, 1);
-    foreign->type.unpack(L, foreign->packed);
-  }
+  return class_push_field(L, context, name, CLASS_METATABLE);
 }

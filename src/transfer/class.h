@@ -43,7 +43,10 @@ void class_register(lua_State *L, Context *context);
  */
 void class_forget_definitions(lua_State *L, Context *context);
 
-/* Pushes this state's metatable of that name, or nothing and returns false. */
+/* Pushes a field of the named class's registration and returns true, or pushes nothing. */
+bool class_push_field(lua_State *L, const Context *context, const char *name, int field);
+
+/* Pushes this state's metatable for the named class and returns true, or pushes nothing. */
 bool class_push_own(lua_State *L, const Context *context, const char *name);
 
 /* Replaces the name or metatable on top with its registration, or with nil and returns false. */
@@ -55,11 +58,5 @@ static inline bool class_is_registered(lua_State *L, const Context *context) {
   lua_pop(L, 1);
   return found;
 }
-
-/* These push this state's value for what a message holds, or raise. */
-void class_push(lua_State *L, Context *context, const char *name, const Object *definition);
-void class_push_decoded(lua_State *L, Context *context, const char *name, const Object *codec,
-                        BoxedMessage *payload);
-void class_push_foreign(lua_State *L, Context *context, const char *name, const Foreign *foreign);
 
 #endif

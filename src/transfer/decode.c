@@ -35,10 +35,6 @@ static inline void push_value(Decoder *decoder) {
 
 void decoder_push_value(Decoder *decoder) { push_value(decoder); }
 
-int decoder_push_work(Decoder *decoder, Work work) {
-  return work_push(decoder->L, decoder->memo + 1, (int)work);
-}
-
 static void push_table(Decoder *decoder) {
   uint32_t sizes[2];
   get_bytes(decoder, sizes, sizeof sizes);
@@ -87,11 +83,11 @@ static void push_by_name(Decoder *decoder, Tag tag) {
   }
   void *object = get_object(decoder);
   if (tag == TAG_CLASS)
-    class_push(decoder->L, decoder->context, name, object);
+    push_class(decoder->L, decoder->context, name, object);
   else if (tag == TAG_FOREIGN)
-    class_push_foreign(decoder->L, decoder->context, name, object);
+    push_foreign(decoder->L, decoder->context, name, object);
   else
-    class_push_decoded(decoder->L, decoder->context, name, object, get_object(decoder));
+    push_by_codec(decoder->L, decoder->context, name, object, get_object(decoder));
 }
 
 static void push_rare_value(Decoder *decoder, Tag tag) {
@@ -347,12 +343,6 @@ int decode_nested(lua_State *L, Context *context, const Message *message) {
   lua_call(L, 4, LUA_MULTRET);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   return lua_gettop(L) - top;
-}
-
-void decoder_push_reserve(Decoder *decoder, BoxedMessage *reserve) {
-  decoder_prepare_call(decoder->L, decoder->context, message_in(reserve), 1);
-  lua_pushvalue(decoder->L, decoder->memo);
-  lua_call(decoder->L, 4, 1);
 }
 
 static const char *get_text(Decoder *decoder, size_t *length) {

@@ -63,6 +63,12 @@ static void push_copy(Decoder *decoder) {
   push_part(decoder, 2 * (decoder->is_in_spares ? decoder->part_slot : decoder->slots.count) + 1);
 }
 
+static void push_reserve(Decoder *decoder, BoxedMessage *reserve) {
+  decoder_prepare_call(decoder->L, decoder->context, message_in(reserve), 1);
+  lua_pushvalue(decoder->L, decoder->memo);
+  lua_call(decoder->L, 4, 1);
+}
+
 /* With the reason on top. */
 static void refuse_name(Decoder *decoder, const Name *name) {
   lua_State *L = decoder->L;
@@ -102,7 +108,7 @@ void push_owned(Decoder *decoder) {
   lua_rawseti(L, -3, 1);
   lua_pop(L, 3);
   if (reserve)
-    decoder_push_reserve(decoder, reserve);
+    push_reserve(decoder, reserve);
   else
     push_copy(decoder);
   lua_pushvalue(L, -1);

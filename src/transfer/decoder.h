@@ -1,20 +1,25 @@
-/* What the files of the decoder share. */
+/*
+ * What the files of the decoder share. The recursion among these files is inherent: decode.c walks
+ * a message and hands some tags to the other files, which call back into the walk because a spare
+ * holds further values, and a reserve, a class's definition or an allOf's result holds a message.
+ */
 #ifndef TRANSFER_DECODER_H
 #define TRANSFER_DECODER_H
 
 #include "context/context.h"
+#include "transfer/class.h"
 #include "transfer/format.h"
 
 #include <string.h>
 
-/* The tables that a decoder makes when it needs them. */
+/* The tables that a decoder makes on demand. */
 typedef enum {
   WORK_NEW_CLASSES = 1, /* a registered name -> the class that a definition has brought */
   WORK_ARRIVALS,        /* a list of each copy that can come home, and where its lineage lies */
   WORK_PARTS,           /* a part's key -> its value */
   WORK_UNFILLED,        /* a list of the offset and the object at which a part's records start */
-  WORK_CELLS,           /* a spare's upvalue -> a function that has it; negated, its number there */
-  WORK_MISMATCH         /* at 1, why the last spare was needed */
+  WORK_CELLS,   /* a spare's upvalue -> a function with the upvalue; negated -> its number */
+  WORK_MISMATCH /* at 1, why the last spare was needed */
 } Work;
 
 typedef struct {
@@ -26,9 +31,9 @@ typedef struct {
   Slots slots;
   PinnedClosure *pin; /* for the value that comes next */
   /*
-   * With HEADER_NEEDS_WORK, the stack index of two tables, each nil until it is needed. The first
-   * is shared with nested messages: it has the modules that failed to load, by name, and the copies
-   * that stand for names, by the Name's address. The second holds the Work tables.
+   * With HEADER_NEEDS_WORK, the stack index of two tables, each nil until needed. The first
+   * table is shared with nested messages, and has the modules that failed to load, by name, and the
+   * copies that stand for names, by the Name's address. The second holds the Work tables.
    */
   int memo;
   Trailer trailer;
@@ -67,22 +72,31 @@ static inline void decoder_keep(Decoder *decoder) {
   if (!decoder->is_in_spares) slots_add(decoder->L, &decoder->slots);
 }
 
-/* decode.c */
+/* Pushes a Work table, and returns the table's stack index. */
+static inline int decoder_push_work(Decoder *decoder, Work work) {
+  return work_push(decoder->L, decoder->memo + 1, (int)work);
+}
+
+/* decode.c: the ways back into the walk. */
 void decoder_push_value(Decoder *decoder);
-bool decoder_apply_record(Decoder *decoder);        /* false at RECORD_END */
-int decoder_push_work(Decoder *decoder, Work work); /* returns the table's index */
-void decoder_push_reserve(Decoder *decoder, BoxedMessage *reserve);
+bool decoder_apply_record(Decoder *decoder); /* false at RECORD_END */
 
 /*
- * Pushes a function that decodes at most that many values, and its first three arguments. The
- * caller adds a memo or nil, and calls it.
+ * Pushes a function that decodes at most `most` values, and the function's first three arguments.
+ * The caller adds a memo or nil, and calls the function.
  */
 void decoder_prepare_call(lua_State *L, Context *context, const Message *message, int most);
+
+/* decode_classes.c. Each pushes this state's value for the named class or userdata, or raises. */
+void push_class(lua_State *L, Context *context, const char *name, const Object *definition);
+void push_by_codec(lua_State *L, Context *context, const char *name, const Object *codec,
+                   BoxedMessage *payload);
+void push_foreign(lua_State *L, Context *context, const char *name, const Foreign *foreign);
 
 /* decode_outcome.c */
 void push_first_results(Decoder *decoder);
 
-/* decode_spares.c. Each of these follows its tag or record. */
+/* decode_spares.c. Each function below is called just after its tag or record has been read. */
 void push_owned(Decoder *decoder);
 void push_returning(Decoder *decoder);
 void push_spare(Decoder *decoder, uint32_t slot);
