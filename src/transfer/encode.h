@@ -1,4 +1,8 @@
-/* Lua values into a message. */
+/*
+ * Lua values into a message; encoder.c has these entry points. The encoder's own files call
+ * encode_message, encode_boxed and encode_or_excuse too, and that recursion is inherent: a reserve,
+ * a class's definition, a codec's output and a supplier are each a message within a message.
+ */
 #ifndef TRANSFER_ENCODE_H
 #define TRANSFER_ENCODE_H
 
@@ -37,6 +41,8 @@ typedef enum {
   NODE_PROJECTION /* likewise */
 } NodeKind;
 
+#define NO_PARENT UINT32_MAX
+
 /* What the encoder knows of a value that has a slot. */
 typedef struct {
   uint32_t position; /* where a table's sizes go, or which object is a function's code */
@@ -47,7 +53,7 @@ typedef struct {
   bool is_registry;  /* a module's weak table, which gets entries; see encode_weak.c */
 } Node;
 
-/* Lives on the caller's stack, uninitialised. Only the files that include encoder.h look inside. */
+/* Lives on the caller's stack, uninitialised. Only the encoder's own files look inside. */
 typedef struct {
   lua_State *L;
   Context *context;

@@ -1,7 +1,8 @@
-/* Encodes metatables, and registered classes. */
+#include "transfer/encode_classes.h"
+
 #include "context/handle.h"
 #include "transfer/class.h"
-#include "transfer/encoder.h"
+#include "transfer/encode_names.h"
 #include "transfer/owners.h"
 #include "transfer/shape.h"
 
@@ -102,22 +103,4 @@ unsigned encoder_inspect_metatable(Encoder *encoder) {
   encoder->harmless_weakness = (unsigned char)weakness;
   encoder_note_prototype(encoder);
   return weakness;
-}
-
-void put_metatable(Encoder *encoder) {
-  const void *address = lua_topointer(encoder->L, -1);
-  if (address == encoder->context->loaded_watcher) {
-    put_byte(encoder, TAG_NIL);
-  } else if (address == encoder->harmless_metatable) {
-    put_value_at(encoder, -1);
-    encoder_mark_class(encoder);
-  } else {
-    uint32_t table = encoder->parent;
-    encoder->parent = encoder->nodes[table].parent;
-    encoder_refuse(encoder, -2,
-                   "its metatable has __gc or __close, so each copy would release the same thing; "
-                   "make one for each worker with Executors.newThreadLocal, or if copies are "
-                   "harmless, name the metatable with Executors.register");
-    encoder->parent = table;
-  }
 }

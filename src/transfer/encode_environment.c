@@ -4,7 +4,8 @@
  * name touches. If the message turns out to need one of those tables whole, the encoder restarts.
  */
 #include "transfer/busted.h"
-#include "transfer/encoder.h"
+#include "transfer/encode_names.h"
+#include "transfer/encode_walk.h"
 #include "transfer/environment.h"
 #include "transfer/owners.h"
 #include "transfer/shape.h"

@@ -1,7 +1,7 @@
-/* Encodes what is built in, and what a module owns. */
+#include "transfer/encode_names.h"
+
 #include "transfer/builtin.h"
 #include "transfer/claim.h"
-#include "transfer/encoder.h"
 #include "transfer/modules.h"
 #include "transfer/owners.h"
 #include "transfer/pattern.h"

@@ -1,5 +1,5 @@
-/* Encodes the copies that can come home, and those that are on their way home (origin.h). */
-#include "transfer/encoder.h"
+#include "transfer/encode_origins.h"
+
 #include "transfer/origin.h"
 #include "transfer/shape.h"
 

@@ -1,31 +1,15 @@
-/* Writes the spares of format.h. WORK_PARTS is a list of each part's key, offset and object. */
-#include "transfer/encoder.h"
+#include "transfer/encode_spares.h"
+
+#include "transfer/encode_origins.h"
+#include "transfer/encode_walk.h"
 #include "transfer/graph.h"
 #include "transfer/owners.h"
+#include "transfer/refusal.h"
 #include "transfer/shape.h"
 
 /* A module's private data is copied only up to this many entries; docs/values.md states it. */
 #define MOST_PRIVATE_ENTRIES 20000
 #define BYTES_PER_ENTRY 64 /* for a long string */
-
-void put_deferred(Encoder *encoder, uintptr_t key, NodeKind kind) {
-  encoder_add_node(encoder, key, kind, 0);
-  put_if_seen(encoder, key);
-}
-
-static void begin_part(Encoder *encoder, uint32_t key) {
-  lua_State *L = encoder->L;
-  PartEntry entry = {key, (uint32_t)(encoder->at - encoder->bytes),
-                     (uint32_t)encoder->object_count};
-  lua_pushlstring(L, (const char *)&entry, sizeof entry);
-  encoder_append(encoder, WORK_PARTS);
-}
-
-void encoder_begin_conditional_part(Encoder *encoder, const uint32_t *slots, int count) {
-  begin_part(encoder, FIRST_CONDITIONAL_PART);
-  put_byte(encoder, (unsigned)count);
-  for (int i = 0; i < count; i++) put_number(encoder, slots[i]);
-}
 
 typedef struct {
   const Context *context;
@@ -92,7 +76,7 @@ static void put_first_value(Encoder *encoder, uint32_t slot, bool is_copy) {
 }
 
 static void put_part(Encoder *encoder, uint32_t slot, bool is_copy) {
-  begin_part(encoder, 2 * slot + is_copy);
+  encoder_begin_part(encoder, 2 * slot + is_copy);
   slots_push(encoder->L, &encoder->slots, slot);
   encoder->parent = encoder->nodes[slot].parent;
   encoder->is_defining = true;

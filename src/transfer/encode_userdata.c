@@ -1,9 +1,12 @@
-/* Encodes userdata: this library's handles, a host's types, codecs, and modules' constants. */
+#include "transfer/encode_userdata.h"
+
 #include "context/handle.h"
 #include "transfer/class.h"
 #include "transfer/decode.h"
-#include "transfer/encoder.h"
+#include "transfer/encode_classes.h"
+#include "transfer/encode_names.h"
 #include "transfer/local.h"
+#include "transfer/refusal.h"
 
 /* A supplier is copied when its thread local first crosses, and may hold that thread local. */
 static bool copy_supplier(Encoder *encoder, ThreadLocal *local) {

@@ -6,8 +6,8 @@
  * that comes home. Libraries keep what they know of an instance in those. So for each table that is
  * copied, the entries under that table go into the receiver's weak tables.
  */
-#include "transfer/encoder.h"
-#include "transfer/name.h"
+#include "transfer/encode_origins.h"
+#include "transfer/encode_walk.h"
 #include "transfer/owners.h"
 #include "transfer/shape.h"
 
@@ -244,44 +244,4 @@ void put_registry_entries(Encoder *encoder) {
       put_registry_entry(encoder, table);
   }
   lua_settop(L, table);
-}
-
-/* WORK_DOUBTS is the set of the modules' weak tables in which an entry has been refused. */
-bool encoder_doubts(Encoder *encoder) {
-  lua_State *L = encoder->L;
-  uint32_t slot = encoder->context->has_registries ? encoder->parent : NO_PARENT;
-  while (slot != NO_PARENT && !encoder->nodes[slot].is_registry) slot = encoder->nodes[slot].parent;
-  if (slot == NO_PARENT) return false;
-  int doubts = encoder_push_work(encoder, WORK_DOUBTS);
-  slots_push(L, &encoder->slots, slot);
-  lua_pushboolean(L, true);
-  lua_rawset(L, doubts);
-  lua_pop(L, 1);
-  return encoder->has_doubts = true;
-}
-
-static size_t count_names_in(const Encoder *encoder, const char *module) {
-  size_t count = 0;
-  for (size_t i = 0; i < encoder->object_count; i++) {
-    const char *owner = name_module_of(encoder->objects[i]);
-    count += owner && strcmp(owner, module) == 0;
-  }
-  return count;
-}
-
-/*
- * An entry that cannot cross is an error only if the message has anything else of that module. If
- * not, the module merely keeps notes on the table, as a cache does.
- */
-void encoder_settle_doubts(Encoder *encoder) {
-  lua_State *L = encoder->L;
-  int doubts = encoder_push_work(encoder, WORK_DOUBTS);
-  for (lua_pushnil(L); lua_next(L, doubts); lua_settop(L, doubts + 1)) {
-    bool is_needed = owners_push_path(L, encoder->context, doubts + 1) &&
-                     count_names_in(encoder, lua_tostring(L, -1)) > 1;
-    encoder_decide(encoder, lua_topointer(L, doubts + 1),
-                   is_needed ? DECIDED_WHOLE : DECIDED_APART);
-  }
-  lua_pop(L, 1);
-  encoder->must_restart = true;
 }

@@ -1,14 +1,10 @@
-/* Says where a refused value is. Its way down is searched for only once there is an error. */
-#include "context/error.h"
-#include "transfer/encoder.h"
+#include "transfer/path.h"
 
 #include <ctype.h>
+#include <string.h>
 
 /* A longer path keeps this many steps at each end. */
 #define STEPS_SHOWN 16
-/* Finding a path takes a search of each table on the way, so only this many refusals get theirs. */
-#define MOST_SPARE_PATHS 16
-#define MOST_EXPLAINED_PATHS 1000
 
 static bool is_identifier(const char *text, size_t length) {
   for (size_t i = 0; i < length; i++)
@@ -107,34 +103,4 @@ void encoder_push_path(const Encoder *encoder, uint32_t parent) {
                                                                             : path);
   lua_replace(L, -3);
   lua_pop(L, 1);
-}
-
-void encoder_refuse(Encoder *encoder, int index, const char *reason) {
-  lua_State *L = encoder->L;
-  if (!encoder_may_raise(encoder)) return;
-  bool is_explained = encoder->roots->is_explained;
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (encoder->refusals++ < (is_explained ? MOST_EXPLAINED_PATHS : MOST_SPARE_PATHS)) {
-    lua_pushvalue(L, index);
-    encoder_push_path(encoder, encoder->parent);
-  } else {
-    lua_pushliteral(L, "a further value");
-  }
-  lua_pushstring(L, reason);
-  if (!encoder->is_in_spares && encoder_doubts(encoder)) {
-    put_byte(encoder, TAG_NIL);
-    lua_pop(L, 2);
-    return;
-  }
-  if (!is_explained && !encoder->is_in_spares) error_raise_transfer(L, encoder->context);
-  put_byte(encoder, is_explained ? TAG_NIL : TAG_REFUSED);
-  lua_insert(L, -2);
-  for (int i = 0; i < 2; i++) {
-    if (is_explained) {
-      encoder_append(encoder, WORK_REFUSALS);
-    } else {
-      put_name(encoder);
-      lua_pop(L, 1);
-    }
-  }
 }

@@ -1,15 +1,14 @@
 /*
- * The encoder's own parts. Most messages need nothing from Lua that can raise, so encoding is first
- * tried without a protected call. It gives up at whatever might, and starts again with one.
+ * What an encoder has written and found out so far: bytes, objects, slots, work tables and
+ * decisions. Nothing here calls the walk. Unless a put_ function of the encoder's files takes an
+ * index or the data to write, the function writes the value on top and leaves the value there.
  */
-#ifndef TRANSFER_ENCODER_H
-#define TRANSFER_ENCODER_H
+#ifndef TRANSFER_ENCODER_STATE_H
+#define TRANSFER_ENCODER_STATE_H
 
 #include "transfer/encode.h"
 
 #include <string.h>
-
-#define NO_PARENT UINT32_MAX
 
 /* In `seen`, added to a table's address, since the same table may be there as a value too. */
 enum { PARTIAL_KEY = 1, PROJECTION_KEY = 2 };
@@ -29,7 +28,7 @@ typedef enum {
   WORK_REGISTRIES,
   WORK_PROJECTED,
   WORK_DOUBTS,
-  WORK_PARTS,
+  WORK_PARTS, /* a list of each spare part's key, offset and object */
   WORK_SIZES,
   WORK_NAMES,
   WORK_REFUSALS
@@ -124,73 +123,36 @@ static inline bool encoder_has_decided(const Encoder *encoder, const void *table
 
 void encoder_decide(Encoder *encoder, const void *table, Decision decision);
 
-/*
- * Refuses the value at the index, which the current parent holds. That raises a "transfer" error;
- * but within spares and for `explain` it writes a refusal in the value's place, and returns.
- */
-void encoder_refuse(Encoder *encoder, int index, const char *reason);
+/* Only a message that may need slots pays for their room, and for the place of the work tables. */
+static inline void encoder_make_slot_room(Encoder *encoder) {
+  if (encoder->has_slot_room) return;
+  encoder->has_slot_room = true;
+  encoder->slots.base = lua_gettop(encoder->L) + 1;
+  lua_settop(encoder->L, encoder->slots.base + STACK_SLOTS + 1);
+}
 
-/* Replaces the value on top, which that parent holds, with its path. */
-void encoder_push_path(const Encoder *encoder, uint32_t parent);
+/* Between values: whether this attempt goes on. */
+static inline bool encoder_goes_on(Encoder *encoder) {
+  size_t most = encoder->roots->most_bytes;
+  if (most && encoder_size(encoder) > most && encoder_may_raise(encoder)) {
+    lua_pushboolean(encoder->L, false);
+    lua_error(encoder->L);
+  }
+  return !encoder->gave_up;
+}
 
-/* Writes the whole message, and leaves the stack as it was. */
-void put_all(Encoder *encoder);
+static inline void put_empty_table(Encoder *encoder) {
+  static const uint32_t UNKNOWN_SIZES[2] = {0};
+  put_tagged(encoder, TAG_TABLE, UNKNOWN_SIZES, sizeof UNKNOWN_SIZES);
+}
 
-/* Unless it takes an index, each function below writes the value on top, and leaves it there. */
-
-/* encode.c */
-void put_value_at(Encoder *encoder, int index);
-void put_unseen(Encoder *encoder); /* a table, function or userdata that has no slot yet */
-void put_copy(Encoder *encoder);   /* the same, for a table or Lua function, never by name */
-void put_empty_table(Encoder *encoder);
-void put_body(Encoder *encoder, uint32_t slot); /* that slot's records */
-
-/* encode_classes.c. The first is false if the table is not a registered class. */
-bool put_if_registered(Encoder *encoder);
-extern const char *const CODEC_NAMES[];
-void put_class_name(Encoder *encoder); /* these two, with a registration on top */
-void put_definition(Encoder *encoder, int box_field, int first_field, int count);
-void put_metatable(Encoder *encoder);                 /* which lies above its table */
-unsigned encoder_inspect_metatable(Encoder *encoder); /* returns its shape_weak_mode */
-void encoder_note_prototype(Encoder *encoder);        /* before the table is written */
-
-/* encode_origins.c */
-bool put_if_returning(Encoder *encoder);
-void put_returning(Encoder *encoder);
-void encoder_mark_class(Encoder *encoder); /* after the table is written */
-void put_origin(Encoder *encoder, uint32_t slot);
-void put_origins(Encoder *encoder); /* of the classes and all that they reach */
-void put_joins(Encoder *encoder);   /* of new closures to the variables of those that come home */
-
-/* encode_userdata.c */
-void put_userdata(Encoder *encoder);
-
-/* encode_names.c */
-bool encoder_update_names(Encoder *encoder); /* false if the first attempt is over */
-bool put_if_builtin(Encoder *encoder);       /* only if it has been sent before */
-bool put_if_named(Encoder *encoder);
-bool encoder_is_task_code(const Encoder *encoder); /* of the function on top */
-
-/* encode_weak.c */
-void encoder_add_weak_table(Encoder *encoder, uint32_t slot, unsigned weakness);
-bool put_weak_entries(Encoder *encoder); /* true if that may have added slots */
-void put_registry_entries(Encoder *encoder);
-bool encoder_doubts(Encoder *encoder); /* whether a refusal under the current parent can wait */
-void encoder_settle_doubts(Encoder *encoder);
-
-/* encode_environment.c. `code` is that of the function below the environment, or on top. */
-typedef enum { ENVIRONMENT_WHOLE, ENVIRONMENT_GLOBALS, ENVIRONMENT_PARTIAL } EnvironmentWay;
-EnvironmentWay put_environment(Encoder *encoder, const Blob *code, int upvalue);
-void put_environment_entries(Encoder *encoder, const Blob *code, int upvalue);
-void encoder_check_partials(Encoder *encoder);
-
-/* encode_spares.c */
+/* Within spares: gives the value on top a slot whose part comes later, and mentions the slot. */
 void put_deferred(Encoder *encoder, uintptr_t key, NodeKind kind);
-void put_spares(Encoder *encoder);
-void encoder_begin_conditional_part(Encoder *encoder, const uint32_t *slots, int count);
 
-/* explain.c. The second leaves a report where the first slot was. */
-void explain_body(Encoder *encoder, uint32_t slot);
-void explain_finish(Encoder *encoder);
+/* Notes that the spare part with the given key (format.h) starts at the next byte. */
+void encoder_begin_part(Encoder *encoder, uint32_t key);
+
+/* Starts a part that a receiver applies only if all the parts in `slots` have been decoded. */
+void encoder_begin_conditional_part(Encoder *encoder, const uint32_t *slots, int count);
 
 #endif

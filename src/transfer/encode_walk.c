@@ -1,10 +1,15 @@
-/* Walks the values. A put_ function that takes no index writes the value on top, and leaves it. */
+#include "transfer/encode_walk.h"
+
 #include "context/error.h"
 #include "transfer/chunk.h"
 #include "transfer/claim.h"
 #include "transfer/code.h"
-#include "transfer/encoder.h"
+#include "transfer/encode_classes.h"
+#include "transfer/encode_names.h"
+#include "transfer/encode_origins.h"
+#include "transfer/encode_userdata.h"
 #include "transfer/owners.h"
+#include "transfer/refusal.h"
 #include "transfer/shape.h"
 
 /* Past this many, keys are more likely a dictionary's than fields that repeat. */
@@ -53,11 +58,6 @@ static void put_error_identity(Encoder *encoder) {
   lua_Integer identity = lua_tointeger(encoder->L, -1);
   lua_pop(encoder->L, 1);
   put_tagged(encoder, TAG_ERROR, &identity, sizeof identity);
-}
-
-void put_empty_table(Encoder *encoder) {
-  static const uint32_t UNKNOWN_SIZES[2] = {0};
-  put_tagged(encoder, TAG_TABLE, UNKNOWN_SIZES, sizeof UNKNOWN_SIZES);
 }
 
 static inline void put_table_copy(Encoder *encoder, const void *address) {
@@ -308,6 +308,25 @@ static bool put_entries(Encoder *encoder, int table, uint32_t slot) {
   return sizes[0] == 0 && sizes[1] == 0;
 }
 
+/* The metatable lies above its table. */
+static void put_metatable(Encoder *encoder) {
+  const void *address = lua_topointer(encoder->L, -1);
+  if (address == encoder->context->loaded_watcher) {
+    put_byte(encoder, TAG_NIL);
+  } else if (address == encoder->harmless_metatable) {
+    put_value_at(encoder, -1);
+    encoder_mark_class(encoder);
+  } else {
+    uint32_t table = encoder->parent;
+    encoder->parent = encoder->nodes[table].parent;
+    encoder_refuse(encoder, -2,
+                   "its metatable has __gc or __close, so each copy would release the same thing; "
+                   "make one for each worker with Executors.newThreadLocal, or if copies are "
+                   "harmless, name the metatable with Executors.register");
+    encoder->parent = table;
+  }
+}
+
 /* The entries of a weak table come later, when it is known which of them are kept alive. */
 static void put_table_body(Encoder *encoder, uint32_t slot) {
   lua_State *L = encoder->L;
@@ -388,14 +407,6 @@ void put_body(Encoder *encoder, uint32_t slot) {
   lua_pop(encoder->L, 1);
 }
 
-/* Only a message that may need slots pays for their room, and for the place of the work tables. */
-static void make_slot_room(Encoder *encoder) {
-  if (encoder->has_slot_room) return;
-  encoder->has_slot_room = true;
-  encoder->slots.base = lua_gettop(encoder->L) + 1;
-  lua_settop(encoder->L, encoder->slots.base + STACK_SLOTS + 1);
-}
-
 /* A short cut for the first attempt. */
 static bool put_if_familiar_task(Encoder *encoder) {
   const void *address = lua_topointer(encoder->L, encoder->first);
@@ -407,7 +418,7 @@ static bool put_if_familiar_task(Encoder *encoder) {
   CodeEntry *entry = find_known_code(encoder, encoder->first, address);
   if (!entry) return false;
   if (entry->upvalues) {
-    make_slot_room(encoder);
+    encoder_make_slot_room(encoder);
     lua_pushvalue(encoder->L, encoder->first);
     put_closure(encoder, entry);
     lua_pop(encoder->L, 1);
@@ -424,60 +435,12 @@ static void put_root(Encoder *encoder, int index) {
   if (put_if_plain(encoder, index, type)) return;
   bool is_task = type == LUA_TFUNCTION && index == encoder->first && encoder->roots->after_function;
   if (is_task && !encoder->is_protected && put_if_familiar_task(encoder)) return;
-  make_slot_room(encoder);
+  encoder_make_slot_room(encoder);
   encoder->is_at_called_root = index - encoder->first < encoder->roots->called;
   put_reference_at(encoder, index, type);
 }
 
-/* Between values: whether this attempt goes on. */
-static bool goes_on(Encoder *encoder) {
-  size_t most = encoder->roots->most_bytes;
-  if (most && encoder_size(encoder) > most && encoder_may_raise(encoder)) {
-    lua_pushboolean(encoder->L, false);
-    lua_error(encoder->L);
-  }
-  return !encoder->gave_up;
-}
-
-static void put_records(Encoder *encoder) {
-  void (*put)(Encoder *, uint32_t) = encoder->roots->is_explained ? explain_body : put_body;
-  uint32_t slot = 0;
-  do {
-    for (; goes_on(encoder) && slot < encoder->slots.count; slot++) put(encoder, slot);
-  } while (encoder->has_weak_tables && put_weak_entries(encoder));
-  if (encoder->has_partials) encoder_check_partials(encoder);
-  if (encoder->has_doubts) encoder_settle_doubts(encoder);
-  if (encoder->has_classes) put_origins(encoder);
-  if (encoder->has_returning) put_joins(encoder);
-}
-
-/* They come last among the objects, and no byte refers to them. */
-static void put_attachments(Encoder *encoder) {
-  const Roots *roots = encoder->roots;
-  if (roots->attachment) put_object(encoder, object_retain(roots->attachment));
-  if (!encoder->may_require || !roots->takes_search || encoder->gave_up) return;
-  Context *context = encoder->context;
-  Object *search = context->library->search_settings(encoder->L, context, encoder->is_protected);
-  if (search || encoder_may_raise(encoder)) put_object(encoder, credit_take(&context->search));
-}
-
-void put_all(Encoder *encoder) {
-  encoder->slots.count = 0;
-  put_byte(encoder, 0);
-  put_number(encoder, (uint32_t)encoder->count);
-  for (int i = 0; goes_on(encoder) && i < encoder->count; i++)
+void put_roots(Encoder *encoder) {
+  for (int i = 0; encoder_goes_on(encoder) && i < encoder->count; i++)
     put_root(encoder, encoder->first + i);
-  if (encoder->roots->is_explained) make_slot_room(encoder);
-  if (encoder->has_slot_room) {
-    put_records(encoder);
-    unsigned char room = slots_room(encoder->slots.count);
-    bool has_report = encoder->roots->is_explained && !encoder->must_restart;
-    if (has_report)
-      explain_finish(encoder);
-    else if (encoder->has_candidates && !encoder->must_restart)
-      put_spares(encoder);
-    encoder->bytes[0] = room | encoder->header;
-    lua_settop(encoder->L, encoder->slots.base - !has_report);
-  }
-  if (encoder->may_require || encoder->roots->attachment) put_attachments(encoder);
 }
