@@ -40,14 +40,18 @@ static void forget_all(lua_State *L, Context *context) {
 }
 
 void claims_update(lua_State *L, Context *context) {
+  STACK_MARK(L);
   modules_index(L, context);
   if (context->claims_epoch != context->modules_epoch) forget_all(L, context);
+  ASSERT_PUSHED(L, 0);
 }
 
 Claim *claim_find(lua_State *L, const Context *context) {
+  STACK_MARK(L);
   context_get(L, context, TABLE_CLAIMED, -1);
   lua_Integer number = lua_tointeger(L, -1);
   lua_pop(L, 1);
+  ASSERT_PUSHED(L, 0);
   if (!number) return NULL;
   Claim *claim = &claims_of(context)->items[number - 1];
   if (!claim->module) return claim;
@@ -57,6 +61,7 @@ Claim *claim_find(lua_State *L, const Context *context) {
   lua_rawget(L, -3);
   bool is_loaded = lua_topointer(L, -1) == claim->module;
   lua_pop(L, 3);
+  ASSERT_PUSHED(L, 0);
   return is_loaded ? claim : NULL;
 }
 

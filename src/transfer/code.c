@@ -129,6 +129,7 @@ static void remember_closure(lua_State *L, Context *context, const CodeEntry *en
 }
 
 CodeEntry *code_intern(lua_State *L, Context *context) {
+  STACK_MARK(L);
   CodeCache *cache = &context->codes;
   empty_if_full(L, context);
   uint64_t hash = dump_function(L, cache);
@@ -137,6 +138,7 @@ CodeEntry *code_intern(lua_State *L, Context *context) {
   if (!entry) raise_no_memory(L);
   remember_closure(L, context, entry);
   context->sends_code = !context->is_host;
+  ASSERT_PUSHED(L, 0);
   return entry;
 }
 
@@ -170,6 +172,7 @@ static void make_closure(lua_State *L, Context *context, Blob *code) {
 }
 
 void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure *pin) {
+  STACK_MARK(L);
   make_closure(L, context, code);
   const CodeEntry *entry = context->sends_code ? code_entry_of(context, code) : NULL;
   if (entry && pin)
@@ -177,19 +180,24 @@ void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure
                            context->codes.epoch, pin->task_serial};
   else if (entry)
     remember_closure(L, context, entry);
+  ASSERT_PUSHED(L, 1);
 }
 
 void code_push_bare_closure(lua_State *L, Context *context, Blob *code) {
+  STACK_MARK(L);
   CodeEntry *entry = code_entry_of(context, code);
   if (entry && entry->bare_closure) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, entry->bare_closure);
+    ASSERT_PUSHED(L, 1);
     return;
   }
   make_closure(L, context, code);
   entry = code_entry_of(context, code);
+  ASSERT_PUSHED(L, 1);
   if (!entry || entry->bare_closure) return;
   lua_pushvalue(L, -1);
   entry->bare_closure = luaL_ref(L, LUA_REGISTRYINDEX);
+  ASSERT_PUSHED(L, 1);
 }
 
 void code_release_message(Context *context, Message *message) {

@@ -291,6 +291,7 @@ static void apply_records(Decoder *decoder, unsigned header) {
 /* With `most` below their number, only the first values are decoded, and no table is filled. */
 static inline int decode_values(lua_State *L, Context *context, const Message *message,
                                 PinnedClosure *pin, int memo, int most) {
+  STACK_MARK(L);
   Decoder decoder;
   start(&decoder, message);
   unsigned header = *decoder.at++;
@@ -305,10 +306,14 @@ static inline int decode_values(lua_State *L, Context *context, const Message *m
   if (pin) pin->task_serial = decoder.task_serial;
   int height = header ? make_room(&decoder, header, memo) : 0;
   for (int i = 0; i < count; i++, decoder.pin = NULL) push_value(&decoder);
-  if (height == 0) return count;
+  if (height == 0) {
+    ASSERT_PUSHED(L, count);
+    return count;
+  }
   if (count == total) apply_records(&decoder, header);
   for (int i = -count; i < 0; i++) lua_copy(L, i, i - height);
   lua_pop(L, height);
+  ASSERT_PUSHED(L, count);
   return count;
 }
 
@@ -329,11 +334,13 @@ static int decode_call(lua_State *L) {
 }
 
 void decoder_prepare_call(lua_State *L, Context *context, const Message *message, int most) {
+  STACK_MARK(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_pushcfunction(L, decode_call);
   lua_pushlightuserdata(L, context);
   lua_pushlightuserdata(L, (void *)message);
   lua_pushinteger(L, most);
+  ASSERT_PUSHED(L, 4);
 }
 
 int decode_nested(lua_State *L, Context *context, const Message *message) {

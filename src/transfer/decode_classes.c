@@ -21,9 +21,12 @@ static void push_definition(lua_State *L, Context *context, const char *name,
 }
 
 void push_class(lua_State *L, Context *context, const char *name, const Object *definition) {
-  if (class_push_own(L, context, name)) return;
-  push_definition(L, context, name, definition);
-  if (class_push_own(L, context, name)) lua_replace(L, -2);
+  STACK_MARK(L);
+  if (!class_push_own(L, context, name)) {
+    push_definition(L, context, name, definition);
+    if (class_push_own(L, context, name)) lua_replace(L, -2);
+  }
+  ASSERT_PUSHED(L, 1);
 }
 
 /* With the codec's two functions below the object that the codec has just made. */
@@ -39,6 +42,7 @@ static void adopt_codec(lua_State *L, Context *context, const char *name) {
 
 void push_by_codec(lua_State *L, Context *context, const char *name, const Object *codec,
                    BoxedMessage *payload) {
+  STACK_MARK(L);
   bool is_new = !class_push_field(L, context, name, CLASS_DECODE);
   if (is_new) {
     push_definition(L, context, name, codec);
@@ -49,9 +53,11 @@ void push_by_codec(lua_State *L, Context *context, const char *name, const Objec
            lua_pushfstring(L, "its decode raised: %s", luaL_tolstring(L, -1, NULL)));
   if (lua_isnil(L, -1)) refuse(L, context, name, "its decode returned nil");
   if (is_new) adopt_codec(L, context, name);
+  ASSERT_PUSHED(L, 1);
 }
 
 void push_foreign(lua_State *L, Context *context, const char *name, const Foreign *foreign) {
+  STACK_MARK(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   if (luaL_getmetatable(L, name) != LUA_TTABLE)
     refuse(L, context, name,
@@ -61,6 +67,7 @@ void push_foreign(lua_State *L, Context *context, const char *name, const Foreig
            foreign->bytes->size);
     lua_insert(L, -2);
     lua_setmetatable(L, -2);
+    ASSERT_PUSHED(L, 1);
   } else {
     lua_pop(L, 1);
     foreign->type.unpack(L, foreign->packed);

@@ -56,6 +56,7 @@ static int decode_failure(lua_State *L, Context *context, const Message *result)
 }
 
 void decode_error(lua_State *L, Context *context, Status status, const Message *result) {
+  STACK_MARK(L);
   static const char *const FIELDS[FAILURE_FIELDS] = {"message", "traceback", "cause", "path"};
   int base = lua_gettop(L) + 1;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
@@ -69,6 +70,7 @@ void decode_error(lua_State *L, Context *context, Status status, const Message *
   lua_replace(L, base);
   for (int field = FAILURE_FIELDS - 1; field > FAILURE_MESSAGE; field--)
     lua_setfield(L, base, FIELDS[field]);
+  ASSERT_PUSHED(L, 1);
 }
 
 int decode_outcome(lua_State *L, Context *context, const Future *future) {

@@ -85,6 +85,7 @@ typedef struct {
 /*
  * Encodes `count` values from the absolute index `first`, or raises and holds nothing. The caller
  * must pass the draft on and then call encoder_free, with no Lua call that can raise in between.
+ * Pushes nothing, except the report if Roots.is_explained is set.
  */
 Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int count,
              const Roots *roots);

@@ -129,6 +129,7 @@ static void try_again_protected(Encoder *encoder) {
 
 Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int count,
              const Roots *roots) {
+  STACK_MARK(L);
   encoder->L = L;
   encoder->context = context;
   encoder->roots = roots;
@@ -143,6 +144,7 @@ Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int co
     abandon(encoder);
     try_again_protected(encoder);
   }
+  ASSERT_PUSHED(L, roots->is_explained);
   return draft_of(encoder);
 }
 
@@ -157,8 +159,11 @@ Message *encode_message(lua_State *L, Context *context, int first, int count, co
 
 BoxedMessage *encode_boxed(lua_State *L, Context *context, int first, int count,
                            const Roots *roots) {
+  STACK_MARK(L);
   Handle *box = handle_new(L, context, KIND_OPAQUE);
-  return box->object = message_box(encode_message(L, context, first, count, roots));
+  box->object = message_box(encode_message(L, context, first, count, roots));
+  ASSERT_PUSHED(L, 1);
+  return box->object;
 }
 
 static int box_values(lua_State *L) {
@@ -168,6 +173,7 @@ static int box_values(lua_State *L) {
 }
 
 BoxedMessage *encode_or_excuse(lua_State *L, Context *context, int count, const Roots *roots) {
+  STACK_MARK(L);
   int first = lua_gettop(L) - count + 1;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_pushcfunction(L, box_values);
@@ -182,6 +188,7 @@ BoxedMessage *encode_or_excuse(lua_State *L, Context *context, int count, const 
     lua_replace(L, first);
     lua_settop(L, first);
   }
+  ASSERT_PUSHED(L, 1 - count);
   return ((Handle *)lua_touserdata(L, first))->object;
 }
 

@@ -170,15 +170,19 @@ static int store_entry(lua_State *L) {
 }
 
 void modules_index(lua_State *L, Context *context) {
+  STACK_MARK(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   if (!modules_are_watched(L, context)) find_new_entries(L, context, false);
   index_now(L, context, 0);
+  ASSERT_PUSHED(L, 0);
 }
 
 void modules_rescan(lua_State *L, Context *context) {
+  STACK_MARK(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   find_new_entries(L, context, modules_are_watched(L, context));
   index_now(L, context, 0);
+  ASSERT_PUSHED(L, 0);
 }
 
 /* Pops a table, and gives it the metatable below it unless it has a metatable already. */
@@ -191,6 +195,7 @@ static void watch(lua_State *L) {
 }
 
 void modules_watch(lua_State *L, Context *context) {
+  STACK_MARK(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_createtable(L, 0, 1);
   lua_pushlightuserdata(L, context);
@@ -204,13 +209,16 @@ void modules_watch(lua_State *L, Context *context) {
   luaL_ref(L, LUA_REGISTRYINDEX); /* so that no other table can take the metatable's address */
   context->has_new_modules = true;
   if (context->is_host) index_now(L, context, 0);
+  ASSERT_PUSHED(L, 0);
 }
 
 lua_Integer modules_load_time(lua_State *L, const Context *context, const char *name) {
+  STACK_MARK(L);
   context_push(L, context, TABLE_MODULES);
   lua_getfield(L, -1, name);
   lua_Integer time = lua_tointeger(L, -1);
   lua_pop(L, 2);
+  ASSERT_PUSHED(L, 0);
   return time;
 }
 
@@ -226,7 +234,7 @@ static ModuleOutcome fail(lua_State *L, const char *name) {
   return is_missing ? MODULE_NOT_FOUND : MODULE_FAILED;
 }
 
-ModuleOutcome modules_require(lua_State *L, Context *context, const char *name) {
+static ModuleOutcome push_module(lua_State *L, Context *context, const char *name) {
   if (strcmp(name, LUA_GNAME) == 0) {
     lua_pushglobaltable(L);
     return MODULE_LOADED;
@@ -254,17 +262,28 @@ ModuleOutcome modules_require(lua_State *L, Context *context, const char *name) 
   return fail(L, name);
 }
 
+ModuleOutcome modules_require(lua_State *L, Context *context, const char *name) {
+  STACK_MARK(L);
+  ModuleOutcome outcome = push_module(L, context, name);
+  ASSERT_PUSHED(L, 1);
+  return outcome;
+}
+
 void modules_note_missing(lua_State *L, Context *context) {
+  STACK_MARK(L);
   context_push_writable(L, context, TABLE_MODULES);
   lua_pushvalue(L, -2);
   lua_rawseti(L, -2, LAST_MISSING);
   lua_pop(L, 1);
+  ASSERT_PUSHED(L, 0);
 }
 
 bool modules_push_missing(lua_State *L, const Context *context) {
+  STACK_MARK(L);
   context_push(L, context, TABLE_MODULES);
   bool has_text = lua_rawgeti(L, -1, LAST_MISSING) != LUA_TNIL;
   lua_copy(L, -1, -2);
   lua_pop(L, 2 - has_text);
+  ASSERT_PUSHED(L, has_text);
   return has_text;
 }

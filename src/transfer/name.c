@@ -59,9 +59,12 @@ const char *name_module_of(const Object *object) {
 static bool has_steps(const Route *route) { return strlen(route->path) < route->length; }
 
 const char *name_push_text(lua_State *L, const Name *name) {
+  STACK_MARK(L);
   Route route = read_route(name->bytes);
-  if (has_steps(&route)) return owners_push_text(L, route.path, route.length);
-  return lua_pushfstring(L, "module '%s'", route.path);
+  const char *text = has_steps(&route) ? owners_push_text(L, route.path, route.length)
+                                       : lua_pushfstring(L, "module '%s'", route.path);
+  ASSERT_PUSHED(L, 1);
+  return text;
 }
 
 /* A failure is kept as its text, after a byte for its outcome. */
@@ -214,14 +217,17 @@ static void keep_resolved(lua_State *L, Context *context, const Name *name) {
 }
 
 bool name_resolve(lua_State *L, Context *context, Name *name, int failures) {
+  STACK_MARK(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   if (!push_resolved(L, context, name)) {
     if (!follow_routes(L, context, name, failures)) {
       name->is_refuted = true;
+      ASSERT_PUSHED(L, 1);
       return false;
     }
     keep_resolved(L, context, name);
   }
   confirm(name, context->audience);
+  ASSERT_PUSHED(L, 1);
   return true;
 }

@@ -28,15 +28,19 @@ static size_t read_arrival(lua_State *L, const Context *context, Arrival *arriva
 }
 
 bool origin_is_copy(lua_State *L, const Context *context) {
+  STACK_MARK(L);
   bool is_copy = context_get(L, context, TABLE_ARRIVALS, -1) != LUA_TNIL;
   lua_pop(L, 1);
+  ASSERT_PUSHED(L, 0);
   return is_copy;
 }
 
 Lineage origin_ancestors(lua_State *L, const Context *context) {
+  STACK_MARK(L);
   Arrival arrival;
   Lineage lineage = {.count = (unsigned char)read_arrival(L, context, &arrival)};
   memcpy(lineage.identifiers, arrival.identifiers, lineage.count * sizeof(lua_Integer));
+  ASSERT_PUSHED(L, 0);
   return lineage;
 }
 
@@ -69,6 +73,7 @@ static lua_Integer identify(lua_State *L, Context *context) {
 }
 
 void origin_prepend(lua_State *L, Context *context, Lineage *lineage) {
+  STACK_MARK(L);
   lua_Integer *identifiers = lineage->identifiers;
   if (lineage->count == MOST_ANCESTORS) {
     lineage->count--;
@@ -76,16 +81,20 @@ void origin_prepend(lua_State *L, Context *context, Lineage *lineage) {
   }
   memmove(identifiers + 1, identifiers, lineage->count++ * sizeof *identifiers);
   identifiers[0] = identify(L, context);
+  ASSERT_PUSHED(L, 0);
 }
 
 bool origin_push(lua_State *L, const Context *context, const Lineage *lineage) {
+  STACK_MARK(L);
   context_push(L, context, TABLE_ORIGINS);
   for (int i = 0; i < lineage->count; i++, lua_pop(L, 1)) {
     if (lua_rawgeti(L, -1, lineage->identifiers[i]) == LUA_TNIL) continue;
     lua_replace(L, -2);
+    ASSERT_PUSHED(L, 1);
     return true;
   }
   lua_pop(L, 1);
+  ASSERT_PUSHED(L, 0);
   return false;
 }
 
@@ -103,6 +112,7 @@ bool origin_push_task_copy(lua_State *L, const Context *context, const Lineage *
 /* If the original has been collected, the first copy to come home takes its place. */
 void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage,
                          uint64_t task_serial) {
+  STACK_MARK(L);
   lua_Integer first = lineage->identifiers[lineage->count - 1];
   size_t size = lineage->count * sizeof(lua_Integer);
   Arrival arrival = {digest_but_weak(L), {0}};
@@ -111,11 +121,13 @@ void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage,
   context_set(L, context, TABLE_ARRIVALS, -2);
   context->has_copies = true;
   if (task_serial) keep_original(L, context, task_copy_key(lineage, task_serial));
+  ASSERT_PUSHED(L, 0);
   if ((uint64_t)first >> COUNT_BITS != context->last_origin >> COUNT_BITS) return;
   if (origin_push(L, context, &(Lineage){{first}, 1}))
     lua_pop(L, 1);
   else
     keep_original(L, context, first);
+  ASSERT_PUSHED(L, 0);
 }
 
 bool origin_is_part_of_copy(lua_State *L, const Context *context) {

@@ -16,6 +16,7 @@ bool owners_is_standard(const char *module) {
 
 /* A path is out of date once its module has been loaded anew, and has another value there. */
 bool owners_push_path(lua_State *L, const Context *context, int index) {
+  STACK_MARK(L);
   if (!context_may_name(context, lua_topointer(L, index))) return false;
   index = lua_absindex(L, index);
   bool is_owned = context_get(L, context, TABLE_OWNERS, index) == LUA_TSTRING;
@@ -25,6 +26,7 @@ bool owners_push_path(lua_State *L, const Context *context, int index) {
     lua_pop(L, 1);
   }
   if (!is_owned) lua_pop(L, 1);
+  ASSERT_PUSHED(L, is_owned);
   return is_owned;
 }
 
@@ -62,14 +64,17 @@ bool owners_crosses_by_name(lua_State *L, const Context *context, int index) {
 
 int owners_push_original(lua_State *L, const Context *context, int holder, StepKind kind,
                          const char *key) {
+  STACK_MARK(L);
   if (!owners_push_path(L, context, holder)) {
     lua_pushnil(L);
+    ASSERT_PUSHED(L, 1);
     return LUA_TNIL;
   }
   lua_pushfstring(L, "%c%c%s", '\0', kind, key);
   lua_concat(L, 2);
   int type = context_get(L, context, TABLE_MEMBERS, -1);
   lua_replace(L, -2);
+  ASSERT_PUSHED(L, 1);
   return type;
 }
 
@@ -120,10 +125,12 @@ static const char *step_format(StepKind kind) {
 }
 
 const char *owners_push_text(lua_State *L, const char *path, size_t length) {
+  STACK_MARK(L);
   lua_pushstring(L, path);
   for (const char *step = path + strlen(path) + 1; step < path + length; step += strlen(step) + 1) {
     lua_pushfstring(L, step_format((StepKind)step[0]), step + 1);
     lua_concat(L, 2);
   }
+  ASSERT_PUSHED(L, 1);
   return lua_tostring(L, -1);
 }

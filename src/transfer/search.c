@@ -193,9 +193,12 @@ void search_invalidate(Context *context) {
 }
 
 Object *search_current(lua_State *L, Context *context, bool may_raise) {
+  STACK_MARK(L);
   if (!is_current(L, context)) {
+    ASSERT_PUSHED(L, 0);
     if (!may_raise) return NULL;
     copy_settings(L, context);
   }
+  ASSERT_PUSHED(L, 0);
   return context->search.object;
 }

@@ -33,6 +33,7 @@ static void add_paths(lua_State *L, int list) {
 }
 
 void search_paths_push(lua_State *L, const Context *context, bool all_modules) {
+  STACK_MARK(L);
   lua_createtable(L, 6, 0);
   int list = lua_gettop(L);
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
@@ -43,6 +44,7 @@ void search_paths_push(lua_State *L, const Context *context, bool all_modules) {
       add_paths(L, list);
   }
   lua_settop(L, list);
+  ASSERT_PUSHED(L, 1);
 }
 
 /* Pushes the next template of a path, and steps past it. False at the end. */
