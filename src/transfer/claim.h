@@ -1,9 +1,10 @@
 /*
- * A sender's cache of the names that it has made. A claim says that a value is a module's. All
- * claims are dropped when a module has been loaded, since that may add an alias or an extension.
+ * A sender's cache of the names that the sender has made. A claim says that a value is a module's.
+ * All claims are dropped when a module has been loaded, since loading may add an alias or an
+ * extension.
  *
  *   TABLE_CLAIMED  a value -> its claim's number, counted from 1
- *   TABLE_CLAIMS   that number -> the module's name; a module's name -> what a route from it needs
+ *   TABLE_CLAIMS   that number -> the module's name; a module's name -> what its routes need
  */
 #ifndef TRANSFER_CLAIM_H
 #define TRANSFER_CLAIM_H
@@ -22,11 +23,11 @@ static inline bool claims_are_current(const Context *context) {
   return !context->has_new_modules && context->claims_epoch == context->modules_epoch;
 }
 
-/* Indexes new modules, and forgets what that may have made wrong. */
+/* Indexes new modules, and forgets the claims that the new modules may have made wrong. */
 void claims_update(lua_State *L, Context *context);
 
 /*
- * The claim for the value on top; NULL if it has none, or its module is no longer loaded. Never
+ * The claim for the value on top; NULL if there is no claim, or the module has been unloaded. Never
  * raises. Like every Claim pointer, the result lasts only until Lua next allocates.
  */
 Claim *claim_find(lua_State *L, const Context *context);

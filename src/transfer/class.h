@@ -26,7 +26,7 @@ typedef struct {
   void (*release)(void *packed);
 } ForeignType;
 
-/* One such userdata on its way. */
+/* A host's userdata on its way. */
 typedef struct {
   Object object;
   ForeignType type;
@@ -34,12 +34,12 @@ typedef struct {
   Blob *bytes;
 } Foreign;
 
-/* Replaces a name and, above it, a metatable or nil with their new registration. */
+/* Replaces a name, and a metatable or nil above the name, with a new registration. */
 void class_register(lua_State *L, Context *context);
 
 /*
- * After a class has changed, since the definitions of others may hold copies of it. The
- * registrations that have a definition are the keys of TABLE_DEFINITIONS.
+ * After a class has changed, since the definitions of other classes may hold copies of the class.
+ * The registrations that have a definition are the keys of TABLE_DEFINITIONS.
  */
 void class_forget_definitions(lua_State *L, Context *context);
 

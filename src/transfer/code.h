@@ -1,6 +1,6 @@
 /*
  * A state's cache of dumped functions. Equal code is dumped into one shared Blob, and loaded once
- * in each state. The cache is bounded: when it is full, it starts again.
+ * in each state. The cache is bounded: a full cache is emptied.
  */
 #ifndef TRANSFER_CODE_H
 #define TRANSFER_CODE_H
@@ -10,23 +10,23 @@
 /* The entry for the code of the Lua function on top, or NULL if there is none. Never raises. */
 CodeEntry *code_find(lua_State *L, Context *context);
 
-/* The same, made if need be; TABLE_KNOWN then leads from the closure to it. */
+/* Like code_find, but makes a missing entry. TABLE_KNOWN then maps the closure to the entry. */
 CodeEntry *code_intern(lua_State *L, Context *context);
 
-/* The entry for that code, or NULL. */
+/* The entry for the Blob `code`, or NULL. */
 CodeEntry *code_entry_of(Context *context, const void *code);
 
 /* The dump of the Lua function on top, which lasts until the next Lua call; or raises. */
 const char *code_dump(lua_State *L, Context *context);
 
-/* Pushes a new closure, whose upvalues the caller must set. If it pins it, it must keep it alive.
- */
+/* Pushes a new closure, whose upvalues the caller must set. A caller that passes `pin` must keep
+ * the closure alive. */
 void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure *pin);
 
-/* For code without upvalues, whose closures can differ in nothing but identity: always the same. */
+/* Pushes the single cached closure of code without upvalues, whose closures are all alike. */
 void code_push_bare_closure(lua_State *L, Context *context, Blob *code);
 
-/* The entry of the running task's own function, if that is at this address; else NULL. */
+/* The entry of the running task's own function, if the function is at `address`; else NULL. */
 static inline CodeEntry *code_of_task(const Context *context, const void *address) {
   const PinnedClosure *pin = context->task_function;
   bool is_it = pin && pin->address == address && pin->epoch == context->codes.epoch;

@@ -15,7 +15,7 @@
 
 static void push_any_value(Decoder *decoder, Tag tag);
 
-/* The commonest values, apart from the rest so that they cost no call of ours. */
+/* The commonest values, handled apart from the rest to save a call. */
 static inline void push_value(Decoder *decoder) {
   Tag tag = *decoder->at++;
   int32_t narrow;
@@ -169,7 +169,7 @@ static bool skip(Decoder *decoder, Tag tag) {
   return found;
 }
 
-/* Pops a metatable, and gives it to the table below it. */
+/* Pops a metatable, and sets the metatable on the table below. */
 static void set_metatable(Decoder *decoder) {
   lua_State *L = decoder->L;
   if (!lua_istable(L, -1)) {
@@ -258,7 +258,7 @@ static inline void start(Decoder *decoder, const Message *message) {
   decoder->is_in_spares = false;
 }
 
-/* Returns how many places on the stack it took. `memo` is a nested message's, or else 0. */
+/* Returns how many stack places the room takes. `memo` is a nested message's, or else 0. */
 static int make_room(Decoder *decoder, unsigned header, int memo) {
   lua_State *L = decoder->L;
   int top = lua_gettop(L);
@@ -288,7 +288,7 @@ static void apply_records(Decoder *decoder, unsigned header) {
   register_new_classes(decoder);
 }
 
-/* With `most` below their number, only the first values are decoded, and no table is filled. */
+/* If there are more than `most` values, only `most` are decoded, and no table is filled. */
 static inline int decode_values(lua_State *L, Context *context, const Message *message,
                                 PinnedClosure *pin, int memo, int most) {
   STACK_MARK(L);

@@ -12,17 +12,17 @@
 /* What the values are called in the path of a "transfer" error, and how they are to cross. */
 typedef struct Roots {
   const char *noun;          /* "argument" gives "argument #1" */
-  const char *const *names;  /* if set, these instead */
+  const char *const *names;  /* if set, a name for each value, instead of the noun */
   const void *defined;       /* a registration, in whose definition classes go whole, or NULL */
-  const void *supplied;      /* a thread local whose supplier this is, or NULL */
-  const struct Roots *outer; /* of the message that needs that definition or supplier */
+  const void *supplied;      /* a thread local whose supplier is being encoded, or NULL */
+  const struct Roots *outer; /* of the message that needs the definition or supplier */
   const Pool *pool;          /* whose workers will receive the values, if that is known */
   Object *attachment;        /* for the message to retain, or NULL */
-  size_t most_bytes;   /* if set, encoding raises `false` soon after it has passed this size */
+  size_t most_bytes;         /* if set, encoding raises `false` soon after passing this size */
   int called;          /* how many of the first values are functions that the receiver will call */
   bool after_function; /* the first value is the task's function, and has no number */
   bool takes_search;   /* the receiver is to find modules as this state does (search.h) */
-  bool has_new_spares; /* the message is kept for long, so it uses no reserve */
+  bool has_new_spares; /* the message is kept for long, so uses no reserve */
   bool has_module_spares; /* the values may be what makes a module, so modules have spares too */
   bool is_explained;      /* see explain.h */
 } Roots;
@@ -34,11 +34,11 @@ typedef enum {
   NODE_SPECIAL_KEY, /* a string that starts with two underscores */
   NODE_NAMED,       /* the receiver's own, with no spare in this message */
   NODE_CANDIDATE,   /* the receiver's own, or else a spare that is yet to be written */
-  NODE_DEFERRED,    /* only spares reach it, and its part is yet to be written */
+  NODE_DEFERRED,    /* only spares reach the value, whose part is yet to be written */
   NODE_TABLE,
   NODE_FUNCTION,
   NODE_PARTIAL,   /* a table of which only some entries cross; see encode_environment.c */
-  NODE_PROJECTION /* likewise */
+  NODE_PROJECTION /* stands for the __index function of such a table */
 } NodeKind;
 
 #define NO_PARENT UINT32_MAX
@@ -48,8 +48,8 @@ typedef struct {
   uint32_t position; /* where a table's sizes go, or which object is a function's code */
   uint32_t parent;   /* the slot that first mentioned the value */
   unsigned char kind;
-  bool is_class;     /* it is a class, or a class reaches it; see origin.h */
-  bool is_candidate; /* it is, or was, of NODE_CANDIDATE */
+  bool is_class;     /* the value is a class, or reached by a class; see origin.h */
+  bool is_candidate; /* the kind is, or was, NODE_CANDIDATE */
   bool is_registry;  /* a module's weak table, which gets entries; see encode_weak.c */
 } Node;
 
@@ -62,7 +62,7 @@ typedef struct {
   bool is_protected, names_are_current, has_slot_room, gave_up;
   bool must_restart; /* a decision has come too late for this pass */
   bool may_require;  /* the receiver may have to load a module */
-  /* Each of these calls for one more step after the records. */
+  /* Each of these flags calls for one more step after the records. */
   bool has_classes, has_candidates, has_partials, has_weak_tables, has_returning, has_doubts;
   bool is_at_called_root;         /* the root that is being written is among Roots.called */
   bool is_in_spares, is_defining; /* the latter, for the first value of a part */
@@ -76,7 +76,7 @@ typedef struct {
   uint32_t parent, kept_keys, first_spare_slot, named_count, refusals;
   const void *harmless_metatable, *bare_function;
   Map seen;
-  Map decisions; /* the set of a table's address plus a Decision; it outlasts a restart */
+  Map decisions; /* the set of a table's address plus a Decision; outlasts a restart */
   Object *few_objects[8];
   Node few_nodes[STACK_SLOTS];
   unsigned char few_bytes[256];
@@ -91,23 +91,23 @@ Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int co
              const Roots *roots);
 void encoder_free(Encoder *encoder);
 
-/* The same, as a boxed message. */
+/* Like `encode`, but returns a boxed message. */
 Message *encode_message(lua_State *L, Context *context, int first, int count, const Roots *roots);
 
-/* The same, and pushes an opaque handle that owns the box. */
+/* Like encode_message, and pushes an opaque handle that owns the box. */
 BoxedMessage *encode_boxed(lua_State *L, Context *context, int first, int count,
                            const Roots *roots);
 
 /*
- * Replaces the top `count` values with such a handle. If they cannot cross, the box holds nil
- * and the reason instead, for a receiver to raise if it turns out to need them.
+ * Replaces the top `count` values with encode_boxed's handle. If the values cannot cross, the box
+ * holds nil and the reason instead, for a receiver to raise if the values turn out to be needed.
  */
 BoxedMessage *encode_or_excuse(lua_State *L, Context *context, int count, const Roots *roots);
 
 /* A message of one string, made without Lua. NULL when out of memory. */
 Message *encode_text(const char *text);
 
-/* Fills in a draft that decodes as a list of the futures' first results. It retains them. */
+/* Fills in a draft that decodes as a list of the futures' first results. Retains the futures. */
 Draft encode_first_results(const TaskList *futures);
 
 #endif

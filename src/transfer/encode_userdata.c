@@ -49,7 +49,7 @@ static void put_handle(Encoder *encoder, Kind kind) {
       handle_object(encoder->L, -1);
     return;
   }
-  if (object == encoder->roots->supplied) { /* a reference would keep it alive for ever */
+  if (object == encoder->roots->supplied) { /* a reference would keep the local alive */
     put_tagged(encoder, TAG_OWN_LOCAL, &object, sizeof object);
     return;
   }

@@ -12,9 +12,9 @@
 #include "transfer/refusal.h"
 #include "transfer/shape.h"
 
-/* Past this many, keys are more likely a dictionary's than fields that repeat. */
+/* Past this many keys, a key is more likely a dictionary's than a field that repeats. */
 #define MOST_KEPT_KEYS 256
-/* A string this long is sent once however often it occurs; one of BLOB_LENGTH, apart. */
+/* A string of KEPT_LENGTH is sent once however often used; a string of BLOB_LENGTH, as a Blob. */
 #define KEPT_LENGTH 128
 #define BLOB_LENGTH 4096
 
@@ -167,7 +167,7 @@ static void put_reference(Encoder *encoder, int type) {
     return;
   }
   const void *identity = encoder_identity(encoder->L);
-  encoder->gave_up |= identity == encoder->bare_function; /* it needs a slot after all */
+  encoder->gave_up |= identity == encoder->bare_function; /* the task needs a slot after all */
   if (put_if_seen(encoder, (uintptr_t)identity)) return;
   if (type == LUA_TSTRING)
     put_kept_string(encoder, NODE_LEAF);
@@ -327,7 +327,7 @@ static void put_metatable(Encoder *encoder) {
   }
 }
 
-/* The entries of a weak table come later, when it is known which of them are kept alive. */
+/* The entries of a weak table come later, once the encoder knows which entries are alive. */
 static void put_table_body(Encoder *encoder, uint32_t slot) {
   lua_State *L = encoder->L;
   int table = lua_gettop(L);

@@ -45,7 +45,7 @@ void put_name(Encoder *encoder) {
   put_bytes(encoder, name, length + 1);
 }
 
-/* There is always room for one more, so the reference is never left without an owner. */
+/* There is always room for one more object, so the reference is never left without an owner. */
 void put_object(Encoder *encoder, void *object) {
   if (!object) {
     encoder_out_of_memory(encoder);
@@ -93,7 +93,7 @@ void encoder_add_node(Encoder *encoder, uintptr_t key, NodeKind kind, uint32_t p
   slots_add(encoder->L, &encoder->slots);
 }
 
-/* The table of those tables lies above the slots. */
+/* The table of the Work tables lies above the slots. */
 int encoder_push_work(Encoder *encoder, Work work) {
   return work_push(encoder->L, encoder->slots.base + STACK_SLOTS + 1, (int)work);
 }

@@ -20,7 +20,7 @@ typedef enum {
   DECIDED_APART      /* a module's weak table gets no entries */
 } Decision;
 
-/* The tables that an encoder makes when it needs them. */
+/* The tables that an encoder makes on demand. */
 typedef enum {
   WORK_WEAK_TABLES = 1,
   WORK_MERGED_TABLES,
@@ -40,7 +40,7 @@ static inline bool encoder_may_raise(Encoder *encoder) {
   return encoder->is_protected;
 }
 
-/* So far, long strings included. */
+/* The message's size so far, long strings included. */
 static inline size_t encoder_size(const Encoder *encoder) {
   return (size_t)(encoder->at - encoder->bytes) + encoder->weight;
 }
@@ -80,14 +80,14 @@ void put_name(Encoder *encoder);
 /* Takes over a reference. NULL means that there was no memory for the object. */
 void put_object(Encoder *encoder, void *object);
 
-/* Of the value on top. An empty userdata ends where it begins, which may be another's address. */
+/* The key in `seen` for the value on top. An empty userdata may share another value's address. */
 static inline const void *encoder_identity(lua_State *L) {
   return (const char *)lua_topointer(L, -1) - (lua_type(L, -1) == LUA_TUSERDATA);
 }
 
 /*
- * Gives the value on top a slot, which `seen` has under that key. Within spares, put_deferred has
- * given the slots, and this only describes the node of a part's first value.
+ * Gives the value on top a slot, which `seen` has under `key`. Within spares, put_deferred has
+ * given the slots, and this function only describes the node of a part's first value.
  */
 void encoder_add_node(Encoder *encoder, uintptr_t key, NodeKind kind, uint32_t position);
 
@@ -95,7 +95,7 @@ static inline void encoder_add_slot(Encoder *encoder, NodeKind kind) {
   encoder_add_node(encoder, (uintptr_t)encoder_identity(encoder->L), kind, 0);
 }
 
-/* Writes a mention of the slot that `seen` has under that key, if it has one. */
+/* Writes a mention of the slot that `seen` has under `key`; false if there is no such slot. */
 static inline bool put_if_seen(Encoder *encoder, uintptr_t key) {
   uint32_t number = (uint32_t)map_get(&encoder->seen, key);
   if (!number) return false;
@@ -104,16 +104,16 @@ static inline bool put_if_seen(Encoder *encoder, uintptr_t key) {
   return true;
 }
 
-/* The node of the value on top, or NULL. It lasts until the next slot is added. */
+/* The node of the value on top, or NULL. The pointer lasts until the next slot is added. */
 static inline Node *encoder_node(const Encoder *encoder) {
   uint64_t number = map_get(&encoder->seen, (uintptr_t)encoder_identity(encoder->L));
   return number ? &encoder->nodes[number - 1] : NULL;
 }
 
-/* Pushes one of the encoder's tables, and returns its index. Only when the encoder may raise. */
+/* Pushes a Work table, and returns its stack index. Only when the encoder may raise. */
 int encoder_push_work(Encoder *encoder, Work work);
 
-/* Pops a value, and appends it to one of those tables. */
+/* Pops a value into the next place of a Work table. */
 void encoder_append(Encoder *encoder, Work work);
 
 static inline bool encoder_has_decided(const Encoder *encoder, const void *table,
@@ -123,7 +123,8 @@ static inline bool encoder_has_decided(const Encoder *encoder, const void *table
 
 void encoder_decide(Encoder *encoder, const void *table, Decision decision);
 
-/* Only a message that may need slots pays for their room, and for the place of the work tables. */
+/* Only a message that may need slots pays for the slots' room, and for the place of the work
+ * tables. */
 static inline void encoder_make_slot_room(Encoder *encoder) {
   if (encoder->has_slot_room) return;
   encoder->has_slot_room = true;

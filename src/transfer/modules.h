@@ -11,10 +11,10 @@
 
 #include "context/context.h"
 
-/* Starts to follow. A host's state indexes the modules that it has at once. */
+/* Starts to follow package.loaded. A host's state indexes its loaded modules at once. */
 void modules_watch(lua_State *L, Context *context);
 
-/* Whether package.loaded still has the metatable that modules_watch gave it. Never raises. */
+/* Whether package.loaded still has the metatable from modules_watch. Never raises. */
 static inline bool modules_are_watched(lua_State *L, const Context *context) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
   bool has_metatable = lua_getmetatable(L, -1);
@@ -28,27 +28,27 @@ static inline bool modules_are_indexed(lua_State *L, const Context *context) {
   return !context->has_new_modules && modules_are_watched(L, context);
 }
 
-/* Indexes the new modules, but for those that are still loading. */
+/* Indexes the new modules, except the modules that are still loading. */
 void modules_index(lua_State *L, Context *context);
 
-/* The same, and also finds entries that were stored raw. */
+/* Like modules_index, and also finds entries that were stored raw. */
 void modules_rescan(lua_State *L, Context *context);
 
 /*
  * When the module was indexed, as a number that rises across all states of the process; negative
- * if this state had loaded the module before; 0 if it is unknown.
+ * if this state had loaded the module before; 0 if the module is unknown.
  */
 lua_Integer modules_load_time(lua_State *L, const Context *context, const char *name);
 
 typedef enum { MODULE_LOADED, MODULE_NOT_FOUND, MODULE_FAILED } ModuleOutcome;
 
-/* Pushes the module, which is loaded if need be; or else a text that says why it failed to load. */
+/* Pushes the module, which is loaded if need be; or else a text that says why loading failed. */
 ModuleOutcome modules_require(lua_State *L, Context *context, const char *name);
 
-/* Keeps the text on top, which says why an extension of a module failed to load. */
+/* Notes the text on top, which stays there and says why a module's extension failed to load. */
 void modules_note_missing(lua_State *L, Context *context);
 
-/* Pushes the last such text and returns true, or pushes nothing. */
+/* Pushes the last text of modules_note_missing and returns true, or pushes nothing. */
 bool modules_push_missing(lua_State *L, const Context *context);
 
 #endif

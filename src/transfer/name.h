@@ -17,7 +17,7 @@
 
 /*
  * A route is one way to the value: the length of a path as a size_t, the path and a zero byte, the
- * modules that the path needs, and a zero byte. Each of those is a Need and a zero-terminated name.
+ * modules that the path needs, and a zero byte. Each module is a Need and a zero-terminated name.
  */
 typedef enum {
   NEED_ALIAS = 'a',    /* a name of the module at which the path starts */
@@ -55,7 +55,7 @@ const char *name_module_of(const Object *object);
 const char *name_push_text(lua_State *L, const Name *name);
 
 /*
- * Pushes this state's value of that name and returns true, or else pushes the reason. `failures` is
+ * Pushes this state's value for the name and returns true, or else pushes the reason. `failures` is
  * the stack index of a table, or of nil that may be replaced with a table, in which the modules
  * that failed to load are kept so that one message tries each only once.
  */

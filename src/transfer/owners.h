@@ -7,12 +7,12 @@
  * A path is a module's name and then steps, each of a zero byte, a StepKind and a key. The index
  * holds every value weakly, in these of the context's tables:
  *
- *   TABLE_OWNERS      a value -> the first path by which it was reached
+ *   TABLE_OWNERS      a value -> the first path that reached the value
  *   TABLE_MEMBERS     a holder's path and one step -> the value that was there
- *   TABLE_DETOURS     a value -> a few other paths to it, for a receiver that lacks the first
- *   TABLE_EXTENSIONS  a module -> the set of names of other modules that added to it
+ *   TABLE_DETOURS     a value -> a few other paths, for a receiver that lacks the first
+ *   TABLE_EXTENSIONS  a module -> the set of names of the module's extensions
  *   TABLE_REGISTRIES  the set of owned tables with weak keys
- *   TABLE_GLOBALS     a table in the globals or the registry -> its size when it was last looked at
+ *   TABLE_GLOBALS     a table in the globals or the registry -> its size at the last look
  */
 #ifndef TRANSFER_OWNERS_H
 #define TRANSFER_OWNERS_H
@@ -39,7 +39,7 @@ typedef enum {
   STEP_GLOBAL = '$'    /* a global that the module defined */
 } StepKind;
 
-/* Whether this is the name of one of Lua's standard libraries, other than the base library. */
+/* Whether `module` names one of Lua's standard libraries, other than the base library. */
 bool owners_is_standard(const char *module);
 
 /* Pops a table from the names of modules that have just finished loading to their values. */
@@ -54,10 +54,10 @@ bool owners_is_module(lua_State *L, const Context *context, int index);
 /* Whether a module owns the value, but the value is neither the module nor one of its fields. */
 bool owners_is_hidden(lua_State *L, const Context *context, int index);
 
-/* Whether the value at the index stands for the receiver's own, so that nothing in it is copied. */
+/* Whether the value at the index stands for the receiver's own, so no contents are copied. */
 bool owners_crosses_by_name(lua_State *L, const Context *context, int index);
 
-/* Pushes what the holder had at that step when its module had loaded, or nil. Returns the type. */
+/* Pushes what the holder had at the step when its module had loaded, or nil. Returns the type. */
 int owners_push_original(lua_State *L, const Context *context, int holder, StepKind kind,
                          const char *key);
 

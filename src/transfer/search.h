@@ -9,15 +9,15 @@
 #include "context/context.h"
 
 /*
- * This state's settings, which the state keeps alive until its next call. Unless it `may_raise`,
- * NULL if they have to be copied first.
+ * This state's settings, which the state keeps alive until the next search_current. Without
+ * `may_raise`, NULL if the settings have to be copied first.
  */
 Object *search_current(lua_State *L, Context *context, bool may_raise);
 
 /* Has the settings copied anew, to catch changes inside their searchers and loaders. */
 void search_invalidate(Context *context);
 
-/* For a worker's state. */
+/* Gives a worker's state the settings of another state. */
 void search_adopt(lua_State *L, Context *context, Object *search);
 
 extern const ObjectType SEARCH_TYPE;
