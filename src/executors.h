@@ -51,7 +51,7 @@ typedef enum executors_status {
   EXECUTORS_MEMORY_LIMIT = 9,
   EXECUTORS_TRANSFER = 10, /* a value cannot cross states */
   EXECUTORS_NO_MEMORY = 11,
-  EXECUTORS_INVALID = 12, /* a bad argument, or an object from before a fork */
+  EXECUTORS_INVALID = 12, /* a bad argument, or an object from across a fork or a simulation */
   EXECUTORS_DEADLOCK = 13 /* the wait could never end */
 } executors_status;
 
@@ -72,6 +72,8 @@ typedef struct executors_process_options {
   void *allocator_arg;
   /* Default SIGURG. With EXECUTORS_NO_SIGNAL workers use a count hook, which halves Lua's speed. */
   int interrupt_signal;
+  /* Nonzero makes every pool manual, so that the library starts no thread. */
+  size_t manual;
 } executors_process_options;
 
 /*
@@ -155,6 +157,7 @@ typedef struct executors_pool_options {
   int no_spin;
   int continue_periodic_after_shutdown;
   int drop_delayed_after_shutdown;
+  size_t manual; /* nonzero: it has no threads; see executors_run_pending */
 } executors_pool_options;
 
 /* The pool belongs to L's host state. `options` may be NULL. Release the pool when done with it. */
@@ -172,6 +175,12 @@ EXECUTORS_API executors_status executors_shutdown_now(executors_pool *pool);
 
 /* Any thread but the pool's own. OK, TIMEOUT, or INTERRUPTED if the caller's own task is. */
 EXECUTORS_API executors_status executors_await_termination(executors_pool *pool, double timeout);
+
+/*
+ * Any thread. Runs a manual pool's tasks here until none can go on, and starts none after `budget`
+ * seconds. `ran`, which may be NULL, gets how many ended. executors_poll and waits run them too.
+ */
+EXECUTORS_API executors_status executors_run_pending(executors_pool *pool, double budget, int *ran);
 
 /* Any thread. Each worker runs its next task in a fresh Lua state. */
 EXECUTORS_API executors_status executors_reload(executors_pool *pool);
@@ -302,8 +311,9 @@ EXECUTORS_API executors_status executors_on_complete(
     void (*callback)(struct lua_State *L, executors_future *future, void *arg), void *arg);
 
 /*
- * Executors.poll: runs ready callbacks, C and Lua, and starts none after `budget` seconds. If one
- * raises, returns EXECUTORS_FAILED and the rest stay queued. `ran` may be NULL.
+ * Executors.poll: runs the tasks of L's manual pools and then ready callbacks, C and Lua, and
+ * starts none after `budget` seconds. If a callback raises, returns EXECUTORS_FAILED and the rest
+ * stay queued. `ran` may be NULL.
  */
 EXECUTORS_API executors_status executors_poll(struct lua_State *L, double budget, int *ran);
 

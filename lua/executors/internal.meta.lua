@@ -10,11 +10,12 @@
 ---@field taskLocals fun(metatable: table): table? the task's, closed if that does not succeed
 ---@field resultBytes fun(future: executors.Future): integer
 ---@field memoryRoom fun(): integer? the bytes left under this state's memoryLimit
+---@field runManualPools fun(deadline: number) those that this state has made
 ---@field watch fun(queue: executors.CompletionQueue?, future: executors.Future, tag: integer)
 ---@field withdraw fun(tag: integer) from the state's own completion queue
 ---@field take fun(queue?: executors.CompletionQueue): integer? the tag of a finished future
 ---@field gate fun(queue?: executors.CompletionQueue): executors.Future done once a tag is there
----@field generation fun(): integer changes in a forked child
+---@field generation fun(): integer, boolean changes at a fork and at a simulation's edge; true inside one
 ---@field deadline fun(timeout?: number, unit?: executors.TimeUnit): number
 ---@field cancelled fun(target: executors.Submitter): executors.Future
 ---@field isFuture fun(value: any): boolean

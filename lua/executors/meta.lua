@@ -23,6 +23,7 @@ Executors.TimeUnit = {}
 
 ---@alias executors.ErrorKind
 ---| "failed" # the task raised
+---| "deadlock" # everything in a simulation waits for ever
 ---| "timeout" # a wait ran out; the task is left alone
 ---| "cancelled" # the task was cancelled or dropped
 ---| "rejected" # the pool is full or shut down
@@ -42,7 +43,13 @@ Executors.TimeUnit = {}
 ---@field path? string where the value that cannot cross is, such as `argument #1.conn`
 ---@field location? string the file and line of the call that raised it
 ---@field index? integer the item of `map` or `imap` that failed
+---@field waiters? executors.Waiter[] who is waiting, in a "deadlock"
 ---@operator concat(any): string
+
+---@class executors.Waiter
+---@field name string the task's name, or else its worker's; "main" for the simulated function
+---@field thread string the worker's name, or "main"
+---@field traceback string
 
 -- Options
 
@@ -99,6 +106,7 @@ Executors.TimeUnit = {}
 ---@field terminated? fun() runs once, when the pool ends
 ---@field metrics? boolean time each task, for `getStats`
 ---@field spin? boolean spin briefly before sleeping; default true
+---@field manual? boolean start no thread: tasks run in `runPending`, in `poll` and in waits
 ---@field checks? boolean tell `onError` of likely mistakes; slow. The default is EXECUTORS_CHECKS
 
 ---@class executors.FixedOptions: executors.PoolOptions
@@ -286,6 +294,12 @@ function Pool:close() end
 
 ---Gives each worker a fresh Lua state before its next task.
 function Pool:reload() end
+
+---Runs a manual pool's tasks on this thread until none can go on, and starts none after the budget.
+---@param budget? number
+---@param unit? executors.TimeUnit
+---@return integer count how many tasks ended
+function Pool:runPending(budget, unit) end
 
 ---Whether the pool refuses new tasks.
 ---@return boolean
@@ -520,6 +534,12 @@ function Executors.currentTask() end
 ---@param duration number
 ---@param unit? executors.TimeUnit
 function Executors.sleep(duration, unit) end
+
+---Calls `fn`, with every pool that it makes on a virtual clock. A seed fixes the order of events.
+---@param fn executors.Callable
+---@param options? { seed?: integer } the default seed is 1
+---@return any ... what `fn` returns
+function Executors.simulate(fn, options) end
 
 ---Inside a task: submits to the same pool.
 ---@param fn executors.Callable

@@ -1,5 +1,6 @@
 #include "api/api.h"
 
+#include "driver/sleep.h"
 #include "platform/thread_local.h"
 #include "runtime/interrupt.h"
 
@@ -33,9 +34,13 @@ executors_status api_fail(executors_status status, const char *text) {
 }
 
 bool api_is_usable(const void *object) {
-  if (object && !object_is_stale(object)) return true;
-  api_fail(EXECUTORS_INVALID, object ? "the handle was made before a fork" : "the handle is NULL");
-  return false;
+  const char *problem = !object                   ? "the handle is NULL"
+                        : object_is_stale(object) ? "the handle was made before a fork"
+                        : object_is_across_simulation(object)
+                            ? "the handle was made across the edge of a simulation"
+                            : NULL;
+  if (problem) api_fail(EXECUTORS_INVALID, problem);
+  return !problem;
 }
 
 bool api_read_options(void *options, size_t size, const void *given) {
@@ -94,10 +99,18 @@ executors_status api_repeat(Attempt attempt, void *argument, double timeout) {
   if (isnan(timeout)) return api_fail(EXECUTORS_INVALID, "a timeout cannot be NaN");
   Nanos deadline = clock_after(nanos_from_seconds(timeout));
   const Job *job = job_current();
-  Wait wait = {deadline, deadline == NEVER && !(job && job->deadline)};
-  for (bool done = attempt(argument, NO_WAIT); !done; done = attempt(argument, wait)) {
+  Simulation *simulation = simulation_current();
+  for (Wait wait; !attempt(argument, NULL);) {
     if (interrupt_notice()) return api_fail(EXECUTORS_INTERRUPTED, "the waiter was interrupted");
     if (clock_passed(deadline)) return api_fail(EXECUTORS_TIMEOUT, "timed out");
+    if (simulation && simulation_take_deadlock(simulation))
+      return api_fail(EXECUTORS_DEADLOCK, "everything in the simulation is waiting for ever");
+    wait_begin(&wait, deadline, deadline == NEVER && !(job && job->is_timed));
+    bool has_succeeded = attempt(argument, &wait);
+    bool may_end = has_succeeded || sleep_during(&wait, NULL, NULL);
+    wait_end(&wait);
+    if (has_succeeded) break;
+    if (!may_end) return api_fail(EXECUTORS_DEADLOCK, NESTED_MESSAGE);
   }
   return EXECUTORS_OK;
 }

@@ -10,7 +10,8 @@
 executors_status api_fail(executors_status status, const char *text);
 executors_status api_fail_with(executors_status status, const char *text, size_t length);
 
-/* False, with the error set, for NULL and for an object from before a fork. */
+/* False, with the error set, for NULL and for an object from across a fork or a simulation's edge.
+ */
 bool api_is_usable(const void *object);
 
 /*
@@ -29,7 +30,7 @@ executors_status api_call(lua_State *L, lua_CFunction function, void *argument, 
 /* Pushes a function of the module. */
 void api_push_function(lua_State *L, const char *name);
 
-/* blocking_repeat for C: OK, TIMEOUT, INTERRUPTED, or INVALID for NaN. */
+/* blocking_repeat for C: OK, TIMEOUT, INTERRUPTED, DEADLOCK, or INVALID for NaN. */
 executors_status api_repeat(Attempt attempt, void *argument, double timeout);
 
 #endif

@@ -25,7 +25,7 @@ static executors_status public_status(Status status) {
 
 executors_status executors_future_status(executors_future *future) {
   if (!api_is_usable(future)) return EXECUTORS_INVALID;
-  Status status = future_status((Future *)future);
+  Status status = task_shown_status((Future *)future);
   if (status <= STATUS_OK) return public_status(status);
   size_t length;
   const char *text =
@@ -36,23 +36,25 @@ executors_status executors_future_status(executors_future *future) {
 
 typedef struct {
   Future *future;
-  WaitResult result;
+  FutureWait result;
 } Waiting;
 
-static bool try_for_future(void *argument, Wait wait) {
+static bool try_for_future(void *argument, Wait *wait) {
   Waiting *waiting = argument;
   Future *future = waiting->future;
-  if (wait.until != 0) blocking_help(future, wait.until);
-  bool needs_this_thread = wait.untimed && !future_is_done(future) && blocking_runs_here(future);
-  waiting->result = needs_this_thread ? WAIT_DEADLOCK : future_wait(future, wait);
-  return waiting->result != WAIT_PENDING;
+  if (wait) blocking_help(future, wait->until);
+  bool needs_this_worker =
+      wait && wait->untimed && !future_is_done(future) && blocking_runs_here(future);
+  waiting->result = needs_this_worker ? FUTURE_NEEDS_WORKER : wait_for_future(future, wait);
+  return waiting->result != FUTURE_PENDING;
 }
 
 executors_status executors_wait(executors_future *future, double timeout) {
   if (!api_is_usable(future)) return EXECUTORS_INVALID;
-  Waiting waiting = {(Future *)future, WAIT_PENDING};
+  Waiting waiting = {(Future *)future, FUTURE_PENDING};
   executors_status status = api_repeat(try_for_future, &waiting, timeout);
-  if (waiting.result != WAIT_DEADLOCK) return status;
+  if (waiting.result == FUTURE_IN_CIRCLE) return api_fail(EXECUTORS_DEADLOCK, CIRCLE_MESSAGE);
+  if (waiting.result != FUTURE_NEEDS_WORKER) return status;
   return api_fail(EXECUTORS_DEADLOCK,
                   "the awaited task needs a worker, and all of them are waiting");
 }

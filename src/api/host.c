@@ -1,10 +1,10 @@
 /* Setting the library up in a host, and draining completions there. */
 #include "api/api.h"
 #include "context/lifetime.h"
+#include "driver/pools.h"
 #include "platform/signals.h"
 
 #include <math.h>
-#include <signal.h>
 
 int luaopen_executors(lua_State *L) { return module_open(L); }
 
@@ -14,11 +14,12 @@ executors_status executors_configure(const executors_process_options *options) {
   if (context_any_is_open())
     return api_fail(EXECUTORS_INVALID,
                     "executors_configure must come before any state uses the library");
-  int number = chosen.interrupt_signal ? chosen.interrupt_signal : SIGURG;
-  if (!signals_choose(number == EXECUTORS_NO_SIGNAL ? 0 : number))
+  int number = chosen.interrupt_signal;
+  if (!signals_choose(number == EXECUTORS_NO_SIGNAL ? SIGNAL_NONE : number))
     return api_fail(EXECUTORS_INVALID,
                     "that signal cannot be handled, or another is in use already");
   memory_use(chosen.allocator, chosen.allocator_arg);
+  pools_make_all_manual(chosen.manual);
   return EXECUTORS_OK;
 }
 

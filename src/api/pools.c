@@ -1,7 +1,11 @@
 /* Pools for C. They are made by the Lua factories, so that there is one set of rules. */
 #include "api/api.h"
 #include "binding/plan.h"
+#include "driver/manual.h"
+#include "scheduler/shutdown.h"
+#include "scheduler/stats.h"
 
+#include <math.h>
 #include <string.h>
 
 static const struct {
@@ -95,6 +99,7 @@ static int make_pool(lua_State *L) {
   set_thread_factory(L, options);
   set_string(L, "handler", REJECTION_NAMES[options->handler]);
   set_if(L, options->metrics, "metrics", true);
+  set_if(L, options->manual != 0, "manual", true);
   set_if(L, options->no_spin, "spin", false);
   set_if(L, options->continue_periodic_after_shutdown, "continueExistingPeriodicTasksAfterShutdown",
          true);
@@ -132,20 +137,34 @@ void executors_pool_release(executors_pool *pool) {
   if (pool) pool_end_lease((Pool *)pool);
 }
 
-executors_status executors_shutdown(executors_pool *pool) {
+/* As in the JDK, the hook of a pool that has no workers runs within the call that ends the pool. */
+static executors_status end_pool(Pool *pool, bool abruptly) {
   if (!api_is_usable(pool)) return EXECUTORS_INVALID;
-  pool_shutdown((Pool *)pool);
+  bool was_running = pool_state(pool) < POOL_TIDYING;
+  if (abruptly)
+    pool_shutdown_now(pool, NULL);
+  else
+    pool_shutdown(pool);
+  if (was_running && pool_only_tidies(pool))
+    api_repeat(wait_for_termination, pool, nanos_to_seconds(HOOK_PATIENCE));
   return EXECUTORS_OK;
 }
 
+executors_status executors_shutdown(executors_pool *pool) { return end_pool((Pool *)pool, false); }
 executors_status executors_shutdown_now(executors_pool *pool) {
-  if (!api_is_usable(pool)) return EXECUTORS_INVALID;
-  pool_shutdown_now((Pool *)pool, NULL);
-  return EXECUTORS_OK;
+  return end_pool((Pool *)pool, true);
 }
 
-static bool try_for_termination(void *pool, Wait wait) {
-  return pool_await_termination(pool, wait);
+executors_status executors_run_pending(executors_pool *handle, double budget, int *ran) {
+  const Pool *pool = (Pool *)handle;
+  if (ran) *ran = 0;
+  if (!api_is_usable(pool)) return EXECUTORS_INVALID;
+  if (!pool->config.manual) return api_fail(EXECUTORS_INVALID, "the pool is not manual");
+  if (isnan(budget)) return api_fail(EXECUTORS_INVALID, "a budget cannot be NaN");
+  size_t count = manual_run_pending(&(Turns){.group = group_of(pool), .pool = pool},
+                                    clock_after(nanos_from_seconds(budget)));
+  if (ran) *ran = count < INT_MAX ? (int)count : INT_MAX;
+  return EXECUTORS_OK;
 }
 
 executors_status executors_await_termination(executors_pool *pool, double timeout) {
@@ -153,7 +172,7 @@ executors_status executors_await_termination(executors_pool *pool, double timeou
   if (!api_is_usable(pool)) return EXECUTORS_INVALID;
   if (timeout > 0 && worker && worker->pool == (Pool *)pool)
     return api_fail(EXECUTORS_DEADLOCK, "a task cannot wait for its own pool's termination");
-  return api_repeat(try_for_termination, pool, timeout);
+  return api_repeat(wait_for_termination, pool, timeout);
 }
 
 executors_status executors_reload(executors_pool *pool) {

@@ -15,7 +15,7 @@ typedef struct {
   Nanos delay;
   unsigned flags;
   void (*release)(void *arg);
-  Future *task;
+  Task *task;
   Verdict verdict;
 } Submission;
 
@@ -29,7 +29,7 @@ static executors_status prepare(Submission *submission, executors_pool *pool,
   if (isnan(options.priority) || isnan(options.time_limit) || isnan(options.delay) ||
       !(options.period >= 0))
     return api_fail(EXECUTORS_INVALID, "a task option is NaN, or the period is negative");
-  bool is_scheduled = submission->pool->config.order == ORDER_DELAY;
+  bool is_scheduled = pool_schedules(submission->pool);
   if (!is_scheduled && (options.delay > 0 || options.period > 0))
     return api_fail(EXECUTORS_INVALID, "only a scheduled pool takes a delay or a period");
   Nanos limit = nanos_from_seconds(options.time_limit);
@@ -47,18 +47,18 @@ static executors_status prepare(Submission *submission, executors_pool *pool,
   return EXECUTORS_OK;
 }
 
-static bool try_for_room(void *argument, Wait wait) {
+static bool try_for_room(void *argument, Wait *wait) {
   Submission *submission = argument;
-  submission->verdict = pool_submit_waiting(submission->pool, submission->task, wait);
+  submission->verdict = wait_for_room(submission->pool, submission->task, wait);
   return submission->verdict != VERDICT_MUST_WAIT;
 }
 
-static executors_status run_here(Future *task) {
-  future_claim(task, NULL);
+static executors_status run_here(Task *task) {
+  task_claim(task, NULL);
   Outcome outcome = native_run(task);
   message_release(task->values); /* the argument goes before the future is done */
   task->values = NULL;
-  future_finish(task, outcome.status, outcome.result);
+  task_finish(task, outcome.status, outcome.result);
   return task->flags & TASK_DETACHED ? executors_future_status((executors_future *)task)
                                      : EXECUTORS_OK;
 }
@@ -83,10 +83,10 @@ static executors_status follow_verdict(Submission *submission) {
 
 static executors_status send(Submission *submission, executors_future **future) {
   Pool *pool = submission->pool;
-  Future *task = submission->task;
+  Task *task = submission->task;
   Worker *worker = worker_current();
-  if (task->flags & TASK_SCHEDULED) future_extras(task)->due = clock_after(submission->delay);
-  bool forks = worker && worker->pool == pool && pool->config.stealing;
+  if (task->flags & TASK_SCHEDULED) task_extras(task)->due = clock_after(submission->delay);
+  bool forks = worker && worker->pool == pool && pool_steals(pool);
   if (forks) pool_prepare_fork(worker, task);
   submission->verdict = forks ? pool_fork(worker, task) : pool_submit(pool, task);
   executors_status status = follow_verdict(submission);

@@ -21,7 +21,7 @@ typedef struct {
   size_t size, capacity;
 } Heap;
 
-/* False when out of memory. */
+/* These two may allocate. False when out of memory. */
 bool heap_push(Heap *heap, HeapEntry entry);
 void heap_remove(Heap *heap, HeapIndex index);
 

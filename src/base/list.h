@@ -31,6 +31,16 @@ static inline void list_remove(Link *link) {
   link->next = NULL;
 }
 
+/* Moves every link of `from` to the end of `list`. */
+static inline void list_splice(Link *list, Link *from) {
+  if (list_is_empty(from)) return;
+  from->next->prev = list->prev;
+  from->prev->next = list;
+  list->prev->next = from->next;
+  list->prev = from->prev;
+  list_init(from);
+}
+
 static inline Link *list_pop(Link *list) {
   Link *first = list->next;
   if (first == list) return NULL;

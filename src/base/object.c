@@ -1,6 +1,5 @@
 #include "base/object.h"
 
-#include "platform/lock_order.h"
 #include "platform/memory.h"
 #include "platform/thread_local.h"
 
@@ -19,7 +18,6 @@ void *object_new(const ObjectType *type, size_t size) {
 }
 
 void object_destroy(Object *object) {
-  ASSERT_UNLOCKED();
   if (object_is_stale(object)) return;
   if (dying.depth == DEEPEST_DESTRUCTION) {
     object->next_dead = dying.postponed;

@@ -1,11 +1,13 @@
 /*
  * Reference counting for whatever threads share. Releasing may destroy, and destroying may take
- * any lock, so never release while holding one.
+ * any lock, so never release a reference while holding a lock.
  */
 #ifndef BASE_OBJECT_H
 #define BASE_OBJECT_H
 
+#include "platform/lock_order.h"
 #include "platform/process.h"
+#include "platform/virtual.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -35,11 +37,15 @@ typedef struct {
   void (*clear)(Object *object); /* releases what it holds; may be NULL */
 } ObjectType;
 
+#define GENERATION_BITS 10
+#define SYSTEM_BITS 22
+
 struct Object {
   union {
     struct {
       atomic_uint references;
-      uint32_t generation; /* immutable: the process that made it */
+      uint32_t generation : GENERATION_BITS; /* immutable: the process that made the object */
+      uint32_t system : SYSTEM_BITS; /* immutable: the virtual_id of the thread that made it */
     };
     Object *next_dead;
   };
@@ -51,7 +57,8 @@ void *object_new(const ObjectType *type, size_t size);
 
 static inline void object_init(Object *object, const ObjectType *type, unsigned references) {
   atomic_init(&object->references, references);
-  object->generation = process_generation;
+  object->generation = process_generation % (1U << GENERATION_BITS);
+  object->system = virtual_id();
   object->type = type;
 }
 
@@ -67,6 +74,7 @@ static inline void *object_retain(void *object) {
 void object_destroy(Object *object);
 
 static inline void object_release_many(void *object, unsigned count) {
+  ASSERT_UNLOCKED();
   if (atomic_fetch_sub(&((Object *)object)->references, count) == count) object_destroy(object);
 }
 
@@ -77,7 +85,16 @@ static inline void object_release(void *object) {
 /* True in a forked child for its parent's objects, which it may only release. */
 static inline bool object_is_stale(const void *pointer) {
   const Object *object = pointer;
-  return object->generation != process_generation && !object->type->survives_fork;
+  return object->generation != process_generation % (1U << GENERATION_BITS) &&
+         !object->type->survives_fork;
+}
+
+/* True for a pool, a view or a future that keeps another clock than the calling thread does. */
+static inline bool object_is_across_simulation(const void *pointer) {
+  const Object *object = pointer;
+  return object->system != virtual_id() &&
+         (object->type->kind == KIND_POOL || object->type->kind == KIND_VIEW ||
+          object->type->kind == KIND_FUTURE);
 }
 
 #endif

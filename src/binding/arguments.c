@@ -206,3 +206,16 @@ int option_choice(Options options, const char *key, const char *const *choices,
   option_refuse(options, key, expected);
   return 0;
 }
+
+bool call_is_abandoned(const Context *context, lua_State *running, lua_State *coroutine,
+                       lua_CFunction function) {
+  lua_Debug frame;
+  if (running != context->main_thread || !lua_checkstack(running, 1)) return false;
+  for (int level = 0; coroutine == running && lua_getstack(running, level, &frame); level++) {
+    lua_getinfo(running, "f", &frame);
+    bool is_found = lua_tocfunction(running, -1) == function;
+    lua_pop(running, 1);
+    if (is_found) return false;
+  }
+  return true;
+}

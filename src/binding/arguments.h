@@ -66,4 +66,15 @@ bool option_function(Options options, const char *key);
 int option_choice(Options options, const char *key, const char *const *choices,
                   const char *besides);
 
+/* Pushes a deadline, so that it outlasts a yield; and reads it from the top of the stack. */
+static inline void keep_deadline(lua_State *L, Nanos deadline) { lua_pushinteger(L, deadline); }
+static inline Nanos kept_deadline(lua_State *L) { return lua_tointeger(L, -1); }
+
+/*
+ * For a C function that was called in that coroutine, cannot yield, and has not returned: whether
+ * lua_close has since emptied the main stack, on which `running` now closes a variable.
+ */
+bool call_is_abandoned(const Context *context, lua_State *running, lua_State *coroutine,
+                       lua_CFunction function);
+
 #endif

@@ -64,7 +64,8 @@ static int new_stealing(lua_State *L) {
   int size = optional_size(L, PARALLELISM_LIMIT);
   Plan plan = plan_new(size, size, DEFAULT_KEEP_ALIVE);
   plan.settings.sizing.core_times_out = true;
-  plan.config.stealing = plan.config.fixed_size = true;
+  plan.config.order = ORDER_STEALING;
+  plan.config.fixed_size = true;
   return build(L, plan, 2, COMMON_OPTIONS);
 }
 

@@ -2,8 +2,9 @@
 #include "binding/arguments.h"
 #include "binding/rejection.h"
 #include "binding/submit.h"
-#include "core/compose.h"
+#include "future/compose.h"
 #include "runtime/blocking.h"
+#include "scheduler/continuation.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
 
@@ -21,11 +22,11 @@ static int push_outcome(lua_State *L, Context *context, const Future *future) {
 static void prepare_wait(lua_State *L) {
   Nanos deadline = check_deadline(L, context_of(L), 2, NEVER);
   lua_settop(L, 1);
-  lua_pushinteger(L, deadline);
+  keep_deadline(L, deadline);
 }
 
 static bool await(lua_State *L, lua_KFunction retry) {
-  return blocking_await(L, context_of(L), handle_object(L, 1), lua_tointeger(L, 2), retry);
+  return blocking_await(L, context_of(L), handle_object(L, 1), kept_deadline(L), retry);
 }
 
 static int finish_get(lua_State *L, int status, lua_KContext unused) {
@@ -36,8 +37,9 @@ static int finish_get(lua_State *L, int status, lua_KContext unused) {
 
 static int get_untimed(lua_State *L, int status, lua_KContext unused) {
   Context *context = context_of(L);
-  Future *future = handle_check(L, context, 1, KIND_FUTURE);
-  (void)status, (void)unused;
+  Future *future =
+      status == LUA_OK ? handle_check(L, context, 1, KIND_FUTURE) : handle_object(L, 1);
+  (void)unused;
   blocking_await(L, context, future, NEVER, get_untimed);
   return push_outcome(L, context, future);
 }
@@ -78,12 +80,12 @@ static int is_cancelled(lua_State *L) {
 }
 
 static int get_state(lua_State *L) {
-  lua_pushstring(L, status_state(future_status(check_future(L))));
+  lua_pushstring(L, status_state(task_shown_status(check_future(L))));
   return 1;
 }
 
 static int get_name(lua_State *L) {
-  const Blob *name = future_options(check_future(L))->name;
+  const Blob *name = task_options(task_of(check_future(L)))->name;
   if (name)
     lua_pushlstring(L, name->bytes, name->size);
   else
@@ -92,8 +94,8 @@ static int get_name(lua_State *L) {
 }
 
 static int get_delay(lua_State *L) {
-  const Future *future = check_future(L);
-  Nanos delay = future->flags & TASK_SCHEDULED ? future_extras(future)->due - clock_now() : 0;
+  const Task *task = task_of(check_future(L));
+  Nanos delay = task && task->flags & TASK_SCHEDULED ? task_extras(task)->due - clock_now() : 0;
   lua_pushnumber(L, nanos_to_seconds(delay) / check_last_unit(L, context_of(L), 2));
   return 1;
 }
@@ -104,12 +106,12 @@ static int continue_with(lua_State *L, unsigned flags) {
   check_callable(L, 2);
   lua_settop(L, 2);
   Handle *box = handle_new(L, context, KIND_OPAQUE);
-  Pool *pool = box->object = future_pool(input);
+  Pool *pool = box->object = future_home(input);
   if (!pool) return luaL_error(L, "the future of an empty allOf has no pool to run a function on");
   lua_insert(L, 2);
   Request request = {{pool, NULL}, .first = 3, .flags = flags};
-  Future *task = submit_make_future(L, context, &request, &(TaskOptions){0});
-  if (!compose_continue(task, input)) return rejection_raise(L, context, pool, VERDICT_SHUT_DOWN);
+  Task *task = submit_make_future(L, context, &request, &(TaskOptions){0});
+  if (!continuation_start(task, input)) return rejection_raise(L, context, pool, VERDICT_SHUT_DOWN);
   return 1;
 }
 
@@ -117,36 +119,36 @@ static int then_apply(lua_State *L) { return continue_with(L, 0); }
 static int exceptionally(lua_State *L) { return continue_with(L, TASK_RECOVERS); }
 
 static int describe(lua_State *L) {
-  const Future *future = check_future(L);
-  const Blob *name = future_options(future)->name;
+  Future *future = handle_check_anywhere(L, context_of(L), 1, KIND_FUTURE);
+  const Blob *name = task_options(task_of(future))->name;
   lua_pushfstring(L, "executors.Future (%s%s%s): %p", name ? name->bytes : "", name ? ", " : "",
-                  status_state(future_status(future)), (const void *)future);
+                  status_state(task_shown_status(future)), (const void *)future);
   return 1;
 }
 
 /* Pushes a box with the futures of the list at index 1. */
-static TaskList *check_futures(lua_State *L, Context *context) {
+static FutureList *check_futures(lua_State *L, Context *context) {
   luaL_argexpected(L, lua_istable(L, 1), 1, "list of futures");
   luaL_argcheck(L, !lacks_list_part(L, 1), 1,
                 "list of futures expected, got a table with keys and no list part");
   lua_Integer count = luaL_len(L, 1);
   luaL_argcheck(L, count >= 0 && (lua_Unsigned)count <= MESSAGE_MAX_OBJECTS, 1, "too many futures");
   Handle *box = handle_new(L, context, KIND_OPAQUE);
-  TaskList *list = handle_fill(L, box, task_list_new((size_t)count));
+  FutureList *list = handle_fill(L, box, future_list_new((size_t)count));
   for (lua_Integer i = 1; i <= count; i++, lua_pop(L, 1)) {
     lua_geti(L, 1, i);
     Future *future = handle_test(L, context, -1, KIND_FUTURE);
     if (!future)
       luaL_argerror(L, 1,
                     lua_pushfstring(L, "item %I is a %s, not a future", i, luaL_typename(L, -1)));
-    list->tasks[list->count++] = object_retain(future);
+    list->items[list->count++] = object_retain(future);
   }
   return list;
 }
 
 static int gather(lua_State *L, bool wants_all) {
   Context *context = context_of(L);
-  const TaskList *inputs = check_futures(L, context);
+  const FutureList *inputs = check_futures(L, context);
   lua_toclose(L, -1);
   luaL_argcheck(L, wants_all || inputs->count > 0, 1, "the list of futures is empty");
   Handle *handle = handle_new(L, context, KIND_FUTURE);

@@ -1,9 +1,11 @@
 /* What the built-in scripts and the lab need beyond the API. Private: any of it may change. */
 #include "binding/plan.h"
 #include "binding/submit.h"
+#include "driver/manual.h"
 #include "platform/descriptors.h"
 #include "platform/thread.h"
 #include "runtime/job.h"
+#include "scheduler/stats.h"
 
 #include <limits.h>
 #include <math.h>
@@ -25,10 +27,26 @@ static int task_locals(lua_State *L) {
   return 1;
 }
 
-/* Changes in a forked child, whose completion queue is then a new one. */
+/*
+ * () -> a number that changes whenever the state gets another completion queue: in a forked child,
+ * and at the edge of a simulation; and whether the state is running a simulation
+ */
 static int generation(lua_State *L) {
-  lua_pushinteger(L, process_generation);
-  return 1;
+  bool simulates = context_of(L)->simulating != NULL;
+  lua_pushinteger(L,
+                  (lua_Integer)process_generation << SYSTEM_BITS | (simulates ? virtual_id() : 0));
+  lua_pushboolean(L, simulates);
+  return 2;
+}
+
+/* (deadline): runs the manual pools that this state has made. */
+static int run_manual_pools(lua_State *L) {
+  const Context *context = context_of(L);
+  PoolGroup *group = context->group;
+  context_switch_point(L, context);
+  if (group && group->has_had_manual_pool && !object_is_stale(group) && context->completions)
+    manual_poll(group, context->completions, nanos_from_seconds(luaL_checknumber(L, 1)));
+  return 0;
 }
 
 static int push_seconds(lua_State *L, Nanos nanos) {
@@ -45,7 +63,7 @@ static int deadline(lua_State *L) {
 }
 
 static Request request_by(lua_State *L, Route route) {
-  return (Request){check_target(L, context_of(L), 1), .first = 4, .route = route, .is_part = true,
+  return (Request){check_target(L, context_of(L), 1), .first = 4, .route = route, .is_child = true,
                    .deadline = nanos_from_seconds(luaL_checknumber(L, 3))};
 }
 
@@ -86,7 +104,7 @@ static int result_bytes(lua_State *L) {
 static int cancelled(lua_State *L) {
   Pool *pool = check_target(L, context_of(L), 1).pool;
   Handle *handle = handle_new(L, context_of(L), KIND_FUTURE);
-  future_settle(handle_fill(L, handle, future_new(pool, NULL, NULL, 0)), STATUS_CANCELLED);
+  handle_fill(L, handle, future_new_cancelled(&pool->object));
   handle_intern(L, context_of(L));
   return 1;
 }
@@ -212,6 +230,7 @@ static int describe(lua_State *L) {
 
 const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_locals},
                                        {"generation", generation},
+                                       {"runManualPools", run_manual_pools},
                                        {"deadline", deadline},
                                        {"submit", submit},
                                        {"submitChunk", submit_chunk},

@@ -1,7 +1,10 @@
 /* Puts the module and the metatables together, and has the functions that belong nowhere else. */
 #include "binding/arguments.h"
+#include "binding/rejection.h"
+#include "binding/simulate.h"
 #include "binding/tracing.h"
 #include "context/lifetime.h"
+#include "driver/pools.h"
 #include "lab/simulator.h"
 #include "platform/thread.h"
 #include "runtime/blocking.h"
@@ -61,17 +64,23 @@ static int available_processors(lua_State *L) {
   return 1;
 }
 
-static bool doze(void *unused, Wait wait) {
-  Parker spare = {0};
+/* A script that sleeps is waiting for its tasks only if there is no thread to run them. */
+static bool doze(void *unused, Wait *wait) {
   (void)unused;
-  if (wait.until != 0) wait_park(wait_parker(&spare), wait);
+  if (wait) wait->is_idle = !pools_are_all_manual();
   return false;
 }
 
-static int sleep_for(lua_State *L) {
-  Context *context = context_of(L);
-  blocking_repeat(L, context, doze, NULL, clock_after(check_duration(L, context, 1)));
+static int finish_sleep(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  blocking_repeat(L, context_of(L), doze, NULL, kept_deadline(L), finish_sleep);
   return 0;
+}
+
+static int sleep_for(lua_State *L) {
+  keep_deadline(L, clock_after(check_duration(L, context_of(L), 1)));
+  context_switch_point(L, context_of(L));
+  return finish_sleep(L, LUA_OK, 0);
 }
 
 static int current_thread_name(lua_State *L) {
@@ -138,13 +147,20 @@ static const luaL_Reg FUNCTIONS[] = {{"now", now},
                                      {"currentTask", current_task},
                                      {"register", register_class},
                                      {"pollfd", poll_descriptor},
+                                     {"simulate", simulate_call},
                                      {"startTrace", tracing_start},
                                      {"stopTrace", tracing_stop},
                                      {0}};
 
+static void abandon_calls(Context *context, lua_State *waiting) {
+  rejection_abandon(context, waiting);
+  simulate_abandon(context, waiting);
+}
+
 Context *module_context(lua_State *L) {
-  static const Library LIBRARY = {module_open, add_methods, script_push, search_current,
-                                  script_end_close_pools};
+  static const Library LIBRARY = {
+      module_open,   add_methods,          script_push, search_current, script_end_close_pools,
+      abandon_calls, simulate_switch_point};
   Context *context = context_find(L);
   if (context) return context;
   context = context_new(L, &LIBRARY, true);

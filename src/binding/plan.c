@@ -1,9 +1,11 @@
 #include "binding/plan.h"
 
+#include "driver/pools.h"
 #include "runtime/allocator.h"
 #include "runtime/ctrl_c.h"
 #include "runtime/libraries.h"
 #include "runtime/runner.h"
+#include "runtime/warnings.h"
 #include "transfer/encode.h"
 
 #include <stdlib.h>
@@ -116,6 +118,7 @@ static void read_hooks(Options options, Options factory, Context *context, Bluep
 static void read_switches(PoolConfig *config, Options options, Options factory) {
   option_boolean(factory, "daemon", &config->daemon);
   option_boolean(options, "metrics", &config->metrics);
+  option_boolean(options, "manual", &config->manual);
   option_boolean(options, "spin", &config->spin);
   option_boolean(options, "continueExistingPeriodicTasksAfterShutdown", &config->keeps_periodic);
   option_boolean(options, "executeExistingDelayedTasksAfterShutdown", &config->keeps_delayed);
@@ -138,7 +141,7 @@ static void check_sizes(lua_State *L, Plan *plan, unsigned given) {
 void plan_read(Plan *plan, Options options, Context *context) {
   lua_State *L = options.L;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
-  Blueprint *blueprint = blueprint_new(L, context);
+  Blueprint *blueprint = blueprint_new(L, context, warnings_are_on(context));
   plan->config.blueprint = &blueprint->object;
   unsigned given = policy_read_sizing(options, context, &plan->settings.sizing);
   read_queue(plan, options, context, blueprint);
@@ -154,13 +157,22 @@ void plan_read(Plan *plan, Options options, Context *context) {
   read_checks(options, blueprint);
   check_sizes(L, plan, given);
   read_hooks(options, factory, context, blueprint);
+  plan->config.has_terminated_hook = blueprint->terminated != NULL;
+}
+
+/* A manual pool that a manual pool's task makes is run by the same `poll`. */
+static CompletionQueue *owner_of_manual_pools(lua_State *L, Context *context) {
+  const Pool *own = context->own_pool;
+  return own && own->config.manual ? member_of(own)->owner : completions_of(L, context);
 }
 
 int plan_build(lua_State *L, Context *context, const Plan *plan) {
   ctrl_c_watch(L, context);
   PoolGroup *group = context_group(L, context);
+  bool is_manual = plan->config.manual || pools_are_all_manual();
+  CompletionQueue *owner = is_manual ? owner_of_manual_pools(L, context) : NULL;
   Handle *handle = handle_new(L, context, KIND_POOL);
-  handle_fill(L, handle, pool_new(group, &plan->config, &plan->settings));
+  handle_fill(L, handle, pools_new(group, plan->config, &plan->settings, owner));
   handle_intern(L, context);
   if (plan->handler) policy_keep_handler(L, -1, plan->handler);
   if (plan->priority) {

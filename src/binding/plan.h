@@ -7,7 +7,7 @@
 
 #define COMMON_OPTIONS                                                                             \
   "keepAliveTime, unit, allowCoreThreadTimeOut, handler, threadFactory, beforeExecute, "           \
-  "afterExecute, onError, terminated, metrics, spin, checks"
+  "afterExecute, onError, terminated, metrics, spin, checks, manual"
 #define GENERAL_OPTIONS "corePoolSize, maximumPoolSize, workQueue, " COMMON_OPTIONS
 
 typedef enum { QUEUE_LINKED, QUEUE_ARRAY, QUEUE_SYNCHRONOUS, QUEUE_PRIORITY } QueueType;

@@ -6,6 +6,7 @@
 #define BINDING_POLICY_H
 
 #include "binding/arguments.h"
+#include "scheduler/tuning.h"
 
 /* In the order of Rejection; ends with NULL. */
 extern const char *const REJECTION_NAMES[];

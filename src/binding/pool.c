@@ -1,15 +1,17 @@
 /* A pool's lifecycle, and its queue. */
 #include "binding/arguments.h"
-#include "core/submit.h"
+#include "driver/manual.h"
 #include "runtime/blocking.h"
+#include "scheduler/shutdown.h"
+#include "scheduler/stats.h"
 #include "transfer/search.h"
 
 static const char *const STATE_NAMES[] = {"RUNNING", "SHUTDOWN", "STOP", "TIDYING", "TERMINATED"};
 
-static int push_futures(lua_State *L, const TaskList *list) {
+static int push_futures(lua_State *L, const FutureList *list) {
   lua_createtable(L, (int)list->count, 0);
   for (size_t i = 0; i < list->count; i++) {
-    handle_push(L, context_of(L), list->tasks[i]);
+    handle_push(L, context_of(L), list->items[i]);
     lua_rawseti(L, -2, (lua_Integer)i + 1);
   }
   return 1;
@@ -33,17 +35,29 @@ static int remove_task(lua_State *L) {
   return 1;
 }
 
+/* As in the JDK, the hook of a pool that has no workers runs within the call that ends the pool. */
+static void await_hook(lua_State *L, Pool *pool, bool was_running) {
+  if (was_running && pool_only_tidies(pool))
+    blocking_repeat(L, context_of(L), wait_for_termination, pool, clock_after(HOOK_PATIENCE), NULL);
+}
+
 static int shut_down(lua_State *L) {
-  pool_shutdown(check_pool(L));
+  Pool *pool = check_pool(L);
+  bool was_running = pool_state(pool) < POOL_TIDYING;
+  pool_shutdown(pool);
+  await_hook(L, pool, was_running);
   return 0;
 }
 
 static int shut_down_now(lua_State *L) {
   Pool *pool = check_pool(L);
   Handle *box = push_box_to_close(L);
-  TaskList *drained = NULL;
+  FutureList *drained = NULL;
+  bool was_running = pool_state(pool) < POOL_TIDYING;
   pool_shutdown_now(pool, &drained);
-  return push_futures(L, handle_fill(L, box, drained));
+  push_futures(L, handle_fill(L, box, drained));
+  await_hook(L, pool, was_running);
+  return 1;
 }
 
 static void check_not_own(lua_State *L, const Pool *pool) {
@@ -52,24 +66,38 @@ static void check_not_own(lua_State *L, const Pool *pool) {
     luaL_error(L, "a task or hook cannot wait for its own pool's termination");
 }
 
-static bool try_for_termination(void *pool, Wait wait) {
-  return pool_await_termination(pool, wait);
+static int finish_awaiting(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  lua_pushboolean(L, blocking_repeat(L, context_of(L), wait_for_termination, handle_object(L, 1),
+                                     kept_deadline(L), finish_awaiting));
+  return 1;
 }
 
 static int await_termination(lua_State *L) {
   Pool *pool = check_pool(L);
   Nanos deadline = check_deadline(L, context_of(L), 2, NEVER);
   if (!clock_passed(deadline)) check_not_own(L, pool);
-  lua_pushboolean(L, blocking_repeat(L, context_of(L), try_for_termination, pool, deadline));
-  return 1;
+  keep_deadline(L, deadline);
+  return finish_awaiting(L, LUA_OK, 0);
 }
 
-static int wait_for_end(lua_State *L) {
-  blocking_repeat(L, lua_touserdata(L, 1), try_for_termination, lua_touserdata(L, 2), NEVER);
+static int wait_for_end(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  blocking_repeat(L, lua_touserdata(L, 1), wait_for_termination, lua_touserdata(L, 2), NEVER,
+                  wait_for_end);
   return 0;
 }
 
+static int begin_waiting_for_end(lua_State *L) { return wait_for_end(L, LUA_OK, 0); }
+
 /* As in the JDK, an interrupt of the wait stops the pool's tasks too. */
+static int finish_ending(lua_State *L, int status, lua_KContext unused) {
+  (void)unused;
+  if (status == LUA_OK || status == LUA_YIELD) return 0;
+  pool_shutdown_now(handle_object(L, 1), NULL);
+  return lua_error(L);
+}
+
 static int end_pool(lua_State *L, bool abruptly) {
   Pool *pool = check_pool(L);
   check_not_own(L, pool);
@@ -77,12 +105,11 @@ static int end_pool(lua_State *L, bool abruptly) {
     pool_shutdown_now(pool, NULL);
   else
     pool_shutdown(pool);
-  lua_pushcfunction(L, wait_for_end);
+  lua_pushcfunction(L, begin_waiting_for_end);
   lua_pushlightuserdata(L, context_of(L));
   lua_pushlightuserdata(L, pool);
-  if (lua_pcall(L, 2, 0, 0) == LUA_OK) return 0;
-  pool_shutdown_now(pool, NULL);
-  return lua_error(L);
+  bool may_yield = context_of(L)->job != NULL;
+  return finish_ending(L, lua_pcallk(L, 2, 0, 0, 0, may_yield ? finish_ending : NULL), 0);
 }
 
 static int close_pool(lua_State *L) { return end_pool(L, false); }
@@ -91,11 +118,22 @@ static int close_pool(lua_State *L) { return end_pool(L, false); }
 static int leave_scope(lua_State *L) {
   const Handle *handle = lua_touserdata(L, 1);
   if (!handle->object || object_is_stale(handle->object)) return 0;
+  if (context_of(L)->simulating) context_of(L)->library->abandon_calls(context_of(L), L);
   if (lua_isnoneornil(L, 2)) return end_pool(L, false);
   unsigned handled = context_of(L)->ctrl_c.handled;
   end_pool(L, true);
   context_of(L)->ctrl_c.handled = handled; /* this wait is no sign that the error was caught */
   return 0;
+}
+
+static int run_pending(lua_State *L) {
+  Pool *pool = check_pool(L);
+  Nanos deadline = check_deadline(L, context_of(L), 2, NEVER);
+  if (!pool->config.manual)
+    return luaL_error(L, "runPending needs a pool that was made with manual = true");
+  lua_pushinteger(L, (lua_Integer)manual_run_pending(
+                         &(Turns){.group = group_of(pool), .pool = pool}, deadline));
+  return 1;
 }
 
 static int is_shutdown(lua_State *L) {
@@ -126,7 +164,7 @@ static int reload(lua_State *L) {
 }
 
 static int describe(lua_State *L) {
-  const Pool *pool = check_pool(L);
+  const Pool *pool = handle_check_anywhere(L, context_of(L), 1, KIND_POOL);
   lua_pushfstring(L, "executors.Pool (%s, %s): %p", pool->config.name,
                   STATE_NAMES[pool_state(pool)], (const void *)pool);
   return 1;
@@ -143,6 +181,7 @@ const luaL_Reg POOL_METHODS[] = {{"getQueue", get_queue},
                                  {"isTerminated", is_terminated},
                                  {"getState", get_state},
                                  {"reload", reload},
+                                 {"runPending", run_pending},
                                  {0}};
 
 const luaL_Reg POOL_METAMETHODS[] = {{"__close", leave_scope}, {"__tostring", describe}, {0}};

@@ -1,14 +1,17 @@
 #include "binding/rejection.h"
 
+#include "binding/arguments.h"
 #include "binding/policy.h"
 #include "runtime/blocking.h"
 #include "runtime/task.h"
+#include "scheduler/stats.h"
 #include "transfer/decode.h"
 
 /* A rejected task that this state's thread is dealing with. They nest, on the C stack. */
 typedef struct Rejecting {
   struct Rejecting *outer;
   Context *context;
+  lua_State *coroutine;
   Offer offer;
   bool is_in_handler;
   bool is_taken; /* a pool has it now */
@@ -31,18 +34,18 @@ int rejection_raise(lua_State *L, Context *context, Pool *pool, Verdict verdict)
 }
 
 /* As in the JDK, the error of a task that has no future reaches the submitter. */
-static void run_here(lua_State *L, Context *context, Future *task) {
-  if (future_is_done(task)) return;
+static void run_here(lua_State *L, Context *context, Task *task) {
+  if (task_is_done(task)) return;
   task_run_in_caller(L, context, task);
-  Status status = future_status(task);
+  Status status = task_status(task);
   if (!(task->flags & TASK_DETACHED) || status <= STATUS_OK || status_is_cancelled(status)) return;
-  decode_outcome(L, context, task);
+  decode_outcome(L, context, &task->future);
   lua_error(L);
 }
 
-static bool try_for_room(void *argument, Wait wait) {
+static bool try_for_room(void *argument, Wait *wait) {
   Offer *offer = argument;
-  offer->verdict = pool_submit_waiting(offer->pool, offer->task, wait);
+  offer->verdict = wait_for_room(offer->pool, offer->task, wait);
   return offer->verdict != VERDICT_MUST_WAIT;
 }
 
@@ -67,7 +70,7 @@ static int follow_verdict(lua_State *L) {
   while (offer->verdict == VERDICT_CUSTOM)
     if (call_handler(L, rejecting)) return 0;
   if (offer->verdict == VERDICT_MUST_WAIT &&
-      !blocking_repeat(L, context, try_for_room, offer, offer->deadline))
+      !blocking_repeat(L, context, try_for_room, offer, offer->deadline, NULL))
     return 0;
   if (offer->verdict == VERDICT_CALLER_RUNS)
     run_here(L, context, offer->task);
@@ -79,6 +82,7 @@ static int follow_verdict(lua_State *L) {
 
 static int follow_protected(lua_State *L, Rejecting *rejecting) {
   Context *context = rejecting->context;
+  rejecting->coroutine = L;
   rejecting->outer = context->rejecting;
   context->rejecting = rejecting;
   lua_pushcfunction(L, follow_verdict);
@@ -91,23 +95,34 @@ static int follow_protected(lua_State *L, Rejecting *rejecting) {
 int rejection_resolve(lua_State *L, Context *context, Offer offer) {
   Rejecting rejecting = {.context = context, .offer = offer};
   int status = follow_protected(L, &rejecting);
-  if (!rejecting.is_taken) future_settle(offer.task, STATUS_DISCARDED);
+  if (!rejecting.is_taken) future_settle(&offer.task->future, STATUS_DISCARDED);
   return status;
+}
+
+void rejection_abandon(Context *context, lua_State *waiting) {
+  Rejecting *rejecting = context->rejecting;
+  if (!rejecting ||
+      (waiting && !call_is_abandoned(context, waiting, rejecting->coroutine, follow_verdict)))
+    return;
+  context->rejecting = NULL;
+  for (; rejecting; rejecting = rejecting->outer)
+    if (!rejecting->is_taken) future_settle(&rejecting->offer.task->future, STATUS_DISCARDED);
 }
 
 static Rejecting *check_in_handler(lua_State *L, const Context *context, const Future *task,
                                    const char *call) {
   Rejecting *rejecting = context->rejecting;
-  while (rejecting && !(rejecting->offer.task == task && rejecting->is_in_handler))
+  while (rejecting && !(&rejecting->offer.task->future == task && rejecting->is_in_handler))
     rejecting = rejecting->outer;
   if (!rejecting) luaL_error(L, "%s is allowed only inside that task's rejection handler", call);
   return rejecting;
 }
 
 /* If this raises, the task is still the handler's, which may try something else. */
-void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *task) {
-  Rejecting *handler = check_in_handler(L, context, task, "execute(task)");
-  if (handler->is_taken || !future_move(task, pool)) return;
+void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *future) {
+  Rejecting *handler = check_in_handler(L, context, future, "execute(task)");
+  Task *task = handler->offer.task;
+  if (handler->is_taken || !task_move(task, pool)) return;
   Rejecting again = {.context = context, .offer = {pool, task, pool_submit(pool, task), NEVER}};
   int status = follow_protected(L, &again);
   handler->is_taken = again.is_taken;
@@ -117,7 +132,8 @@ void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *task)
 static int run(lua_State *L) {
   Context *context = context_of(L);
   Future *task = handle_check(L, context, 1, KIND_FUTURE);
-  if (!check_in_handler(L, context, task, "task:run()")->is_taken) run_here(L, context, task);
+  const Rejecting *handler = check_in_handler(L, context, task, "task:run()");
+  if (!handler->is_taken) run_here(L, context, handler->offer.task);
   return 0;
 }
 
@@ -135,9 +151,9 @@ static int push_contents(lua_State *L) {
 
 static int get_task(lua_State *L) {
   Contents contents = {.context = context_of(L)};
-  Future *task = handle_check(L, contents.context, 1, KIND_FUTURE);
-  if (task->flags & TASK_NATIVE) return luaL_error(L, "getTask: this task is a C function");
-  Status status = future_share_values(task, &contents.values, &contents.input);
+  Task *task = task_of(handle_check(L, contents.context, 1, KIND_FUTURE));
+  if (task && task->flags & TASK_NATIVE) return luaL_error(L, "getTask: this task is a C function");
+  Status status = task ? task_share_values(task, &contents.values, &contents.input) : STATUS_FAILED;
   if (status == STATUS_NO_MEMORY) return raise_no_memory(L);
   if (status != STATUS_OK)
     return luaL_error(L, "getTask: only a task that is pending, or that shutdownNow returned, has "

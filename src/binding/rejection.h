@@ -3,11 +3,11 @@
 #define BINDING_REJECTION_H
 
 #include "binding/binding.h"
-#include "core/submit.h"
+#include "scheduler/submit.h"
 
 typedef struct {
   Pool *pool;
-  Future *task;
+  Task *task;
   Verdict verdict;
   Nanos deadline; /* for waiting for room; after it, the task is cancelled */
 } Offer;
@@ -23,5 +23,8 @@ void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *task)
 
 /* Raises the error for a verdict that is final. */
 int rejection_raise(lua_State *L, Context *context, Pool *pool, Verdict verdict);
+
+/* See Library.abandon_calls: discards the tasks that the state was dealing with. */
+void rejection_abandon(Context *context, lua_State *waiting);
 
 #endif

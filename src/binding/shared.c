@@ -1,8 +1,8 @@
 /* Atomic, CountDownLatch and BlockingQueue. */
 #include "binding/arguments.h"
-#include "core/channel.h"
-#include "core/latch.h"
 #include "runtime/blocking.h"
+#include "shared/channel.h"
+#include "shared/latch.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
 #include "transfer/search.h"
@@ -84,13 +84,19 @@ static int get_count(lua_State *L) {
   return 1;
 }
 
-static bool try_latch(void *latch, Wait wait) { return latch_wait(latch, wait); }
+static bool try_latch(void *latch, Wait *wait) { return latch_is_open(latch, wait_waiter(wait)); }
+
+static int finish_await(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  lua_pushboolean(L, blocking_repeat(L, context_of(L), try_latch, handle_object(L, 1),
+                                     kept_deadline(L), finish_await));
+  return 1;
+}
 
 static int await_latch(lua_State *L) {
-  Latch *latch = check_self(L, KIND_LATCH);
-  Nanos deadline = check_deadline(L, context_of(L), 2, NEVER);
-  lua_pushboolean(L, blocking_repeat(L, context_of(L), try_latch, latch, deadline));
-  return 1;
+  check_self(L, KIND_LATCH);
+  keep_deadline(L, check_deadline(L, context_of(L), 2, NEVER));
+  return finish_await(L, LUA_OK, 0);
 }
 
 const luaL_Reg LATCH_METHODS[] = {
@@ -113,38 +119,60 @@ typedef struct {
   ChannelResult result;
 } Transit;
 
-static bool try_put(void *argument, Wait wait) {
+/* The queue is at index 1, and the box lies under the deadline. */
+static Transit transit_on_stack(lua_State *L) {
+  return (Transit){.channel = handle_object(L, 1), .box = lua_touserdata(L, -2)};
+}
+
+static bool try_put(void *argument, Wait *wait) {
   Transit *transit = argument;
-  transit->result = channel_put(transit->channel, transit->box->object, wait);
+  transit->result = channel_put(transit->channel, transit->box->object, wait_waiter(wait));
   return transit->result != CHANNEL_WOULD_BLOCK;
 }
 
-static bool try_take(void *argument, Wait wait) {
+static bool try_take(void *argument, Wait *wait) {
   Transit *transit = argument;
-  BoxedMessage *boxed = NULL;
-  transit->result = channel_take(transit->channel, &boxed, wait);
-  transit->box->object = boxed;
+  BoxedMessage *taken = NULL;
+  transit->result = channel_take(transit->channel, &taken, wait_waiter(wait));
+  transit->box->object = taken;
   return transit->result != CHANNEL_WOULD_BLOCK;
 }
 
-static bool put_until(lua_State *L, Channel *channel, Nanos deadline) {
-  static const Roots VALUE = {.noun = "argument", .takes_search = true};
-  Context *context = context_of(L);
-  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "nil cannot be put in a queue");
-  encode_boxed(L, context, 2, 1, &VALUE);
-  lua_toclose(L, -1);
-  Transit transit = {.channel = channel, .box = lua_touserdata(L, -1)};
-  blocking_repeat(L, context, try_put, &transit, deadline);
+static bool go_on_putting(lua_State *L, lua_KFunction retry) {
+  Transit transit = transit_on_stack(L);
+  blocking_repeat(L, context_of(L), try_put, &transit, kept_deadline(L), retry);
   if (transit.result == CHANNEL_NO_MEMORY) raise_no_memory(L);
-  if (transit.result == CHANNEL_CLOSED) error_raise(L, context, "closed", "the queue is closed");
+  if (transit.result == CHANNEL_CLOSED)
+    error_raise(L, context_of(L), "closed", "the queue is closed");
   return transit.result == CHANNEL_OK;
 }
 
-static int take_until(lua_State *L, Channel *channel, Nanos deadline) {
-  Context *context = context_of(L);
-  Transit transit = {.channel = channel, .box = handle_new(L, context, KIND_OPAQUE)};
+static int finish_put(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  go_on_putting(L, finish_put);
+  return 0;
+}
+
+static int finish_offer(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  lua_pushboolean(L, go_on_putting(L, finish_offer));
+  return 1;
+}
+
+static int put_until(lua_State *L, Nanos deadline, lua_KFunction finish) {
+  static const Roots VALUE = {.noun = "argument", .takes_search = true};
+  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "nil cannot be put in a queue");
+  encode_boxed(L, context_of(L), 2, 1, &VALUE);
   lua_toclose(L, -1);
-  blocking_repeat(L, context, try_take, &transit, deadline);
+  keep_deadline(L, deadline);
+  return finish(L, LUA_OK, 0);
+}
+
+static int finish_take(lua_State *L, int status, lua_KContext unused) {
+  Context *context = context_of(L);
+  Transit transit = transit_on_stack(L);
+  (void)status, (void)unused;
+  blocking_repeat(L, context, try_take, &transit, kept_deadline(L), finish_take);
   if (transit.result != CHANNEL_OK) {
     lua_pushnil(L);
     return 1;
@@ -153,22 +181,31 @@ static int take_until(lua_State *L, Channel *channel, Nanos deadline) {
   return decode(L, context, message_in(transit.box->object));
 }
 
+static int take_until(lua_State *L, Nanos deadline) {
+  handle_new(L, context_of(L), KIND_OPAQUE);
+  lua_toclose(L, -1);
+  keep_deadline(L, deadline);
+  return finish_take(L, LUA_OK, 0);
+}
+
 static int put(lua_State *L) {
-  put_until(L, check_self(L, KIND_CHANNEL), NEVER);
-  return 0;
+  check_self(L, KIND_CHANNEL);
+  return put_until(L, NEVER, finish_put);
 }
 
 static int offer(lua_State *L) {
-  Channel *channel = check_self(L, KIND_CHANNEL);
-  lua_pushboolean(L, put_until(L, channel, check_deadline(L, context_of(L), 3, 0)));
-  return 1;
+  check_self(L, KIND_CHANNEL);
+  return put_until(L, check_deadline(L, context_of(L), 3, 0), finish_offer);
 }
 
-static int take(lua_State *L) { return take_until(L, check_self(L, KIND_CHANNEL), NEVER); }
+static int take(lua_State *L) {
+  check_self(L, KIND_CHANNEL);
+  return take_until(L, NEVER);
+}
 
 static int poll_value(lua_State *L) {
-  Channel *channel = check_self(L, KIND_CHANNEL);
-  return take_until(L, channel, check_deadline(L, context_of(L), 2, 0));
+  check_self(L, KIND_CHANNEL);
+  return take_until(L, check_deadline(L, context_of(L), 2, 0));
 }
 
 static int size(lua_State *L) {

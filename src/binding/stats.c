@@ -1,4 +1,5 @@
 /* A pool's getters. */
+#include "scheduler/stats.h"
 #include "binding/arguments.h"
 
 #include <math.h>

@@ -4,10 +4,11 @@
 #include "binding/rejection.h"
 #include "runtime/checks.h"
 #include "runtime/ctrl_c.h"
+#include "scheduler/new_task.h"
 #include "transfer/encode.h"
 
-static Future *make_task(lua_State *L, Context *context, const Request *request, int count,
-                         const TaskOptions *options) {
+static Task *make_task(lua_State *L, Context *context, const Request *request, int count,
+                       const TaskOptions *options) {
   Pool *pool = request->target.pool;
   int first = request->first;
   Encoder encoder;
@@ -19,30 +20,30 @@ static Future *make_task(lua_State *L, Context *context, const Request *request,
     roots.attachment = checks_push_notes(L, context, pool, first, count);
   Draft values = encode(&encoder, L, context, first, count, &roots);
   if (roots.attachment) lua_pop(L, 1);
-  Future *task = future_new(pool, &values, options, request->flags);
+  Task *task = task_new(pool, &values, options, request->flags);
   encoder_free(&encoder);
   if (!task) raise_no_memory(L);
   return task;
 }
 
-Future *submit_make_future(lua_State *L, Context *context, const Request *request,
-                           const TaskOptions *options) {
+Task *submit_make_future(lua_State *L, Context *context, const Request *request,
+                         const TaskOptions *options) {
   int count = lua_gettop(L) - request->first + 1;
   uint32_t slot;
   Handle *handle = handle_new_future(L, context, &slot);
-  Future *task = handle->object = make_task(L, context, request, count, options);
-  task->handle_slot = slot;
+  Task *task = handle->object = make_task(L, context, request, count, options);
+  task->future.handle_slot = slot;
   return task;
 }
 
 static bool needs_extras(const TaskOptions *options) {
-  return options->name || options->priority != 0 || options->time_limit || options->whole;
+  return options->name || options->priority != 0 || options->time_limit || options->parent;
 }
 
 static bool is_fork(const Context *context, const Request *request) {
   const Pool *pool = request->target.pool;
   return request->route == ROUTE_FORK ||
-         (pool == context->own_pool && pool->config.stealing && context->job && context->job->task);
+         (pool == context->own_pool && pool_steals(pool) && context->job && context->job->task);
 }
 
 static double compute_priority(lua_State *L, Context *context, const Request *request) {
@@ -59,23 +60,25 @@ static const TaskOptions *choose_options(lua_State *L, Context *context, const R
   bool computes = ((Blueprint *)pool->config.blueprint)->priority && !request->has_priority &&
                   !(view && view->has_priority);
   /* A fork may take its caller's own worker, and then the caller cannot go on to cancel it. */
-  bool is_tied = request->is_part && is_fork(context, request);
+  bool is_tied = request->is_child && is_fork(context, request);
   if (!view && !request->options && !computes && !is_tied) return NULL;
   *space = request->options ? *request->options : view ? view->options : (TaskOptions){0};
   if (computes) space->priority = compute_priority(L, context, request);
-  if (is_tied) space->whole = context->job->task;
-  if (is_tied && request->deadline != NEVER) space->expiry = request->deadline;
+  if (is_tied) space->parent = context->job->task;
+  space->expires = is_tied && request->deadline != NEVER;
+  space->expiry = request->deadline;
   return request->flags & TASK_SCHEDULED || needs_extras(space) ? space : NULL;
 }
 
-static Verdict send(const Context *context, const Request *request, Future *task) {
+static Verdict send(const Context *context, const Request *request, Task *task) {
   Pool *pool = request->target.pool;
-  if (request->flags & TASK_SCHEDULED) future_extras(task)->due = clock_after(request->delay);
+  if (request->flags & TASK_SCHEDULED) task_extras(task)->due = clock_after(request->delay);
   Worker *forker = is_fork(context, request) ? worker_current() : NULL;
   if (forker) pool_prepare_fork(forker, task);
-  if (request->target.view && !view_adopt(request->target.view, task)) return VERDICT_NO_MEMORY;
+  if (request->target.view && !view_adopt(request->target.view, &task->future))
+    return VERDICT_NO_MEMORY;
   if (forker) return pool_fork(forker, task);
-  return request->route == ROUTE_WAITING ? pool_submit_waiting(pool, task, NO_WAIT)
+  return request->route == ROUTE_WAITING ? pool_submit_waiting(pool, task, NULL, NULL)
                                          : pool_submit(pool, task);
 }
 
@@ -87,14 +90,16 @@ int submit_request(lua_State *L, Context *context, const Request *request) {
   check_callable(L, first);
   ctrl_c_note_progress(context);
   const TaskOptions *options = choose_options(L, context, request, &space);
-  Future *task = has_future ? submit_make_future(L, context, request, options)
-                            : make_task(L, context, request, lua_gettop(L) - first + 1, options);
+  Task *task = has_future ? submit_make_future(L, context, request, options)
+                          : make_task(L, context, request, lua_gettop(L) - first + 1, options);
   if (request->bytes) *request->bytes = message_weight(task->values);
+  context_switch_point(L, context);
   Verdict verdict = send(context, request, task);
   int status = LUA_OK;
   if (verdict != VERDICT_ACCEPTED)
     status = rejection_resolve(L, context, (Offer){pool, task, verdict, request->deadline});
   if (!has_future) object_release(task);
+  context_switch_point(L, context);
   return status == LUA_OK ? has_future : lua_error(L);
 }
 
@@ -130,7 +135,7 @@ static int schedule_with(lua_State *L, bool is_periodic, bool fixed_rate) {
   Context *context = context_of(L);
   Request request = request_for(L, context, TASK_SCHEDULED);
   TaskOptions options = request.target.view ? request.target.view->options : (TaskOptions){0};
-  if (request.target.pool->config.order != ORDER_DELAY)
+  if (!pool_schedules(request.target.pool))
     return luaL_error(L,
                       "only a scheduled pool can schedule; use Executors.newScheduledThreadPool");
   check_callable(L, 2);

@@ -19,7 +19,7 @@ typedef struct {
   const TaskOptions *options; /* if set, these instead of the view's */
   bool has_priority;          /* among those options */
   Nanos delay;                /* with TASK_SCHEDULED */
-  bool is_part;               /* of a call such as invokeAll, which it must not outlive */
+  bool is_child;              /* of a call such as invokeAll, which it must not outlive */
   int first_item;             /* set for a chunk of map, whose first argument is its function */
   size_t most_bytes;          /* see Roots.most_bytes */
   size_t *bytes;              /* if set, gets the weight of the values */
@@ -29,7 +29,7 @@ typedef struct {
 int submit_request(lua_State *L, Context *context, const Request *request);
 
 /* Pushes the handle of a new task, made of the request's values, and does not submit it. */
-Future *submit_make_future(lua_State *L, Context *context, const Request *request,
-                           const TaskOptions *options);
+Task *submit_make_future(lua_State *L, Context *context, const Request *request,
+                         const TaskOptions *options);
 
 #endif

@@ -3,6 +3,7 @@
 #define BINDING_VIEW_H
 
 #include "binding/binding.h"
+#include "scheduler/task.h"
 
 /* Immutable. */
 typedef struct View {

@@ -8,9 +8,9 @@
 #include "context/code_cache.h"
 #include "context/layout.h"
 #include "context/pacing.h"
-#include "core/completion_queue.h"
-#include "core/group.h"
+#include "driver/group.h"
 #include "lua_compat.h"
+#include "shared/completion_queue.h"
 
 #define MODULE_NAME "executors"
 #define INTERNAL_MODULE_NAME "executors.internal"
@@ -25,6 +25,12 @@ typedef struct {
   void (*push_script)(lua_State *L, const char *name);            /* what a built-in returns */
   Object *(*search_settings)(lua_State *L, Context *context, bool may_raise); /* search_current */
   void (*close_pools)(const Context *context); /* script_end_close_pools */
+  /*
+   * os.exit can close the state from a callback, and the calls of the library below that callback
+   * then never return. This ends what they had begun. With a coroutine, only if that has happened.
+   */
+  void (*abandon_calls)(Context *context, lua_State *waiting);
+  void (*switch_point)(lua_State *L, Context *context); /* see context_switch_point */
 } Library;
 
 /* The callbacks of a C host. Immutable, and shared by all states that descend from the host's. */
@@ -113,9 +119,11 @@ struct Context {
   struct Job *volatile job; /* the runtime's: what runs now, or NULL; read by a signal handler */
   size_t deliveries;        /* the runtime's: how many interrupts have been raised in this state */
   CtrlC ctrl_c;
-  struct Rejecting *rejecting;        /* the binding's: the innermost running rejection handler */
-  const PinnedClosure *task_function; /* that job's, which a recursive task sends on; or NULL */
-  CompletionQueue *completions;       /* retained: what `poll` takes from, or NULL */
+  struct Rejecting *rejecting;   /* the binding's: the innermost running rejection handler */
+  struct Simulating *simulating; /* the binding's: the running call of `simulate`, or NULL */
+  const PinnedClosure
+      *task_function; /* the function of `job`, which a recursive task submits again; or NULL */
+  CompletionQueue *completions; /* retained: what `poll` takes from, or NULL */
 
   int tables[TABLE_COUNT];    /* registry references */
   int empty_table;            /* likewise */
@@ -149,6 +157,11 @@ struct Context {
 /* Raises if the context has been finalized, as it is late in lua_close. */
 static inline void context_check_open(lua_State *L, const Context *context) {
   if (context->is_closed) luaL_error(L, "executors cannot be used: this Lua state is closing");
+}
+
+/* In a simulation, lets the seed choose another thread to go on first. */
+static inline void context_switch_point(lua_State *L, const Context *context) {
+  if (virtual_current()) context->library->switch_point(L, (Context *)context);
 }
 
 /* The state's context, or NULL. */

@@ -1,5 +1,7 @@
 #include "context/handle.h"
 
+#include "scheduler/tuning.h"
+
 #define FIRST_FUTURE_SLOTS 64
 #define MOST_PRESIZED_SLOTS 8192
 
@@ -230,6 +232,12 @@ static void *usable_object(lua_State *L, const Handle *handle) {
   if (!object) luaL_error(L, "this handle has been finalized, and cannot be used");
   if (object && object_is_stale(object))
     luaL_error(L, "this object was made before a fork, and its threads are in the parent process");
+  if (object && object_is_across_simulation(object))
+    luaL_error(L,
+               ((Object *)object)->system
+                   ? "this %s was made in a simulation, and can be used only there"
+                   : "this %s was made outside the simulation, and cannot be used inside it",
+               NAMES[((Object *)object)->type->kind]);
   return object;
 }
 
@@ -243,7 +251,14 @@ void *handle_test(lua_State *L, const Context *context, int index, Kind kind) {
 void *handle_check(lua_State *L, const Context *context, int index, Kind kind) {
   void *object = handle_test(L, context, index, kind);
   if (!object) luaL_typeerror(L, index, NAMES[kind]);
+  context_switch_point(L, context);
   return object;
+}
+
+void *handle_check_anywhere(lua_State *L, const Context *context, int index, Kind kind) {
+  const Handle *handle = handle_of_kind(L, context, index, kind);
+  bool is_whole = handle && handle->object && !object_is_stale(handle->object);
+  return is_whole ? handle->object : handle_check(L, context, index, kind);
 }
 
 static void lease_clear(Object *object) { pool_end_lease(((Lease *)object)->pool); }

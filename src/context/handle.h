@@ -44,12 +44,18 @@ void handle_push_methods(lua_State *L, Context *context, Kind kind);
 /* KIND_COUNT if the value is not a handle. Never raises. */
 Kind handle_kind(lua_State *L, const Context *context, int index);
 
-/* The object of a handle. Raises if it has been finalized, or made before a fork. */
+/* The object of a handle. Raises if it has been finalized, or made before a fork or
+ * across the edge of a simulation. */
 void *handle_object(lua_State *L, int index);
 
 /* NULL if the value is not a handle of that kind. */
 void *handle_test(lua_State *L, const Context *context, int index, Kind kind);
+
+/* Raises instead. It is also where a simulation may switch threads. */
 void *handle_check(lua_State *L, const Context *context, int index, Kind kind);
+
+/* For __tostring: neither refuses an object from across a simulation's edge, nor switches. */
+void *handle_check_anywhere(lua_State *L, const Context *context, int index, Kind kind);
 
 /* What a message holds in place of a pool, so that the pool counts as in use. */
 typedef struct {

@@ -8,6 +8,7 @@ bool context_any_is_open(void) { return open_contexts > 0; }
 
 static int close_context(lua_State *L) {
   Context *context = lua_touserdata(L, 1);
+  context->library->abandon_calls(context, NULL);
   context->is_closed = true;
   if (context->globals) handles_finalize_late(L, context);
   if (context->completions) completions_close(context->completions);

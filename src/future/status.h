@@ -4,7 +4,15 @@
 
 #include <stdbool.h>
 
-/* PENDING -> RUNNING -> any later one, or PENDING -> any later one. A periodic task goes back. */
+/*
+ * Every transition of a future:
+ *   PENDING -> RUNNING     a worker, or the submitter, claims the task
+ *   RUNNING -> PENDING     a periodic task waits for its next run; or its worker got no thread
+ *   PENDING -> any end     it is cancelled, refused or drained, or it repeats another's outcome
+ *   RUNNING -> an end up to CANCELLED, SHUT_OUT or DISCARDED
+ *                          the run ends, is cancelled or is overdue; or its submitter is closing
+ * An end is any status from OK on, and never changes.
+ */
 typedef enum {
   STATUS_PENDING,
   STATUS_RUNNING,
@@ -23,14 +31,15 @@ typedef enum {
   STATUS_DISCARDED,
   STATUS_REMOVED,
   STATUS_DRAINED, /* by shutdownNow; the only end that keeps the task's values */
-  STATUS_SHUT_OUT
+  STATUS_SHUT_OUT /* a shutdown keeps the task from running, or from running again */
 } Status;
 
 static inline bool status_is_done(Status status) { return status >= STATUS_OK; }
 static inline bool status_is_cancelled(Status status) { return status >= STATUS_CANCELLED; }
 
 static inline bool status_may_become(Status from, Status to) {
-  return from == to || !status_is_done(from);
+  if (from == to || from == STATUS_PENDING) return true;
+  return from == STATUS_RUNNING && to != STATUS_REMOVED && to != STATUS_DRAINED;
 }
 
 /* "pending", "running", "success", "failed" or "cancelled". */

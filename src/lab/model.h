@@ -1,6 +1,6 @@
 /*
- * A pool and its one producer in virtual time. Admission and keep-alive come from core/rules.h.
- * One thread.
+ * A pool and its one producer in virtual time. Admission and keep-alive come from
+ * scheduler/rules.h. One thread.
  *
  * Running tasks share the cores equally. So they all gain service at the same rate, and one clock,
  * `work`, orders their ends however that rate changes. With enough cores it keeps up with `now`.

@@ -263,9 +263,7 @@ static int tasks(lua_State *L) {
 
 /* The processor time of the calling thread, where os.clock gives the whole process's. */
 static int thread_clock(lua_State *L) {
-  struct timespec time = {0};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  lua_pushnumber(L, (double)time.tv_sec + nanos_to_seconds(time.tv_nsec));
+  lua_pushnumber(L, nanos_to_seconds(clock_thread_time()));
   return 1;
 }
 

@@ -2,9 +2,9 @@
 #ifndef LAB_TALLY_H
 #define LAB_TALLY_H
 
-#include "core/rules.h"
 #include "lua_compat.h"
 #include "observe/histogram.h"
+#include "scheduler/rules.h"
 
 #define TALLY_BINS 240
 

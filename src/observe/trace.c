@@ -1,11 +1,11 @@
 #include "observe/trace.h"
 
-#include "observe/trace_log.h"
 #include "platform/memory.h"
+#include "platform/process.h"
 #include "platform/sync.h"
+#include "platform/virtual.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <string.h>
 
 /* Taken in one piece, so that recording never allocates under a pool's lock. */
@@ -20,8 +20,9 @@ static Mutex lock;
 
 /* Guarded by `lock`. Bytes below `log.used` never change, so the writer reads them unlocked. */
 static struct {
-  TraceLog log; /* `bytes` is NULL while tracing is off */
-  bool writing; /* a trace_stop is under way, and it alone may free the log */
+  TraceLog log;    /* `bytes` is NULL while tracing is off */
+  uint32_t system; /* the virtual_id of the thread that began the trace */
+  bool writing;    /* a trace_stop is under way, and it alone may free the log */
   /* Ids whose names are in the log. A collision only records a name again. */
   uint64_t named_pools[NAMED_SLOTS], named_workers[NAMED_SLOTS];
 } recorder;
@@ -58,6 +59,16 @@ static bool introduce_worker(const TraceSlice *slice) {
          introduce(recorder.named_workers, slice->worker_id, event, name, strlen(name));
 }
 
+/*
+ * With the lock held. False if the calling thread's events do not belong in the trace. In a trace
+ * of the real clock, each simulation's time 0 is put at the trace's start.
+ */
+static bool find_offset(Nanos *offset) {
+  uint32_t system = virtual_id();
+  *offset = system == recorder.system ? 0 : recorder.log.origin;
+  return recorder.log.bytes && (system == recorder.system || recorder.system == 0);
+}
+
 static void count(bool recorded) {
   recorder.log.counts.events += recorded;
   recorder.log.counts.dropped += !recorded;
@@ -69,19 +80,21 @@ void trace_slice(const TraceSlice *slice) {
                       .status = (uint8_t)slice->status,
                       .pool_id = slice->pool_id,
                       .worker_id = slice->worker_id};
+  Nanos offset;
   mutex_lock(&lock, LOCK_LEAF);
-  if (recorder.log.bytes && slice->end >= recorder.log.origin) {
-    event.at = nanos_max(slice->begin, recorder.log.origin);
-    event.amount = slice->end - event.at;
+  if (find_offset(&offset) && nanos_add(slice->end, offset) >= recorder.log.origin) {
+    event.at = nanos_max(nanos_add(slice->begin, offset), recorder.log.origin);
+    event.amount = nanos_add(slice->end, offset) - event.at;
     count(introduce_worker(slice) && append(event, name, strnlen(name, NAME_LIMIT)));
   }
   mutex_unlock(&lock);
 }
 
 static void record_for_pool(TraceEvent event, const char *pool_name) {
+  Nanos offset;
   mutex_lock(&lock, LOCK_LEAF);
-  if (recorder.log.bytes) {
-    event.at = clock_now();
+  if (find_offset(&offset)) {
+    event.at = nanos_add(clock_now(), offset);
     count(introduce_pool(event.pool_id, pool_name, strlen(pool_name)) && append(event, "", 0));
   }
   mutex_unlock(&lock);
@@ -102,11 +115,8 @@ static void enter_child(void) {
   recorder.writing = false;
 }
 
-static void watch_forks(void) { pthread_atfork(NULL, NULL, enter_child); }
-
 TraceResult trace_start(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch_forks);
+  process_on_fork(enter_child);
   char *bytes = memory_alloc(LOG_BYTES);
   if (!bytes) return TRACE_NO_MEMORY;
   mutex_lock(&lock, LOCK_LEAF);
@@ -114,6 +124,7 @@ TraceResult trace_start(void) {
   if (!was_on) {
     memset(&recorder, 0, sizeof recorder);
     recorder.log = (TraceLog){.bytes = bytes, .origin = clock_now()};
+    recorder.system = virtual_id();
     trace_on = true;
   }
   mutex_unlock(&lock);

@@ -2,8 +2,7 @@
 #ifndef OBSERVE_TRACE_H
 #define OBSERVE_TRACE_H
 
-#include "future/status.h"
-#include "platform/clock.h"
+#include "observe/trace_log.h"
 
 #include <stdatomic.h>
 #include <stddef.h>
@@ -37,10 +36,6 @@ typedef enum {
 } TraceResult;
 
 TraceResult trace_start(void);
-
-typedef struct {
-  size_t events, dropped;
-} TraceCounts;
 
 /* Writes Chrome trace JSON and stops. If the file cannot be written, tracing goes on unharmed. */
 TraceResult trace_stop(const char *path, TraceCounts *counts);

@@ -2,9 +2,11 @@
 #ifndef OBSERVE_TRACE_LOG_H
 #define OBSERVE_TRACE_LOG_H
 
-#include "observe/trace.h"
+#include "future/status.h"
+#include "platform/clock.h"
 
 #include <stdalign.h>
+#include <stddef.h>
 
 typedef enum {
   EVENT_POOL_NAME,
@@ -21,6 +23,10 @@ typedef struct {
   int64_t amount; /* a slice's length or a queue's depth */
   uint8_t kind, status, name_length;
 } TraceEvent;
+
+typedef struct {
+  size_t events, dropped;
+} TraceCounts;
 
 typedef struct {
   char *bytes;

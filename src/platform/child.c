@@ -140,7 +140,7 @@ static int spawn_with_pipe(Child *child, const char *command, int childs_end, FI
 }
 
 int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream) {
-  *child = (Child){.started = clock_now(), .exit_descriptor = -1};
+  *child = (Child){.started = clock_real(), .exit_descriptor = -1};
   if (pipe == NO_PIPE) return spawn(child, command, -1, -1);
   return spawn_with_pipe(child, command, pipe == PIPE_TO_CHILD ? STDIN_FILENO : STDOUT_FILENO,
                          stream);
@@ -163,15 +163,15 @@ static bool reap(Child *child) {
   return true;
 }
 
-bool child_wait(Child *child, Nanos deadline) {
+bool child_wait(Child *child, Nanos longest) {
   if (child->has_ended || reap(child)) return true;
-  if (deadline == 0) return false;
+  if (longest == 0) return false;
   if (child->exit_descriptor < 0) child->exit_descriptor = open_exit_descriptor(child->pid);
   if (child->exit_descriptor >= 0) {
-    descriptor_wait(child->exit_descriptor, FOR_READING, deadline);
+    descriptor_wait(child->exit_descriptor, FOR_READING, longest);
   } else {
     child->nap = nanos_min(child->nap + child->nap / 2 + FIRST_NAP, LONGEST_NAP);
-    clock_sleep(nanos_min(child->nap, deadline - clock_now()));
+    clock_sleep(nanos_min(child->nap, longest));
   }
   return reap(child);
 }

@@ -30,8 +30,8 @@ typedef struct Child {
 /* Returns 0 or an errno value. With a pipe, `*stream` is this side's end; see stream.h. */
 int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream);
 
-/* Whether it has ended. Sleeps at most once, and not past the deadline or a signal. */
-bool child_wait(Child *child, Nanos deadline);
+/* Whether it has ended. Sleeps at most once, for at most that long, or until a signal. */
+bool child_wait(Child *child, Nanos longest);
 
 /* For a child that is given up before it has ended. */
 void child_abandon(Child *child);

@@ -124,9 +124,9 @@ static bool has_ended(Tree *tree) {
 
 static bool ends_by_signal(Tree *tree, int number, Nanos patience) {
   signal_tree(tree, number);
-  Nanos deadline = clock_after(patience);
-  for (Nanos nap = FIRST_NAP; !clock_passed(deadline); nap = nanos_min(2 * nap, LONGEST_NAP)) {
-    clock_sleep(nanos_min(nap, deadline - clock_now()));
+  Nanos deadline = clock_real() + patience;
+  for (Nanos nap = FIRST_NAP; clock_real() < deadline; nap = nanos_min(2 * nap, LONGEST_NAP)) {
+    clock_sleep(nanos_min(nap, deadline - clock_real()));
     if (has_ended(tree)) return true;
   }
   return false;

@@ -13,10 +13,24 @@ typedef int64_t Nanos;
 /* As a duration, no limit; as an instant, one that never comes. Sums saturate at it. */
 #define NEVER INT64_MAX
 
+/* In a virtual system (virtual.h), that system's time. */
 Nanos clock_now(void);
+
+/* The machine's time, wherever the thread runs. */
+Nanos clock_real(void);
+
+/* The processor time that the calling thread has used. */
+Nanos clock_thread_time(void);
+
+/*
+ * The end of a short pause that only lets other threads catch up. In a virtual system they do so in
+ * no time, and the pause ends now.
+ */
+Nanos clock_after_pause(Nanos pause);
+
 struct timespec clock_timespec(Nanos instant);
 
-/* A signal may end it early. */
+/* In the machine's time. A signal may end the sleep early. */
 void clock_sleep(Nanos duration);
 
 /* Negative means zero and anything past 292 years means NEVER. The caller refuses NaN. */

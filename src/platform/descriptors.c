@@ -30,9 +30,8 @@ typedef struct {
 
 static Listing inherited; /* immutable after descriptors_note_inherited */
 
-bool descriptor_wait(int descriptor, Direction direction, Nanos deadline) {
-  Nanos left = deadline ? nanos_max(deadline - clock_now(), 0) : 0;
-  int milliseconds = (int)nanos_min(left / MILLISECOND + (left > 0), INT_MAX);
+bool descriptor_wait(int descriptor, Direction direction, Nanos longest) {
+  int milliseconds = (int)nanos_min(longest / MILLISECOND + (longest > 0), INT_MAX);
   struct pollfd wanted = {descriptor, direction == FOR_READING ? POLLIN : POLLOUT, 0};
   return poll(&wanted, 1, milliseconds) > 0;
 }

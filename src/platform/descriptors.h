@@ -8,8 +8,8 @@
 
 typedef enum { FOR_READING, FOR_WRITING } Direction;
 
-/* Sleeps until the descriptor is ready, and returns true; or until the deadline or a signal. */
-bool descriptor_wait(int descriptor, Direction direction, Nanos deadline);
+/* Sleeps until the descriptor is ready, and returns true; or for that long, or to a signal. */
+bool descriptor_wait(int descriptor, Direction direction, Nanos longest);
 
 bool descriptors_stderr_is_terminal(void);
 

@@ -1,5 +1,7 @@
 #include "platform/memory.h"
 
+#include "platform/lock_order.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,16 +20,19 @@ void memory_use(Allocator allocator, void *context) {
 }
 
 void *memory_alloc(size_t size) {
+  ASSERT_SLOW_CALL();
   return host_allocator ? host_allocator(host_context, NULL, size) : malloc(size);
 }
 
 void *memory_zeroed(size_t size) {
+  ASSERT_SLOW_CALL();
   if (!host_allocator) return calloc(1, size);
   void *block = memory_alloc(size);
   return block ? memset(block, 0, size) : NULL;
 }
 
 void *memory_resize(void *block, size_t size) {
+  ASSERT_SLOW_CALL();
   return host_allocator ? host_allocator(host_context, block, size) : realloc(block, size);
 }
 
@@ -47,6 +52,7 @@ void memory_expect_churn(size_t size) {
 }
 
 void memory_free(void *block) {
+  ASSERT_SLOW_CALL();
   if (!block) return;
   if (host_allocator)
     host_allocator(host_context, block, 0);

@@ -5,16 +5,23 @@
 #include "platform/futex.h"
 #include "platform/process_list.h"
 #include "platform/thread.h"
+#include "platform/virtual.h"
 
 #include <pthread.h>
 
 uint32_t process_generation;
+static _Atomic(void (*)(void)) reset_in_child;
+
+void process_on_fork(void (*reset)(void)) { reset_in_child = reset; }
 
 static void enter_child(void) {
   process_generation++;
   futex_reset();
   thread_enter_child();
   child_forget_parent();
+  virtual_enter(NULL);
+  void (*reset)(void) = reset_in_child;
+  if (reset) reset();
 }
 
 static void prepare(void) {

@@ -77,7 +77,7 @@ bool process_child_holds_pipe(uint64_t pipe) {
   return search.is_found;
 }
 
-/* A birth is in ticks since the boot, rounded down, on a clock that is never behind clock_now. */
+/* A birth is in ticks since the boot, rounded down, on a clock that is never behind clock_real. */
 static bool began_before(const Process *process, Nanos instant) {
   return process->birth != 0 && (process->birth + 2) * (SECOND / sysconf(_SC_CLK_TCK)) < instant;
 }

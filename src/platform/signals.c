@@ -2,6 +2,8 @@
 
 #include "platform/signals.h"
 
+#include "platform/lock_order.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -37,6 +39,7 @@ static void install(void) {
 
 bool signals_choose(int number) {
   struct sigaction current;
+  number = number == SIGNAL_DEFAULT ? SIGURG : number == SIGNAL_NONE ? 0 : number;
   if (number != 0) {
     if (number == SIGKILL || number == SIGSTOP || sigaction(number, NULL, &current) != 0)
       return false;
@@ -57,10 +60,11 @@ void signals_accept(SignalReaction reaction) {
   pthread_sigmask(SIG_UNBLOCK, &only, NULL);
 }
 
-void signals_send(pthread_t thread) {
+void signals_send(Thread thread) {
+  ASSERT_SLOW_CALL();
   if (!signals_enabled()) return;
   pthread_once(&install_once, install);
-  pthread_kill(thread, chosen);
+  pthread_kill(thread.handle, chosen);
 }
 
 typedef void (*Handler)(int);
@@ -68,6 +72,7 @@ typedef void (*Handler)(int);
 /* Atomic. Set once, before count_ctrl_c can run. */
 static _Atomic(Handler) interpreters_handler;
 static atomic_uint ctrl_c_count;
+static _Atomic Nanos ctrl_c_time;
 
 /* The interpreter's handler leaves the next Ctrl-C to end the process. */
 static void count_ctrl_c(int number) {
@@ -75,6 +80,7 @@ static void count_ctrl_c(int number) {
   struct sigaction now;
   Handler handler = interpreters_handler;
   handler(number);
+  ctrl_c_time = clock_real();
   if (sigaction(number, NULL, &now) == 0 && now.sa_handler == SIG_DFL) ctrl_c_count++;
   errno = saved;
 }
@@ -92,3 +98,4 @@ bool signals_count_ctrl_c(void) {
 }
 
 unsigned signals_ctrl_c_count(void) { return ctrl_c_count; }
+Nanos signals_ctrl_c_time(void) { return ctrl_c_time; }

@@ -2,10 +2,13 @@
 #ifndef PLATFORM_SIGNALS_H
 #define PLATFORM_SIGNALS_H
 
-#include <pthread.h>
-#include <stdbool.h>
+#include "platform/clock.h"
+#include "platform/thread.h"
 
-/* Chooses the signal, or with 0 none. False if it cannot be used, or another is installed. */
+#define SIGNAL_DEFAULT 0
+#define SIGNAL_NONE (-1)
+
+/* Takes a number or one of those two. False if it cannot be used, or another is installed. */
 bool signals_choose(int number);
 bool signals_enabled(void);
 
@@ -16,7 +19,7 @@ typedef void (*SignalReaction)(void);
 void signals_accept(SignalReaction reaction);
 
 /* Installs the handler on first use. The thread must not exit during the call. */
-void signals_send(pthread_t thread);
+void signals_send(Thread thread);
 
 /*
  * If SIGINT has a handler like the stock interpreter's, puts a handler in front that only counts,
@@ -24,5 +27,8 @@ void signals_send(pthread_t thread);
  */
 bool signals_count_ctrl_c(void);
 unsigned signals_ctrl_c_count(void);
+
+/* When the last of those came, by clock_real. */
+Nanos signals_ctrl_c_time(void);
 
 #endif

@@ -64,8 +64,8 @@ ReadStop stream_read(FILE *stream, Reading *reading) {
   return stop;
 }
 
-void stream_wait(FILE *stream, Direction direction, Nanos deadline) {
-  descriptor_wait(fileno(stream), direction, deadline);
+void stream_wait(FILE *stream, Direction direction, Nanos longest) {
+  descriptor_wait(fileno(stream), direction, longest);
 }
 
 /* The SIGPIPE of a failed write is pending for this thread, unless the process ignores it. */

@@ -35,8 +35,8 @@ typedef struct {
  */
 ReadStop stream_read(FILE *stream, Reading *reading);
 
-/* Sleeps until the stream is ready, or until the deadline or a signal. */
-void stream_wait(FILE *stream, Direction direction, Nanos deadline);
+/* Sleeps until the stream is ready, for at most that long, or until a signal. */
+void stream_wait(FILE *stream, Direction direction, Nanos longest);
 
 /*
  * Writes to a stream from stream_open, past its buffer, as much as fits now. Returns the count, or

@@ -1,5 +1,7 @@
 #include "platform/sync.h"
 
+#include "platform/virtual.h"
+
 #include <sched.h>
 
 /* Longer than waking a thread takes, so that two threads that have both slept can meet again. */
@@ -18,7 +20,19 @@ static void cpu_relax(void) {
 #endif
 }
 
+/* False unless a lock's holder may be a thread of the same virtual system, waiting for its turn. */
+static bool yield_to_virtual_holder(void) {
+  VirtualSystem *system = virtual_current();
+  if (!system || !system->yield_to_holder) return false;
+  system->yield_to_holder(system);
+  return true;
+}
+
 void mutex_lock_contended(Mutex *mutex) {
+  while (yield_to_virtual_holder()) {
+    unsigned expected = MUTEX_FREE;
+    if (atomic_compare_exchange_strong(&mutex->word, &expected, MUTEX_HELD)) return;
+  }
   for (int i = 0; i < LOCK_SPINS; i++) {
     unsigned expected = MUTEX_FREE;
     cpu_relax();
@@ -30,23 +44,32 @@ void mutex_lock_contended(Mutex *mutex) {
     futex_wait(&mutex->word, MUTEX_CONTENDED, NEVER);
 }
 
-void parker_park(Parker *parker, Nanos deadline) {
+void parker_sleep(Parker *parker, Nanos deadline) {
   unsigned expected = PARKER_EMPTY;
+  VirtualSystem *system = virtual_current();
   ASSERT_UNLOCKED();
   stress_point();
-  if (atomic_compare_exchange_strong(&parker->word, &expected, PARKER_PARKED))
+  if (!atomic_compare_exchange_strong(&parker->word, &expected, PARKER_PARKED)) return;
+  if (system)
+    system->sleep(system, &parker->word, deadline);
+  else
     futex_wait(&parker->word, PARKER_PARKED, deadline);
-  atomic_exchange(&parker->word, PARKER_EMPTY);
 }
+
+void parker_clear(Parker *parker) { atomic_exchange(&parker->word, PARKER_EMPTY); }
 
 bool parker_signal(Parker *parker) {
   stress_point();
   return atomic_exchange(&parker->word, PARKER_SIGNALLED) == PARKER_PARKED;
 }
 
-void parker_wake(Parker *parker) { futex_wake(&parker->word); }
+void parker_wake(Parker *parker) {
+  VirtualSystem *system = virtual_current();
+  ASSERT_SLOW_CALL();
+  if (!system || !system->wake(system, &parker->word)) futex_wake(&parker->word);
+}
 
-bool parker_is_parked(Parker *parker) { return atomic_load(&parker->word) == PARKER_PARKED; }
+bool parker_is_signalled(const Parker *parker) { return parker->word == PARKER_SIGNALLED; }
 
 /* Yields now and then, in case the thread we wait for needs this very core. */
 bool spin_again(Spin *spin) {
@@ -54,7 +77,7 @@ bool spin_again(Spin *spin) {
     cpu_relax();
     return true;
   }
-  Nanos now = clock_now();
+  Nanos now = clock_real();
   if (spin->end == 0) spin->end = now + SPIN_LIMIT;
   if (now >= spin->end) return false;
   sched_yield();
@@ -63,6 +86,7 @@ bool spin_again(Spin *spin) {
 
 /* Ends in real sleeps, because a yield never gives way to a holder of lower priority. */
 void spin_backoff(unsigned attempt) {
+  if (yield_to_virtual_holder()) return;
   if (attempt < LOCK_SPINS) {
     cpu_relax();
   } else if (attempt < LOCK_SPINS + LOCK_YIELDS) {

@@ -1,6 +1,6 @@
 /*
  * Locks, parking and spinning. A zeroed Mutex or Parker is ready, and neither needs destroying.
- * Releasing one touches its memory only once, so the thread it lets through may free it at once.
+ * Releasing either touches its memory only once, so the thread let through may free it at once.
  */
 #ifndef PLATFORM_SYNC_H
 #define PLATFORM_SYNC_H
@@ -63,19 +63,24 @@ typedef struct {
   atomic_uint word;
 } Parker;
 
-/* Returns on a signal, at the deadline, or for no reason. Owner only. */
-void parker_park(Parker *parker, Nanos deadline);
+/* For the owner. Returns on a signal, at the deadline, or for no reason. Keeps the signal. */
+void parker_sleep(Parker *parker, Nanos deadline);
 
-/* Needs the parker alive. If it returns true, parker_wake must follow, and that does not. */
-bool parker_signal(Parker *parker);
-void parker_wake(Parker *parker);
+/* For the owner, before it looks at what it was waiting for: uses the signal up. */
+void parker_clear(Parker *parker);
 
-static inline void parker_unpark(Parker *parker) {
-  if (parker_signal(parker)) parker_wake(parker);
+static inline void parker_park(Parker *parker, Nanos deadline) {
+  parker_sleep(parker, deadline);
+  parker_clear(parker);
 }
 
-/* True while the owner sleeps and nobody has signalled it. */
-bool parker_is_parked(Parker *parker);
+/* Makes no system call. If it returns true, the owner is asleep, and parker_wake must follow. */
+bool parker_signal(Parker *parker);
+
+/* Uses only the parker's address, so the parker may have been freed since parker_signal. */
+void parker_wake(Parker *parker);
+
+bool parker_is_signalled(const Parker *parker);
 
 /* A short, bounded busy wait: `for (Spin spin = {0}; !ready() && spin_again(&spin);) {}`. */
 typedef struct {

@@ -3,8 +3,11 @@
 #include "platform/thread.h"
 #include "platform/thread_local.h"
 
+#include "platform/lock_order.h"
+
 #include <limits.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,17 +26,39 @@ static sigset_t process_signals(void) {
   return set;
 }
 
-int thread_start(pthread_t *thread, size_t stack_size, void *(*body)(void *), void *argument) {
+bool thread_start(size_t stack_size, void *(*body)(void *), void *argument) {
   pthread_attr_t attributes;
-  int error = pthread_attr_init(&attributes);
-  if (error) return error;
-  error = pthread_attr_setstacksize(&attributes, stack_size);
+  pthread_t thread;
+  ASSERT_SLOW_CALL();
+  if (pthread_attr_init(&attributes) != 0) return false;
+  int error = pthread_attr_setstacksize(&attributes, stack_size);
   sigset_t blocked = process_signals(), before;
   pthread_sigmask(SIG_BLOCK, &blocked, &before);
-  if (!error) error = pthread_create(thread, &attributes, body, argument);
+  if (!error) error = pthread_create(&thread, &attributes, body, argument);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   pthread_attr_destroy(&attributes);
-  return error;
+  return error == 0;
+}
+
+Thread thread_self(void) { return (Thread){pthread_self()}; }
+void thread_detach(Thread thread) { pthread_detach(thread.handle); }
+
+void thread_join(Thread thread) {
+  ASSERT_UNLOCKED();
+  pthread_join(thread.handle, NULL);
+}
+
+static pthread_key_t pointer_key; /* immutable once `has_key` is set */
+static atomic_bool has_key;
+
+static void create_key(void) { has_key = pthread_key_create(&pointer_key, NULL) == 0; }
+
+void *thread_pointer(void) { return has_key ? pthread_getspecific(pointer_key) : NULL; }
+
+bool thread_set_pointer(void *pointer) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, create_key);
+  return has_key && pthread_setspecific(pointer_key, pointer) == 0;
 }
 
 void thread_mark_as_ours(void) { is_ours = true; }

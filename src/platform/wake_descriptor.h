@@ -1,4 +1,4 @@
-/* A descriptor that is readable while it is lit. The caller serialises and alternates the calls. */
+/* A descriptor that is readable while it is set. The caller serialises and alternates the calls. */
 #ifndef PLATFORM_WAKE_DESCRIPTOR_H
 #define PLATFORM_WAKE_DESCRIPTOR_H
 

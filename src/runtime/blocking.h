@@ -1,28 +1,34 @@
-/* Waiting on behalf of Lua code, in a way that interrupts and Ctrl-C can end. These may raise. */
+/*
+ * Waiting on behalf of Lua code, in a way that interrupts and Ctrl-C can end. These may raise. In a
+ * task of a manual or a work-stealing pool they may also yield instead of returning, unless `retry`
+ * is NULL. `retry` is then called with the stack as it was, and must call the same function again,
+ * with the same deadline.
+ */
 #ifndef RUNTIME_BLOCKING_H
 #define RUNTIME_BLOCKING_H
 
 #include "runtime/job.h"
 
-/* One try at something, which may sleep as `wait` allows. It must not call Lua. */
-typedef bool (*Attempt)(void *argument, Wait wait);
-
 /* Repeats the attempt until it succeeds, or until the deadline and then returns false. */
 bool blocking_repeat(lua_State *L, Context *context, Attempt attempt, void *argument,
-                     Nanos deadline);
+                     Nanos deadline, lua_KFunction retry);
 
-/*
- * Waits for a future that L's stack keeps alive; false at the deadline. In a stealing pool it may
- * yield instead of returning: `retry` is then called with the stack as it was, and must call this
- * again with the same deadline.
- */
+/* Waits for a future that L's stack keeps alive; false at the deadline. */
 bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadline,
                     lua_KFunction retry);
 
-/* Whether the future's task is running, or suspended, on the calling thread. */
+/* Whether the future is a task that is running, or suspended, on the calling thread's worker. */
 bool blocking_runs_here(Future *future);
 
-/* For a wait that cannot yield: on a stealing worker, runs the task now if it is unstarted. */
+/* For a wait that cannot be suspended: on a stealing worker, runs the task now if it is unstarted.
+ */
 void blocking_help(Future *future, Nanos deadline);
+
+/* For the callers that cannot raise these themselves. */
+#define CIRCLE_MESSAGE                                                                             \
+  "deadlock: the awaited task is itself waiting for this one, directly or through others"
+#define NESTED_MESSAGE                                                                             \
+  "deadlock: a task of a manual pool is waiting where it cannot yield, as in a callback, and no "  \
+  "task that can run meanwhile will end the wait"
 
 #endif

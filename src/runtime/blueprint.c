@@ -1,7 +1,6 @@
 #include "runtime/blueprint.h"
 
 #include "context/handle.h"
-#include "runtime/job.h"
 #include "transfer/modules.h"
 #include "transfer/search.h"
 
@@ -22,15 +21,14 @@ static void blueprint_clear(Object *object) {
 
 static const ObjectType BLUEPRINT = {KIND_OPAQUE, true, blueprint_clear};
 
-Blueprint *blueprint_new(lua_State *L, Context *context) {
+Blueprint *blueprint_new(lua_State *L, Context *context, bool warns) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   Handle *box = handle_new(L, context, KIND_OPAQUE);
   Blueprint *blueprint = handle_fill(L, box, object_new(&BLUEPRINT, sizeof *blueprint));
   blueprint->library = context->library;
   blueprint->embedding = object_retain(context->embedding);
   blueprint->libraries = ALL_LIBRARIES;
-  blueprint->warns = context->state ? context->state->warnings.are_on
-                                    : layout_shows_warnings(context->main_thread);
+  blueprint->warns = warns;
   modules_rescan(L, context);
   search_invalidate(context);
   blueprint->search = object_retain(search_current(L, context, true));

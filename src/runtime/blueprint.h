@@ -27,7 +27,7 @@ typedef struct {
 } Blueprint;
 
 /* Pushes a box with a blueprint that inherits this state's package settings. */
-Blueprint *blueprint_new(lua_State *L, Context *context);
+Blueprint *blueprint_new(lua_State *L, Context *context, bool warns);
 
 /* Gives a new state those settings. */
 void blueprint_apply(lua_State *L, Context *context, const Blueprint *blueprint);

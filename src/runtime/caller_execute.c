@@ -14,8 +14,7 @@ static int execute(lua_State *L) {
   ctrl_c_check(L, context);
   int error = child_start(&child, text, NO_PIPE, NULL);
   if (error) return command_push_ending(L, &(Child){.error = error});
-  while (!child_wait(&child, clock_after(CTRL_C_LATENCY)) && signals_ctrl_c_count() == signals)
-    continue;
+  while (!child_wait(&child, CTRL_C_LATENCY) && signals_ctrl_c_count() == signals) continue;
   if (!child.has_ended) child_tree_end(&child, COMMAND_PATIENCE);
   child_abandon(&child);
   ctrl_c_check(L, context);

@@ -1,7 +1,7 @@
 #include "runtime/checks.h"
 
 #include "context/handle.h"
-#include "runtime/state.h"
+#include "runtime/hooks.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
 #include "transfer/shape.h"
@@ -63,7 +63,7 @@ static int finish_checks(lua_State *L) {
   return 0;
 }
 
-void checks_end(Job *job) { state_run_hook(job->state, finish_checks, job); }
+void checks_end(Job *job) { hooks_run(job->state, finish_checks, job); }
 
 void checks_report(lua_State *L, Context *context, const char *place, const char *text) {
   State *state = context->job ? context->job->state : NULL;
@@ -72,8 +72,10 @@ void checks_report(lua_State *L, Context *context, const char *place, const char
   uint64_t key = digest_bytes(0, place, strlen(place)) | 1;
   mutex_lock(&blueprint->places_lock, LOCK_LEAF);
   bool is_new = !map_get(&blueprint->reported_places, key);
-  bool has_room = !is_new || map_add(&blueprint->reported_places, key, 1); /* may allocate */
+  bool has_room = true;
+  if (is_new)
+    UNDER_LOCK(has_room = map_add(&blueprint->reported_places, key, 1)); /* seldom grows */
   mutex_unlock(&blueprint->places_lock);
   if (!has_room) raise_no_memory(L);
-  if (is_new) state_report_check(state, text);
+  if (is_new) hooks_report_check(state, text);
 }

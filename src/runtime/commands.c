@@ -1,7 +1,6 @@
 #include "runtime/commands.h"
 
 #include "platform/child_tree.h"
-#include "platform/signals.h"
 #include "runtime/interrupt.h"
 
 #include <errno.h>
@@ -77,19 +76,21 @@ static bool must_stop(const CommandWait *wait) {
   const State *state = wait->state;
   const Job *job = state->context->job;
   if (job) return job_interruption(job) && (!job_to_raise_in(wait) || interrupt_is_due(job));
-  return state->runtime && pool_state(state->runtime->worker->pool) >= POOL_STOP;
+  return pool_state(state->runtime->worker->pool) >= POOL_STOP;
 }
 
 Nanos command_wait_limit(CommandWait *wait) {
   Job *job = wait->state->context->job;
+  if (job) interrupt_tick(job);
   if (!wait->is_interrupted && must_stop(wait)) {
     wait->is_interrupted = true;
     if (job_to_raise_in(wait)) interrupt_deliver(wait->L, job);
     end_commands(wait->state, job, wait->command);
   }
   if (wait->is_interrupted) return 0;
-  Nanos limit = clock_after(signals_enabled() ? SLEEP_WITH_SIGNAL : SLEEP_WITHOUT_SIGNAL);
-  return job && job->deliveries ? nanos_min(limit, job->grace_end) : limit;
+  Nanos longest = wait->state->debug.polls ? SLEEP_WITHOUT_SIGNAL : SLEEP_WITH_SIGNAL;
+  return job && job->deliveries ? nanos_min(longest, nanos_max(job->grace_end - clock_now(), 1))
+                                : longest;
 }
 
 static int push_error(lua_State *L, int error) {
@@ -137,14 +138,16 @@ int commands_execute(lua_State *L) {
 void commands_tidy(Job *job) {
   State *state = job->state;
   end_commands(state, job, NULL);
-  Nanos deadline = clock_after(WAIT_FOR_UNCLOSED);
+  Nanos deadline = clock_real() + WAIT_FOR_UNCLOSED;
   for (Link *link = state->commands.next, *next; link != &state->commands; link = next) {
     Command *command = (Command *)link;
     next = link->next;
     bool was_its_own = command->starter == job;
     if (was_its_own) command->starter = NULL;
-    while (!child_wait(&command->child, was_its_own ? deadline : 0))
-      if (!was_its_own || clock_passed(deadline)) break;
+    for (Nanos left = 1; left > 0;) {
+      left = was_its_own ? nanos_max(deadline - clock_real(), 0) : 0;
+      if (child_wait(&command->child, left)) break;
+    }
     if (command->is_given_up && command->child.has_ended) free_command(command);
   }
 }

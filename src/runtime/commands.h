@@ -25,7 +25,7 @@ typedef struct {
 /* NULL, with errno set, if it cannot be started. Else command_finish must follow. */
 Command *command_start(State *state, const char *text, ChildPipe pipe, FILE **stream);
 
-/* Until when the waiter may sleep; or 0 after an interrupt, which has then ended the commands. */
+/* How long the waiter may sleep; or 0 after an interrupt, which has then ended the commands. */
 Nanos command_wait_limit(CommandWait *wait);
 
 /* After an interrupted wait: raises, or in a finalizer, pushes a failure and returns its count. */

@@ -63,7 +63,7 @@ static Message *encode_stop(lua_State *L, const Job *job, Status status) {
 static int trace_and_propose(lua_State *L) {
   Job *job = lua_touserdata(L, 1);
   trace(L);
-  if (job->task) future_propose(job->task, encode_stop(L, job, job->stopped_by));
+  if (job->task) future_propose(&job->task->future, encode_stop(L, job, job->stopped_by));
   return 0;
 }
 

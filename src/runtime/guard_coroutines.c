@@ -1,6 +1,6 @@
 /*
  * A worker's coroutine functions. They tell the interrupt which coroutine runs and pass it
- * outwards, and they keep scripts away from the coroutines that carry a stealing pool's tasks.
+ * outwards, and they keep scripts away from the coroutines that carry a pool's tasks.
  */
 #include "runtime/interrupt.h"
 #include "runtime/stand_in.h"
@@ -94,18 +94,24 @@ static void pass_interrupt_out(lua_State *L, Job *job, lua_State *coroutine, siz
   interrupt_pass_on(L, job->context, mark);
 }
 
-/* Resumes with the top `count` values. Returns how many came back, or -1 with the error on top. */
-static int resume(lua_State *L, lua_State *coroutine, int count) {
+/*
+ * Resumes with the top `count` values. Returns how many came back, or -1 with the error on top. If
+ * a manual pool's task waits in the coroutine, this yields too, and `again` must call it once more.
+ */
+static int resume(lua_State *L, lua_State *coroutine, int count, size_t mark, lua_KFunction again) {
   Job *job = state_of(L)->context->job;
-  size_t mark = interrupt_mark(state_of(L)->context);
   if (!lua_checkstack(coroutine, count)) {
     lua_pushliteral(L, "too many arguments to resume");
     return -1;
   }
   lua_xmove(L, coroutine, count);
+  bool passes_waits = job && job->yieldable == L && lua_isyieldable(L);
+  if (passes_waits) job->yieldable = coroutine;
   lua_State *before = switch_to(job, coroutine);
   int status = lua_resume(coroutine, L, count, &count);
   switch_to(job, before);
+  if (passes_waits) job->yieldable = L;
+  if (passes_waits && job->pause) return lua_yieldk(L, 0, (lua_KContext)mark, again);
   pass_interrupt_out(L, job, coroutine, mark);
   if (status != LUA_OK && status != LUA_YIELD) {
     lua_xmove(coroutine, L, 1);
@@ -120,16 +126,27 @@ static int resume(lua_State *L, lua_State *coroutine, int count) {
   return count;
 }
 
-static int guarded_resume(lua_State *L) {
-  int count = resume(L, check_coroutine(L), lua_gettop(L) - 1);
+static lua_KContext mark_of(lua_State *L) {
+  return (lua_KContext)interrupt_mark(state_of(L)->context);
+}
+
+static int go_on_resuming(lua_State *L, int unused, lua_KContext mark) {
+  int count = resume(L, lua_tothread(L, 1), lua_gettop(L) - 1, (size_t)mark, go_on_resuming);
+  (void)unused;
   lua_pushboolean(L, count >= 0);
   lua_replace(L, 1);
   return lua_gettop(L);
 }
 
-static int resume_wrapped(lua_State *L) {
+static int guarded_resume(lua_State *L) {
+  check_coroutine(L);
+  return go_on_resuming(L, LUA_OK, mark_of(L));
+}
+
+static int go_on_wrapped(lua_State *L, int unused, lua_KContext mark) {
   lua_State *coroutine = lua_tothread(L, lua_upvalueindex(1));
-  int count = resume(L, coroutine, lua_gettop(L));
+  int count = resume(L, coroutine, lua_gettop(L), (size_t)mark, go_on_wrapped);
+  (void)unused;
   if (count >= 0) return count;
   int status = has_failed(coroutine) ? reset(L, coroutine) : LUA_ERRRUN;
   if (status != LUA_ERRMEM && lua_type(L, -1) == LUA_TSTRING) {
@@ -139,6 +156,8 @@ static int resume_wrapped(lua_State *L) {
   }
   return lua_error(L);
 }
+
+static int resume_wrapped(lua_State *L) { return go_on_wrapped(L, LUA_OK, mark_of(L)); }
 
 static int guarded_wrap(lua_State *L) {
   luaL_checktype(L, 1, LUA_TFUNCTION);

@@ -1,10 +1,11 @@
 #include "runtime/interrupt.h"
 
 #include "context/error.h"
-#include "core/watchdog.h"
+#include "driver/manual.h"
 #include "platform/signals.h"
 #include "runtime/debug_hook.h"
 #include "runtime/failure.h"
+#include "scheduler/watchdog.h"
 
 #define GRACE SECOND
 /* After cleanup that would not end, outer cleanup still gets a few short chances. */
@@ -12,6 +13,8 @@
 #define DELIVERIES_WITH_GRACE 8
 /* A task that shutdownNow did not return has to start, so it gets this far at least. */
 #define START_INSTRUCTIONS 100
+/* An older Ctrl-C came while the task was waiting, and the script has dealt with it. */
+#define FRESH_CTRL_C (100 * MILLISECOND)
 
 static bool answer_in_hook(lua_State *L, Job *job);
 
@@ -38,7 +41,7 @@ void interrupt_prepare_thread(void) { signals_accept(on_signal); }
 
 void interrupt_prepare_state(State *state) {
   state->debug.on_count = answer_in_hook;
-  state->debug.polls = state->runtime && !signals_enabled();
+  state->debug.polls = state->shares_thread || !signals_enabled();
 }
 
 static void watch_running(Job *job) {
@@ -56,7 +59,7 @@ void job_switch(Job *job, lua_State *L) {
 static void set_current(Context *context, WorkerRuntime *runtime, Job *job) {
   atomic_signal_fence(memory_order_seq_cst);
   context->job = job;
-  if (runtime) runtime->job = job;
+  runtime->job = job;
   atomic_signal_fence(memory_order_seq_cst);
   context->task_function = job ? &job->function : NULL;
   if (job) watch_running(job);
@@ -70,13 +73,27 @@ void job_enter(Job *job, lua_State *L) {
 
 void job_leave(Job *job) { set_current(job->context, job->state->runtime, job->outer); }
 
+/* The interpreter cannot answer Ctrl-C while a task computes in its place, so that task stops. */
+static bool has_fresh_ctrl_c(const Job *job) {
+  return job->run && signals_ctrl_c_count() != job->ctrl_c_count &&
+         clock_real() - signals_ctrl_c_time() < FRESH_CTRL_C;
+}
+
+void interrupt_tick(Job *job) {
+  if (!job->state->shares_thread) return;
+  const Pool *pool = job->state->runtime->worker->pool;
+  if (pool->config.manual) manual_tick(pool);
+  if (!job_interruption(job) && has_fresh_ctrl_c(job))
+    watchdog_interrupt(job->task, STATUS_INTERRUPTED);
+}
+
 bool interrupt_is_due(const Job *job) {
   return job_interruption(job) && (job->deliveries == 0 || clock_now() >= job->grace_end);
 }
 
 void interrupt_set_grace(Job *job, Nanos grace) {
   job->grace_end = clock_after(grace);
-  if (job->task) watchdog_acknowledge(job->task, job->grace_end);
+  if (job->run) watchdog_acknowledge(job->run, job->grace_end);
 }
 
 void interrupt_deliver(lua_State *L, Job *job) {
@@ -110,9 +127,10 @@ void interrupt_check(lua_State *L, Job *job) {
 
 bool interrupt_notice(void) {
   Job *job = job_current();
+  if (job) interrupt_tick(job);
   Status reason = job ? job_interruption(job) : 0;
   if (!reason) return false;
-  if (!job->stopped_by && job->task) watchdog_acknowledge(job->task, clock_after(GRACE));
+  if (!job->stopped_by && job->run) watchdog_acknowledge(job->run, clock_after(GRACE));
   job->stopped_by = reason;
   return true;
 }
@@ -132,6 +150,7 @@ static bool should_yield(lua_State *L, const Job *job) {
 }
 
 static bool answer_in_hook(lua_State *L, Job *job) {
+  interrupt_tick(job);
   if (!interrupt_is_due(job)) return false;
   interrupt_deliver(L, job);
   if (!should_yield(L, job)) interrupt_raise(L, job);

@@ -21,9 +21,8 @@ void job_leave(Job *job);
 void job_switch(Job *job, lua_State *L);
 
 static inline Status job_interruption(const Job *job) {
-  if (job->task) return future_interruption(job->task);
-  const WorkerRuntime *runtime = job->state->runtime;
-  return runtime && runtime->worker->halted ? STATUS_INTERRUPTED : 0;
+  if (job->task) return task_interruption(job->task);
+  return job->state->runtime->worker->halted ? STATUS_INTERRUPTED : 0;
 }
 
 /* The calling thread's, or NULL. */
@@ -31,6 +30,10 @@ Job *job_current(void);
 
 /* For C code, which stops by returning: whether it should. The task then ends as interrupted. */
 bool interrupt_notice(void);
+
+/* For a job that no other thread can interrupt: starts the interrupt of a time limit or of Ctrl-C.
+ */
+void interrupt_tick(Job *job);
 
 /* Raises the interrupt if one is due. */
 void interrupt_check(lua_State *L, Job *job);

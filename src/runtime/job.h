@@ -5,7 +5,7 @@
 #ifndef RUNTIME_JOB_H
 #define RUNTIME_JOB_H
 
-#include "core/stealing.h"
+#include "driver/runner.h"
 #include "runtime/allocator.h"
 #include "runtime/blueprint.h"
 
@@ -22,7 +22,7 @@ typedef struct {
 /* See debug_hook.h. */
 typedef struct {
   bool (*on_count)(lua_State *L, Job *job); /* true if it has made L yield */
-  bool polls;                               /* there is no signal, so a count hook is always set */
+  bool polls;                               /* no signal comes, so a count hook is always set */
   volatile bool is_changing;                /* a hook is being set; the signal handler keeps off */
   DebugHook c_hook;                         /* the hook written in C that was last displaced */
   lua_State *in_lua_hook;                   /* the coroutine whose Lua hook function is running */
@@ -62,17 +62,25 @@ typedef enum {
   STOCK_COUNT
 } Stock;
 
+/* See crowding.h. */
+typedef struct {
+  size_t floor;        /* the bytes in use when the state last had no task */
+  size_t next_measure; /* in bytes in use */
+  size_t capacity;
+} Crowding;
+
 typedef struct State {
   lua_State *L;
   Context *context;
   const Blueprint *blueprint;
-  WorkerRuntime *runtime; /* NULL in a state that only runs the `terminated` hook */
-  const char *name;       /* of the thread */
-  unsigned reloads;       /* the pool's count when it was made */
+  WorkerRuntime *runtime;
+  const char *name; /* of the thread */
+  unsigned reloads; /* the pool's count when it was made */
   uint64_t tasks_run;
   size_t jobs;     /* tasks that have started in it and not finished */
   bool is_retired; /* it takes no more tasks, and closes when the last has finished */
   bool is_initialised;
+  bool shares_thread; /* its pool is manual or simulated: the host waits while a task computes */
   /* Registry references; a hook's is 0 if there is none. */
   int hooks[HOOK_COUNT], handler, body, coroutine_body, coroutines;
   Job *spare_jobs;
@@ -84,6 +92,7 @@ typedef struct State {
   Link commands;                 /* see commands.h */
   void (*on_delivery)(Job *job); /* ends the job's commands; NULL until the state has started one */
   int written_files; /* a registry reference: the weak set of files that may need a flush */
+  Crowding crowding;
   StateMemory memory;
 } State;
 
@@ -103,25 +112,32 @@ struct WorkerRuntime {
   Status failure;
   Message *failure_result;
   Nanos failed_at;
+  unsigned states_made;
+  Wait wait; /* of a manual pool's task that has yielded in order to wait */
 };
 
 typedef enum { PHASE_HOOK, PHASE_CROSSING, PHASE_RUNNING } Phase;
 
+typedef enum { PAUSE_NONE, PAUSE_SUSPENDED, PAUSE_BLOCKED } Pause;
+
 struct Job {
-  Suspension suspension;
   Context *context;
   State *state; /* NULL when the submitter runs the task */
-  Future *task; /* NULL for a hook */
+  Task *task;   /* NULL for a hook */
+  Run *run;     /* NULL for a hook, and when the submitter runs the task */
   Job *outer, *next_spare;
   lua_State *coroutine;        /* its own, if it may be suspended */
   lua_State *volatile running; /* the coroutine that an interrupt must reach */
+  lua_State *yieldable;        /* in a manual pool: the coroutine whose yield reaches the pool */
   PinnedClosure function;      /* the task's own, while the job's stack holds it */
-  Nanos deadline;              /* of its time limit, or 0 */
+  bool is_timed;
+  unsigned ctrl_c_count; /* at its start, if it runs on the interpreter's own time */
   Nanos grace_end;
   unsigned deliveries;  /* how often the interrupt has been raised */
   size_t last_delivery; /* the context's count after the last of those */
   Status stopped_by;
-  bool has_yielded_to_stop, wants_suspension;
+  bool has_yielded_to_stop;
+  Pause pause;                  /* why its coroutine has yielded */
   volatile bool has_been_armed; /* a hook has been set to deliver its interrupt */
   Phase phase;
   int lua_status;
@@ -133,8 +149,7 @@ struct Job {
 };
 
 static inline bool job_is_periodic(const Job *job) {
-  return job->state && job->task && future_options(job->task)->period &&
-         job->state->runtime->worker->pool->config.order == ORDER_DELAY;
+  return job->run && task_options(job->task)->period && pool_schedules(job->run->worker->pool);
 }
 
 #endif

@@ -72,13 +72,20 @@ static void adjust_os(lua_State *L, State *state) {
   stand_in_install(L, state, LUA_OSLIBNAME, FUNCTIONS);
 }
 
-/* Lua's own seed is the time and an address, which states made in turn often share. */
+/*
+ * Lua's own seed is the time and an address, which states made in turn often share. In a simulation
+ * it depends only on the simulation's seed, and on which pool, worker and state this is.
+ */
 static void adjust_math(lua_State *L, State *state) {
-  static _Atomic lua_Integer states_made;
-  (void)state;
+  static _Atomic uint64_t states_made;
+  const Worker *worker = state->runtime->worker;
+  const Simulation *simulation = group_of(worker->pool)->simulation;
+  uint64_t which = member_of(worker->pool)->number << 44 ^ (uint64_t)worker->number << 22 ^
+                   state->runtime->states_made;
   lua_getfield(L, -1, "randomseed");
-  lua_pushinteger(L, (lua_Integer)((uint64_t)clock_now() ^ (uintptr_t)L << 20));
-  lua_pushinteger(L, ++states_made);
+  lua_pushinteger(L, (lua_Integer)(simulation ? simulation_seed(simulation)
+                                              : (uint64_t)clock_real() ^ (uintptr_t)L << 20));
+  lua_pushinteger(L, (lua_Integer)(simulation ? which : ++states_made));
   lua_call(L, 2, 0);
 }
 

@@ -1,5 +1,7 @@
 #include "runtime/native.h"
 
+#include "base/host_call.h"
+#include "scheduler/new_task.h"
 #include "transfer/encode.h"
 
 #include <stdio.h>
@@ -13,13 +15,13 @@ typedef struct {
 
 static void native_clear(Object *object) {
   Native *native = (Native *)object;
-  if (native->release) native->release(native->argument);
+  host_call_release(native->release, native->argument);
 }
 
 static const ObjectType NATIVE = {KIND_OPAQUE, false, native_clear};
 
-Future *native_new(Pool *pool, int (*function)(void *), void *argument, void (*release)(void *),
-                   const TaskOptions *options, unsigned flags) {
+Task *native_new(Pool *pool, int (*function)(void *), void *argument, void (*release)(void *),
+                 const TaskOptions *options, unsigned flags) {
   Native *native = object_new(&NATIVE, sizeof *native);
   if (!native) {
     if (release) release(argument);
@@ -29,11 +31,11 @@ Future *native_new(Pool *pool, int (*function)(void *), void *argument, void (*r
   native->argument = argument;
   native->release = release;
   Object *object = &native->object;
-  return future_new(pool, &(Draft){.objects = &object, .object_count = 1}, options,
-                    flags | TASK_NATIVE);
+  return task_new(pool, &(Draft){.objects = &object, .object_count = 1}, options,
+                  flags | TASK_NATIVE);
 }
 
-Outcome native_run(const Future *task) {
+Outcome native_run(const Task *task) {
   const Native *native = (Native *)task->values->objects[0];
   int code = native->function(native->argument);
   if (code == 0) return (Outcome){.status = STATUS_OK};

@@ -2,13 +2,13 @@
 #ifndef RUNTIME_NATIVE_H
 #define RUNTIME_NATIVE_H
 
-#include "core/pool.h"
+#include "scheduler/steps.h"
 
 /* `release` is called exactly once, even if this returns NULL for want of memory. */
-Future *native_new(Pool *pool, int (*function)(void *), void *argument, void (*release)(void *),
-                   const TaskOptions *options, unsigned flags);
+Task *native_new(Pool *pool, int (*function)(void *), void *argument, void (*release)(void *),
+                 const TaskOptions *options, unsigned flags);
 
 /* For whoever has claimed the task. */
-Outcome native_run(const Future *task);
+Outcome native_run(const Task *task);
 
 #endif

@@ -1,12 +1,15 @@
 #include "runtime/runner.h"
 
 #include "context/handle.h"
-#include "core/watchdog.h"
+#include "platform/signals.h"
 #include "runtime/checks.h"
 #include "runtime/commands.h"
+#include "runtime/crowding.h"
+#include "runtime/hooks.h"
 #include "runtime/interrupt.h"
 #include "runtime/state.h"
 #include "runtime/task.h"
+#include "scheduler/watchdog.h"
 #include "transfer/decode.h"
 
 /* A worker whose `init` raised fails the waiting tasks with that error, for this long at most. */
@@ -18,7 +21,7 @@ static const Embedding *embedding_of(const Worker *worker) {
 
 static void open_state(WorkerRuntime *runtime) {
   Outcome failure;
-  runtime->state = state_open(runtime->worker->pool, runtime, &failure);
+  runtime->state = state_open(runtime, &failure);
   runtime->worker->unfit = !runtime->state;
   message_release(runtime->failure_result);
   runtime->failure = failure.status;
@@ -43,9 +46,11 @@ static State *state_for_task(WorkerRuntime *runtime) {
   return runtime->state;
 }
 
-static void start(Worker *worker) {
+/* A manual pool's worker has no thread of its own, for the host to set up or to signal. */
+static void attach(Worker *worker) {
   const Embedding *embedding = embedding_of(worker);
-  if (embedding && embedding->thread_start)
+  bool has_thread = !worker->pool->config.manual;
+  if (has_thread && embedding && embedding->thread_start)
     embedding->thread_start(worker->name, embedding->argument);
   WorkerRuntime *runtime = memory_zeroed(sizeof *runtime);
   worker->unfit = !runtime;
@@ -53,22 +58,40 @@ static void start(Worker *worker) {
   runtime->worker = worker;
   atomic_signal_fence(memory_order_seq_cst);
   worker->runtime = runtime;
-  interrupt_prepare_thread();
-  open_state(runtime);
+  if (has_thread) interrupt_prepare_thread();
 }
 
-static void stop(Worker *worker) {
+static void open_first_state(Worker *worker) {
+  if (worker->runtime) open_state(worker->runtime);
+}
+
+static void close_states(Worker *worker) {
+  const WorkerRuntime *runtime = worker->runtime;
+  if (runtime && runtime->state) retire(runtime->state);
+}
+
+static void tidy(Worker *worker) {
+  if (worker->runtime) state_run_terminated(worker->runtime);
+}
+
+static void detach(Worker *worker) {
   const Embedding *embedding = embedding_of(worker);
   WorkerRuntime *runtime = worker->runtime;
-  if (runtime) {
-    if (runtime->state) retire(runtime->state);
-    worker->runtime = NULL;
-    atomic_signal_fence(memory_order_seq_cst);
-    message_release(runtime->failure_result);
-    memory_free(runtime);
-  }
-  if (embedding && embedding->thread_stop)
+  worker->runtime = NULL;
+  atomic_signal_fence(memory_order_seq_cst);
+  if (runtime) message_release(runtime->failure_result);
+  memory_free(runtime);
+  if (!worker->pool->config.manual && embedding && embedding->thread_stop)
     embedding->thread_stop(worker->name, embedding->argument);
+}
+
+/* Running the `terminated` hook drops it. */
+static void discard(Pool *pool) {
+  Blueprint *blueprint = (Blueprint *)pool->config.blueprint;
+  if (blueprint->terminated)
+    embedding_report(blueprint->embedding,
+                     "not enough memory, or no thread, to run a pool's terminated hook");
+  blueprint_drop_hooks(blueprint);
 }
 
 typedef struct {
@@ -83,8 +106,8 @@ static bool is_failure(Status status) {
 
 /* The future may have been settled already, by a cancel or by the watchdog. */
 static Ending ending_of(Job *job) {
-  if (!future_is_done(job->task)) return (Ending){job, job->outcome.status, job->outcome.result};
-  return (Ending){job, future_status(job->task), future_result(job->task)};
+  if (!task_is_done(job->task)) return (Ending){job, job->outcome.status, job->outcome.result};
+  return (Ending){job, task_status(job->task), future_result(&job->task->future)};
 }
 
 /* Whoever called shutdownNow needs no line on stderr for each task that it stopped. */
@@ -101,7 +124,7 @@ static bool is_worth_reporting(const Job *job, Status status) {
 static int call_after_execute(lua_State *L) {
   const Ending *ending = lua_touserdata(L, 1);
   Job *job = ending->job;
-  state_push_hook(L, job->state, HOOK_AFTER);
+  hooks_push(L, job->state, HOOK_AFTER);
   handle_push(L, job->context, job->task);
   if (is_failure(ending->status))
     decode_error(L, job->context, ending->status, ending->result);
@@ -113,19 +136,19 @@ static int call_after_execute(lua_State *L) {
 
 static void after_execute(Job *job) {
   if (!job->outcome.again) {
-    future_propose(job->task, job->outcome.result);
+    future_propose(&job->task->future, job->outcome.result);
     job->outcome.result = NULL;
-    future_settle(job->task, job->outcome.status);
+    future_settle(&job->task->future, job->outcome.status);
   }
   Ending ending = ending_of(job);
-  state_run_hook(job->state, call_after_execute, &ending);
+  hooks_run(job->state, call_after_execute, &ending);
 }
 
 static void call_hooks(Job *job) {
-  if (job->outcome.status != STATUS_OK || job->deadline) {
+  if (job->outcome.status != STATUS_OK || job->is_timed) {
     Ending ending = ending_of(job);
     if (is_worth_reporting(job, ending.status))
-      state_report(job->state, ending.status, ending.result);
+      hooks_report(job->state, ending.status, ending.result);
   }
   if (job->state->hooks[HOOK_AFTER] && job->phase != PHASE_HOOK) after_execute(job);
 }
@@ -141,13 +164,22 @@ static int withdraw_task_locals(lua_State *L) {
 static void give_up_task_locals(Job *job) {
   State *state = job->state;
   if (job->outcome.status != STATUS_OK)
-    message_release(state_protect(state, withdraw_task_locals, job).result);
+    message_release(hooks_protect(state, withdraw_task_locals, job).result);
   if (lua_checkstack(state->L, 2)) luaL_unref(state->L, LUA_REGISTRYINDEX, job->task_locals);
 }
 
+/* Wherever the limit came, the task still has the values that this run began with. */
+static bool survives_overrun(const Job *job) {
+  return job->stopped_by == STATUS_TIME_LIMIT && job_is_periodic(job) &&
+         task_options(job->task)->continues_on_error && job->task->values;
+}
+
+static Progress ended(Outcome outcome) { return (Progress){PROGRESS_ENDED, .outcome = outcome}; }
+
 /* A state that ran out of memory may be holding on to it, whatever the task made of the error. */
-static Outcome finish(Job *job) {
+static Progress finish(Job *job) {
   State *state = job->state;
+  job->outcome.again |= survives_overrun(job);
   commands_after_job(job);
   if (job->task_locals) give_up_task_locals(job);
   if (job->checks) checks_end(job);
@@ -162,31 +194,40 @@ static Outcome finish(Job *job) {
   state->jobs--;
   if (state->is_retired || state->memory.failures || outcome.status == STATUS_MEMORY_LIMIT)
     retire(state);
-  return outcome;
+  return ended(outcome);
 }
 
 /* False, with the outcome set, if the task cannot run. */
-static bool begin(Job *job, State *state, Future *task) {
-  job->task = task;
+static bool begin(Job *job, State *state, Run *run) {
+  run->job = job;
+  job->run = run;
+  job->task = run->task;
+  if (state->shares_thread) job->ctrl_c_count = signals_ctrl_c_count();
   state->jobs++;
   state->memory.has_refused = false;
   if (++state->tasks_run == state->blueprint->max_tasks) retire(state);
-  if (!future_is_timed(task)) return true;
-  job->deadline = watchdog_start_timing(state->runtime->worker, task);
+  job->is_timed = task_is_timed(job->task);
+  if (!job->is_timed) return true;
+  watchdog_start_timing(run);
   job->outcome.status = STATUS_NO_THREAD;
-  return job->deadline != 0;
+  return task_interruption(job->task) != STATUS_NO_THREAD;
 }
 
-static Outcome go_on(Job *job, bool starts) {
-  return task_resume(job, starts) ? finish(job) : (Outcome){.suspension = &job->suspension};
+static Progress go_on(Job *job, bool starts) {
+  task_resume(job, starts);
+  if (job->pause == PAUSE_NONE) return finish(job);
+  if (job->pause == PAUSE_BLOCKED)
+    return (Progress){PROGRESS_BLOCKED, .wait = &job->state->runtime->wait};
+  return (Progress){PROGRESS_SUSPENDED, .capacity = crowding_capacity(job->state)};
 }
 
-static Outcome run_in_coroutine(State *state, Future *task) {
+static Progress run_in_coroutine(State *state, Run *run) {
+  crowding_note_start(state);
   Job *job = task_take_job(state);
-  if (job) return begin(job, state, task) ? go_on(job, true) : finish(job);
-  if (!state->memory.failures) return (Outcome){.status = STATUS_NO_MEMORY};
+  if (job) return begin(job, state, run) ? go_on(job, true) : finish(job);
+  if (!state->memory.failures) return ended((Outcome){.status = STATUS_NO_MEMORY});
   retire(state);
-  return (Outcome){.status = STATUS_MEMORY_LIMIT};
+  return ended((Outcome){.status = STATUS_MEMORY_LIMIT});
 }
 
 static Outcome fail_for_want_of_state(const WorkerRuntime *runtime) {
@@ -195,20 +236,16 @@ static Outcome fail_for_want_of_state(const WorkerRuntime *runtime) {
   return (Outcome){.status = runtime->failure, .result = result ? message_share(result) : NULL};
 }
 
-static Outcome run(Worker *worker, Future *task) {
-  WorkerRuntime *runtime = worker->runtime;
+static Progress run_task(Run *run) {
+  if (run->job) return go_on(run->job, false);
+  WorkerRuntime *runtime = run->worker->runtime;
   State *state = runtime ? state_for_task(runtime) : NULL;
-  if (!state) return fail_for_want_of_state(runtime);
-  if (future_is_done(task)) return (Outcome){.status = STATUS_CANCELLED};
-  if (state->coroutines && !runtime->job) return run_in_coroutine(state, task);
+  if (!state) return ended(fail_for_want_of_state(runtime));
+  if (task_is_done(run->task)) return ended((Outcome){.status = STATUS_CANCELLED});
+  if (state->coroutines && !runtime->job) return run_in_coroutine(state, run);
   Job job = {.context = state->context, .state = state};
-  if (begin(&job, state, task)) task_call(&job);
+  if (begin(&job, state, run)) task_call(&job);
   return finish(&job);
 }
 
-static Outcome resume(Worker *worker, Suspension *suspension) {
-  (void)worker;
-  return go_on((Job *)suspension, false);
-}
-
-const Runner LUA_RUNNER = {start, run, resume, stop, state_run_terminated};
+const Runner LUA_RUNNER = {attach, open_first_state, run_task, close_states, tidy, detach, discard};

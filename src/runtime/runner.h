@@ -2,7 +2,7 @@
 #ifndef RUNTIME_RUNNER_H
 #define RUNTIME_RUNNER_H
 
-#include "core/pool.h"
+#include "driver/runner.h"
 
 /* For pools whose blueprint is a Blueprint. */
 extern const Runner LUA_RUNNER;

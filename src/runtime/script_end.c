@@ -1,7 +1,9 @@
 #include "runtime/script_end.h"
 
+#include "driver/closing.h"
 #include "platform/descriptors.h"
 #include "runtime/ctrl_c.h"
+#include "scheduler/stats.h"
 
 #include <ctype.h>
 #include <stdarg.h>
@@ -26,14 +28,13 @@ static void append(Notice *notice, const char *format, ...) {
     if (iscntrl((unsigned char)*at)) *at = '?';
 }
 
-static void describe_pool(Pool *pool, void *argument) {
-  Notice *notice = argument;
+static void describe_pool(Pool *pool, Notice *notice) {
   if (pool->config.daemon) return;
   PoolStats stats = pool_stats(pool);
   size_t running = (size_t)(stats.tasks - stats.completed) - stats.queued;
   if (running + stats.queued == 0 || ++notice->pools > MOST_POOLS_NAMED) return;
   append(notice, "%s%zu running and %zu %s task%s of '%s'", notice->pools > 1 ? ", " : "", running,
-         stats.queued, pool->config.order == ORDER_DELAY ? "scheduled" : "queued",
+         stats.queued, pool_schedules(pool) ? "scheduled" : "queued",
          running + stats.queued == 1 ? "" : "s", pool->config.name);
 }
 
@@ -41,7 +42,7 @@ static void say_what_is_awaited(PoolGroup *group, const void *embedding) {
   if (!descriptors_stderr_is_terminal()) return;
   Notice notice = {0};
   append(&notice, "executors: the script has ended, and is waiting for ");
-  group_each_pool(group, describe_pool, &notice);
+  for (Pool *pool = NULL; (pool = group_next_pool(group, pool));) describe_pool(pool, &notice);
   if (notice.pools == 0) append(&notice, "its workers to close their states");
   if (notice.pools > MOST_POOLS_NAMED)
     append(&notice, ", and those of %d more", notice.pools - MOST_POOLS_NAMED);

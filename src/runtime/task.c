@@ -6,9 +6,9 @@
 #include "runtime/ctrl_c.h"
 #include "runtime/debug_hook.h"
 #include "runtime/failure.h"
+#include "runtime/hooks.h"
 #include "runtime/interrupt.h"
 #include "runtime/native.h"
-#include "runtime/state.h"
 #include "transfer/code.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
@@ -33,11 +33,11 @@ static int send_results(lua_State *L, int status, lua_KContext argument) {
   int count = lua_gettop(L) - 1;
   (void)status, (void)argument;
   job->outcome.status = STATUS_OK;
-  if (count == 0 || job->task->flags & TASK_DETACHED || future_is_done(job->task)) return 0;
+  if (count == 0 || job->task->flags & TASK_DETACHED || task_is_done(job->task)) return 0;
   job->phase = PHASE_CROSSING;
   Encoder encoder;
   Draft draft = encode(&encoder, L, job->context, 2, count, &RESULT_ROOTS);
-  job->outcome.result = future_make_result(job->task, &draft);
+  job->outcome.result = task_make_result(job->task, &draft);
   encoder_free(&encoder);
   return job->outcome.result ? 0 : raise_no_memory(L);
 }
@@ -45,7 +45,7 @@ static int send_results(lua_State *L, int status, lua_KContext argument) {
 static bool runs_again(const Job *job) {
   Status status = job->stopped_by ? job->stopped_by : job->outcome.status;
   if (status == STATUS_INTERRUPTED || status == STATUS_CANCELLED) return false;
-  return status == STATUS_OK || future_options(job->task)->continues_on_error;
+  return status == STATUS_OK || task_options(job->task)->continues_on_error;
 }
 
 /* The function and arguments stay on the stack, to be sent on to the next run as they now are. */
@@ -79,14 +79,14 @@ static int run_native(Job *job) {
 
 static int run_body(lua_State *L) {
   Job *job = job_of(L);
-  Future *task = job->task;
-  if (job->state && state_push_hook(L, job->state, HOOK_BEFORE)) {
+  Task *task = job->task;
+  if (job->state && hooks_push(L, job->state, HOOK_BEFORE)) {
     handle_push(L, job->context, task);
     lua_call(L, 1, 0);
   }
   job->phase = task->flags & TASK_NATIVE ? PHASE_RUNNING : PHASE_CROSSING;
   if (task->flags & TASK_NATIVE) return run_native(job);
-  const Extras *extras = future_extras(task);
+  const Extras *extras = task_extras(task);
   search_adopt_from(L, job->context, task->values);
   if (extras && job_is_periodic(job)) return run_periodic(L, job);
   lua_pushnil(L);
@@ -211,23 +211,23 @@ static void fail_stray_yield(Job *job) {
   job->outcome.result = encode_text("attempt to yield from outside a coroutine");
 }
 
-bool task_resume(Job *job, bool starts) {
+void task_resume(Job *job, bool starts) {
   int count;
   if (starts) {
     job->outcome.status = STATUS_NO_MEMORY;
     debug_hook_save(job, job->coroutine);
     lua_rawgeti(job->coroutine, LUA_REGISTRYINDEX, job->state->coroutine_body);
   }
-  job->wants_suspension = false;
+  job->pause = PAUSE_NONE;
+  if (job->run->worker->pool->config.manual) job->yieldable = job->coroutine;
   job_enter(job, job->coroutine);
-  bool yielded = lua_resume(job->coroutine, NULL, 0, &count) == LUA_YIELD;
-  if (yielded && !job->wants_suspension) fail_stray_yield(job);
-  if (!job->wants_suspension) debug_hook_restore(job);
+  bool has_yielded = lua_resume(job->coroutine, NULL, 0, &count) == LUA_YIELD;
+  if (has_yielded && !job->pause) fail_stray_yield(job);
+  if (!job->pause) debug_hook_restore(job);
   job_leave(job);
-  return !job->wants_suspension;
 }
 
-void task_run_in_caller(lua_State *L, Context *context, Future *task) {
+void task_run_in_caller(lua_State *L, Context *context, Task *task) {
   Job job = {.context = context, .task = task};
   Job *volatile pointer = &job;
   size_t mark = interrupt_mark(context);
@@ -238,13 +238,13 @@ void task_run_in_caller(lua_State *L, Context *context, Future *task) {
   lua_pushlightuserdata(L, (void *)&pointer);
   lua_pushcclosure(L, run_body, 1);
   caller_execute_install(L, context);
-  if (future_claim(task, NULL)) {
+  if (task_claim(task, NULL)) {
     lua_pushvalue(L, handler + 1);
     int status = lua_pcall(L, 0, 0, handler);
     if (interrupt_delivered_since(context, mark) || ctrl_c_count(context) != ctrl_c)
       job.stopped_by = STATUS_INTERRUPTED;
     conclude(L, &job, status);
-    future_finish(task, job.outcome.status, job.outcome.result);
+    task_finish(task, job.outcome.status, job.outcome.result);
     object_release(job.traceback);
   }
   caller_execute_remove(L);

@@ -14,11 +14,11 @@ Job *task_take_job(State *state);
 void task_return_job(Job *job);
 void task_free_spares(State *state);
 
-/* Starts or continues such a job. False if it has been suspended. */
-bool task_resume(Job *job, bool starts);
+/* Starts or continues such a job. Afterwards its `pause` says whether it has ended. */
+void task_resume(Job *job, bool starts);
 
 /* Claims and runs a rejected task in the submitter's state. Raises only for the submitter's
  * interrupt, or Ctrl-C. */
-void task_run_in_caller(lua_State *L, Context *context, Future *task);
+void task_run_in_caller(lua_State *L, Context *context, Task *task);
 
 #endif

@@ -43,3 +43,8 @@ void warnings_close(State *state) {
   state->warnings.text = NULL;
   state->warnings.length = 0;
 }
+
+bool warnings_are_on(const Context *context) {
+  return context->state ? context->state->warnings.are_on
+                        : layout_shows_warnings(context->main_thread);
+}

@@ -11,4 +11,7 @@
 void warnings_open(State *state);
 void warnings_close(State *state);
 
+/* Whether warnings are on in that state, be it a host's or a worker's. */
+bool warnings_are_on(const Context *context);
+
 #endif

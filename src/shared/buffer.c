@@ -1,6 +1,7 @@
 #include "shared/buffer.h"
 
 #include "base/footprint.h"
+#include "base/host_call.h"
 
 #include <string.h>
 
@@ -14,7 +15,7 @@ static void buffer_clear(Object *object) {
   Buffer *buffer = (Buffer *)object;
   if (buffer->release || buffer->data == buffer + 1)
     footprint_remove(buffer->length * buffer->width);
-  if (buffer->release) buffer->release(buffer->release_argument);
+  host_call_release(buffer->release, buffer->release_argument);
 }
 
 static const ObjectType BUFFER = {KIND_BUFFER, true, buffer_clear};

@@ -249,8 +249,8 @@ static void add_late_paths(lua_State *L, const Context *context, int function, i
   for (lua_pushnil(L); lua_next(L, module); lua_settop(L, module + 1)) {
     if (!lua_rawequal(L, -1, function) || lua_type(L, -2) != LUA_TSTRING) continue;
     const char *key = lua_tostring(L, -2);
-    if (owners_push_original(L, context, module, STEP_FIELD, key) != LUA_TNIL) continue;
-    lua_pushfstring(L, "%s%c%c%s", name, '\0', STEP_FIELD, key);
+    if (owners_push_original(L, context, module, BY_FIELD, key) != LUA_TNIL) continue;
+    lua_pushfstring(L, "%s%c%c%s", name, '\0', BY_FIELD, key);
     shape_insert_sorted(L, paths);
   }
 }

@@ -108,6 +108,6 @@ BoxedMessage *encode_or_excuse(lua_State *L, Context *context, int count, const 
 Message *encode_text(const char *text);
 
 /* Fills in a draft that decodes as a list of the futures' first results. Retains the futures. */
-Draft encode_first_results(const TaskList *futures);
+Draft encode_first_results(const FutureList *futures);
 
 #endif

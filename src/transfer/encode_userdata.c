@@ -1,5 +1,6 @@
 #include "transfer/encode_userdata.h"
 
+#include "base/host_call.h"
 #include "context/handle.h"
 #include "transfer/class.h"
 #include "transfer/decode.h"
@@ -112,7 +113,7 @@ static bool put_by_codec(Encoder *encoder) {
 
 static void foreign_clear(Object *object) {
   Foreign *foreign = (Foreign *)object;
-  if (foreign->packed && foreign->type.release) foreign->type.release(foreign->packed);
+  if (foreign->packed) host_call_release(foreign->type.release, foreign->packed);
   object_release(foreign->bytes);
 }
 

@@ -198,8 +198,8 @@ Message *encode_text(const char *text) {
   return blob ? message_new(&(Draft){BYTES, sizeof BYTES, &blob, 1, 0}) : NULL;
 }
 
-Draft encode_first_results(const TaskList *futures) {
+Draft encode_first_results(const FutureList *futures) {
   static const unsigned char BYTES[] = {0, 1, TAG_FIRST_RESULTS};
-  for (size_t i = 0; i < futures->count; i++) object_retain(futures->tasks[i]);
-  return (Draft){BYTES, sizeof BYTES, (Object *const *)futures->tasks, futures->count, 0};
+  for (size_t i = 0; i < futures->count; i++) object_retain(futures->items[i]);
+  return (Draft){BYTES, sizeof BYTES, (Object *const *)futures->items, futures->count, 0};
 }

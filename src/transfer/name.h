@@ -11,7 +11,7 @@
 #define TRANSFER_NAME_H
 
 #include "context/context.h"
-#include "core/pool.h"
+#include "scheduler/pool.h"
 
 #define NAME_AUDIENCES 4
 

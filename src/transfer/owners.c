@@ -47,7 +47,7 @@ bool owners_is_hidden(lua_State *L, const Context *context, int index) {
   if (!owners_push_path(L, context, index)) return false;
   const char *end = lua_tostring(L, -1) + lua_rawlen(L, -1);
   const char *step = lua_tostring(L, -1) + strlen(lua_tostring(L, -1)) + 1;
-  bool is_hidden = step < end && (*step != STEP_FIELD || step + strlen(step) < end);
+  bool is_hidden = step < end && (*step != BY_FIELD || step + strlen(step) < end);
   lua_pop(L, 1);
   return is_hidden;
 }
@@ -62,7 +62,7 @@ bool owners_crosses_by_name(lua_State *L, const Context *context, int index) {
   return owners_has(L, context, index) && !(lua_istable(L, index) && shape_is_plain_data(L, index));
 }
 
-int owners_push_original(lua_State *L, const Context *context, int holder, StepKind kind,
+int owners_push_original(lua_State *L, const Context *context, int holder, PathStep kind,
                          const char *key) {
   STACK_MARK(L);
   if (!owners_push_path(L, context, holder)) {
@@ -86,40 +86,40 @@ static void push_upvalue(lua_State *L, int function, const char *key) {
 }
 
 /* May push nothing. */
-static void push_present(lua_State *L, int holder, StepKind kind, const char *key) {
-  if (kind == STEP_METATABLE) {
+static void push_present(lua_State *L, int holder, PathStep kind, const char *key) {
+  if (kind == BY_METATABLE) {
     lua_getmetatable(L, holder);
-  } else if (kind == STEP_REGISTRY) {
+  } else if (kind == BY_REGISTRY) {
     shape_push_field(L, LUA_REGISTRYINDEX, key);
-  } else if (kind == STEP_GLOBAL) {
+  } else if (kind == BY_GLOBAL) {
     lua_pushglobaltable(L);
     shape_push_field(L, -1, key);
-  } else if (kind == STEP_UPVALUE && lua_isfunction(L, holder)) {
+  } else if (kind == BY_UPVALUE && lua_isfunction(L, holder)) {
     push_upvalue(L, holder, key);
-  } else if (kind == STEP_ITEM && lua_istable(L, holder)) {
+  } else if (kind == BY_ITEM && lua_istable(L, holder)) {
     lua_rawgeti(L, holder, (lua_Integer)strtoll(key, NULL, 10));
-  } else if (kind == STEP_FIELD && lua_istable(L, holder)) {
+  } else if (kind == BY_FIELD && lua_istable(L, holder)) {
     shape_push_field(L, holder, key);
   }
 }
 
 void owners_follow(lua_State *L, const Context *context, const char *step) {
   int holder = lua_gettop(L);
-  if (owners_push_original(L, context, holder, (StepKind)step[0], step + 1) == LUA_TNIL)
-    push_present(L, holder, (StepKind)step[0], step + 1);
+  if (owners_push_original(L, context, holder, (PathStep)step[0], step + 1) == LUA_TNIL)
+    push_present(L, holder, (PathStep)step[0], step + 1);
   lua_copy(L, -1, holder);
   lua_settop(L, holder);
 }
 
-static const char *step_format(StepKind kind) {
+static const char *step_format(PathStep kind) {
   switch (kind) {
-  case STEP_FIELD: return ".%s";
-  case STEP_ITEM: return "[%s]";
-  case STEP_OTHER: return "[<key>]";
-  case STEP_KEY: return ".<key>";
-  case STEP_UPVALUE: return " upvalue '%s'";
-  case STEP_REGISTRY: return " metatable '%s'";
-  case STEP_GLOBAL: return " global '%s'";
+  case BY_FIELD: return ".%s";
+  case BY_ITEM: return "[%s]";
+  case BY_OTHER: return "[<key>]";
+  case BY_KEY: return ".<key>";
+  case BY_UPVALUE: return " upvalue '%s'";
+  case BY_REGISTRY: return " metatable '%s'";
+  case BY_GLOBAL: return " global '%s'";
   default: return ".<metatable>";
   }
 }
@@ -128,7 +128,7 @@ const char *owners_push_text(lua_State *L, const char *path, size_t length) {
   STACK_MARK(L);
   lua_pushstring(L, path);
   for (const char *step = path + strlen(path) + 1; step < path + length; step += strlen(step) + 1) {
-    lua_pushfstring(L, step_format((StepKind)step[0]), step + 1);
+    lua_pushfstring(L, step_format((PathStep)step[0]), step + 1);
     lua_concat(L, 2);
   }
   ASSERT_PUSHED(L, 1);

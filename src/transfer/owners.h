@@ -4,7 +4,7 @@
  * module's, and what a program replaces there still is. So the index depends only on what has been
  * loaded, and keys are visited in sorted order, so it does not depend on Lua's hash order.
  *
- * A path is a module's name and then steps, each of a zero byte, a StepKind and a key. The index
+ * A path is a module's name and then steps, each of a zero byte, a PathStep and a key. The index
  * holds every value weakly, in these of the context's tables:
  *
  *   TABLE_OWNERS      a value -> the first path that reached the value
@@ -29,15 +29,15 @@ static inline bool owners_is_module_sized(lua_State *L, int index) {
 }
 
 typedef enum {
-  STEP_FIELD = '.',
-  STEP_ITEM = '[',    /* an integer key, in decimal */
-  STEP_OTHER = '~',   /* a boolean or a float, by its digest_value */
-  STEP_KEY = '<',     /* to a key, by the digest_value of a value that no other such key has */
-  STEP_UPVALUE = '^', /* by its name, or by its number if it has no name */
-  STEP_METATABLE = '#',
-  STEP_REGISTRY = '@', /* a metatable that the module put in Lua's registry */
-  STEP_GLOBAL = '$'    /* a global that the module defined */
-} StepKind;
+  BY_FIELD = '.',
+  BY_ITEM = '[',    /* an integer key, in decimal */
+  BY_OTHER = '~',   /* a boolean or a float, by its digest_value */
+  BY_KEY = '<',     /* to a key, by the digest_value of a value that no other such key has */
+  BY_UPVALUE = '^', /* by its name, or by its number if it has no name */
+  BY_METATABLE = '#',
+  BY_REGISTRY = '@', /* a metatable that the module put in Lua's registry */
+  BY_GLOBAL = '$'    /* a global that the module defined */
+} PathStep;
 
 /* Whether `module` names one of Lua's standard libraries, other than the base library. */
 bool owners_is_standard(const char *module);
@@ -58,7 +58,7 @@ bool owners_is_hidden(lua_State *L, const Context *context, int index);
 bool owners_crosses_by_name(lua_State *L, const Context *context, int index);
 
 /* Pushes what the holder had at the step when its module had loaded, or nil. Returns the type. */
-int owners_push_original(lua_State *L, const Context *context, int holder, StepKind kind,
+int owners_push_original(lua_State *L, const Context *context, int holder, PathStep kind,
                          const char *key);
 
 /* Replaces the holder on top with its original at that step, or else with what is there now. */

@@ -85,7 +85,7 @@ static void find_additions(Walk *walk, const char *module, int value) {
     int field = lua_gettop(L);
     const char *key = walk_field_name(L, -2);
     if (!key || !shape_is_reference(lua_type(L, field))) continue;
-    owners_push_original(L, walk->context, other, STEP_FIELD, key);
+    owners_push_original(L, walk->context, other, BY_FIELD, key);
     bool is_new = !lua_rawequal(L, -1, field);
     bool is_addition =
         own_key && (strcmp(key, own_key) == 0 || (is_new && lua_iscfunction(L, field)));
@@ -93,7 +93,7 @@ static void find_additions(Walk *walk, const char *module, int value) {
     if (!is_new && !walk->is_batch) continue;
     if (!is_addition && !lua_rawequal(L, field, value) && !is_made_by(L, field, module)) continue;
     add_extension(walk, other, module);
-    if (is_new) walk_add_edge(walk, path, STEP_FIELD, key, RANK_CODE);
+    if (is_new) walk_add_edge(walk, path, BY_FIELD, key, RANK_CODE);
   }
   lua_settop(L, other);
 }
@@ -138,7 +138,7 @@ static void find_globals(Walk *walk, int name) {
     const char *key = walk_field_name(L, -2);
     if (key && lua_istable(L, -1) && !owners_has(L, walk->context, -1) && is_new_or_growing(walk) &&
         is_made_by(L, globals + 2, lua_tostring(L, name)))
-      walk_add_edge(walk, name, STEP_GLOBAL, key, RANK_CODE);
+      walk_add_edge(walk, name, BY_GLOBAL, key, RANK_CODE);
   }
 }
 
@@ -169,7 +169,7 @@ static void find_metatables(Walk *walk, int name, int value) {
     lua_pushinteger(L, 0);
     context_set(L, walk->context, TABLE_GLOBALS, key + 1);
     if (walk->is_batch ? strncmp(type, lua_tostring(L, name), lua_rawlen(L, name)) == 0 : is_new)
-      walk_add_edge(walk, name, STEP_REGISTRY, type, RANK_CODE);
+      walk_add_edge(walk, name, BY_REGISTRY, type, RANK_CODE);
   }
 }
 

@@ -71,13 +71,13 @@ static bool can_be_owned(const Walk *walk, int index) {
 }
 
 /* Pushes the path of one step from the holder whose path is at the index. */
-static void push_step(lua_State *L, int path, StepKind kind, const char *key) {
+static void push_step(lua_State *L, int path, PathStep kind, const char *key) {
   lua_pushvalue(L, path);
   lua_pushfstring(L, "%c%c%s", '\0', kind, key);
   lua_concat(L, 2);
 }
 
-void walk_add_edge(Walk *walk, int path, StepKind kind, const char *key, Rank rank) {
+void walk_add_edge(Walk *walk, int path, PathStep kind, const char *key, Rank rank) {
   lua_State *L = walk->L;
   if (lua_rawlen(L, path) + strlen(key) > LONGEST_PATH || !can_be_owned(walk, -1)) return;
   push_step(L, path, kind, key);
@@ -87,7 +87,7 @@ void walk_add_edge(Walk *walk, int path, StepKind kind, const char *key, Rank ra
   lua_rawset(L, walk->members);
 }
 
-static void add_numbered_edge(Walk *walk, int path, StepKind kind, lua_Integer number) {
+static void add_numbered_edge(Walk *walk, int path, PathStep kind, lua_Integer number) {
   const char *digits = lua_pushfstring(walk->L, "%I", number);
   lua_pushvalue(walk->L, -2);
   walk_add_edge(walk, path, kind, digits, RANK_POSITION);
@@ -111,11 +111,11 @@ static void add_entry(Walk *walk, int path, const char *module, Rank rank) {
       rank = RANK_DEFINED;
     else if (!is_code && rank < RANK_DATA)
       rank = RANK_DATA;
-    walk_add_edge(walk, path, STEP_FIELD, name, rank);
+    walk_add_edge(walk, path, BY_FIELD, name, rank);
   } else if (lua_isinteger(L, -2)) {
-    add_numbered_edge(walk, path, STEP_ITEM, lua_tointeger(L, -2));
+    add_numbered_edge(walk, path, BY_ITEM, lua_tointeger(L, -2));
   } else if (lua_isboolean(L, -2) || lua_type(L, -2) == LUA_TNUMBER) {
-    add_numbered_edge(walk, path, STEP_OTHER, (lua_Integer)digest_value(L, -2));
+    add_numbered_edge(walk, path, BY_OTHER, (lua_Integer)digest_value(L, -2));
   }
 }
 
@@ -136,7 +136,7 @@ static void add_keys(Walk *walk, int path, int table) {
     lua_rawseti(L, keys, digest);
   }
   for (lua_pushnil(L); lua_next(L, keys); lua_pop(L, 1))
-    add_numbered_edge(walk, path, STEP_KEY, lua_tointeger(L, -2));
+    add_numbered_edge(walk, path, BY_KEY, lua_tointeger(L, -2));
   lua_pop(L, 1);
 }
 
@@ -161,7 +161,7 @@ static size_t add_upvalues(Walk *walk, int path, int function, Rank rank) {
     if (shape_is_reference(lua_type(L, value)) && strcmp(name, "_ENV") != 0) {
       if (name[0] == '\0' || name[0] == '(') name = lua_pushfstring(L, "%d", count);
       lua_pushvalue(L, value);
-      walk_add_edge(walk, path, STEP_UPVALUE, name, rank);
+      walk_add_edge(walk, path, BY_UPVALUE, name, rank);
     }
     lua_settop(L, value - 1);
   }
@@ -184,7 +184,7 @@ static size_t add_edges(Walk *walk, int path, int value, const char *module, Ran
   }
   if (!lua_getmetatable(L, value)) return count;
   bool is_instance = !module && lua_istable(L, value) && !shape_has_field(L, value, "__index");
-  walk_add_edge(walk, path, STEP_METATABLE, "", is_instance && rank < RANK_DATA ? RANK_DATA : rank);
+  walk_add_edge(walk, path, BY_METATABLE, "", is_instance && rank < RANK_DATA ? RANK_DATA : rank);
   lua_pop(L, 1);
   return count;
 }

@@ -35,7 +35,7 @@ typedef struct {
 } Walk;
 
 /* Records that the value on top, which stays there, is one step from the path at that index. */
-void walk_add_edge(Walk *walk, int path, StepKind kind, const char *key, Rank rank);
+void walk_add_edge(Walk *walk, int path, PathStep kind, const char *key, Rank rank);
 
 /* NULL unless the key is a string without a zero byte. */
 const char *walk_field_name(lua_State *L, int key);

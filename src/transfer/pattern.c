@@ -217,7 +217,7 @@ static bool defines_class(const Builder *builder, int class) {
       (type != LUA_TTABLE || !(shape_is_special_key(L, -2) || shape_is_class(L, -1))))
     return false;
   if (!owners_has(L, builder->context, class)) return true;
-  owners_push_original(L, builder->context, class, STEP_FIELD, key);
+  owners_push_original(L, builder->context, class, BY_FIELD, key);
   bool is_original = lua_rawequal(L, -1, -2);
   lua_pop(L, 1);
   return is_original;
@@ -255,7 +255,7 @@ static bool is_constant_table(const Builder *builder, unsigned usage) {
   const char *step = lua_tostring(L, -1) + lua_rawlen(L, -1);
   while (step > lua_tostring(L, -1) && step[-1] != '\0') step--;
   lua_pop(L, 1);
-  return *step == STEP_UPVALUE;
+  return *step == BY_UPVALUE;
 }
 
 /* With the upvalue's value on top. */
@@ -345,7 +345,7 @@ static void push_probed(lua_State *L, const Context *context, const Probe *probe
     memcpy(&integer, key, sizeof integer);
     lua_rawgeti(L, holder, integer);
   } else if (probe->step == TO_FIELD ||
-             owners_push_original(L, context, holder, STEP_FIELD, key) == LUA_TNIL) {
+             owners_push_original(L, context, holder, BY_FIELD, key) == LUA_TNIL) {
     lua_settop(L, holder);
     lua_pushlstring(L, key, probe->key_size);
     lua_rawget(L, holder);

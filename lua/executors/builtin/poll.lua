@@ -10,17 +10,26 @@ local callbacks, arguments = {}, {}
 ---On a worker, the task locals of the task that asked for each tag.
 ---@type table<integer, table<integer, executors.Future|false>>
 local owners = {}
-local lastTag, outstanding, generation = 0, 0, internal.generation()
+local lastTag, outstanding, generation, isSimulated = 0, 0, internal.generation()
 
 ---A timeout must wake `run` and light `pollfd` like any completion, so it is a scheduled task.
 ---@type executors.Pool?
 local timers
 
----In a forked child, nothing that the parent was waiting for will ever finish.
-local function forgetParent()
-  if generation == internal.generation() then return end
-  callbacks, arguments, owners = {}, {}, {}
-  outstanding, timers, generation = 0, nil, internal.generation()
+---While a simulation runs: what the state was waiting for before it.
+---@type table?
+local outside
+
+---In a forked child, nothing that the parent was waiting for will ever finish. A simulation waits
+---only for its own futures.
+local function followGeneration()
+  local current, simulates = internal.generation()
+  if generation == current then return end
+  if not isSimulated then outside = { generation, callbacks, arguments, owners, outstanding, timers } end
+  local next = outside and outside[1] == current and outside or { current, {}, {}, {}, 0 }
+  generation, callbacks, arguments, owners = current, next[2], next[3], next[4]
+  outstanding, timers, isSimulated = next[5], next[6], simulates
+  if not simulates then outside = nil end
 end
 
 ---@param tag integer
@@ -50,7 +59,7 @@ end
 ---@param timer? executors.Future
 ---@return integer tag
 local function expect(future, callback, argument, timer)
-  forgetParent()
+  followGeneration()
   lastTag = lastTag + 1
   local tag = lastTag
   internal.watch(nil, future, tag)
@@ -91,14 +100,17 @@ end
 ---@param unit? executors.TimeUnit
 ---@return integer
 local function poll(budget, unit)
-  forgetParent()
-  local deadline, most, ran = internal.deadline(budget, unit), outstanding, 0
+  followGeneration()
+  local deadline = internal.deadline(budget, unit)
+  internal.runManualPools(deadline)
+  local most, ran = outstanding, 0
   repeat
     local tag = take()
     if not tag then break end
     if callbacks[tag] then
       ran = ran + 1
       deliver(tag)
+      followGeneration()
     end
   until ran > 0 and (ran >= most or budget and now() >= deadline)
   return ran
@@ -120,7 +132,7 @@ local function nothing() end
 ---@param seconds number
 ---@return executors.Future
 local function startTimer(seconds)
-  forgetParent()
+  followGeneration()
   timers = timers or Executors.newScheduledThreadPool(0, {
     keepAliveTime = 10,
     threadFactory = { name = "await-timer", libs = {}, daemon = not Executors.currentPool() },

@@ -1,0 +1,11 @@
+/* Announces a host's `release` callback, which may take long and can run on any thread. */
+#ifndef BASE_HOST_CALL_H
+#define BASE_HOST_CALL_H
+
+/* With no lock held: calls `release(argument)`, unless `release` is NULL. */
+void host_call_release(void (*release)(void *), void *argument);
+
+/* Makes the calling thread call `before`, which may be NULL, ahead of each such callback. */
+void host_call_watch(void (*before)(void));
+
+#endif

@@ -1,0 +1,63 @@
+/*
+ * A mutex with lists of waiters, in place of condition variables. Nothing here sleeps. An operation
+ * that cannot go on enlists a Waiter and returns; its caller sleeps, calls waiter_leave, and tries
+ * again before it may give up. So waking just one waiter loses nothing.
+ */
+#ifndef BASE_MONITOR_H
+#define BASE_MONITOR_H
+
+#include "base/list.h"
+#include "base/sleeper.h"
+
+typedef struct Waiter {
+  Link link; /* guarded by the monitor that the waiter is enlisted in */
+  Sleeper *sleeper;
+  void (*leave)(struct Waiter *waiter); /* NULL unless it is enlisted */
+  void *source;                         /* what `leave` needs; the waiter's owner keeps it alive */
+} Waiter;
+
+static inline void waiter_leave(Waiter *waiter) {
+  if (waiter->leave) waiter->leave(waiter);
+  waiter->leave = NULL;
+}
+
+typedef struct {
+  Mutex mutex;
+  LockRank rank; /* immutable */
+  Link woken;    /* guarded by the mutex: waiters for the next unlock to signal */
+} Monitor;
+
+void monitor_init(Monitor *monitor, LockRank rank);
+
+static inline void monitor_lock(Monitor *monitor) { mutex_lock(&monitor->mutex, monitor->rank); }
+
+/* Unlocks, and then wakes. The caller keeps the monitor alive until this returns. */
+void monitor_unlock(Monitor *monitor);
+
+/* Everything below needs the lock. */
+
+/* Does nothing if `waiter` is NULL. */
+void monitor_enlist(Monitor *monitor, Link *waiters, Waiter *waiter);
+void monitor_delist(Monitor *monitor, Waiter *waiter);
+
+/* For a waiter that is in no list, or that has been woken already. */
+static inline void monitor_wake(Monitor *monitor, Waiter *waiter) {
+  ASSERT_HELD(&monitor->mutex);
+  if (!waiter->link.next) list_append(&monitor->woken, &waiter->link);
+}
+
+void monitor_wake_one(Monitor *monitor, Link *waiters);
+void monitor_wake_all(Monitor *monitor, Link *waiters);
+
+#define WAKEUP_BATCH 8
+
+typedef struct {
+  int count;
+  Wakeup items[WAKEUP_BATCH];
+} Wakeups;
+
+/* The two halves of monitor_unlock. True if more remain, for which the caller must lock again. */
+bool monitor_release(Monitor *monitor, Wakeups *wakeups);
+void wakeups_deliver(const Wakeups *wakeups);
+
+#endif

@@ -1,0 +1,87 @@
+#include "binding/simulate.h"
+
+#include "binding/arguments.h"
+#include "driver/closing.h"
+#include "runtime/ctrl_c.h"
+#include "runtime/interrupt.h"
+#include "runtime/stalemate.h"
+
+/* The simulation has pools and completions of its own. The state's are kept here meanwhile. */
+typedef struct Simulating {
+  Simulation *simulation;
+  lua_State *coroutine;
+  PoolGroup *group;
+  CompletionQueue *completions;
+  int watches; /* the registry reference of TABLE_WATCHES */
+} Simulating;
+
+static void enter(lua_State *L, Context *context, Simulating *simulating, uint64_t seed) {
+  lua_pushboolean(L, false);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &STALEMATE_KEY);
+  *simulating = (Simulating){simulation_begin(seed), L, context->group, context->completions,
+                             context->tables[TABLE_WATCHES]};
+  if (!simulating->simulation) raise_no_memory(L);
+  context->group = NULL;
+  context->completions = NULL;
+  context->tables[TABLE_WATCHES] = context->empty_table;
+  context->simulating = simulating;
+}
+
+/* In a forked child the simulation's threads are gone, and there is nothing to wait for. */
+static void leave(Context *context, bool abruptly) {
+  const Simulating *simulating = context->simulating;
+  context->simulating = NULL;
+  if (simulation_current() != simulating->simulation) return;
+  if (context->completions) completions_close(context->completions);
+  if (context->group) group_close(context->group, abruptly, NULL);
+  simulation_end(simulating->simulation);
+  object_release(context->completions);
+  object_release(context->group);
+  context->group = simulating->group;
+  context->completions = simulating->completions;
+  context->tables[TABLE_WATCHES] = simulating->watches;
+}
+
+static uint64_t check_seed(lua_State *L) {
+  lua_Integer seed = 1;
+  lua_settop(L, 2);
+  option_integer(options_open(L, 2, "", "seed"), "seed", LUA_MININTEGER, LUA_MAXINTEGER, &seed);
+  lua_settop(L, 1);
+  return (uint64_t)seed;
+}
+
+int simulate_call(lua_State *L) {
+  Context *context = context_of(L);
+  Simulating simulating;
+  check_callable(L, 1);
+  uint64_t seed = check_seed(L);
+  context_check_open(L, context);
+  if (virtual_current()) return luaL_error(L, "simulate cannot be called inside a simulation");
+  if (worker_current()) return luaL_error(L, "simulate cannot be called in a task or a hook");
+  ctrl_c_watch(L, context);
+  enter(L, context, &simulating, seed);
+  int status = lua_pcall(L, 0, LUA_MULTRET, 0);
+  int watches = context->tables[TABLE_WATCHES];
+  leave(context, ctrl_c_is_unhandled(context));
+  luaL_checkstack(L, 2, "too many results");
+  if (watches != context->tables[TABLE_WATCHES] && watches != context->empty_table)
+    luaL_unref(L, LUA_REGISTRYINDEX, watches);
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &STALEMATE_KEY) == LUA_TTABLE) return lua_error(L);
+  lua_pop(L, 1);
+  return status == LUA_OK ? lua_gettop(L) : lua_error(L);
+}
+
+/* When a finalizer runs is not the seed's to say. An interrupt that came meanwhile is due at once.
+ */
+void simulate_switch_point(lua_State *L, Context *context) {
+  if (lua_gc(L, LUA_GCISRUNNING) < 0) return;
+  simulation_switch(simulation_current());
+  if (context->job) job_switch(context->job, context->job->running);
+}
+
+void simulate_abandon(Context *context, lua_State *waiting) {
+  const Simulating *simulating = context->simulating;
+  if (simulating &&
+      (!waiting || call_is_abandoned(context, waiting, simulating->coroutine, simulate_call)))
+    leave(context, ctrl_c_is_unhandled(context));
+}

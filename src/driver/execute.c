@@ -1,0 +1,114 @@
+#include "driver/execute.h"
+
+#include "observe/trace.h"
+
+/* How long a timed wait leaves its task for another worker to start. */
+#define THIEF_PATIENCE (10 * MILLISECOND)
+#define THIEF_POLL (20 * MICROSECOND)
+/* How much of the C stack waiting tasks may hold while another runs on top of them. */
+#define NESTING_STACK ((uintptr_t)64 << 10)
+
+static const Runner *runner_of(const Worker *worker) { return worker->pool->config.runner; }
+
+Step execute_begin(Worker *worker) {
+  runner_of(worker)->attach(worker);
+  if (worker->only_tidies) return (Step){.kind = STEP_LEAVE};
+  runner_of(worker)->open(worker);
+  return step_run(NULL);
+}
+
+void execute_leave(Worker *worker) {
+  const Runner *runner = runner_of(worker);
+  runner->close(worker);
+  if (worker->only_tidies || worker_retire(worker)) {
+    runner->tidy(worker);
+    worker_retire(worker);
+  }
+  runner->detach(worker);
+}
+
+static void record_slice(Run *run, const Progress *progress) {
+  const Worker *worker = run->worker;
+  const Blob *name = task_options(run->task)->name;
+  bool has_ended = progress->kind == PROGRESS_ENDED;
+  Nanos end = clock_now();
+  run->time_run += end - run->slice_start;
+  if (worker->metrics && has_ended) histogram_record(&worker->metrics->run, run->time_run);
+  if (trace_is_on())
+    trace_slice(&(TraceSlice){worker->pool->id, worker->id, worker->name, name ? name->bytes : NULL,
+                              run->slice_start, end,
+                              has_ended ? progress->outcome.status : STATUS_RUNNING});
+}
+
+/* A run's time leaves out its suspensions. A blocked run stays active, and its slice goes on. */
+Progress execute_run(Run *run) {
+  Worker *worker = run->worker;
+  bool was_blocked = worker->active == run;
+  Run *outer = was_blocked ? NULL : worker->active;
+  ASSERT_UNLOCKED();
+  ASSERT(worker == worker_current());
+  if (!was_blocked) run->slice_start = worker->metrics || trace_is_on() ? clock_now() : NEVER;
+  if (worker->metrics && !run->job)
+    histogram_record(&worker->metrics->wait, run->slice_start - run->task->ready_since);
+  if (worker->pool->config.manual && !run->job) task_mark_started(run->task);
+  worker->active = run;
+  Progress progress = runner_of(worker)->run(run);
+  if (progress.kind == PROGRESS_BLOCKED) return progress;
+  worker->active = outer;
+  if (run->slice_start != NEVER) record_slice(run, &progress);
+  return progress;
+}
+
+/*
+ * A timeout cannot fire while this worker runs the awaited task, so another worker had better.
+ * True if one still may: in a manual pool no other worker can move before this one stops.
+ */
+static bool leave_to_thief(Worker *worker, Future *awaited, Nanos deadline) {
+  if (deadline == NEVER) return false;
+  if (worker->pool->config.manual) return worker_may_leave_to_thief(worker, awaited);
+  Nanos end = nanos_min(deadline, clock_after_pause(THIEF_PATIENCE));
+  for (Spin spin = {0}; worker_may_leave_to_thief(worker, awaited);) {
+    if (!worker->pool->config.spin || !spin_again(&spin))
+      parker_park(&worker->sleeper.parker, clock_after_pause(THIEF_POLL));
+    if (clock_passed(end)) break;
+  }
+  return false;
+}
+
+Step execute_report(Run *run, const Progress *progress) {
+  if (progress->kind == PROGRESS_ENDED) return worker_finish(run, progress->outcome);
+  ASSERT(progress->kind == PROGRESS_SUSPENDED);
+  const Suspension *wanted = &run->suspension;
+  bool is_left = leave_to_thief(run->worker, wanted->awaited, wanted->until);
+  bool claims = worker_suspend(run, progress->capacity) && !is_left && !clock_passed(wanted->until);
+  return step_run(claims ? worker_claim(run->worker, wanted->awaited) : NULL);
+}
+
+/* `run` may be NULL. It goes on with whatever that run, if suspended, is waiting for. */
+static void run_on_top(Run *run) {
+  while (run) {
+    Progress progress = execute_run(run);
+    run = execute_report(run, &progress).run;
+  }
+}
+
+void execute_in_place(Worker *worker, Future *awaited, Nanos deadline) {
+  if (!leave_to_thief(worker, awaited, deadline) && !clock_passed(deadline))
+    run_on_top(worker_claim(worker, awaited));
+}
+
+bool execute_child_in_place(Worker *worker, const Task *parent) {
+  Run *run;
+  bool is_found = worker_claim_child(worker, parent, &run);
+  run_on_top(run);
+  return is_found;
+}
+
+/* Timings would count the awaited task as the waiter's. */
+bool execute_may_nest(Worker *worker, const Future *awaited) {
+  return future_status(awaited) == STATUS_PENDING && worker->stack_start &&
+         worker->stack_start - (uintptr_t)__builtin_frame_address(0) < NESTING_STACK &&
+         !worker->metrics && !trace_is_on() && !worker_has_ready_run(worker);
+}
+
+void execute_nested(Worker *worker, Future *awaited) { run_on_top(worker_claim(worker, awaited)); }

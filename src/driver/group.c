@@ -1,0 +1,109 @@
+#include "driver/group.h"
+
+#include "scheduler/tuning.h"
+
+static const ObjectType GROUP = {KIND_OPAQUE, false, NULL};
+
+PoolGroup *group_new(void) {
+  process_prepare();
+  PoolGroup *group = object_new(&GROUP, sizeof *group);
+  if (!group) return NULL;
+  group->simulation = simulation_current();
+  monitor_init(&group->monitor, LOCK_LEAF);
+  list_init(&group->members);
+  list_init(&group->watchers);
+  return group;
+}
+
+/* A simulation's pools are leased, so that no collector can change the order of its events. */
+void group_add(PoolGroup *group, Member *member) {
+  bool is_manual = member->pool->config.manual;
+  if (group->simulation)
+    pool_lease(member->pool);
+  else
+    object_retain(member->pool);
+  if (is_manual) group->has_had_manual_pool = true;
+  monitor_lock(&group->monitor);
+  list_append(&group->members, &member->group_link);
+  member->number = ++group->last_number;
+  group->threaded_count += !is_manual;
+  monitor_unlock(&group->monitor);
+}
+
+void group_remove(Member *member) {
+  Pool *pool = member->pool;
+  PoolGroup *group = group_of(pool);
+  monitor_lock(&group->monitor);
+  CompletionQueue *owner = member->owner;
+  member->owner = NULL;
+  list_remove(&member->group_link);
+  group->threaded_count -= !pool->config.manual;
+  monitor_wake_all(&group->monitor, &group->watchers);
+  monitor_unlock(&group->monitor);
+  object_release(owner);
+  if (group->simulation)
+    pool_end_lease(pool);
+  else
+    object_release(pool);
+}
+
+/* From the start again if `previous` has left the group. */
+Pool *group_next_pool(PoolGroup *group, Pool *previous) {
+  monitor_lock(&group->monitor);
+  Link *link = previous ? member_of(previous)->group_link.next : NULL;
+  if (!link) link = group->members.next;
+  Pool *pool = link == &group->members ? NULL : object_retain(member_at(link)->pool);
+  monitor_unlock(&group->monitor);
+  object_release(previous);
+  return pool;
+}
+
+void group_watch(PoolGroup *group, Waiter *waiter) {
+  monitor_lock(&group->monitor);
+  monitor_enlist(&group->monitor, &group->watchers, waiter);
+  monitor_unlock(&group->monitor);
+}
+
+void group_notify(PoolGroup *group) {
+  monitor_lock(&group->monitor);
+  monitor_wake_all(&group->monitor, &group->watchers);
+  monitor_unlock(&group->monitor);
+}
+
+bool group_start_thread(PoolGroup *group, size_t stack_size, void *(*body)(void *),
+                        void *argument) {
+  ASSERT(group->simulation == simulation_current());
+  if (group->simulation)
+    return simulation_start_thread(group->simulation, stack_size, body, argument);
+  return thread_start(stack_size, body, argument);
+}
+
+/* With the lock held. */
+static ThreadEnd take_ended(PoolGroup *group) {
+  ThreadEnd end = {group->ended, group->has_ended ? END_JOIN : END_NOTHING};
+  group->has_ended = false;
+  return end;
+}
+
+ThreadEnd group_note_ending(PoolGroup *group) {
+  if (group->simulation) return (ThreadEnd){.duty = END_NOTHING};
+  monitor_lock(&group->monitor);
+  ThreadEnd end = group->is_closed ? (ThreadEnd){thread_self(), END_DETACH} : take_ended(group);
+  group->ended = thread_self();
+  group->has_ended = !group->is_closed;
+  monitor_unlock(&group->monitor);
+  return end;
+}
+
+void group_end_thread(ThreadEnd end) {
+  if (end.duty == END_JOIN) thread_join(end.thread);
+  if (end.duty == END_DETACH) thread_detach(end.thread);
+}
+
+void group_join_threads(PoolGroup *group, bool closes) {
+  monitor_lock(&group->monitor);
+  ThreadEnd end = take_ended(group);
+  group->is_closed |= closes;
+  monitor_unlock(&group->monitor);
+  group_end_thread(end);
+}

@@ -1,0 +1,44 @@
+/*
+ * The driver of manual pools, which have no threads. Their workers take turns on whichever thread
+ * asks. A turn runs one task until it ends or waits. A task that can yield gives the thread back
+ * when it waits; one that cannot gives turns to the other workers from inside its wait.
+ */
+#ifndef DRIVER_MANUAL_H
+#define DRIVER_MANUAL_H
+
+#include "driver/group.h"
+#include "driver/wait.h"
+#include "scheduler/effects.h"
+
+extern const Driver MANUAL_DRIVER;
+
+/* The Relay.notify of a manual pool's Member. */
+void manual_notify(Relay *relay);
+
+/* Which manual pools of a group get turns. */
+typedef struct {
+  PoolGroup *group;
+  const Pool *pool;             /* this one first, and those that its tasks wait for; may be NULL */
+  const CompletionQueue *owner; /* then those with this owner, unless NULL */
+  bool all;                     /* or then all */
+} Turns;
+
+/* The pool, and the others that the same state's `poll` runs. */
+Turns manual_turns_with(const Pool *pool);
+
+/*
+ * Gives turns until no worker can go on, or past the deadline; and returns how many tasks ended.
+ * A timer that falls due meanwhile is left for the next call.
+ */
+size_t manual_run_pending(const Turns *turns, Nanos deadline);
+
+/* The same for a state's `poll`, which also tells the state's event loop whether work is left. */
+void manual_poll(PoolGroup *group, CompletionQueue *owner, Nanos deadline);
+
+/* Gives one turn and returns true; or lowers `next` to when a worker will want a turn. */
+bool manual_give_turn(const Turns *turns, Nanos *next);
+
+/* For a running task: lets the pool's watchdog have its turn, so that time limits hold. */
+void manual_tick(const Pool *pool);
+
+#endif

@@ -1,0 +1,192 @@
+#include "future/future.h"
+
+static void list_clear(Object *object) {
+  FutureList *list = (FutureList *)object;
+  for (size_t i = 0; i < list->count; i++) object_release(list->items[i]);
+}
+
+static const ObjectType FUTURE_LIST = {KIND_OPAQUE, true, list_clear};
+
+FutureList *future_list_new(size_t capacity) {
+  return object_new(&FUTURE_LIST, sizeof(FutureList) + capacity * sizeof(Future *));
+}
+
+void *future_new(const FutureType *type, size_t size, Future *like) {
+  Future *future = object_new(&type->object, size);
+  if (!future || !like) return future;
+  unsigned state = future_lock(like);
+  future->home = object_retain(like->home);
+  future_unlock(like, state);
+  atomic_init(&future->state, state & (STATE_FOREIGN | STATE_SPINS));
+  return future;
+}
+
+Future *future_new_cancelled(Object *home) {
+  static const FutureType PLAIN = {.object = {KIND_FUTURE, false, future_clear}};
+  Future *future = future_new(&PLAIN, sizeof *future, NULL);
+  if (!future) return NULL;
+  future->home = object_retain(home);
+  atomic_init(&future->state, STATUS_CANCELLED);
+  return future;
+}
+
+void future_clear(Object *object) {
+  Future *future = (Future *)object;
+  ASSERT(!future->listeners);
+  if (atomic_load_explicit(&future->state, memory_order_relaxed) & STATE_REPEATS)
+    object_release(future->origin);
+  else
+    message_release(future->result);
+  object_release(future->home);
+}
+
+unsigned future_lock(Future *future) {
+  stress_point();
+  lock_order_enter(LOCK_FUTURE);
+  for (unsigned attempt = 0;; attempt++) {
+    unsigned state = atomic_load_explicit(&future->state, memory_order_relaxed) & ~STATE_LOCKED;
+    if (atomic_compare_exchange_weak(&future->state, &state, state | STATE_LOCKED)) return state;
+    spin_backoff(attempt);
+  }
+}
+
+void future_unlock(Future *future, unsigned state) {
+  ASSERT(future->state & STATE_LOCKED && !(state & STATE_LOCKED));
+  ASSERT(status_may_become(future_status(future), status_in(state)));
+  lock_order_leave(LOCK_FUTURE);
+  atomic_store_explicit(&future->state, state, memory_order_release);
+  stress_point();
+}
+
+void *future_home(Future *future) {
+  unsigned state = future_lock(future);
+  Object *home = object_retain(future->home);
+  future_unlock(future, state);
+  return home;
+}
+
+bool future_is_local_to(Future *future, const void *home) {
+  unsigned state = future_lock(future);
+  bool is_local = future->home == home && !(state & STATE_FOREIGN);
+  future_unlock(future, state);
+  return is_local;
+}
+
+bool future_decide(Future *future, Status status, bool only_if_pending) {
+  ASSERT(status_is_done(status));
+  unsigned state = future_lock(future);
+  bool is_open = status_in(state) <= (only_if_pending ? STATUS_PENDING : STATUS_RUNNING);
+  future_unlock(future, is_open ? with_status(state, status) : state);
+  return is_open;
+}
+
+static Future *origin_of(const Future *done) {
+  ASSERT(future_is_done(done));
+  return done->state & STATE_REPEATS ? done->origin : (Future *)done;
+}
+
+bool future_decide_like(Future *future, Future *done) {
+  Status status = future_status(done);
+  if (status == STATUS_DRAINED) status = STATUS_SHUT_OUT;
+  unsigned state = future_lock(future);
+  bool is_pending = status_in(state) == STATUS_PENDING;
+  if (is_pending) {
+    ASSERT(!future->result);
+    future->origin = object_retain(origin_of(done));
+    state = with_status(state, status) | STATE_REPEATS;
+  }
+  future_unlock(future, state);
+  return is_pending;
+}
+
+const Message *future_result(const Future *future) { return origin_of(future)->result; }
+
+static void unlink_listener(Future *future, Listener *listener) {
+  Link *link = &listener->link;
+  if (future->listeners == link) future->listeners = link->next == link ? NULL : link->next;
+  list_remove(link);
+}
+
+/* False when no listener is left. Appends to `decided` the future that the listener returns. */
+static bool notify_one(Future *future, Link *decided) {
+  unsigned state = future_lock(future);
+  Listener *listener = (Listener *)future->listeners;
+  if (!listener) {
+    future_unlock(future, state);
+    return false;
+  }
+  unlink_listener(future, listener);
+  if (listener->notify) {
+    future_unlock(future, state);
+    Future *next = listener->notify(listener, future);
+    if (next) list_append(decided, &next->link);
+  } else {
+    Wakeup wakeup = sleeper_signal(((SleepingListener *)listener)->sleeper);
+    future_unlock(future, state);
+    wakeup_deliver(wakeup);
+  }
+  return true;
+}
+
+void future_publish(Future *future) {
+  Link decided;
+  ASSERT_UNLOCKED();
+  list_init(&decided);
+  for (Future *next = future; next; next = future_of(list_pop(&decided))) {
+    ASSERT(future_is_done(next));
+    if (future_type(next)->on_done) future_type(next)->on_done(next);
+    while (notify_one(next, &decided)) continue;
+    if (next != future) object_release(next);
+  }
+}
+
+bool future_settle(Future *future, Status status) {
+  bool is_decided = future_decide(future, status, false);
+  if (is_decided) future_publish(future);
+  return is_decided;
+}
+
+bool future_cancel(Future *future, bool interrupt) {
+  const FutureType *type = future_type(future);
+  return type->cancel ? type->cancel(future, interrupt) : future_settle(future, STATUS_CANCELLED);
+}
+
+void future_propose(Future *future, Message *result) {
+  unsigned state = future_lock(future);
+  Message *unused = result;
+  if (!status_is_done(status_in(state))) {
+    unused = future->result;
+    future->result = result;
+  }
+  future_unlock(future, state);
+  message_release(unused);
+}
+
+bool future_listen(Future *future, Listener *listener) {
+  unsigned state = future_lock(future);
+  bool is_open = !status_is_done(status_in(state));
+  if (is_open && future->listeners) {
+    list_append(future->listeners, &listener->link);
+  } else if (is_open) {
+    list_init(&listener->link);
+    future->listeners = &listener->link;
+  }
+  future_unlock(future, state);
+  return is_open;
+}
+
+bool future_unlisten(Future *future, Listener *listener) {
+  unsigned state = future_lock(future);
+  bool is_listening = listener->link.next != NULL;
+  if (is_listening) unlink_listener(future, listener);
+  future_unlock(future, state);
+  return is_listening;
+}
+
+void future_listen_or_notify(Future *future, Listener *listener) {
+  if (future_listen(future, listener)) return;
+  Future *decided = listener->notify(listener, future);
+  if (!decided) return;
+  future_publish(decided);
+  object_release(decided);
+}

@@ -1,0 +1,101 @@
+#include "runtime/hooks.h"
+
+#include "context/error.h"
+#include "runtime/commands.h"
+#include "runtime/debug_hook.h"
+#include "runtime/failure.h"
+#include "runtime/interrupt.h"
+#include "transfer/decode.h"
+
+bool hooks_push(lua_State *L, const State *state, Hook hook) {
+  if (state->hooks[hook]) lua_rawgeti(L, LUA_REGISTRYINDEX, state->hooks[hook]);
+  return state->hooks[hook] != 0;
+}
+
+Outcome hooks_protect(State *state, lua_CFunction function, void *argument) {
+  Job job = {.context = state->context, .state = state, .outcome.status = STATUS_OK};
+  lua_State *L = state->context->job ? state->context->job->running : state->L;
+  if (!lua_checkstack(L, 3)) return (Outcome){.status = STATUS_NO_MEMORY};
+  STACK_MARK(L);
+  ASSERT_UNLOCKED();
+  state->runtime->worker->halted = false;
+  if (state->is_initialised) debug_hook_save(&job, L);
+  job_enter(&job, L);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, state->handler);
+  lua_pushcfunction(L, function);
+  lua_pushlightuserdata(L, argument);
+  int status = lua_pcall(L, 1, 0, -3);
+  if (status != LUA_OK) failure_record(L, &job, status);
+  lua_pop(L, 1);
+  if (state->is_initialised) debug_hook_restore(&job);
+  job_leave(&job);
+  ASSERT_PUSHED(L, 0);
+  commands_after_job(&job);
+  object_release(job.traceback);
+  return job.outcome;
+}
+
+typedef struct {
+  State *state;
+  Status status;
+  const Message *result;
+  const char *check; /* if set, the text of a "check" error, in place of those two */
+} Report;
+
+static void push_error(lua_State *L, const Report *report) {
+  if (!report->check) {
+    decode_error(L, report->state->context, report->status, report->result);
+    return;
+  }
+  lua_pushstring(L, report->check);
+  error_make(L, report->state->context, "check");
+}
+
+static int call_on_error(lua_State *L) {
+  const Report *report = lua_touserdata(L, 1);
+  hooks_push(L, report->state, HOOK_ERROR);
+  push_error(L, report);
+  lua_call(L, 1, 0);
+  return 0;
+}
+
+static int print_error(lua_State *L) {
+  const Report *report = lua_touserdata(L, 1);
+  const State *state = report->state;
+  push_error(L, report);
+  const char *text = luaL_tolstring(L, -1, NULL);
+  embedding_report(
+      state->blueprint->embedding,
+      lua_pushfstring(L, "%s in %s: %s", report->check ? "check" : "error", state->name, text));
+  return 0;
+}
+
+static void print_report(Report report) {
+  Outcome outcome = hooks_protect(report.state, print_error, &report);
+  if (outcome.status != STATUS_OK)
+    embedding_report(report.state->blueprint->embedding, status_message(report.status));
+  message_release(outcome.result);
+}
+
+static void deliver(Report report) {
+  State *state = report.state;
+  Outcome hook = {.status = STATUS_PENDING};
+  if (state->hooks[HOOK_ERROR]) hook = hooks_protect(state, call_on_error, &report);
+  if (hook.status != STATUS_OK) print_report(report);
+  if (hook.status > STATUS_OK) print_report((Report){state, hook.status, hook.result, NULL});
+  message_release(hook.result);
+}
+
+void hooks_report(State *state, Status status, const Message *result) {
+  deliver((Report){state, status, result, NULL});
+}
+
+void hooks_report_check(State *state, const char *text) {
+  deliver((Report){state, STATUS_FAILED, NULL, text});
+}
+
+void hooks_run(State *state, lua_CFunction function, void *argument) {
+  Outcome outcome = hooks_protect(state, function, argument);
+  if (outcome.status != STATUS_OK) hooks_report(state, outcome.status, outcome.result);
+  message_release(outcome.result);
+}

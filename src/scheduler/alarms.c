@@ -1,0 +1,236 @@
+#include "scheduler/alarms.h"
+
+#include "scheduler/runs.h"
+#include "scheduler/workers.h"
+
+#define FIRST_REPEAT MILLISECOND
+#define SLOWEST_REPEAT (50 * MILLISECOND)
+#define STUCK_AFTER (250 * MILLISECOND)
+/* A task past its limit gets this long to unwind before its future settles without it. */
+#define LIMIT_SLACK (20 * MILLISECOND)
+#define HOOK_GRACE SECOND
+
+static WorkerRecord *worker_of(const RunRecord *run) { return record_of(run->run.worker); }
+static Alarms *alarms_of(const RunRecord *run) {
+  return &workers_scheduler(worker_of(run))->alarms;
+}
+
+void alarms_init(Scheduler *self) {
+  Alarms *alarms = &self->alarms;
+  Relay *relay = &self->pool.link->relay;
+  alarms->next_halt = alarms->watchdog_wakes = NEVER;
+  alarms->sleeper.relay = relay->notify ? relay : NULL;
+  alarms->call.sleeper = &alarms->sleeper;
+}
+
+static void ring_by(RunRecord *run, Nanos when) {
+  ASSERT_POOL_LOCKED(workers_scheduler(worker_of(run)));
+  ASSERT_HELD(&worker_of(run)->runs.lock);
+  if (!run->is_watched) run->limit = NEVER;
+  run->is_watched = true;
+  if (!timer_is_set(&run->alarm) || when < run->alarm.due)
+    timers_set(&alarms_of(run)->timers, &run->alarm, when);
+}
+
+void alarms_set_limit(RunRecord *run, Nanos limit) {
+  ring_by(run, limit);
+  run->limit = limit;
+}
+
+void alarms_clear(RunRecord *run) {
+  ASSERT_POOL_LOCKED(workers_scheduler(worker_of(run)));
+  timers_clear(&alarms_of(run)->timers, &run->alarm);
+}
+
+/* The driver sends a signal under the lock, which keeps the worker's thread from ending. */
+static void poke_worker(WorkerRecord *record) {
+  workers_call(record);
+  UNDER_LOCK(record->worker.pool->link->driver->poke(&record->worker));
+}
+
+static void poke(RunRecord *run) {
+  runs_stop_waiting(worker_of(run), run);
+  if (run->place == RUN_EXECUTING)
+    poke_worker(worker_of(run));
+  else
+    workers_call(worker_of(run));
+}
+
+void alarms_interrupt(RunRecord *run, Status reason) {
+  Task *task = run->run.task;
+  future_unlock(&task->future, task_flag_interrupt(task, future_lock(&task->future), reason));
+  ring_by(run, clock_after(FIRST_REPEAT));
+  poke(run);
+}
+
+/* The pool's lock keeps the worker, but only the worker's lock keeps the run. */
+void alarms_interrupt_task(Scheduler *self, Task *task, Status reason) {
+  ASSERT_POOL_LOCKED(self);
+  unsigned state = future_lock(&task->future);
+  WorkerRecord *record = task->run ? record_of(task->run->worker) : NULL;
+  future_unlock(&task->future, state);
+  if (!record) return;
+  runs_lock(record);
+  state = future_lock(&task->future);
+  RunRecord *run =
+      task->run && run_record(task->run)->place != RUN_FINISHED ? run_record(task->run) : NULL;
+  future_unlock(&task->future, state);
+  if (run) alarms_interrupt(run, reason);
+  runs_unlock(record);
+}
+
+static void halt_hooks(Scheduler *self) {
+  LIST_EACH(link, &self->workers.all) {
+    worker_at(link)->worker.halted = true;
+    poke_worker(worker_at(link));
+  }
+}
+
+/* An interrupt moves a suspended run to the list of the ready. */
+static void interrupt_each(Link *runs) {
+  for (Link *link = runs->next, *next; link != runs; link = next) {
+    next = link->next;
+    alarms_interrupt(run_at(link), STATUS_INTERRUPTED);
+  }
+}
+
+void alarms_interrupt_all(Scheduler *self, bool halts_hooks_now) {
+  if (halts_hooks_now)
+    halt_hooks(self);
+  else
+    self->alarms.next_halt = nanos_min(self->alarms.next_halt, clock_after(HOOK_GRACE));
+  LIST_EACH(link, &self->workers.all) {
+    WorkerRecord *record = worker_at(link);
+    runs_lock(record);
+    interrupt_each(&record->runs.executing);
+    interrupt_each(&record->runs.ready);
+    interrupt_each(&record->runs.suspended);
+    runs_unlock(record);
+  }
+}
+
+void alarms_renew_hook_grace(Scheduler *self) {
+  if (self->alarms.next_halt != NEVER) self->alarms.next_halt = clock_after(HOOK_GRACE);
+}
+
+/* When the future of an interrupted task is settled without waiting for the task any longer. */
+static Nanos overdue_at(const Scheduler *self, const RunRecord *run) {
+  const Task *task = run->run.task;
+  if (task_is_done(task)) return NEVER;
+  if (task_interruption(task) != STATUS_TIME_LIMIT)
+    return nanos_add(run->run.answer_due, STUCK_AFTER);
+  bool runs_again = task_options(task)->period && task_options(task)->continues_on_error;
+  return runs_again && pool_state(&self->pool) < POOL_STOP ? NEVER
+                                                           : nanos_add(run->limit, LIMIT_SLACK);
+}
+
+/* True if the task owes an answer to its interrupt. */
+static bool ring(Scheduler *self, RunRecord *run, Nanos now) {
+  Task *task = run->run.task;
+  const TaskOptions *options = task_options(task);
+  if (!task_interruption(task))
+    alarms_interrupt(run, options->expires && options->expiry == run->limit ? STATUS_CANCELLED
+                                                                            : STATUS_TIME_LIMIT);
+  Nanos overdue = overdue_at(self, run), age = now - run->run.answer_due;
+  if (overdue > now)
+    ring_by(run, overdue);
+  else if (future_decide(&task->future, task_interruption(task), false))
+    list_append(&self->decided, &((Future *)object_retain(task))->link);
+  /* An answer moves `answer_due` without telling the pool, so even a task in its grace is looked
+   * at. */
+  Nanos pause = age < 0 ? -age : nanos_max(age / 2, FIRST_REPEAT);
+  bool needs_pokes = run->place != RUN_READY; /* a ready run sees the flag when it goes on */
+  ring_by(run, nanos_add(now, needs_pokes || run->run.task->future.state & STATE_IS_PARENT
+                                  ? nanos_min(pause, SLOWEST_REPEAT)
+                                  : pause));
+  if (age >= FIRST_REPEAT / 2 || (age >= 0 && run->place == RUN_SUSPENDED)) poke(run);
+  return age >= 0;
+}
+
+/* Each parent is locked before its child is unlocked, and a parent is not freed while locked. */
+static bool has_unanswering_ancestor(Task *task, Nanos now) {
+  unsigned state = future_lock(&task->future);
+  bool is_found = false;
+  for (Task *parent; !is_found && (parent = task_options(task)->parent); task = parent) {
+    unsigned parents_state = future_lock(&parent->future);
+    future_unlock(&task->future, state);
+    state = parents_state;
+    is_found = state >> STATE_INTERRUPT_SHIFT && parent->run && parent->run->answer_due <= now;
+  }
+  future_unlock(&task->future, state);
+  return is_found;
+}
+
+/* A task cannot answer, and so cancel its children, while one of them has taken its worker. */
+static void interrupt_descendants(Scheduler *self, Nanos now) {
+  LIST_EACH(link, &self->workers.all) {
+    WorkerRecord *record = worker_at(link);
+    runs_lock(record);
+    LIST_EACH(run, &record->runs.executing) {
+      Task *task = run_at(run)->run.task;
+      if (!task_interruption(task) && has_unanswering_ancestor(task, now))
+        alarms_interrupt(run_at(run), STATUS_CANCELLED);
+    }
+    runs_unlock(record);
+  }
+}
+
+static RunRecord *run_of_alarm(Timer *alarm) { return CONTAINER_OF(alarm, RunRecord, alarm); }
+
+void alarms_ring(Scheduler *self) {
+  Nanos now = clock_now();
+  bool is_owed = false;
+  ASSERT_POOL_LOCKED(self);
+  for (Timer *alarm; (alarm = timers_pop_due(&self->alarms.timers, now));) {
+    RunRecord *run = run_of_alarm(alarm);
+    runs_lock(worker_of(run));
+    if (run->place != RUN_FINISHED) is_owed |= ring(self, run, now);
+    runs_unlock(worker_of(run));
+  }
+  if (is_owed && self->policy->takes_forks) interrupt_descendants(self, now);
+  if (self->alarms.next_halt > now) return;
+  self->alarms.next_halt = nanos_add(now, HOOK_GRACE);
+  halt_hooks(self);
+}
+
+void alarms_give_up(Scheduler *self) {
+  for (Timer *alarm; (alarm = timers_pop_due(&self->alarms.timers, NEVER));) {
+    RunRecord *run = run_of_alarm(alarm);
+    runs_lock(worker_of(run));
+    if (run->place != RUN_FINISHED) alarms_interrupt(run, STATUS_NO_THREAD);
+    alarms_clear(run);
+    runs_unlock(worker_of(run));
+  }
+}
+
+void alarms_call_watchdog(Scheduler *self, Effects *effects) {
+  Alarms *alarms = &self->alarms;
+  Nanos due =
+      list_is_empty(&self->workers.all) ? (alarms->has_watchdog ? 0 : NEVER) : alarms_due(self);
+  if (due >= alarms->watchdog_wakes || (!alarms->has_watchdog && self->was_refused)) return;
+  alarms->watchdog_wakes = due;
+  if (alarms->has_watchdog) {
+    monitor_wake(&self->monitor, &alarms->call);
+    return;
+  }
+  alarms->has_watchdog = effects->starts_watchdog = true;
+  self->workers.attached++;
+  object_retain(self);
+}
+
+static bool has_stuck(Link *runs, Nanos now) {
+  LIST_EACH(link, runs) {
+    const Run *run = &run_at(link)->run;
+    if (task_interruption(run->task) && now - run->answer_due >= STUCK_AFTER) return true;
+  }
+  return false;
+}
+
+bool alarms_find_stuck(WorkerRecord *record) {
+  if (!workers_scheduler(record)->alarms.timers.first) return false;
+  Nanos now = clock_now();
+  runs_lock(record);
+  bool is_stuck = has_stuck(&record->runs.executing, now) || has_stuck(&record->runs.ready, now);
+  runs_unlock(record);
+  return is_stuck;
+}

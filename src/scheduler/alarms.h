@@ -1,0 +1,50 @@
+/*
+ * Private to the scheduler.
+ * Interrupts and time limits. An interrupt is a flag on the task, and a poke that makes the task's
+ * worker look at the flag. A run that is timed or interrupted has an alarm, at which the pool's
+ * watchdog starts the interrupt of a time limit, repeats a poke that may have been missed, or
+ * settles the future of a task that does not answer. All of it needs the pool's lock.
+ */
+#ifndef SCHEDULER_ALARMS_H
+#define SCHEDULER_ALARMS_H
+
+#include "scheduler/state.h"
+
+void alarms_init(Scheduler *self);
+
+/* Needs the lock of the run's worker too. Keeps an earlier reason, and an earlier alarm. */
+void alarms_interrupt(RunRecord *run, Status reason);
+
+/* The same for the task's run, if it has one in this pool. Takes the worker's lock itself. */
+void alarms_interrupt_task(Scheduler *self, Task *task, Status reason);
+
+/* Interrupts every task. Hooks are told to stop now, or else each second from now on. */
+void alarms_interrupt_all(Scheduler *self, bool halts_hooks_now);
+
+/* If the pool has been stopped: gives a hook that is about to start its full second. */
+void alarms_renew_hook_grace(Scheduler *self);
+
+/* Needs the lock of the run's worker too. */
+void alarms_set_limit(RunRecord *run, Nanos limit);
+
+/* For a run that has finished. */
+void alarms_clear(RunRecord *run);
+
+/* The watchdog's work: attends to the alarms that are due. */
+void alarms_ring(Scheduler *self);
+
+/* When there can be no watchdog: stops the timed runs, whose limits nothing would enforce. */
+void alarms_give_up(Scheduler *self);
+
+/* When the watchdog is next needed. */
+static inline Nanos alarms_due(const Scheduler *self) {
+  return nanos_min(timers_due(&self->alarms.timers), self->alarms.next_halt);
+}
+
+/* Before each unlock: starts or wakes the watchdog if it is needed sooner, or no longer. */
+void alarms_call_watchdog(Scheduler *self, Effects *effects);
+
+/* Whether the worker has left an interrupt unanswered for too long. Takes the worker's lock. */
+bool alarms_find_stuck(WorkerRecord *record);
+
+#endif

@@ -1,0 +1,110 @@
+#include "scheduler/dispatch.h"
+
+#include "scheduler/inbox.h"
+#include "scheduler/runs.h"
+#include "scheduler/workers.h"
+
+void dispatch_drop(Scheduler *self, Task *task, Status status) {
+  ASSERT_POOL_LOCKED(self);
+  queue_remove(&self->queue, task);
+  future_decide(&task->future, status, true);
+  list_append(&self->decided, &task->future.link);
+}
+
+void dispatch_drop_all(Scheduler *self, Status status) {
+  inbox_close(self);
+  for (Task *task; (task = queue_first(&self->queue));) dispatch_drop(self, task, status);
+  deques_drain(&self->deques, status, &self->decided);
+}
+
+static Task *next_task(WorkerRecord *record) {
+  Scheduler *self = workers_scheduler(record);
+  if (self->queue.size == 0) inbox_collect(self);
+  Nanos allowed = queue_allowed_from(&self->queue);
+  if (allowed != 0 && !clock_passed(allowed))
+    return record->deque ? deques_steal(&self->deques, record->deque) : NULL;
+  Task *task = queue_first(&self->queue);
+  queue_remove(&self->queue, task);
+  return task;
+}
+
+RunRecord *dispatch_take(WorkerRecord *record) {
+  for (Task *task; (task = next_task(record));) {
+    RunRecord *run = runs_claim(record, task);
+    if (run && record->mode != WORKER_BUSY) workers_set_mode(record, WORKER_BUSY);
+    if (run) return run;
+    list_append(&workers_scheduler(record)->decided, &task->future.link);
+  }
+  return NULL;
+}
+
+bool dispatch_to_new_worker(Scheduler *self) {
+  WorkerRecord *record = workers_add(self, false);
+  if (record) record->handed = dispatch_take(record);
+  return record != NULL;
+}
+
+static void hand_out(Scheduler *self) {
+  Workers *workers = &self->workers;
+  while (self->queue.size > 0 && workers->idle_count > 0) {
+    WorkerRecord *record = workers->spinner ? workers->spinner : idle_worker_at(workers->idle.next);
+    record->handed = dispatch_take(record);
+    if (record->handed) workers_call(record);
+  }
+}
+
+/* The leader sleeps until the first task may start, and the others until further notice. */
+static bool queue_needs_searcher(const Scheduler *self) {
+  if (self->queue.size == 0) return false;
+  return !self->workers.leader || queue_allowed_from(&self->queue) < self->workers.leader_wakes;
+}
+
+static void rouse_sleeper(Workers *workers) {
+  Link *link = workers->idle.next;
+  while (idle_worker_at(link)->mode != WORKER_PARKED) link = link->next;
+  workers_rouse(workers->leader ? workers->leader : idle_worker_at(link));
+}
+
+static bool needs_forks(const Scheduler *self) {
+  const Workers *workers = &self->workers;
+  bool may_grow = workers->idle_count == 0 && workers->size < self->settings.sizing.core &&
+                  pool_state(&self->pool) < POOL_STOP;
+  return workers->searching_count == 0 && (workers->parked_count > 0 || may_grow);
+}
+
+static void attend_to_forks(Scheduler *self) {
+  for (;;) {
+    bool is_wanted = needs_forks(self);
+    if (self->wants_forks != is_wanted) self->wants_forks = is_wanted;
+    stress_point();
+    if (!is_wanted || (self->queue.size == 0 && deques_size(&self->deques) == 0)) return;
+    if (self->workers.parked_count > 0)
+      rouse_sleeper(&self->workers);
+    else if (self->was_refused || !dispatch_to_new_worker(self))
+      return;
+  }
+}
+
+static void find_searcher(Workers *workers) {
+  if (workers->spinner)
+    workers_rouse(workers->spinner);
+  else if (workers->searching_count == 0 && workers->parked_count > 0)
+    rouse_sleeper(workers);
+}
+
+void dispatch_find_workers(Scheduler *self) {
+  if (self->inbox_is_open && !inbox_may_open(self)) inbox_close(self);
+  if (self->queue.size > 0 && !self->policy->is_searched(&self->settings.sizing))
+    hand_out(self);
+  else if (queue_needs_searcher(self))
+    find_searcher(&self->workers);
+  if (self->policy->takes_forks) attend_to_forks(self);
+  if (!self->inbox_is_open && inbox_may_open(self)) inbox_open(self);
+}
+
+bool dispatch_is_complete(const Scheduler *self) {
+  const Workers *workers = &self->workers;
+  bool is_attended = workers->searching_count > 0 || workers->parked_count == 0;
+  if (self->queue.size > 0 && workers->size == 0) return false;
+  return is_attended || (!self->inbox_is_open && !queue_needs_searcher(self));
+}

@@ -1,0 +1,71 @@
+#include "scheduler/lock.h"
+
+#include "observe/trace.h"
+#include "scheduler/alarms.h"
+#include "scheduler/dispatch.h"
+#include "scheduler/lifecycle.h"
+#include "scheduler/workers.h"
+
+static void release_overstayers(Scheduler *self) {
+  if (!self->workers.has_overstayer || self->queue.size > 0) return;
+  self->workers.has_overstayer = false;
+  self->workers.idle_epoch++;
+  workers_rouse_all(self);
+}
+
+static void trace_depth(Scheduler *self) {
+  if (!trace_is_on()) {
+    self->traced_depth = 0; /* a new trace starts from nothing */
+  } else if (self->traced_depth != self->queue.size) {
+    self->traced_depth = self->queue.size;
+    trace_queue_depth(self->pool.id, self->pool.config.name, self->queue.size);
+  }
+}
+
+static void restore_invariants(Scheduler *self, Effects *effects) {
+  lifecycle_abandon_if_unused(self);
+  release_overstayers(self);
+  dispatch_find_workers(self);
+  if (!list_is_empty(&self->room_waiters) && scheduler_has_room(self))
+    monitor_wake_one(&self->monitor, &self->room_waiters);
+  trace_depth(self);
+  if (pool_state(&self->pool) != POOL_RUNNING) lifecycle_conclude(self, effects);
+  if (self->alarms.has_watchdog || alarms_due(self) != NEVER) alarms_call_watchdog(self, effects);
+  self->was_refused = false;
+  ASSERT(workers_counts_agree(self));
+  ASSERT(dispatch_is_complete(self));
+}
+
+static bool is_empty(const Effects *effects) {
+  return effects->wakeups.count == 0 && list_is_empty(&effects->starts) &&
+         list_is_empty(&effects->decided) && !effects->starts_watchdog && !effects->unused &&
+         !effects->has_terminated;
+}
+
+void pool_unlock(Scheduler *self) {
+  for (Effects effects;; pool_lock(&self->pool)) {
+    effects.starts_watchdog = effects.has_terminated = false;
+    effects.unused = NULL;
+    restore_invariants(self, &effects);
+    list_init(&effects.starts);
+    list_init(&effects.decided);
+    list_splice(&effects.starts, &self->starts);
+    list_splice(&effects.decided, &self->decided);
+    bool has_more_wakeups = monitor_release(&self->monitor, &effects.wakeups);
+    if (!is_empty(&effects)) self->pool.link->driver->perform(&self->pool, &effects);
+    if (!has_more_wakeups) return;
+  }
+}
+
+static void leave(Waiter *waiter) {
+  Scheduler *self = pool_lock(waiter->source);
+  monitor_delist(&self->monitor, waiter);
+  pool_unlock(self);
+}
+
+void pool_enlist(Scheduler *self, Link *waiters, Waiter *waiter) {
+  if (!waiter) return;
+  monitor_enlist(&self->monitor, waiters, waiter);
+  waiter->leave = leave;
+  waiter->source = &self->pool;
+}

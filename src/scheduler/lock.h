@@ -1,0 +1,25 @@
+/*
+ * Private to the scheduler.
+ * The one way to lock a pool. Every unlock first restores these invariants:
+ *  - while anything is queued, there is a worker;
+ *  - while a task could start and a worker sleeps, some worker is on its way to look for the task;
+ *  - while an alarm is set, the watchdog will wake in time for it;
+ *  - a pool that is drained is on its way to TERMINATED.
+ * It then hands what must be done to the driver (effects.h). The caller holds a reference.
+ */
+#ifndef SCHEDULER_LOCK_H
+#define SCHEDULER_LOCK_H
+
+#include "scheduler/state.h"
+
+static inline Scheduler *pool_lock(Pool *pool) {
+  monitor_lock(&scheduler_of(pool)->monitor);
+  return scheduler_of(pool);
+}
+
+void pool_unlock(Scheduler *self);
+
+/* Enlists the waiter, which may be NULL, in one of the pool's lists. */
+void pool_enlist(Scheduler *self, Link *waiters, Waiter *waiter);
+
+#endif

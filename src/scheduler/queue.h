@@ -1,0 +1,80 @@
+/*
+ * Private to the scheduler.
+ * A pool's waiting tasks, and the policy that orders them. A queued task need not be allowed to
+ * start yet: a policy says when its first task is. All of it is guarded by the pool's lock.
+ */
+#ifndef SCHEDULER_QUEUE_H
+#define SCHEDULER_QUEUE_H
+
+#include "scheduler/task.h"
+
+typedef struct QueuePolicy QueuePolicy;
+
+typedef struct {
+  const QueuePolicy *policy; /* immutable */
+  size_t size;
+  /* Each policy uses what it needs. */
+  Link list;
+  Heap heap;
+  uint64_t last_rank;
+} Queue;
+
+/* Where a submitted task goes. */
+typedef enum {
+  PLACE_ON_NEW_WORKER,
+  PLACE_IN_QUEUE,
+  PLACE_IN_QUEUE_AND_START, /* and a new worker looks for it there */
+  PLACE_NOWHERE
+} Placement;
+
+/* False ends a visit. It must not change the queue. */
+typedef bool (*TaskVisitor)(Task *task, void *argument);
+
+struct QueuePolicy {
+  Placement (*place)(const Sizing *sizing, Load load);
+  bool (*push)(Queue *queue, Task *task); /* false when out of memory */
+  void (*remove)(Queue *queue, Task *task);
+  Task *(*first)(const Queue *queue); /* the next to run, of a queue that is not empty */
+  void (*visit)(Queue *queue, TaskVisitor visit, void *argument); /* in the order they will run */
+  /*
+   * NULL if every task may start at once. Else the instant from which a task may start, which may
+   * be NEVER. The first task's must be the earliest.
+   */
+  Nanos (*allowed_from)(const Task *task);
+  /* NULL if a shutdown lets every queued task run. Else whether it lets this task run. */
+  bool (*outlives_shutdown)(const PoolConfig *config, const Task *task);
+  /*
+   * Whether a task may lie in the queue until a worker comes to look. If not, it is handed to an
+   * idle worker at once, since it matters what counts as queued, or which task is first.
+   */
+  bool (*is_searched)(const Sizing *sizing);
+  bool takes_posts;  /* tasks may arrive through the inbox (inbox.h) */
+  bool has_capacity; /* Sizing.capacity applies */
+  bool takes_forks;  /* each worker also has a deque (deque.h), and may suspend tasks */
+};
+
+static inline bool queue_push(Queue *queue, Task *task) {
+  ASSERT(!task->is_queued);
+  task->is_queued = queue->policy->push(queue, task);
+  queue->size += task->is_queued;
+  return task->is_queued;
+}
+
+static inline void queue_remove(Queue *queue, Task *task) {
+  ASSERT(task->is_queued && queue->size > 0);
+  queue->policy->remove(queue, task);
+  task->is_queued = false;
+  queue->size--;
+}
+
+static inline Task *queue_first(const Queue *queue) {
+  return queue->size ? queue->policy->first(queue) : NULL;
+}
+
+/* When the first task may start: 0 for at once, and NEVER if there is none. */
+static inline Nanos queue_allowed_from(const Queue *queue) {
+  if (queue->size == 0) return NEVER;
+  return queue->policy->allowed_from ? queue->policy->allowed_from(queue_first(queue)) : 0;
+}
+
+#endif

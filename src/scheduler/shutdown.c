@@ -1,0 +1,117 @@
+#include "scheduler/shutdown.h"
+
+#include "scheduler/alarms.h"
+#include "scheduler/dispatch.h"
+#include "scheduler/inbox.h"
+#include "scheduler/lifecycle.h"
+#include "scheduler/listing.h"
+#include "scheduler/lock.h"
+
+void pool_shutdown(Pool *pool) {
+  Scheduler *self = pool_lock(pool);
+  self->is_lingering = false;
+  lifecycle_shut_down(self);
+  pool_unlock(self);
+}
+
+/* A task that a canceller reached first has lost its values, and was not drained. */
+static void keep_only_drained(FutureList *list) {
+  size_t kept = 0;
+  for (size_t i = 0; i < list->count; i++) {
+    if (future_status(list->items[i]) == STATUS_DRAINED)
+      list->items[kept++] = list->items[i];
+    else
+      object_release(list->items[i]);
+  }
+  list->count = kept;
+}
+
+static bool stop(Scheduler *self, FutureList **drained) {
+  inbox_close(self);
+  deques_lock(&self->deques);
+  bool stops = !drained || (*drained = listing_of_waiting(self));
+  if (stops) {
+    lifecycle_advance(self, POOL_STOP);
+    dispatch_drop_all(self, STATUS_DRAINED);
+  }
+  deques_unlock(&self->deques);
+  if (stops) alarms_interrupt_all(self, false);
+  return stops;
+}
+
+bool pool_shutdown_now(Pool *pool, FutureList **drained) {
+  Scheduler *self = pool_lock(pool);
+  bool has_stopped = stop(self, drained);
+  pool_unlock(self);
+  if (has_stopped && drained) keep_only_drained(*drained);
+  return has_stopped;
+}
+
+bool pool_only_tidies(Pool *pool) {
+  Scheduler *self = pool_lock(pool);
+  bool only_tidies = self->has_added_tidier;
+  pool_unlock(self);
+  return only_tidies;
+}
+
+bool pool_has_terminated(Pool *pool, Waiter *waiter) {
+  if (pool_state(pool) == POOL_TERMINATED || !waiter) return pool_state(pool) == POOL_TERMINATED;
+  Scheduler *self = pool_lock(pool);
+  bool has_terminated = pool_state(pool) == POOL_TERMINATED;
+  if (!has_terminated) pool_enlist(self, &self->termination_waiters, waiter);
+  pool_unlock(self);
+  return has_terminated;
+}
+
+/* A worker that wakes counts that before it uses its signal up, so the order of these reads
+ * matters. */
+static void survey_worker(const Scheduler *self, const WorkerRecord *record, Survey *survey) {
+  bool is_signalled = record->call.link.next || parker_is_signalled(&record->worker.sleeper.parker);
+  unsigned waits = record->worker.untimed_waits;
+  survey->progress += waits;
+  if (waits % 2 == 0 || is_signalled)
+    survey->working++;
+  else if (record->mode != WORKER_PARKED || record->is_idle_with_runs)
+    survey->blocked++;
+  else
+    survey->working += self->queue.size > 0;
+}
+
+static void survey_daemon(Scheduler *self, Survey *survey) {
+  bool is_responsive = list_is_empty(&self->workers.all);
+  LIST_EACH(link, &self->workers.all) is_responsive |= !alarms_find_stuck(worker_at(link));
+  survey->daemons++;
+  survey->responsive_daemons += is_responsive;
+}
+
+static void survey_ordinary(const Scheduler *self, Survey *survey) {
+  survey->lingering += self->is_lingering;
+  survey->working += list_is_empty(&self->workers.all) && lifecycle_is_drained(self);
+  LIST_EACH(link, &self->workers.all) survey_worker(self, worker_at(link), survey);
+}
+
+void pool_survey(Pool *pool, bool stops, Survey *survey) {
+  Scheduler *self = pool_lock(pool);
+  if ((stops || pool->config.daemon) && self->alarms.next_halt == NEVER) stop(self, NULL);
+  self->is_lingering |= pool_state(pool) == POOL_RUNNING;
+  lifecycle_shut_down(self);
+  survey->pools++;
+  survey->progress += pool->id + (uint64_t)self->workers.last_number + self->completed_by_leavers;
+  if (pool->config.daemon)
+    survey_daemon(self, survey);
+  else
+    survey_ordinary(self, survey);
+  pool_unlock(self);
+}
+
+void pool_stop_lingering(Pool *pool) {
+  Scheduler *self = pool_lock(pool);
+  self->is_lingering = false;
+  pool_unlock(self);
+}
+
+void pool_break_waits(Pool *pool) {
+  Scheduler *self = pool_lock(pool);
+  alarms_interrupt_all(self, true);
+  pool_unlock(self);
+}

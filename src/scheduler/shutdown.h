@@ -1,0 +1,45 @@
+/* Ending a pool: at its user's wish, or along with its host. Any thread that holds a reference. */
+#ifndef SCHEDULER_SHUTDOWN_H
+#define SCHEDULER_SHUTDOWN_H
+
+#include "base/monitor.h"
+#include "future/future.h"
+#include "scheduler/pool.h"
+
+void pool_shutdown(Pool *pool);
+
+/* If the list is asked for and there is no memory for it, returns false and does nothing. */
+bool pool_shutdown_now(Pool *pool, FutureList **drained);
+
+/* How long the call that ends a pool with no workers waits for the pool's `terminated` hook. */
+#define HOOK_PATIENCE SECOND
+
+/* Whether the pool is tidying, and needed a new worker to run that hook. */
+bool pool_only_tidies(Pool *pool);
+
+/* If the pool has not terminated, enlists the waiter, which may be NULL. */
+bool pool_has_terminated(Pool *pool, Waiter *waiter);
+
+/* ---- For driver/closing.c ---- */
+
+/* One look at several pools. Two alike in a row show that nothing moved in between. */
+typedef struct {
+  int pools, daemons;
+  int responsive_daemons; /* daemon pools that have a worker which is not stuck */
+  int lingering;
+  int working; /* workers that will go on by themselves */
+  int blocked; /* workers with a task or a hook that only another thread can help on */
+  uint64_t progress;
+} Survey;
+
+/*
+ * Adds the pool to the survey. A running pool is first shut down, but lingers: the tasks of its
+ * group's other pools may still submit to it. A daemon pool, or with `stops` any, is stopped.
+ */
+void pool_survey(Pool *pool, bool stops, Survey *survey);
+void pool_stop_lingering(Pool *pool);
+
+/* Interrupts every task and hook now. */
+void pool_break_waits(Pool *pool);
+
+#endif

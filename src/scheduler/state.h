@@ -1,0 +1,171 @@
+/*
+ * Private to the scheduler.
+ * The state of a pool, of its workers and of their runs. Each part names the module that keeps it.
+ * Locks nest in this order: the pool, then a deque or a worker, then a future.
+ */
+#ifndef SCHEDULER_STATE_H
+#define SCHEDULER_STATE_H
+
+#include "scheduler/deque.h"
+#include "scheduler/effects.h"
+#include "scheduler/transitions.h"
+
+typedef struct Scheduler Scheduler;
+
+typedef enum { RUN_EXECUTING, RUN_SUSPENDED, RUN_READY, RUN_FINISHED } RunPlace;
+
+typedef struct {
+  Run run;
+  /* Guarded like the lists of WorkerRuns. A run that has not started yet counts as executing. */
+  RunPlace place;
+  Link link;       /* in the list for its place, or among the spares */
+  bool is_watched; /* `alarm` may be set; written under both locks */
+  /* Guarded by the pool's lock (alarms.c). */
+  Timer alarm;
+  Nanos limit; /* when its time limit or its expiry comes, or NEVER */
+  /* The worker's own, while the run is suspended or ready (suspension.c). */
+  Listener listener;
+  Timer timeout;
+  Link unexamined_link;
+} RunRecord;
+
+/*
+ * runs.c. The worker changes the lists under its own lock if it has a deque, and else under the
+ * pool's. Every other thread holds both locks, but to make a run ready it needs only the worker's.
+ */
+typedef struct {
+  Mutex lock;
+  Link executing, suspended;
+  Link ready; /* suspended runs that can go on, the latest first */
+  size_t count;
+  uint64_t completed;
+  atomic_bool has_ready;
+  Link spares; /* the pool's lock guards them while the worker is idle */
+  size_t spare_count;
+  RunRecord
+      first[2]; /* enough without suspensions: one may be finishing while the next is claimed */
+} WorkerRuns;
+
+/* suspension.c and stealing.c. The worker's own. */
+typedef struct {
+  size_t count;       /* of runs that are suspended or ready */
+  size_t timed_count; /* of those, how many will go on at some time by themselves */
+  size_t capacity;    /* with this many, the worker is full and starts only what they need */
+  Timers timeouts;
+  Link unexamined;             /* see circles.h */
+  Nanos examine_at;            /* may be NEVER if that list is empty */
+  Nanos retry_at, retry_pause; /* while the worker is full and no run has gone on; else 0 */
+} Suspensions;
+
+/* deadlock.c. Guarded by the pool's lock. */
+typedef struct {
+  const Task *task;      /* NULL unless the worker is blocked in a wait with no timeout */
+  const Future *awaited; /* NULL if the task waits for room in the queue */
+} Stall;
+
+typedef struct {
+  Worker worker;
+  Deque *deque; /* immutable; NULL unless the pool takes forks */
+
+  /* workers.c and idle.c. Guarded by the pool's lock. */
+  Link link, idle_link;
+  WorkerMode mode;
+  bool is_idle_with_runs; /* it has suspended runs, and counts in Workers.idle_with_runs */
+  bool raised_largest;
+  RunRecord *handed; /* claimed for the worker while it was idle */
+  Waiter call;       /* through which the pool's monitor wakes it */
+  Nanos idle_deadline;
+  unsigned idle_epoch;
+  Stall stall;
+
+  atomic_bool is_called;    /* it should stop spinning or sleeping, and look */
+  atomic_bool owes_outcome; /* it is leaving, and its last future is not done yet */
+
+  /* The worker's own (steps.c). */
+  bool is_resting; /* its last step was to spin or to sleep, as an idle worker */
+  bool must_look;  /* it may have been handed a task */
+  unsigned turns;
+
+  WorkerRuns runs;
+  Suspensions suspensions;
+} WorkerRecord;
+
+/* workers.c */
+typedef struct {
+  Link all;  /* until each has closed its states, or run the `terminated` hook */
+  Link idle; /* the most recently idle first */
+  int size, idle_count, parked_count, searching_count, idle_with_runs;
+  int largest, last_number;
+  uint64_t refusals; /* of threads for workers */
+  int attached;      /* the workers and watchdogs that the driver has not finished with */
+  WorkerRecord *spinner;
+  WorkerRecord *leader; /* it sleeps until `leader_wakes`, when the first task may start */
+  Nanos leader_wakes;
+  unsigned idle_epoch; /* rises when idle workers must begin their keep-alive anew */
+  bool has_overstayer; /* a worker that has timed out is staying for the queue's sake */
+} Workers;
+
+/* alarms.c */
+typedef struct {
+  Timers timers;   /* of the runs that are timed or interrupted */
+  Nanos next_halt; /* when hooks are next told to stop; NEVER before shutdownNow */
+  bool has_watchdog;
+  Nanos watchdog_wakes;
+  Sleeper sleeper;
+  Waiter call;
+} Alarms;
+
+/* The groups are a cache line apart, so that submitters and workers do not write to the same. */
+struct Scheduler {
+  Pool pool;
+  const QueuePolicy *policy; /* immutable: the queue's */
+  Deques deques;
+  atomic_bool wants_forks; /* written under the lock: a worker would wake or start for a fork */
+  char apart_from_reads[CACHE_LINE];
+
+  _Atomic(Link *) inbox; /* see inbox.h */
+  char apart_from_inbox[CACHE_LINE];
+
+  Monitor monitor; /* the pool's lock, which guards everything below */
+  bool inbox_is_open;
+  bool is_lingering; /* its host is closing, and tasks of the host's other pools may still submit */
+  bool has_added_tidier; /* no worker was left to run its `terminated` hook */
+  bool was_refused;      /* the system has just refused a thread, so this unlock asks for none */
+  size_t leases;         /* handles; with none, a quiet pool shuts itself down */
+  size_t reservations;   /* continuations that are not queued yet; they hold off termination */
+  Settings settings;
+  Queue queue;
+  Workers workers;
+  Link room_waiters, termination_waiters;
+  Link starts, decided; /* for the next unlock's Effects */
+  Alarms alarms;
+
+  /* stats.c reads these. */
+  uint64_t completed_by_leavers, rejected_count;
+  size_t traced_depth;
+  Metrics *metrics_of_leavers;
+};
+
+static inline Scheduler *scheduler_of(Pool *pool) { return (Scheduler *)pool; }
+static inline WorkerRecord *record_of(Worker *worker) { return (WorkerRecord *)worker; }
+static inline RunRecord *run_record(Run *run) { return (RunRecord *)run; }
+
+static inline Scheduler *workers_scheduler(const WorkerRecord *record) {
+  return scheduler_of(record->worker.pool);
+}
+
+static inline WorkerRecord *worker_at(Link *link) { return CONTAINER_OF(link, WorkerRecord, link); }
+static inline RunRecord *run_at(Link *link) { return CONTAINER_OF(link, RunRecord, link); }
+
+#define ASSERT_POOL_LOCKED(scheduler) ASSERT_HELD(&(scheduler)->monitor.mutex)
+
+static inline Load scheduler_load(const Scheduler *self) {
+  ASSERT_POOL_LOCKED(self);
+  return (Load){self->workers.size, self->workers.idle_count, self->queue.size};
+}
+
+static inline bool scheduler_has_room(const Scheduler *self) {
+  return self->policy->place(&self->settings.sizing, scheduler_load(self)) != PLACE_NOWHERE;
+}
+
+#endif

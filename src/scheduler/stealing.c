@@ -1,0 +1,129 @@
+#include "scheduler/stealing.h"
+
+#include "scheduler/alarms.h"
+#include "scheduler/circles.h"
+#include "scheduler/inbox.h"
+#include "scheduler/lock.h"
+#include "scheduler/runs.h"
+#include "scheduler/suspension.h"
+
+/* Endless forking must not starve the pool's queue. */
+#define FORKS_PER_QUEUE_TURN 32
+/* A full worker whose runs do not go on examines them again, at intervals that double from this. */
+#define FIRST_RETRY (2 * MILLISECOND)
+/* After this long it also starts any one task each time, since a latch may hide what they need. */
+#define BLIND_RETRY SECOND
+
+/* For a task that the worker took without the pool's lock, so that shutdownNow may have missed it.
+ */
+static RunRecord *claim_unlocked(WorkerRecord *record, Task *task) {
+  RunRecord *run = runs_claim(record, task);
+  if (!run) {
+    object_release(task);
+  } else if (pool_state(record->worker.pool) >= POOL_STOP) {
+    Scheduler *self = pool_lock(record->worker.pool);
+    alarms_interrupt_task(self, task, STATUS_INTERRUPTED);
+    pool_unlock(self);
+  }
+  return run;
+}
+
+/* Until a task is queued here, a handler may move it to another pool's queue. */
+static bool take_from_queue(Pool *pool, Task *task) {
+  Scheduler *self = pool_lock(pool);
+  inbox_collect(self);
+  unsigned state = future_lock(&task->future);
+  bool is_here = task_pool(task) == pool && task->is_queued;
+  future_unlock(&task->future, state);
+  if (is_here) queue_remove(&self->queue, task);
+  pool_unlock(self);
+  return is_here;
+}
+
+RunRecord *stealing_claim(WorkerRecord *record, Future *future) {
+  Pool *pool = record->worker.pool;
+  Task *task = task_of(future);
+  if (!task || task_status(task) != STATUS_PENDING || !runs_reserve(record)) return NULL;
+  bool is_taken = task->deque
+                      ? task_pool(task) == pool && deques_remove(&scheduler_of(pool)->deques, task)
+                      : future_is_local_to(future, pool) && take_from_queue(pool, task);
+  return is_taken ? claim_unlocked(record, task) : NULL;
+}
+
+bool stealing_claim_child(WorkerRecord *record, const Task *parent, RunRecord **run) {
+  Task *task = runs_reserve(record) ? deque_pop_child(record->deque, parent) : NULL;
+  *run = task ? claim_unlocked(record, task) : NULL;
+  return task != NULL;
+}
+
+typedef struct {
+  WorkerRecord *record;
+  RunRecord *claimed;
+} Needed;
+
+static bool claim_needed(Future *future, void *argument) {
+  Needed *needed = argument;
+  needed->claimed = stealing_claim(needed->record, future);
+  return needed->claimed != NULL;
+}
+
+static void examine(WorkerRecord *record, DependencySearch *search, RunRecord *run) {
+  const Suspension *suspension = &run->run.suspension;
+  if (!suspension->untimed) {
+    if (search->accepts) dependencies_lead_back(search, suspension->awaited, NULL);
+  } else if (circles_examine(search, &run->run, suspension->awaited)) {
+    run->run.is_in_circle = true;
+    runs_lock(record);
+    runs_stop_waiting(record, run);
+    runs_unlock(record);
+  }
+}
+
+/* With `claims`, ends at the first task that a run needs and that the worker can claim. */
+static RunRecord *examine_suspended(WorkerRecord *record, bool claims) {
+  Needed needed = {record, NULL};
+  DependencySearch search = {.accepts = claims ? claim_needed : NULL, .argument = &needed};
+  for (RunRecord *run; !needed.claimed && (run = suspension_next_unexamined(record));) {
+    examine(record, &search, run);
+    if (!needed.claimed) suspension_mark_examined(run);
+  }
+  dependency_search_free(&search);
+  return needed.claimed;
+}
+
+/* False if the worker is to take any one task. */
+static bool choose_when_full(WorkerRecord *record, Step *step) {
+  Suspensions *suspensions = &record->suspensions;
+  bool retries = suspensions->retry_pause && clock_passed(suspensions->retry_at);
+  if (retries || !suspensions->retry_pause) {
+    suspensions->retry_pause =
+        nanos_max(nanos_add(suspensions->retry_pause, suspensions->retry_pause), FIRST_RETRY);
+    suspensions->retry_at = clock_after(suspensions->retry_pause);
+  }
+  if (retries) suspension_mark_all_unexamined(record);
+  RunRecord *needed = examine_suspended(record, true);
+  if (needed || record->runs.has_ready) {
+    *step = step_run(needed ? &needed->run : NULL);
+    return true;
+  }
+  *step = step_sleep(nanos_min(suspensions->retry_at, suspension_next_due(record)),
+                     suspensions->timed_count == 0);
+  return !retries || suspensions->retry_pause < BLIND_RETRY || !runs_reserve(record);
+}
+
+static RunRecord *take_own_fork(WorkerRecord *record) {
+  if (++record->turns % FORKS_PER_QUEUE_TURN == 0) return NULL;
+  Task *task = deque_pop(record->deque);
+  return task ? claim_unlocked(record, task) : NULL;
+}
+
+bool stealing_choose(WorkerRecord *record, Step *step) {
+  const Suspensions *suspensions = &record->suspensions;
+  RunRecord *run = suspension_take_ready(record);
+  if (!run && (suspensions->count >= suspensions->capacity || !runs_reserve(record)))
+    return choose_when_full(record, step);
+  if (!run) run = take_own_fork(record);
+  if (!run && clock_passed(suspensions->examine_at)) examine_suspended(record, false);
+  *step = step_run(run ? &run->run : NULL);
+  return run || record->runs.has_ready;
+}

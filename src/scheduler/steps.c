@@ -1,0 +1,212 @@
+#include "scheduler/steps.h"
+
+#include "base/host_call.h"
+#include "scheduler/admission.h"
+#include "scheduler/alarms.h"
+#include "scheduler/circles.h"
+#include "scheduler/dispatch.h"
+#include "scheduler/idle.h"
+#include "scheduler/inbox.h"
+#include "scheduler/lifecycle.h"
+#include "scheduler/lock.h"
+#include "scheduler/runs.h"
+#include "scheduler/stealing.h"
+#include "scheduler/suspension.h"
+#include "scheduler/workers.h"
+
+/* An idle worker publishes its last future, and what that releases may call the host. */
+static void stop_resting(void) {
+  Worker *worker = worker_current();
+  WorkerRecord *record = record_of(worker);
+  if (!record->is_resting) return;
+  record->is_resting = false;
+  Scheduler *self = pool_lock(worker->pool);
+  if (mode_is_idle(record->mode)) workers_set_mode(record, WORKER_BUSY);
+  pool_unlock(self);
+}
+
+Worker *worker_act_as(Worker *worker) {
+  Worker *before = worker_current();
+  thread_set_pointer(worker);
+  host_call_watch(worker_current() ? stop_resting : NULL);
+  return before;
+}
+
+static bool is_rest(Step step) { return step.kind == STEP_SPIN || step.kind == STEP_SLEEP; }
+
+static Step look(WorkerRecord *record) {
+  Step step = idle_look(record);
+  record->is_resting = record->must_look = is_rest(step);
+  return step;
+}
+
+/* The step that `look` gave, unless the worker has had to stop resting since. */
+static Step still(const WorkerRecord *record, Step step) {
+  return is_rest(step) && !record->is_resting ? step_run(NULL) : step;
+}
+
+Step worker_next(Worker *worker) {
+  WorkerRecord *record = record_of(worker);
+  Step step;
+  if (record->deque && !record->must_look && stealing_choose(record, &step)) return step;
+  Scheduler *self = pool_lock(worker->pool);
+  step = look(record);
+  pool_unlock(self);
+  return still(record, step);
+}
+
+bool worker_is_called(Worker *worker) {
+  const WorkerRecord *record = record_of(worker);
+  return (record->is_resting && record->is_called) || record->runs.has_ready;
+}
+
+bool worker_sees_work(Worker *worker) {
+  const Scheduler *self = scheduler_of(worker->pool);
+  Link *newest = atomic_load_explicit(&self->inbox, memory_order_relaxed);
+  if (newest && newest != INBOX_CLOSED) {
+    __builtin_prefetch(newest, 1);
+    __builtin_prefetch((char *)newest + CACHE_LINE, 1);
+    return true;
+  }
+  return worker_is_called(worker) || (record_of(worker)->deque && deques_size(&self->deques) > 0);
+}
+
+static void settle(Task *task, Status status, Message *result) {
+  task_finish(task, status, result);
+  object_release(task);
+}
+
+/*
+ * The worker takes its next task, or becomes idle, before the last task's future is done. So
+ * whoever gets that result finds the counts up to date, and a worker ready for the next submission.
+ */
+static Step finish_and_look(WorkerRecord *record, RunRecord *run, Outcome outcome) {
+  Task *task = run->run.task;
+  Message *stale_result = NULL;
+  Scheduler *self = pool_lock(record->worker.pool);
+  runs_remove(record, run);
+  record->runs.completed++;
+  if (run->is_watched) alarms_clear(run);
+  runs_recycle(record, run);
+  if (outcome.again) outcome.status = admission_repeat(self, task, &stale_result);
+  Step step = look(record);
+  if (step.kind == STEP_LEAVE) record->owes_outcome = true;
+  pool_unlock(self);
+  if (outcome.status != STATUS_PENDING) settle(task, outcome.status, outcome.result);
+  if (step.kind == STEP_LEAVE) record->owes_outcome = false;
+  message_release(stale_result);
+  return still(record, step);
+}
+
+static void finish_unlocked(WorkerRecord *record, RunRecord *run, Outcome outcome) {
+  runs_lock(record);
+  runs_remove(record, run);
+  record->runs.completed++;
+  bool is_watched = run->is_watched;
+  runs_unlock(record);
+  if (is_watched) {
+    Scheduler *self = pool_lock(record->worker.pool);
+    alarms_clear(run);
+    pool_unlock(self);
+  }
+  settle(run->run.task, outcome.status, outcome.result);
+  runs_recycle(record, run);
+}
+
+Step worker_finish(Run *run, Outcome outcome) {
+  WorkerRecord *record = record_of(run->worker);
+  ASSERT(status_is_done(outcome.status) && !(outcome.again && outcome.result));
+  circles_forget(run);
+  if (!record->deque) return finish_and_look(record, run_record(run), outcome);
+  finish_unlocked(record, run_record(run), outcome);
+  return step_run(NULL);
+}
+
+bool worker_retire(Worker *worker) {
+  Scheduler *self = pool_lock(worker->pool);
+  bool tidies = lifecycle_offer_tidier(record_of(worker));
+  if (!tidies) workers_remove(record_of(worker));
+  pool_unlock(self);
+  return tidies;
+}
+
+void worker_exit(Worker *worker) {
+  ASSERT(worker_current() != worker);
+  Scheduler *self = pool_lock(worker->pool);
+  self->workers.attached--;
+  pool_unlock(self);
+  worker_record_free(record_of(worker));
+}
+
+/* The counts forget a worker that never ran. */
+static void withdraw(Scheduler *self, WorkerRecord *record) {
+  Workers *workers = &self->workers;
+  if (mode_is_counted(record->mode)) idle_leave(record);
+  workers->largest -= record->raised_largest && workers->largest > workers->size;
+  workers->last_number -= record->worker.number == workers->last_number;
+  workers_remove(record);
+  workers->refusals++;
+  self->was_refused = true;
+  if (workers->size > 0) return;
+  deques_lock(&self->deques);
+  dispatch_drop_all(self, STATUS_NO_THREAD);
+  deques_unlock(&self->deques);
+}
+
+void worker_refused(Worker *worker) {
+  WorkerRecord *record = record_of(worker);
+  Message *stale_result = NULL;
+  Scheduler *self = pool_lock(worker->pool);
+  RunRecord *run = record->handed;
+  record->handed = NULL;
+  if (run) {
+    runs_lock(record);
+    runs_remove(record, run);
+    runs_unlock(record);
+    alarms_clear(run);
+  }
+  withdraw(self, record);
+  Status status = run ? admission_take_back(self, run->run.task, &stale_result) : STATUS_PENDING;
+  pool_unlock(self);
+  if (status != STATUS_PENDING) settle(run->run.task, status, NULL);
+  message_release(stale_result);
+  /* Only once its task has no run is the worker out of every canceller's reach. */
+  self = pool_lock(worker->pool);
+  self->workers.attached--;
+  self->was_refused = true;
+  pool_unlock(self);
+  worker_record_free(record);
+}
+
+bool worker_suspend(Run *run, size_t capacity) {
+  WorkerRecord *record = record_of(run->worker);
+  ASSERT(record->deque && capacity > 0);
+  record->suspensions.capacity = capacity;
+  return suspension_begin(record, run_record(run));
+}
+
+Run *worker_claim(Worker *worker, Future *future) {
+  RunRecord *run = stealing_claim(record_of(worker), future);
+  return run ? &run->run : NULL;
+}
+
+bool worker_claim_child(Worker *worker, const Task *parent, Run **run) {
+  RunRecord *claimed;
+  bool is_found = stealing_claim_child(record_of(worker), parent, &claimed);
+  *run = claimed ? &claimed->run : NULL;
+  return is_found;
+}
+
+bool worker_has_ready_run(Worker *worker) {
+  const WorkerRecord *record = record_of(worker);
+  return record->runs.has_ready || clock_passed(timers_due(&record->suspensions.timeouts));
+}
+
+bool worker_may_leave_to_thief(Worker *worker, Future *future) {
+  const Task *task = task_of(future);
+  if (!task || !task->deque || task_status(task) != STATUS_PENDING) return false;
+  Scheduler *self = pool_lock(worker->pool);
+  bool has_free_worker = self->workers.idle_count > 0;
+  pool_unlock(self);
+  return has_free_worker;
+}

@@ -1,0 +1,51 @@
+/* A task's way into a pool, and out of it again before it has run. Any thread. */
+#ifndef SCHEDULER_SUBMIT_H
+#define SCHEDULER_SUBMIT_H
+
+#include "base/monitor.h"
+#include "scheduler/task.h"
+
+/* After any verdict but the first two, the task is still pending and the caller must settle it. */
+typedef enum {
+  VERDICT_ACCEPTED,  /* or dropped, by a handler that discards */
+  VERDICT_NO_THREAD, /* its future has failed */
+  VERDICT_FULL,
+  VERDICT_SHUT_DOWN,
+  VERDICT_NO_MEMORY,
+  VERDICT_DEADLOCK,
+  VERDICT_CALLER_RUNS,
+  VERDICT_MUST_WAIT, /* go on with pool_submit_waiting */
+  VERDICT_CUSTOM
+} Verdict;
+
+/* A scheduled task's `due` must be set. The pool takes a reference of its own. */
+Verdict pool_submit(Pool *pool, Task *task);
+
+/*
+ * Passes by the handler. With VERDICT_MUST_WAIT it has enlisted the waiter, which may be NULL. If
+ * the caller is a worker of this pool and will wait with no timeout, it gives `stall`, and then
+ * needs deadlock_end_wait (deadlock.h).
+ */
+Verdict pool_submit_waiting(Pool *pool, Task *task, Waiter *waiter, StallVerdict *stall);
+
+/* Passes by capacity and handler, until shutdownNow. */
+Verdict pool_submit_exempt(Pool *pool, Task *task);
+
+/*
+ * For a running task of any pool: to its worker's deque if it has one, else to the queue. The first
+ * step must come before another thread can see the task, since a canceller has to know where it is.
+ */
+void pool_prepare_fork(Worker *worker, Task *task);
+Verdict pool_fork(Worker *worker, Task *task);
+
+/* Announces a task that is not ready yet, which holds off termination. False after a shutdown. */
+bool pool_reserve(Pool *pool);
+void pool_end_reservation(Pool *pool);
+
+/* future_cancel, for a task. */
+bool task_cancel(Task *task, bool interrupt);
+
+/* Cancels the future if it is a task in this pool's queue. */
+bool pool_remove(Pool *pool, Future *future);
+
+#endif

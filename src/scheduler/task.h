@@ -1,0 +1,180 @@
+/*
+ * A task is a future with values to run, in one allocation. Its home is its pool. A run is one
+ * execution of a task by a worker. Any thread that holds a reference to the task may call these.
+ */
+#ifndef SCHEDULER_TASK_H
+#define SCHEDULER_TASK_H
+
+#include "base/heap.h"
+#include "base/timers.h"
+#include "future/future.h"
+#include "scheduler/worker.h"
+
+/* Every task has room inside it for a result this small. */
+#define INLINE_RESULT 40
+
+typedef struct Task Task;
+typedef struct Run Run;
+
+typedef struct {
+  Blob *name;
+  double priority;
+  Nanos time_limit; /* 0 for none */
+  Nanos period;     /* 0 unless periodic */
+  Task *parent;     /* guarded like Task.values: a task that this one must not outlive, or NULL */
+  Nanos expiry;     /* with `expires`: when the task is cancelled if it is running */
+  bool expires, fixed_rate, skips_missed_runs, continues_on_error;
+} TaskOptions;
+
+/* What only some tasks need. It lies directly after the Task. */
+typedef struct {
+  TaskOptions options; /* immutable once submitted, but for `parent` */
+  _Atomic Nanos due;   /* with TASK_SCHEDULED */
+  uint64_t rank;       /* guarded by the pool's lock: order of submission, 0 before that */
+  Future *input;       /* guarded like Task.values: whose outcome a continuation gets */
+  Listener on_input;   /* listens to `input` until the continuation is queued */
+} Extras;
+
+enum {
+  TASK_HAS_EXTRAS = 1,
+  TASK_DETACHED = 2, /* nobody holds its future, so errors go to onError */
+  TASK_NATIVE = 4,   /* a C function */
+  TASK_RECOVERS = 8, /* a continuation that runs on failure, not on success */
+  TASK_SCHEDULED = 16,
+  TASK_EXEMPT = 32 /* a fork or a continuation, which no handler may discard */
+};
+
+/* A task's bits in its future's state word. */
+enum {
+  STATE_IS_TASK = 1 << STATE_TYPES_SHIFT,
+  STATE_EXECUTING = STATE_IS_TASK << 1, /* outlasts RUNNING when a running task is cancelled */
+  STATE_IS_PARENT = STATE_IS_TASK << 2,
+  STATE_UNSTARTED = STATE_IS_TASK << 3, /* a manual pool's worker has it, and has had no turn */
+  STATE_INTERRUPT_SHIFT = 16            /* above it: the Status that is the reason to stop */
+};
+
+struct Task {
+  Future future;
+  Message *values;      /* the executor's alone while it executes; else under the future's lock */
+  Run *run;             /* guarded by the future's lock; NULL unless a worker has the task */
+  Nanos ready_since;    /* guarded by its queue's lock: from when it may start; 0 if not kept */
+  HeapIndex heap_index; /* guarded by the pool's lock */
+  uint16_t deque;       /* immutable once submitted: 1 + the deque it was forked to, or 0 */
+  bool is_queued;       /* guarded by the lock of its queue or deque */
+  uint8_t flags;        /* immutable once submitted */
+};
+
+/* Whether a task may block its worker with no timeout. */
+typedef enum {
+  STALL_ALLOWED,
+  STALL_ASK_AGAIN, /* soon: a leaving worker has yet to finish its last future */
+  STALL_DEADLOCK   /* every other worker of the pool is stalled already */
+} StallVerdict;
+
+/* What a suspended run waits for. */
+typedef struct {
+  Future *awaited; /* the runner keeps it alive */
+  Nanos until;
+  bool untimed; /* nothing but `awaited` or an interrupt will end the task's wait */
+} Suspension;
+
+/* The part of a run that the driver and the runner know. */
+struct Run {
+  Task *task; /* immutable, and retained */
+  Worker *worker;
+  /* From when the task owes an answer to its interrupt. An answer moves this to its grace's end. */
+  _Atomic Nanos answer_due;
+  Future *examined; /* guarded by the future's lock, and retained: see circles.h */
+
+  /* The worker's own. */
+  void *job;                /* the runner's; NULL before the run has started */
+  Suspension suspension;    /* set by the runner; the run may be resumed early */
+  bool is_in_circle;        /* it was resumed because its wait can never end */
+  const Future *blocked_on; /* only compared: the last future that it blocked its worker for */
+  Nanos blocked_since;
+  Nanos slice_start, time_run; /* the driver's, for metrics and traces */
+};
+
+/* NULL if the future is not a task. */
+static inline Task *task_of(Future *future) {
+  bool is_task =
+      future && atomic_load_explicit(&future->state, memory_order_relaxed) & STATE_IS_TASK;
+  return is_task ? (Task *)future : NULL;
+}
+
+/* For the task's submitter, its executor, and whoever finds it queued. Only a handler moves it. */
+static inline Pool *task_pool(const Task *task) { return (Pool *)task->future.home; }
+
+static inline Status task_status(const Task *task) { return future_status(&task->future); }
+static inline bool task_is_done(const Task *task) { return future_is_done(&task->future); }
+
+/* Why the running task should stop, or 0. Safe in a signal handler. */
+static inline Status task_interruption(const Task *task) {
+  return (Status)(task->future.state >> STATE_INTERRUPT_SHIFT);
+}
+
+/* The status that users see. */
+static inline Status task_shown_status(const Future *future) {
+  unsigned state = future->state;
+  return state & STATE_UNSTARTED && status_in(state) == STATUS_RUNNING ? STATUS_PENDING
+                                                                       : status_in(state);
+}
+
+static inline Extras *task_extras(const Task *task) {
+  return task->flags & TASK_HAS_EXTRAS ? (Extras *)(task + 1) : NULL;
+}
+
+/* `task` may be NULL. */
+static inline const TaskOptions *task_options(const Task *task) {
+  static const TaskOptions NONE = {0};
+  return task && task->flags & TASK_HAS_EXTRAS ? &task_extras(task)->options : &NONE;
+}
+
+static inline bool task_is_timed(const Task *task) {
+  return task_options(task)->time_limit || task_options(task)->expires;
+}
+
+static inline void *task_inline_space(Task *task) {
+  return (char *)(task + 1) + (task->flags & TASK_HAS_EXTRAS ? sizeof(Extras) : 0);
+}
+
+/* PENDING -> RUNNING. `run` is NULL when the submitter runs the task. */
+bool task_claim(Task *task, Run *run);
+
+/* For the driver of a manual pool, when the run gets its first turn. */
+void task_mark_started(Task *task);
+
+/* With the future's lock held, for a task that has a run. Returns the new state. */
+unsigned task_flag_interrupt(Task *task, unsigned state, Status reason);
+
+/* Whether the task is running, or suspended, on that worker. */
+bool task_is_on(Task *task, const Worker *worker);
+
+/* For the executor, once it has let go of `values`, whose space a small result takes over. */
+Message *task_make_result(Task *task, const Draft *draft);
+
+/* Ends the execution and, unless the future is done already, decides and publishes it. */
+void task_finish(Task *task, Status status, Message *result);
+
+/* Ends the execution, and makes the task pending again. False if it is done. */
+bool task_rewind(Task *task, Message **stale_result);
+
+/* What a task that is done no longer needs. */
+typedef struct {
+  Message *values;
+  Future *input;
+  Task *parent;
+} Leftovers;
+
+/* With the future's lock held. */
+Leftovers task_take_leftovers(Task *task);
+void leftovers_release(Leftovers leftovers);
+
+/* The values and the input of a task that is pending or drained, with references. */
+Status task_share_values(Task *task, Message **values, Future **input);
+
+/* Makes a rejected task belong to another pool, before it is submitted there. False if it is done.
+ */
+bool task_move(Task *task, Pool *pool);
+
+#endif

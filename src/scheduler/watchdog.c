@@ -1,0 +1,58 @@
+#include "scheduler/watchdog.h"
+
+#include "scheduler/alarms.h"
+#include "scheduler/lock.h"
+#include "scheduler/runs.h"
+
+Sleeper *watchdog_sleeper(Pool *pool) { return &scheduler_of(pool)->alarms.sleeper; }
+
+static void dismiss(Scheduler *self) {
+  self->alarms.has_watchdog = false;
+  self->alarms.watchdog_wakes = NEVER;
+}
+
+bool watchdog_inspect(Pool *pool, Nanos *next) {
+  Scheduler *self = pool_lock(pool);
+  bool is_needed = !list_is_empty(&self->workers.all);
+  if (is_needed) {
+    alarms_ring(self);
+    *next = self->alarms.watchdog_wakes = alarms_due(self);
+  } else {
+    dismiss(self);
+  }
+  pool_unlock(self);
+  return is_needed;
+}
+
+static void detach(Scheduler *self) {
+  self->workers.attached--;
+  pool_unlock(self);
+  object_release(self);
+}
+
+void watchdog_exit(Pool *pool) { detach(pool_lock(pool)); }
+
+void watchdog_refused(Pool *pool) {
+  Scheduler *self = pool_lock(pool);
+  dismiss(self);
+  self->was_refused = true;
+  alarms_give_up(self);
+  detach(self);
+}
+
+void watchdog_start_timing(Run *run) {
+  const TaskOptions *options = task_options(run->task);
+  Nanos limit = options->time_limit ? clock_after(options->time_limit) : NEVER;
+  if (options->expires) limit = nanos_min(limit, options->expiry);
+  Scheduler *self = pool_lock(run->worker->pool);
+  runs_lock(record_of(run->worker));
+  alarms_set_limit(run_record(run), limit);
+  runs_unlock(record_of(run->worker));
+  pool_unlock(self);
+}
+
+void watchdog_interrupt(Task *task, Status reason) {
+  Scheduler *self = pool_lock(task_pool(task));
+  alarms_interrupt_task(self, task, reason);
+  pool_unlock(self);
+}

@@ -1,0 +1,43 @@
+/* What the driver and the runner know of a worker. The rest is private to the scheduler. */
+#ifndef SCHEDULER_WORKER_H
+#define SCHEDULER_WORKER_H
+
+#include "base/credit.h"
+#include "base/list.h"
+#include "observe/histogram.h"
+#include "platform/thread.h"
+#include "scheduler/pool.h"
+
+typedef struct {
+  Histogram wait, run;
+} Metrics;
+
+typedef struct Worker {
+  /* Immutable. */
+  Pool *pool;
+  uint64_t id;
+  int number; /* from 1, within its pool */
+  char name[POOL_NAME_LIMIT + 16];
+  Metrics *metrics; /* NULL unless the pool keeps them; only the worker records */
+  bool only_tidies; /* it was started to run the `terminated` hook, and takes no task */
+  Link start_link;  /* in Effects.starts */
+
+  /* Atomic. */
+  Sleeper sleeper;           /* it sleeps on this, with or without a task; interrupts signal it */
+  atomic_bool halted;        /* a hook that it is running should stop */
+  atomic_uint untimed_waits; /* odd during a sleep that only another thread can end */
+  _Atomic(void *) carrier;   /* the driver's; NULL until the worker has begun */
+
+  /* The worker's own. */
+  void *runtime;      /* the runner's */
+  struct Run *active; /* the innermost run that is executing now */
+  bool unfit;         /* set by the runner: it cannot run tasks, and leaves when it may */
+  bool slept_long;    /* set by the driver: work is too sparse for a spin to catch the next task */
+  uintptr_t stack_start; /* set by the driver: where its thread's stack begins; 0 with no thread */
+  Credit pool_credit;    /* its references to the pool, which its tasks share */
+} Worker;
+
+/* The worker that the calling thread is acting as, or NULL. Safe in a signal handler. */
+static inline Worker *worker_current(void) { return thread_pointer(); }
+
+#endif
