@@ -145,7 +145,7 @@ describe("libs", function()
     expect.fails("transfer", worker { libs = { "string" } }:submit(function() return open end))
   end)
 
-  it("leaves this library, its objects and interrupts working", function()
+  it("leaves this library, its objects and interrupts working #realtime #threads", function()
     local pool, started = worker { name = "bare", libs = {} }, Executors.newCountDownLatch(1)
     local looping = pool:submit(function()
       started:countDown()

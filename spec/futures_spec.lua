@@ -147,7 +147,7 @@ describe("cancel", function()
     assert.equal(300, wins:get())
   end)
 
-  it("frees a queued task's values at once", function()
+  it("frees a queued task's values at once #realtime", function()
     local pool, ended = pools.single(), Executors.newCountDownLatch(1)
     pools.occupy(pool)
     -- The argument is a pool, because a pool shows when its last reference goes.

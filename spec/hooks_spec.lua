@@ -25,12 +25,12 @@ describe("the thread factory", function()
     assert.not_equal(first, second)
   end)
 
-  it("shows the name to the operating system #linux", function()
+  it("shows the name to the operating system #linux #threads", function()
     local pool = pools.single { threadFactory = { name = "render" } }
     assert.equal("render-1", pool:submit(proc.threadName):get())
   end)
 
-  it("keeps a name that is too long for the operating system #linux", function()
+  it("keeps a name that is too long for the operating system #linux #threads", function()
     local name = ("long"):rep(10)
     local pool = pools.single { threadFactory = { name = name } }
     assert.equal(name .. "-1", pool:submit(Executors.currentThreadName):get())
@@ -181,7 +181,7 @@ describe("onError", function()
 end)
 
 describe("terminated", function()
-  it("runs once, in TIDYING, before the pool counts as terminated", function()
+  it("runs once, in TIDYING, before the pool counts as terminated #threads", function()
     local calls, gate = Executors.newAtomic(), Executors.newCountDownLatch(1)
     local pool = pools.fixed(2, {
       terminated = function()

@@ -11,11 +11,11 @@ local function closing(fn) return setmetatable({}, { __close = fn }) end
 -- Each counts `started` down once it is where it means to stay.
 local STUBBORN = {
   ["a busy loop"] = spin,
-  ["an empty loop #stock"] = function(started)
+  ["an empty loop #stock #realtime #threads"] = function(started)
     started:countDown()
     while true do end -- luacheck: ignore 542
   end,
-  ["a loop of tail calls"] = function(started)
+  ["a loop of tail calls #realtime #threads"] = function(started)
     local function again() return again({}) end
     started:countDown()
     again()
@@ -33,7 +33,7 @@ local STUBBORN = {
   ["a loop around xpcall with a looping handler"] = function(started)
     while true do xpcall(spin, function() spin() end, started) end
   end,
-  ["a looping handler of an ordinary error"] = function(started)
+  ["a looping handler of an ordinary error #threads"] = function(started)
     xpcall(error, function() spin(started) end)
   end,
   ["a loop around coroutine.resume"] = function(started)
@@ -46,18 +46,18 @@ local STUBBORN = {
     end
     nest(5)
   end,
-  ["a generator that keeps yielding"] = function(started)
+  ["a generator that keeps yielding #realtime #threads"] = function(started)
     started:countDown()
     local generate = coroutine.wrap(function() while true do coroutine.yield({}) end end)
     while true do generate() end
   end,
-  ["a sort comparator"] = function(started)
+  ["a sort comparator #threads"] = function(started)
     while true do pcall(table.sort, { 1, 2, 3 }, function() spin(started) end) end
   end,
-  ["a gsub callback"] = function(started)
+  ["a gsub callback #threads"] = function(started)
     string.gsub("a", ".", function() while true do pcall(spin, started) end end)
   end,
-  ["a loop around load with a looping reader"] = function(started)
+  ["a loop around load with a looping reader #threads"] = function(started)
     while true do load(function() spin(started) end) end
   end,
   ["a loop around pcall of a wait"] = function(started)
@@ -185,7 +185,7 @@ describe("an interrupt", function()
     expectUsable(pool)
   end)
 
-  it("leaves no hook on a task that nobody interrupts #signal", function()
+  it("leaves no hook on a task that nobody interrupts #signal #realtime #threads", function()
     local pool = pools.single()
     pools.start(pool, spin):cancel(true)
     assert.is_nil((pool:with { timeLimit = 3600 }:submit(debug.gethook):get()))
@@ -343,7 +343,7 @@ describe("timeLimit", function()
   end)
 end)
 
-describe("a task stuck in a C call", function()
+describe("a task stuck in a C call #realtime #threads", function()
   local function stick(target, fifo)
     local future = target:submit(tasks.readFifo, fifo.path)
     local writer = io.open(fifo.path, "w")

@@ -116,7 +116,7 @@ describe("shutdownNow", function()
     end
   end)
 
-  it("stays in STOP while a task is in a C call", function()
+  it("stays in STOP while a task is in a C call #realtime #threads", function()
     local pool = pools.fixed(1)
     local fifo <close> = process.fifo()
     pool:submit(tasks.readFifo, fifo.path)
@@ -182,7 +182,7 @@ describe("a pool in a <close> variable", function()
   end)
 end)
 
-describe("a pool with no handle left", function()
+describe("a pool with no handle left #realtime", function()
   local function abandon(ended, ...)
     local pool = Executors.newFixedThreadPool(1, { terminated = function() ended:countDown() end })
     for _, task in ipairs { ... } do pool:execute(task) end

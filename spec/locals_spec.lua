@@ -86,7 +86,7 @@ describe("a thread local", function()
     assert.is_true(closed:get() > 90)
   end)
 
-  it("is freed although its supplier can reach it", function()
+  it("is freed although its supplier can reach it #realtime", function()
     local settings, inner = { n = 1 }, Executors.newFixedThreadPool(1)
     local closed = Executors.newCountDownLatch(1)
     settings.pool =

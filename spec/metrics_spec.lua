@@ -28,7 +28,7 @@ end)
 
 describe("metrics", function()
   for _, kind in ipairs(pools.kinds) do
-    it("time every task of a " .. kind[1] .. " pool, and outlive its workers", function()
+    it("time every task of a " .. kind[1] .. " pool, and outlive its workers #realtime", function()
       local pool = kind[2] { metrics = true }
       assert.same(NOTHING, pool:getStats().run)
       for i = 1, 20 do pool:submit(i % 2 == 0 and tasks.nothing or tasks.raise) end

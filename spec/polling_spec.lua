@@ -258,7 +258,7 @@ describe("await", function()
   end)
 end)
 
-describe("pollfd", function()
+describe("pollfd #realtime #threads", function()
   -- The future of a withdrawn await still wakes the descriptor once, with nothing to run.
   before_each(function() assert.equal(0, Executors.poll()) end)
 

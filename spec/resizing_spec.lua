@@ -69,7 +69,7 @@ describe("resizing", function()
     expect.steadily(3, pool.getPoolSize, pool)
   end)
 
-  it("retires the surplus a full keep-alive after core is lowered", function()
+  it("retires the surplus a full keep-alive after core is lowered #realtime", function()
     local pool = idlePool(3, { keepAliveTime = 0.02 })
     expect.steadily(3, pool.getPoolSize, pool)
     local lowered = Executors.now()

@@ -238,7 +238,7 @@ describe("after a long run", function()
     assert.is_true(secondRunDue("scheduleAtFixedRate", { missedRuns = "skip" }) >= 0)
   end)
 
-  it("a fixed delay counts from the end", function()
+  it("a fixed delay counts from the end #realtime", function()
     assert.is_true(secondRunDue("scheduleWithFixedDelay", {}) >= PERIOD)
   end)
 

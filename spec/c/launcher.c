@@ -28,6 +28,7 @@ static int run_script(lua_State *L) {
 int main(int argc, char **argv) {
   executors_process_options options = {.size = sizeof options};
   if (getenv("LAUNCHER_NO_SIGNAL")) options.interrupt_signal = EXECUTORS_NO_SIGNAL;
+  options.manual = getenv("LAUNCHER_MANUAL") != NULL;
   if (argc < 2 || executors_configure(&options) != EXECUTORS_OK) return 2;
   lua_State *L = luaL_newstate();
   lua_pushcfunction(L, run_script);

@@ -37,9 +37,18 @@ function tasks.meet(latch)
   return Executors.currentThreadName()
 end
 
+---Returns once the task's pool has been shut down, as it is when the script has ended.
+function tasks.awaitShutdown()
+  while not Executors.currentPool():isShutdown() do Executors.sleep(0.001) end
+end
+
+-- In a simulation or a manual pool, nothing else runs while a task computes.
+local TAKES_TURNS = os and (os.getenv("SPEC_SEED") or os.getenv("LAUNCHER_MANUAL"))
+
 ---Computes for ever. It allocates because TSan delivers signals only inside calls it intercepts.
 function tasks.spin(started)
   if started then started:countDown() end
+  while TAKES_TURNS do Executors.sleep(0.001) end
   while true do local _ = {} end
 end
 

@@ -76,14 +76,11 @@ static int submit(lua_State *L) {
 /* (target, which argument is the first item, deadline, most bytes or 0, function, ...) -> future,
  * bytes */
 static int submit_chunk(lua_State *L) {
-  size_t bytes;
   Request request = request_by(L, ROUTE_WAITING);
   request.most_bytes = (size_t)luaL_checkinteger(L, request.first++);
   request.first_item = request.first + (int)luaL_checkinteger(L, 2);
-  request.bytes = &bytes;
-  submit_request(L, context_of(L), &request);
-  lua_pushinteger(L, (lua_Integer)bytes);
-  return 2;
+  request.returns_bytes = true;
+  return submit_request(L, context_of(L), &request);
 }
 
 /* () -> the bytes that this state may still take, or nothing if it has no memoryLimit */

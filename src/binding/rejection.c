@@ -99,6 +99,41 @@ int rejection_resolve(lua_State *L, Context *context, Offer offer) {
   return status;
 }
 
+/* (task, deadline) -> whether a pool has the task */
+static int retry_for_room(lua_State *L, int status, lua_KContext context) {
+  Task *task = lua_touserdata(L, 1);
+  Offer offer = {task_pool(task), task, VERDICT_MUST_WAIT, lua_tointeger(L, 2)};
+  (void)status, (void)context;
+  bool is_answered =
+      blocking_repeat(L, context_find(L), try_for_room, &offer, offer.deadline, retry_for_room);
+  if (is_answered && offer.verdict != VERDICT_ACCEPTED)
+    return rejection_raise(L, context_find(L), offer.pool, offer.verdict);
+  lua_pushboolean(L, is_answered);
+  return 1;
+}
+
+static int begin_waiting_for_room(lua_State *L) { return retry_for_room(L, LUA_OK, 0); }
+
+/* The task is on top, under the call's result or error. */
+static int finish_waiting_for_room(lua_State *L, int status, lua_KContext results) {
+  Task *task = lua_touserdata(L, -2);
+  bool has_raised = status != LUA_OK && status != LUA_YIELD;
+  if (has_raised || !lua_toboolean(L, -1)) future_settle(&task->future, STATUS_DISCARDED);
+  if (task->flags & TASK_DETACHED) object_release(task);
+  if (has_raised) return lua_error(L);
+  lua_pop(L, 2);
+  return (int)results;
+}
+
+int rejection_yield_for_room(lua_State *L, Task *task, Nanos deadline, int results) {
+  lua_pushlightuserdata(L, task);
+  lua_pushcfunction(L, begin_waiting_for_room);
+  lua_pushlightuserdata(L, task);
+  lua_pushinteger(L, deadline);
+  return finish_waiting_for_room(L, lua_pcallk(L, 2, 1, 0, results, finish_waiting_for_room),
+                                 results);
+}
+
 void rejection_abandon(Context *context, lua_State *waiting) {
   Rejecting *rejecting = context->rejecting;
   if (!rejecting ||

@@ -18,6 +18,12 @@ typedef struct {
  */
 int rejection_resolve(lua_State *L, Context *context, Offer offer);
 
+/*
+ * In place of rejection_resolve, for VERDICT_MUST_WAIT where blocking_may_yield. The caller returns
+ * this at once, with that many results on top. A detached task's reference is taken over.
+ */
+int rejection_yield_for_room(lua_State *L, Task *task, Nanos deadline, int results);
+
 /* `pool:execute(task)`, inside that task's handler. */
 void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *task);
 

@@ -2,6 +2,7 @@
 
 #include "binding/policy.h"
 #include "binding/rejection.h"
+#include "runtime/blocking.h"
 #include "runtime/checks.h"
 #include "runtime/ctrl_c.h"
 #include "scheduler/new_task.h"
@@ -92,15 +93,18 @@ int submit_request(lua_State *L, Context *context, const Request *request) {
   const TaskOptions *options = choose_options(L, context, request, &space);
   Task *task = has_future ? submit_make_future(L, context, request, options)
                           : make_task(L, context, request, lua_gettop(L) - first + 1, options);
-  if (request->bytes) *request->bytes = message_weight(task->values);
+  int results = has_future + request->returns_bytes;
+  if (request->returns_bytes) lua_pushinteger(L, (lua_Integer)message_weight(task->values));
   context_switch_point(L, context);
   Verdict verdict = send(context, request, task);
+  if (verdict == VERDICT_MUST_WAIT && blocking_may_yield(L, context))
+    return rejection_yield_for_room(L, task, request->deadline, results);
   int status = LUA_OK;
   if (verdict != VERDICT_ACCEPTED)
     status = rejection_resolve(L, context, (Offer){pool, task, verdict, request->deadline});
   if (!has_future) object_release(task);
   context_switch_point(L, context);
-  return status == LUA_OK ? has_future : lua_error(L);
+  return status == LUA_OK ? results : lua_error(L);
 }
 
 static Request request_for(lua_State *L, const Context *context, unsigned flags) {

@@ -22,10 +22,13 @@ typedef struct {
   bool is_child;              /* of a call such as invokeAll, which it must not outlive */
   int first_item;             /* set for a chunk of map, whose first argument is its function */
   size_t most_bytes;          /* see Roots.most_bytes */
-  size_t *bytes;              /* if set, gets the weight of the values */
+  bool returns_bytes;         /* the weight of the values is a further result */
 } Request;
 
-/* Pushes the future and returns 1; with TASK_DETACHED, returns 0. */
+/*
+ * Pushes the future, unless the task is TASK_DETACHED, and returns the number of results. In a task
+ * of a manual pool it may yield instead, so a function that Lua calls must return this at once.
+ */
 int submit_request(lua_State *L, Context *context, const Request *request);
 
 /* Pushes the handle of a new task, made of the request's values, and does not submit it. */

@@ -211,16 +211,21 @@ static Carrier *choose_for(const Pool *pool, Round *round, int depth) {
   return chosen;
 }
 
+static bool includes(const Turns *turns, const Member *member) {
+  return turns->all || (member->owner &&
+                        (member->owner == turns->owners[0] || member->owner == turns->owners[1]));
+}
+
 /* The pools take turns too: each time, the one that has had no turn for longest goes first. */
 static Carrier *choose(const Turns *turns, Round *round) {
   PoolGroup *group = turns->group;
   ASSERT_HELD(&group->monitor.mutex);
   Carrier *chosen = turns->pool ? choose_for(turns->pool, round, 0) : NULL;
-  if (chosen || (!turns->all && !turns->owner)) return chosen;
+  if (chosen) return chosen;
   uint64_t oldest = UINT64_MAX;
   LIST_EACH(link, &group->members) {
     const Member *member = member_at(link);
-    if (member->last_turn >= oldest || (!turns->all && member->owner != turns->owner)) continue;
+    if (member->last_turn >= oldest || !includes(turns, member)) continue;
     Carrier *carrier = choose_for(member->pool, round, 0);
     if (!carrier) continue;
     chosen = carrier;
@@ -262,7 +267,7 @@ bool manual_give_turn(const Turns *turns, Nanos *next) {
 Turns manual_turns_with(const Pool *pool) {
   PoolGroup *group = group_of(pool);
   monitor_lock(&group->monitor);
-  Turns turns = {group, pool, member_of(pool)->owner, false};
+  Turns turns = {group, pool, {member_of(pool)->owner}, false};
   monitor_unlock(&group->monitor);
   return turns;
 }
@@ -290,7 +295,7 @@ size_t manual_run_pending(const Turns *turns, Nanos deadline) {
 }
 
 void manual_poll(PoolGroup *group, CompletionQueue *owner, Nanos deadline) {
-  Turns turns = {group, NULL, owner, false};
+  Turns turns = {group, NULL, {owner}, false};
   manual_run_pending(&turns, deadline);
   completions_set_other_work(owner, false);
   monitor_lock(&group->monitor);

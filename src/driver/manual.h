@@ -18,9 +18,9 @@ void manual_notify(Relay *relay);
 /* Which manual pools of a group get turns. */
 typedef struct {
   PoolGroup *group;
-  const Pool *pool;             /* this one first, and those that its tasks wait for; may be NULL */
-  const CompletionQueue *owner; /* then those with this owner, unless NULL */
-  bool all;                     /* or then all */
+  const Pool *pool; /* this one first, and those that its tasks wait for; may be NULL */
+  const CompletionQueue *owners[2]; /* then those with either owner; each may be NULL */
+  bool all;                         /* or then all */
 } Turns;
 
 /* The pool, and the others that the same state's `poll` runs. */

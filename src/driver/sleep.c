@@ -42,8 +42,9 @@ static bool give_turn_or_sleep(Wait *wait, const Turns *turns) {
 static Turns turns_during(const Wait *wait, PoolGroup *group, const CompletionQueue *owner) {
   const Worker *worker = worker_current();
   bool is_nested = worker && worker->pool->config.manual;
-  Turns turns = {.group = wait->is_idle || !owner ? NULL : group, .owner = owner};
+  Turns turns = {.group = wait->is_idle || !owner ? NULL : group};
   if (wait->pool || is_nested) turns = manual_turns_with(wait->pool ? wait->pool : worker->pool);
+  turns.owners[1] = owner;
   return turns;
 }
 

@@ -33,7 +33,7 @@ static Limit next_limit(lua_State *L, Context *context, Nanos deadline) {
 static bool attempt_or_sleep(lua_State *L, Context *context, Attempt attempt, void *argument,
                              Limit limit, lua_KFunction retry) {
   Job *job = context->job;
-  bool yields = retry && job && job->yieldable == L && lua_isyieldable(L);
+  bool yields = retry && blocking_may_yield(L, context);
   Wait on_stack, *wait = yields ? &job->state->runtime->wait : &on_stack;
   stalemate_check(L, context);
   wait_begin(wait, limit.until, limit.untimed);

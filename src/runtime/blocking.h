@@ -9,6 +9,11 @@
 
 #include "runtime/job.h"
 
+/* Whether L is a task of a manual pool that can give its thread back when it waits. */
+static inline bool blocking_may_yield(lua_State *L, const Context *context) {
+  return context->job && context->job->yieldable == L && lua_isyieldable(L);
+}
+
 /* Repeats the attempt until it succeeds, or until the deadline and then returns false. */
 bool blocking_repeat(lua_State *L, Context *context, Attempt attempt, void *argument,
                      Nanos deadline, lua_KFunction retry);

@@ -48,6 +48,21 @@ static bool runs_again(const Job *job) {
   return status == STATUS_OK || task_options(job->task)->continues_on_error;
 }
 
+static int finish_periodic(lua_State *L, int status, lua_KContext count) {
+  Job *job = job_of(L);
+  job->outcome.status = STATUS_OK;
+  if (status != LUA_OK && status != LUA_YIELD) failure_record(L, job, status);
+  if (!runs_again(job)) return 0;
+  if (status != LUA_ERRMEM) {
+    job->phase = PHASE_CROSSING;
+    Message *carried = encode_message(L, job->context, 1, (int)count, &TASK_ROOTS);
+    release_values(job);
+    job->task->values = carried;
+  }
+  job->outcome.again = true;
+  return 0;
+}
+
 /* The function and arguments stay on the stack, to be sent on to the next run as they now are. */
 static int run_periodic(lua_State *L, Job *job) {
   int count = decode(L, job->context, job->task->values);
@@ -56,18 +71,7 @@ static int run_periodic(lua_State *L, Job *job) {
   luaL_checkstack(L, count + 1, "too many arguments");
   lua_rawgeti(L, LUA_REGISTRYINDEX, job->state->handler);
   for (int i = 1; i <= count; i++) lua_pushvalue(L, i);
-  job->outcome.status = STATUS_OK;
-  int status = lua_pcall(L, count - 1, 0, count + 1);
-  if (status != LUA_OK) failure_record(L, job, status);
-  if (!runs_again(job)) return 0;
-  if (status != LUA_ERRMEM) {
-    job->phase = PHASE_CROSSING;
-    Message *carried = encode_message(L, job->context, 1, count, &TASK_ROOTS);
-    release_values(job);
-    job->task->values = carried;
-  }
-  job->outcome.again = true;
-  return 0;
+  return finish_periodic(L, lua_pcallk(L, count - 1, 0, count + 1, count, finish_periodic), count);
 }
 
 static int run_native(Job *job) {
