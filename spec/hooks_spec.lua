@@ -213,6 +213,41 @@ describe("terminated", function()
     assert.not_equal(tostring(_G), log:poll())
   end)
 
+  for name, hook in pairs { sleeps = function() Executors.sleep(math.huge) end, loops = tasks.spin } do
+    it("is interrupted a second after shutdownNow if it " .. name .. " #threads", function()
+      local started = Executors.newCountDownLatch(1)
+      local pool = pools.single { onError = tasks.nothing, terminated = function()
+        started:countDown()
+        hook()
+      end }
+      pool:submit(tasks.nothing):get()
+      pool:shutdown()
+      started:await()
+      pool:shutdownNow()
+      assert.is_true(pool:awaitTermination(30))
+    end)
+  end
+
+  it("runs on a worker of its own pool, whichever thread ends the pool #threads", function()
+    local log, gate = Executors.newBlockingQueue(), Executors.newCountDownLatch(1)
+    local other = pools.single()
+    local pool = pools.new { corePoolSize = 0, maximumPoolSize = 1, keepAliveTime = 0.001,
+      threadFactory = { name = "own" },
+      terminated = function()
+        log:put(Executors.currentThreadName())
+        gate:await()
+      end }
+    local first, release = pool:submit(tasks.nothing), Executors.newCountDownLatch(1)
+    local failing = other:submit(function() tasks.raise(release:await()) end)
+    Executors.allOf { first, failing }:thenApply(print)
+    expect.eventually(0, pool.getPoolSize, pool)
+    pool:shutdown()
+    release:countDown()
+    assert.matches("^own%-%d$", log:take())
+    assert.equal(2, other:submit(tasks.double, 1):get())
+    gate:countDown()
+  end)
+
   it("does not prevent termination by raising", function()
     local log = Executors.newBlockingQueue()
     local pool = pools.single(reporting(log, { terminated = function() error("late", 0) end }))

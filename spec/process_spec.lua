@@ -87,6 +87,20 @@ describe("a script that ends", function()
     ]])
   end)
 
+  it("interrupts any number of such waits without looking again on a timer", function()
+    expectOutput("0.0\n", [[
+      local ended = Executors.newBlockingQueue()
+      Executors.simulate(function()
+        local queue = Executors.newBlockingQueue()
+        local pool = Executors.newFixedThreadPool(2, {
+          terminated = function() ended:put(Executors.now()) end,
+        })
+        for _ = 1, 3000 do pool:submit(queue.take, queue) end
+      end)
+      print((ended:take()))
+    ]])
+  end)
+
   it("leaves a waiting task alone while another may still wake it", function()
     expectOutput("slept\nscheduled\n", [[
       local queue = Executors.newBlockingQueue()

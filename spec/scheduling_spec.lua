@@ -312,3 +312,30 @@ describe("a scheduled pool that is shut down", function()
     assert.is_true(periodic:isCancelled())
   end)
 end)
+
+describe("a periodic task with continueOnError survives an overrun", function()
+  local function cleanUp(duration)
+    return function()
+      local _ <close> = setmetatable({}, { __close = function() Executors.sleep(duration) end })
+      Executors.sleep(HOUR)
+    end
+  end
+
+  for name, overrun in pairs {
+    ["whose cleanup is slow"] = cleanUp(0.05),
+    ["whose cleanup never ends"] = cleanUp(math.huge),
+    ["in a C call"] = function() require("luv").sleep(50) end,
+  } do
+    it(name .. " #realtime", function()
+      local runs, log = Executors.newAtomic(), Executors.newBlockingQueue()
+      local pool = pools.scheduled(1, { onError = function(err) log:put(err.kind) end })
+      local future = pool:with { timeLimit = 0.005, continueOnError = true }
+        :scheduleWithFixedDelay(function()
+          if runs:add(1) == 1 then overrun() end
+          tasks.spin()
+        end, 0, TICK)
+      expect.delivers({ "timeLimit", "timeLimit", "timeLimit" }, log)
+      assert.is_false(future:isDone())
+    end)
+  end
+end)

@@ -363,3 +363,34 @@ describe("a task in a work-stealing pool that waits", function()
     expect.delivers({ { true } }, log)
   end)
 end)
+
+describe("a work-stealing worker with a memoryLimit", function()
+  local LIMITED = { threadFactory = { memoryLimit = 2 << 20 } }
+
+  it("starts no more waiting tasks than it can hold", function()
+    local inner, outer, futures = pools.single(), pools.stealing(1, LIMITED), {}
+    local gate = pools.occupy(inner)
+    for i = 1, 4000 do
+      futures[i] = outer:submit(function() return inner:submit(tasks.double, i):get() end)
+    end
+    expect.eventually(true, function() return inner:getQueueSize() > 100 end)
+    expect.steadily(true, function() return outer:getQueueSize() > 1000 end)
+    gate:countDown()
+    for i, future in ipairs(futures) do assert.equal(2 * i, future:get()) end
+  end)
+
+  it("still starts the task that those it holds are waiting for", function()
+    local pool, futures = pools.stealing(1, LIMITED), {}
+    local gate, mailbox = pools.occupy(pool), Executors.newBlockingQueue()
+    for i = 1, 4000 do
+      futures[i] = pool:submit(function()
+        local last = mailbox:take()
+        mailbox:put(last)
+        return last:get()
+      end)
+    end
+    mailbox:put(pool:submit(tasks.identity, "last"))
+    gate:countDown()
+    for _, future in ipairs(futures) do assert.equal("last", future:get()) end
+  end)
+end)

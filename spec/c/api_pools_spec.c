@@ -253,3 +253,72 @@ SPEC(closing_the_state_interrupts_a_daemon_pool) {
   OK(executors_await_termination(pool, FOREVER));
   executors_pool_release(pool);
 }
+
+SPEC(a_manual_pool_runs_its_tasks_only_where_the_host_asks) {
+  Probe probe = {0};
+  int ran = 0;
+  lua_State *L = open_host(NULL);
+  executors_pool *pool = new_pool(L, POOL(.threads = 2, .manual = 1));
+  for (int i = 0; i < 4; i++) OK(executors_submit(pool, count_run, &probe, NULL, NULL));
+  CHECK(counter_get(&probe.runs) == 0);
+  OK(executors_run_pending(pool, 0, &ran));
+  CHECK(ran == 1 && counter_get(&probe.runs) == 1);
+  OK(executors_run_pending(pool, FOREVER, &ran));
+  CHECK(ran == 3);
+  OK(executors_submit(pool, count_run, &probe, NULL, NULL));
+  OK(executors_poll(L, FOREVER, NULL));
+  CHECK(counter_get(&probe.runs) == 5);
+  OK(finish(submit_chunk(L, pool, "require('executors').sleep(0.001)", NULL)));
+  executors_task_options *limited = TASK(.time_limit = 0.001);
+  CHECK(finish(submit(pool, run_until_interrupted, &probe, limited)) == EXECUTORS_TIME_LIMIT);
+  drain(pool);
+  CHECK(ledger_threads.attempts == 0);
+  close_host(L, pool);
+}
+
+SPEC(only_a_manual_pool_is_pumped) {
+  lua_State *L = open_host(NULL);
+  executors_pool *pool = new_pool(L, NULL);
+  INVALID(executors_run_pending(pool, 0, NULL), "manual");
+  INVALID(executors_run_pending(NULL, 0, NULL), "NULL");
+  close_host(L, pool);
+}
+
+static void *pump(void *pool) {
+  while (stats_of(pool).completed < 2000) OK(executors_run_pending(pool, FOREVER, NULL));
+  return NULL;
+}
+
+SPEC(several_threads_may_pump_one_manual_pool) {
+  pthread_t threads[2];
+  lua_State *L = open_host(NULL);
+  executors_pool *pool = new_pool(L, POOL(.threads = 3, .manual = 1));
+  expose(L, pool);
+  for (int i = 0; i < 2; i++) CHECK(pthread_create(&threads[i], NULL, pump, pool) == 0);
+  CHECK(run_chunk(L, "local count = E.newAtomic()\n"
+                     "for _ = 1, 2000 do Pool:execute(count.add, count, 1) end\n"
+                     "Pool:close()\n"
+                     "assert(count:get() == 2000)"));
+  for (int i = 0; i < 2; i++) pthread_join(threads[i], NULL);
+  close_host(L, pool);
+}
+
+SPEC(a_script_runs_unchanged_when_every_pool_is_manual) {
+  OK(executors_configure(OPTIONS(executors_process_options, .manual = 1)));
+  lua_State *L = ledger_open_state();
+  CHECK(run_chunk(L, "local E = require 'executors'\n"
+                     "local queue, seen = E.newBlockingQueue(1), E.newAtomic()\n"
+                     "E.newCachedThreadPool():execute(function()\n"
+                     "  for i = 1, 9 do queue:put(i) end\n"
+                     "end)\n"
+                     "local sum = E.newWorkStealingPool(2):submit(function()\n"
+                     "  local sum = 0\n"
+                     "  for _ = 1, 9 do sum = sum + E.fork(queue.take, queue):get() end\n"
+                     "  return sum\n"
+                     "end)\n"
+                     "assert(sum:get() == 45)\n"
+                     "E.newScheduledThreadPool(1):schedule(seen.set, 0.001, seen, 1)\n"
+                     "while seen:get() == 0 do E.sleep(0.001) end"));
+  lua_close(L);
+  CHECK(ledger_threads.attempts == 0);
+}

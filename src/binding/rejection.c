@@ -12,7 +12,7 @@ typedef struct Rejecting {
   struct Rejecting *outer;
   Context *context;
   lua_State *coroutine;
-  Offer offer;
+  Offer offer; /* its task is retained, since a closing state may finalize the handle first */
   bool is_in_handler;
   bool is_taken; /* a pool has it now */
 } Rejecting;
@@ -85,10 +85,12 @@ static int follow_protected(lua_State *L, Rejecting *rejecting) {
   rejecting->coroutine = L;
   rejecting->outer = context->rejecting;
   context->rejecting = rejecting;
+  object_retain(rejecting->offer.task);
   lua_pushcfunction(L, follow_verdict);
   lua_pushlightuserdata(L, rejecting);
   int status = lua_pcall(L, 1, 0, 0);
   context->rejecting = rejecting->outer;
+  object_release(rejecting->offer.task);
   return status;
 }
 
@@ -140,8 +142,10 @@ void rejection_abandon(Context *context, lua_State *waiting) {
       (waiting && !call_is_abandoned(context, waiting, rejecting->coroutine, follow_verdict)))
     return;
   context->rejecting = NULL;
-  for (; rejecting; rejecting = rejecting->outer)
+  for (; rejecting; rejecting = rejecting->outer) {
     if (!rejecting->is_taken) future_settle(&rejecting->offer.task->future, STATUS_DISCARDED);
+    object_release(rejecting->offer.task);
+  }
 }
 
 static Rejecting *check_in_handler(lua_State *L, const Context *context, const Future *task,

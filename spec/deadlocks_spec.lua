@@ -1,0 +1,61 @@
+local Executors = require "executors"
+local expect = require "spec.support.expect"
+local pools = require "spec.support.pools"
+local tasks = require "spec.support.tasks"
+
+-- Each waits for the future in a way that cannot end before the future does.
+local WAITS = {
+  get = function(future) future:get() end,
+  allOf = function(future) Executors.allOf { future }:get() end,
+  anyOf = function(future) Executors.anyOf { future, future }:get() end,
+  thenApply = function(future) future:thenApply(tasks.nothing):get() end,
+  asCompleted = function(future) Executors.asCompleted { future }():get() end,
+}
+
+---Makes each of the targets run a task that waits for the next target's task.
+local function circle(targets, wait)
+  local inboxes, futures = {}, {}
+  for i, target in ipairs(targets) do
+    local inbox = Executors.newBlockingQueue()
+    inboxes[i], futures[i] = inbox, target:submit(function() wait(inbox:take()) end)
+  end
+  for i, inbox in ipairs(inboxes) do inbox:put(futures[i % #futures + 1]) end
+  return futures
+end
+
+local function expectReported(futures)
+  for _, future in ipairs(futures) do expect.contains(expect.fails("failed", future).message, "deadlock") end
+end
+
+describe("tasks that wait for each other in a circle", function()
+  for name, wait in pairs(WAITS) do
+    it("through " .. name .. " get an error, under any seed", function()
+      for seed = 1, 10 do
+        Executors.simulate(function()
+          local stealing, fixed = Executors.newWorkStealingPool(5), Executors.newFixedThreadPool(5)
+          expectReported(circle({ stealing, stealing }, wait))
+          expectReported(circle({ stealing, stealing, stealing, stealing }, wait))
+          expectReported(circle({ fixed, fixed, fixed }, wait))
+          expectReported(circle({ stealing, fixed }, wait))
+        end, { seed = seed })
+      end
+    end)
+  end
+
+  it("get an error on real threads", function()
+    local pool = pools.stealing(2)
+    expectReported(circle({ pool, pool }, WAITS.get))
+  end)
+
+  it("are left alone if a timeout or another future can end a wait", function()
+    Executors.simulate(function()
+      local pool, timers = Executors.newWorkStealingPool(2), Executors.newScheduledThreadPool(1)
+      local timed = circle({ pool, pool }, function(future) future:wait(3600) end)
+      Executors.allOf(timed):get()
+      local timer = timers:schedule(tasks.nothing, 3600)
+      local open = circle({ pool, pool }, function(future) Executors.anyOf { future, timer }:get() end)
+      Executors.allOf(open):get()
+      assert.equal(7200, Executors.now())
+    end)
+  end)
+end)
