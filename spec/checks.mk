@@ -17,9 +17,11 @@ STRESS_SECONDS ?= 20
 SOAK_SECONDS ?= 120
 SEED ?= $(shell date +%s)
 TRACES ?= 200
+SCENARIOS ?= 10000
 
 .PHONY: demo test test-asan test-tsan test-posix test-jdk stress stress-tsan stress-planted bench \
-  bench-lab soak packages test-with test-programs run-specs run-stress
+  bench-lab soak explore explore-asan test-modes packages test-with test-programs run-specs \
+  run-modes run-stress run-explorer
 
 packages:
 	@spec/need.sh $(sort $(TEST_PACKAGES) $(BENCH_PACKAGES) $(MORE))
@@ -84,6 +86,14 @@ stress-tsan:
 	@spec/need.sh $(BUILD_PACKAGES)
 	@$(AGAIN) run-stress $(TSAN) BUILD=$(BUILD)/stress-tsan $(STRESSED)
 
+explore:
+	@spec/need.sh $(BUILD_PACKAGES) util-linux
+	@$(AGAIN) run-explorer BUILD=$(BUILD)/stress $(STRESSED)
+
+explore-asan:
+	@spec/need.sh $(BUILD_PACKAGES) util-linux
+	@$(AGAIN) run-explorer $(ASAN) BUILD=$(BUILD)/stress-asan $(STRESSED)
+
 stress-planted:
 	@spec/stress/planted.sh
 
@@ -117,7 +127,11 @@ $(BUILD)/launcher: $(BUILD)/spec/c/launcher.o $(C_SUPPORT) $(OBJECTS)
 $(BUILD)/stress-test: $(BUILD)/spec/stress/stress.o $(C_SUPPORT) $(OBJECTS)
 	$(LINK_PROGRAM)
 
-test-programs: $(C_SPECS) $(BUILD)/launcher $(BUILD)/stress-test
+$(BUILD)/explorer: $(patsubst %.c,$(BUILD)/%.o,$(wildcard spec/stress/explore*.c)) $(C_SUPPORT) \
+  $(OBJECTS)
+	$(LINK_PROGRAM)
+
+test-programs: $(C_SPECS) $(BUILD)/launcher $(BUILD)/stress-test $(BUILD)/explorer
 
 run-specs: module $(C_SPECS) $(if $(filter %/launcher,$(SPEC_LUA)),$(BUILD)/launcher)
 	@$(WITH_MODULE) LUA=$(SPEC_LUA) spec/totals.sh $(C_SPECS) \
@@ -125,6 +139,10 @@ run-specs: module $(C_SPECS) $(if $(filter %/launcher,$(SPEC_LUA)),$(BUILD)/laun
 
 run-stress: $(BUILD)/stress-test
 	@$< spec/stress/driver.lua $(STRESS_SECONDS) $(SEED)
+
+# Its threads run one at a time, and switch many times faster on one processor than between two.
+run-explorer: $(BUILD)/explorer
+	@taskset -c $$(taskset -cp $$$$ | grep -o '[0-9]*$$') $< $(SEED) $(SCENARIOS)
 
 .SECONDARY:
 -include $(wildcard $(BUILD)/spec/*/*.d)

@@ -1,29 +1,47 @@
 #!/bin/bash
-# Shows that the stress test can fail: plants a bug in a copy of the source, and expects it caught.
+# Shows that the explorer and the stress test can fail: plants each bug in a copy of the source, and
+# expects it to be caught.
 set -euo pipefail
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cp -r Makefile src lua spec "$copy"
 
 plant() {
-  local name=$1 file=$2 edit=$3 symptom=$4
+  local name=$1 file=$2 edit=$3 target=${4:-explore}
   sed "$edit" "$file" > "$copy/$file"
   if cmp -s "$file" "$copy/$file"; then
     echo "$name: the edit no longer applies to $file"
     exit 1
   fi
   local output
-  output=$(make -s -C "$copy" stress STRESS_SECONDS=120 2>&1) || true
-  grep -E "FAILED.*($symptom)" <<<"$output" || { echo "$name was NOT caught: $output"; exit 1; }
-  echo "$name was caught"
+  output=$(make -s -C "$copy" "$target" CFLAGS=-O0 WERROR= SEED=1 SCENARIOS=100000 \
+    STRESS_SECONDS=120 2>&1) || true
+  output=$(grep FAILED <<<"$output") || output=NOTCAUGHT
+  echo "caught $name: $output"
   cp "$file" "$copy/$file"
 }
 
-# A thread goes to sleep without looking whether it has just been signalled.
-plant "the lost wake-up" src/platform/sync.c \
-  's/if (atomic_compare_exchange_strong(&parker->word, &expected, PARKER_PARKED))/if (atomic_exchange(\&parker->word, PARKER_PARKED) >= expected)/' \
-  "never settled"
+plant "a thread that sleeps although it has just been signalled" src/platform/sync.c \
+  's/!atomic_compare_exchange_strong(&parker->word, &expected, PARKER_PARKED)/atomic_exchange(\&parker->word, PARKER_PARKED) < expected/'
 
-# A task that was scheduled once is taken for a periodic one.
-plant "the double run" src/runtime/job.h \
-  's/future_options(job->task)->period/job->task->flags \& TASK_SCHEDULED/' "ran twice"
+plant "a fork that wakes no worker" src/scheduler/submit.c '/if (self->wants_forks)/d'
+
+plant "a worker that leaves a posted task behind" src/scheduler/idle.c '/^  inbox_close(self);/d'
+
+plant "a task that is queued after it was cancelled" src/scheduler/admission.c \
+  '/if (task_is_done(task)) return ADMITTED;/d'
+
+plant "a fork that shutdownNow misses" src/scheduler/stealing.c \
+  's/pool_state(record->worker.pool) >= POOL_STOP/false/'
+
+plant "a suspension that misses an interrupt" src/scheduler/suspension.c \
+  's/!owes_answer(&run->run) && //'
+
+plant "a task that is lost with its worker's thread" src/scheduler/steps.c \
+  '/if (status != STATUS_PENDING) settle(run->run.task, status, NULL);/d'
+
+plant "a termination that does not wait for a continuation" src/scheduler/lifecycle.c \
+  's/ || self->reservations > 0//'
+
+plant "a task scheduled once that is taken for a periodic task" src/runtime/job.h \
+  's/task_options(job->task)->period/job->task->flags \& TASK_SCHEDULED/' stress

@@ -19,7 +19,7 @@ static executors_status public_status(Status status) {
                                               [STATUS_TRANSFER] = EXECUTORS_TRANSFER,
                                               [STATUS_REJECTED] = EXECUTORS_REJECTED,
                                               [STATUS_NO_MEMORY] = EXECUTORS_NO_MEMORY,
-                                              [STATUS_NO_THREAD] = EXECUTORS_REJECTED};
+                                              [STATUS_NO_THREAD] = EXECUTORS_REJECTED, [STATUS_NO_WATCHDOG] = EXECUTORS_REJECTED};
   return status_is_cancelled(status) ? EXECUTORS_CANCELLED : STATUSES[status];
 }
 

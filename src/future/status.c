@@ -11,6 +11,7 @@ static const struct {
     [STATUS_REJECTED] = {"rejected", "the pool rejected the task"},
     [STATUS_NO_MEMORY] = {"failed", "not enough memory"},
     [STATUS_NO_THREAD] = {"rejected", "the system refused to start a thread for the task"},
+    [STATUS_NO_WATCHDOG] = {"rejected", "the system refused to start a thread for the task"},
     [STATUS_CANCELLED] = {"cancelled", "the task was cancelled by a call to cancel"},
     [STATUS_DISCARDED] = {"cancelled", "the task was discarded by the pool's rejection handler"},
     [STATUS_REMOVED] = {"cancelled", "the task was cancelled by a call to remove"},

@@ -25,7 +25,8 @@ typedef enum {
   STATUS_TRANSFER,
   STATUS_REJECTED,
   STATUS_NO_MEMORY,
-  STATUS_NO_THREAD,
+  STATUS_NO_THREAD,   /* for a worker, so the task has not started */
+  STATUS_NO_WATCHDOG, /* no thread to enforce its time limit */
 
   STATUS_CANCELLED,
   STATUS_DISCARDED,

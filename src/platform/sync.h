@@ -10,7 +10,7 @@
 
 #include <stdbool.h>
 
-/* Marks a place where threads can overtake one another. The stress test delays them there. */
+/* Where threads can overtake one another: the stress test delays them, the explorer switches. */
 #ifdef EXECUTORS_STRESS
 void stress_point(void);
 #else

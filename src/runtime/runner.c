@@ -209,8 +209,8 @@ static bool begin(Job *job, State *state, Run *run) {
   job->is_timed = task_is_timed(job->task);
   if (!job->is_timed) return true;
   watchdog_start_timing(run);
-  job->outcome.status = STATUS_NO_THREAD;
-  return task_interruption(job->task) != STATUS_NO_THREAD;
+  job->outcome.status = STATUS_NO_WATCHDOG;
+  return task_interruption(job->task) != STATUS_NO_WATCHDOG;
 }
 
 static Progress go_on(Job *job, bool starts) {

@@ -61,7 +61,9 @@ static Nanos next_due(const Extras *extras) {
 }
 
 Status admission_repeat(Scheduler *self, Task *task, Message **stale_result) {
-  task_extras(task)->due = next_due(task_extras(task));
+  Extras *extras = (Extras *)(task + 1);
+  ASSERT(extras == task_extras(task));
+  extras->due = next_due(extras);
   admission_stamp(self, task);
   if (pool_state(&self->pool) >= POOL_STOP || is_shut_out(self, task) ||
       !task_rewind(task, stale_result))

@@ -197,7 +197,7 @@ void alarms_give_up(Scheduler *self) {
   for (Timer *alarm; (alarm = timers_pop_due(&self->alarms.timers, NEVER));) {
     RunRecord *run = run_of_alarm(alarm);
     runs_lock(worker_of(run));
-    if (run->place != RUN_FINISHED) alarms_interrupt(run, STATUS_NO_THREAD);
+    if (run->place != RUN_FINISHED) alarms_interrupt(run, STATUS_NO_WATCHDOG);
     alarms_clear(run);
     runs_unlock(worker_of(run));
   }

@@ -15,7 +15,7 @@ bool watchdog_inspect(Pool *pool, Nanos *next);
 /* The watchdog's last call, which gives up its reference to the pool. */
 void watchdog_exit(Pool *pool);
 
-/* In place of all that, if the watchdog cannot be started. Timed tasks stop with STATUS_NO_THREAD.
+/* In place of all that, if the watchdog cannot be started. Timed tasks stop with STATUS_NO_WATCHDOG.
  */
 void watchdog_refused(Pool *pool);
 

@@ -1,0 +1,72 @@
+/* One scenario of the explorer (explorer.c). Its threads run one at a time, and share all this. */
+#ifndef STRESS_EXPLORED_H
+#define STRESS_EXPLORED_H
+
+#include "driver/group.h"
+#include "driver/runner.h"
+
+#define MOST_ENTRIES 128
+#define MOST_NEEDS 3
+#define PERIODIC_RUNS 3
+
+typedef enum {
+  BODY_QUICK,
+  BODY_FAILS,
+  BODY_SLEEPS,
+  BODY_ENDLESS, /* until its time limit */
+  BODY_FORKS,   /* and waits for the fork */
+  BODY_FOLLOWS, /* waits for any other future, which may close a circle */
+  BODY_PERIODIC,
+  BODY_NONE /* the entry is an allOf or an anyOf */
+} Body;
+
+/* What is known of a future. */
+typedef struct Entry {
+  Future *future; /* retained; NULL until it has been submitted */
+  Body body;
+  const struct Entry *needs[MOST_NEEDS]; /* what it has waited for */
+  int runs;
+  bool is_running;
+  bool is_derived; /* it may repeat another future's outcome */
+  bool was_cancelled, was_refused;
+  /* Of its run. */
+  Future *awaited;
+  Nanos deadline;
+  Wait wait;
+} Entry;
+
+typedef struct {
+  Pool *pool;
+  Entry entries[MOST_ENTRIES];
+  int entry_count;
+  int busy_workers, most_workers, states, hooks, ended_runs;
+  bool has_faults, is_shut_down, is_stopped;
+  uint64_t digest; /* of every event so far */
+} Scenario;
+
+extern Scenario scenario;
+extern const Runner EXPLORED_RUNNER;
+
+_Noreturn void fail(const char *what);
+#define REQUIRE(condition) ((condition) ? (void)0 : fail(#condition))
+
+static inline int roll(int sides) {
+  return (int)(simulation_random(simulation_current()) % (unsigned)sides);
+}
+
+static inline Nanos short_while(void) { return roll(4) * MILLISECOND; }
+static inline void note_event(uint64_t event) { scenario.digest = scenario.digest * 31 + event; }
+
+/* A new entry and its task, or NULL when there is no room or no memory. */
+Task *explored_task(Body body, const TaskOptions *options, unsigned flags, Entry **entry);
+
+/* Any entry that has a future, or NULL. */
+Entry *explored_entry(void);
+
+/* Takes over the reference to the task, and settles the task if the verdict leaves that open. */
+void explored_record(Entry *entry, Task *task, Verdict verdict);
+
+/* A client thread's whole life: it does random things to the pool, and waits for their outcomes. */
+void explored_client(void);
+
+#endif

@@ -1,0 +1,138 @@
+/* What the explorer's client threads do to the pool. */
+#include "explored.h"
+
+#include "driver/manual.h"
+#include "driver/sleep.h"
+#include "future/compose.h"
+#include "scheduler/continuation.h"
+#include "scheduler/shutdown.h"
+#include "scheduler/stats.h"
+#include "scheduler/tuning.h"
+
+static void repeat(Attempt attempt, void *argument, Nanos deadline) {
+  while (!attempt(argument, NULL) && !clock_passed(deadline)) {
+    Wait wait;
+    wait_begin(&wait, deadline, false);
+    bool has_succeeded = attempt(argument, &wait);
+    if (!has_succeeded) sleep_during(&wait, NULL, NULL);
+    wait_end(&wait);
+    if (has_succeeded) return;
+  }
+}
+
+static bool is_done(void *future, Wait *wait) { return wait_for_future(future, wait) == FUTURE_DONE; }
+
+typedef struct {
+  Task *task;
+  Verdict verdict;
+} Offer;
+
+static bool finds_room(void *argument, Wait *wait) {
+  Offer *offer = argument;
+  offer->verdict = wait_for_room(scenario.pool, offer->task, wait);
+  return offer->verdict != VERDICT_MUST_WAIT;
+}
+
+static void submit(void) {
+  bool schedules = pool_schedules(scenario.pool) && roll(2);
+  Body body = roll(3) ? roll(BODY_PERIODIC + schedules) : BODY_QUICK;
+  TaskOptions options = {.priority = roll(3), .fixed_rate = roll(2)};
+  if (body == BODY_ENDLESS || roll(8) == 0) options.time_limit = MILLISECOND + short_while();
+  if (body == BODY_PERIODIC) options.period = MILLISECOND;
+  Entry *entry;
+  bool has_options = schedules || options.time_limit || roll(2);
+  Task *task =
+      explored_task(body, has_options ? &options : NULL, schedules ? TASK_SCHEDULED : 0, &entry);
+  if (!task) return;
+  if (schedules) task_extras(task)->due = clock_after(short_while());
+  Offer offer = {task, pool_submit(scenario.pool, task)};
+  if (offer.verdict == VERDICT_MUST_WAIT) repeat(finds_room, &offer, NEVER);
+  explored_record(entry, task, offer.verdict);
+}
+
+static void continue_after(void) {
+  Entry *input = explored_entry(), *entry;
+  unsigned flags = roll(4) ? 0 : TASK_RECOVERS;
+  Task *task = input ? explored_task(BODY_QUICK, &(TaskOptions){0}, flags, &entry) : NULL;
+  if (!task) return;
+  entry->is_derived = true;
+  entry->needs[0] = input;
+  bool has_started = continuation_start(task, input->future);
+  explored_record(entry, task, has_started ? VERDICT_ACCEPTED : VERDICT_SHUT_DOWN);
+}
+
+static void gather(void) {
+  FutureList *inputs = scenario.entry_count < MOST_ENTRIES ? future_list_new(MOST_NEEDS) : NULL;
+  if (!inputs) return;
+  Entry *entry = &scenario.entries[scenario.entry_count++];
+  *entry = (Entry){.body = BODY_NONE, .is_derived = true};
+  for (size_t n = 0; n < MOST_NEEDS && (entry->needs[n] = explored_entry()); n++)
+    inputs->items[inputs->count++] = object_retain(entry->needs[n]->future);
+  if (inputs->count > 0)
+    entry->future = compose_gather(inputs, roll(2) ? &(Draft){.bytes = "", .size = 1} : NULL);
+  object_release(inputs);
+}
+
+static void cancel(void) {
+  Entry *entry = explored_entry();
+  if (!entry) return;
+  entry->was_cancelled = true;
+  bool has_cancelled =
+      roll(4) ? future_cancel(entry->future, roll(2)) : pool_remove(scenario.pool, entry->future);
+  REQUIRE(!has_cancelled || status_is_cancelled(future_status(entry->future)));
+}
+
+static void await(void) {
+  const Entry *entry = explored_entry();
+  if (entry) repeat(is_done, entry->future, roll(3) ? NEVER : clock_after(short_while()));
+}
+
+static void resize(void) {
+  int core = roll(3), max = core + 1 + roll(2);
+  if (scenario.pool->config.fixed_size) return;
+  if (max > scenario.most_workers) scenario.most_workers = max;
+  Settings changes = {.sizing = {core, max, .keep_alive = MILLISECOND + short_while()}};
+  REQUIRE(!pool_configure(scenario.pool, &changes, SET_CORE | SET_MAX | SET_KEEP_ALIVE));
+}
+
+static void inspect(void) {
+  PoolStats stats = pool_stats(scenario.pool);
+  REQUIRE(stats.active >= 0 && stats.active <= stats.size && stats.size <= stats.largest);
+  REQUIRE(stats.largest <= scenario.most_workers);
+  object_release(pool_queued(scenario.pool));
+}
+
+static void prestart(void) { pool_prestart(scenario.pool, 1 + roll(3)); }
+
+static void pause_or_pump(void) {
+  if (scenario.pool->config.manual)
+    manual_run_pending(&(Turns){group_of(scenario.pool), .pool = scenario.pool}, roll(2) ? NEVER : 0);
+  else
+    parker_park(&(Parker){0}, clock_after(short_while()));
+}
+
+static void shut_down(void) {
+  FutureList *drained = NULL;
+  scenario.is_shut_down = true;
+  if (roll(2)) {
+    pool_shutdown(scenario.pool);
+  } else {
+    scenario.is_stopped = true;
+    if (!pool_shutdown_now(scenario.pool, &drained)) return;
+  }
+  for (size_t i = 0; drained && i < drained->count; i++)
+    REQUIRE(future_status(drained->items[i]) == STATUS_DRAINED);
+  object_release(drained);
+  if (roll(2)) repeat(wait_for_termination, scenario.pool, NEVER);
+}
+
+void explored_client(void) {
+  static void (*const ACTIONS[])(void) = {submit, submit, submit, submit,  submit,   continue_after,
+                                          gather, cancel, cancel, await,   await,    resize,
+                                          submit, inspect, prestart, pause_or_pump};
+  for (int steps = 2 + roll(8); steps > 0; steps--) ACTIONS[roll(sizeof ACTIONS / sizeof *ACTIONS)]();
+  if (roll(6) == 0) shut_down();
+  if (roll(4) == 0) return;
+  for (int i = 0; i < scenario.entry_count; i++)
+    if (scenario.entries[i].future) repeat(is_done, scenario.entries[i].future, NEVER);
+}

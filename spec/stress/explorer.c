@@ -1,0 +1,195 @@
+/*
+ * explorer FIRST COUNT runs the scenarios with the seeds FIRST, FIRST + 1 and so on. In each, client
+ * threads do random things to a random pool inside a simulation. The seed chooses which thread goes
+ * on at every lock, unlock, park and signal, when time passes, and which allocations and threads
+ * fail. So a seed that fails does so again, alone, in the same way.
+ */
+#include "explored.h"
+
+#include "../c/ledger.h"
+#include "driver/closing.h"
+#include "driver/pools.h"
+#include "scheduler/stats.h"
+#include "scheduler/tuning.h"
+
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define STACK_SIZE ((size_t)256 << 10)
+/* No scenario that comes to an end needs nearly as many. */
+#define MOST_POINTS 2000000
+#define REPLAY_EVERY 50
+
+Scenario scenario;
+static long seed, points, switches;
+static int switch_odds, time_odds, clients;
+static Parker last_client_gone;
+
+static void describe_scenario(void) {
+  const PoolConfig *config = &scenario.pool->config;
+  printf("order %d, manual %d, state %d, faults %d\n", config->order, config->manual,
+         pool_state(scenario.pool), scenario.has_faults);
+  for (int i = 0; i < scenario.entry_count; i++) {
+    const Entry *entry = &scenario.entries[i];
+    printf("%d: body %d, %d runs, status %d, needs", i, entry->body, entry->runs,
+           entry->future ? (int)future_status(entry->future) : -1);
+    for (int n = 0; n < MOST_NEEDS && entry->needs[n]; n++)
+      printf(" %td", entry->needs[n] - scenario.entries);
+    printf("\n");
+  }
+}
+
+_Noreturn void fail(const char *what) {
+  if (scenario.entry_count > 0) describe_scenario();
+  printf("explorer: FAILED with seed %ld: %s\n", seed, what);
+  fflush(stdout);
+  _exit(1);
+}
+
+static void on_abort(int number) {
+  (void)number;
+  fail("it crashed, or an assertion failed"); /* NOLINT: nothing goes on afterwards */
+}
+
+static void on_deadlock(void) { fail("every thread waits for ever"); }
+
+void stress_point(void) {
+  if (!simulation_current()) return;
+  if (++points > MOST_POINTS) fail("the scenario never ends");
+  if (roll(switch_odds) != 0) return;
+  switches++;
+  note_event((uint64_t)points);
+  simulation_preempt(simulation_current(), roll(time_odds) == 0);
+}
+
+static Pool *new_pool(PoolGroup *group) {
+  static const size_t CAPACITIES[] = {0, 1, 2, CAPACITY_UNLIMITED, CAPACITY_UNLIMITED};
+  static const Rejection HANDLERS[] = {REJECT_ABORT, REJECT_DISCARD, REJECT_DISCARD_OLDEST,
+                                       REJECT_BLOCK};
+  PoolConfig config = {.stack_size = STACK_SIZE, .runner = &EXPLORED_RUNNER};
+  Settings settings = {.rejection = HANDLERS[roll(4)]};
+  Sizing *sizing = &settings.sizing;
+  config.order = roll(5) % 4;
+  config.manual = roll(5) == 0;
+  config.metrics = roll(16) == 0;
+  config.has_terminated_hook = roll(2);
+  config.keeps_periodic = roll(2);
+  config.keeps_delayed = roll(2);
+  config.fixed_size = config.order == ORDER_STEALING;
+  sizing->core = roll(3) + config.fixed_size;
+  sizing->max = config.fixed_size ? sizing->core : sizing->core + 1 + roll(2);
+  sizing->capacity = config.order < ORDER_DELAY ? CAPACITIES[roll(5)] : CAPACITY_UNLIMITED;
+  sizing->keep_alive = roll(2) ? SECOND : MILLISECOND;
+  sizing->core_times_out = roll(3) == 0;
+  scenario.most_workers = sizing->max;
+  Pool *pool = pools_new(group, config, &settings, NULL);
+  pool->config.spin = !config.manual && roll(4) == 0; /* which a simulation's pools never do */
+  return pool;
+}
+
+static void *client_main(void *unused) {
+  (void)unused;
+  explored_client();
+  if (--clients == 0 && parker_signal(&last_client_gone)) parker_wake(&last_client_gone);
+  return NULL;
+}
+
+static void plan_faults(Resource *resource, int horizon) {
+  long first = 1 + roll(horizon);
+  ledger_fail(resource, first, first + roll(roll(3) ? 3 : 12));
+  scenario.has_faults = true;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): at most MOST_ENTRIES deep */
+static bool needs_a_circle(const Entry *entry, int depth) {
+  bool does = depth > scenario.entry_count;
+  for (int n = 0; !does && n < MOST_NEEDS && entry->needs[n]; n++)
+    does = needs_a_circle(entry->needs[n], depth + 1);
+  return does;
+}
+
+/* Whether the future may have ended in that way. */
+static bool is_explained(const Entry *entry, Status status) {
+  bool has_run = entry->runs > 0, may_have_run = entry->body == BODY_PERIODIC;
+  if (entry->was_refused) return !has_run;
+  if (entry->is_derived) return true;
+  switch (status) {
+  case STATUS_OK:
+  case STATUS_FAILED: return entry->runs == (may_have_run ? PERIODIC_RUNS : 1);
+  case STATUS_TIME_LIMIT: return has_run;
+  case STATUS_INTERRUPTED: return scenario.is_stopped || needs_a_circle(entry, 0);
+  case STATUS_CANCELLED: return entry->was_cancelled;
+  case STATUS_REMOVED: return entry->was_cancelled && (!has_run || may_have_run);
+  case STATUS_DISCARDED: return !has_run;
+  case STATUS_DRAINED: return scenario.is_stopped && (!has_run || may_have_run);
+  case STATUS_SHUT_OUT: return !has_run || may_have_run;
+  default: return scenario.has_faults;
+  }
+}
+
+static void audit(void) {
+  PoolStats stats = pool_stats(scenario.pool);
+  REQUIRE(pool_state(scenario.pool) == POOL_TERMINATED && scenario.states == 0);
+  REQUIRE(stats.size == 0 && stats.queued == 0 && stats.reserved == 0);
+  REQUIRE(stats.completed == (uint64_t)scenario.ended_runs && stats.tasks == stats.completed);
+  for (int i = 0; i < scenario.entry_count; i++) {
+    const Entry *entry = &scenario.entries[i];
+    if (!entry->future) continue;
+    if (!future_is_done(entry->future)) fail("a future never settled");
+    if (!is_explained(entry, future_status(entry->future))) fail("a future ended for no reason");
+    note_event(future_status(entry->future));
+  }
+  for (; scenario.entry_count > 0; scenario.entry_count--)
+    object_release(scenario.entries[scenario.entry_count - 1].future);
+}
+
+/* Returns the digest of its events. */
+static uint64_t explore(void) {
+  static const int SWITCH_ODDS[] = {2, 5, 15, 60}, TIME_ODDS[] = {4, 30, INT_MAX};
+  scenario = (Scenario){0};
+  points = 0;
+  Simulation *simulation = simulation_begin((uint64_t)seed);
+  simulation_explore(simulation, on_deadlock);
+  switch_odds = SWITCH_ODDS[roll(4)];
+  time_odds = TIME_ODDS[roll(3)];
+  PoolGroup *group = group_new();
+  scenario.pool = new_pool(group);
+  for (int i = clients = 1 + roll(3); i > 0; i--)
+    REQUIRE(simulation_start_thread(simulation, STACK_SIZE, client_main, NULL));
+  if (roll(5) == 0) plan_faults(&ledger_blocks, 30);
+  if (roll(5) == 0) plan_faults(&ledger_threads, 4);
+  while (clients > 0) parker_park(&last_client_gone, NEVER);
+  bool abruptly = roll(8) == 0;
+  scenario.is_shut_down = true;
+  scenario.is_stopped |= abruptly;
+  group_close(group, abruptly, NULL);
+  audit();
+  pool_end_lease(scenario.pool);
+  simulation_end(simulation);
+  object_release(group);
+  parker_clear(&last_client_gone);
+  ledger_fail(&ledger_blocks, 0, 0);
+  ledger_fail(&ledger_threads, 0, 0);
+  if (ledger_threads.live != 0) fail("a thread was not joined");
+  if (ledger_blocks.live != 0) fail("memory leaked");
+  return scenario.digest;
+}
+
+int main(int argc, char **argv) {
+  if (argc != 3) return 2;
+  long first = strtol(argv[1], NULL, 10), count = strtol(argv[2], NULL, 10), faulty = 0;
+  signal(SIGABRT, on_abort);
+  signal(SIGSEGV, on_abort);
+  ledger_install();
+  for (seed = first; seed < first + count; seed++) {
+    uint64_t digest = explore();
+    faulty += scenario.has_faults;
+    if (seed % REPLAY_EVERY == 0 && explore() != digest) fail("the replay took another course");
+  }
+  printf("explorer: seeds %ld to %ld passed, %ld of them with faults; %ld chosen switches\n", first,
+         seed - 1, faulty, switches);
+  return 0;
+}
