@@ -44,7 +44,8 @@ local CALLBACKS = {
   ["a thread local's supplier"] = [[Executors.newThreadLocal(quit):get()]],
   ["a simulation"] = [[
     Executors.simulate(function()
-      Executors.newScheduledThreadPool(1):schedule(tasks.nothing, 3600)
+      local timers <close> = Executors.newScheduledThreadPool(1)
+      timers:schedule(tasks.nothing, 3600)
       quit()
     end)]],
   ["a handler in a simulation"] = [[
@@ -61,7 +62,7 @@ describe("os.exit(code, true) finishes the tasks and exits, from", function()
     it(name, function()
       local outcome = process.run([[
         local function quit() os.exit(3, true) end
-        local pool = Executors.newFixedThreadPool(2)
+        local pool <close> = Executors.newFixedThreadPool(2)
         pool:execute(function()
           tasks.awaitShutdown()
           io.stderr:write("finished")

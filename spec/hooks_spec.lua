@@ -86,6 +86,21 @@ describe("the thread factory", function()
   end)
 end)
 
+describe("a worker that is running init #realtime #threads", function()
+  it("is not given a task that another worker is free for sooner", function()
+    Executors.simulate(function()
+      local inits = Executors.newAtomic()
+      local pool = Executors.newFixedThreadPool(2, { workQueue = "priority", threadFactory = {
+        init = function() Executors.sleep(inits:add(1) == 2 and 60 or 0) end,
+      } })
+      pool:execute(Executors.sleep, 5)
+      Executors.sleep(1)
+      pool:prestartCoreThread()
+      assert.equal(5, pool:submit(Executors.now):get())
+    end)
+  end)
+end)
+
 describe("beforeExecute and afterExecute", function()
   it("surround each task on its worker", function()
     local log = Executors.newBlockingQueue()

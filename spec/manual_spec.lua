@@ -75,6 +75,39 @@ describe("a manual pool", function()
     assert.equal(8, pools.single():submit(function() return future:get() end):get())
   end)
 
+  it("runs its tasks for whoever waits for an allOf, in either order #threads", function()
+    local pool, threaded = manual(1), pools.fixed(2)
+    for first = 1, 2 do
+      local inputs = { [first] = pool:submit(tasks.nothing), [3 - first] = threaded:submit(tasks.nothing) }
+      assert.is_true(threaded:submit(function() return Executors.allOf(inputs):wait(10) end):get())
+    end
+  end)
+
+  it("runs its tasks in a run that follows one which waited for threads #threads", function()
+    assert.equal("true\n", (process.output [[
+      local gate = Executors.newCountDownLatch(1)
+      Executors.newSingleThreadExecutor():submit(tasks.after, gate):onComplete(tasks.nothing)
+      Executors.run(0.001)
+      Executors.newSingleThreadExecutor { manual = true }:submit(function()
+        Executors.sleep(0.001)
+        gate:countDown()
+      end):onComplete(tasks.nothing)
+      print(Executors.run(30))
+    ]]))
+  end)
+
+  it("closes its states once it is dropped, in a wait for another manual pool #realtime", function()
+    local closed = Executors.newAtomic()
+    for _ = 1, 20 do
+      Executors.newSingleThreadExecutor { manual = true, threadFactory = {
+        finalize = function() closed:add(1) end,
+      } }:submit(tasks.nothing):get()
+    end
+    collectgarbage()
+    manual(1):submit(tasks.nothing):get()
+    assert.equal(20, closed:get())
+  end)
+
   it("runs its tasks when the script ends", function()
     assert.equal("ran\n", (process.output [[
       Executors.newScheduledThreadPool(1, { manual = true }):schedule(print, 0.001, "ran")
@@ -100,6 +133,16 @@ describe("runPending", function()
     local pool = manual(1)
     for _ = 1, 5 do pool:execute(tasks.nothing) end
     assert.same({ 1, 1, 3 }, { pool:runPending(0), pool:runPending(0), pool:runPending(3600) })
+  end)
+
+  it("keeps to its budget although no task ends", function()
+    local pool, queues = manual(2), { Executors.newBlockingQueue(), Executors.newBlockingQueue() }
+    local function relay(from, to) while true do to:put(from:take()) end end
+    local futures = { pool:submit(relay, queues[1], queues[2]), pool:submit(relay, queues[2], queues[1]) }
+    queues[1]:put("ball")
+    assert.equal(0, pool:runPending(0))
+    assert.same({ "running", "pending" }, states(futures))
+    assert.same({ 0, 0 }, { pool:runPending(0.001), Executors.poll(0.001) })
   end)
 
   it("leaves a timer that is not due, and other pools", function()
@@ -136,7 +179,7 @@ describe("a manual pool's task that waits", function()
       local pool = Executors.newThreadPoolExecutor {
         corePoolSize = 1, workQueue = "synchronous", handler = "block", manual = true,
       }
-      pool:execute(gate.await, gate)
+      pool:submit(gate.await, gate)
       pool:execute(tasks.nothing)
     end,
   }
@@ -190,6 +233,18 @@ describe("a manual pool's task that waits", function()
     assert.equal("woken", future:get())
   end)
 
+  it("does not keep a value from a thread that waits behind it #threads #realtime", function()
+    Executors.simulate(function()
+      local inner, values = Executors.newSingleThreadExecutor { manual = true }, Executors.newBlockingQueue()
+      inner:submit(values.take, values)
+      inner:runPending()
+      local taker = Executors.newSingleThreadExecutor():submit(values.take, values)
+      Executors.sleep(1)
+      values:put("value")
+      assert.equal("value", taker:get())
+    end)
+  end)
+
   it("where Lua cannot yield runs the others meanwhile", function()
     local pool, queue = manual(2), Executors.newBlockingQueue()
     local taker = pool:submit(function()
@@ -201,10 +256,45 @@ describe("a manual pool's task that waits", function()
 
   it("where Lua cannot yield raises if nothing can end the wait", function()
     assert.equal("deadlock\n", (process.output [[
+      local idle <close> = Executors.newSingleThreadExecutor()
+      idle:prestartCoreThread()
       local future = Executors.newFixedThreadPool(1, { manual = true }):submit(function()
         table.sort({ 1, 2 }, function() Executors.newCountDownLatch(1):await() end)
       end)
       print(select(2, pcall(future.get, future)).message:match("deadlock"))
     ]]))
+  end)
+end)
+
+describe("a task whose thread is running a manual pool's task #realtime #threads", function()
+  local function stop(body)
+    local pool, outer = manual(1), pools.single()
+    local started = Executors.newCountDownLatch(1)
+    local inner = pool:submit(body, started)
+    local waiting = outer:submit(function() inner:get() end)
+    expect.eventually(0, started.getCount, started) -- await would run the task here
+    waiting:cancel(true)
+    assert.equal(2, outer:submit(tasks.double, 1):get())
+    return inner
+  end
+
+  it("can be stopped, and the other task goes on later", function()
+    local flag = Executors.newAtomic()
+    local inner = stop(function(started)
+      started:countDown()
+      return coroutine.wrap(function()
+        while flag:get() == 0 do local _ = {} end
+        return "finished"
+      end)()
+    end)
+    assert.equal("running", inner:getState())
+    flag:set(1)
+    assert.equal("finished", inner:get())
+  end)
+
+  it("can be stopped along with the other task, if that cannot yield", function()
+    expect.fails("interrupted", stop(function(started)
+      table.sort({ 1, 2 }, function() tasks.hold(started, Executors.newCountDownLatch(1)) end)
+    end))
   end)
 end)

@@ -82,6 +82,22 @@ describe("simulate", function()
     simulate(function() expect.refuses("simulation", made.get, made) end)
   end)
 
+  it("lets an awaiting coroutine be closed on the other side of its edge", function()
+    local function awaiting(pool)
+      local thread = coroutine.create(Executors.await)
+      coroutine.resume(thread, pool:submit(sleep, 0.001):thenApply(tasks.nothing), HOUR)
+      return thread
+    end
+    local pool <close> = Executors.newSingleThreadExecutor()
+    local outside = awaiting(pool)
+    local inside = simulate(function()
+      assert.is_true(coroutine.close(outside))
+      return awaiting(Executors.newSingleThreadExecutor())
+    end)
+    assert.is_true(coroutine.close(inside))
+    assert.is_true(Executors.run())
+  end)
+
   it("keeps the callbacks of real futures for afterwards", function()
     local pool <close> = Executors.newSingleThreadExecutor()
     local future, calls = pool:submit(tasks.nothing), {}

@@ -14,7 +14,7 @@ typedef enum {
   BODY_FAILS,
   BODY_SLEEPS,
   BODY_ENDLESS, /* until its time limit */
-  BODY_FORKS,   /* and waits for the fork */
+  BODY_FORKS,   /* and waits for the fork, or sleeps */
   BODY_FOLLOWS, /* waits for any other future, which may close a circle */
   BODY_PERIODIC,
   BODY_NONE /* the entry is an allOf or an anyOf */
@@ -27,7 +27,7 @@ typedef struct Entry {
   const struct Entry *needs[MOST_NEEDS]; /* what it has waited for */
   int runs;
   bool is_running;
-  bool is_derived; /* it may repeat another future's outcome */
+  Future *input; /* of a continuation */
   bool was_cancelled, was_refused;
   /* Of its run. */
   Future *awaited;
@@ -40,8 +40,10 @@ typedef struct {
   Entry entries[MOST_ENTRIES];
   int entry_count;
   int busy_workers, most_workers, states, hooks, ended_runs;
-  bool has_faults, is_shut_down, is_stopped;
-  uint64_t digest; /* of every event so far */
+  bool has_faults;
+  bool is_shut_down, is_stopped; /* set before the call */
+  bool has_stopped;              /* set once shutdownNow has returned */
+  uint64_t digest;               /* of every event so far */
 } Scenario;
 
 extern Scenario scenario;

@@ -20,7 +20,9 @@ static void repeat(Attempt attempt, void *argument, Nanos deadline) {
   }
 }
 
-static bool is_done(void *future, Wait *wait) { return wait_for_future(future, wait) == FUTURE_DONE; }
+static bool is_done(void *future, Wait *wait) {
+  return wait_for_future(future, wait) == FUTURE_DONE;
+}
 
 typedef struct {
   Task *task;
@@ -55,7 +57,7 @@ static void continue_after(void) {
   unsigned flags = roll(4) ? 0 : TASK_RECOVERS;
   Task *task = input ? explored_task(BODY_QUICK, &(TaskOptions){0}, flags, &entry) : NULL;
   if (!task) return;
-  entry->is_derived = true;
+  entry->input = input->future;
   entry->needs[0] = input;
   bool has_started = continuation_start(task, input->future);
   explored_record(entry, task, has_started ? VERDICT_ACCEPTED : VERDICT_SHUT_DOWN);
@@ -65,7 +67,7 @@ static void gather(void) {
   FutureList *inputs = scenario.entry_count < MOST_ENTRIES ? future_list_new(MOST_NEEDS) : NULL;
   if (!inputs) return;
   Entry *entry = &scenario.entries[scenario.entry_count++];
-  *entry = (Entry){.body = BODY_NONE, .is_derived = true};
+  *entry = (Entry){.body = BODY_NONE};
   for (size_t n = 0; n < MOST_NEEDS && (entry->needs[n] = explored_entry()); n++)
     inputs->items[inputs->count++] = object_retain(entry->needs[n]->future);
   if (inputs->count > 0)
@@ -106,7 +108,8 @@ static void prestart(void) { pool_prestart(scenario.pool, 1 + roll(3)); }
 
 static void pause_or_pump(void) {
   if (scenario.pool->config.manual)
-    manual_run_pending(&(Turns){group_of(scenario.pool), .pool = scenario.pool}, roll(2) ? NEVER : 0);
+    manual_run_pending(&(Turns){group_of(scenario.pool), .pool = scenario.pool},
+                       roll(2) ? NEVER : 0);
   else
     parker_park(&(Parker){0}, clock_after(short_while()));
 }
@@ -119,6 +122,7 @@ static void shut_down(void) {
   } else {
     scenario.is_stopped = true;
     if (!pool_shutdown_now(scenario.pool, &drained)) return;
+    scenario.has_stopped = true;
   }
   for (size_t i = 0; drained && i < drained->count; i++)
     REQUIRE(future_status(drained->items[i]) == STATUS_DRAINED);
@@ -127,10 +131,11 @@ static void shut_down(void) {
 }
 
 void explored_client(void) {
-  static void (*const ACTIONS[])(void) = {submit, submit, submit, submit,  submit,   continue_after,
-                                          gather, cancel, cancel, await,   await,    resize,
-                                          submit, inspect, prestart, pause_or_pump};
-  for (int steps = 2 + roll(8); steps > 0; steps--) ACTIONS[roll(sizeof ACTIONS / sizeof *ACTIONS)]();
+  static void (*const ACTIONS[])(void) = {
+      submit, submit, submit, submit, submit, continue_after, gather,   cancel,
+      cancel, await,  await,  resize, submit, inspect,        prestart, pause_or_pump};
+  for (int steps = 2 + roll(8); steps > 0; steps--)
+    ACTIONS[roll(sizeof ACTIONS / sizeof *ACTIONS)]();
   if (roll(6) == 0) shut_down();
   if (roll(4) == 0) return;
   for (int i = 0; i < scenario.entry_count; i++)

@@ -44,11 +44,11 @@ static void plan_wait(Run *run, Entry *entry) {
                                                    : NULL;
   /* The search for a circle needs memory, so with faults a task follows only older futures. */
   bool may_follow = scenario.has_faults ? other < entry : other != entry;
-  bool follows = other && (may_follow || entry->body == BODY_FORKS);
+  bool follows = other && (entry->body == BODY_FORKS ? roll(3) != 0 : may_follow);
   if (follows) entry->needs[0] = other;
   entry->awaited = follows ? other->future : NULL;
   bool is_endless = entry->body == BODY_ENDLESS || (entry->awaited && roll(4));
-  bool waits = entry->awaited || entry->body == BODY_SLEEPS;
+  bool waits = other || entry->body == BODY_SLEEPS;
   entry->deadline = is_endless ? NEVER : clock_after(waits ? short_while() : 0);
 }
 
@@ -62,13 +62,16 @@ static bool suspends(Run *run, const Entry *entry) {
   return true;
 }
 
-static Progress ended(Status status) { return (Progress){PROGRESS_ENDED, .outcome.status = status}; }
+static Progress ended(Status status) {
+  return (Progress){PROGRESS_ENDED, .outcome.status = status};
+}
 
 static Progress go_on(Run *run, Entry *entry) {
   for (;;) {
     bool is_in_circle = run->is_in_circle;
     run->is_in_circle = false;
     if (task_interruption(run->task)) return ended(task_interruption(run->task));
+    if (scenario.has_stopped) fail("shutdownNow missed a task");
     if (is_in_circle) return ended(STATUS_FAILED);
     if (clock_passed(entry->deadline) || (entry->awaited && future_is_done(entry->awaited)))
       return ended(entry->body == BODY_FAILS ? STATUS_FAILED : STATUS_OK);

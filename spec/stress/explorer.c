@@ -1,9 +1,12 @@
 /*
- * explorer FIRST COUNT runs the scenarios with the seeds FIRST, FIRST + 1 and so on. In each, client
- * threads do random things to a random pool inside a simulation. The seed chooses which thread goes
- * on at every lock, unlock, park and signal, when time passes, and which allocations and threads
- * fail. So a seed that fails does so again, alone, in the same way.
+ * explorer FIRST COUNT runs the scenarios with the seeds FIRST, FIRST + 1 and so on. In each,
+ * client threads do random things to a random pool inside a simulation. The seed chooses which
+ * thread goes on at every lock, unlock, park and signal, when time passes, and which allocations
+ * and threads fail. So a seed that fails does so again, alone, in the same way.
  */
+#ifndef EXECUTORS_STRESS /* as for the linters */
+#define EXECUTORS_STRESS
+#endif
 #include "explored.h"
 
 #include "../c/ledger.h"
@@ -21,6 +24,7 @@
 #define STACK_SIZE ((size_t)256 << 10)
 /* No scenario that comes to an end needs nearly as many. */
 #define MOST_POINTS 2000000
+#define MOST_INSPECTIONS 8
 #define REPLAY_EVERY 50
 
 Scenario scenario;
@@ -76,6 +80,7 @@ static Pool *new_pool(PoolGroup *group) {
   config.manual = roll(5) == 0;
   config.metrics = roll(16) == 0;
   config.has_terminated_hook = roll(2);
+  config.has_init = roll(2);
   config.keeps_periodic = roll(2);
   config.keeps_delayed = roll(2);
   config.fixed_size = config.order == ORDER_STEALING;
@@ -84,6 +89,7 @@ static Pool *new_pool(PoolGroup *group) {
   sizing->capacity = config.order < ORDER_DELAY ? CAPACITIES[roll(5)] : CAPACITY_UNLIMITED;
   sizing->keep_alive = roll(2) ? SECOND : MILLISECOND;
   sizing->core_times_out = roll(3) == 0;
+  if (!sizing->core_times_out && roll(3) == 0) sizing->keep_alive = 0;
   scenario.most_workers = sizing->max;
   Pool *pool = pools_new(group, config, &settings, NULL);
   pool->config.spin = !config.manual && roll(4) == 0; /* which a simulation's pools never do */
@@ -103,6 +109,51 @@ static void plan_faults(Resource *resource, int horizon) {
   scenario.has_faults = true;
 }
 
+/* For a continuation: whether its input has ended in the way that makes it run. */
+static bool is_triggered(const Entry *entry) {
+  bool recovers = task_of(entry->future)->flags & TASK_RECOVERS;
+  return future_is_done(entry->input) && (future_status(entry->input) == STATUS_OK) != recovers;
+}
+
+static bool may_start(const Entry *entry) {
+  const Task *task = task_of(entry->future);
+  if (!task || task_status(task) != STATUS_PENDING) return false;
+  if (entry->input) return is_triggered(entry);
+  return !(task->flags & TASK_SCHEDULED) || clock_passed(task_extras(task)->due);
+}
+
+/* A suspended task has to wait while another task blocks its worker. */
+static bool could_answer(const Task *task) {
+  const Run *active = task->run->worker->active;
+  return task_interruption(task) && (!active || active == task->run);
+}
+
+/* While every other thread sleeps, nothing may be left that a thread could have done. */
+static void inspect_at_rest(void) {
+  bool has_waiting_task = false;
+  for (int i = 0; i < scenario.entry_count; i++) {
+    const Entry *entry = &scenario.entries[i];
+    has_waiting_task |= may_start(entry);
+    if (entry->is_running && entry->future && could_answer(task_of(entry->future)))
+      fail("an interrupt did not wake its task");
+  }
+  if (!has_waiting_task || scenario.has_faults) return;
+  PoolStats stats = pool_stats(scenario.pool);
+  bool may_grow = stats.size == 0 || (pool_steals(scenario.pool) && stats.size < stats.sizing.core);
+  if (stats.active < stats.size || may_grow) fail("a task waits although a worker could run it");
+}
+
+/* No other thread has a deadline at any of these instants. */
+static void wait_for_clients(void) {
+  bool inspects = time_odds == INT_MAX && !scenario.pool->config.manual;
+  for (Nanos i = 1; clients > 0; i++) {
+    Nanos instant =
+        inspects && i <= MOST_INSPECTIONS ? i * (MILLISECOND + 1) - MILLISECOND / 2 : NEVER;
+    parker_park(&last_client_gone, instant);
+    if (clients > 0 && clock_now() == instant) inspect_at_rest();
+  }
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): at most MOST_ENTRIES deep */
 static bool needs_a_circle(const Entry *entry, int depth) {
   bool does = depth > scenario.entry_count;
@@ -115,7 +166,8 @@ static bool needs_a_circle(const Entry *entry, int depth) {
 static bool is_explained(const Entry *entry, Status status) {
   bool has_run = entry->runs > 0, may_have_run = entry->body == BODY_PERIODIC;
   if (entry->was_refused) return !has_run;
-  if (entry->is_derived) return true;
+  if (entry->body == BODY_NONE) return true;
+  if (entry->input && !has_run && !is_triggered(entry)) return true;
   switch (status) {
   case STATUS_OK:
   case STATUS_FAILED: return entry->runs == (may_have_run ? PERIODIC_RUNS : 1);
@@ -125,7 +177,9 @@ static bool is_explained(const Entry *entry, Status status) {
   case STATUS_REMOVED: return entry->was_cancelled && (!has_run || may_have_run);
   case STATUS_DISCARDED: return !has_run;
   case STATUS_DRAINED: return scenario.is_stopped && (!has_run || may_have_run);
-  case STATUS_SHUT_OUT: return !has_run || may_have_run;
+  case STATUS_SHUT_OUT:
+    if (entry->input) return scenario.is_stopped || pool_schedules(scenario.pool);
+    return !has_run || may_have_run;
   default: return scenario.has_faults;
   }
 }
@@ -148,20 +202,20 @@ static void audit(void) {
 
 /* Returns the digest of its events. */
 static uint64_t explore(void) {
-  static const int SWITCH_ODDS[] = {2, 5, 15, 60}, TIME_ODDS[] = {4, 30, INT_MAX};
+  static const int SWITCH_ODDS[] = {2, 5, 15, 60}, TIME_ODDS[] = {4, 30, INT_MAX, INT_MAX};
   scenario = (Scenario){0};
   points = 0;
   Simulation *simulation = simulation_begin((uint64_t)seed);
   simulation_explore(simulation, on_deadlock);
   switch_odds = SWITCH_ODDS[roll(4)];
-  time_odds = TIME_ODDS[roll(3)];
+  time_odds = TIME_ODDS[roll(4)];
   PoolGroup *group = group_new();
   scenario.pool = new_pool(group);
   for (int i = clients = 1 + roll(3); i > 0; i--)
     REQUIRE(simulation_start_thread(simulation, STACK_SIZE, client_main, NULL));
   if (roll(5) == 0) plan_faults(&ledger_blocks, 30);
   if (roll(5) == 0) plan_faults(&ledger_threads, 4);
-  while (clients > 0) parker_park(&last_client_gone, NEVER);
+  wait_for_clients();
   bool abruptly = roll(8) == 0;
   scenario.is_shut_down = true;
   scenario.is_stopped |= abruptly;

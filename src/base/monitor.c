@@ -47,9 +47,12 @@ void monitor_enlist(Monitor *monitor, Link *waiters, Waiter *waiter) {
   list_append(waiters, &waiter->link);
 }
 
+/* A sleeper that has no thread may not get to try again for long, so it does not count. */
 void monitor_wake_one(Monitor *monitor, Link *waiters) {
-  Waiter *waiter = (Waiter *)list_pop(waiters);
-  if (waiter) monitor_wake(monitor, waiter);
+  for (Waiter *waiter; (waiter = (Waiter *)list_pop(waiters));) {
+    monitor_wake(monitor, waiter);
+    if (!waiter->sleeper->relay) return;
+  }
 }
 
 void monitor_wake_all(Monitor *monitor, Link *waiters) {

@@ -98,7 +98,8 @@ static Options open_factory(Options options) {
                       "name, init, finalize, daemon, stackSize, memoryLimit, libs, maxTasks");
 }
 
-static void read_hooks(Options options, Options factory, Context *context, Blueprint *blueprint) {
+/* Returns whether a new worker runs code of the user's before its first task. */
+static bool read_hooks(Options options, Options factory, Context *context, Blueprint *blueprint) {
   static const char *const NAMES[] = {"init",         "finalize", "beforeExecute",
                                       "afterExecute", "onError",  "terminated"};
   lua_State *L = options.L;
@@ -107,12 +108,15 @@ static void read_hooks(Options options, Options factory, Context *context, Bluep
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   for (int hook = 0; hook < HOOK_COUNT; hook++)
     any |= option_function(hook <= HOOK_FINALIZE ? factory : options, NAMES[hook]);
+  bool has_init = !lua_isnil(L, first + HOOK_INIT);
+  const Embedding *host = blueprint->embedding;
   if (any)
     blueprint->hooks = encode_message(L, context, first, HOOK_COUNT,
                                       &(Roots){.names = NAMES, .called = HOOK_COUNT});
   if (option_function(options, NAMES[HOOK_COUNT]))
     blueprint->terminated = encode_message(L, context, lua_gettop(L), 1,
                                            &(Roots){.names = NAMES + HOOK_COUNT, .called = 1});
+  return has_init || (host && (host->open_state || host->thread_start));
 }
 
 static void read_switches(PoolConfig *config, Options options, Options factory) {
@@ -156,7 +160,7 @@ void plan_read(Plan *plan, Options options, Context *context) {
   read_switches(&plan->config, options, factory);
   read_checks(options, blueprint);
   check_sizes(L, plan, given);
-  read_hooks(options, factory, context, blueprint);
+  plan->config.has_init = read_hooks(options, factory, context, blueprint);
   plan->config.has_terminated_hook = blueprint->terminated != NULL;
 }
 

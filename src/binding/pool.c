@@ -114,11 +114,13 @@ static int end_pool(lua_State *L, bool abruptly) {
 
 static int close_pool(lua_State *L) { return end_pool(L, false); }
 
-/* A forked child that leaves the parent's scope has nothing to close. */
+/* A forked child that leaves the parent's scope has nothing to close; nor has an ended simulation.
+ */
 static int leave_scope(lua_State *L) {
   const Handle *handle = lua_touserdata(L, 1);
   if (!handle->object || object_is_stale(handle->object)) return 0;
   if (context_of(L)->simulating) context_of(L)->library->abandon_calls(context_of(L), L);
+  if (object_is_across_simulation(handle->object) && ((Object *)handle->object)->system) return 0;
   if (lua_isnoneornil(L, 2)) return end_pool(L, false);
   unsigned handled = context_of(L)->ctrl_c.handled;
   end_pool(L, true);

@@ -232,7 +232,9 @@ static void *usable_object(lua_State *L, const Handle *handle) {
   if (!object) luaL_error(L, "this handle has been finalized, and cannot be used");
   if (object && object_is_stale(object))
     luaL_error(L, "this object was made before a fork, and its threads are in the parent process");
-  if (object && object_is_across_simulation(object))
+  Context *context = object && object_is_across_simulation(object) ? context_find(L) : NULL;
+  if (context && context->simulating) context->library->abandon_calls(context, L);
+  if (context && object_is_across_simulation(object))
     luaL_error(L,
                ((Object *)object)->system
                    ? "this %s was made in a simulation, and can be used only there"

@@ -17,16 +17,14 @@ PoolGroup *group_new(void) {
 
 /* A simulation's pools are leased, so that no collector can change the order of its events. */
 void group_add(PoolGroup *group, Member *member) {
-  bool is_manual = member->pool->config.manual;
   if (group->simulation)
     pool_lease(member->pool);
   else
     object_retain(member->pool);
-  if (is_manual) group->has_had_manual_pool = true;
+  if (member->pool->config.manual) group->has_had_manual_pool = true;
   monitor_lock(&group->monitor);
   list_append(&group->members, &member->group_link);
   member->number = ++group->last_number;
-  group->threaded_count += !is_manual;
   monitor_unlock(&group->monitor);
 }
 
@@ -37,7 +35,6 @@ void group_remove(Member *member) {
   CompletionQueue *owner = member->owner;
   member->owner = NULL;
   list_remove(&member->group_link);
-  group->threaded_count -= !pool->config.manual;
   monitor_wake_all(&group->monitor, &group->watchers);
   monitor_unlock(&group->monitor);
   object_release(owner);

@@ -28,6 +28,16 @@ typedef struct Carrier {
   Wait *blocked; /* with STEP_RUN: what the run is waiting for, or NULL */
 } Carrier;
 
+/* One call that gives turns. */
+typedef struct {
+  Nanos now;  /* the carriers that want a turn by then may have one */
+  Nanos next; /* lowered to when the others want theirs */
+  size_t ended_tasks;
+  bool has_run_task;
+} Round;
+
+atomic_bool manual_pools_have_existed;
+
 static Carrier *carrier_at(Link *link) { return CONTAINER_OF(link, Carrier, link); }
 
 void manual_notify(Relay *relay) {
@@ -135,47 +145,40 @@ static void go_to_sleep(Carrier *carrier) {
   wait_note_sleep(carrier->worker, carrier->is_untimed);
 }
 
-/* True if a task has ended. */
-static bool run_one(Carrier *carrier, Nanos now) {
+static void run_one(Carrier *carrier, Round *round) {
   while (carrier->step.kind == STEP_ASK) carrier->step = worker_next(carrier->worker);
   Run *run = carrier->step.kind == STEP_RUN ? carrier->step.run : NULL;
-  if (!run || start_of(run) > now) return false;
+  if (!run || start_of(run) > round->now) return;
   bool was_cancelled = !run->job && task_is_done(run->task);
   Progress progress = execute_run(run);
   if (progress.kind == PROGRESS_BLOCKED)
     carrier->blocked = progress.wait;
   else
     carrier->step = execute_report(run, &progress);
-  return progress.kind == PROGRESS_ENDED && !was_cancelled;
+  round->has_run_task |= !was_cancelled;
+  round->ended_tasks += progress.kind == PROGRESS_ENDED && !was_cancelled;
 }
 
-static bool take_workers_turn(Carrier *carrier, Nanos now) {
+static void take_workers_turn(Carrier *carrier, Round *round) {
   Worker *worker = carrier->worker;
-  Worker *before = worker_act_as(worker);
+  worker->beneath = worker_act_as(worker);
   wake_up(carrier);
-  bool has_ended_task = run_one(carrier, now);
+  run_one(carrier, round);
   bool leaves = carrier->step.kind == STEP_LEAVE;
   if (leaves)
     execute_leave(worker);
   else
     go_to_sleep(carrier);
-  worker_act_as(before);
+  worker_act_as(worker->beneath);
   if (leaves) {
     remove_carrier(carrier);
     worker_exit(worker);
   } else {
     end_turn(carrier);
   }
-  return has_ended_task;
 }
 
 /* ---- Choosing whose turn it is, under the group's lock ---- */
-
-typedef struct {
-  Nanos now;  /* the carriers that want a turn by then may have one */
-  Nanos next; /* lowered to when the others want theirs */
-  size_t ended_tasks;
-} Round;
 
 static bool wants_turn(const Carrier *carrier, Round *round) {
   if (carrier->is_running) return false;
@@ -216,11 +219,23 @@ static bool includes(const Turns *turns, const Member *member) {
                         (member->owner == turns->owners[0] || member->owner == turns->owners[1]));
 }
 
+/* A pool that was dropped has nobody to wait for it, and still needs turns to close its states. */
+static Carrier *choose_drained(const Turns *turns, Round *round) {
+  Carrier *chosen = NULL;
+  LIST_EACH(link, &turns->group->members) {
+    const Member *member = member_at(link);
+    if (member->pool->is_drained && includes(turns, member)) chosen = choose_within(member, round);
+    if (chosen) break;
+  }
+  return chosen;
+}
+
 /* The pools take turns too: each time, the one that has had no turn for longest goes first. */
 static Carrier *choose(const Turns *turns, Round *round) {
   PoolGroup *group = turns->group;
   ASSERT_HELD(&group->monitor.mutex);
-  Carrier *chosen = turns->pool ? choose_for(turns->pool, round, 0) : NULL;
+  Carrier *chosen = turns->pool ? choose_drained(turns, round) : NULL;
+  if (!chosen && turns->pool) chosen = choose_for(turns->pool, round, 0);
   if (chosen) return chosen;
   uint64_t oldest = UINT64_MAX;
   LIST_EACH(link, &group->members) {
@@ -250,7 +265,7 @@ static bool give_turn(const Turns *turns, Round *round) {
   if (!carrier) return false;
   if (!outermost) outermost_turn = here;
   if (carrier->worker)
-    round->ended_tasks += take_workers_turn(carrier, round->now);
+    take_workers_turn(carrier, round);
   else
     take_watchdogs_turn(carrier);
   outermost_turn = outermost;
@@ -262,6 +277,13 @@ bool manual_give_turn(const Turns *turns, Nanos *next) {
   bool has_given = give_turn(turns, &round);
   *next = round.next;
   return has_given;
+}
+
+bool manual_has_turn(const Turns *turns) {
+  monitor_lock(&turns->group->monitor);
+  bool has_turn = choose(turns, &(Round){.now = clock_now()}) != NULL;
+  monitor_unlock(&turns->group->monitor);
+  return has_turn;
 }
 
 Turns manual_turns_with(const Pool *pool) {
@@ -288,7 +310,8 @@ size_t manual_run_pending(const Turns *turns, Nanos deadline) {
   size_t most = SPARE_TURNS;
   for (size_t given = 1; give_turn(turns, &round) && signals_ctrl_c_count() == ctrl_c; given++) {
     if (given == SPARE_TURNS) most += 4 * count_tasks(turns->group);
-    if (round.ended_tasks > 0 && clock_passed(deadline)) break;
+    if (round.has_run_task && clock_passed(deadline)) break;
+    if (manual_stop_owed_since(worker_current()) != NEVER) break;
     if (given >= most && (deadline == NEVER || turns->group->simulation)) break;
   }
   return round.ended_tasks;
@@ -298,13 +321,20 @@ void manual_poll(PoolGroup *group, CompletionQueue *owner, Nanos deadline) {
   Turns turns = {group, NULL, {owner}, false};
   manual_run_pending(&turns, deadline);
   completions_set_other_work(owner, false);
-  monitor_lock(&group->monitor);
-  bool has_work = choose(&turns, &(Round){.now = clock_now()}) != NULL;
-  monitor_unlock(&group->monitor);
-  if (has_work) completions_set_other_work(owner, true);
+  if (manual_has_turn(&turns)) completions_set_other_work(owner, true);
 }
 
-void manual_tick(const Pool *pool) {
+Nanos manual_stop_owed_since(const Worker *worker) {
+  Nanos since = NEVER;
+  for (; worker; worker = worker->beneath) {
+    const Run *run = worker->active;
+    if (run && task_interruption(run->task)) since = nanos_min(since, run->answer_due);
+    if (!run && worker->halted) since = 0;
+  }
+  return clock_passed(since) ? since : NEVER;
+}
+
+static void tick(const Pool *pool) {
   if (!member_of(pool)->watchdog) return;
   Round round = {.now = clock_now()};
   monitor_lock(&group_of(pool)->monitor);
@@ -313,4 +343,8 @@ void manual_tick(const Pool *pool) {
   if (is_due) watchdog->is_running = true;
   monitor_unlock(&group_of(pool)->monitor);
   if (is_due) take_watchdogs_turn(watchdog);
+}
+
+void manual_tick(const Worker *worker) {
+  for (; worker; worker = worker->beneath) tick(worker->pool);
 }

@@ -12,6 +12,8 @@
 
 extern const Driver MANUAL_DRIVER;
 
+extern atomic_bool manual_pools_have_existed;
+
 /* The Relay.notify of a manual pool's Member. */
 void manual_notify(Relay *relay);
 
@@ -35,10 +37,18 @@ size_t manual_run_pending(const Turns *turns, Nanos deadline);
 /* The same for a state's `poll`, which also tells the state's event loop whether work is left. */
 void manual_poll(PoolGroup *group, CompletionQueue *owner, Nanos deadline);
 
+bool manual_has_turn(const Turns *turns);
+
 /* Gives one turn and returns true; or lowers `next` to when a worker will want a turn. */
 bool manual_give_turn(const Turns *turns, Nanos *next);
 
-/* For a running task: lets the pool's watchdog have its turn, so that time limits hold. */
-void manual_tick(const Pool *pool);
+/* For a running task: gives turns to the watchdogs of its pool and of the workers beneath it. */
+void manual_tick(const Worker *worker);
+
+/*
+ * Since when that worker, which may be NULL, or a worker beneath it has owed an answer to an
+ * interrupt; or NEVER. It cannot answer while a manual pool's task is running on top of it.
+ */
+Nanos manual_stop_owed_since(const Worker *worker);
 
 #endif

@@ -36,6 +36,7 @@ static Member *member_new(PoolGroup *group, bool is_manual, CompletionQueue *own
 Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *settings,
                 CompletionQueue *owner) {
   config.manual |= all_are_manual;
+  if (config.manual) manual_pools_have_existed = true;
   config.spin = config.spin && !config.manual && !group->simulation && processors_allowed() > 1;
   if (!config.name[0])
     snprintf(config.name, sizeof config.name, "pool-%" PRIu64 "-thread",

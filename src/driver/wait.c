@@ -103,6 +103,7 @@ bool wait_for_termination(void *argument, Wait *wait) {
 void wait_note_sleep(Worker *worker, bool untimed) {
   if (!worker || !untimed) return;
   worker->untimed_waits++;
+  stress_point();
   group_notify_closer(group_of(worker->pool));
 }
 

@@ -25,6 +25,7 @@ static Limit limit_for_host(lua_State *L, Context *context, Nanos deadline) {
 static Limit next_limit(lua_State *L, Context *context, Nanos deadline) {
   Job *job = context->job;
   if (!job) return limit_for_host(L, context, deadline);
+  interrupt_tick(job);
   interrupt_check(L, job);
   Nanos until = job->deliveries ? nanos_min(deadline, job->grace_end) : deadline;
   return (Limit){until, until == NEVER && !job->is_timed};

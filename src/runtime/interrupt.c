@@ -79,11 +79,16 @@ static bool has_fresh_ctrl_c(const Job *job) {
          clock_real() - signals_ctrl_c_time() < FRESH_CTRL_C;
 }
 
+static Nanos in_the_way_since(const Job *job) {
+  return job->run ? manual_stop_owed_since(job->run->worker->beneath) : NEVER;
+}
+
+/* A task that has not given the thread back by the end of a grace cannot, so it stops too. */
 void interrupt_tick(Job *job) {
   if (!job->state->shares_thread) return;
-  const Pool *pool = job->state->runtime->worker->pool;
-  if (pool->config.manual) manual_tick(pool);
-  if (!job_interruption(job) && has_fresh_ctrl_c(job))
+  manual_tick(job->state->runtime->worker);
+  if (!job_interruption(job) &&
+      (has_fresh_ctrl_c(job) || clock_passed(nanos_add(in_the_way_since(job), GRACE))))
     watchdog_interrupt(job->task, STATUS_INTERRUPTED);
 }
 
@@ -149,7 +154,17 @@ static bool should_yield(lua_State *L, const Job *job) {
   return L == job->running && L != job->coroutine && lua_isyieldable(L) && !guard_is_protected(L);
 }
 
+/* A manual pool's task pauses, as in a wait that is over at once, to let a task beneath it stop. */
+static bool makes_way(lua_State *L, Job *job) {
+  if (job->yieldable != L || !lua_isyieldable(L) || in_the_way_since(job) == NEVER) return false;
+  wait_begin(&job->state->runtime->wait, 0, false);
+  job->pause = PAUSE_BLOCKED;
+  lua_yield(L, 0);
+  return true;
+}
+
 static bool answer_in_hook(lua_State *L, Job *job) {
+  if (!interrupt_is_due(job) && makes_way(L, job)) return true;
   interrupt_tick(job);
   if (!interrupt_is_due(job)) return false;
   interrupt_deliver(L, job);

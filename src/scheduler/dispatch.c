@@ -44,10 +44,18 @@ bool dispatch_to_new_worker(Scheduler *self) {
   return record != NULL;
 }
 
+/* A worker that is running `init` looks for a task afterwards, unless another is free sooner. */
+static WorkerRecord *free_worker(Scheduler *self) {
+  if (self->workers.spinner) return self->workers.spinner;
+  LIST_EACH(link, &self->workers.idle) {
+    WorkerRecord *record = idle_worker_at(link);
+    if (record->mode != WORKER_STARTING || !self->pool.config.has_init) return record;
+  }
+  return NULL;
+}
+
 static void hand_out(Scheduler *self) {
-  Workers *workers = &self->workers;
-  while (self->queue.size > 0 && workers->idle_count > 0) {
-    WorkerRecord *record = workers->spinner ? workers->spinner : idle_worker_at(workers->idle.next);
+  for (WorkerRecord *record; self->queue.size > 0 && (record = free_worker(self));) {
     record->handed = dispatch_take(record);
     if (record->handed) workers_call(record);
   }

@@ -17,12 +17,14 @@ static void queue_chain(Queue *queue, Link *newest) {
 
 void inbox_collect(Scheduler *self) {
   ASSERT_POOL_LOCKED(self);
+  stress_point();
   if (self->inbox_is_open && self->inbox)
     queue_chain(&self->queue, atomic_exchange(&self->inbox, NULL));
 }
 
 void inbox_close(Scheduler *self) {
   ASSERT_POOL_LOCKED(self);
+  stress_point();
   if (!self->inbox_is_open) return;
   self->inbox_is_open = false;
   queue_chain(&self->queue, atomic_exchange(&self->inbox, INBOX_CLOSED));
@@ -38,6 +40,7 @@ bool inbox_may_open(const Scheduler *self) {
 
 void inbox_open(Scheduler *self) {
   ASSERT_POOL_LOCKED(self);
+  stress_point();
   self->inbox_is_open = true;
   atomic_store_explicit(&self->inbox, NULL, memory_order_release);
 }

@@ -94,7 +94,9 @@ static Object *take_unused_handler(Scheduler *self) {
 }
 
 void lifecycle_conclude(Scheduler *self, Effects *effects) {
-  if (!lifecycle_is_drained(self)) return;
+  bool is_drained = lifecycle_is_drained(self);
+  if (self->pool.is_drained != is_drained) self->pool.is_drained = is_drained;
+  if (!is_drained) return;
   workers_rouse_all(self);
   if (pool_state(&self->pool) < POOL_TIDYING && list_is_empty(&self->workers.all))
     begin_tidying(self, self->pool.config.has_terminated_hook ? workers_add(self, true) : NULL);

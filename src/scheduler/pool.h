@@ -33,6 +33,7 @@ typedef struct {
   bool manual;                        /* it has no threads (driver/manual.h) */
   bool keeps_periodic, keeps_delayed; /* after shutdown */
   bool has_terminated_hook;
+  bool has_init; /* a STARTING worker runs the user's code, which may take long */
   size_t stack_size;
   char name[POOL_NAME_LIMIT + 1]; /* of its workers, before their numbers */
   const struct Runner *runner;    /* see driver/runner.h */
@@ -54,15 +55,16 @@ typedef struct {
   void *group;                 /* the pools that close together have the same */
 } DriverLink;
 
-/* Immutable, but for the last two fields. */
+/* Immutable, but for the atomic fields. */
 typedef struct Pool {
   Object object;
   char apart_from_references[CACHE_LINE];
   PoolConfig config;
   DriverLink *link; /* retained */
   uint64_t id;
-  atomic_int state;    /* a RunState; written under the pool's lock */
-  atomic_uint reloads; /* a worker's Lua state is stale when this has moved on */
+  atomic_int state;       /* a RunState; written under the pool's lock */
+  atomic_bool is_drained; /* likewise written: it is shut down, and its workers are leaving */
+  atomic_uint reloads;    /* a worker's Lua state is stale when this has moved on */
 } Pool;
 
 static inline RunState pool_state(const Pool *pool) { return (RunState)pool->state; }

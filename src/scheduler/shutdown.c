@@ -67,6 +67,7 @@ bool pool_has_terminated(Pool *pool, Waiter *waiter) {
  * matters. */
 static void survey_worker(const Scheduler *self, const WorkerRecord *record, Survey *survey) {
   bool is_signalled = record->call.link.next || parker_is_signalled(&record->worker.sleeper.parker);
+  stress_point();
   unsigned waits = record->worker.untimed_waits;
   survey->progress += waits;
   if (waits % 2 == 0 || is_signalled)
@@ -84,6 +85,12 @@ static void survey_daemon(Scheduler *self, Survey *survey) {
   survey->responsive_daemons += is_responsive;
 }
 
+static void note_progress(const Scheduler *self, Survey *survey) {
+  survey->pools++;
+  survey->progress +=
+      self->pool.id + (uint64_t)self->workers.last_number + self->completed_by_leavers;
+}
+
 static void survey_ordinary(const Scheduler *self, Survey *survey) {
   survey->lingering += self->is_lingering;
   survey->working += list_is_empty(&self->workers.all) && lifecycle_is_drained(self);
@@ -95,12 +102,18 @@ void pool_survey(Pool *pool, bool stops, Survey *survey) {
   if ((stops || pool->config.daemon) && self->alarms.next_halt == NEVER) stop(self, NULL);
   self->is_lingering |= pool_state(pool) == POOL_RUNNING;
   lifecycle_shut_down(self);
-  survey->pools++;
-  survey->progress += pool->id + (uint64_t)self->workers.last_number + self->completed_by_leavers;
+  note_progress(self, survey);
   if (pool->config.daemon)
     survey_daemon(self, survey);
   else
     survey_ordinary(self, survey);
+  pool_unlock(self);
+}
+
+void pool_observe(Pool *pool, Survey *survey) {
+  Scheduler *self = pool_lock(pool);
+  note_progress(self, survey);
+  survey_ordinary(self, survey);
   pool_unlock(self);
 }
 

@@ -20,7 +20,7 @@ bool pool_only_tidies(Pool *pool);
 /* If the pool has not terminated, enlists the waiter, which may be NULL. */
 bool pool_has_terminated(Pool *pool, Waiter *waiter);
 
-/* ---- For driver/closing.c ---- */
+/* ---- For the driver ---- */
 
 /* One look at several pools. Two alike in a row show that nothing moved in between. */
 typedef struct {
@@ -32,8 +32,11 @@ typedef struct {
   uint64_t progress;
 } Survey;
 
+/* Adds the pool to the survey, and changes nothing. */
+void pool_observe(Pool *pool, Survey *survey);
+
 /*
- * Adds the pool to the survey. A running pool is first shut down, but lingers: the tasks of its
+ * The same for a closing group. A running pool is first shut down, but lingers: the tasks of its
  * group's other pools may still submit to it. A daemon pool, or with `stops` any, is stopped.
  */
 void pool_survey(Pool *pool, bool stops, Survey *survey);

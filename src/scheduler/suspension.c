@@ -56,6 +56,7 @@ static void end_timed_out(WorkerRecord *record) {
 RunRecord *suspension_take_ready(WorkerRecord *record) {
   Suspensions *suspensions = &record->suspensions;
   if (suspensions->timeouts.first) end_timed_out(record);
+  stress_point();
   if (!record->runs.has_ready) return NULL;
   runs_lock(record);
   RunRecord *run = run_at(record->runs.ready.next);

@@ -29,10 +29,11 @@ typedef struct Worker {
   _Atomic(void *) carrier;   /* the driver's; NULL until the worker has begun */
 
   /* The worker's own. */
-  void *runtime;      /* the runner's */
-  struct Run *active; /* the innermost run that is executing now */
-  bool unfit;         /* set by the runner: it cannot run tasks, and leaves when it may */
-  bool slept_long;    /* set by the driver: work is too sparse for a spin to catch the next task */
+  void *runtime;          /* the runner's */
+  struct Run *active;     /* the innermost run that is executing now */
+  struct Worker *beneath; /* during a turn in a manual pool: the worker that lends its thread */
+  bool unfit;             /* set by the runner: it cannot run tasks, and leaves when it may */
+  bool slept_long; /* set by the driver: work is too sparse for a spin to catch the next task */
   uintptr_t stack_start; /* set by the driver: where its thread's stack begins; 0 with no thread */
   Credit pool_credit;    /* its references to the pool, which its tasks share */
 } Worker;

@@ -133,6 +133,8 @@ static void note_home(CompletionQueue *queue, Future *future) {
     queue->spins = future->state & STATE_SPINS;
   }
   queue->is_foreign |= !future_is_local_to(future, queue->home);
+  if (queue->is_foreign && queue->gate)
+    future_unlock(queue->gate, future_lock(queue->gate) | STATE_FOREIGN);
 }
 
 Watch *completions_watch(CompletionQueue *queue, Future *future, int64_t tag) {

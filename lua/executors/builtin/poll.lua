@@ -25,7 +25,9 @@ local outside
 local function followGeneration()
   local current, simulates = internal.generation()
   if generation == current then return end
-  if not isSimulated then outside = { generation, callbacks, arguments, owners, outstanding, timers } end
+  if not isSimulated then
+    outside = { generation, callbacks, arguments, owners, outstanding, timers }
+  end
   local next = outside and outside[1] == current and outside or { current, {}, {}, {}, 0 }
   generation, callbacks, arguments, owners = current, next[2], next[3], next[4]
   outstanding, timers, isSimulated = next[5], next[6], simulates
@@ -145,15 +147,21 @@ end
 ---@field coroutine thread
 ---@field tag? integer
 ---@field timer? executors.Future
+---@field generation integer
+---@field isClosed? boolean
 local Awaiting = {}
 
 function Awaiting:__close()
+  self.isClosed = true
+  followGeneration()
+  if self.generation ~= generation then return end -- its futures are out of reach
   if self.tag then forget(self.tag) end
   if self.timer then self.timer:cancel() end
 end
 
 ---@param awaiting executors.Awaiting
 local function resume(awaiting)
+  if awaiting.isClosed then return end
   local ok, err = coroutine.resume(awaiting.coroutine, awaiting)
   if ok then return end
   coroutine.close(awaiting.coroutine)
@@ -174,8 +182,9 @@ local function await(future, timeout, unit)
     return future:get(seconds)
   end
   local timer = seconds < math.huge and startTimer(seconds) or nil
-  local awaiting <close> =
-    setmetatable({ coroutine = coroutine.running(), timer = timer }, Awaiting)
+  followGeneration()
+  local awaiting <close> = setmetatable(
+    { coroutine = coroutine.running(), timer = timer, generation = generation }, Awaiting)
   local either = timer and Executors.anyOf { future, timer } or future
   awaiting.tag = expect(either, resume, awaiting, timer)
   if coroutine.yield() ~= awaiting then
