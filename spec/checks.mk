@@ -4,8 +4,8 @@
 BUILD_PACKAGES = lua5.4 liblua5.4-dev pkg-config libc6-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) lua-busted lua-filesystem lua-dkjson lua-argparse lua-lpeg \
   lua-luv lua-cqueues lua-socket lua-penlight lua-cjson lua-yaml lua-luaossl lua-sql-sqlite3 \
-  lua-expat procps bsdutils
-BENCH_PACKAGES = $(TEST_PACKAGES) util-linux strace
+  lua-expat procps bsdutils util-linux
+BENCH_PACKAGES = $(TEST_PACKAGES) strace
 
 LUA_LIBS ?= $(shell pkg-config --libs $(LUA_PACKAGE))
 JOBS ?= 2
@@ -38,6 +38,10 @@ test:
 	@spec/need.sh $(TEST_PACKAGES)
 	@$(AGAIN) module
 	@$(AGAIN) run-specs $(CHECKED)
+
+test-modes:
+	@spec/need.sh $(TEST_PACKAGES)
+	@$(AGAIN) run-modes $(CHECKED)
 
 # The instrumented builds run the Lua specs in spec/c/launcher.c, since lua5.4 is not instrumented.
 SANITIZE = -O1 -g -fno-omit-frame-pointer -DEXECUTORS_SANITIZE -DEXECUTORS_ASSERT
@@ -133,9 +137,21 @@ $(BUILD)/explorer: $(patsubst %.c,$(BUILD)/%.o,$(wildcard spec/stress/explore*.c
 
 test-programs: $(C_SPECS) $(BUILD)/launcher $(BUILD)/stress-test $(BUILD)/explorer
 
+# The slowest come first, since the suites run side by side.
+LUA_SPECS = spec/differential_spec.lua spec/memory_spec.lua \
+  $(filter-out spec/differential_spec.lua spec/memory_spec.lua,$(wildcard spec/*_spec.lua))
+# These are about processes, files or simulations, so a mode would change nothing in them.
+API_SPECS = $(filter-out spec/lab_% $(patsubst %,spec/%_spec.lua,commands deadlocks definitions \
+  differential docs examples exit memory process simulate),$(LUA_SPECS))
+
 run-specs: module $(C_SPECS) $(if $(filter %/launcher,$(SPEC_LUA)),$(BUILD)/launcher)
-	@$(WITH_MODULE) LUA=$(SPEC_LUA) spec/totals.sh $(C_SPECS) \
-	  '$(SPEC_LUA) spec/support/run.lua $(SPEC_ARGS)'
+	@$(WITH_MODULE) LUA=$(SPEC_LUA) JOBS=$(JOBS) spec/totals.sh \
+	  $(foreach file,$(LUA_SPECS),'$(SPEC_LUA) spec/support/run.lua $(SPEC_ARGS) $(file)') $(C_SPECS)
+
+run-modes: module $(BUILD)/launcher
+	@$(WITH_MODULE) LUA=$(LUA) JOBS=$(JOBS) spec/totals.sh \
+	  'env SPEC_SEED=$(SEED) $(LUA) spec/support/run.lua --exclude-tags=slow,realtime $(API_SPECS)' \
+	  'env LAUNCHER_MANUAL=1 $(BUILD)/launcher spec/support/run.lua --exclude-tags=slow,threads $(API_SPECS)'
 
 run-stress: $(BUILD)/stress-test
 	@$< spec/stress/driver.lua $(STRESS_SECONDS) $(SEED)

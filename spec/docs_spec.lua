@@ -1,5 +1,5 @@
 -- Runs each block of the README and the docs that is fenced as plain `lua`. What follows a `-->`
--- in it must be among its output.
+-- in it must be among its output. A block that has a `describe` is run by busted.
 
 local expect = require "spec.support.expect"
 local process = require "spec.support.process"
@@ -30,7 +30,11 @@ for _, page in ipairs(pages) do
       local _, linesBefore = text:sub(1, at):gsub("\n", "")
       it("has a working example at line " .. linesBefore + 1, function()
         local script <close> = process.tempFile(source)
-        local out, err = process.succeeded(process.runFile(script.path))
+        local isSpec = source:find("\ndescribe(", 1, true)
+        local out, err = process.succeeded(isSpec
+          and process.runFile("spec/support/run.lua", { script.path })
+          or process.runFile(script.path))
+        if isSpec then assert.matches("^[1-9] passed, 0 failed", out) end
         assert.equal("", err)
         for shown in source:gmatch("%-%-> ([^\n]+)") do expect.contains(out, shown) end
       end)

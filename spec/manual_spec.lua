@@ -153,7 +153,7 @@ describe("runPending", function()
   end)
 
   it("returns although a task always submits another, or is always due", function()
-    local pool = pools.scheduled(1, { manual = true })
+    local pool = pools.scheduled(1, { manual = true, onError = tasks.nothing })
     local function again() Executors.currentPool():execute(again) end
     pool:execute(again)
     pool:scheduleAtFixedRate(tasks.nothing, 0, 1e-9)

@@ -1,5 +1,7 @@
 -- Usage, from the repository's root: lua5.4 spec/jdk/replay.lua TRACES.jsonl
+-- Each trace is replayed on real threads, and then in a simulation.
 
+local Executors = require "executors"
 local replayer = require "spec.jdk.replayer"
 
 if #arg ~= 1 then
@@ -10,6 +12,7 @@ end
 local traces, failed = replayer.load(arg[1]), 0
 for _, trace in ipairs(traces) do
   local problem = replayer.replay(trace)
+    or Executors.simulate(function() return replayer.replay(trace) end, { seed = trace.seed })
   if problem then
     failed = failed + 1
     print(problem)
