@@ -29,11 +29,13 @@ for _, page in ipairs(pages) do
     for at, source in text:gmatch("()```lua\n(.-)```") do
       local _, linesBefore = text:sub(1, at):gsub("\n", "")
       it("has a working example at line " .. linesBefore + 1, function()
-        local script <close> = process.tempFile(source)
+        local folder <close> = process.tempFolder()
+        local script = folder.path .. "/example_spec.lua"
+        folder:write("example_spec.lua", source)
         local isSpec = source:find("\ndescribe(", 1, true)
         local out, err = process.succeeded(isSpec
-          and process.runFile("spec/support/run.lua", { script.path })
-          or process.runFile(script.path))
+          and process.runFile("spec/support/run.lua", { script })
+          or process.runFile(script))
         if isSpec then assert.matches("^[1-9] passed, 0 failed", out) end
         assert.equal("", err)
         for shown in source:gmatch("%-%-> ([^\n]+)") do expect.contains(out, shown) end
