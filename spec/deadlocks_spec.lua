@@ -24,7 +24,9 @@ local function circle(targets, wait)
 end
 
 local function expectReported(futures)
-  for _, future in ipairs(futures) do expect.contains(expect.fails("failed", future).message, "deadlock") end
+  for _, future in ipairs(futures) do
+    expect.contains(expect.fails("failed", future).message, "deadlock")
+  end
 end
 
 describe("tasks that wait for each other in a circle", function()
@@ -53,7 +55,9 @@ describe("tasks that wait for each other in a circle", function()
       local timed = circle({ pool, pool }, function(future) future:wait(3600) end)
       Executors.allOf(timed):get()
       local timer = timers:schedule(tasks.nothing, 3600)
-      local open = circle({ pool, pool }, function(future) Executors.anyOf { future, timer }:get() end)
+      local open = circle({ pool, pool }, function(future)
+        Executors.anyOf { future, timer }:get()
+      end)
       Executors.allOf(open):get()
       assert.equal(7200, Executors.now())
     end)

@@ -134,7 +134,9 @@ for kind, newPool in pairs(KINDS) do
       end,
     } do
       if kind == "fixed" or not name:find("#slow") then
-        it(name .. " does not make a task unstoppable #realtime #threads", function() stop(newPool(), task) end)
+        it(name .. " does not make a task unstoppable #realtime #threads", function()
+          stop(newPool(), task)
+        end)
       end
     end
   end)

@@ -228,7 +228,8 @@ describe("terminated", function()
     assert.not_equal(tostring(_G), log:poll())
   end)
 
-  for name, hook in pairs { sleeps = function() Executors.sleep(math.huge) end, loops = tasks.spin } do
+  local endless = { sleeps = function() Executors.sleep(math.huge) end, loops = tasks.spin }
+  for name, hook in pairs(endless) do
     it("is interrupted a second after shutdownNow if it " .. name .. " #threads", function()
       local started = Executors.newCountDownLatch(1)
       local pool = pools.single { onError = tasks.nothing, terminated = function()

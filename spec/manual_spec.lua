@@ -32,7 +32,9 @@ describe("a manual pool", function()
 
   it("starts no thread, even for a time limit or a hook #linux #stock", function()
     assert.equal("1\n", (process.output [[
-      local function threads() return io.open("/proc/self/status"):read("a"):match("Threads:%s*(%d+)") end
+      local function threads()
+        return io.open("/proc/self/status"):read("a"):match("Threads:%s*(%d+)")
+      end
       local pool = Executors.newCachedThreadPool { manual = true, terminated = function()
         print(threads())
       end }
@@ -47,7 +49,7 @@ describe("a manual pool", function()
       { pool:submit(function() return Executors.currentThreadName(), io == nil end):get() })
     expect.fails("memoryLimit", pool:submit(function()
       local list = {}
-      while true do list[#list + 1] = {} end
+      while true do list = { list } end
     end))
     expect.fails("timeLimit", pool:with { timeLimit = 0.01 }:submit(tasks.spin))
   end)
@@ -78,7 +80,9 @@ describe("a manual pool", function()
   it("runs its tasks for whoever waits for an allOf, in either order #threads", function()
     local pool, threaded = manual(1), pools.fixed(2)
     for first = 1, 2 do
-      local inputs = { [first] = pool:submit(tasks.nothing), [3 - first] = threaded:submit(tasks.nothing) }
+      local inputs = {
+        [first] = pool:submit(tasks.nothing), [3 - first] = threaded:submit(tasks.nothing),
+      }
       assert.is_true(threaded:submit(function() return Executors.allOf(inputs):wait(10) end):get())
     end
   end)
@@ -138,7 +142,9 @@ describe("runPending", function()
   it("keeps to its budget although no task ends", function()
     local pool, queues = manual(2), { Executors.newBlockingQueue(), Executors.newBlockingQueue() }
     local function relay(from, to) while true do to:put(from:take()) end end
-    local futures = { pool:submit(relay, queues[1], queues[2]), pool:submit(relay, queues[2], queues[1]) }
+    local futures = {
+      pool:submit(relay, queues[1], queues[2]), pool:submit(relay, queues[2], queues[1]),
+    }
     queues[1]:put("ball")
     assert.equal(0, pool:runPending(0))
     assert.same({ "running", "pending" }, states(futures))
@@ -147,7 +153,9 @@ describe("runPending", function()
 
   it("leaves a timer that is not due, and other pools", function()
     local pool, other = pools.scheduled(1, { manual = true }), manual(1)
-    local futures = { pool:schedule(print, 3600), other:submit(print), pool:schedule(math.abs, 0, 1) }
+    local futures = {
+      pool:schedule(print, 3600), other:submit(print), pool:schedule(math.abs, 0, 1),
+    }
     assert.equal(1, pool:runPending())
     assert.same({ "pending", "pending", "success" }, states(futures))
   end)
@@ -235,7 +243,8 @@ describe("a manual pool's task that waits", function()
 
   it("does not keep a value from a thread that waits behind it #threads #realtime", function()
     Executors.simulate(function()
-      local inner, values = Executors.newSingleThreadExecutor { manual = true }, Executors.newBlockingQueue()
+      local inner = Executors.newSingleThreadExecutor { manual = true }
+      local values = Executors.newBlockingQueue()
       inner:submit(values.take, values)
       inner:runPending()
       local taker = Executors.newSingleThreadExecutor():submit(values.take, values)

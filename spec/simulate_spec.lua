@@ -195,7 +195,8 @@ describe("the virtual clock", function()
     for _ = 1, 3 do pool:execute(sleep, 10) end
     pool:close()
     local stats = pool:getStats()
-    assert.same({ 10, 10, 10, 20 }, { stats.run.mean, stats.run.max, stats.wait.mean, stats.wait.max })
+    assert.same({ 10, 10, 10, 20 },
+      { stats.run.mean, stats.run.max, stats.wait.mean, stats.wait.max })
   end)
 
   simulated("is the clock of traces", function()

@@ -15,7 +15,8 @@
 ---@field withdraw fun(tag: integer) from the state's own completion queue
 ---@field take fun(queue?: executors.CompletionQueue): integer? the tag of a finished future
 ---@field gate fun(queue?: executors.CompletionQueue): executors.Future done once a tag is there
----@field generation fun(): integer, boolean changes at a fork and at a simulation's edge; true inside one
+---The number changes at a fork and at a simulation's start and end. True inside a simulation.
+---@field generation fun(): integer, boolean
 ---@field deadline fun(timeout?: number, unit?: executors.TimeUnit): number
 ---@field cancelled fun(target: executors.Submitter): executors.Future
 ---@field isFuture fun(value: any): boolean

@@ -1,5 +1,5 @@
 -- Runs the specs in whichever interpreter runs this file: lua5.4 spec/support/run.lua [busted args]
--- With SPEC_SEED set, each spec and its before_each and after_each run in a simulation of that seed.
+-- With SPEC_SEED set, each spec and its hooks run in a simulation of that seed.
 
 local seed = tonumber(os.getenv("SPEC_SEED"))
 
