@@ -1,8 +1,7 @@
 std = "lua54"
 max_line_length = 100
-exclude_files = { "build/" }
 
-files["spec/*_spec.lua"] = { std = "+busted" }
+files["spec/**/*_spec.lua"] = { std = "+busted" }
 
 -- Definitions name their parameters and have no bodies.
 files["lua/executors/*meta.lua"] = { unused_args = false, ignore = { "241" } }

@@ -2,90 +2,124 @@
 # make demo, make test and the other checks (spec/checks.mk) install what they lack.
 
 VERSION = 1.0.0
-SONAME = libexecutors.so.1
 
 BUILD ?= build
-LUA ?= lua5.4
+LUA_VERSION ?= 5.4
+LUA ?= lua$(LUA_VERSION)
 CFLAGS ?= -O2 -g
 # Lua's name for pkg-config, here and in the executors.pc that is installed.
-LUA_PACKAGE ?= lua5.4
-LUA_CFLAGS ?= $(shell pkg-config --cflags $(LUA_PACKAGE) 2>/dev/null || echo -I/usr/include/lua5.4)
-OBJCOPY ?= objcopy
+LUA_PACKAGE ?= lua$(LUA_VERSION)
+LUA_CFLAGS ?= $(shell pkg-config --cflags $(LUA_PACKAGE) 2>/dev/null || \
+  echo -I/usr/include/lua$(LUA_VERSION))
+# Only a DLL and the test programs are linked to Lua. The rest use their host's.
+LUA_LIBS ?= $(shell pkg-config --libs $(LUA_PACKAGE))
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
-LUA_MODULE_DIR ?= $(PREFIX)/share/lua/5.4
-LUA_CMODULE_DIR ?= $(PREFIX)/lib/lua/5.4
+LUA_MODULE_DIR ?= $(PREFIX)/share/lua/$(LUA_VERSION)
+LUA_CMODULE_DIR ?= $(PREFIX)/lib/lua/$(LUA_VERSION)
 
-BASE_CFLAGS = -std=c11 -D_POSIX_C_SOURCE=200809L -pthread -Wall -Wextra $(WERROR) -Isrc \
-  $(LUA_CFLAGS)
+MACHINE := $(shell $(CC) -dumpmachine)
+ifneq ($(findstring mingw,$(MACHINE))$(findstring windows,$(MACHINE)),)
+  SYSTEM = windows
+  MODULE = executors.dll
+  SHARED = libexecutors.dll
+  SYSTEM_CFLAGS = -DEXECUTORS_BUILD_DLL
+  SHARED_LDFLAGS = -shared -static-libgcc
+  SHARED_LIBS = $(LUA_LIBS)
+else
+  SYSTEM = posix
+  MODULE = executors.so
+  SYSTEM_CFLAGS = -pthread -fPIC -fvisibility=hidden
+  SYSTEM_LIBS = -pthread -lm -ldl
+  ifneq ($(findstring apple,$(MACHINE))$(findstring macos,$(MACHINE)),)
+    SHARED = libexecutors.1.dylib
+    SHARED_LINK = libexecutors.dylib
+    SHARED_NAME = -Wl,-install_name,@rpath/$(SHARED)
+    SHARED_LDFLAGS = -shared -undefined dynamic_lookup
+  else
+    SHARED = libexecutors.so.1
+    SHARED_LINK = libexecutors.so
+    SHARED_NAME = -Wl,-soname,$(SHARED)
+    SYSTEM_CFLAGS += -fno-plt
+    # The signal handler outlives every state, hence nodelete.
+    SHARED_LDFLAGS = -shared -Wl,-z,nodelete
+  endif
+endif
+
 # -fexceptions lets the errors of a Lua built as C++ pass through.
-LIBRARY_CFLAGS = $(BASE_CFLAGS) -I$(BUILD) -fPIC -fvisibility=hidden -fno-plt -fexceptions
-# Lua's symbols come from the host. The signal handler outlives every state, hence nodelete.
-SHARED_LDFLAGS = -shared -pthread -Wl,-z,nodelete
+LIBRARY_CFLAGS = -std=c11 -Wall -Wextra $(WERROR) -Isrc $(LUA_CFLAGS) $(SYSTEM_CFLAGS) -fexceptions
 
-SOURCES = $(wildcard src/*/*.c)
-OBJECTS = $(SOURCES:%.c=$(BUILD)/%.o)
-BUILTIN_SCRIPTS = $(wildcard lua/executors/builtin/*.lua)
+# src/executors.c lists the sources, and is the library. With PARTS=yes each source is compiled by
+# itself instead, which is quicker after a change, and lets the specs reach the inner functions.
+SOURCES := $(shell sed -n 's|^.include "\(.*\.c\)".*|src/\1|p' src/executors.c)
+OTHER_SYSTEMS = $(foreach other,$(filter-out $(SYSTEM),posix windows web),src/platform/$(other)/%)
+PART_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(filter-out $(OTHER_SYSTEMS),$(SOURCES)))
+OBJECTS = $(if $(PARTS),$(PART_OBJECTS),$(BUILD)/src/executors.o)
 LUA_MODULES = executors/meta.lua $(patsubst lua/%,%,$(wildcard lua/executors/lab/*.lua))
 
-.PHONY: all module install install-module uninstall clean
+.PHONY: all module amalgamation scripts install install-module uninstall clean
 .DELETE_ON_ERROR:
 
-all: module $(BUILD)/libexecutors.a $(BUILD)/$(SONAME)
-module: $(BUILD)/executors.so
+all: module $(BUILD)/libexecutors.a $(BUILD)/$(SHARED)
+module: $(BUILD)/$(MODULE)
 
-$(BUILD)/%.o: %.c
+$(BUILD)/%.o: %.c | scripts
 	@mkdir -p $(@D)
 	$(CC) $(LIBRARY_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
-$(BUILD)/src/binding/scripts.o: $(BUILD)/scripts.inc
-$(BUILD)/scripts.inc: $(BUILTIN_SCRIPTS)
-	@mkdir -p $(@D)
-	@{ echo 'static const Script SCRIPTS[] = {'; \
-	  for script in $^; do \
-	    echo "{\"$$(basename $$script .lua)\", (const unsigned char[]){"; \
-	    od -An -v -tu1 $$script | sed 's/[0-9][0-9]*/&,/g'; \
-	    echo '0}},'; \
-	  done; echo '{0}};'; } > $@
+# The header is written only when it would change, so a clean checkout may be read-only.
+SCRIPTS_TEXT = awk -f src/binding/scripts_text.awk $(sort $(wildcard lua/executors/builtin/*.lua))
+src/binding/scripts_text.h: scripts ;
+scripts:
+	@$(SCRIPTS_TEXT) | cmp -s - src/binding/scripts_text.h || \
+	  $(SCRIPTS_TEXT) > src/binding/scripts_text.h
 
-$(BUILD)/executors.so: $(OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) $(SHARED_LDFLAGS) $^ -lm -o $@
+$(BUILD)/$(MODULE): $(OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) $(SHARED_LDFLAGS) $^ $(SHARED_LIBS) $(SYSTEM_LIBS) -o $@
 
-$(BUILD)/$(SONAME): $(OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) $(SHARED_LDFLAGS) -Wl,-soname,$(SONAME) $^ -lm -o $@
+$(BUILD)/$(SHARED): $(OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) $(SHARED_LDFLAGS) $(SHARED_NAME) $^ $(SHARED_LIBS) $(SYSTEM_LIBS) -o $@
 
-# One object with its inner names made local, so that none can collide with the host's.
-$(BUILD)/libexecutors.a: $(OBJECTS)
-	$(LD) -r $^ -o $(BUILD)/executors.o
-	$(OBJCOPY) --localize-hidden $(BUILD)/executors.o
+$(BUILD)/libexecutors.a: $(BUILD)/src/executors.o
 	rm -f $@
-	$(AR) rcs $@ $(BUILD)/executors.o
+	$(AR) rcs $@ $^
+
+amalgamation: scripts
+	mkdir -p $(BUILD)/amalgamation
+	cp src/executors.h $(BUILD)/amalgamation
+	(cd src && awk -f amalgamate.awk) > $(BUILD)/amalgamation/executors.c
 
 install-module: module
 	install -d "$(DESTDIR)$(LUA_CMODULE_DIR)" "$(DESTDIR)$(LUA_MODULE_DIR)/executors/lab"
-	install -m 755 $(BUILD)/executors.so "$(DESTDIR)$(LUA_CMODULE_DIR)"
+	install -m 755 $(BUILD)/$(MODULE) "$(DESTDIR)$(LUA_CMODULE_DIR)"
 	for file in $(LUA_MODULES); do \
 	  install -m 644 lua/$$file "$(DESTDIR)$(LUA_MODULE_DIR)/$$file" || exit 1; \
 	done
 
+# executors.pc finds the prefix from its own place, so that the installed tree can be moved.
+PC_PREFIX = $$(echo "$(LIBDIR)" | sed -e '\|^$(PREFIX)/|!{s|.*|$(PREFIX)|;b' -e '}' \
+  -e 's|^$(PREFIX)/||; s|[^/][^/]*|..|g; s|^|$${pcfiledir}/../|')
+
 install: all install-module
 	install -d "$(DESTDIR)$(BINDIR)" "$(DESTDIR)$(INCLUDEDIR)" "$(DESTDIR)$(LIBDIR)/pkgconfig"
-	install -m 755 lua/executors-lab "$(DESTDIR)$(BINDIR)"
+	sed '1s/lua5.4/lua$(LUA_VERSION)/' lua/executors-lab > $(BUILD)/executors-lab
+	install -m 755 $(BUILD)/executors-lab "$(DESTDIR)$(BINDIR)"
 	install -m 644 src/executors.h "$(DESTDIR)$(INCLUDEDIR)"
 	install -m 644 $(BUILD)/libexecutors.a "$(DESTDIR)$(LIBDIR)"
-	install -m 755 $(BUILD)/$(SONAME) "$(DESTDIR)$(LIBDIR)"
-	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libexecutors.so"
-	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+	install -m 755 $(BUILD)/$(SHARED) "$(DESTDIR)$(LIBDIR)"
+	$(if $(SHARED_LINK),ln -sf $(SHARED) "$(DESTDIR)$(LIBDIR)/$(SHARED_LINK)")
+	sed -e "s|@PREFIX@|$(PC_PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|" \
+	  -e '/^[a-z]*dir=/s|=$(PREFIX)/|=$${prefix}/|' \
 	  -e 's|@VERSION@|$(VERSION)|; s|@LUA_PACKAGE@|$(LUA_PACKAGE)|' \
 	  src/executors.pc.in > "$(DESTDIR)$(LIBDIR)/pkgconfig/executors.pc"
 
 uninstall:
-	rm -f "$(DESTDIR)$(LUA_CMODULE_DIR)/executors.so" "$(DESTDIR)$(BINDIR)/executors-lab" \
+	rm -f "$(DESTDIR)$(LUA_CMODULE_DIR)/$(MODULE)" "$(DESTDIR)$(BINDIR)/executors-lab" \
 	  "$(DESTDIR)$(INCLUDEDIR)/executors.h"
-	for file in libexecutors.a libexecutors.so $(SONAME) pkgconfig/executors.pc; do \
+	for file in libexecutors.a $(SHARED) $(SHARED_LINK) pkgconfig/executors.pc; do \
 	  rm -f "$(DESTDIR)$(LIBDIR)/$$file"; \
 	done
 	for file in $(LUA_MODULES); do rm -f "$(DESTDIR)$(LUA_MODULE_DIR)/$$file"; done

@@ -6,7 +6,7 @@ version = "scm-1"
 source = { url = "git+file://." }
 
 description = {
-  summary = "Java's executor framework for Lua 5.4",
+  summary = "Java's executor framework for Lua",
   detailed = [[
     Thread pools, futures, scheduling and work stealing, with a Lua state for each worker.
     The executors-lab command also needs the rock argparse, and dkjson for --json.
@@ -14,19 +14,35 @@ description = {
   license = "MIT",
 }
 
-supported_platforms = { "unix" }
-dependencies = { "lua >= 5.4, < 5.5" }
+dependencies = { "lua >= 5.4, < 5.6" }
 
 build = {
-  type = "make",
-  build_target = "module",
-  install_target = "install-module",
-  variables = {
-    BUILD = "build/rock",
-    CFLAGS = "$(CFLAGS)",
-    LUA_CFLAGS = "-I$(LUA_INCDIR)",
-    LUA_MODULE_DIR = "$(LUADIR)",
-    LUA_CMODULE_DIR = "$(LIBDIR)",
+  type = "builtin",
+  modules = {
+    executors = { sources = { "src/executors.c" }, incdirs = { "src" } },
+    ["executors.meta"] = "lua/executors/meta.lua",
+    ["executors.lab.cells"] = "lua/executors/lab/cells.lua",
+    ["executors.lab.check"] = "lua/executors/lab/check.lua",
+    ["executors.lab.command"] = "lua/executors/lab/command.lua",
+    ["executors.lab.init"] = "lua/executors/lab/init.lua",
+    ["executors.lab.page"] = "lua/executors/lab/page.lua",
+    ["executors.lab.plot"] = "lua/executors/lab/plot.lua",
+    ["executors.lab.real"] = "lua/executors/lab/real.lua",
+    ["executors.lab.recording"] = "lua/executors/lab/recording.lua",
+    ["executors.lab.report"] = "lua/executors/lab/report.lua",
+    ["executors.lab.scenario"] = "lua/executors/lab/scenario.lua",
+    ["executors.lab.snippets"] = "lua/executors/lab/snippets.lua",
+    ["executors.lab.standin"] = "lua/executors/lab/standin.lua",
+    ["executors.lab.sweep"] = "lua/executors/lab/sweep.lua",
+    ["executors.lab.target"] = "lua/executors/lab/target.lua",
+    ["executors.lab.text"] = "lua/executors/lab/text.lua",
+    ["executors.lab.traps"] = "lua/executors/lab/traps.lua",
+    ["executors.lab.trial"] = "lua/executors/lab/trial.lua",
+    ["executors.lab.virtual"] = "lua/executors/lab/virtual.lua",
+  },
+  platforms = {
+    unix = { modules = { executors = { libraries = { "pthread", "m", "dl" } } } },
+    windows = { modules = { executors = { defines = { "EXECUTORS_BUILD_DLL" } } } },
   },
   install = { bin = { ["executors-lab"] = "lua/executors-lab" } },
   copy_directories = {},

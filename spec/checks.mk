@@ -7,7 +7,6 @@ TEST_PACKAGES = $(BUILD_PACKAGES) lua-busted lua-filesystem lua-dkjson lua-argpa
   lua-expat procps bsdutils util-linux
 BENCH_PACKAGES = $(TEST_PACKAGES) strace
 
-LUA_LIBS ?= $(shell pkg-config --libs $(LUA_PACKAGE))
 JOBS ?= 2
 AGAIN = $(MAKE) --no-print-directory -s -j$(JOBS)
 WITH_MODULE = LUA_CPATH='$(abspath $(BUILD))/?.so;$(or $(LUA_CPATH),;)' \
@@ -20,8 +19,8 @@ TRACES ?= 200
 SCENARIOS ?= 10000
 
 .PHONY: demo test test-asan test-tsan test-posix test-jdk stress stress-tsan stress-planted bench \
-  bench-lab soak explore explore-asan test-modes packages test-with test-programs run-specs \
-  run-modes run-stress run-explorer
+  bench-lab soak explore explore-asan test-modes test-plain test-ports packages test-with test-programs \
+  spec-programs run-specs run-modes run-stress run-explorer
 
 packages:
 	@spec/need.sh $(sort $(TEST_PACKAGES) $(BENCH_PACKAGES) $(MORE))
@@ -32,7 +31,7 @@ demo:
 	@$(WITH_MODULE) $(LUA) examples/wordcount.lua
 
 # The specs run with the library's assertions on. A user's build, in $(BUILD) itself, has none.
-CHECKED = BUILD=$(BUILD)/checked CPPFLAGS=-DEXECUTORS_ASSERT CFLAGS='-O1 -g'
+CHECKED = PARTS=yes BUILD=$(BUILD)/checked CPPFLAGS=-DEXECUTORS_ASSERT CFLAGS='-O1 -g'
 
 test:
 	@spec/need.sh $(TEST_PACKAGES)
@@ -45,9 +44,11 @@ test-modes:
 
 # The instrumented builds run the Lua specs in spec/c/launcher.c, since lua5.4 is not instrumented.
 SANITIZE = -O1 -g -fno-omit-frame-pointer -DEXECUTORS_SANITIZE -DEXECUTORS_ASSERT
-ASAN = BUILD=$(BUILD)/asan CFLAGS='$(SANITIZE) -fsanitize=address,undefined -fno-sanitize-recover=all'
-TSAN = BUILD=$(BUILD)/tsan CFLAGS='$(SANITIZE) -fsanitize=thread'
+ASAN = PARTS=yes BUILD=$(BUILD)/asan \
+  CFLAGS='$(SANITIZE) -fsanitize=address,undefined -fno-sanitize-recover=all'
+TSAN = PARTS=yes BUILD=$(BUILD)/tsan CFLAGS='$(SANITIZE) -fsanitize=thread'
 LIGHT = SPEC_ARGS=--exclude-tags=stock,slow
+test-asan test-tsan: export SPEC_SANITIZED = 1
 export ASAN_OPTIONS = allocator_may_return_null=1
 export TSAN_OPTIONS = halt_on_error=1 allocator_may_return_null=1 die_after_fork=0 atexit_sleep_ms=0
 
@@ -64,8 +65,21 @@ test-tsan:
 
 test-posix:
 	@spec/need.sh $(TEST_PACKAGES)
-	@$(AGAIN) run-specs BUILD=$(BUILD)/posix CPPFLAGS='-DEXECUTORS_POSIX -DEXECUTORS_ASSERT' \
-	  SPEC_ARGS=--exclude-tags=linux,slow
+	@$(AGAIN) run-specs PARTS=yes BUILD=$(BUILD)/posix CFLAGS='-O1 -g' \
+	  CPPFLAGS='-DEXECUTORS_POSIX -DEXECUTORS_ASSERT' SPEC_ARGS=--exclude-tags=linux,slow
+
+# As by a compiler with none of gcc's extensions, and for a Lua whose chunks the library cannot read.
+# Only some files, since in the others busted's environment would have to cross whole.
+test-plain:
+	@spec/need.sh $(TEST_PACKAGES) clang
+	@$(AGAIN) run-specs BUILD=$(BUILD)/plain CC=clang CFLAGS='-O0 -pedantic -fgnuc-version=0' C_SPECS= \
+	  CPPFLAGS='-DEXECUTORS_UNKNOWN_LUA -DEXECUTORS_ASSERT' SPEC_ARGS=--exclude-tags=slow \
+	  LUA_SPECS='$(patsubst %,spec/%_spec.lua,differential docs examples futures map stealing)'
+
+# PORTS picks some of the targets, and PORT_STRESS_SECONDS adds the stress test.
+test-ports:
+	@spec/need.sh $(TEST_PACKAGES)
+	@spec/ports/run.sh $(PORTS)
 
 # For another build of Lua 5.4, given as LUA and LUA_CFLAGS. It borrows Debian's Lua libraries.
 test-with: export LUA_PATH = $(shell lua5.4 -E -e 'print(package.path)')
@@ -116,26 +130,39 @@ bench-lab:
 	@$(AGAIN) module
 	@$(WITH_MODULE) $(LUA) spec/bench/lab.lua
 
-C_SPECS = $(patsubst spec/c/%.c,$(BUILD)/%,$(wildcard spec/c/*_spec.c))
-C_SUPPORT = $(BUILD)/spec/c/ledger.o $(BUILD)/spec/c/longjmp.o
+EXE = $(if $(filter windows,$(SYSTEM)),.exe)
+# These two are about forks and signals.
+POSIX_C_SPECS = spec/c/guest_spec.c spec/c/process_spec.c
+C_SPECS = $(patsubst spec/c/%.c,$(BUILD)/%$(EXE), \
+  $(filter-out $(if $(EXE),$(POSIX_C_SPECS)),$(wildcard spec/c/*_spec.c)))
+SPEC_MODULES = $(patsubst %,$(BUILD)/%$(suffix $(MODULE)),spec_native spec_plugin)
+C_SUPPORT = $(BUILD)/spec/c/ledger.o $(BUILD)/spec/c/threads.o $(BUILD)/spec/c/longjmp.o
 SPEC_LUA ?= $(LUA)
-LINK_PROGRAM = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -rdynamic $^ $(LUA_LIBS) -lm -o $@ \
-  -Wl,--wrap=pthread_create,--wrap=pthread_join,--wrap=pthread_detach
+LINK_PROGRAM = $(CC) $(CFLAGS) $(LDFLAGS) $(if $(EXE),-static-libgcc,-rdynamic) $^ $(LUA_LIBS) \
+  $(SYSTEM_LIBS) -o $@ -Wl,--wrap=thread_start,--wrap=thread_join,--wrap=thread_detach
 
-$(BUILD)/%_spec: $(BUILD)/spec/c/%_spec.o $(BUILD)/spec/c/check.o $(C_SUPPORT) $(OBJECTS)
+$(BUILD)/spec/%.o: LIBRARY_CFLAGS += $(if $(EXE),,-D_POSIX_C_SOURCE=200809L)
+
+$(BUILD)/spec_%$(suffix $(MODULE)): spec/support/%.c
+	@mkdir -p $(@D)
+	$(CC) -Wall -Wextra $(WERROR) $(LUA_CFLAGS) $(LDFLAGS) -fPIC \
+	  $(filter-out %nodelete,$(SHARED_LDFLAGS)) $< $(SHARED_LIBS) -o $@
+
+$(BUILD)/%_spec$(EXE): $(BUILD)/spec/c/%_spec.o $(BUILD)/spec/c/check.o $(C_SUPPORT) $(PART_OBJECTS)
 	$(LINK_PROGRAM)
 
-$(BUILD)/launcher: $(BUILD)/spec/c/launcher.o $(C_SUPPORT) $(OBJECTS)
+$(BUILD)/launcher$(EXE): $(BUILD)/spec/c/launcher.o $(C_SUPPORT) $(PART_OBJECTS)
 	$(LINK_PROGRAM)
 
-$(BUILD)/stress-test: $(BUILD)/spec/stress/stress.o $(C_SUPPORT) $(OBJECTS)
+$(BUILD)/stress-test$(EXE): $(BUILD)/spec/stress/stress.o $(C_SUPPORT) $(PART_OBJECTS)
 	$(LINK_PROGRAM)
 
 $(BUILD)/explorer: $(patsubst %.c,$(BUILD)/%.o,$(wildcard spec/stress/explore*.c)) $(C_SUPPORT) \
-  $(OBJECTS)
+  $(PART_OBJECTS)
 	$(LINK_PROGRAM)
 
-test-programs: $(C_SPECS) $(BUILD)/launcher $(BUILD)/stress-test $(BUILD)/explorer
+spec-programs: module $(SPEC_MODULES) $(C_SPECS)
+test-programs: spec-programs $(BUILD)/launcher $(BUILD)/stress-test $(BUILD)/explorer
 
 # The slowest come first, since the suites run side by side.
 LUA_SPECS = spec/differential_spec.lua spec/memory_spec.lua \
@@ -144,21 +171,21 @@ LUA_SPECS = spec/differential_spec.lua spec/memory_spec.lua \
 API_SPECS = $(filter-out spec/lab_% $(patsubst %,spec/%_spec.lua,commands deadlocks definitions \
   differential docs examples exit memory process simulate),$(LUA_SPECS))
 
-run-specs: module $(C_SPECS) $(if $(filter %/launcher,$(SPEC_LUA)),$(BUILD)/launcher)
+run-specs: spec-programs $(if $(filter %/launcher,$(SPEC_LUA)),$(BUILD)/launcher)
 	@$(WITH_MODULE) LUA=$(SPEC_LUA) JOBS=$(JOBS) spec/totals.sh \
 	  $(foreach file,$(LUA_SPECS),'$(SPEC_LUA) spec/support/run.lua $(SPEC_ARGS) $(file)') $(C_SPECS)
 
-run-modes: module $(BUILD)/launcher
+run-modes: module $(SPEC_MODULES) $(BUILD)/launcher
 	@$(WITH_MODULE) LUA=$(LUA) JOBS=$(JOBS) spec/totals.sh \
 	  'env SPEC_SEED=$(SEED) $(LUA) spec/support/run.lua --exclude-tags=slow,realtime $(API_SPECS)' \
 	  'env LAUNCHER_MANUAL=1 $(BUILD)/launcher spec/support/run.lua --exclude-tags=slow,threads $(API_SPECS)'
 
-run-stress: $(BUILD)/stress-test
-	@$< spec/stress/driver.lua $(STRESS_SECONDS) $(SEED)
+run-stress: $(BUILD)/stress-test$(EXE)
+	@$(EMULATOR) $< spec/stress/driver.lua $(STRESS_SECONDS) $(SEED)
 
 # Its threads run one at a time, and switch many times faster on one processor than between two.
 run-explorer: $(BUILD)/explorer
 	@taskset -c $$(taskset -cp $$$$ | grep -o '[0-9]*$$') $< $(SEED) $(SCENARIOS)
 
 .SECONDARY:
--include $(wildcard $(BUILD)/spec/*/*.d)
+-include $(wildcard $(BUILD)/spec/*/*.d $(PART_OBJECTS:.o=.d))

@@ -16,7 +16,7 @@ local function expectAsInMain(fn, ...)
   assert.same(table.pack(fn(...)), table.pack(pools.single():submit(fn, ...):get()))
 end
 
-describe("a worker's commands give what the main state's do:", function()
+describe("a worker's commands give what the main state's do: #posix", function()
   for name, fn in pairs {
     ["exit codes and signals"] = function()
       local results = { { os.execute() } }
@@ -33,7 +33,7 @@ describe("a worker's commands give what the main state's do:", function()
       pipe:close()
       return before, io.type(pipe), tostring(pipe), select(2, pcall(pipe.read, pipe))
     end,
-    ["the wrong direction"] = function()
+    ["the wrong direction #glibc"] = function()
       local reading <close>, writing = io.popen("true"), io.popen("cat", "w")
       return { reading:write("x") }, { writing:read(1) }, { writing:close() }
     end,
@@ -92,7 +92,7 @@ describe("a worker's commands give what the main state's do:", function()
   end)
 end)
 
-describe("a pipe on a worker", function()
+describe("a pipe on a worker #posix", function()
   it("fails a write that nobody reads, and does not end the process", function()
     local function flood()
       local pipe = io.popen("exit 4", "w")
@@ -116,7 +116,7 @@ describe("a pipe on a worker", function()
   end
 end)
 
-describe("commands", function()
+describe("commands #posix", function()
   -- Each waits for the other, so they end only if both run.
   for name, run in pairs { ["os.execute"] = os.execute, ["io.popen"] = output } do
     it("of " .. name .. " run side by side", function()
@@ -157,7 +157,7 @@ describe("commands", function()
     assert.equal("typed", screen:read("l"))
   end
 
-  it("of a task run while the main thread is in io.read", function()
+  it("of a task run while the main thread is in io.read #hardware", function()
     whileStdinIsSilent [[
       local main = proc.pid()
       pool:execute(function()
@@ -168,7 +168,7 @@ describe("commands", function()
     ]]
   end)
 
-  it("of the main state run while a task is in io.read #linux", function()
+  it("of the main state run while a task is in io.read #linux #hardware", function()
     whileStdinIsSilent [[
       local worker = pool:submit(function() return io.open("/proc/thread-self/stat"):read("n") end)
       local typed = pool:submit(io.read)
@@ -199,8 +199,8 @@ describe("commands", function()
   end)
 end)
 
-describe("a child inherits", function()
-  it("no blocked signal and no ignored one", function()
+describe("a child inherits #posix", function()
+  it("no blocked signal and no ignored one #libraries", function()
     local masks = process.output [[
       local signal = require "cqueues.signal"
       signal.ignore(signal.SIGINT, signal.SIGPIPE)
@@ -241,7 +241,7 @@ describe("a child inherits", function()
     end):get()))
   end)
 
-  it("a pipe that the process was given, or that was made for it", function()
+  it("a pipe that the process was given, or that was made for it #libraries", function()
     local script <close> = process.tempFile [[
       require("executors").newSingleThreadExecutor():submit(function()
         os.execute("echo given >&7")
@@ -257,7 +257,7 @@ describe("a child inherits", function()
   end)
 end)
 
-describe("an interrupt", function()
+describe("an interrupt #posix", function()
   ---Starts `task(command)`, with a command that writes pids to "$1". Returns those too.
   local function start(target, task, command)
     local fifo <close> = process.fifo()

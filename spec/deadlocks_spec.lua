@@ -44,6 +44,16 @@ describe("tasks that wait for each other in a circle", function()
     end)
   end
 
+  it("get an error on one worker, where only one of the waits is for a continuation", function()
+    Executors.simulate(function()
+      local pool, inbox = Executors.newWorkStealingPool(1), Executors.newBlockingQueue()
+      local first = pool:submit(function() inbox:take():get() end)
+      local second = pool:submit(function() first:get() end)
+      inbox:put(second:thenApply(tasks.nothing))
+      expectReported { first, second }
+    end)
+  end)
+
   it("get an error on real threads", function()
     local pool = pools.stealing(2)
     expectReported(circle({ pool, pool }, WAITS.get))

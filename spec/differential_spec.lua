@@ -9,7 +9,8 @@ end
 
 describe("a task gives the answer of a direct call", function()
   for seed = 1, 10 do
-    it("with real libraries, in process " .. seed .. (seed > 2 and " #slow" or ""), function()
+    it("with real libraries, in process " .. seed .. (seed > 2 and " #slow" or " #libraries"),
+      function()
       assert.is_true(countAgreeing("libraries.lua", seed) > 60)
     end)
   end

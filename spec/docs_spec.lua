@@ -22,13 +22,26 @@ local function hasHeading(path, anchor)
   return false
 end
 
+local TAG_OF_WORD = {
+  ['"cjson"'] = "libraries", ["openssl"] = "libraries",
+  ["io.popen"] = "posix", ["os.execute"] = "posix", ["seed = seed"] = "threads",
+}
+
+local function tagsOf(source)
+  local tags = ""
+  for word, tag in pairs(TAG_OF_WORD) do
+    if source:find(word, 1, true) then tags = tags .. " #" .. tag end
+  end
+  return tags
+end
+
 for _, page in ipairs(pages) do
   local text = read(page)
 
   describe(page, function()
     for at, source in text:gmatch("()```lua\n(.-)```") do
       local _, linesBefore = text:sub(1, at):gsub("\n", "")
-      it("has a working example at line " .. linesBefore + 1, function()
+      it("has a working example at line " .. linesBefore + 1 .. tagsOf(source), function()
         local folder <close> = process.tempFolder()
         local script = folder.path .. "/example_spec.lua"
         folder:write("example_spec.lua", source)

@@ -17,6 +17,12 @@ local EXPECTED = {
   ["wordcount.lua"] = "pooled",
 }
 
+local TAGS = {
+  ["cqueues_loop.lua"] = " #libraries", ["fetcher.lua"] = " #libraries",
+  ["heartbeat.lua"] = " #threads", ["luv_loop.lua"] = " #libraries",
+  ["wordcount.lua"] = " #posix",
+}
+
 local function run(name, ...)
   return process.succeeded(process.runFile("examples/" .. name, { ... }))
 end
@@ -24,7 +30,7 @@ end
 describe("the example", function()
   for name in lfs.dir("examples") do
     if name:find("%.lua$") then
-      it(name .. " runs", function()
+      it(name .. " runs" .. (TAGS[name] or ""), function()
         local out, err = run(name)
         assert.equal("", err)
         expect.contains(out, EXPECTED[name] or "")

@@ -190,7 +190,8 @@ describe("a task's error", function()
     for _, cause in ipairs { { code = 404, tags = { "a" } }, 42, false, "a\0b" } do
       assert.same(cause, expect.fails("failed", pool:submit(tasks.raise, cause)).cause)
     end
-    assert.is_nil(expect.fails("failed", pool:submit(tasks.raise, nil)).cause)
+    local _, causeOfNil = pcall(tasks.raise, nil) -- Lua 5.5 puts a text in its place
+    assert.equal(causeOfNil, expect.fails("failed", pool:submit(tasks.raise, nil)).cause)
   end)
 
   it("takes its message from the cause's __tostring, and survives a broken one", function()

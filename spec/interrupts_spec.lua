@@ -358,7 +358,7 @@ describe("a task stuck in a C call #realtime #threads", function()
     interrupted = function(pool) pool:shutdownNow() end,
     timeLimit = tasks.nothing,
   } do
-    it("settles all the same as " .. kind .. ", and counts as stuck", function()
+    it("settles all the same as " .. kind .. ", and counts as stuck #posix", function()
       local pool = pools.single()
       local fifo <close> = process.fifo()
       local view = pool:with { timeLimit = kind == "timeLimit" and 0.5 or nil }

@@ -116,7 +116,7 @@ describe("shutdownNow", function()
     end
   end)
 
-  it("stays in STOP while a task is in a C call #realtime #threads", function()
+  it("stays in STOP while a task is in a C call #realtime #threads #posix", function()
     local pool = pools.fixed(1)
     local fifo <close> = process.fifo()
     pool:submit(tasks.readFifo, fifo.path)

@@ -30,7 +30,7 @@ describe("a manual pool", function()
     end)
   end
 
-  it("starts no thread, even for a time limit or a hook #linux #stock", function()
+  it("starts no thread, even for a time limit or a hook #linux #stock #hardware", function()
     assert.equal("1\n", (process.output [[
       local function threads()
         return io.open("/proc/self/status"):read("a"):match("Threads:%s*(%d+)")

@@ -100,6 +100,17 @@ describe("a module", function()
     assert.equal(2, pool:submit(tasks.double, 1):get())
   end)
 
+  it("written in C stays mapped when the only worker that loaded it has ended #dynamic", function()
+    assert.equal("1\t2\n", (process.output [[
+      local function addressInPlugin()
+        local pool <close> = Executors.newSingleThreadExecutor()
+        return pool:submit(function() return (require "spec_plugin") end):get()
+      end
+      local call = require("spec_native").callAddress
+      print(call(addressInPlugin()), call(addressInPlugin()))
+    ]]))
+  end)
+
   it("written in C may be loaded only in workers, which then end", function()
     assert.equal("ok\n", (process.output [[
       for _ = 1, 10 do

@@ -3,7 +3,8 @@
 set -eu
 
 if ! command -v apt-get >/dev/null; then
-  echo "This needs your system's equivalents of the Debian packages: $*" >&2
+  echo "This system has no apt, so nothing is installed for you. If the next step fails, install" >&2
+  echo "your system's equivalents of these Debian packages: $*" >&2
   exit 0
 fi
 

@@ -2,8 +2,8 @@ local Executors = require "executors"
 local expect = require "spec.support.expect"
 local pools = require "spec.support.pools"
 local tasks = require "spec.support.tasks"
-local cqueues = require "cqueues"
-local uv = require "luv"
+local native = require "spec_native"
+local process = require "spec.support.process"
 
 local function finished(...)
   local future = pools.single():submit(...)
@@ -12,13 +12,8 @@ local function finished(...)
 end
 
 ---Whether the descriptor is readable, or becomes so within the timeout.
-local function isReadable(fd, timeout)
-  local source, ready = { pollfd = fd, events = "r" }, nil
-  local loop = cqueues.new():wrap(function() ready = cqueues.poll(source, timeout) == source end)
-  assert(loop:loop())
-  loop:close()
-  return ready
-end
+local isReadable = native.isReady
+local pollfd = process.WINDOWS and Executors.pollHandle or Executors.pollfd
 
 describe("onComplete", function()
   it("runs the original closure with the future, only inside poll, once", function()
@@ -258,12 +253,12 @@ describe("await", function()
   end)
 end)
 
-describe("pollfd #realtime #threads", function()
+describe("pollfd #realtime #threads #descriptors", function()
   -- The future of a withdrawn await still wakes the descriptor once, with nothing to run.
   before_each(function() assert.equal(0, Executors.poll()) end)
 
   it("is readable while poll has work, and not before or after", function()
-    local fd = Executors.pollfd()
+    local fd = pollfd()
     local gate, future = pools.occupy(pools.single())
     future:onComplete(tasks.nothing)
     future:onComplete(tasks.nothing)
@@ -274,24 +269,29 @@ describe("pollfd #realtime #threads", function()
     assert.is_true(isReadable(fd, 60))
     assert.equal(1, Executors.poll())
     assert.is_false(isReadable(fd, 0.005))
-    assert.equal(fd, Executors.pollfd())
+    assert.equal(fd, pollfd())
   end)
 
   it("is readable for work that was ready before it was asked for", function()
     local future = finished(tasks.nothing)
     local fd = pools.single():submit(function()
       future:onComplete(tasks.nothing)
-      return Executors.pollfd()
+      return pollfd()
     end):get()
     assert.is_true(isReadable(fd, 60))
   end)
 
   it("becomes readable when an await times out", function()
     local _, future = pools.occupy(pools.single())
-    local fd = Executors.pollfd()
+    local fd = pollfd()
     coroutine.wrap(function() pcall(Executors.await, future, 0.05) end)()
     assert.is_true(isReadable(fd, 10))
     assert.equal(1, Executors.poll())
+  end)
+
+  it("has a twin for the other kind of system, which names the right call", function()
+    local wrong = process.WINDOWS and "pollfd" or "pollHandle"
+    expect.refuses(process.WINDOWS and "use pollHandle" or "use pollfd", Executors[wrong])
   end)
 
   local function submitMany()
@@ -301,8 +301,9 @@ describe("pollfd #realtime #threads", function()
     return progress
   end
 
-  it("drives callbacks under luv", function()
-    local progress, watcher = submitMany(), uv.new_poll(Executors.pollfd())
+  it("drives callbacks under luv #libraries", function()
+    local uv = require "luv"
+    local progress, watcher = submitMany(), uv.new_poll(pollfd())
     watcher:start("r", function()
       Executors.poll(0)
       if progress.left == 0 then watcher:close() end
@@ -311,11 +312,14 @@ describe("pollfd #realtime #threads", function()
     assert.equal(0, progress.left)
   end)
 
-  it("drives callbacks under cqueues", function()
-    local progress = submitMany()
-    while progress.left > 0 do
-      assert.is_true(isReadable(Executors.pollfd(), 60))
-      Executors.poll()
-    end
+  it("drives callbacks under cqueues #libraries", function()
+    local cqueues, progress = require "cqueues", submitMany()
+    local source = { pollfd = pollfd(), events = "r" }
+    assert(cqueues.new():wrap(function()
+      while progress.left > 0 do
+        assert.equal(source, (cqueues.poll(source, 60)))
+        Executors.poll()
+      end
+    end):loop())
   end)
 end)

@@ -129,7 +129,7 @@ describe("a script that ends", function()
   end)
 
   -- The abandoned worker's memory is, rightly, never freed, which a sanitizer would report.
-  it("is not held up by a daemon worker stuck in a C call #stock", function()
+  it("is not held up by a daemon worker stuck in a C call #stock #posix #libraries", function()
     local fifo <close> = process.fifo()
     expectOutput("", [[
       local pool = Executors.newFixedThreadPool(1, { threadFactory = { daemon = true } })
@@ -139,7 +139,7 @@ describe("a script that ends", function()
     ]], { fifo.path })
   end)
 
-  it("lets late finalizers use their handles, but make no new pool", function()
+  it("lets late finalizers use their handles, but make no new pool #dynamic", function()
     local script <close> = process.tempFile [[
       local Executors, pool, future
       LAST = setmetatable({}, { __gc = function()
@@ -212,7 +212,7 @@ describe("os.exit", function()
   end)
 end)
 
-describe("Ctrl-C #stock", function()
+describe("Ctrl-C #stock #signal", function()
   local SETUP = [[
     local pool <close> = Executors.newThreadPoolExecutor {
       corePoolSize = 1, workQueue = { type = "array", capacity = 1 }, handler = "block",
@@ -250,7 +250,7 @@ describe("Ctrl-C #stock", function()
     "future:onComplete(print) Executors.run()",
     "coroutine.wrap(function() future:get() end)()",
   } do
-    it("ends " .. wait .. " with the interpreter's own error", function()
+    it("ends " .. wait .. " with the interpreter's own error #linux #hardware", function()
       local outcome = process.run(SETUP .. wait, {}, pressCtrlC)
       assert.equal(1, outcome.status)
       expect.contains(outcome.err, "interrupted!")
@@ -260,7 +260,7 @@ describe("Ctrl-C #stock", function()
   -- The script sends the signal itself, at the very place in question.
   local PRESS = [[
     local function press()
-      require("luv").kill(require("spec.support.proc").pid(), "sigint")
+      require("spec_native").ctrlC()
       while true do end
     end
     local other = Executors.newFixedThreadPool(1)
@@ -277,7 +277,8 @@ describe("Ctrl-C #stock", function()
     ["in such a task that catches it"] = "full:submit(pcall, press)",
     ["in such a task that raises its own error"] = [[
       full:submit(function() pcall(press) error {} end)]],
-    ["in such a task's os.execute"] = "full:submit(os.execute, 'kill -INT $PPID; sleep 3600')",
+    ["in such a task's os.execute #posix"] =
+      "full:submit(os.execute, 'kill -INT $PPID; sleep 3600')",
     ["in a task that a handler runs"] = [[
       full:setRejectedExecutionHandler(function(task) task:run() end)
       full:submit(press)]],
@@ -311,14 +312,14 @@ describe("Ctrl-C #stock", function()
       local pool = Executors.newScheduledThreadPool(1)
       pool:schedule(print, 0.05, "before")
       assert(not pcall(function()
-        require("luv").kill(require("spec.support.proc").pid(), "sigint")
+        require("spec_native").ctrlC()
         while true do end
       end))
       pool:schedule(print, 0.05, "after")
     ]])
   end)
 
-  it("costs the script nothing of its own os.execute after a task that it ran", function()
+  it("costs the script nothing of its own os.execute after a task that it ran #wine", function()
     local pool, execute = pools.saturated("callerRuns"), os.execute
     local function run() return os.execute, os.execute(), os.execute("exit 3") end
     assert.same({ run() }, { pool:submit(run):get() })
@@ -330,7 +331,7 @@ describe("Ctrl-C #stock", function()
     expect.fails("failed", pool:submit(error, "interrupted!"))
   end)
 
-  it("reaches the script while a task is in os.execute", function()
+  it("reaches the script while a task is in os.execute #posix", function()
     local outcome = process.run [[
       Executors.newSingleThreadExecutor():submit(os.execute, "kill -INT $PPID; sleep 3600")
       Executors.sleep(3600)
@@ -339,7 +340,7 @@ describe("Ctrl-C #stock", function()
     expect.contains(outcome.err, "interrupted!")
   end)
 
-  it("at a terminal stops a task's command, even once the script has ended", function()
+  it("at a terminal stops a task's command, even once the script has ended #linux", function()
     local pid
     process.runAtTerminal([[
       local pool = Executors.newSingleThreadExecutor()
@@ -365,7 +366,7 @@ describe("the end of a script that has waited a second", function()
     pool:execute(tasks.nothing)
   ]]
 
-  it("says in one line what it is waiting for, at a terminal", function()
+  it("says in one line what it is waiting for, at a terminal #linux", function()
     local notice
     local outcome = process.runAtTerminal(WAITING, function(screen, keyboard)
       notice = screen:read("l")
@@ -380,13 +381,13 @@ describe("the end of a script that has waited a second", function()
     expectOutput("", "Executors.newFixedThreadPool(1):execute(Executors.sleep, 1.2)")
   end)
 
-  it("says nothing before that", function()
+  it("says nothing before that #linux", function()
     local outcome = process.runAtTerminal "Executors.newFixedThreadPool(1):execute(print, 'done')"
     assert.same({ 0, "done\n" }, { outcome.status, outcome.out })
   end)
 end)
 
-describe("a program that a task starts", function()
+describe("a program that a task starts #posix", function()
   it("takes SIGTERM", function()
     local pool, command = pools.single(), "kill -TERM $$; exit 0"
     local function viaPopen() return io.popen(command):close() end
@@ -419,7 +420,7 @@ describe("print", function()
   end)
 end)
 
-describe("the process #stock", function()
+describe("the process #stock #linux #hardware", function()
   it("keeps its memory flat over 1,000 pools", function()
     local growth = process.output [[
       local function cycle(times)

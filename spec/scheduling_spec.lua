@@ -1,5 +1,6 @@
 local Executors = require "executors"
 local expect = require "spec.support.expect"
+local native = require "spec_native"
 local pools = require "spec.support.pools"
 local tasks = require "spec.support.tasks"
 
@@ -324,7 +325,7 @@ describe("a periodic task with continueOnError survives an overrun", function()
   for name, overrun in pairs {
     ["whose cleanup is slow"] = cleanUp(0.05),
     ["whose cleanup never ends"] = cleanUp(math.huge),
-    ["in a C call"] = function() require("luv").sleep(50) end,
+    ["in a C call"] = function() native.sleep(0.05) end,
   } do
     it(name .. " #realtime", function()
       local runs, log = Executors.newAtomic(), Executors.newBlockingQueue()

@@ -127,7 +127,10 @@ describe("a searcher", function()
         local M = { path = "./?.lisp" }
         function M.searcher(name)
           local path = package.searchpath(name, M.path)
-          return path and function() return { answer = io.lines(path, "n")(), by = M } end
+          return path and function()
+            local file <close> = io.open(path)
+            return { answer = file:read("n"), by = M }
+          end
         end
         return M]])
       local _ <close> = addSearcher(compiler.searcher, place)

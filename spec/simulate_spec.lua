@@ -258,7 +258,7 @@ describe("a seed", function()
       ["321"] = true }, seen)
   end)
 
-  it("can come between any two calls of the library", function()
+  it("can come between any two calls of the library #threads", function()
     local totals = {}
     for seed = 1, 30 do
       local total = Executors.newAtomic()

@@ -12,13 +12,25 @@ for _, factory in ipairs { "fixed", "stealing" } do
       assert.same({ fn(...) }, { pools[factory](1):submit(fn, ...):get() })
     end
 
+    it("lets a coroutine close itself where Lua does", function()
+      expectAsInMain(function()
+        local log = {}
+        log.results = { pcall(coroutine.wrap(function()
+          local _ <close> = setmetatable({}, { __close = function() log.isClosed = true end })
+          pcall(coroutine.close)
+          return "went on"
+        end)) }
+        return log
+      end)
+    end)
+
     it("keeps the name and the position in an argument error", function()
       expectAsInMain(function(calls)
         local messages = {}
         for _, call in ipairs(calls) do
           local chunk = assert(load("local pipe <close> = ... " .. call, "=call"))
-          local pipe = call:find(";$") and io.popen("cat >/dev/null", "w")
-            or call:find("^pipe") and io.popen("true")
+          local pipe = call:find(";$") and io.popen("exit", "w")
+            or call:find("^pipe") and io.popen("exit")
           local ok, message = pcall(chunk, pipe)
           messages[call] = not ok and message or error(call .. " raised nothing")
         end

@@ -5,6 +5,8 @@ local pools = require "spec.support.pools"
 local process = require "spec.support.process"
 local tasks = require "spec.support.tasks"
 
+local NOWHERE = process.WINDOWS and "NUL" or "/dev/null"
+
 local function stop()
   local file <close> = process.tempFile()
   local written, dropped = Executors.stopTrace(file.path)
@@ -23,7 +25,7 @@ local function only(events, phase, name)
 end
 
 describe("a trace", function()
-  after_each(function() pcall(Executors.stopTrace, "/dev/null") end)
+  after_each(function() pcall(Executors.stopTrace, NOWHERE) end)
 
   it("has a track for each worker and a slice for each task", function()
     Executors.startTrace()
@@ -89,7 +91,7 @@ describe("a trace", function()
     assert.same({}, only(stop(), "X"))
   end)
 
-  it("survives a path that cannot be written", function()
+  it("survives a path that cannot be written #linux", function()
     Executors.startTrace()
     pools.single():submit(tasks.nothing):get()
     expect.refuses("no/such/trace.json: No such file", Executors.stopTrace, "no/such/trace.json")
@@ -128,14 +130,14 @@ describe("a trace", function()
     pool:close()
     Executors.startTrace()
     pool:shutdown() -- takes the pool's lock, as the collection of its handle does
-    assert.equal(0, (Executors.stopTrace("/dev/null")))
+    assert.equal(0, (Executors.stopTrace(NOWHERE)))
   end)
 
   it("counts the events that its memory cannot hold #slow", function()
     local pool = pools.saturated("discard")
     Executors.startTrace()
     for _ = 1, 900000 do pool:execute(tasks.nothing) end
-    local written, dropped = Executors.stopTrace("/dev/null")
+    local written, dropped = Executors.stopTrace(NOWHERE)
     assert.is_true(written > 800000 and dropped > 0)
     assert.near(900000, written + dropped, 1) -- the queue's depth may be one more
   end)

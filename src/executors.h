@@ -1,5 +1,5 @@
 /*
- * executors: Java's executor framework for Lua 5.4. This is the whole C API; it is C99 and C++.
+ * executors: Java's executor framework for Lua. This is the whole C API; it is C99 and C++.
  *
  * No call raises a Lua error or aborts. One that fails returns a status, leaves the Lua stack as it
  * says, and sets the text of executors_last_error(). A call that takes a lua_State may be made only
@@ -19,7 +19,10 @@
 #define EXECUTORS_VERSION_MINOR 0
 #define EXECUTORS_VERSION_PATCH 0
 
-#if defined(__GNUC__)
+/* Define EXECUTORS_BUILD_DLL only to compile the library itself into a DLL. */
+#if defined(_WIN32) && defined(EXECUTORS_BUILD_DLL)
+#define EXECUTORS_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define EXECUTORS_API __attribute__((visibility("default")))
 #else
 #define EXECUTORS_API
@@ -70,7 +73,10 @@ typedef struct executors_process_options {
   /* Like realloc, but frees when `size` is 0. Called from any thread, also with locks held. */
   void *(*allocator)(void *arg, void *block, size_t size);
   void *allocator_arg;
-  /* Default SIGURG. With EXECUTORS_NO_SIGNAL workers use a count hook, which halves Lua's speed. */
+  /*
+   * Default SIGURG; Windows suspends the thread instead, and takes no number. With
+   * EXECUTORS_NO_SIGNAL, and always on the web, workers use a count hook, which halves Lua's speed.
+   */
   int interrupt_signal;
   /* Nonzero makes every pool manual, so that the library starts no thread. */
   size_t manual;
@@ -319,6 +325,9 @@ EXECUTORS_API executors_status executors_poll(struct lua_State *L, double budget
 
 /* A descriptor that is readable while executors_poll has work. Do not read or close it. */
 EXECUTORS_API executors_status executors_pollfd(struct lua_State *L, int *descriptor);
+
+/* On Windows, in place of that: the HANDLE of an event that is signalled. Only wait on it. */
+EXECUTORS_API executors_status executors_poll_handle(struct lua_State *L, void **handle);
 
 #ifdef __cplusplus
 }

@@ -1,16 +1,91 @@
-/* The only file that includes Lua's headers. */
+/* The only file that includes Lua's headers, and the only one that asks which Lua this is. */
 #ifndef LUA_COMPAT_H
 #define LUA_COMPAT_H
 
 #include "platform/assertion.h"
 
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+/* CMake writes this header for a Lua that is compiled as C++; see cmake/bridge.cmake. */
+#ifdef EXECUTORS_LUA_BRIDGE
+#include <executors_lua_bridge.h>
+#endif
+
 #include <lauxlib.h>
 #include <lua.h>
 #include <lualib.h>
 
-#if LUA_VERSION_NUM != 504
-#error "executors needs Lua 5.4"
+/* Earlier releases skip __close in an interrupted coroutine, and cannot tell of a finalizer. */
+#if LUA_VERSION_NUM < 504 || LUA_VERSION_RELEASE_NUM < 50404
+#error "executors needs Lua 5.4.4 or later"
 #endif
+
+/* Instants in nanoseconds, and digests, are kept in Lua's integers. */
+#if LUA_MAXINTEGER < 9223372036854775807 || LUA_FLOAT_TYPE != LUA_FLOAT_DOUBLE
+#error "executors needs a Lua with 64-bit integers and floats, so not LUA_32BITS"
+#endif
+
+/* Room for any number as text. */
+#define NUMERAL_SIZE 64
+
+#if LUA_VERSION_NUM == 504
+
+/* The layout of binary chunks that transfer/chunk_format.h expects. */
+#define LUA_HAS_COMPACT_CHUNKS false
+/* Whether lua_dump allocates in the state. */
+#define LUA_DUMP_MAY_RAISE false
+/* Whether coroutine.close takes the running coroutine, and no argument for it. */
+#define LUA_CLOSES_RUNNING false
+/* Whether the generational collector counts the long strings that the string library makes. */
+#define LUA_COUNTS_ALL_STRINGS true
+
+static inline lua_State *compat_new_state(lua_Alloc allocator, void *argument) {
+  return lua_newstate(allocator, argument);
+}
+
+/* Tells the collector of that much new memory. True if a cycle has then ended. */
+static inline bool compat_collect_step(lua_State *L, size_t bytes) {
+  return lua_gc(L, LUA_GCSTEP, bytes >> 10 > INT_MAX ? INT_MAX : (int)(bytes >> 10)) == 1;
+}
+
+/* The float at the index as file:write has it, which here is a whole one without ".0". */
+static inline size_t compat_format_float(lua_State *L, int index, char numeral[NUMERAL_SIZE]) {
+  return (size_t)lua_number2str(numeral, NUMERAL_SIZE, lua_tonumber(L, index));
+}
+
+#else
+
+#define LUA_HAS_COMPACT_CHUNKS true
+#define LUA_DUMP_MAY_RAISE true
+#define LUA_CLOSES_RUNNING true
+#define LUA_COUNTS_ALL_STRINGS false
+
+static inline lua_State *compat_new_state(lua_Alloc allocator, void *argument) {
+  return lua_newstate(allocator, argument, luaL_makeseed(NULL));
+}
+
+static inline bool compat_collect_step(lua_State *L, size_t bytes) {
+  return lua_gc(L, LUA_GCSTEP, bytes) == 1;
+}
+
+static inline size_t compat_format_float(lua_State *L, int index, char numeral[NUMERAL_SIZE]) {
+  return lua_numbertocstring(L, index, numeral) - 1;
+}
+
+#endif
+
+/* Closes the coroutine's variables and empties its stack. */
+static inline int compat_reset_coroutine(lua_State *coroutine) {
+#if LUA_VERSION_RELEASE_NUM == 50404
+  return lua_resetthread(coroutine);
+#elif LUA_VERSION_RELEASE_NUM == 50405
+  return lua_resetthread(coroutine, NULL);
+#else
+  return lua_closethread(coroutine, NULL);
+#endif
+}
 
 /* STACK_MARK notes the stack's height, and ASSERT_PUSHED checks how much it has grown since. */
 #define STACK_MARK(L) const int marked_top = ASSERTS ? lua_gettop(L) : 0

@@ -44,7 +44,8 @@ static bool wants_to_quit(void) {
   return false;
 }
 
-/* All of a frame's calls to the library. It aims low, since the last call runs past its deadline.
+/*
+ * All of a frame's calls to the library. It aims low, since the last call runs past its deadline.
  */
 static void use_pool(lua_State *L, const Plane *plane, double began) {
   world_update(L, plane, began + 0.4 * BUDGET);

@@ -728,6 +728,10 @@ function Executors.await(future, timeout, unit) end
 ---@return integer
 function Executors.pollfd() end
 
+---On Windows, in place of `pollfd`: the handle of an event that is signalled while `poll` has work.
+---@return integer
+function Executors.pollHandle() end
+
 -- Tracing
 
 ---Starts to record what every pool in the process does.

@@ -95,8 +95,10 @@ SPEC(bad_stacks_timeouts_and_callbacks_are_refused) {
 }
 
 SPEC(the_process_is_configured_only_with_a_usable_signal_and_before_use) {
+#ifdef SIGKILL
   INVALID(executors_configure(OPTIONS(executors_process_options, .interrupt_signal = SIGKILL)),
           "signal");
+#endif
   INVALID(executors_configure(OPTIONS(executors_process_options, .interrupt_signal = 9999)),
           "signal");
   lua_State *L = open_host(NULL);

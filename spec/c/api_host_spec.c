@@ -1,8 +1,14 @@
 /* What a host can set up: worker states, threads, sinks, the signal, and its frame loop. */
 #include "api_support.h"
 
-#include <poll.h>
 #include <signal.h>
+
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <poll.h>
+#endif
+
 #include <stdio.h>
 
 SPEC(the_whole_module_works_with_no_file_to_load) {
@@ -150,12 +156,6 @@ SPEC(a_workers_lua_memory_comes_from_the_hosts_allocator) {
   close_host(L, pool);
 }
 
-static bool is_handled(int number) {
-  struct sigaction action;
-  CHECK(sigaction(number, NULL, &action) == 0);
-  return action.sa_handler != SIG_DFL;
-}
-
 /* The loop allocates, because ThreadSanitizer delivers signals only in calls that it knows. */
 static void interrupt_a_loop_with(int number) {
   OK(executors_configure(OPTIONS(executors_process_options, .interrupt_signal = number)));
@@ -168,15 +168,25 @@ static void interrupt_a_loop_with(int number) {
   lua_close(L);
 }
 
+#ifndef _WIN32
+static bool is_handled(int number) {
+  struct sigaction action;
+  CHECK(sigaction(number, NULL, &action) == 0);
+  return action.sa_handler != SIG_DFL;
+}
+
 SPEC(a_chosen_signal_replaces_sigurg_for_good) {
   interrupt_a_loop_with(SIGUSR1);
   CHECK(is_handled(SIGUSR1) && !is_handled(SIGURG));
   INVALID(executors_configure(NULL), "in use");
 }
+#endif
 
 SPEC(with_no_signal_a_loop_is_still_interrupted) {
   interrupt_a_loop_with(EXECUTORS_NO_SIGNAL);
+#ifndef _WIN32
   CHECK(!is_handled(SIGURG));
+#endif
 }
 
 static void count_call(lua_State *L, executors_future *future, void *calls) {
@@ -212,17 +222,30 @@ SPEC(poll_starts_no_callback_after_its_budget_or_after_an_error) {
 
 static void count_wake(void *counter) { counter_add(counter, 1); }
 
-static bool is_readable(int descriptor, int milliseconds) {
+#ifdef _WIN32
+typedef void *Waitable;
+#define GET_WAITABLE executors_poll_handle
+
+static bool is_readable(Waitable handle, int milliseconds) {
+  return WaitForSingleObject(handle, (DWORD)milliseconds) == WAIT_OBJECT_0;
+}
+#else
+typedef int Waitable;
+#define GET_WAITABLE executors_pollfd
+
+static bool is_readable(Waitable descriptor, int milliseconds) {
   return poll(&(struct pollfd){descriptor, POLLIN, 0}, 1, milliseconds) == 1;
 }
+#endif
 
 SPEC(wake_and_the_descriptor_announce_work_for_poll) {
   Counter wakes = {0};
   lua_Integer calls = 0;
-  int descriptor, ran;
+  Waitable descriptor;
+  int ran;
   lua_State *L = open_host(HOST(.arg = &wakes, .wake = count_wake));
   executors_pool *pool = new_pool(L, POOL(.threads = 1));
-  OK(executors_pollfd(L, &descriptor));
+  OK(GET_WAITABLE(L, &descriptor));
   for (int round = 1; round <= 3; round++) {
     Probe probe = {0};
     executors_future *held = submit(pool, wait_at_gate, &probe, NULL);

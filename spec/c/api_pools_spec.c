@@ -290,16 +290,16 @@ static void *pump(void *pool) {
 }
 
 SPEC(several_threads_may_pump_one_manual_pool) {
-  pthread_t threads[2];
+  TestThread threads[2];
   lua_State *L = open_host(NULL);
   executors_pool *pool = new_pool(L, POOL(.threads = 3, .manual = 1));
   expose(L, pool);
-  for (int i = 0; i < 2; i++) CHECK(pthread_create(&threads[i], NULL, pump, pool) == 0);
+  for (int i = 0; i < 2; i++) test_thread_start(&threads[i], pump, pool);
   CHECK(run_chunk(L, "local count = E.newAtomic()\n"
                      "for _ = 1, 2000 do Pool:execute(count.add, count, 1) end\n"
                      "Pool:close()\n"
                      "assert(count:get() == 2000)"));
-  for (int i = 0; i < 2; i++) pthread_join(threads[i], NULL);
+  for (int i = 0; i < 2; i++) test_thread_join(&threads[i]);
   close_host(L, pool);
 }
 

@@ -5,9 +5,9 @@
 #include "check.h"
 #include "executors.h"
 #include "ledger.h"
+#include "platform/futex.h"
+#include "threads.h"
 
-#include <pthread.h>
-#include <sched.h>
 #include <string.h>
 
 #define FOREVER EXECUTORS_FOREVER
@@ -22,26 +22,21 @@
 
 /* A count that only rises, and that a thread can wait for. Zeroed is ready for use. */
 typedef struct {
-  int value; /* guarded by counters_lock */
+  atomic_int value;
 } Counter;
 
-static pthread_mutex_t counters_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t counters_changed = PTHREAD_COND_INITIALIZER;
-
 static inline int counter_add(Counter *counter, int step) {
-  pthread_mutex_lock(&counters_lock);
-  int value = counter->value += step;
-  pthread_cond_broadcast(&counters_changed);
-  pthread_mutex_unlock(&counters_lock);
+  int value = atomic_fetch_add(&counter->value, step) + step;
+  futex_wake((atomic_uint *)&counter->value);
   return value;
 }
 
-static inline int counter_get(Counter *counter) { return counter_add(counter, 0); }
+static inline int counter_get(Counter *counter) { return counter->value; }
 
+/* A wake reaches only one waiter, so the others look again by themselves. */
 static inline void counter_await(Counter *counter, int least) {
-  pthread_mutex_lock(&counters_lock);
-  while (counter->value < least) pthread_cond_wait(&counters_changed, &counters_lock);
-  pthread_mutex_unlock(&counters_lock);
+  for (int value; (value = counter_get(counter)) < least;)
+    futex_wait((atomic_uint *)&counter->value, (unsigned)value, clock_real() + 10 * MILLISECOND);
 }
 
 /* The argument of the C tasks below. */
@@ -62,7 +57,7 @@ static inline int wait_at_gate(void *probe) {
 
 static inline int run_until_interrupted(void *probe) {
   count_run(probe);
-  while (!executors_interrupted()) sched_yield();
+  while (!executors_interrupted()) thread_yield();
   return 0;
 }
 

@@ -106,7 +106,7 @@ SPEC(cancels_that_race_with_workers_release_each_task_once) {
   executors_pool *pool = new_pool(L, POOL(.threads = 2));
   for (int i = 0; i < 2000; i++) {
     executors_future *future = submit(pool, count_run, &probes[i], TASK(.release = count_release));
-    if (i % 3 == 0) sched_yield();
+    if (i % 3 == 0) thread_yield();
     executors_cancel(future, i % 2);
     executors_future_release(future);
   }

@@ -1,18 +1,54 @@
-/* launcher SCRIPT [ARGUMENT...]: runs a script as lua5.4 does, with the library linked in. */
+/*
+ * launcher [-lMODULE] SCRIPT [ARGUMENT...]: runs a script as lua5.4 does, with the library linked
+ * in. On the web, which has no shared libraries, the specs' other C modules are linked in too.
+ */
 #include "executors.h"
 #include "lua_compat.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+#ifdef __EMSCRIPTEN__
+
+int luaopen_lfs(lua_State *L), luaopen_lpeg(lua_State *L), luaopen_spec_native(lua_State *L);
+
+static void preload_modules(lua_State *L, void *unused) {
+  static const luaL_Reg LINKED[] = {
+      {"lfs", luaopen_lfs}, {"lpeg", luaopen_lpeg}, {"spec_native", luaopen_spec_native}, {0}};
+  (void)unused;
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  luaL_setfuncs(L, LINKED, 0);
+  lua_pop(L, 1);
+}
+
+static void preload(lua_State *L) {
+  executors_host_options options = {.size = sizeof options, .open_state = preload_modules};
+  executors_attach(L, &options);
+  preload_modules(L, NULL);
+}
+
+#else
+
+static void preload(lua_State *L) {
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  lua_pushcfunction(L, luaopen_executors);
+  lua_setfield(L, -2, "executors");
+}
+
+#endif
 
 static int run_script(lua_State *L) {
   char **argv = lua_touserdata(L, 1);
   int count = 0;
   luaL_openlibs(L);
   lua_gc(L, LUA_GCGEN, 0, 0);
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
-  lua_pushcfunction(L, luaopen_executors);
-  lua_setfield(L, -2, "executors");
+  preload(L);
+  if (strncmp(argv[1], "-l", 2) == 0 && argv[2]) {
+    lua_getglobal(L, "require");
+    lua_pushstring(L, *++argv + 2);
+    lua_call(L, 1, 0);
+  }
   lua_newtable(L);
   for (int i = 0; argv[i]; i++) {
     lua_pushstring(L, argv[i]);

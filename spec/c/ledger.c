@@ -1,9 +1,8 @@
 #include "ledger.h"
 
 #include "executors.h"
+#include "platform/thread.h"
 
-#include <errno.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -49,7 +48,7 @@ void ledger_install(void) {
 }
 
 lua_State *ledger_open_state(void) {
-  lua_State *L = lua_newstate(allocate_for_lua, NULL);
+  lua_State *L = compat_new_state(allocate_for_lua, NULL);
   luaL_openlibs(L);
   if (executors_attach(L, NULL) != EXECUTORS_OK) abort();
   return L;
@@ -62,26 +61,23 @@ bool run_chunk(lua_State *L, const char *source) {
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap chooses these names */
-int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
-int __real_pthread_join(pthread_t, void **);
-int __real_pthread_detach(pthread_t);
+bool __real_thread_start(size_t stack_size, void *(*body)(void *), void *argument);
+void __real_thread_join(Thread thread);
+void __real_thread_detach(Thread thread);
 
-int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
-                          void *(*body)(void *), void *argument) {
-  if (fails(&ledger_threads)) return EAGAIN;
-  int error = __real_pthread_create(thread, attributes, body, argument);
-  add(&ledger_threads.live, error == 0);
-  return error;
+bool __wrap_thread_start(size_t stack_size, void *(*body)(void *), void *argument) {
+  bool has_started = !fails(&ledger_threads) && __real_thread_start(stack_size, body, argument);
+  add(&ledger_threads.live, has_started);
+  return has_started;
 }
 
-int __wrap_pthread_join(pthread_t thread, void **result) {
-  int error = __real_pthread_join(thread, result);
-  add(&ledger_threads.live, -(error == 0));
-  return error;
-}
-
-int __wrap_pthread_detach(pthread_t thread) {
+void __wrap_thread_join(Thread thread) {
+  __real_thread_join(thread);
   add(&ledger_threads.live, -1);
-  return __real_pthread_detach(thread);
+}
+
+void __wrap_thread_detach(Thread thread) {
+  add(&ledger_threads.live, -1);
+  __real_thread_detach(thread);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -5,7 +5,9 @@
 #undef _FORTIFY_SOURCE
 #include <setjmp.h>
 
+#ifdef __GLIBC__
 /* NOLINTNEXTLINE(bugprone-reserved-identifier): the name is the point */
 __attribute__((visibility("default"))) void __longjmp_chk(jmp_buf buffer, int value) {
   longjmp(buffer, value);
 }
+#endif

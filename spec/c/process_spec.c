@@ -122,7 +122,7 @@ SPEC(a_forked_child_gets_errors_from_the_old_pool_and_exits_cleanly) {
 
 /* ThreadSanitizer cannot follow threads that start after a fork. */
 #ifndef __SANITIZE_THREAD__
-SPEC(a_forked_child_can_make_pools_of_its_own) {
+SPEC(a_forked_child_can_make_pools_of_its_own_on_hardware) {
   lua_State *L = state_with_busy_pool();
   in_child(L, "assert(E.newFixedThreadPool(1):submit(math.abs, -1):get() == 1)");
   finish_in_parent(L);

@@ -9,6 +9,7 @@
 #include "scheduler/shutdown.h"
 #include "scheduler/stats.h"
 #include "scheduler/tuning.h"
+#include "threads.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -235,9 +236,9 @@ static void *submit_many(void *pool) {
 
 SPEC(every_task_from_several_submitters_runs_once_before_termination) {
   Pool *pool = new_pool((PoolConfig){.spin = true}, 3);
-  pthread_t threads[3];
-  for (int i = 0; i < 3; i++) CHECK(pthread_create(&threads[i], NULL, submit_many, pool) == 0);
-  for (int i = 0; i < 3; i++) pthread_join(threads[i], NULL);
+  TestThread threads[3];
+  for (int i = 0; i < 3; i++) test_thread_start(&threads[i], submit_many, pool);
+  for (int i = 0; i < 3; i++) test_thread_join(&threads[i]);
   pool_shutdown(pool);
   await(wait_for_termination, pool);
   CHECK(run_count == 3 * TASKS_EACH && pool_stats(pool).completed == (uint64_t)run_count);
@@ -260,13 +261,18 @@ SPEC(a_cancellation_runs_down_a_long_chain_without_recursion) {
   end(pool);
 }
 
+static int next_random(unsigned *seed) {
+  *seed = *seed * 1103515245 + 12345;
+  return (int)(*seed >> 16);
+}
+
 SPEC(the_heap_stays_in_order_through_random_removals) {
   enum { COUNT = 5000 };
   static HeapIndex items[COUNT];
   Heap heap = {0};
   unsigned seed = 1;
   for (uint64_t i = 0; i < COUNT; i++)
-    CHECK(heap_push(&heap, (HeapEntry){heap_key(rand_r(&seed) % 200 - 100.5), i, &items[i]}));
+    CHECK(heap_push(&heap, (HeapEntry){heap_key(next_random(&seed) % 200 - 100.5), i, &items[i]}));
   for (size_t i = 0; i < COUNT; i += 3) {
     CHECK(heap.entries[items[i]].rank == i);
     heap_remove(&heap, items[i]);
@@ -289,8 +295,8 @@ SPEC(timers_come_due_in_order_through_random_changes) {
   unsigned seed = 1;
   size_t set = 0;
   for (int i = 0; i < 4 * COUNT; i++) {
-    Timer *timer = &items[rand_r(&seed) % COUNT];
-    timers_set(&timers, timer, i % 5 == 0 ? NEVER : rand_r(&seed) % 1000);
+    Timer *timer = &items[next_random(&seed) % COUNT];
+    timers_set(&timers, timer, i % 5 == 0 ? NEVER : next_random(&seed) % 1000);
     if (i % 7 == 0) timers_pop_due(&timers, NEVER);
   }
   for (int i = 0; i < COUNT; i++) set += timer_is_set(&items[i]);
@@ -305,6 +311,6 @@ SPEC(percentiles_are_within_one_percent) {
   static Histogram histogram;
   for (Nanos i = 1; i <= 100000; i++) histogram_record(&histogram, i * MICROSECOND);
   Summary summary = histogram_summary(&histogram);
-  CHECK(summary.count == 100000 && summary.max == 0.1);
+  CHECK(summary.count == 100000 && summary.max == (double)0.1);
   CHECK(summary.p50 > 0.0495 && summary.p50 < 0.0505 && summary.p99 > 0.098 && summary.p99 < 0.1);
 }

@@ -32,6 +32,7 @@ static long seed, points, switches;
 static int switch_odds, time_odds, clients;
 static Parker last_client_gone;
 
+/* NOLINTBEGIN(bugprone-signal-handler): nothing goes on after a crash */
 static void describe_scenario(void) {
   const PoolConfig *config = &scenario.pool->config;
   printf("order %d, manual %d, state %d, faults %d\n", config->order, config->manual,
@@ -55,8 +56,9 @@ _Noreturn void fail(const char *what) {
 
 static void on_abort(int number) {
   (void)number;
-  fail("it crashed, or an assertion failed"); /* NOLINT: nothing goes on afterwards */
+  fail("it crashed, or an assertion failed");
 }
+/* NOLINTEND(bugprone-signal-handler) */
 
 static void on_deadlock(void) { fail("every thread waits for ever"); }
 

@@ -5,14 +5,12 @@
  * The seed fixes what is done, but not how the threads interleave.
  */
 #include "../c/ledger.h"
+#include "../c/threads.h"
 #include "executors.h"
 #include "platform/clock.h"
 
-#include <pthread.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define DRIVERS 3
 #define MOST_TASKS 20000
@@ -30,23 +28,26 @@ static long round_seed;
 
 void stress_point(void);
 
+static unsigned roll(void) {
+  static THREAD_LOCAL uint64_t seed;
+  if (!seed) seed = (uint64_t)clock_now();
+  seed = seed * 6364136223846793005U + 1442695040888963407U;
+  return (unsigned)(seed >> 33);
+}
+
 void stress_point(void) {
-  static _Thread_local unsigned seed;
-  if (!seed) seed = (unsigned)clock_now();
-  unsigned roll = (unsigned)rand_r(&seed);
   unsigned odds = atomic_load_explicit(&delay_odds, memory_order_relaxed);
-  if (odds == 0 || roll % odds != 0) return;
-  struct timespec nap = clock_timespec(rand_r(&seed) % 200 * MICROSECOND);
-  if (rand_r(&seed) % 4 == 0)
-    nanosleep(&nap, NULL);
+  if (odds == 0 || roll() % odds != 0) return;
+  if (roll() % 4 == 0)
+    clock_sleep(roll() % 200 * MICROSECOND);
   else
-    sched_yield();
+    thread_yield();
 }
 
 static _Noreturn void fail(const char *what) {
   printf("stress: FAILED in the round with seed %ld: %s\n", round_seed, what);
   fflush(stdout);
-  _exit(1);
+  _Exit(1);
 }
 
 static Entry *check_entry(lua_State *L) { return &entries[luaL_checkinteger(L, 1)]; }
@@ -124,7 +125,7 @@ static void call(lua_State *L, int nargs) {
 }
 
 typedef struct {
-  pthread_t thread;
+  TestThread thread;
   executors_pool *pool;
   long number;
 } Driver;
@@ -155,7 +156,7 @@ static long audit(void) {
 static void play_round(void) {
   static const unsigned ODDS[] = {0, 500, 50, 8, 50};
   Driver drivers[DRIVERS];
-  alarm(ROUND_TIMEOUT_SECONDS);
+  test_limit_time(ROUND_TIMEOUT_SECONDS);
   entry_count = 0;
   delay_odds = ODDS[round_seed % 5];
   lua_State *L = open_driver("newPool", round_seed);
@@ -163,9 +164,9 @@ static void play_round(void) {
   executors_pool *pool = executors_to_pool(L, -1);
   for (int i = 0; i < DRIVERS; i++) {
     drivers[i] = (Driver){.pool = pool, .number = i + 1};
-    if (pthread_create(&drivers[i].thread, NULL, drive, &drivers[i]) != 0) fail("no thread");
+    test_thread_start(&drivers[i].thread, drive, &drivers[i]);
   }
-  for (int i = 0; i < DRIVERS; i++) pthread_join(drivers[i].thread, NULL);
+  for (int i = 0; i < DRIVERS; i++) test_thread_join(&drivers[i].thread);
   executors_pool_release(pool);
   lua_close(L);
 }

@@ -1,17 +1,17 @@
 -- Busted output handler: prints failures as they happen and ends with "N passed, N failed".
--- It tells watchdog.sh which spec is running, so that a hang or a crash is named too.
+-- A spec that hangs or crashes ends the process, and is named too.
 -- SPEC_TIMEOUT sets the seconds that one spec may take; --verbose lists each spec with its time.
 
 return function(options)
   local busted = require "busted"
   local handler = require "busted.outputHandlers.base"()
   local limit = tonumber(os.getenv("SPEC_TIMEOUT")) or 120
-  local watchdog = assert(io.popen(("exec bash spec/support/watchdog.sh %d"):format(limit), "w"))
+  local native = require "spec_native"
   local passed, failed = 0, 0
 
   local function announce(name)
-    watchdog:write(("%d %d %s\n"):format(passed, failed, name))
-    watchdog:flush()
+    native.limitTime(limit,
+      ("FAILED %s\n\n%d passed, %d failed\n"):format(name, passed, failed + 1))
   end
 
   local function report(element, _, message)
@@ -35,8 +35,7 @@ return function(options)
   end
 
   local function finished()
-    announce("")
-    watchdog:close()
+    announce("the end of the run")
     print(("%d passed, %d failed"):format(passed, failed))
     io.flush()
     return nil, true

@@ -1,7 +1,7 @@
 #include "api/api.h"
 
 #include "driver/sleep.h"
-#include "platform/thread_local.h"
+#include "platform/compiler.h"
 #include "runtime/interrupt.h"
 
 #include <math.h>
@@ -56,7 +56,7 @@ bool api_read_options(void *options, size_t size, const void *given) {
 }
 
 /* Takes the error and the status so far. */
-static int explain(lua_State *L) {
+static int explain_status(lua_State *L) {
   executors_status *status = lua_touserdata(L, 2);
   const Context *context = context_find(L);
   for (int i = EXECUTORS_FAILED; context && *status != EXECUTORS_FAILED && i <= EXECUTORS_TRANSFER;
@@ -80,7 +80,7 @@ executors_status api_call(lua_State *L, lua_CFunction function, void *argument, 
   executors_status status = result == LUA_ERRMEM ? EXECUTORS_NO_MEMORY : otherwise;
   api_fail(status, result == LUA_ERRMEM ? "not enough memory" : "an error that has no text");
   if (result != LUA_ERRMEM) {
-    lua_pushcfunction(L, explain);
+    lua_pushcfunction(L, explain_status);
     lua_insert(L, -2);
     lua_pushlightuserdata(L, &status);
     lua_pcall(L, 2, 0, 0);

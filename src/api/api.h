@@ -7,30 +7,31 @@
 #include "runtime/blocking.h"
 
 /* Sets the text of executors_last_error(), and returns the status. */
-executors_status api_fail(executors_status status, const char *text);
-executors_status api_fail_with(executors_status status, const char *text, size_t length);
+INTERNAL executors_status api_fail(executors_status status, const char *text);
+INTERNAL executors_status api_fail_with(executors_status status, const char *text, size_t length);
 
-/* False, with the error set, for NULL and for an object from across a fork or a simulation's edge.
+/*
+ * False, with the error set, for NULL and for an object from across a fork or a simulation's edge.
  */
-bool api_is_usable(const void *object);
+INTERNAL bool api_is_usable(const void *object);
 
 /*
  * Copies a caller's options, which may be NULL, shorter or longer, over zeroes. It does so even
  * when it refuses them, since a task's `release` must be called all the same.
  */
-bool api_read_options(void *options, size_t size, const void *given);
+INTERNAL bool api_read_options(void *options, size_t size, const void *given);
 
 /*
  * Calls `function` under protection with `argument` at index 1 and the top `nargs` values above it.
  * Its results stay on the stack. An error that is not one of the library's own gives `otherwise`.
  */
-executors_status api_call(lua_State *L, lua_CFunction function, void *argument, int nargs,
-                          executors_status otherwise);
+INTERNAL executors_status api_call(lua_State *L, lua_CFunction function, void *argument, int nargs,
+                                   executors_status otherwise);
 
 /* Pushes a function of the module. */
-void api_push_function(lua_State *L, const char *name);
+INTERNAL void api_push_function(lua_State *L, const char *name);
 
 /* blocking_repeat for C: OK, TIMEOUT, INTERRUPTED, DEADLOCK, or INVALID for NaN. */
-executors_status api_repeat(Attempt attempt, void *argument, double timeout);
+INTERNAL executors_status api_repeat(Attempt attempt, void *argument, double timeout);
 
 #endif

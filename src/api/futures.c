@@ -19,7 +19,8 @@ static executors_status public_status(Status status) {
                                               [STATUS_TRANSFER] = EXECUTORS_TRANSFER,
                                               [STATUS_REJECTED] = EXECUTORS_REJECTED,
                                               [STATUS_NO_MEMORY] = EXECUTORS_NO_MEMORY,
-                                              [STATUS_NO_THREAD] = EXECUTORS_REJECTED, [STATUS_NO_WATCHDOG] = EXECUTORS_REJECTED};
+                                              [STATUS_NO_THREAD] = EXECUTORS_REJECTED,
+                                              [STATUS_NO_WATCHDOG] = EXECUTORS_REJECTED};
   return status_is_cancelled(status) ? EXECUTORS_CANCELLED : STATUSES[status];
 }
 
@@ -39,7 +40,7 @@ typedef struct {
   FutureWait result;
 } Waiting;
 
-static bool try_for_future(void *argument, Wait *wait) {
+static bool try_waiting_for_future(void *argument, Wait *wait) {
   Waiting *waiting = argument;
   Future *future = waiting->future;
   if (wait) blocking_help(future, wait->until);
@@ -52,7 +53,7 @@ static bool try_for_future(void *argument, Wait *wait) {
 executors_status executors_wait(executors_future *future, double timeout) {
   if (!api_is_usable(future)) return EXECUTORS_INVALID;
   Waiting waiting = {(Future *)future, FUTURE_PENDING};
-  executors_status status = api_repeat(try_for_future, &waiting, timeout);
+  executors_status status = api_repeat(try_waiting_for_future, &waiting, timeout);
   if (waiting.result == FUTURE_IN_CIRCLE) return api_fail(EXECUTORS_DEADLOCK, CIRCLE_MESSAGE);
   if (waiting.result != FUTURE_NEEDS_WORKER) return status;
   return api_fail(EXECUTORS_DEADLOCK,

@@ -2,11 +2,17 @@
 #include "api/api.h"
 #include "context/lifetime.h"
 #include "driver/pools.h"
+#include "platform/shared_library.h"
 #include "platform/signals.h"
 
 #include <math.h>
 
-int luaopen_executors(lua_State *L) { return module_open(L); }
+/* Lua unloads a module with its state, but a signal handler or a daemon's thread may outlive that.
+ */
+int luaopen_executors(lua_State *L) {
+  shared_library_keep_own();
+  return module_open(L);
+}
 
 executors_status executors_configure(const executors_process_options *options) {
   executors_process_options chosen;
@@ -25,7 +31,7 @@ executors_status executors_configure(const executors_process_options *options) {
 
 static const ObjectType EMBEDDING = {KIND_OPAQUE, true, NULL};
 
-static int attach(lua_State *L) {
+static int attach_to_state(lua_State *L) {
   const executors_host_options *options = lua_touserdata(L, 1);
   luaL_checkversion(L);
   Context *context = module_context(L);
@@ -50,7 +56,7 @@ static int attach(lua_State *L) {
 executors_status executors_attach(lua_State *L, const executors_host_options *options) {
   executors_host_options chosen;
   if (!api_read_options(&chosen, sizeof chosen, options)) return EXECUTORS_INVALID;
-  return api_call(L, attach, &chosen, 0, EXECUTORS_INVALID);
+  return api_call(L, attach_to_state, &chosen, 0, EXECUTORS_INVALID);
 }
 
 typedef struct {
@@ -89,10 +95,10 @@ typedef struct {
   const char *function;
   double argument;
   int result;
-} Query;
+} HostQuery;
 
-static int ask(lua_State *L) {
-  Query *query = lua_touserdata(L, 1);
+static int ask_module(lua_State *L) {
+  HostQuery *query = lua_touserdata(L, 1);
   api_push_function(L, query->function);
   lua_pushnumber(L, query->argument);
   lua_call(L, 1, 1);
@@ -100,8 +106,8 @@ static int ask(lua_State *L) {
   return 0;
 }
 
-static executors_status answer(lua_State *L, Query query, int *result) {
-  executors_status status = api_call(L, ask, &query, 0, EXECUTORS_FAILED);
+static executors_status answer(lua_State *L, HostQuery query, int *result) {
+  executors_status status = api_call(L, ask_module, &query, 0, EXECUTORS_FAILED);
   if (result) *result = query.result;
   return status;
 }
@@ -109,9 +115,16 @@ static executors_status answer(lua_State *L, Query query, int *result) {
 executors_status executors_poll(lua_State *L, double budget, int *ran) {
   if (ran) *ran = 0;
   if (isnan(budget)) return api_fail(EXECUTORS_INVALID, "a budget cannot be NaN");
-  return answer(L, (Query){"poll", budget, 0}, ran);
+  return answer(L, (HostQuery){"poll", budget, 0}, ran);
 }
 
 executors_status executors_pollfd(lua_State *L, int *descriptor) {
-  return answer(L, (Query){"pollfd", 0, -1}, descriptor);
+  return answer(L, (HostQuery){"pollfd", 0, -1}, descriptor);
+}
+
+executors_status executors_poll_handle(lua_State *L, void **handle) {
+  int number;
+  executors_status status = answer(L, (HostQuery){"pollHandle", 0, 0}, &number);
+  if (handle) *handle = (void *)(intptr_t)number; /* NOLINT(performance-no-int-to-ptr) */
+  return status;
 }

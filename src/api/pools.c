@@ -26,7 +26,7 @@ static void set_integer(lua_State *L, const char *key, lua_Integer value) {
   lua_setfield(L, -2, key);
 }
 
-static void set_size(lua_State *L, const char *key, size_t value) {
+static void set_size_option(lua_State *L, const char *key, size_t value) {
   set_integer(L, key, value > PTRDIFF_MAX ? PTRDIFF_MAX : (lua_Integer)value);
 }
 
@@ -45,9 +45,9 @@ static void set_thread_factory(lua_State *L, const executors_pool_options *optio
   lua_newtable(L);
   set_string(L, "name", options->name);
   set_if(L, options->daemon, "daemon", true);
-  set_size(L, "stackSize", options->stack_size);
-  set_size(L, "memoryLimit", options->memory_limit);
-  set_size(L, "maxTasks", options->max_tasks);
+  set_size_option(L, "stackSize", options->stack_size);
+  set_size_option(L, "memoryLimit", options->memory_limit);
+  set_size_option(L, "maxTasks", options->max_tasks);
   if (options->libs) {
     lua_newtable(L);
     for (int i = 0; options->libs[i]; i++) {
@@ -74,7 +74,7 @@ static void set_sizing(lua_State *L, const executors_pool_options *options) {
   if (!options->queue && !options->capacity) return;
   lua_newtable(L);
   set_string(L, "type", QUEUE_NAMES[options->queue]);
-  set_size(L, "capacity", options->capacity);
+  set_size_option(L, "capacity", options->capacity);
   lua_setfield(L, -2, "workQueue");
 }
 
@@ -138,7 +138,7 @@ void executors_pool_release(executors_pool *pool) {
 }
 
 /* As in the JDK, the hook of a pool that has no workers runs within the call that ends the pool. */
-static executors_status end_pool(Pool *pool, bool abruptly) {
+static executors_status shut_pool_down(Pool *pool, bool abruptly) {
   if (!api_is_usable(pool)) return EXECUTORS_INVALID;
   bool was_running = pool_state(pool) < POOL_TIDYING;
   if (abruptly)
@@ -150,9 +150,11 @@ static executors_status end_pool(Pool *pool, bool abruptly) {
   return EXECUTORS_OK;
 }
 
-executors_status executors_shutdown(executors_pool *pool) { return end_pool((Pool *)pool, false); }
+executors_status executors_shutdown(executors_pool *pool) {
+  return shut_pool_down((Pool *)pool, false);
+}
 executors_status executors_shutdown_now(executors_pool *pool) {
-  return end_pool((Pool *)pool, true);
+  return shut_pool_down((Pool *)pool, true);
 }
 
 executors_status executors_run_pending(executors_pool *handle, double budget, int *ran) {

@@ -47,13 +47,13 @@ static executors_status prepare(Submission *submission, executors_pool *pool,
   return EXECUTORS_OK;
 }
 
-static bool try_for_room(void *argument, Wait *wait) {
+static bool try_submitting_again(void *argument, Wait *wait) {
   Submission *submission = argument;
   submission->verdict = wait_for_room(submission->pool, submission->task, wait);
   return submission->verdict != VERDICT_MUST_WAIT;
 }
 
-static executors_status run_here(Task *task) {
+static executors_status run_in_c_caller(Task *task) {
   task_claim(task, NULL);
   Outcome outcome = native_run(task);
   message_release(task->values); /* the argument goes before the future is done */
@@ -63,14 +63,14 @@ static executors_status run_here(Task *task) {
                                      : EXECUTORS_OK;
 }
 
-static executors_status follow_verdict(Submission *submission) {
+static executors_status follow_verdict_in_c(Submission *submission) {
   if (submission->verdict == VERDICT_MUST_WAIT) {
-    executors_status status = api_repeat(try_for_room, submission, EXECUTORS_FOREVER);
+    executors_status status = api_repeat(try_submitting_again, submission, EXECUTORS_FOREVER);
     if (status != EXECUTORS_OK) return status;
   }
   switch (submission->verdict) {
   case VERDICT_ACCEPTED: return EXECUTORS_OK;
-  case VERDICT_CALLER_RUNS: return run_here(submission->task);
+  case VERDICT_CALLER_RUNS: return run_in_c_caller(submission->task);
   case VERDICT_NO_MEMORY: return api_fail(EXECUTORS_NO_MEMORY, "not enough memory");
   case VERDICT_NO_THREAD: return api_fail(EXECUTORS_REJECTED, status_message(STATUS_NO_THREAD));
   case VERDICT_DEADLOCK: return api_fail(EXECUTORS_DEADLOCK, "every worker of the pool is waiting");
@@ -81,7 +81,7 @@ static executors_status follow_verdict(Submission *submission) {
   }
 }
 
-static executors_status send(Submission *submission, executors_future **future) {
+static executors_status send_task(Submission *submission, executors_future **future) {
   Pool *pool = submission->pool;
   Task *task = submission->task;
   Worker *worker = worker_current();
@@ -89,7 +89,7 @@ static executors_status send(Submission *submission, executors_future **future) 
   bool forks = worker && worker->pool == pool && pool_steals(pool);
   if (forks) pool_prepare_fork(worker, task);
   submission->verdict = forks ? pool_fork(worker, task) : pool_submit(pool, task);
-  executors_status status = follow_verdict(submission);
+  executors_status status = follow_verdict_in_c(submission);
   if (future && status == EXECUTORS_OK)
     *future = (executors_future *)task;
   else
@@ -111,7 +111,7 @@ executors_status executors_submit(executors_pool *pool, executors_task task, voi
     submission.release(arg);
   object_release(submission.options.name);
   if (status != EXECUTORS_OK) return status;
-  return submission.task ? send(&submission, future)
+  return submission.task ? send_task(&submission, future)
                          : api_fail(EXECUTORS_NO_MEMORY, "not enough memory");
 }
 

@@ -1,10 +1,10 @@
 #include "base/footprint.h"
 
-#include "platform/thread_local.h"
+#include "platform/compiler.h"
 /* A thread counts this much in private, so that small messages do not contend for the total. */
 #define BATCH ((ptrdiff_t)16 << 10)
 
-_Atomic ptrdiff_t footprint_bytes;
+INTERNAL_VARIABLE _Atomic ptrdiff_t footprint_bytes;
 static THREAD_LOCAL ptrdiff_t unflushed;
 
 void footprint_flush(void) {

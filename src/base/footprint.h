@@ -7,20 +7,22 @@
 #ifndef BASE_FOOTPRINT_H
 #define BASE_FOOTPRINT_H
 
+#include "platform/compiler.h"
+
 #include <stdatomic.h>
 #include <stddef.h>
 
 /* Atomic. It lags by a few KiB for each thread, and so may be below zero. */
-extern _Atomic ptrdiff_t footprint_bytes;
+INTERNAL _Atomic ptrdiff_t footprint_bytes;
 
 static inline ptrdiff_t footprint_total(void) {
   return atomic_load_explicit(&footprint_bytes, memory_order_relaxed);
 }
 
-void footprint_add(size_t bytes);
-void footprint_remove(size_t bytes);
+INTERNAL void footprint_add(size_t bytes);
+INTERNAL void footprint_remove(size_t bytes);
 
 /* For a thread that is ending. */
-void footprint_flush(void);
+INTERNAL void footprint_flush(void);
 
 #endif

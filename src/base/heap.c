@@ -38,7 +38,7 @@ static size_t sink(Heap *heap, size_t hole, const HeapEntry *entry) {
   return hole;
 }
 
-static bool resize(Heap *heap, size_t capacity) {
+static bool resize_heap(Heap *heap, size_t capacity) {
   if (capacity > UINT32_MAX || capacity > SIZE_MAX / sizeof(HeapEntry)) return false;
   HeapEntry *entries = memory_resize(heap->entries, capacity * sizeof *entries);
   if (!entries) return false;
@@ -48,7 +48,8 @@ static bool resize(Heap *heap, size_t capacity) {
 }
 
 bool heap_push(Heap *heap, HeapEntry entry) {
-  if (heap->size == heap->capacity && !resize(heap, heap->size ? heap->size * 2 : LEAST_CAPACITY))
+  if (heap->size == heap->capacity &&
+      !resize_heap(heap, heap->size ? heap->size * 2 : LEAST_CAPACITY))
     return false;
   place(heap, rise(heap, heap->size++, &entry), entry);
   return true;
@@ -58,7 +59,7 @@ void heap_remove(Heap *heap, HeapIndex index) {
   HeapEntry last = heap->entries[--heap->size];
   if (index < heap->size) place(heap, sink(heap, rise(heap, index, &last), &last), last);
   if (heap->capacity > LEAST_CAPACITY && heap->size < heap->capacity / 8)
-    resize(heap, heap->capacity / 2);
+    resize_heap(heap, heap->capacity / 2);
 }
 
 static int compare(const void *a, const void *b) { return precedes(b, a) - precedes(a, b); }

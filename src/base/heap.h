@@ -2,6 +2,8 @@
 #ifndef BASE_HEAP_H
 #define BASE_HEAP_H
 
+#include "platform/compiler.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -22,14 +24,14 @@ typedef struct {
 } Heap;
 
 /* These two may allocate. False when out of memory. */
-bool heap_push(Heap *heap, HeapEntry entry);
-void heap_remove(Heap *heap, HeapIndex index);
+INTERNAL bool heap_push(Heap *heap, HeapEntry entry);
+INTERNAL void heap_remove(Heap *heap, HeapIndex index);
 
 /* Puts the entries in order, which leaves them a heap. */
-void heap_sort(Heap *heap);
-void heap_free(Heap *heap);
+INTERNAL void heap_sort(Heap *heap);
+INTERNAL void heap_free(Heap *heap);
 
 /* A key that orders as the number does. Not for NaN. */
-int64_t heap_key(double number);
+INTERNAL int64_t heap_key(double number);
 
 #endif

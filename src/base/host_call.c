@@ -1,7 +1,7 @@
 #include "base/host_call.h"
 
+#include "platform/compiler.h"
 #include "platform/lock_order.h"
-#include "platform/thread_local.h"
 
 static THREAD_LOCAL void (*watcher)(void);
 

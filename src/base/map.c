@@ -6,7 +6,7 @@
 
 static size_t table_length(int shift) { return (size_t)1 << (64 - shift); }
 
-static bool grow(Map *map) {
+static bool grow_map(Map *map) {
   MapEntry *old = map->table ? map->table : map->few;
   size_t old_length = map->table ? table_length(map->shift) : MAP_FEW;
   int shift = map->table ? map->shift - 2 : FIRST_SHIFT;
@@ -21,7 +21,7 @@ static bool grow(Map *map) {
 }
 
 bool map_add_to_table(Map *map, uint64_t key, uint64_t value) {
-  if ((!map->table || 2 * map->size >= table_length(map->shift)) && !grow(map)) return false;
+  if ((!map->table || 2 * map->size >= table_length(map->shift)) && !grow_map(map)) return false;
   *map_probe(map, key) = (MapEntry){key, value};
   map->size++;
   return true;

@@ -2,6 +2,8 @@
 #ifndef BASE_MAP_H
 #define BASE_MAP_H
 
+#include "platform/compiler.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -35,7 +37,7 @@ static inline uint64_t map_get(const Map *map, uint64_t key) {
   return 0;
 }
 
-bool map_add_to_table(Map *map, uint64_t key, uint64_t value);
+INTERNAL bool map_add_to_table(Map *map, uint64_t key, uint64_t value);
 
 /* For a key that is not in it. False when out of memory. */
 static inline bool map_add(Map *map, uint64_t key, uint64_t value) {
@@ -44,6 +46,6 @@ static inline bool map_add(Map *map, uint64_t key, uint64_t value) {
   return true;
 }
 
-void map_clear(Map *map);
+INTERNAL void map_clear(Map *map);
 
 #endif

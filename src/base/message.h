@@ -51,15 +51,15 @@ static inline size_t message_weight(const Message *message) {
   return message && message->is_boxed ? message_box(message)->weight : 0;
 }
 
-Message *message_write(void *place, const Draft *draft);
+INTERNAL Message *message_write(void *place, const Draft *draft);
 
 /* Boxed; NULL when out of memory. */
-Message *message_new(const Draft *draft);
+INTERNAL Message *message_new(const Draft *draft);
 
 /* The same values, boxed; NULL when out of memory. */
-Message *message_share(const Message *message);
-void message_release(Message *message);
-void draft_discard(const Draft *draft);
+INTERNAL Message *message_share(const Message *message);
+INTERNAL void message_release(Message *message);
+INTERNAL void draft_discard(const Draft *draft);
 
 /* Immutable bytes, with a terminating zero after them. */
 typedef struct {
@@ -68,6 +68,6 @@ typedef struct {
   char bytes[];
 } Blob;
 
-Blob *blob_new(const void *bytes, size_t size);
+INTERNAL Blob *blob_new(const void *bytes, size_t size);
 
 #endif

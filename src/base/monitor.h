@@ -27,18 +27,18 @@ typedef struct {
   Link woken;    /* guarded by the mutex: waiters for the next unlock to signal */
 } Monitor;
 
-void monitor_init(Monitor *monitor, LockRank rank);
+INTERNAL void monitor_init(Monitor *monitor, LockRank rank);
 
 static inline void monitor_lock(Monitor *monitor) { mutex_lock(&monitor->mutex, monitor->rank); }
 
 /* Unlocks, and then wakes. The caller keeps the monitor alive until this returns. */
-void monitor_unlock(Monitor *monitor);
+INTERNAL void monitor_unlock(Monitor *monitor);
 
 /* Everything below needs the lock. */
 
 /* Does nothing if `waiter` is NULL. */
-void monitor_enlist(Monitor *monitor, Link *waiters, Waiter *waiter);
-void monitor_delist(Monitor *monitor, Waiter *waiter);
+INTERNAL void monitor_enlist(Monitor *monitor, Link *waiters, Waiter *waiter);
+INTERNAL void monitor_delist(Monitor *monitor, Waiter *waiter);
 
 /* For a waiter that is in no list, or that has been woken already. */
 static inline void monitor_wake(Monitor *monitor, Waiter *waiter) {
@@ -46,8 +46,8 @@ static inline void monitor_wake(Monitor *monitor, Waiter *waiter) {
   if (!waiter->link.next) list_append(&monitor->woken, &waiter->link);
 }
 
-void monitor_wake_one(Monitor *monitor, Link *waiters);
-void monitor_wake_all(Monitor *monitor, Link *waiters);
+INTERNAL void monitor_wake_one(Monitor *monitor, Link *waiters);
+INTERNAL void monitor_wake_all(Monitor *monitor, Link *waiters);
 
 #define WAKEUP_BATCH 8
 
@@ -57,7 +57,7 @@ typedef struct {
 } Wakeups;
 
 /* The two halves of monitor_unlock. True if more remain, for which the caller must lock again. */
-bool monitor_release(Monitor *monitor, Wakeups *wakeups);
-void wakeups_deliver(const Wakeups *wakeups);
+INTERNAL bool monitor_release(Monitor *monitor, Wakeups *wakeups);
+INTERNAL void wakeups_deliver(const Wakeups *wakeups);
 
 #endif

@@ -1,7 +1,7 @@
 #include "base/object.h"
 
+#include "platform/compiler.h"
 #include "platform/memory.h"
-#include "platform/thread_local.h"
 
 /* Objects can hold each other in chains of any length, so deep ones wait here for their turn. */
 #define DEEPEST_DESTRUCTION 32

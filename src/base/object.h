@@ -53,7 +53,7 @@ struct Object {
 };
 
 /* A zeroed block of `size` bytes that begins with an Object holding one reference, or NULL. */
-void *object_new(const ObjectType *type, size_t size);
+INTERNAL void *object_new(const ObjectType *type, size_t size);
 
 static inline void object_init(Object *object, const ObjectType *type, unsigned references) {
   atomic_init(&object->references, references);
@@ -71,7 +71,7 @@ static inline void *object_retain(void *object) {
   return object;
 }
 
-void object_destroy(Object *object);
+INTERNAL void object_destroy(Object *object);
 
 static inline void object_release_many(void *object, unsigned count) {
   ASSERT_UNLOCKED();

@@ -24,12 +24,13 @@ static inline Nanos timers_due(const Timers *timers) {
   return timers->first ? timers->first->due : NEVER;
 }
 
-/* Each of these two takes a timer that is in this heap or in none. NEVER is the same as clearing.
+/*
+ * Each of these two takes a timer that is in this heap or in none. NEVER is the same as clearing.
  */
-void timers_set(Timers *timers, Timer *timer, Nanos due);
-void timers_clear(Timers *timers, Timer *timer);
+INTERNAL void timers_set(Timers *timers, Timer *timer, Nanos due);
+INTERNAL void timers_clear(Timers *timers, Timer *timer);
 
 /* Removes the earliest timer if it is due by `now`; else NULL. */
-Timer *timers_pop_due(Timers *timers, Nanos now);
+INTERNAL Timer *timers_pop_due(Timers *timers, Nanos now);
 
 #endif

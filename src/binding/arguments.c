@@ -27,7 +27,7 @@ static int unit_name(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg UNIT_METAMETHODS[] = {{"__tostring", unit_name}, {0}};
+INTERNAL_VARIABLE const luaL_Reg UNIT_METAMETHODS[] = {{"__tostring", unit_name}, {0}};
 
 /* A misspelt unit would otherwise be nil, and so mean seconds. */
 int refuse_unit(lua_State *L) {

@@ -4,33 +4,33 @@
 
 #include "binding/binding.h"
 
-void push_time_units(lua_State *L, Context *context);
+INTERNAL void push_time_units(lua_State *L, Context *context);
 
 /* That table's __index. It needs a name in a module, so that the table can cross states. */
-int refuse_unit(lua_State *L);
+INTERNAL int refuse_unit(lua_State *L);
 
 /* Seconds in the unit at `*index`, which is then stepped over; 1 if there is none. */
-double take_unit(lua_State *L, const Context *context, int *index);
+INTERNAL double take_unit(lua_State *L, const Context *context, int *index);
 
 /* Seconds in an optional unit that ends the arguments. */
-double check_last_unit(lua_State *L, const Context *context, int index);
+INTERNAL double check_last_unit(lua_State *L, const Context *context, int index);
 
 /* A number that is not NaN, in whatever unit follows. */
-double check_amount(lua_State *L, int index);
+INTERNAL double check_amount(lua_State *L, int index);
 
 /* A duration, with an optional unit, that ends the arguments. */
-Nanos check_duration(lua_State *L, const Context *context, int index);
+INTERNAL Nanos check_duration(lua_State *L, const Context *context, int index);
 
 /* The same as a deadline; `absent` if there is none. */
-Nanos check_deadline(lua_State *L, const Context *context, int index, Nanos absent);
+INTERNAL Nanos check_deadline(lua_State *L, const Context *context, int index, Nanos absent);
 
-bool is_callable(lua_State *L, int index);
-void check_callable(lua_State *L, int index);
+INTERNAL bool is_callable(lua_State *L, int index);
+INTERNAL void check_callable(lua_State *L, int index);
 
 /* Whether the value is a table that has entries but no list part, and so is no list. */
-bool lacks_list_part(lua_State *L, int index);
+INTERNAL bool lacks_list_part(lua_State *L, int index);
 
-bool check_optional_boolean(lua_State *L, int index);
+INTERNAL bool check_optional_boolean(lua_State *L, int index);
 
 /* A table of options on the stack, and what to put before its keys in errors. */
 typedef struct {
@@ -40,31 +40,31 @@ typedef struct {
 } Options;
 
 /* The table may be nil. `allowed` is the keys, separated by ", ". */
-Options options_open(lua_State *L, int index, const char *prefix, const char *allowed);
+INTERNAL Options options_open(lua_State *L, int index, const char *prefix, const char *allowed);
 
 /* Pushes the value and returns true, or pushes nothing. */
-bool option_push(Options options, const char *key);
+INTERNAL bool option_push(Options options, const char *key);
 
 /* With the value on top. */
-void option_refuse(Options options, const char *key, const char *expected);
+INTERNAL void option_refuse(Options options, const char *key, const char *expected);
 
 /* These return false, and leave `value` as it is, if the option is absent. */
-bool option_boolean(Options options, const char *key, bool *value);
-bool option_number(Options options, const char *key, double *value);
+INTERNAL bool option_boolean(Options options, const char *key, bool *value);
+INTERNAL bool option_number(Options options, const char *key, double *value);
 
 /* `math.huge` stands for `most`. */
-bool option_integer(Options options, const char *key, lua_Integer least, lua_Integer most,
-                    lua_Integer *value);
+INTERNAL bool option_integer(Options options, const char *key, lua_Integer least, lua_Integer most,
+                             lua_Integer *value);
 
 /* Leaves the string on the stack. NULL if absent. */
-const char *option_string(Options options, const char *key, size_t *length);
+INTERNAL const char *option_string(Options options, const char *key, size_t *length);
 
 /* Pushes the function, or nil and returns false. */
-bool option_function(Options options, const char *key);
+INTERNAL bool option_function(Options options, const char *key);
 
 /* Pops a string and returns its position among the choices, which end with NULL. */
-int option_choice(Options options, const char *key, const char *const *choices,
-                  const char *besides);
+INTERNAL int option_choice(Options options, const char *key, const char *const *choices,
+                           const char *besides);
 
 /* Pushes a deadline, so that it outlasts a yield; and reads it from the top of the stack. */
 static inline void keep_deadline(lua_State *L, Nanos deadline) { lua_pushinteger(L, deadline); }
@@ -74,7 +74,7 @@ static inline Nanos kept_deadline(lua_State *L) { return lua_tointeger(L, -1); }
  * For a C function that was called in that coroutine, cannot yield, and has not returned: whether
  * lua_close has since emptied the main stack, on which `running` now closes a variable.
  */
-bool call_is_abandoned(const Context *context, lua_State *running, lua_State *coroutine,
-                       lua_CFunction function);
+INTERNAL bool call_is_abandoned(const Context *context, lua_State *running, lua_State *coroutine,
+                                lua_CFunction function);
 
 #endif

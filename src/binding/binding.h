@@ -1,4 +1,5 @@
-/* What the files of the Lua API share. Each of its functions has the Context as its first upvalue.
+/*
+ * What the files of the Lua API share. Each of its functions has the Context as its first upvalue.
  */
 #ifndef BINDING_BINDING_H
 #define BINDING_BINDING_H
@@ -13,36 +14,37 @@ static inline Pool *check_pool(lua_State *L) {
 }
 
 /* Adds functions to the table on top. */
-void bind_functions(lua_State *L, Context *context, const luaL_Reg *functions);
+INTERNAL void bind_functions(lua_State *L, Context *context, const luaL_Reg *functions);
 
 /* The same, for functions that one of the built-in Lua scripts returns. It loads on first use. */
-void bind_scripted(lua_State *L, const char *script, const char *const *names);
+INTERNAL void bind_scripted(lua_State *L, const char *script, const char *const *names);
 
 /* Pushes what the script returned when it was run, which is once in each state. */
-void script_push(lua_State *L, const char *script);
+INTERNAL void script_push(lua_State *L, const char *script);
 
 /* Functions of the module. */
-extern const luaL_Reg FACTORY_FUNCTIONS[], SHARED_FUNCTIONS[], BUFFER_FUNCTIONS[],
-    FUTURE_FUNCTIONS[], LOCAL_FUNCTIONS[], SUBMIT_FUNCTIONS[];
+INTERNAL_ARRAYS(const luaL_Reg FACTORY_FUNCTIONS[], SHARED_FUNCTIONS[], BUFFER_FUNCTIONS[],
+                FUTURE_FUNCTIONS[], LOCAL_FUNCTIONS[], SUBMIT_FUNCTIONS[]);
 
 /* Functions for the built-in scripts and the lab. */
-extern const luaL_Reg INTERNAL_FUNCTIONS[], COMPLETION_FUNCTIONS[], INSPECTION_FUNCTIONS[];
+INTERNAL_ARRAYS(const luaL_Reg INTERNAL_FUNCTIONS[], COMPLETION_FUNCTIONS[],
+                INSPECTION_FUNCTIONS[]);
 
 /* Methods. Pools and views both have SUBMIT_METHODS and `with`. */
-extern const luaL_Reg POOL_METHODS[], TUNING_METHODS[], STATS_METHODS[], SUBMIT_METHODS[],
-    VIEW_METHODS[], WITH_METHODS[], FUTURE_METHODS[], HANDLER_METHODS[], ATOMIC_METHODS[],
-    LATCH_METHODS[], CHANNEL_METHODS[], LOCAL_METHODS[];
+INTERNAL_ARRAYS(const luaL_Reg POOL_METHODS[], TUNING_METHODS[], STATS_METHODS[], SUBMIT_METHODS[],
+                VIEW_METHODS[], WITH_METHODS[], FUTURE_METHODS[], HANDLER_METHODS[],
+                ATOMIC_METHODS[], LATCH_METHODS[], CHANNEL_METHODS[], LOCAL_METHODS[]);
 
-extern const luaL_Reg POOL_METAMETHODS[], FUTURE_METAMETHODS[], UNIT_METAMETHODS[];
+INTERNAL_ARRAYS(const luaL_Reg POOL_METAMETHODS[], FUTURE_METAMETHODS[], UNIT_METAMETHODS[]);
 
 /* Fills the metatable on top. */
-void buffer_add_methods(lua_State *L, Context *context);
+INTERNAL void buffer_add_methods(lua_State *L, Context *context);
 
 /* The host state's context, made if this is the first use of the library in it. */
-Context *module_context(lua_State *L);
-int module_open(lua_State *L);
+INTERNAL Context *module_context(lua_State *L);
+INTERNAL int module_open(lua_State *L);
 
 /* The completion queue that `poll` takes from. */
-CompletionQueue *completions_of(lua_State *L, Context *context);
+INTERNAL CompletionQueue *completions_of(lua_State *L, Context *context);
 
 #endif

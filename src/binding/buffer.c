@@ -156,4 +156,4 @@ void buffer_add_methods(lua_State *L, Context *context) {
   lua_setfield(L, -2, "__index");
 }
 
-const luaL_Reg BUFFER_FUNCTIONS[] = {{"newBuffer", new_buffer}, {0}};
+INTERNAL_VARIABLE const luaL_Reg BUFFER_FUNCTIONS[] = {{"newBuffer", new_buffer}, {0}};

@@ -1,5 +1,7 @@
-/* Completion queues for the built-in scripts: a state's own, which `poll` takes from, and passing
- * ones. */
+/*
+ * Completion queues for the built-in scripts: a state's own, which `poll` takes from, and passing
+ * ones.
+ */
 #include "binding/arguments.h"
 
 CompletionQueue *completions_of(lua_State *L, Context *context) {
@@ -27,10 +29,11 @@ static int new_completions(lua_State *L) {
   return 1;
 }
 
-/* TABLE_WATCHES leads from each tag that the state's own completion queue is yet to deliver to its
+/*
+ * TABLE_WATCHES leads from each tag that the state's own completion queue is yet to deliver to its
  * Watch.
  */
-static int watch(lua_State *L) {
+static int watch_future(lua_State *L) {
   Future *future = handle_check(L, context_of(L), 2, KIND_FUTURE);
   lua_Integer tag = luaL_checkinteger(L, 3);
   luaL_argcheck(L, tag != TAG_NONE, 3, "a tag cannot be 0");
@@ -60,7 +63,7 @@ static Watch *forget_watch(lua_State *L, lua_Integer tag) {
 }
 
 /* (tag): the state's own completion queue will not deliver it. */
-static int withdraw(lua_State *L) {
+static int withdraw_watch(lua_State *L) {
   Context *context = context_of(L);
   if (context->is_closed) return 0;
   CompletionQueue *queue = completions_of(L, context);
@@ -84,9 +87,9 @@ static int gate(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg COMPLETION_FUNCTIONS[] = {{"newCompletionQueue", new_completions},
-                                         {"watch", watch},
-                                         {"withdraw", withdraw},
-                                         {"take", take},
-                                         {"gate", gate},
-                                         {0}};
+INTERNAL_VARIABLE const luaL_Reg COMPLETION_FUNCTIONS[] = {{"newCompletionQueue", new_completions},
+                                                           {"watch", watch_future},
+                                                           {"withdraw", withdraw_watch},
+                                                           {"take", take},
+                                                           {"gate", gate},
+                                                           {0}};

@@ -82,11 +82,12 @@ static int new_general(lua_State *L) {
   return plan_build(L, context_of(L), &plan);
 }
 
-const luaL_Reg FACTORY_FUNCTIONS[] = {{"newFixedThreadPool", new_fixed},
-                                      {"newSingleThreadExecutor", new_single},
-                                      {"newCachedThreadPool", new_cached},
-                                      {"newScheduledThreadPool", new_scheduled},
-                                      {"newSingleThreadScheduledExecutor", new_single_scheduled},
-                                      {"newWorkStealingPool", new_stealing},
-                                      {"newThreadPoolExecutor", new_general},
-                                      {0}};
+INTERNAL_VARIABLE const luaL_Reg FACTORY_FUNCTIONS[] = {
+    {"newFixedThreadPool", new_fixed},
+    {"newSingleThreadExecutor", new_single},
+    {"newCachedThreadPool", new_cached},
+    {"newScheduledThreadPool", new_scheduled},
+    {"newSingleThreadScheduledExecutor", new_single_scheduled},
+    {"newWorkStealingPool", new_stealing},
+    {"newThreadPoolExecutor", new_general},
+    {0}};

@@ -44,7 +44,7 @@ static int get_untimed(lua_State *L, int status, lua_KContext unused) {
   return push_outcome(L, context, future);
 }
 
-static int get(lua_State *L) {
+static int get_results(lua_State *L) {
   if (lua_gettop(L) == 1) return get_untimed(L, LUA_OK, 0);
   check_future(L);
   prepare_wait(L);
@@ -79,12 +79,12 @@ static int is_cancelled(lua_State *L) {
   return 1;
 }
 
-static int get_state(lua_State *L) {
+static int get_future_state(lua_State *L) {
   lua_pushstring(L, status_state(task_shown_status(check_future(L))));
   return 1;
 }
 
-static int get_name(lua_State *L) {
+static int get_future_name(lua_State *L) {
   const Blob *name = task_options(task_of(check_future(L)))->name;
   if (name)
     lua_pushlstring(L, name->bytes, name->size);
@@ -118,7 +118,7 @@ static int continue_with(lua_State *L, unsigned flags) {
 static int then_apply(lua_State *L) { return continue_with(L, 0); }
 static int exceptionally(lua_State *L) { return continue_with(L, TASK_RECOVERS); }
 
-static int describe(lua_State *L) {
+static int describe_future(lua_State *L) {
   Future *future = handle_check_anywhere(L, context_of(L), 1, KIND_FUTURE);
   const Blob *name = task_options(task_of(future))->name;
   lua_pushfstring(L, "executors.Future (%s%s%s): %p", name ? name->bytes : "", name ? ", " : "",
@@ -146,7 +146,7 @@ static FutureList *check_futures(lua_State *L, Context *context) {
   return list;
 }
 
-static int gather(lua_State *L, bool wants_all) {
+static int gather_futures(lua_State *L, bool wants_all) {
   Context *context = context_of(L);
   const FutureList *inputs = check_futures(L, context);
   lua_toclose(L, -1);
@@ -158,20 +158,20 @@ static int gather(lua_State *L, bool wants_all) {
   return 1;
 }
 
-static int all_of(lua_State *L) { return gather(L, true); }
-static int any_of(lua_State *L) { return gather(L, false); }
+static int all_of(lua_State *L) { return gather_futures(L, true); }
+static int any_of(lua_State *L) { return gather_futures(L, false); }
 
-const luaL_Reg FUTURE_METHODS[] = {{"get", get},
-                                   {"wait", wait_until_done},
-                                   {"cancel", cancel},
-                                   {"isDone", is_done},
-                                   {"isCancelled", is_cancelled},
-                                   {"getState", get_state},
-                                   {"getName", get_name},
-                                   {"getDelay", get_delay},
-                                   {"thenApply", then_apply},
-                                   {"exceptionally", exceptionally},
-                                   {0}};
+INTERNAL_VARIABLE const luaL_Reg FUTURE_METHODS[] = {{"get", get_results},
+                                                     {"wait", wait_until_done},
+                                                     {"cancel", cancel},
+                                                     {"isDone", is_done},
+                                                     {"isCancelled", is_cancelled},
+                                                     {"getState", get_future_state},
+                                                     {"getName", get_future_name},
+                                                     {"getDelay", get_delay},
+                                                     {"thenApply", then_apply},
+                                                     {"exceptionally", exceptionally},
+                                                     {0}};
 
-const luaL_Reg FUTURE_METAMETHODS[] = {{"__tostring", describe}, {0}};
-const luaL_Reg FUTURE_FUNCTIONS[] = {{"allOf", all_of}, {"anyOf", any_of}, {0}};
+INTERNAL_VARIABLE const luaL_Reg FUTURE_METAMETHODS[] = {{"__tostring", describe_future}, {0}};
+INTERNAL_VARIABLE const luaL_Reg FUTURE_FUNCTIONS[] = {{"allOf", all_of}, {"anyOf", any_of}, {0}};

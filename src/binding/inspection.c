@@ -89,14 +89,14 @@ static int report_check(lua_State *L) {
   return 0;
 }
 
-const luaL_Reg INSPECTION_FUNCTIONS[] = {{"explain", explain},
-                                         {"upvalue", upvalue},
-                                         {"where", where},
-                                         {"isCopy", is_copy},
-                                         {"contents", contents},
-                                         {"digest", digest},
-                                         {"loadedModules", loaded_modules},
-                                         {"mayHoldSettings", may_hold_settings},
-                                         {"isInPackage", is_in_package},
-                                         {"reportCheck", report_check},
-                                         {0}};
+INTERNAL_VARIABLE const luaL_Reg INSPECTION_FUNCTIONS[] = {{"explain", explain},
+                                                           {"upvalue", upvalue},
+                                                           {"where", where},
+                                                           {"isCopy", is_copy},
+                                                           {"contents", contents},
+                                                           {"digest", digest},
+                                                           {"loadedModules", loaded_modules},
+                                                           {"mayHoldSettings", may_hold_settings},
+                                                           {"isInPackage", is_in_package},
+                                                           {"reportCheck", report_check},
+                                                           {0}};

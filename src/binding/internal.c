@@ -2,7 +2,7 @@
 #include "binding/plan.h"
 #include "binding/submit.h"
 #include "driver/manual.h"
-#include "platform/descriptors.h"
+#include "platform/stream.h"
 #include "platform/thread.h"
 #include "runtime/job.h"
 #include "scheduler/stats.h"
@@ -68,13 +68,15 @@ static Request request_by(lua_State *L, Route route) {
 }
 
 /* (target, waits for room whatever the handler, deadline, function, ...) */
-static int submit(lua_State *L) {
+static int submit_for_script(lua_State *L) {
   Request request = request_by(L, lua_toboolean(L, 2) ? ROUTE_WAITING : ROUTE_HANDLER);
   return submit_request(L, context_of(L), &request);
 }
 
-/* (target, which argument is the first item, deadline, most bytes or 0, function, ...) -> future,
- * bytes */
+/*
+ * (target, which argument is the first item, deadline, most bytes or 0, function, ...) -> future,
+ * bytes
+ */
 static int submit_chunk(lua_State *L) {
   Request request = request_by(L, ROUTE_WAITING);
   request.most_bytes = (size_t)luaL_checkinteger(L, request.first++);
@@ -182,7 +184,7 @@ static int gather(lua_State *L) {
 }
 
 static int stderr_is_terminal(lua_State *L) {
-  lua_pushboolean(L, descriptors_stderr_is_terminal());
+  lua_pushboolean(L, stream_is_terminal(stderr));
   return 1;
 }
 
@@ -225,26 +227,26 @@ static int describe(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_locals},
-                                       {"generation", generation},
-                                       {"runManualPools", run_manual_pools},
-                                       {"deadline", deadline},
-                                       {"submit", submit},
-                                       {"submitChunk", submit_chunk},
-                                       {"memoryRoom", memory_room},
-                                       {"resultBytes", result_bytes},
-                                       {"cancelled", cancelled},
-                                       {"shape", shape},
-                                       {"isFuture", is_future},
-                                       {"isCallable", can_be_called},
-                                       {"describeNonList", describe_non_list},
-                                       {"isError", is_error},
-                                       {"raiseTimeout", raise_timeout},
-                                       {"inUserCoroutine", in_user_coroutine},
-                                       {"stderrIsTerminal", stderr_is_terminal},
-                                       {"newList", new_list},
-                                       {"spread", spread},
-                                       {"gather", gather},
-                                       {"script", script},
-                                       {"describe", describe},
-                                       {0}};
+INTERNAL_VARIABLE const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_locals},
+                                                         {"generation", generation},
+                                                         {"runManualPools", run_manual_pools},
+                                                         {"deadline", deadline},
+                                                         {"submit", submit_for_script},
+                                                         {"submitChunk", submit_chunk},
+                                                         {"memoryRoom", memory_room},
+                                                         {"resultBytes", result_bytes},
+                                                         {"cancelled", cancelled},
+                                                         {"shape", shape},
+                                                         {"isFuture", is_future},
+                                                         {"isCallable", can_be_called},
+                                                         {"describeNonList", describe_non_list},
+                                                         {"isError", is_error},
+                                                         {"raiseTimeout", raise_timeout},
+                                                         {"inUserCoroutine", in_user_coroutine},
+                                                         {"stderrIsTerminal", stderr_is_terminal},
+                                                         {"newList", new_list},
+                                                         {"spread", spread},
+                                                         {"gather", gather},
+                                                         {"script", script},
+                                                         {"describe", describe},
+                                                         {0}};

@@ -62,7 +62,7 @@ static void drop_dead_entries(lua_State *L, int locals) {
 }
 
 /* Pushes this state's value and returns true, or pushes nothing. */
-static bool push_value(lua_State *L, const ThreadLocal *local) {
+static bool push_local_value(lua_State *L, const ThreadLocal *local) {
   context_push(L, context_of(L), TABLE_LOCALS);
   bool has_value = lua_rawgetp(L, -1, local->lifetime) != LUA_TNIL && lifetime_of(L);
   if (has_value) {
@@ -79,7 +79,7 @@ static int keep_value(lua_State *L, int status, lua_KContext unused) {
   Context *context = context_of(L);
   ThreadLocal *local = handle_object(L, 1);
   (void)status, (void)unused;
-  if (push_value(L, local)) return 1;
+  if (push_local_value(L, local)) return 1;
   context_push_writable(L, context, TABLE_LOCALS);
   drop_dead_entries(L, LOCALS);
   lua_createtable(L, ENTRY_VALUE, 0);
@@ -100,10 +100,10 @@ static void refuse_missing_supplier(lua_State *L) {
   error_raise_transfer(L, context_of(L));
 }
 
-static int get(lua_State *L) {
+static int get_local(lua_State *L) {
   Context *context = context_of(L);
   ThreadLocal *local = handle_check(L, context, 1, KIND_LOCAL);
-  if (push_value(L, local)) return 1;
+  if (push_local_value(L, local)) return 1;
   lua_settop(L, 1);
   if (lua_getiuservalue(L, 1, LOCAL_SUPPLIER) == LUA_TNIL) {
     lua_pop(L, 1);
@@ -114,5 +114,5 @@ static int get(lua_State *L) {
   return keep_value(L, LUA_OK, 0);
 }
 
-const luaL_Reg LOCAL_METHODS[] = {{"get", get}, {0}};
-const luaL_Reg LOCAL_FUNCTIONS[] = {{"newThreadLocal", new_thread_local}, {0}};
+INTERNAL_VARIABLE const luaL_Reg LOCAL_METHODS[] = {{"get", get_local}, {0}};
+INTERNAL_VARIABLE const luaL_Reg LOCAL_FUNCTIONS[] = {{"newThreadLocal", new_thread_local}, {0}};

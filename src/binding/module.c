@@ -7,13 +7,16 @@
 #include "driver/pools.h"
 #include "lab/simulator.h"
 #include "platform/thread.h"
+#include "platform/wake_descriptor.h"
 #include "runtime/blocking.h"
 #include "runtime/script_end.h"
 #include "transfer/builtin.h"
+#include "transfer/chunk.h"
 #include "transfer/class.h"
 #include "transfer/modules.h"
 #include "transfer/search.h"
 
+#include <errno.h>
 #include <string.h>
 
 void bind_functions(lua_State *L, Context *context, const luaL_Reg *functions) {
@@ -130,13 +133,23 @@ static int register_class(lua_State *L) {
   return 1;
 }
 
-static int poll_descriptor(lua_State *L) {
+static int push_wake_descriptor(lua_State *L, const char *call) {
   int descriptor = completions_descriptor(completions_of(L, context_of(L)));
-  char reason[128] = "";
-  if (descriptor < 0 && strerror_r(-descriptor, reason, sizeof reason) != 0) reason[0] = '\0';
-  if (descriptor < 0) return luaL_error(L, "pollfd cannot make its descriptor: %s", reason);
   lua_pushinteger(L, descriptor);
-  return 1;
+  if (descriptor >= 0) return 1;
+  errno = -descriptor;
+  luaL_fileresult(L, false, NULL);
+  return luaL_error(L, "%s cannot make its descriptor: %s", call, lua_tostring(L, -2));
+}
+
+static int poll_descriptor(lua_State *L) {
+  if (WAKE_DESCRIPTOR_IS_EVENT) return luaL_error(L, "Windows has no pollfd: use pollHandle");
+  return push_wake_descriptor(L, "pollfd");
+}
+
+static int poll_handle(lua_State *L) {
+  if (!WAKE_DESCRIPTOR_IS_EVENT) return luaL_error(L, "only Windows has pollHandle: use pollfd");
+  return push_wake_descriptor(L, "pollHandle");
 }
 
 static const luaL_Reg FUNCTIONS[] = {{"now", now},
@@ -147,6 +160,7 @@ static const luaL_Reg FUNCTIONS[] = {{"now", now},
                                      {"currentTask", current_task},
                                      {"register", register_class},
                                      {"pollfd", poll_descriptor},
+                                     {"pollHandle", poll_handle},
                                      {"simulate", simulate_call},
                                      {"startTrace", tracing_start},
                                      {"stopTrace", tracing_stop},
@@ -163,12 +177,13 @@ Context *module_context(lua_State *L) {
       abandon_calls, simulate_switch_point};
   Context *context = context_find(L);
   if (context) return context;
+  chunk_probe(L);
   context = context_new(L, &LIBRARY, true);
   modules_watch(L, context);
   return context;
 }
 
-static void push_module(lua_State *L, Context *context) {
+static void push_module_table(lua_State *L, Context *context) {
   static const luaL_Reg *const SETS[] = {
       FUNCTIONS,        FACTORY_FUNCTIONS, SUBMIT_FUNCTIONS, FUTURE_FUNCTIONS,
       SHARED_FUNCTIONS, BUFFER_FUNCTIONS,  LOCAL_FUNCTIONS,  NULL};
@@ -205,7 +220,7 @@ int module_open(lua_State *L) {
   add_private_modules(L, context);
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, FUNCTIONS) != LUA_TNIL) return 1;
   lua_pop(L, 1);
-  push_module(L, context);
+  push_module_table(L, context);
   builtin_name_module(L, context, MODULE_NAME);
   lua_pushvalue(L, -1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, FUNCTIONS);

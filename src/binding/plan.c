@@ -16,7 +16,8 @@
 #define LEAST_STACK ((size_t)1 << 20)
 #define STACK_STEP ((size_t)64 << 10)
 
-const char *const QUEUE_NAMES[] = {"linked", "array", "synchronous", "priority", NULL};
+INTERNAL_VARIABLE const char *const QUEUE_NAMES[] = {"linked", "array", "synchronous", "priority",
+                                                     NULL};
 
 Plan plan_new(int core, int max, Nanos keep_alive) {
   return (Plan){.config = {.spin = true,

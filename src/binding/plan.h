@@ -12,7 +12,7 @@
 
 typedef enum { QUEUE_LINKED, QUEUE_ARRAY, QUEUE_SYNCHRONOUS, QUEUE_PRIORITY } QueueType;
 
-extern const char *const QUEUE_NAMES[];
+INTERNAL_ARRAYS(const char *const QUEUE_NAMES[]);
 
 typedef struct {
   PoolConfig config;
@@ -25,15 +25,15 @@ typedef struct {
 } Plan;
 
 /* The defaults, for a pool of that size with an unbounded queue. */
-Plan plan_new(int core, int max, Nanos keep_alive);
+INTERNAL Plan plan_new(int core, int max, Nanos keep_alive);
 
 /* Reads the options into the plan, and leaves on the stack whatever the plan refers to. */
-void plan_read(Plan *plan, Options options, Context *context);
+INTERNAL void plan_read(Plan *plan, Options options, Context *context);
 
 /* For newThreadPoolExecutor, from its argument. */
-Plan plan_general(lua_State *L);
+INTERNAL Plan plan_general(lua_State *L);
 
 /* Pushes the new pool. */
-int plan_build(lua_State *L, Context *context, const Plan *plan);
+INTERNAL int plan_build(lua_State *L, Context *context, const Plan *plan);
 
 #endif

@@ -6,8 +6,8 @@
 
 #include <math.h>
 
-const char *const REJECTION_NAMES[] = {"abort",         "callerRuns", "discard",
-                                       "discardOldest", "block",      NULL};
+INTERNAL_VARIABLE const char *const REJECTION_NAMES[] = {"abort",         "callerRuns", "discard",
+                                                         "discardOldest", "block",      NULL};
 
 void policy_read_handler(Options options, Context *context, Settings *settings) {
   static const char *const NAME[] = {"handler"};

@@ -9,22 +9,23 @@
 #include "scheduler/tuning.h"
 
 /* In the order of Rejection; ends with NULL. */
-extern const char *const REJECTION_NAMES[];
+INTERNAL_ARRAYS(const char *const REJECTION_NAMES[]);
 
-/* Replaces a handler's name or function with two values, which must stay while `settings` is used.
+/*
+ * Replaces a handler's name or function with two values, which must stay while `settings` is used.
  */
-void policy_read_handler(Options options, Context *context, Settings *settings);
+INTERNAL void policy_read_handler(Options options, Context *context, Settings *settings);
 
 /* Gives those two values, at `index`, to the pool handle at `pool`. */
-void policy_keep_handler(lua_State *L, int pool, int index);
+INTERNAL void policy_keep_handler(lua_State *L, int pool, int index);
 
 /* False, with nothing pushed, if the pool's handler is not a function. */
-bool policy_push_handler(lua_State *L, Context *context, Pool *pool);
+INTERNAL bool policy_push_handler(lua_State *L, Context *context, Pool *pool);
 
 /* Calls the pool's priority function, which must exist, with `count` values from `first`. */
-double policy_priority(lua_State *L, Context *context, Pool *pool, int first, int count);
+INTERNAL double policy_priority(lua_State *L, Context *context, Pool *pool, int first, int count);
 
 /* Reads the options that `configure` takes too, and returns the SET_ flags of those present. */
-unsigned policy_read_sizing(Options options, const Context *context, Sizing *sizing);
+INTERNAL unsigned policy_read_sizing(Options options, const Context *context, Sizing *sizing);
 
 #endif

@@ -114,7 +114,8 @@ static int end_pool(lua_State *L, bool abruptly) {
 
 static int close_pool(lua_State *L) { return end_pool(L, false); }
 
-/* A forked child that leaves the parent's scope has nothing to close; nor has an ended simulation.
+/*
+ * A forked child that leaves the parent's scope has nothing to close; nor has an ended simulation.
  */
 static int leave_scope(lua_State *L) {
   const Handle *handle = lua_touserdata(L, 1);
@@ -154,7 +155,7 @@ static int is_terminated(lua_State *L) {
   return 1;
 }
 
-static int get_state(lua_State *L) {
+static int get_pool_state(lua_State *L) {
   lua_pushstring(L, STATE_NAMES[pool_state(check_pool(L))]);
   return 1;
 }
@@ -165,25 +166,26 @@ static int reload(lua_State *L) {
   return 0;
 }
 
-static int describe(lua_State *L) {
+static int describe_pool(lua_State *L) {
   const Pool *pool = handle_check_anywhere(L, context_of(L), 1, KIND_POOL);
   lua_pushfstring(L, "executors.Pool (%s, %s): %p", pool->config.name,
                   STATE_NAMES[pool_state(pool)], (const void *)pool);
   return 1;
 }
 
-const luaL_Reg POOL_METHODS[] = {{"getQueue", get_queue},
-                                 {"remove", remove_task},
-                                 {"shutdown", shut_down},
-                                 {"shutdownNow", shut_down_now},
-                                 {"awaitTermination", await_termination},
-                                 {"close", close_pool},
-                                 {"isShutdown", is_shutdown},
-                                 {"isTerminating", is_terminating},
-                                 {"isTerminated", is_terminated},
-                                 {"getState", get_state},
-                                 {"reload", reload},
-                                 {"runPending", run_pending},
-                                 {0}};
+INTERNAL_VARIABLE const luaL_Reg POOL_METHODS[] = {{"getQueue", get_queue},
+                                                   {"remove", remove_task},
+                                                   {"shutdown", shut_down},
+                                                   {"shutdownNow", shut_down_now},
+                                                   {"awaitTermination", await_termination},
+                                                   {"close", close_pool},
+                                                   {"isShutdown", is_shutdown},
+                                                   {"isTerminating", is_terminating},
+                                                   {"isTerminated", is_terminated},
+                                                   {"getState", get_pool_state},
+                                                   {"reload", reload},
+                                                   {"runPending", run_pending},
+                                                   {0}};
 
-const luaL_Reg POOL_METAMETHODS[] = {{"__close", leave_scope}, {"__tostring", describe}, {0}};
+INTERNAL_VARIABLE const luaL_Reg POOL_METAMETHODS[] = {
+    {"__close", leave_scope}, {"__tostring", describe_pool}, {0}};

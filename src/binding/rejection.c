@@ -210,4 +210,4 @@ static int get_task(lua_State *L) {
   return result == LUA_OK ? lua_gettop(L) - 1 : lua_error(L);
 }
 
-const luaL_Reg HANDLER_METHODS[] = {{"run", run}, {"getTask", get_task}, {0}};
+INTERNAL_VARIABLE const luaL_Reg HANDLER_METHODS[] = {{"run", run}, {"getTask", get_task}, {0}};

@@ -16,21 +16,21 @@ typedef struct {
  * Waits, runs the task or calls the handler, as the verdict says. Afterwards the task is in a pool
  * or settled. Returns LUA_OK, or the status of an error on top that the caller must raise.
  */
-int rejection_resolve(lua_State *L, Context *context, Offer offer);
+INTERNAL int rejection_resolve(lua_State *L, Context *context, Offer offer);
 
 /*
  * In place of rejection_resolve, for VERDICT_MUST_WAIT where blocking_may_yield. The caller returns
  * this at once, with that many results on top. A detached task's reference is taken over.
  */
-int rejection_yield_for_room(lua_State *L, Task *task, Nanos deadline, int results);
+INTERNAL int rejection_yield_for_room(lua_State *L, Task *task, Nanos deadline, int results);
 
 /* `pool:execute(task)`, inside that task's handler. */
-void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *task);
+INTERNAL void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *task);
 
 /* Raises the error for a verdict that is final. */
-int rejection_raise(lua_State *L, Context *context, Pool *pool, Verdict verdict);
+INTERNAL int rejection_raise(lua_State *L, Context *context, Pool *pool, Verdict verdict);
 
 /* See Library.abandon_calls: discards the tasks that the state was dealing with. */
-void rejection_abandon(Context *context, lua_State *waiting);
+INTERNAL void rejection_abandon(Context *context, lua_State *waiting);
 
 #endif

@@ -3,16 +3,9 @@
  * needs no file, and each is loaded when first called, so that a state pays only for what it uses.
  */
 #include "binding/binding.h"
+#include "binding/scripts_text.h"
 
 #include <string.h>
-
-typedef struct {
-  const char *name;
-  const unsigned char *source; /* ends with a zero */
-} Script;
-
-/* Made by the Makefile from lua/executors/builtin. */
-#include "scripts.inc"
 
 static const Script *find_script(const char *name) {
   const Script *script = SCRIPTS;
@@ -20,11 +13,20 @@ static const Script *find_script(const char *name) {
   return script;
 }
 
+static const char *next_script_line(lua_State *L, void *argument, size_t *size) {
+  const char *const **lines = argument;
+  const char *line = **lines;
+  (void)L;
+  *lines += line != NULL;
+  *size = line ? strlen(line) : 0;
+  return line;
+}
+
 /* A script gets the module, the internal functions, and libraries that `libs` may have left out. */
 static void run_script(lua_State *L, const Script *script) {
-  const char *source = (const char *)script->source;
+  const char *const *lines = script->lines;
   const char *chunk = lua_pushfstring(L, BUILTIN_CHUNK_PREFIX "%s.lua", script->name);
-  if (luaL_loadbufferx(L, source, strlen(source), chunk, "t") != LUA_OK) lua_error(L);
+  if (lua_load(L, next_script_line, &lines, chunk, "t") != LUA_OK) lua_error(L);
   lua_remove(L, -2);
   /* Its functions can cross by name only once it is among the loaded modules. */
   luaL_requiref(L, MODULE_NAME, module_open, false);

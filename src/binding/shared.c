@@ -18,7 +18,7 @@ static const ObjectType ATOMIC = {KIND_ATOMIC, true, NULL};
 
 static void *check_self(lua_State *L, Kind kind) { return handle_check(L, context_of(L), 1, kind); }
 
-static int publish(lua_State *L, Handle *handle, void *object) {
+static int push_shared_object(lua_State *L, Handle *handle, void *object) {
   handle_fill(L, handle, object);
   handle_intern(L, context_of(L));
   return 1;
@@ -29,7 +29,7 @@ static int new_atomic(lua_State *L) {
   Handle *handle = handle_new(L, context_of(L), KIND_ATOMIC);
   Atomic *atomic = object_new(&ATOMIC, sizeof *atomic);
   if (atomic) atomic->value = value;
-  return publish(L, handle, atomic);
+  return push_shared_object(L, handle, atomic);
 }
 
 static _Atomic lua_Integer *check_atomic(lua_State *L) {
@@ -61,17 +61,17 @@ static int atomic_compare_and_set(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg ATOMIC_METHODS[] = {{"get", atomic_get},
-                                   {"set", atomic_set},
-                                   {"add", atomic_add},
-                                   {"compareAndSet", atomic_compare_and_set},
-                                   {0}};
+INTERNAL_VARIABLE const luaL_Reg ATOMIC_METHODS[] = {{"get", atomic_get},
+                                                     {"set", atomic_set},
+                                                     {"add", atomic_add},
+                                                     {"compareAndSet", atomic_compare_and_set},
+                                                     {0}};
 
 static int new_latch(lua_State *L) {
   lua_Integer count = luaL_checkinteger(L, 1);
   luaL_argcheck(L, count >= 0, 1, "the count must not be negative");
   Handle *handle = handle_new(L, context_of(L), KIND_LATCH);
-  return publish(L, handle, latch_new(count));
+  return push_shared_object(L, handle, latch_new(count));
 }
 
 static int count_down(lua_State *L) {
@@ -99,7 +99,7 @@ static int await_latch(lua_State *L) {
   return finish_await(L, LUA_OK, 0);
 }
 
-const luaL_Reg LATCH_METHODS[] = {
+INTERNAL_VARIABLE const luaL_Reg LATCH_METHODS[] = {
     {"countDown", count_down}, {"getCount", get_count}, {"await", await_latch}, {0}};
 
 static int new_channel(lua_State *L) {
@@ -109,7 +109,7 @@ static int new_channel(lua_State *L) {
     capacity = (size_t)lua_tointeger(L, 1);
   }
   Handle *handle = handle_new(L, context_of(L), KIND_CHANNEL);
-  return publish(L, handle, channel_new(capacity));
+  return push_shared_object(L, handle, channel_new(capacity));
 }
 
 /* The box owns the value in transit, whatever is raised meanwhile. */
@@ -124,13 +124,13 @@ static Transit transit_on_stack(lua_State *L) {
   return (Transit){.channel = handle_object(L, 1), .box = lua_touserdata(L, -2)};
 }
 
-static bool try_put(void *argument, Wait *wait) {
+static bool attempt_put(void *argument, Wait *wait) {
   Transit *transit = argument;
   transit->result = channel_put(transit->channel, transit->box->object, wait_waiter(wait));
   return transit->result != CHANNEL_WOULD_BLOCK;
 }
 
-static bool try_take(void *argument, Wait *wait) {
+static bool attempt_take(void *argument, Wait *wait) {
   Transit *transit = argument;
   BoxedMessage *taken = NULL;
   transit->result = channel_take(transit->channel, &taken, wait_waiter(wait));
@@ -140,7 +140,7 @@ static bool try_take(void *argument, Wait *wait) {
 
 static bool go_on_putting(lua_State *L, lua_KFunction retry) {
   Transit transit = transit_on_stack(L);
-  blocking_repeat(L, context_of(L), try_put, &transit, kept_deadline(L), retry);
+  blocking_repeat(L, context_of(L), attempt_put, &transit, kept_deadline(L), retry);
   if (transit.result == CHANNEL_NO_MEMORY) raise_no_memory(L);
   if (transit.result == CHANNEL_CLOSED)
     error_raise(L, context_of(L), "closed", "the queue is closed");
@@ -172,7 +172,7 @@ static int finish_take(lua_State *L, int status, lua_KContext unused) {
   Context *context = context_of(L);
   Transit transit = transit_on_stack(L);
   (void)status, (void)unused;
-  blocking_repeat(L, context, try_take, &transit, kept_deadline(L), finish_take);
+  blocking_repeat(L, context, attempt_take, &transit, kept_deadline(L), finish_take);
   if (transit.result != CHANNEL_OK) {
     lua_pushnil(L);
     return 1;
@@ -198,7 +198,7 @@ static int offer(lua_State *L) {
   return put_until(L, check_deadline(L, context_of(L), 3, 0), finish_offer);
 }
 
-static int take(lua_State *L) {
+static int take_value(lua_State *L) {
   check_self(L, KIND_CHANNEL);
   return take_until(L, NEVER);
 }
@@ -218,15 +218,15 @@ static int close_channel(lua_State *L) {
   return 0;
 }
 
-const luaL_Reg CHANNEL_METHODS[] = {{"put", put},
-                                    {"offer", offer},
-                                    {"take", take},
-                                    {"poll", poll_value},
-                                    {"size", size},
-                                    {"close", close_channel},
-                                    {0}};
+INTERNAL_VARIABLE const luaL_Reg CHANNEL_METHODS[] = {{"put", put},
+                                                      {"offer", offer},
+                                                      {"take", take_value},
+                                                      {"poll", poll_value},
+                                                      {"size", size},
+                                                      {"close", close_channel},
+                                                      {0}};
 
-const luaL_Reg SHARED_FUNCTIONS[] = {{"newAtomic", new_atomic},
-                                     {"newCountDownLatch", new_latch},
-                                     {"newBlockingQueue", new_channel},
-                                     {0}};
+INTERNAL_VARIABLE const luaL_Reg SHARED_FUNCTIONS[] = {{"newAtomic", new_atomic},
+                                                       {"newCountDownLatch", new_latch},
+                                                       {"newBlockingQueue", new_channel},
+                                                       {0}};

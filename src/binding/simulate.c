@@ -15,7 +15,8 @@ typedef struct Simulating {
   int watches; /* the registry reference of TABLE_WATCHES */
 } Simulating;
 
-static void enter(lua_State *L, Context *context, Simulating *simulating, uint64_t seed) {
+static void enter_simulation(lua_State *L, Context *context, Simulating *simulating,
+                             uint64_t seed) {
   lua_pushboolean(L, false);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &STALEMATE_KEY);
   *simulating = (Simulating){simulation_begin(seed), L, context->group, context->completions,
@@ -28,7 +29,7 @@ static void enter(lua_State *L, Context *context, Simulating *simulating, uint64
 }
 
 /* In a forked child the simulation's threads are gone, and there is nothing to wait for. */
-static void leave(Context *context, bool abruptly) {
+static void leave_simulation(Context *context, bool abruptly) {
   const Simulating *simulating = context->simulating;
   context->simulating = NULL;
   if (simulation_current() != simulating->simulation) return;
@@ -59,10 +60,10 @@ int simulate_call(lua_State *L) {
   if (virtual_current()) return luaL_error(L, "simulate cannot be called inside a simulation");
   if (worker_current()) return luaL_error(L, "simulate cannot be called in a task or a hook");
   ctrl_c_watch(L, context);
-  enter(L, context, &simulating, seed);
+  enter_simulation(L, context, &simulating, seed);
   int status = lua_pcall(L, 0, LUA_MULTRET, 0);
   int watches = context->tables[TABLE_WATCHES];
-  leave(context, ctrl_c_is_unhandled(context));
+  leave_simulation(context, ctrl_c_is_unhandled(context));
   luaL_checkstack(L, 2, "too many results");
   if (watches != context->tables[TABLE_WATCHES] && watches != context->empty_table)
     luaL_unref(L, LUA_REGISTRYINDEX, watches);
@@ -71,7 +72,8 @@ int simulate_call(lua_State *L) {
   return status == LUA_OK ? lua_gettop(L) : lua_error(L);
 }
 
-/* When a finalizer runs is not the seed's to say. An interrupt that came meanwhile is due at once.
+/*
+ * When a finalizer runs is not the seed's to say. An interrupt that came meanwhile is due at once.
  */
 void simulate_switch_point(lua_State *L, Context *context) {
   if (lua_gc(L, LUA_GCISRUNNING) < 0) return;
@@ -83,5 +85,5 @@ void simulate_abandon(Context *context, lua_State *waiting) {
   const Simulating *simulating = context->simulating;
   if (simulating &&
       (!waiting || call_is_abandoned(context, waiting, simulating->coroutine, simulate_call)))
-    leave(context, ctrl_c_is_unhandled(context));
+    leave_simulation(context, ctrl_c_is_unhandled(context));
 }

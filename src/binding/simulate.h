@@ -4,10 +4,10 @@
 
 #include "binding/binding.h"
 
-int simulate_call(lua_State *L);
+INTERNAL int simulate_call(lua_State *L);
 
 /* See Library.switch_point and Library.abandon_calls. */
-void simulate_switch_point(lua_State *L, Context *context);
-void simulate_abandon(Context *context, lua_State *waiting);
+INTERNAL void simulate_switch_point(lua_State *L, Context *context);
+INTERNAL void simulate_abandon(Context *context, lua_State *waiting);
 
 #endif

@@ -85,14 +85,14 @@ static int get_stats(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg STATS_METHODS[] = {{"getPoolSize", get_size},
-                                  {"getActiveCount", get_active},
-                                  {"getLargestPoolSize", get_largest},
-                                  {"getTaskCount", get_tasks},
-                                  {"getCompletedTaskCount", get_completed},
-                                  {"getQueueSize", get_queued},
-                                  {"getCorePoolSize", get_core},
-                                  {"getMaximumPoolSize", get_max},
-                                  {"getKeepAliveTime", get_keep_alive},
-                                  {"getStats", get_stats},
-                                  {0}};
+INTERNAL_VARIABLE const luaL_Reg STATS_METHODS[] = {{"getPoolSize", get_size},
+                                                    {"getActiveCount", get_active},
+                                                    {"getLargestPoolSize", get_largest},
+                                                    {"getTaskCount", get_tasks},
+                                                    {"getCompletedTaskCount", get_completed},
+                                                    {"getQueueSize", get_queued},
+                                                    {"getCorePoolSize", get_core},
+                                                    {"getMaximumPoolSize", get_max},
+                                                    {"getKeepAliveTime", get_keep_alive},
+                                                    {"getStats", get_stats},
+                                                    {0}};

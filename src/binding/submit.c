@@ -161,11 +161,12 @@ static int schedule(lua_State *L) { return schedule_with(L, false, false); }
 static int schedule_at_fixed_rate(lua_State *L) { return schedule_with(L, true, true); }
 static int schedule_with_fixed_delay(lua_State *L) { return schedule_with(L, true, false); }
 
-const luaL_Reg SUBMIT_METHODS[] = {{"submit", submit},
-                                   {"execute", execute},
-                                   {"schedule", schedule},
-                                   {"scheduleAtFixedRate", schedule_at_fixed_rate},
-                                   {"scheduleWithFixedDelay", schedule_with_fixed_delay},
-                                   {0}};
+INTERNAL_VARIABLE const luaL_Reg SUBMIT_METHODS[] = {
+    {"submit", submit},
+    {"execute", execute},
+    {"schedule", schedule},
+    {"scheduleAtFixedRate", schedule_at_fixed_rate},
+    {"scheduleWithFixedDelay", schedule_with_fixed_delay},
+    {0}};
 
-const luaL_Reg SUBMIT_FUNCTIONS[] = {{"fork", fork_task}, {0}};
+INTERNAL_VARIABLE const luaL_Reg SUBMIT_FUNCTIONS[] = {{"fork", fork_task}, {0}};

@@ -29,10 +29,10 @@ typedef struct {
  * Pushes the future, unless the task is TASK_DETACHED, and returns the number of results. In a task
  * of a manual pool it may yield instead, so a function that Lua calls must return this at once.
  */
-int submit_request(lua_State *L, Context *context, const Request *request);
+INTERNAL int submit_request(lua_State *L, Context *context, const Request *request);
 
 /* Pushes the handle of a new task, made of the request's values, and does not submit it. */
-Task *submit_make_future(lua_State *L, Context *context, const Request *request,
-                         const TaskOptions *options);
+INTERNAL Task *submit_make_future(lua_State *L, Context *context, const Request *request,
+                                  const TaskOptions *options);
 
 #endif

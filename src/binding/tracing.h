@@ -4,9 +4,9 @@
 
 #include "lua_compat.h"
 
-int tracing_start(lua_State *L);
+INTERNAL int tracing_start(lua_State *L);
 
 /* stopTrace(path) returns how many events it wrote, and how many were dropped. */
-int tracing_stop(lua_State *L);
+INTERNAL int tracing_stop(lua_State *L);
 
 #endif

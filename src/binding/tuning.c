@@ -55,12 +55,12 @@ static int prestart_all(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg TUNING_METHODS[] = {{"configure", configure},
-                                   {"setCorePoolSize", set_core},
-                                   {"setMaximumPoolSize", set_max},
-                                   {"setKeepAliveTime", set_keep_alive},
-                                   {"allowCoreThreadTimeOut", set_core_timeout},
-                                   {"setRejectedExecutionHandler", set_handler},
-                                   {"prestartCoreThread", prestart_one},
-                                   {"prestartAllCoreThreads", prestart_all},
-                                   {0}};
+INTERNAL_VARIABLE const luaL_Reg TUNING_METHODS[] = {{"configure", configure},
+                                                     {"setCorePoolSize", set_core},
+                                                     {"setMaximumPoolSize", set_max},
+                                                     {"setKeepAliveTime", set_keep_alive},
+                                                     {"allowCoreThreadTimeOut", set_core_timeout},
+                                                     {"setRejectedExecutionHandler", set_handler},
+                                                     {"prestartCoreThread", prestart_one},
+                                                     {"prestartAllCoreThreads", prestart_all},
+                                                     {0}};

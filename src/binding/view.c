@@ -85,5 +85,5 @@ static int cancel_all(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg WITH_METHODS[] = {{"with", with}, {0}};
-const luaL_Reg VIEW_METHODS[] = {{"cancelAll", cancel_all}, {0}};
+INTERNAL_VARIABLE const luaL_Reg WITH_METHODS[] = {{"with", with}, {0}};
+INTERNAL_VARIABLE const luaL_Reg VIEW_METHODS[] = {{"cancelAll", cancel_all}, {0}};

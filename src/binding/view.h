@@ -22,9 +22,9 @@ typedef struct {
   const View *view; /* NULL for the pool itself */
 } Target;
 
-Target check_target(lua_State *L, const Context *context, int index);
+INTERNAL Target check_target(lua_State *L, const Context *context, int index);
 
 /* Makes the task one of the view's. False when out of memory. */
-bool view_adopt(const View *view, Future *task);
+INTERNAL bool view_adopt(const View *view, Future *task);
 
 #endif

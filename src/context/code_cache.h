@@ -21,7 +21,7 @@ typedef struct {
   size_t dump_size, dump_capacity;
 } CodeCache;
 
-void code_cache_release_entries(CodeCache *cache);
-void code_cache_free(CodeCache *cache);
+INTERNAL void code_cache_release_entries(CodeCache *cache);
+INTERNAL void code_cache_free(CodeCache *cache);
 
 #endif

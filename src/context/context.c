@@ -21,7 +21,7 @@ static const Weakness WEAKNESSES[TABLE_COUNT] = {
 _Noreturn int raise_no_memory(lua_State *L) {
   lua_pushliteral(L, "not enough memory");
   lua_error(L);
-  __builtin_unreachable();
+  UNREACHABLE();
 }
 
 void embedding_report(const Embedding *embedding, const char *text) {
@@ -53,7 +53,7 @@ static void push_with_weakness(lua_State *L, Weakness weakness) {
   lua_setmetatable(L, -2);
 }
 
-static void push_table(lua_State *L, ContextTable table) {
+static void push_context_table(lua_State *L, ContextTable table) {
   push_with_weakness(L, WEAKNESSES[table]);
 }
 
@@ -64,7 +64,7 @@ int context_new_weak_table(lua_State *L) {
 
 void context_push_writable(lua_State *L, Context *context, ContextTable table) {
   if (context->tables[table] == context->empty_table) {
-    push_table(L, table);
+    push_context_table(L, table);
     if (context->tables[table] == context->empty_table) /* unless a finalizer has just made it */
       context->tables[table] = luaL_ref(L, LUA_REGISTRYINDEX);
     else
@@ -120,7 +120,7 @@ void context_push_modules(lua_State *L, const Context *context) {
 
 void context_reset(lua_State *L, Context *context, ContextTable table) {
   if (context->tables[table] == context->empty_table) return;
-  push_table(L, table);
+  push_context_table(L, table);
   lua_rawseti(L, LUA_REGISTRYINDEX, context->tables[table]);
 }
 
@@ -130,7 +130,7 @@ void context_install(lua_State *L, Context *context) {
   for (int table = TABLE_MODULES; table < TABLE_COUNT; table++)
     context->tables[table] = context->empty_table;
   for (int table = 0; table < TABLE_MODULES; table++) {
-    push_table(L, table);
+    push_context_table(L, table);
     context->tables[table] = luaL_ref(L, LUA_REGISTRYINDEX);
   }
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);

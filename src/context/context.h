@@ -45,7 +45,7 @@ typedef struct {
 } Embedding;
 
 /* Gives the text to the host's `error` callback, or else to stderr. `embedding` may be NULL. */
-void embedding_report(const Embedding *embedding, const char *text);
+INTERNAL void embedding_report(const Embedding *embedding, const char *text);
 
 /* A closure that something keeps alive, so that its address leads to its code. */
 typedef struct {
@@ -165,20 +165,20 @@ static inline void context_switch_point(lua_State *L, const Context *context) {
 }
 
 /* The state's context, or NULL. */
-Context *context_find(lua_State *L);
+INTERNAL Context *context_find(lua_State *L);
 
 /* Pops the userdata of a new context, makes its tables, and makes it the state's. */
-void context_install(lua_State *L, Context *context);
+INTERNAL void context_install(lua_State *L, Context *context);
 
 /* Raises if the state is closing. In a forked child it starts afresh. */
-PoolGroup *context_group(lua_State *L, Context *context);
+INTERNAL PoolGroup *context_group(lua_State *L, Context *context);
 
 /* For reading. Most states never write to the tables from TABLE_MODULES on, which start as one. */
 static inline void context_push(lua_State *L, const Context *context, ContextTable table) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->tables[table]);
 }
 
-void context_push_writable(lua_State *L, Context *context, ContextTable table);
+INTERNAL void context_push_writable(lua_State *L, Context *context, ContextTable table);
 
 /* Pushes what the table has for the value at the index, and returns its type. Never raises. */
 static inline int context_get(lua_State *L, const Context *context, ContextTable table, int key) {
@@ -190,7 +190,7 @@ static inline int context_get(lua_State *L, const Context *context, ContextTable
 }
 
 /* Pops a value, and stores it in the table under the value at the index. */
-void context_set(lua_State *L, Context *context, ContextTable table, int key);
+INTERNAL void context_set(lua_State *L, Context *context, ContextTable table, int key);
 
 /* False for almost every value that has no name, at less cost than looking the value up. */
 static inline bool context_may_name(const Context *context, const void *address) {
@@ -198,31 +198,33 @@ static inline bool context_may_name(const Context *context, const void *address)
 }
 
 /* For the value at the index, which is getting a name. */
-void context_note_name(lua_State *L, Context *context, int index);
+INTERNAL void context_note_name(lua_State *L, Context *context, int index);
 
 /*
  * lua_pcall for the user's code, and true if the call succeeded. Want of memory, an interrupt and
  * Ctrl-C are not that code's failures, and are raised again.
  */
-bool context_try(lua_State *L, const Context *context, int arguments, int results);
+INTERNAL bool context_try(lua_State *L, const Context *context, int arguments, int results);
 
-/* Whether the error on top is of those kinds. `deliveries` is the context's from before the call.
+/*
+ * Whether the error on top is of those kinds. `deliveries` is the context's from before the call.
  */
-bool context_must_raise(lua_State *L, const Context *context, int status, size_t deliveries);
+INTERNAL bool context_must_raise(lua_State *L, const Context *context, int status,
+                                 size_t deliveries);
 
 /*
  * Pushes a copy of package.loaded, for a traversal that allocates: a finalizer may load a module,
  * and `next` may then miss entries of the table itself.
  */
-void context_push_modules(lua_State *L, const Context *context);
+INTERNAL void context_push_modules(lua_State *L, const Context *context);
 
 /* A registry reference to a new table with weak keys. */
-int context_new_weak_table(lua_State *L);
+INTERNAL int context_new_weak_table(lua_State *L);
 
 /* Replaces the table with an empty one. */
-void context_reset(lua_State *L, Context *context, ContextTable table);
+INTERNAL void context_reset(lua_State *L, Context *context, ContextTable table);
 
 /* Raises Lua's own memory error. */
-_Noreturn int raise_no_memory(lua_State *L);
+INTERNAL _Noreturn int raise_no_memory(lua_State *L);
 
 #endif

@@ -7,7 +7,7 @@
 
 static _Atomic lua_Integer last_identity;
 
-static int describe(lua_State *L) {
+static int describe_error_object(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_getfield(L, 1, "message");
   luaL_tolstring(L, -1, NULL);
@@ -36,7 +36,8 @@ static int concatenate(lua_State *L) {
 }
 
 void error_push_metatable(lua_State *L, Context *context) {
-  static const luaL_Reg METAMETHODS[] = {{"__tostring", describe}, {"__concat", concatenate}, {0}};
+  static const luaL_Reg METAMETHODS[] = {
+      {"__tostring", describe_error_object}, {"__concat", concatenate}, {0}};
   if (!context->error_metatable) {
     lua_createtable(L, 0, 3);
     luaL_setfuncs(L, METAMETHODS, 0);
@@ -103,7 +104,7 @@ bool error_is(lua_State *L, const Context *context, int index, const char *kind)
 }
 
 /* With the error below the table of errors, which is popped. */
-static void remember(lua_State *L, lua_Integer identity) {
+static void remember_error(lua_State *L, lua_Integer identity) {
   lua_pushvalue(L, -2);
   lua_rawseti(L, -2, identity);
   lua_pushvalue(L, -2);
@@ -117,7 +118,7 @@ void error_push_identity(lua_State *L, Context *context) {
   lua_pushvalue(L, -2);
   lua_Integer identity = lua_rawget(L, -2) == LUA_TNIL ? ++last_identity : lua_tointeger(L, -1);
   lua_pop(L, 1);
-  remember(L, identity);
+  remember_error(L, identity);
   lua_pushinteger(L, identity);
 }
 
@@ -127,7 +128,7 @@ void error_adopt(lua_State *L, Context *context, lua_Integer identity) {
   lua_rawgeti(L, -1, identity);
   if (!error_is(L, context, -1, NULL)) {
     lua_pop(L, 1);
-    remember(L, identity);
+    remember_error(L, identity);
   } else {
     lua_replace(L, -3);
     lua_pop(L, 1);

@@ -4,27 +4,27 @@
 
 #include "context/context.h"
 
-void error_push_metatable(lua_State *L, Context *context);
+INTERNAL void error_push_metatable(lua_State *L, Context *context);
 
 /* Replaces the message on top with an error. */
-void error_make(lua_State *L, Context *context, const char *kind);
+INTERNAL void error_make(lua_State *L, Context *context, const char *kind);
 
 /* Gives the error on top the `location` of the user's line that has called the library. */
-void error_locate(lua_State *L);
+INTERNAL void error_locate(lua_State *L);
 
 /* The format is lua_pushfstring's. */
-int error_raise(lua_State *L, Context *context, const char *kind, const char *format, ...);
+INTERNAL int error_raise(lua_State *L, Context *context, const char *kind, const char *format, ...);
 
 /* Raises a "transfer" error from a path and, above it, a reason. */
-int error_raise_transfer(lua_State *L, Context *context);
+INTERNAL int error_raise_transfer(lua_State *L, Context *context);
 
 /* With `kind` NULL, any of ours. */
-bool error_is(lua_State *L, const Context *context, int index, const char *kind);
+INTERNAL bool error_is(lua_State *L, const Context *context, int index, const char *kind);
 
 /* Pushes a number that stands for the error on top in every state. */
-void error_push_identity(lua_State *L, Context *context);
+INTERNAL void error_push_identity(lua_State *L, Context *context);
 
 /* Replaces the copy on top with the error of that identity, if this state has it. */
-void error_adopt(lua_State *L, Context *context, lua_Integer identity);
+INTERNAL void error_adopt(lua_State *L, Context *context, lua_Integer identity);
 
 #endif

@@ -18,44 +18,46 @@ typedef struct {
 enum { POOL_HANDLER = 1, POOL_HANDLER_OWNER, POOL_PRIORITY, POOL_USER_VALUES = POOL_PRIORITY };
 
 /* Pushes an empty handle. One of KIND_OPAQUE may own an object of any kind but a lease. */
-Handle *handle_new(lua_State *L, Context *context, Kind kind);
+INTERNAL Handle *handle_new(lua_State *L, Context *context, Kind kind);
 
 /* Fills the handle on top, or raises for want of memory if `object` is NULL. */
-void *handle_fill(lua_State *L, Handle *handle, void *object);
+INTERNAL void *handle_fill(lua_State *L, Handle *handle, void *object);
 
 /* Makes the filled handle on top the one that handle_push finds. */
-void handle_intern(lua_State *L, Context *context);
+INTERNAL void handle_intern(lua_State *L, Context *context);
 
 /* The same as handle_new and handle_intern at less cost, for a future that is yet to be made. */
-Handle *handle_new_future(lua_State *L, Context *context, uint32_t *slot);
+INTERNAL Handle *handle_new_future(lua_State *L, Context *context, uint32_t *slot);
 
 /* For a closing state: empties the handles that its finalizers have made. */
-void handles_finalize_late(lua_State *L, Context *context);
+INTERNAL void handles_finalize_late(lua_State *L, Context *context);
 
 /* The caller keeps the object alive meanwhile. */
-void handle_push(lua_State *L, Context *context, void *object);
+INTERNAL void handle_push(lua_State *L, Context *context, void *object);
 
 /* Such as "executors.Future". */
-const char *handle_type_name(Kind kind);
+INTERNAL const char *handle_type_name(Kind kind);
 
 /* Pushes the table of that kind's methods, or nil. */
-void handle_push_methods(lua_State *L, Context *context, Kind kind);
+INTERNAL void handle_push_methods(lua_State *L, Context *context, Kind kind);
 
 /* KIND_COUNT if the value is not a handle. Never raises. */
-Kind handle_kind(lua_State *L, const Context *context, int index);
+INTERNAL Kind handle_kind(lua_State *L, const Context *context, int index);
 
-/* The object of a handle. Raises if it has been finalized, or made before a fork or
- * across the edge of a simulation. */
-void *handle_object(lua_State *L, int index);
+/*
+ * The object of a handle. Raises if it has been finalized, or made before a fork or across the edge
+ * of a simulation.
+ */
+INTERNAL void *handle_object(lua_State *L, int index);
 
 /* NULL if the value is not a handle of that kind. */
-void *handle_test(lua_State *L, const Context *context, int index, Kind kind);
+INTERNAL void *handle_test(lua_State *L, const Context *context, int index, Kind kind);
 
 /* Raises instead. It is also where a simulation may switch threads. */
-void *handle_check(lua_State *L, const Context *context, int index, Kind kind);
+INTERNAL void *handle_check(lua_State *L, const Context *context, int index, Kind kind);
 
 /* For __tostring: neither refuses an object from across a simulation's edge, nor switches. */
-void *handle_check_anywhere(lua_State *L, const Context *context, int index, Kind kind);
+INTERNAL void *handle_check_anywhere(lua_State *L, const Context *context, int index, Kind kind);
 
 /* What a message holds in place of a pool, so that the pool counts as in use. */
 typedef struct {
@@ -63,9 +65,9 @@ typedef struct {
   Pool *pool;
 } Lease;
 
-Lease *lease_new(Pool *pool);
+INTERNAL Lease *lease_new(Pool *pool);
 
 /* How many leases on the pool the message holds directly. */
-size_t leases_in(const Message *message, const Pool *pool);
+INTERNAL size_t leases_in(const Message *message, const Pool *pool);
 
 #endif

@@ -96,7 +96,7 @@ static lua_WarnFunction warn_function_at(const void *base, ptrdiff_t offset) {
 /* Where the warning function is, from the main thread; or 0. */
 static ptrdiff_t find_warn_function(void) {
   FirstBlock first = {0};
-  lua_State *L = lua_newstate(note_first_block, &first);
+  lua_State *L = compat_new_state(note_first_block, &first);
   if (!L) return 0;
   lua_setwarnf(L, ignore_warning, NULL);
   ptrdiff_t found = 0;

@@ -16,7 +16,7 @@ typedef struct {
 } Layout;
 
 /* In a C function, on a coroutine that has no hook. May raise. */
-Layout layout_probe(lua_State *L);
+INTERNAL Layout layout_probe(lua_State *L);
 
 /* Lets hooks fire, or not, and returns whether they could. Does nothing if the flag is unknown. */
 static inline bool layout_allow_hooks(const Layout *layout, lua_State *L, bool are_allowed) {
@@ -31,9 +31,9 @@ static inline bool layout_allow_hooks(const Layout *layout, lua_State *L, bool a
  * lua_getstack, for a `frame` that holds the level before. It takes constant time, where
  * lua_getstack, which is used if the pointer is unknown, takes time in proportion to the level.
  */
-bool layout_step_outwards(const Layout *layout, lua_State *L, lua_Debug *frame, int level);
+INTERNAL bool layout_step_outwards(const Layout *layout, lua_State *L, lua_Debug *frame, int level);
 
 /* Whether a state from luaL_newstate has its warnings on. False if that is unknown. */
-bool layout_shows_warnings(const lua_State *main_thread);
+INTERNAL bool layout_shows_warnings(const lua_State *main_thread);
 
 #endif

@@ -5,9 +5,9 @@
 #include "context/context.h"
 
 /* Closing a host's context closes its pools. It is finalized after every handle of the state. */
-Context *context_new(lua_State *L, const Library *library, bool is_host);
+INTERNAL Context *context_new(lua_State *L, const Library *library, bool is_host);
 
 /* Whether any state in the process has a context. Any thread. */
-bool context_any_is_open(void);
+INTERNAL bool context_any_is_open(void);
 
 #endif

@@ -1,15 +1,12 @@
 #include "context/pacing.h"
 
-#include <limits.h>
-#include <stdbool.h>
-
 #define REPORT_BYTES ((ptrdiff_t)64 << 10)
 /* A rise that only makes up for a fall of this much is the traffic of messages, and not growth. */
 #define TRAFFIC_BYTES ((ptrdiff_t)8 << 20)
 #define UNCOLLECTED_BYTES ((size_t)16 << 20)
 #define UNCOLLECTED_HEAPS 4
 #define PACE_HANDLES 256
-#define PACE_KILOBYTES 64
+#define PACE_BYTES ((size_t)64 << 10)
 
 static bool is_collecting(lua_State *L) { return lua_gc(L, LUA_GCISRUNNING) == 1; }
 
@@ -18,9 +15,8 @@ static bool is_collecting(lua_State *L) { return lua_gc(L, LUA_GCISRUNNING) == 1
  * major collection, which only its own heap's growth brings about, so there one must be forced.
  */
 static void report(lua_State *L, Pacing *pacing, size_t bytes) {
-  size_t kilobytes = bytes >> 10;
   pacing->uncollected += bytes;
-  bool collected = lua_gc(L, LUA_GCSTEP, kilobytes > INT_MAX ? INT_MAX : (int)kilobytes) == 1;
+  bool collected = compat_collect_step(L, bytes);
   size_t heap = (size_t)lua_gc(L, LUA_GCCOUNT) << 10;
   if (!collected && pacing->uncollected <= UNCOLLECTED_BYTES + UNCOLLECTED_HEAPS * heap) return;
   pacing->uncollected = 0;
@@ -46,5 +42,5 @@ void pacing_before_handle(lua_State *L, Pacing *pacing) {
   if (pacing->finalized_handles < PACE_HANDLES || ++pacing->new_handles < PACE_HANDLES) return;
   pacing->finalized_handles -= PACE_HANDLES;
   pacing->new_handles = 0;
-  if (is_collecting(L)) lua_gc(L, LUA_GCSTEP, PACE_KILOBYTES);
+  if (is_collecting(L)) compat_collect_step(L, PACE_BYTES);
 }

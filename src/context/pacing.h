@@ -16,7 +16,7 @@ static inline Pacing pacing_new(void) {
   return (Pacing){.reported = footprint_total(), .seen = footprint_total()};
 }
 
-void pacing_report_growth(lua_State *L, Pacing *pacing);
+INTERNAL void pacing_report_growth(lua_State *L, Pacing *pacing);
 
 /* Tells the collector if the footprint has grown. May collect. */
 static inline void pacing_look(lua_State *L, Pacing *pacing) {
@@ -24,6 +24,6 @@ static inline void pacing_look(lua_State *L, Pacing *pacing) {
 }
 
 /* Before a handle is made. May collect. */
-void pacing_before_handle(lua_State *L, Pacing *pacing);
+INTERNAL void pacing_before_handle(lua_State *L, Pacing *pacing);
 
 #endif

@@ -9,7 +9,7 @@
 #include "scheduler/shutdown.h"
 
 /* For what nobody tells of, such as a daemon's getting stuck. */
-#define LOOK_AGAIN (10 * MILLISECOND)
+#define CLOSING_LOOK_AGAIN (10 * MILLISECOND)
 /* Longer than a daemon task's cleanup may take. */
 #define DAEMON_PATIENCE (3 * SECOND)
 /* A task of a manual pool may make another pool, which a survey must shut down. */
@@ -48,14 +48,14 @@ static Closure push_on(const Closing *closing) {
 }
 
 /* In virtual time, where nothing happens untold, looking again would only make the clock crawl. */
-static Nanos next_look(const Closing *closing) {
-  if (!closing->group->simulation) return clock_after(LOOK_AGAIN);
+static Nanos next_closing_look(const Closing *closing) {
+  if (!closing->group->simulation) return clock_after(CLOSING_LOOK_AGAIN);
   return clock_passed(closing->patience_end) ? NEVER : closing->patience_end;
 }
 
 static void give_turns_or_sleep(const Closing *closing, Sleeper *sleeper) {
   Turns turns = {closing->group, .all = true};
-  Nanos next = next_look(closing);
+  Nanos next = next_closing_look(closing);
   int given = 0;
   while (closing->group->has_had_manual_pool && given < TURNS_PER_SURVEY &&
          manual_give_turn(&turns, &next))

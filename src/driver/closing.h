@@ -16,6 +16,6 @@ typedef struct {
  * that nothing can end any more are interrupted. Daemon workers that are stuck are left behind.
  * `reminder` may be NULL.
  */
-void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder);
+INTERNAL void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder);
 
 #endif

@@ -107,8 +107,8 @@ bool execute_child_in_place(Worker *worker, const Task *parent) {
 /* Timings would count the awaited task as the waiter's. */
 bool execute_may_nest(Worker *worker, const Future *awaited) {
   return future_status(awaited) == STATUS_PENDING && worker->stack_start &&
-         worker->stack_start - (uintptr_t)__builtin_frame_address(0) < NESTING_STACK &&
-         !worker->metrics && !trace_is_on() && !worker_has_ready_run(worker);
+         worker->stack_start - STACK_POSITION() < NESTING_STACK && !worker->metrics &&
+         !trace_is_on() && !worker_has_ready_run(worker);
 }
 
 void execute_nested(Worker *worker, Future *awaited) { run_on_top(worker_claim(worker, awaited)); }

@@ -41,20 +41,21 @@ static inline PoolGroup *group_of(const Pool *pool) { return pool->link->group; 
 static inline Member *member_at(Link *link) { return CONTAINER_OF(link, Member, group_link); }
 
 /* It belongs to the calling thread's simulation, if there is one. NULL when out of memory. */
-PoolGroup *group_new(void);
+INTERNAL PoolGroup *group_new(void);
 
-void group_add(PoolGroup *group, Member *member);
-void group_remove(Member *member);
+INTERNAL void group_add(PoolGroup *group, Member *member);
+INTERNAL void group_remove(Member *member);
 
 /* The pool after `previous`, retained, or NULL; and releases `previous`. Begin with NULL. */
-Pool *group_next_pool(PoolGroup *group, Pool *previous);
+INTERNAL Pool *group_next_pool(PoolGroup *group, Pool *previous);
 
 /* Enlists a waiter for the next group_notify. */
-void group_watch(PoolGroup *group, Waiter *waiter);
+INTERNAL void group_watch(PoolGroup *group, Waiter *waiter);
 
-/* A pool has terminated, a manual pool has work, or a worker of a closing group has come to rest.
+/*
+ * A pool has terminated, a manual pool has work, or a worker of a closing group has come to rest.
  */
-void group_notify(PoolGroup *group);
+INTERNAL void group_notify(PoolGroup *group);
 
 /* The same, but only if the group is closing. */
 static inline void group_notify_closer(PoolGroup *group) {
@@ -62,7 +63,8 @@ static inline void group_notify_closer(PoolGroup *group) {
 }
 
 /* Starts a thread that ends with group_note_ending and group_end_thread. False if refused. */
-bool group_start_thread(PoolGroup *group, size_t stack_size, void *(*body)(void *), void *argument);
+INTERNAL bool group_start_thread(PoolGroup *group, size_t stack_size, void *(*body)(void *),
+                                 void *argument);
 
 typedef struct {
   Thread thread;
@@ -70,12 +72,12 @@ typedef struct {
 } ThreadEnd;
 
 /* Before the thread's pool can terminate, so that whoever sees the termination joins the thread. */
-ThreadEnd group_note_ending(PoolGroup *group);
+INTERNAL ThreadEnd group_note_ending(PoolGroup *group);
 
 /* The thread's very last act. */
-void group_end_thread(ThreadEnd end);
+INTERNAL void group_end_thread(ThreadEnd end);
 
 /* Joins the threads that have ended. With `closes`, threads that end later detach themselves. */
-void group_join_threads(PoolGroup *group, bool closes);
+INTERNAL void group_join_threads(PoolGroup *group, bool closes);
 
 #endif

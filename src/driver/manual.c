@@ -9,7 +9,7 @@
 /* How far a chain of tasks that wait for other manual pools is followed. */
 #define MOST_POOLS_FOLLOWED 8
 /* How much of the C stack the tasks that give turns from inside their waits may hold. */
-#define NESTING_STACK ((uintptr_t)256 << 10)
+#define NESTED_TURNS_STACK ((uintptr_t)256 << 10)
 /* A call with no budget gives this many turns, and four for each task that it found. */
 #define SPARE_TURNS 10000
 
@@ -36,7 +36,7 @@ typedef struct {
   bool has_run_task;
 } Round;
 
-atomic_bool manual_pools_have_existed;
+INTERNAL_VARIABLE atomic_bool manual_pools_have_existed;
 
 static Carrier *carrier_at(Link *link) { return CONTAINER_OF(link, Carrier, link); }
 
@@ -64,20 +64,22 @@ static bool add_carrier(Pool *pool, Worker *worker, Sleeper *sleeper) {
   return true;
 }
 
-static bool start_worker(Worker *worker) {
+static bool start_manual_worker(Worker *worker) {
   return add_carrier(worker->pool, worker, &worker->sleeper);
 }
-static bool start_watchdog(Pool *pool) { return add_carrier(pool, NULL, watchdog_sleeper(pool)); }
+static bool start_manual_watchdog(Pool *pool) {
+  return add_carrier(pool, NULL, watchdog_sleeper(pool));
+}
 
-static void perform(Pool *pool, Effects *effects) {
-  static const Starter STARTER = {start_worker, start_watchdog};
+static void perform_manually(Pool *pool, Effects *effects) {
+  static const Starter STARTER = {start_manual_worker, start_manual_watchdog};
   perform_effects(pool, effects, &STARTER);
 }
 
 /* A manual pool's tasks look at their flags by themselves, every so many instructions. */
-static void poke(Worker *worker) { (void)worker; }
+static void poke_nothing(Worker *worker) { (void)worker; }
 
-const Driver MANUAL_DRIVER = {perform, poke};
+INTERNAL_VARIABLE const Driver MANUAL_DRIVER = {perform_manually, poke_nothing};
 
 /* ---- A turn ---- */
 
@@ -253,8 +255,8 @@ static Carrier *choose(const Turns *turns, Round *round) {
 static THREAD_LOCAL uintptr_t outermost_turn;
 
 static bool give_turn(const Turns *turns, Round *round) {
-  uintptr_t outermost = outermost_turn, here = (uintptr_t)__builtin_frame_address(0);
-  if (outermost && outermost - here > NESTING_STACK) return false;
+  uintptr_t outermost = outermost_turn, here = STACK_POSITION();
+  if (outermost && outermost - here > NESTED_TURNS_STACK) return false;
   monitor_lock(&turns->group->monitor);
   Carrier *carrier = choose(turns, round);
   if (carrier) {

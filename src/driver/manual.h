@@ -10,12 +10,12 @@
 #include "driver/wait.h"
 #include "scheduler/effects.h"
 
-extern const Driver MANUAL_DRIVER;
+INTERNAL const Driver MANUAL_DRIVER;
 
-extern atomic_bool manual_pools_have_existed;
+INTERNAL atomic_bool manual_pools_have_existed;
 
 /* The Relay.notify of a manual pool's Member. */
-void manual_notify(Relay *relay);
+INTERNAL void manual_notify(Relay *relay);
 
 /* Which manual pools of a group get turns. */
 typedef struct {
@@ -26,29 +26,29 @@ typedef struct {
 } Turns;
 
 /* The pool, and the others that the same state's `poll` runs. */
-Turns manual_turns_with(const Pool *pool);
+INTERNAL Turns manual_turns_with(const Pool *pool);
 
 /*
  * Gives turns until no worker can go on, or past the deadline; and returns how many tasks ended.
  * A timer that falls due meanwhile is left for the next call.
  */
-size_t manual_run_pending(const Turns *turns, Nanos deadline);
+INTERNAL size_t manual_run_pending(const Turns *turns, Nanos deadline);
 
 /* The same for a state's `poll`, which also tells the state's event loop whether work is left. */
-void manual_poll(PoolGroup *group, CompletionQueue *owner, Nanos deadline);
+INTERNAL void manual_poll(PoolGroup *group, CompletionQueue *owner, Nanos deadline);
 
-bool manual_has_turn(const Turns *turns);
+INTERNAL bool manual_has_turn(const Turns *turns);
 
 /* Gives one turn and returns true; or lowers `next` to when a worker will want a turn. */
-bool manual_give_turn(const Turns *turns, Nanos *next);
+INTERNAL bool manual_give_turn(const Turns *turns, Nanos *next);
 
 /* For a running task: gives turns to the watchdogs of its pool and of the workers beneath it. */
-void manual_tick(const Worker *worker);
+INTERNAL void manual_tick(const Worker *worker);
 
 /*
  * Since when that worker, which may be NULL, or a worker beneath it has owed an answer to an
  * interrupt; or NEVER. It cannot answer while a manual pool's task is running on top of it.
  */
-Nanos manual_stop_owed_since(const Worker *worker);
+INTERNAL Nanos manual_stop_owed_since(const Worker *worker);
 
 #endif

@@ -10,6 +10,6 @@ typedef struct {
   bool (*start_watchdog)(Pool *pool);
 } Starter;
 
-void perform_effects(Pool *pool, Effects *effects, const Starter *starter);
+INTERNAL void perform_effects(Pool *pool, Effects *effects, const Starter *starter);
 
 #endif

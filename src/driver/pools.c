@@ -11,7 +11,7 @@ static atomic_bool all_are_manual;
 static _Atomic uint64_t last_unnamed;
 
 void pools_make_all_manual(bool all) { all_are_manual = all; }
-bool pools_are_all_manual(void) { return all_are_manual; }
+bool pools_are_all_manual(void) { return !SYSTEM_HAS_THREADS || all_are_manual; }
 
 static void member_clear(Object *object) {
   Member *member = (Member *)object;
@@ -35,7 +35,7 @@ static Member *member_new(PoolGroup *group, bool is_manual, CompletionQueue *own
 /* A simulation numbers its own pools, so that one seed always gives the same names. */
 Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *settings,
                 CompletionQueue *owner) {
-  config.manual |= all_are_manual;
+  config.manual |= pools_are_all_manual();
   if (config.manual) manual_pools_have_existed = true;
   config.spin = config.spin && !config.manual && !group->simulation && processors_allowed() > 1;
   if (!config.name[0])

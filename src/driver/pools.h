@@ -5,14 +5,14 @@
 #include "driver/group.h"
 
 /* While no other thread is in the library: makes every later pool manual, or not. */
-void pools_make_all_manual(bool all);
-bool pools_are_all_manual(void);
+INTERNAL void pools_make_all_manual(bool all);
+INTERNAL bool pools_are_all_manual(void);
 
 /*
  * As pool_new. An empty name becomes "pool-N-thread". `owner`, which may be NULL, belongs to the
  * state whose `poll` is to run the pool if it is manual.
  */
-Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *settings,
-                CompletionQueue *owner);
+INTERNAL Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *settings,
+                         CompletionQueue *owner);
 
 #endif

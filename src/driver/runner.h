@@ -19,8 +19,10 @@ typedef struct {
   };
 } Progress;
 
-/* In the order of a worker's life. All are called with no lock held, and all but the last as the
- * worker. */
+/*
+ * In the order of a worker's life. All are called with no lock held, and all but the last as the
+ * worker.
+ */
 typedef struct Runner {
   void (*attach)(Worker *worker);
   void (*open)(Worker *worker); /* unless the worker only tidies */

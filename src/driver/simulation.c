@@ -7,7 +7,7 @@
 #include "platform/signals.h"
 #include "platform/sync.h"
 
-#define BUCKETS 251
+#define SLEEPER_BUCKETS 251
 /*
  * A thread loses its turn at every other switch point, at first. After this many turns lost without
  * sleeping it does so ever less often, so that a long computation is not mostly switching.
@@ -35,7 +35,7 @@ struct Simulation {
   VirtualThread root, *running;
   VirtualThread **runnable; /* but for `running`; it has room for every thread */
   size_t runnable_count, capacity, threads;
-  Link sleepers[BUCKETS];
+  Link sleepers[SLEEPER_BUCKETS];
   Timers deadlines;
   Thread ended; /* with `has_ended`: the last thread to end, which nobody has joined yet */
   bool has_ended, is_deadlocked;
@@ -61,7 +61,7 @@ static void await_turn(VirtualThread *thread, bool spins) {
   thread->turn = NOT_MY_TURN;
 }
 
-static void give_turn(Simulation *simulation, VirtualThread *thread) {
+static void give_turn_to(Simulation *simulation, VirtualThread *thread) {
   simulation->running = thread;
   if (atomic_exchange(&thread->turn, MY_TURN) == ASLEEP_FOR_TURN) futex_wake(&thread->turn);
 }
@@ -107,12 +107,12 @@ static VirtualThread *choose_next(Simulation *simulation) {
 static void pass_turn(Simulation *simulation, VirtualThread *next) {
   VirtualThread *self = simulation->running;
   if (next == self) return;
-  give_turn(simulation, next);
+  give_turn_to(simulation, next);
   await_turn(self, simulation->spins);
 }
 
-static Link *bucket_of(Simulation *simulation, const atomic_uint *word) {
-  return &simulation->sleepers[(uintptr_t)word / sizeof *word % BUCKETS];
+static Link *sleeper_bucket_of(Simulation *simulation, const atomic_uint *word) {
+  return &simulation->sleepers[(uintptr_t)word / sizeof *word % SLEEPER_BUCKETS];
 }
 
 static void sleep_on(VirtualSystem *system, const atomic_uint *word, Nanos deadline) {
@@ -120,14 +120,14 @@ static void sleep_on(VirtualSystem *system, const atomic_uint *word, Nanos deadl
   VirtualThread *self = simulation->running;
   self->word = word;
   self->turns_lost = 0;
-  list_append(bucket_of(simulation, word), &self->link);
+  list_append(sleeper_bucket_of(simulation, word), &self->link);
   timers_set(&simulation->deadlines, &self->deadline, deadline);
   pass_turn(simulation, choose_next(simulation));
 }
 
 static bool wake(VirtualSystem *system, const atomic_uint *word) {
   Simulation *simulation = (Simulation *)system;
-  Link *bucket = bucket_of(simulation, word);
+  Link *bucket = sleeper_bucket_of(simulation, word);
   LIST_EACH(link, bucket) {
     if (CONTAINER_OF(link, VirtualThread, link)->word != word) continue;
     make_runnable(simulation, CONTAINER_OF(link, VirtualThread, link));
@@ -199,7 +199,7 @@ static void *thread_main(void *argument) {
   if (--simulation->threads == 1) wake(&simulation->system, &simulation->root.turn);
   VirtualThread *next = choose_next(simulation);
   virtual_enter(NULL);
-  give_turn(simulation, next);
+  give_turn_to(simulation, next);
   return NULL;
 }
 
@@ -231,7 +231,7 @@ Simulation *simulation_begin(uint64_t seed) {
   simulation->running = &simulation->root;
   simulation->threads = 1;
   simulation->ctrl_c_count = signals_ctrl_c_count();
-  for (int i = 0; i < BUCKETS; i++) list_init(&simulation->sleepers[i]);
+  for (int i = 0; i < SLEEPER_BUCKETS; i++) list_init(&simulation->sleepers[i]);
   virtual_enter(&simulation->system);
   return simulation;
 }

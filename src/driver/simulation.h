@@ -14,34 +14,35 @@
 typedef struct Simulation Simulation;
 
 /* The calling thread, the root, enters a new simulation at time 0. NULL when out of memory. */
-Simulation *simulation_begin(uint64_t seed);
+INTERNAL Simulation *simulation_begin(uint64_t seed);
 
 /* For the root: waits until every other thread has ended, and returns to the real clock. */
-void simulation_end(Simulation *simulation);
+INTERNAL void simulation_end(Simulation *simulation);
 
 /* The calling thread's, or NULL. Any thread. */
-Simulation *simulation_current(void);
+INTERNAL Simulation *simulation_current(void);
 
-uint64_t simulation_seed(const Simulation *simulation);
-uint64_t simulation_random(Simulation *simulation);
+INTERNAL uint64_t simulation_seed(const Simulation *simulation);
+INTERNAL uint64_t simulation_random(Simulation *simulation);
 
 /* As thread_start, but the simulation joins the thread. */
-bool simulation_start_thread(Simulation *simulation, size_t stack_size, void *(*body)(void *),
-                             void *argument);
+INTERNAL bool simulation_start_thread(Simulation *simulation, size_t stack_size,
+                                      void *(*body)(void *), void *argument);
 
 /* A point at which the seed may give another thread a turn. */
-void simulation_switch(Simulation *simulation);
+INTERNAL void simulation_switch(Simulation *simulation);
 
 /* True once for the root, if it was woken because every thread sleeps with no deadline. */
-bool simulation_take_deadlock(Simulation *simulation);
+INTERNAL bool simulation_take_deadlock(Simulation *simulation);
 
 /* ---- For spec/stress/explorer.c, which switches at every synchronisation point ---- */
 
 /* Lets threads lose their turn while they hold locks. Every deadlock calls `on_deadlock`. */
-void simulation_explore(Simulation *simulation, void (*on_deadlock)(void));
+INTERNAL void simulation_explore(Simulation *simulation, void (*on_deadlock)(void));
 
-/* Gives another thread a turn if any can run. With `lets_time_pass`, the next deadline comes first.
+/*
+ * Gives another thread a turn if any can run. With `lets_time_pass`, the next deadline comes first.
  */
-void simulation_preempt(Simulation *simulation, bool lets_time_pass);
+INTERNAL void simulation_preempt(Simulation *simulation, bool lets_time_pass);
 
 #endif

@@ -4,7 +4,8 @@
 #include "future/dependencies.h"
 #include "scheduler/shutdown.h"
 
-/* For what no notification tells of: threads coming to rest, and interrupts of the tasks beneath.
+/*
+ * For what no notification tells of: threads coming to rest, and interrupts of the tasks beneath.
  */
 #define LOOK_AGAIN (10 * MILLISECOND)
 

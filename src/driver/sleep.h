@@ -1,4 +1,5 @@
-/* How a thread spends a wait: asleep, or giving turns to the manual pools that could end the wait.
+/*
+ * How a thread spends a wait: asleep, or giving turns to the manual pools that could end the wait.
  */
 #ifndef DRIVER_SLEEP_H
 #define DRIVER_SLEEP_H
@@ -11,6 +12,6 @@
  * `owner` name the waiting state's own manual pools; either may be NULL. False for a manual pool's
  * task that cannot yield, if nothing that can run on top of it will ever end its wait.
  */
-bool sleep_during(Wait *wait, PoolGroup *group, const CompletionQueue *owner);
+INTERNAL bool sleep_during(Wait *wait, PoolGroup *group, const CompletionQueue *owner);
 
 #endif

@@ -12,7 +12,7 @@
 /* Threads run out before memory does, so each weighs this much beside its Lua state. */
 #define THREAD_FOOTPRINT ((size_t)256 << 10)
 
-static void doze(Worker *worker, Step step) {
+static void sleep_until_called(Worker *worker, Step step) {
   if (worker_is_called(worker)) return;
   Nanos long_from = clock_after(LONG_SLEEP);
   wait_park(&worker->sleeper, step.until, step.untimed);
@@ -26,7 +26,7 @@ static Step take_step(Worker *worker, Step step) {
   }
   if (step.kind == STEP_SPIN)
     for (Spin spin = {0}; !worker_sees_work(worker) && spin_again(&spin);) continue;
-  if (step.kind == STEP_SLEEP) doze(worker, step);
+  if (step.kind == STEP_SLEEP) sleep_until_called(worker, step);
   return worker_next(worker);
 }
 
@@ -42,7 +42,7 @@ static void *worker_main(void *argument) {
   Worker *worker = argument;
   PoolGroup *group = object_retain(group_of(worker->pool));
   Thread self = thread_self();
-  worker->stack_start = (uintptr_t)__builtin_frame_address(0);
+  worker->stack_start = STACK_POSITION();
   worker->carrier = group->simulation ? NULL : &self;
   worker_act_as(worker);
   thread_mark_as_ours();
@@ -84,9 +84,9 @@ static void perform(Pool *pool, Effects *effects) {
 }
 
 /* A simulation's thread needs no signal: it is in a call of the library, and looks afterwards. */
-static void poke(Worker *worker) {
+static void signal_worker(Worker *worker) {
   const Thread *thread = worker->carrier;
   if (thread) signals_send(*thread);
 }
 
-const Driver THREAD_DRIVER = {perform, poke};
+INTERNAL_VARIABLE const Driver THREAD_DRIVER = {perform, signal_worker};

@@ -4,6 +4,6 @@
 
 #include "scheduler/effects.h"
 
-extern const Driver THREAD_DRIVER;
+INTERNAL const Driver THREAD_DRIVER;
 
 #endif

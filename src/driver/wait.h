@@ -24,11 +24,13 @@ typedef struct {
   SleepingListener listener;
 } Wait;
 
-void wait_begin(Wait *wait, Nanos until, bool untimed);
-void wait_end(Wait *wait);
+INTERNAL void wait_begin(Wait *wait, Nanos until, bool untimed);
+INTERNAL void wait_end(Wait *wait);
 
-/* One try at something. If it fails and `wait` is not NULL, it has enlisted the wait. It calls no
- * Lua. */
+/*
+ * One try at something. If it fails and `wait` is not NULL, it has enlisted the wait. It calls no
+ * Lua.
+ */
 typedef bool (*Attempt)(void *argument, Wait *wait);
 
 static inline Waiter *wait_waiter(Wait *wait) { return wait ? &wait->waiter : NULL; }
@@ -42,15 +44,15 @@ typedef enum {
   FUTURE_IN_CIRCLE     /* it is waiting for the caller's own task */
 } FutureWait;
 
-FutureWait wait_for_future(Future *future, Wait *wait);
-Verdict wait_for_room(Pool *pool, Task *task, Wait *wait);
-bool wait_for_termination(void *pool, Wait *wait);
+INTERNAL FutureWait wait_for_future(Future *future, Wait *wait);
+INTERNAL Verdict wait_for_room(Pool *pool, Task *task, Wait *wait);
+INTERNAL bool wait_for_termination(void *pool, Wait *wait);
 
 /* The two ends of a worker's sleep, which the end of a script looks at. `worker` may be NULL. */
-void wait_note_sleep(Worker *worker, bool untimed);
-void wait_note_waking(Worker *worker, bool untimed);
+INTERNAL void wait_note_sleep(Worker *worker, bool untimed);
+INTERNAL void wait_note_waking(Worker *worker, bool untimed);
 
 /* Sleeps on the sleeper, which must be the calling thread's, and does nothing else meanwhile. */
-void wait_park(Sleeper *sleeper, Nanos until, bool untimed);
+INTERNAL void wait_park(Sleeper *sleeper, Nanos until, bool untimed);
 
 #endif

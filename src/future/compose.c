@@ -40,7 +40,7 @@ static bool decide_all_succeeded(Gather *gather) {
   return future_decide(&gather->future, STATUS_OK, true);
 }
 
-static Future *on_input_done(Listener *listener, Future *input) {
+static Future *on_composed_input_done(Listener *listener, Future *input) {
   Gather *gather = ((Tie *)listener)->gather;
   bool is_decided = gather->wants_all && future_status(input) == STATUS_OK
                         ? --gather->missing == 0 && decide_all_succeeded(gather)
@@ -68,7 +68,7 @@ static Future *on_gather_done(Listener *listener, Future *future) {
 static void start_listening(Gather *gather, const FutureList *inputs) {
   object_retain_many(gather, (unsigned)inputs->count + 1);
   for (size_t i = 0; i < inputs->count; i++) {
-    gather->ties[i] = (Tie){{.notify = on_input_done}, gather};
+    gather->ties[i] = (Tie){{.notify = on_composed_input_done}, gather};
     future_listen_or_notify(inputs->items[i], &gather->ties[i].listener);
   }
   gather->own = (Tie){{.notify = on_gather_done}, gather};

@@ -8,6 +8,6 @@
  * A future for the first of the inputs to finish; or, given `all_result`, for that result once all
  * have succeeded, or else for the first that does not. NULL when out of memory.
  */
-Future *compose_gather(const FutureList *inputs, const Draft *all_result);
+INTERNAL Future *compose_gather(const FutureList *inputs, const Draft *all_result);
 
 #endif

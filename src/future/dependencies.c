@@ -17,7 +17,7 @@ struct DependencyNode {
 };
 
 static DependencyNode *add_node(DependencySearch *search, Future *future) {
-  if (search->count == search->capacity) {
+  if (!search->nodes || search->count == search->capacity) {
     size_t capacity = search->capacity ? 2 * search->capacity : FIRST_CAPACITY;
     DependencyNode *nodes = memory_resize(search->nodes, capacity * sizeof *nodes);
     if (!nodes) return NULL;
@@ -25,7 +25,8 @@ static DependencyNode *add_node(DependencySearch *search, Future *future) {
     search->capacity = capacity;
   }
   if (!map_add(&search->numbers, (uintptr_t)future, search->count + 1)) return NULL;
-  search->nodes[search->count] = (DependencyNode){.future = object_retain(future)};
+  object_retain_many(future, 1);
+  search->nodes[search->count] = (DependencyNode){.future = future};
   return &search->nodes[search->count++];
 }
 
@@ -35,10 +36,10 @@ typedef struct {
   size_t top; /* the last node of the path */
   Prospect found;
   bool has_ended;
-} Walk;
+} DependencyWalk;
 
 /* Gives the node at the end of the path what one of its dependencies has turned out to be. */
-static void report(Walk *walk, Prospect prospect) {
+static void report_prospect(DependencyWalk *walk, Prospect prospect) {
   walk->found = prospect;
   if (walk->top == NO_NODE) return;
   DependencyNode *node = &walk->search->nodes[walk->top];
@@ -46,7 +47,7 @@ static void report(Walk *walk, Prospect prospect) {
   node->can_finish |= !node->needs_all && prospect == CAN_FINISH;
 }
 
-static void enter(Walk *walk, DependencyNode *node) {
+static void enter_node(DependencyWalk *walk, DependencyNode *node) {
   DependencySearch *search = walk->search;
   Future *future = node->future;
   const FutureType *type = future_type(future);
@@ -57,28 +58,28 @@ static void enter(Walk *walk, DependencyNode *node) {
     return;
   }
   walk->has_ended = search->accepts && search->accepts(future, search->argument);
-  report(walk, CAN_FINISH);
+  report_prospect(walk, CAN_FINISH);
 }
 
-static void visit(Walk *walk, Future *future) {
+static void visit(DependencyWalk *walk, Future *future) {
   DependencySearch *search = walk->search;
   uint64_t number = map_get(&search->numbers, (uintptr_t)future);
   DependencyNode *node = number ? &search->nodes[number - 1] : NULL;
   if (future_is_done(future))
-    report(walk, CAN_FINISH);
+    report_prospect(walk, CAN_FINISH);
   else if (future == walk->waiter)
-    report(walk, NEEDS_WAITER);
+    report_prospect(walk, NEEDS_WAITER);
   else if (node && node->dependencies)
-    report(walk, IN_ANOTHER_CIRCLE);
+    report_prospect(walk, IN_ANOTHER_CIRCLE);
   else if (node && (node->prospect == CAN_FINISH || node->round == search->round))
-    report(walk, node->prospect);
+    report_prospect(walk, node->prospect);
   else if (node || (node = add_node(search, future)))
-    enter(walk, node);
+    enter_node(walk, node);
   else
     walk->has_ended = true;
 }
 
-static void leave(Walk *walk, DependencyNode *node) {
+static void leave_node(DependencyWalk *walk, DependencyNode *node) {
   object_release(node->dependencies);
   node->dependencies = NULL;
   if (node->can_finish && node->prospect != CAN_FINISH) {
@@ -88,18 +89,18 @@ static void leave(Walk *walk, DependencyNode *node) {
   }
   node->round = walk->search->round;
   walk->top = node->parent;
-  report(walk, node->prospect);
+  report_prospect(walk, node->prospect);
 }
 
 bool dependencies_lead_back(DependencySearch *search, Future *awaited, const Future *waiter) {
-  Walk walk = {search, waiter, NO_NODE, CAN_FINISH, false};
+  DependencyWalk walk = {search, waiter, NO_NODE, CAN_FINISH, false};
   search->round++;
   visit(&walk, awaited);
   while (walk.top != NO_NODE) {
     DependencyNode *node = &search->nodes[walk.top];
     bool is_settled = walk.has_ended || (node->can_finish && !search->accepts);
     if (is_settled || node->next == node->dependencies->count)
-      leave(&walk, node);
+      leave_node(&walk, node);
     else
       visit(&walk, node->dependencies->items[node->next++]);
   }

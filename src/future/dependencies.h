@@ -10,7 +10,8 @@
 
 typedef struct DependencyNode DependencyNode;
 
-/* Zeroed to begin with. Several searches may share one, and then skip what the earlier have seen.
+/*
+ * Zeroed to begin with. Several searches may share one, and then skip what the earlier have seen.
  */
 typedef struct {
   /* Optional. Is shown each unfinished future that waits for nothing; true ends the search. */
@@ -25,7 +26,8 @@ typedef struct {
  * Whether `awaited` cannot finish unless `waiter` does first. False also when out of memory, and
  * when `accepts` has ended the search. After that the search can only be freed.
  */
-bool dependencies_lead_back(DependencySearch *search, Future *awaited, const Future *waiter);
-void dependency_search_free(DependencySearch *search);
+INTERNAL bool dependencies_lead_back(DependencySearch *search, Future *awaited,
+                                     const Future *waiter);
+INTERNAL void dependency_search_free(DependencySearch *search);
 
 #endif

@@ -41,7 +41,7 @@ typedef struct {
 } FutureList;
 
 /* Empty, with room for that many; NULL when out of memory. */
-FutureList *future_list_new(size_t capacity);
+INTERNAL FutureList *future_list_new(size_t capacity);
 
 /* Each function may be NULL, and is called with no lock held. */
 typedef struct {
@@ -103,49 +103,49 @@ static inline Future *future_of(Link *link) {
  * A zeroed block of `size` bytes that begins with a pending future, or NULL. It has the home of
  * `like`, which may be NULL, and is foreign if `like` is.
  */
-void *future_new(const FutureType *type, size_t size, Future *like);
+INTERNAL void *future_new(const FutureType *type, size_t size, Future *like);
 
 /* A future that is cancelled already, or NULL. It retains `home`. */
-Future *future_new_cancelled(Object *home);
+INTERNAL Future *future_new_cancelled(Object *home);
 
-void future_clear(Object *object);
+INTERNAL void future_clear(Object *object);
 
 /* Returns the state, which future_unlock stores back, changed or not. */
-unsigned future_lock(Future *future);
-void future_unlock(Future *future, unsigned state);
+INTERNAL unsigned future_lock(Future *future);
+INTERNAL void future_unlock(Future *future, unsigned state);
 
 /* With a reference, or NULL. */
-void *future_home(Future *future);
+INTERNAL void *future_home(Future *future);
 
 /* Whether the future needs nothing but that home in order to finish. */
-bool future_is_local_to(Future *future, const void *home);
+INTERNAL bool future_is_local_to(Future *future, const void *home);
 
 /* True if this call decided it. With `only_if_pending`, a task that has started is left alone. */
-bool future_decide(Future *future, Status status, bool only_if_pending);
+INTERNAL bool future_decide(Future *future, Status status, bool only_if_pending);
 
 /* The same for a pending future that has no result, with the outcome of `done`. */
-bool future_decide_like(Future *future, Future *done);
-void future_publish(Future *future);
+INTERNAL bool future_decide_like(Future *future, Future *done);
+INTERNAL void future_publish(Future *future);
 
 /* Decides and publishes. */
-bool future_settle(Future *future, Status status);
+INTERNAL bool future_settle(Future *future, Status status);
 
 /* True if this call cancelled it. With `interrupt`, a running task is also stopped. */
-bool future_cancel(Future *future, bool interrupt);
+INTERNAL bool future_cancel(Future *future, bool interrupt);
 
 /* Gives the result that goes with whatever status is decided later. `result` is boxed. */
-void future_propose(Future *future, Message *result);
+INTERNAL void future_propose(Future *future, Message *result);
 
 /* Of a future that is done. May be NULL. */
-const Message *future_result(const Future *future);
+INTERNAL const Message *future_result(const Future *future);
 
 /* False if the future is done already, and the listener will not be called. */
-bool future_listen(Future *future, Listener *listener);
+INTERNAL bool future_listen(Future *future, Listener *listener);
 
 /* False if the listener has been called, or is about to be. */
-bool future_unlisten(Future *future, Listener *listener);
+INTERNAL bool future_unlisten(Future *future, Listener *listener);
 
 /* Listens; or, if the future is done, notifies the listener now and publishes what it decides. */
-void future_listen_or_notify(Future *future, Listener *listener);
+INTERNAL void future_listen_or_notify(Future *future, Listener *listener);
 
 #endif

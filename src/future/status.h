@@ -2,6 +2,8 @@
 #ifndef FUTURE_STATUS_H
 #define FUTURE_STATUS_H
 
+#include "platform/compiler.h"
+
 #include <stdbool.h>
 
 /*
@@ -44,10 +46,10 @@ static inline bool status_may_become(Status from, Status to) {
 }
 
 /* "pending", "running", "success", "failed" or "cancelled". */
-const char *status_state(Status status);
+INTERNAL const char *status_state(Status status);
 
 /* The `kind` and the default `message` of the error for a task that did not succeed. */
-const char *status_kind(Status status);
-const char *status_message(Status status);
+INTERNAL const char *status_kind(Status status);
+INTERNAL const char *status_message(Status status);
 
 #endif

@@ -6,10 +6,10 @@
 
 typedef struct {
   HeapIndex index;
-  Task task;
+  ModelTask task;
 } Ranked;
 
-static Task *slot(const Backlog *backlog, size_t position) {
+static ModelTask *backlog_slot(const Backlog *backlog, size_t position) {
   return &backlog->ring[(backlog->head + position) & (backlog->capacity - 1)];
 }
 
@@ -17,9 +17,9 @@ static Ranked *ranked_at(const Backlog *backlog, size_t position) {
   return CONTAINER_OF(backlog->heap.entries[position].item, Ranked, index);
 }
 
-static bool grow(Backlog *backlog) {
+static bool grow_backlog(Backlog *backlog) {
   size_t capacity = backlog->capacity ? 2 * backlog->capacity : 64;
-  Task *ring = memory_resize(backlog->ring, capacity * sizeof *ring);
+  ModelTask *ring = memory_resize(backlog->ring, capacity * sizeof *ring);
   if (!ring) return false;
   memcpy(ring + backlog->capacity, ring, backlog->head * sizeof *ring);
   backlog->ring = ring;
@@ -27,7 +27,7 @@ static bool grow(Backlog *backlog) {
   return true;
 }
 
-static bool push_ranked(Backlog *backlog, Task task, double priority) {
+static bool push_ranked(Backlog *backlog, ModelTask task, double priority) {
   Ranked *ranked = memory_alloc(sizeof *ranked);
   if (!ranked) return false;
   ranked->task = task;
@@ -37,31 +37,33 @@ static bool push_ranked(Backlog *backlog, Task task, double priority) {
   return false;
 }
 
-static bool push_last(Backlog *backlog, Task task) {
-  if (backlog->size == backlog->capacity && !grow(backlog)) return false;
-  *slot(backlog, backlog->size) = task;
+static bool push_last(Backlog *backlog, ModelTask task) {
+  if (backlog->size == backlog->capacity && !grow_backlog(backlog)) return false;
+  *backlog_slot(backlog, backlog->size) = task;
   return true;
 }
 
-bool backlog_push(Backlog *backlog, Task task, double priority) {
+bool backlog_push(Backlog *backlog, ModelTask task, double priority) {
   bool pushed =
       backlog->by_priority ? push_ranked(backlog, task, priority) : push_last(backlog, task);
   backlog->size += pushed;
   return pushed;
 }
 
-Task backlog_at(const Backlog *backlog, size_t position) {
-  return backlog->by_priority ? ranked_at(backlog, position)->task : *slot(backlog, position);
+ModelTask backlog_at(const Backlog *backlog, size_t position) {
+  return backlog->by_priority ? ranked_at(backlog, position)->task
+                              : *backlog_slot(backlog, position);
 }
 
-Task backlog_take(Backlog *backlog, size_t position) {
-  Task task = backlog_at(backlog, position);
+ModelTask backlog_take(Backlog *backlog, size_t position) {
+  ModelTask task = backlog_at(backlog, position);
   if (backlog->by_priority) {
     Ranked *ranked = ranked_at(backlog, position);
     heap_remove(&backlog->heap, ranked->index);
     memory_free(ranked);
   } else {
-    for (; position > 0; position--) *slot(backlog, position) = *slot(backlog, position - 1);
+    for (; position > 0; position--)
+      *backlog_slot(backlog, position) = *backlog_slot(backlog, position - 1);
     backlog->head = (backlog->head + 1) & (backlog->capacity - 1);
   }
   backlog->size--;

@@ -9,18 +9,18 @@
 typedef struct {
   bool by_priority;
   size_t size;
-  Task *ring;
+  ModelTask *ring;
   size_t head, capacity; /* the capacity is 0 or a power of two */
   Heap heap;
 } Backlog;
 
 /* False when out of memory. */
-bool backlog_push(Backlog *backlog, Task task, double priority);
+INTERNAL bool backlog_push(Backlog *backlog, ModelTask task, double priority);
 
 /* Position 0 runs next. The others are in order after backlog_sort, until the next change. */
-Task backlog_at(const Backlog *backlog, size_t position);
-Task backlog_take(Backlog *backlog, size_t position);
-void backlog_sort(Backlog *backlog);
-void backlog_free(Backlog *backlog);
+INTERNAL ModelTask backlog_at(const Backlog *backlog, size_t position);
+INTERNAL ModelTask backlog_take(Backlog *backlog, size_t position);
+INTERNAL void backlog_sort(Backlog *backlog);
+INTERNAL void backlog_free(Backlog *backlog);
 
 #endif

@@ -30,36 +30,36 @@ static Server *server_at(const Heap *heap, size_t position) {
   return CONTAINER_OF(heap->entries[position].item, Server, index);
 }
 
-static bool enter(Model *model, Heap *heap, Server *server, Nanos key) {
+static bool enter_model(Model *model, Heap *heap, Server *server, Nanos key) {
   if (heap_push(heap, (HeapEntry){key, 0, &server->index})) return true;
   memory_free(server);
   model->failure = NO_MEMORY;
   return false;
 }
 
-static void run(Model *model, Server *server, Task task) {
+static void run_in_model(Model *model, Server *server, ModelTask task) {
   histogram_record(&model->tally.wait, model->now - task.arrival);
   server->arrival = task.arrival;
-  enter(model, &model->running, server, nanos_add(model->work, task.service));
+  enter_model(model, &model->running, server, nanos_add(model->work, task.service));
 }
 
-static void run_on_new_server(Model *model, Task task, bool is_caller) {
+static void run_on_new_server(Model *model, ModelTask task, bool is_caller) {
   Server *server = memory_alloc(sizeof *server);
   if (!server) {
     model->failure = NO_MEMORY;
     return;
   }
   server->is_caller = is_caller;
-  run(model, server, task);
+  run_in_model(model, server, task);
 }
 
-static void start_worker(Model *model, Task task) {
+static void start_model_worker(Model *model, ModelTask task) {
   if (++model->workers > model->largest) model->largest = model->workers;
   if (model->workers > MOST_WORKERS) model->failure = TOO_MANY_WORKERS;
   run_on_new_server(model, task, false);
 }
 
-static void retire(Model *model, Server *worker) {
+static void retire_model_worker(Model *model, Server *worker) {
   model->workers--;
   memory_free(worker);
 }
@@ -69,7 +69,7 @@ static Nanos keep_alive_end(const Model *model) {
 }
 
 static void begin_idling(Model *model, Server *worker) {
-  if (!enter(model, &model->keep_alives, worker, keep_alive_end(model))) return;
+  if (!enter_model(model, &model->keep_alives, worker, keep_alive_end(model))) return;
   list_append(&model->idle_workers, &worker->link);
   model->idle++;
 }
@@ -84,18 +84,18 @@ static Server *end_idling(Model *model, Server *worker) {
 /* A worker that stays keeps its place among the idle. */
 static void review_idle(Model *model, Server *worker, bool timed_out) {
   if (rules_retire(&model->sizing, load_of(model), timed_out)) {
-    retire(model, end_idling(model, worker));
+    retire_model_worker(model, end_idling(model, worker));
   } else {
     heap_remove(&model->keep_alives, worker->index);
-    enter(model, &model->keep_alives, worker, keep_alive_end(model));
+    enter_model(model, &model->keep_alives, worker, keep_alive_end(model));
   }
 }
 
 static void find_next_task(Model *model, Server *worker) {
   if (rules_retire(&model->sizing, load_of(model), false))
-    retire(model, worker);
+    retire_model_worker(model, worker);
   else if (model->backlog.size > 0)
-    run(model, worker, backlog_take(&model->backlog, 0));
+    run_in_model(model, worker, backlog_take(&model->backlog, 0));
   else
     begin_idling(model, worker);
 }
@@ -161,7 +161,7 @@ void model_advance(Model *model, Nanos until) {
   if (!model->failure) move_clocks(model, until);
 }
 
-void model_run_in_caller(Model *model, Task task) {
+void model_run_in_caller(Model *model, ModelTask task) {
   if (model->failure) return;
   model->caller_ran++;
   model->caller_is_busy = true;
@@ -177,9 +177,10 @@ void model_drain(Model *model) {
   while (model->running.size > 0 && must_step(model)) continue;
 }
 
-static void enqueue(Model *model, Task task, double priority) {
+static void enqueue_in_model(Model *model, ModelTask task, double priority) {
   if (model->idle > 0)
-    run(model, end_idling(model, CONTAINER_OF(model->idle_workers.prev, Server, link)), task);
+    run_in_model(model, end_idling(model, CONTAINER_OF(model->idle_workers.prev, Server, link)),
+                 task);
   else if (model->backlog.size == MOST_QUEUED)
     model->failure = TOO_MANY_QUEUED;
   else if (!backlog_push(&model->backlog, task, priority))
@@ -187,14 +188,14 @@ static void enqueue(Model *model, Task task, double priority) {
   if (model->backlog.size > model->largest_queue) model->largest_queue = model->backlog.size;
 }
 
-bool model_offer(Model *model, Task task, double priority) {
+bool model_offer(Model *model, ModelTask task, double priority) {
   if (model->failure) return true;
   Admission admission = rules_admit(&model->sizing, load_of(model));
   if (admission == ADMIT_REJECT) return false;
   if (admission == ADMIT_START)
-    start_worker(model, task);
+    start_model_worker(model, task);
   else
-    enqueue(model, task, priority);
+    enqueue_in_model(model, task, priority);
   return true;
 }
 
@@ -207,7 +208,7 @@ void model_resize(Model *model, Sizing sizing) {
   Sizing old = model->sizing;
   model->sizing = sizing;
   while (!model->failure && model->workers < sizing.core && model->backlog.size > 0)
-    start_worker(model, backlog_take(&model->backlog, 0));
+    start_model_worker(model, backlog_take(&model->backlog, 0));
   if (sizing.core == old.core && model->workers <= sizing.max &&
       sizing.keep_alive >= old.keep_alive && sizing.core_times_out == old.core_times_out)
     return;

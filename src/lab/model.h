@@ -31,18 +31,19 @@ typedef struct {
 } Model;
 
 /* `model` is zeroed. `cores` is SIZE_MAX for tasks that only wait. */
-void model_init(Model *model, Sizing sizing, size_t cores, bool by_priority, Nanos duration);
-void model_free(Model *model);
+INTERNAL void model_init(Model *model, Sizing sizing, size_t cores, bool by_priority,
+                         Nanos duration);
+INTERNAL void model_free(Model *model);
 
 /* False if the pool is full. */
-bool model_offer(Model *model, Task task, double priority);
-void model_count_rejection(Model *model);
-void model_resize(Model *model, Sizing sizing);
+INTERNAL bool model_offer(Model *model, ModelTask task, double priority);
+INTERNAL void model_count_rejection(Model *model);
+INTERNAL void model_resize(Model *model, Sizing sizing);
 
 /* These let time pass. */
-void model_advance(Model *model, Nanos until);
-void model_run_in_caller(Model *model, Task task);
-void model_wait_for_room(Model *model);
-void model_drain(Model *model);
+INTERNAL void model_advance(Model *model, Nanos until);
+INTERNAL void model_run_in_caller(Model *model, ModelTask task);
+INTERNAL void model_wait_for_room(Model *model);
+INTERNAL void model_drain(Model *model);
 
 #endif

@@ -15,7 +15,7 @@
 
 /* A simulation's user values, and where `run` keeps them on its stack. */
 enum { PLAN_VALUE = 1, PRIORITY_VALUE };
-enum { PLAN = 3, PRIORITY };
+enum { PLAN = 3, PRIORITY_FIELD };
 
 typedef enum { ABORT, DISCARD, DISCARD_OLDEST, CALLER_RUNS, BLOCK, CUSTOM } Policy;
 
@@ -23,13 +23,15 @@ typedef struct {
   Model model;
   Workload workload;
   Policy policy;
-  Task task; /* the one being submitted */
+  ModelTask task; /* the one being submitted */
   double priority;
-} Simulation;
+} LabSimulation;
 
-static Simulation *check_simulation(lua_State *L) { return luaL_checkudata(L, 1, SIMULATION_TYPE); }
+static LabSimulation *check_simulation(lua_State *L) {
+  return luaL_checkudata(L, 1, SIMULATION_TYPE);
+}
 
-static void raise_failure(lua_State *L, const Simulation *simulation) {
+static void raise_failure(lua_State *L, const LabSimulation *simulation) {
   if (!simulation->model.failure) return;
   lua_pushstring(L, simulation->model.failure);
   lua_error(L);
@@ -62,15 +64,15 @@ static Policy check_policy(lua_State *L, int pool) {
   return custom ? CUSTOM : (Policy)field_option(L, pool, "handler", NAMES);
 }
 
-static int push_arguments(lua_State *L, Task task) {
+static int push_arguments(lua_State *L, ModelTask task) {
   lua_pushnumber(L, nanos_to_seconds(task.service));
   lua_pushinteger(L, task.number);
   return 2;
 }
 
-static double priority_of(lua_State *L, Task task) {
-  if (lua_isnil(L, PRIORITY)) return 0;
-  lua_pushvalue(L, PRIORITY);
+static double priority_of(lua_State *L, ModelTask task) {
+  if (lua_isnil(L, PRIORITY_FIELD)) return 0;
+  lua_pushvalue(L, PRIORITY_FIELD);
   lua_call(L, push_arguments(L, task), 1);
   double priority = lua_tonumber(L, -1);
   if (lua_type(L, -1) != LUA_TNUMBER || isnan(priority)) {
@@ -82,20 +84,20 @@ static double priority_of(lua_State *L, Task task) {
   return priority;
 }
 
-static bool offer(Simulation *simulation) {
+static bool offer_to_model(LabSimulation *simulation) {
   return model_offer(&simulation->model, simulation->task, simulation->priority);
 }
 
 /* False if the task is left to a Lua handler. */
-static bool submit(Simulation *simulation) {
+static bool submit_to_model(LabSimulation *simulation) {
   Model *model = &simulation->model;
   if (simulation->policy == BLOCK) model_wait_for_room(model);
-  if (offer(simulation)) return true;
+  if (offer_to_model(simulation)) return true;
   model_count_rejection(model);
   if (simulation->policy == CALLER_RUNS) model_run_in_caller(model, simulation->task);
   while (simulation->policy == DISCARD_OLDEST && model->backlog.size > 0) {
     backlog_take(&model->backlog, 0);
-    if (offer(simulation)) break;
+    if (offer_to_model(simulation)) break;
   }
   return simulation->policy != CUSTOM;
 }
@@ -104,10 +106,10 @@ static bool submit(Simulation *simulation) {
  * simulation:run(count) submits up to `count` tasks. It returns "more" and the time, "done", or
  * "rejected" and the task's arguments.
  */
-static int run(lua_State *L) {
-  Simulation *simulation = check_simulation(L);
+static int run_simulation(lua_State *L) {
+  LabSimulation *simulation = check_simulation(L);
   Model *model = &simulation->model;
-  Task *task = &simulation->task;
+  ModelTask *task = &simulation->task;
   lua_Integer count = luaL_checkinteger(L, 2);
   lua_settop(L, 2);
   lua_getiuservalue(L, 1, PLAN_VALUE);
@@ -121,7 +123,7 @@ static int run(lua_State *L) {
     simulation->priority = priority_of(L, *task);
     model_advance(model, task->arrival);
     histogram_record(&model->tally.producer_delay, model->now - task->arrival);
-    if (!submit(simulation)) {
+    if (!submit_to_model(simulation)) {
       lua_pushliteral(L, "rejected");
       return 1 + push_arguments(L, *task);
     }
@@ -133,12 +135,12 @@ static int run(lua_State *L) {
 
 /* simulation:resubmit() returns false if the rejected task is left to a Lua handler again. */
 static int resubmit(lua_State *L) {
-  lua_pushboolean(L, submit(check_simulation(L)));
+  lua_pushboolean(L, submit_to_model(check_simulation(L)));
   return 1;
 }
 
 static int run_in_caller(lua_State *L) {
-  Simulation *simulation = check_simulation(L);
+  LabSimulation *simulation = check_simulation(L);
   model_run_in_caller(&simulation->model, simulation->task);
   return 0;
 }
@@ -149,8 +151,8 @@ static int pass_time(lua_State *L) {
   return 0;
 }
 
-static int configure(lua_State *L) {
-  Simulation *simulation = check_simulation(L);
+static int configure_model(lua_State *L) {
+  LabSimulation *simulation = check_simulation(L);
   simulation->policy = check_policy(L, 2);
   model_resize(&simulation->model, check_sizing(L, 2));
   return 0;
@@ -200,8 +202,8 @@ static int stats(lua_State *L) {
 }
 
 /* simulation:finish() lets the accepted tasks end, and returns the result. */
-static int finish(lua_State *L) {
-  Simulation *simulation = check_simulation(L);
+static int finish_simulation(lua_State *L) {
+  LabSimulation *simulation = check_simulation(L);
   Model *model = &simulation->model;
   model_advance(model, model->tally.duration);
   model_drain(model);
@@ -219,7 +221,7 @@ static int finish(lua_State *L) {
   return 1;
 }
 
-static int release(lua_State *L) {
+static int release_simulation(lua_State *L) {
   model_free(&check_simulation(L)->model);
   return 0;
 }
@@ -228,7 +230,7 @@ static int release(lua_State *L) {
 static int new_simulation(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   luaL_checktype(L, 2, LUA_TTABLE);
-  Simulation *simulation = lua_newuserdatauv(L, sizeof *simulation, 2);
+  LabSimulation *simulation = lua_newuserdatauv(L, sizeof *simulation, 2);
   memset(simulation, 0, sizeof *simulation);
   luaL_setmetatable(L, SIMULATION_TYPE);
   lua_pushvalue(L, 1);
@@ -244,8 +246,8 @@ static int new_simulation(lua_State *L) {
   return 1;
 }
 
-static int next_task(lua_State *L) {
-  Task task;
+static int iterate_arrivals(lua_State *L) {
+  ModelTask task;
   Workload *workload = lua_touserdata(L, lua_upvalueindex(2));
   if (!workload_next(workload, L, lua_upvalueindex(1), &task)) return 0;
   lua_pushnumber(L, nanos_to_seconds(task.arrival));
@@ -257,7 +259,7 @@ static int tasks(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_settop(L, 1);
   workload_init(lua_newuserdatauv(L, sizeof(Workload), 0), L, 1);
-  lua_pushcclosure(L, next_task, 2);
+  lua_pushcclosure(L, iterate_arrivals, 2);
   return 1;
 }
 
@@ -268,17 +270,13 @@ static int thread_clock(lua_State *L) {
 }
 
 int simulator_open(lua_State *L) {
-  static const luaL_Reg METHODS[] = {{"run", run},
-                                     {"resubmit", resubmit},
-                                     {"runInCaller", run_in_caller},
-                                     {"sleep", pass_time},
-                                     {"configure", configure},
-                                     {"queued", queued},
-                                     {"remove", remove_queued},
-                                     {"stats", stats},
-                                     {"finish", finish},
-                                     {NULL, NULL}};
-  static const luaL_Reg METAMETHODS[] = {{"__gc", release}, {"__close", release}, {NULL, NULL}};
+  static const luaL_Reg METHODS[] = {{"run", run_simulation},        {"resubmit", resubmit},
+                                     {"runInCaller", run_in_caller}, {"sleep", pass_time},
+                                     {"configure", configure_model}, {"queued", queued},
+                                     {"remove", remove_queued},      {"stats", stats},
+                                     {"finish", finish_simulation},  {NULL, NULL}};
+  static const luaL_Reg METAMETHODS[] = {
+      {"__gc", release_simulation}, {"__close", release_simulation}, {NULL, NULL}};
   static const luaL_Reg FUNCTIONS[] = {{"new", new_simulation},
                                        {"tasks", tasks},
                                        {"tally", tally_new},

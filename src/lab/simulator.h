@@ -4,6 +4,6 @@
 
 #include "lua_compat.h"
 
-int simulator_open(lua_State *L);
+INTERNAL int simulator_open(lua_State *L);
 
 #endif

@@ -34,7 +34,7 @@ void tally_rejections(Tally *tally, Nanos time, int64_t count) {
   if (bin < TALLY_BINS) tally->bins[bin].rejected += count;
 }
 
-static void set_summary(lua_State *L, const char *key, const Histogram *histogram) {
+static void set_tally_summary(lua_State *L, const char *key, const Histogram *histogram) {
   Summary summary = histogram_summary(histogram);
   lua_createtable(L, 0, 5);
   field_set_number(L, "mean", summary.mean);
@@ -79,9 +79,9 @@ void tally_push(const Tally *tally, lua_State *L) {
   lua_newtable(L);
   field_set_number(L, "utilization",
                    tally->worker_time > 0 ? fmin(tally->busy_time / tally->worker_time, 1) : 0);
-  set_summary(L, "wait", &tally->wait);
-  set_summary(L, "latency", &tally->latency);
-  set_summary(L, "producerDelay", &tally->producer_delay);
+  set_tally_summary(L, "wait", &tally->wait);
+  set_tally_summary(L, "latency", &tally->latency);
+  set_tally_summary(L, "producerDelay", &tally->producer_delay);
   set_percentiles(L, &tally->latency);
   set_timeline(L, tally);
 }

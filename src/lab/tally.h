@@ -24,13 +24,13 @@ typedef struct {
 } Tally;
 
 /* The pool had this load from the last call until `time`. */
-void tally_load(Tally *tally, Nanos time, Load load);
-void tally_rejections(Tally *tally, Nanos time, int64_t count);
+INTERNAL void tally_load(Tally *tally, Nanos time, Load load);
+INTERNAL void tally_rejections(Tally *tally, Nanos time, int64_t count);
 
 /* Pushes {utilization, wait, latency, producerDelay, percentiles, timeline}. */
-void tally_push(const Tally *tally, lua_State *L);
+INTERNAL void tally_push(const Tally *tally, lua_State *L);
 
 /* tally(duration): a Tally that Lua fills, for runs on real threads. */
-int tally_new(lua_State *L);
+INTERNAL int tally_new(lua_State *L);
 
 #endif

@@ -10,6 +10,6 @@ typedef struct {
   Nanos arrival; /* when it was due to be submitted, even if the producer was held up */
   Nanos service;
   int64_t number; /* from 1 */
-} Task;
+} ModelTask;
 
 #endif

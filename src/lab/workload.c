@@ -74,7 +74,7 @@ static double recorded(const Workload *workload, lua_State *L, int plan, const c
 }
 
 /* Leaves the function's result on the stack. */
-static void ask(const Workload *workload, lua_State *L, int plan, const char *function) {
+static void ask_workload(const Workload *workload, lua_State *L, int plan, const char *function) {
   lua_getfield(L, plan, function);
   lua_pushnumber(L, workload->time);
   lua_pushinteger(L, workload->count + 1);
@@ -92,7 +92,7 @@ static double pop_seconds(lua_State *L, const char *field, double most, const ch
 }
 
 static double asked_arrival(Workload *workload, lua_State *L, int plan) {
-  ask(workload, L, plan, "nextGap");
+  ask_workload(workload, L, plan, "nextGap");
   double time = workload->time + pop_seconds(L, "load.arrivals", INFINITY, "seconds, 0 or more");
   workload->at_once = time > workload->time ? 0 : workload->at_once + 1;
   if (workload->at_once > MOST_AT_ONCE) {
@@ -119,13 +119,13 @@ static double next_service(Workload *workload, lua_State *L, int plan) {
   case SERVE_EXPONENTIAL: return mean * exponential(&workload->service_random);
   case SERVE_LOGNORMAL: return mean * exp(sigma * (normal(&workload->service_random) - sigma / 2));
   case SERVE_FUNCTION:
-    ask(workload, L, plan, "nextService");
+    ask_workload(workload, L, plan, "nextService");
     return pop_seconds(L, "load.service", LONGEST_SERVICE, "seconds from 0 to 1000000");
   default: return recorded(workload, L, plan, "serviceTimes");
   }
 }
 
-bool workload_next(Workload *workload, lua_State *L, int plan, Task *task) {
+bool workload_next(Workload *workload, lua_State *L, int plan, ModelTask *task) {
   if (workload->time >= workload->duration) return false;
   workload->time = next_arrival(workload, L, plan);
   if (workload->time >= workload->duration) return false;

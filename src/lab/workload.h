@@ -30,7 +30,7 @@ typedef struct {
 } Workload;
 
 /* `plan` is the stack index of a table that executors.lab.scenario made. Both may raise. */
-void workload_init(Workload *workload, lua_State *L, int plan);
-bool workload_next(Workload *workload, lua_State *L, int plan, Task *task);
+INTERNAL void workload_init(Workload *workload, lua_State *L, int plan);
+INTERNAL bool workload_next(Workload *workload, lua_State *L, int plan, ModelTask *task);
 
 #endif

@@ -9,7 +9,7 @@
 static int bucket_of(Nanos duration) {
   if (duration < STEPS) return (int)duration;
   if (duration >> HISTOGRAM_RANGE_BITS) return HISTOGRAM_BUCKETS - 1;
-  int shift = 63 - __builtin_clzll((uint64_t)duration) - HISTOGRAM_STEP_BITS;
+  int shift = highest_bit((uint64_t)duration) - HISTOGRAM_STEP_BITS;
   return shift * STEPS + (int)(duration >> shift);
 }
 

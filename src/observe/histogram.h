@@ -25,11 +25,11 @@ typedef struct {
   double mean, p50, p90, p99, max;
 } Summary;
 
-void histogram_record(Histogram *histogram, Nanos duration);
-void histogram_merge(Histogram *into, const Histogram *from);
+INTERNAL void histogram_record(Histogram *histogram, Nanos duration);
+INTERNAL void histogram_merge(Histogram *into, const Histogram *from);
 
 /* These two need a histogram that nobody is recording in. */
-double histogram_percentile(const Histogram *histogram, double fraction);
-Summary histogram_summary(const Histogram *histogram);
+INTERNAL double histogram_percentile(const Histogram *histogram, double fraction);
+INTERNAL Summary histogram_summary(const Histogram *histogram);
 
 #endif

@@ -13,10 +13,10 @@
 #define NAME_LIMIT 200
 #define NAMED_SLOTS 256
 
-atomic_bool trace_on;
+INTERNAL_VARIABLE atomic_bool trace_on;
 
 /* The innermost lock: nothing else is locked, allocated or written to a file while it is held. */
-static Mutex lock;
+static Mutex recorder_lock;
 
 /* Guarded by `lock`. Bytes below `log.used` never change, so the writer reads them unlocked. */
 static struct {
@@ -28,7 +28,7 @@ static struct {
 } recorder;
 
 /* Once one event has been dropped so are all later ones, which leaves a trace without holes. */
-static bool append(TraceEvent event, const char *name, size_t length) {
+static bool append_event(TraceEvent event, const char *name, size_t length) {
   TraceLog *log = &recorder.log;
   event.name_length = (uint8_t)(length < NAME_LIMIT ? length : NAME_LIMIT);
   if (log->counts.dropped > 0 || trace_event_size(&event) > LOG_BYTES - log->used) return false;
@@ -42,7 +42,7 @@ static bool introduce(uint64_t *named, uint64_t id, TraceEvent event, const char
                       size_t length) {
   if (named[id % NAMED_SLOTS] == id) return true;
   named[id % NAMED_SLOTS] = id;
-  return append(event, name, length);
+  return append_event(event, name, length);
 }
 
 static bool introduce_pool(uint64_t id, const char *name, size_t length) {
@@ -80,24 +80,26 @@ void trace_slice(const TraceSlice *slice) {
                       .status = (uint8_t)slice->status,
                       .pool_id = slice->pool_id,
                       .worker_id = slice->worker_id};
+  size_t length = strlen(name);
   Nanos offset;
-  mutex_lock(&lock, LOCK_LEAF);
+  mutex_lock(&recorder_lock, LOCK_LEAF);
   if (find_offset(&offset) && nanos_add(slice->end, offset) >= recorder.log.origin) {
     event.at = nanos_max(nanos_add(slice->begin, offset), recorder.log.origin);
     event.amount = nanos_add(slice->end, offset) - event.at;
-    count(introduce_worker(slice) && append(event, name, strnlen(name, NAME_LIMIT)));
+    count(introduce_worker(slice) && append_event(event, name, length));
   }
-  mutex_unlock(&lock);
+  mutex_unlock(&recorder_lock);
 }
 
 static void record_for_pool(TraceEvent event, const char *pool_name) {
   Nanos offset;
-  mutex_lock(&lock, LOCK_LEAF);
+  mutex_lock(&recorder_lock, LOCK_LEAF);
   if (find_offset(&offset)) {
     event.at = nanos_add(clock_now(), offset);
-    count(introduce_pool(event.pool_id, pool_name, strlen(pool_name)) && append(event, "", 0));
+    count(introduce_pool(event.pool_id, pool_name, strlen(pool_name)) &&
+          append_event(event, "", 0));
   }
-  mutex_unlock(&lock);
+  mutex_unlock(&recorder_lock);
 }
 
 void trace_queue_depth(uint64_t pool_id, const char *pool_name, size_t depth) {
@@ -111,7 +113,7 @@ void trace_rejection(uint64_t pool_id, const char *pool_name) {
 
 /* The thread that held the lock, or was writing, did not come along. */
 static void enter_child(void) {
-  atomic_store(&lock.word, MUTEX_FREE);
+  atomic_store(&recorder_lock.word, MUTEX_FREE);
   recorder.writing = false;
 }
 
@@ -119,7 +121,7 @@ TraceResult trace_start(void) {
   process_on_fork(enter_child);
   char *bytes = memory_alloc(LOG_BYTES);
   if (!bytes) return TRACE_NO_MEMORY;
-  mutex_lock(&lock, LOCK_LEAF);
+  mutex_lock(&recorder_lock, LOCK_LEAF);
   bool was_on = recorder.log.bytes != NULL;
   if (!was_on) {
     memset(&recorder, 0, sizeof recorder);
@@ -127,28 +129,28 @@ TraceResult trace_start(void) {
     recorder.system = virtual_id();
     trace_on = true;
   }
-  mutex_unlock(&lock);
+  mutex_unlock(&recorder_lock);
   if (was_on) memory_free(bytes);
   return was_on ? TRACE_ALREADY_ON : TRACE_OK;
 }
 
 static bool begin_writing(TraceLog *snapshot) {
-  mutex_lock(&lock, LOCK_LEAF);
+  mutex_lock(&recorder_lock, LOCK_LEAF);
   bool may_write = recorder.log.bytes && !recorder.writing;
   if (may_write) recorder.writing = true;
   *snapshot = recorder.log;
-  mutex_unlock(&lock);
+  mutex_unlock(&recorder_lock);
   return may_write;
 }
 
 static void end_writing(bool written) {
-  mutex_lock(&lock, LOCK_LEAF);
+  mutex_lock(&recorder_lock, LOCK_LEAF);
   recorder.writing = false;
   if (written) {
     recorder.log.bytes = NULL;
     trace_on = false;
   }
-  mutex_unlock(&lock);
+  mutex_unlock(&recorder_lock);
 }
 
 TraceResult trace_stop(const char *path, TraceCounts *counts) {

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
-extern atomic_bool trace_on;
+INTERNAL atomic_bool trace_on;
 
 static inline bool trace_is_on(void) {
   return atomic_load_explicit(&trace_on, memory_order_relaxed);
@@ -23,9 +23,9 @@ typedef struct {
 } TraceSlice;
 
 /* These may be called just after tracing has stopped, and the last two with a pool's lock held. */
-void trace_slice(const TraceSlice *slice);
-void trace_queue_depth(uint64_t pool_id, const char *pool_name, size_t depth);
-void trace_rejection(uint64_t pool_id, const char *pool_name);
+INTERNAL void trace_slice(const TraceSlice *slice);
+INTERNAL void trace_queue_depth(uint64_t pool_id, const char *pool_name, size_t depth);
+INTERNAL void trace_rejection(uint64_t pool_id, const char *pool_name);
 
 typedef enum {
   TRACE_OK,
@@ -35,9 +35,9 @@ typedef enum {
   TRACE_CANNOT_WRITE /* errno says why */
 } TraceResult;
 
-TraceResult trace_start(void);
+INTERNAL TraceResult trace_start(void);
 
 /* Writes Chrome trace JSON and stops. If the file cannot be written, tracing goes on unharmed. */
-TraceResult trace_stop(const char *path, TraceCounts *counts);
+INTERNAL TraceResult trace_stop(const char *path, TraceCounts *counts);
 
 #endif

@@ -1,6 +1,8 @@
 /* Writes a trace in Chrome's format, where a pool is a process and a worker is a thread. */
 #include "observe/trace_log.h"
 
+#include "platform/stream.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -87,7 +89,7 @@ static void write_log(FILE *file, const TraceLog *log) {
 }
 
 bool trace_log_write(const TraceLog *log, const char *path) {
-  FILE *file = fopen(path, "we");
+  FILE *file = stream_create(path);
   if (!file) return false;
   write_log(file, log);
   bool failed = ferror(file);

@@ -41,6 +41,6 @@ static inline size_t trace_event_size(const TraceEvent *event) {
 }
 
 /* False, with errno set, if the file could not be written. */
-bool trace_log_write(const TraceLog *log, const char *path);
+INTERNAL bool trace_log_write(const TraceLog *log, const char *path);
 
 #endif

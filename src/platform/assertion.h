@@ -5,10 +5,12 @@
 #ifndef PLATFORM_ASSERTION_H
 #define PLATFORM_ASSERTION_H
 
+#include "platform/compiler.h"
+
 #ifdef EXECUTORS_ASSERT
 
 #define ASSERTS 1
-_Noreturn void assertion_failed(const char *condition, const char *file, int line);
+INTERNAL _Noreturn void assertion_failed(const char *condition, const char *file, int line);
 #define ASSERT(condition) ((condition) ? (void)0 : assertion_failed(#condition, __FILE__, __LINE__))
 
 #else

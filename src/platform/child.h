@@ -14,13 +14,17 @@
 typedef enum { NO_PIPE, PIPE_FROM_CHILD, PIPE_TO_CHILD } ChildPipe;
 
 typedef struct Child {
+#ifdef _WIN32
+  void *process, *job; /* the job object holds the child and its descendants */
+#else
   int pid;
   Nanos started;
   /* An entry of its environment, by which the programs that it leaves behind can be recognised. */
   char marker[64];
   int exit_descriptor; /* readable once it has exited, or -1 */
   Nanos nap;           /* without that descriptor, how long the last wait slept */
-  bool has_ended;      /* and has been reaped; the next three then say how */
+#endif
+  bool has_ended; /* and has been reaped; the next three then say how */
   bool was_signalled;
   int code;                  /* the exit status or the signal */
   int error;                 /* an errno value, if the host reaped the child itself */
@@ -28,15 +32,12 @@ typedef struct Child {
 } Child;
 
 /* Returns 0 or an errno value. With a pipe, `*stream` is this side's end; see stream.h. */
-int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream);
+INTERNAL int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream);
 
 /* Whether it has ended. Sleeps at most once, for at most that long, or until a signal. */
-bool child_wait(Child *child, Nanos longest);
+INTERNAL bool child_wait(Child *child, Nanos longest);
 
-/* For a child that is given up before it has ended. */
-void child_abandon(Child *child);
-
-/* For the child of a fork, which may have inherited a lock that nobody will release. */
-void child_forget_parent(void);
+/* The last call for a child, whether or not it has ended. */
+INTERNAL void child_abandon(Child *child);
 
 #endif

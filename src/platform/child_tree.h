@@ -8,7 +8,8 @@
  * Sends SIGTERM to the children, which are chained by next_to_end, and to their descendants; and
  * SIGKILL to those that are left after `patience`. Returns when all have ended, and the children
  * are reaped; or after as long again, since a process may be beyond this one's right to signal.
+ * Windows has no polite way, and ends them at once.
  */
-void child_tree_end(Child *children, Nanos patience);
+INTERNAL void child_tree_end(Child *children, Nanos patience);
 
 #endif

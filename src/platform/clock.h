@@ -2,8 +2,9 @@
 #ifndef PLATFORM_CLOCK_H
 #define PLATFORM_CLOCK_H
 
+#include "platform/compiler.h"
+
 #include <stdint.h>
-#include <time.h>
 
 typedef int64_t Nanos;
 
@@ -14,27 +15,25 @@ typedef int64_t Nanos;
 #define NEVER INT64_MAX
 
 /* In a virtual system (virtual.h), that system's time. */
-Nanos clock_now(void);
+INTERNAL Nanos clock_now(void);
 
 /* The machine's time, wherever the thread runs. */
-Nanos clock_real(void);
+INTERNAL Nanos clock_real(void);
 
 /* The processor time that the calling thread has used. */
-Nanos clock_thread_time(void);
+INTERNAL Nanos clock_thread_time(void);
 
 /*
  * The end of a short pause that only lets other threads catch up. In a virtual system they do so in
  * no time, and the pause ends now.
  */
-Nanos clock_after_pause(Nanos pause);
-
-struct timespec clock_timespec(Nanos instant);
+INTERNAL Nanos clock_after_pause(Nanos pause);
 
 /* In the machine's time. A signal may end the sleep early. */
-void clock_sleep(Nanos duration);
+INTERNAL void clock_sleep(Nanos duration);
 
 /* Negative means zero and anything past 292 years means NEVER. The caller refuses NaN. */
-Nanos nanos_from_seconds(double seconds);
+INTERNAL Nanos nanos_from_seconds(double seconds);
 
 static inline double nanos_to_seconds(Nanos nanos) { return (double)nanos / 1e9; }
 static inline Nanos nanos_min(Nanos a, Nanos b) { return a < b ? a : b; }

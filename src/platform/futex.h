@@ -7,12 +7,9 @@
 #include <stdatomic.h>
 
 /* Sleeps if the word still holds `expected`. May return early for no reason. */
-void futex_wait(atomic_uint *word, unsigned expected, Nanos deadline);
+INTERNAL void futex_wait(atomic_uint *word, unsigned expected, Nanos deadline);
 
 /* Wakes a sleeper. Uses only the address, so the word may already have been freed. */
-void futex_wake(atomic_uint *word);
-
-/* For the child of a fork, which may have inherited locks that nobody will release. */
-void futex_reset(void);
+INTERNAL void futex_wake(atomic_uint *word);
 
 #endif

@@ -1,6 +1,6 @@
 #include "platform/lock_order.h"
 
-#include "platform/thread_local.h"
+#include "platform/compiler.h"
 
 #if ASSERTS
 

@@ -21,16 +21,16 @@ typedef enum {
 
 #if ASSERTS
 
-void lock_order_enter(LockRank rank);
-void lock_order_leave(LockRank rank);
-bool lock_order_holds_none(void);
+INTERNAL void lock_order_enter(LockRank rank);
+INTERNAL void lock_order_leave(LockRank rank);
+INTERNAL bool lock_order_holds_none(void);
 
 /* Whether the thread holds no lock, or is inside UNDER_LOCK. */
-bool lock_order_allows_slow_call(void);
-void lock_order_excuse(int change);
+INTERNAL bool lock_order_allows_slow_call(void);
+INTERNAL void lock_order_excuse(int change);
 
 /* An address that no other running thread has. */
-const void *lock_order_thread(void);
+INTERNAL const void *lock_order_thread(void);
 
 #else
 

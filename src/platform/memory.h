@@ -2,6 +2,8 @@
 #ifndef PLATFORM_MEMORY_H
 #define PLATFORM_MEMORY_H
 
+#include "platform/compiler.h"
+
 #include <stddef.h>
 
 #define CACHE_LINE 64
@@ -12,17 +14,17 @@
 typedef void *(*Allocator)(void *context, void *block, size_t size);
 
 /* Only while nothing is allocated and no other thread is in the library. NULL restores libc's. */
-void memory_use(Allocator allocator, void *context);
+INTERNAL void memory_use(Allocator allocator, void *context);
 
-void *memory_alloc(size_t size);
-void *memory_zeroed(size_t size);
-void *memory_resize(void *block, size_t size);
-void memory_free(void *block);
+INTERNAL void *memory_alloc(size_t size);
+INTERNAL void *memory_zeroed(size_t size);
+INTERNAL void *memory_resize(void *block, size_t size);
+INTERNAL void memory_free(void *block);
 
 /* The same in one function, which has the form of a lua_Alloc. */
-void *memory_resize_for_lua(void *unused, void *block, size_t old_size, size_t size);
+INTERNAL void *memory_resize_for_lua(void *unused, void *block, size_t old_size, size_t size);
 
 /* Says that blocks of this size are about to come and go. */
-void memory_expect_churn(size_t size);
+INTERNAL void memory_expect_churn(size_t size);
 
 #endif

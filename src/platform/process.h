@@ -2,15 +2,17 @@
 #ifndef PLATFORM_PROCESS_H
 #define PLATFORM_PROCESS_H
 
+#include "platform/compiler.h"
+
 #include <stdint.h>
 
 /* Rises in the child of each fork. Written only there, while the child has one thread. */
-extern uint32_t process_generation;
+INTERNAL uint32_t process_generation;
 
 /* Makes the child of each later fork call `reset` first. At most one function can be given. */
-void process_on_fork(void (*reset)(void));
+INTERNAL void process_on_fork(void (*reset)(void));
 
 /* Call it before any other use of the library. Only the first call does anything. */
-void process_prepare(void);
+INTERNAL void process_prepare(void);
 
 #endif

@@ -1,4 +1,7 @@
-/* The signal that makes a busy worker look up from its task, and the interpreter's Ctrl-C. */
+/*
+ * The signal that makes a busy worker look up from its task, and the interpreter's Ctrl-C. Windows
+ * has no such signal: there the sender suspends the thread, and reacts in its place.
+ */
 #ifndef PLATFORM_SIGNALS_H
 #define PLATFORM_SIGNALS_H
 
@@ -9,26 +12,26 @@
 #define SIGNAL_NONE (-1)
 
 /* Takes a number or one of those two. False if it cannot be used, or another is installed. */
-bool signals_choose(int number);
-bool signals_enabled(void);
+INTERNAL bool signals_choose(int number);
+INTERNAL bool signals_enabled(void);
 
-/* Runs inside the signal handler, on the thread that was signalled. */
-typedef void (*SignalReaction)(void);
+/* Runs as a signal handler does, at any point of the thread. Takes that thread's thread_pointer. */
+typedef void (*SignalReaction)(void *pointer);
 
 /* Lets signals_send reach the calling thread. */
-void signals_accept(SignalReaction reaction);
+INTERNAL void signals_accept(SignalReaction reaction);
 
 /* Installs the handler on first use. The thread must not exit during the call. */
-void signals_send(Thread thread);
+INTERNAL void signals_send(Thread thread);
 
 /*
  * If SIGINT has a handler like the stock interpreter's, puts a handler in front that only counts,
  * and returns true. The interpreter replaces that handler whenever it starts or ends a chunk.
  */
-bool signals_count_ctrl_c(void);
-unsigned signals_ctrl_c_count(void);
+INTERNAL bool signals_count_ctrl_c(void);
+INTERNAL unsigned signals_ctrl_c_count(void);
 
 /* When the last of those came, by clock_real. */
-Nanos signals_ctrl_c_time(void);
+INTERNAL Nanos signals_ctrl_c_time(void);
 
 #endif

@@ -5,19 +5,34 @@
 #ifndef PLATFORM_STREAM_H
 #define PLATFORM_STREAM_H
 
-#include "platform/descriptors.h"
+#include "platform/clock.h"
 
+#include <stdbool.h>
 #include <stdio.h>
+
+typedef enum { FOR_READING, FOR_WRITING } Direction;
+
+/* Whether a stream that is not binary ends its lines with "\r\n". */
+#ifdef _WIN32
+#define STREAM_HAS_TEXT_MODE true
+#else
+#define STREAM_HAS_TEXT_MODE false
+#endif
 
 /* The most that stream_write takes at once. */
 #define STREAM_WRITE_SIZE 4096
 
-/* A stream over one end of a pipe. NULL, with errno set, if it cannot be made. */
-FILE *stream_open(int descriptor, Direction direction);
+/* Like fopen for writing, but no child program inherits the file. */
+INTERNAL FILE *stream_create(const char *path);
+
+INTERNAL bool stream_is_terminal(FILE *stream);
+
+/* Before the first read of a child's pipe: keeps "\r\n" as it is. */
+INTERNAL void stream_make_binary(FILE *stream);
 
 /* A stream's lock is recursive. */
-void stream_lock(FILE *stream);
-void stream_unlock(FILE *stream);
+INTERNAL void stream_lock(FILE *stream);
+INTERNAL void stream_unlock(FILE *stream);
 
 /* Why a read stopped. An error counts as the end, and ferror tells of it. */
 typedef enum { READ_FULL, READ_DELIMITER, READ_END, READ_WOULD_BLOCK } ReadStop;
@@ -30,21 +45,21 @@ typedef struct {
 } Reading;
 
 /*
- * With the lock held: goes on with the reading. A stream that did not come from stream_open may
- * block even without `may_block`, except with glibc.
+ * With the lock held: goes on with the reading. A stream that is not a child's pipe may block even
+ * without `may_block`, except with glibc and on Windows.
  */
-ReadStop stream_read(FILE *stream, Reading *reading);
+INTERNAL ReadStop stream_read(FILE *stream, Reading *reading);
 
 /* Sleeps until the stream is ready, for at most that long, or until a signal. */
-void stream_wait(FILE *stream, Direction direction, Nanos longest);
+INTERNAL void stream_wait(FILE *stream, Direction direction, Nanos longest);
 
 /*
- * Writes to a stream from stream_open, past its buffer, as much as fits now. Returns the count, or
- * minus an errno value. A pipe that nobody reads gives EPIPE, and no signal.
+ * Writes to a child's pipe, past its buffer and in binary, as much as fits now. Returns the count,
+ * or minus an errno value. A pipe that nobody reads gives EPIPE, and no signal.
  */
-long stream_write(FILE *stream, const char *bytes, size_t size);
+INTERNAL long stream_write(FILE *stream, const char *bytes, size_t size);
 
 /* Programs that start afterwards do not inherit the stream's descriptor. */
-void stream_keep_from_children(FILE *stream);
+INTERNAL void stream_keep_from_children(FILE *stream);
 
 #endif

@@ -1,8 +1,7 @@
 #include "platform/sync.h"
 
+#include "platform/thread.h"
 #include "platform/virtual.h"
-
-#include <sched.h>
 
 /* Longer than waking a thread takes, so that two threads that have both slept can meet again. */
 #define SPIN_LIMIT (50 * MICROSECOND)
@@ -11,14 +10,6 @@
 #define LOCK_YIELDS 100
 
 enum { PARKER_EMPTY, PARKER_SIGNALLED, PARKER_PARKED };
-
-static void cpu_relax(void) {
-#if defined(__x86_64__) || defined(__i386__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  __asm__ volatile("yield");
-#endif
-}
 
 /* False unless a lock's holder may be a thread of the same virtual system, waiting for its turn. */
 static bool yield_to_virtual_holder(void) {
@@ -35,7 +26,7 @@ void mutex_lock_contended(Mutex *mutex) {
   }
   for (int i = 0; i < LOCK_SPINS; i++) {
     unsigned expected = MUTEX_FREE;
-    cpu_relax();
+    thread_relax();
     if (atomic_load_explicit(&mutex->word, memory_order_relaxed) == MUTEX_FREE &&
         atomic_compare_exchange_strong(&mutex->word, &expected, MUTEX_HELD))
       return;
@@ -74,13 +65,13 @@ bool parker_is_signalled(const Parker *parker) { return parker->word == PARKER_S
 /* Yields now and then, in case the thread we wait for needs this very core. */
 bool spin_again(Spin *spin) {
   if (++spin->rounds % ROUNDS_PER_YIELD != 0) {
-    cpu_relax();
+    thread_relax();
     return true;
   }
   Nanos now = clock_real();
   if (spin->end == 0) spin->end = now + SPIN_LIMIT;
   if (now >= spin->end) return false;
-  sched_yield();
+  thread_yield();
   return true;
 }
 
@@ -88,9 +79,9 @@ bool spin_again(Spin *spin) {
 void spin_backoff(unsigned attempt) {
   if (yield_to_virtual_holder()) return;
   if (attempt < LOCK_SPINS) {
-    cpu_relax();
+    thread_relax();
   } else if (attempt < LOCK_SPINS + LOCK_YIELDS) {
-    sched_yield();
+    thread_yield();
   } else {
     clock_sleep(50 * MICROSECOND);
   }

@@ -9,10 +9,11 @@
 #include "platform/lock_order.h"
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* Where threads can overtake one another: the stress test delays them, the explorer switches. */
 #ifdef EXECUTORS_STRESS
-void stress_point(void);
+INTERNAL void stress_point(void);
 #else
 static inline void stress_point(void) {}
 #endif
@@ -27,7 +28,7 @@ typedef struct {
 
 enum { MUTEX_FREE, MUTEX_HELD, MUTEX_CONTENDED };
 
-void mutex_lock_contended(Mutex *mutex);
+INTERNAL void mutex_lock_contended(Mutex *mutex);
 
 static inline void mutex_lock(Mutex *mutex, LockRank rank) {
   unsigned expected = MUTEX_FREE;
@@ -64,10 +65,10 @@ typedef struct {
 } Parker;
 
 /* For the owner. Returns on a signal, at the deadline, or for no reason. Keeps the signal. */
-void parker_sleep(Parker *parker, Nanos deadline);
+INTERNAL void parker_sleep(Parker *parker, Nanos deadline);
 
 /* For the owner, before it looks at what it was waiting for: uses the signal up. */
-void parker_clear(Parker *parker);
+INTERNAL void parker_clear(Parker *parker);
 
 static inline void parker_park(Parker *parker, Nanos deadline) {
   parker_sleep(parker, deadline);
@@ -75,12 +76,12 @@ static inline void parker_park(Parker *parker, Nanos deadline) {
 }
 
 /* Makes no system call. If it returns true, the owner is asleep, and parker_wake must follow. */
-bool parker_signal(Parker *parker);
+INTERNAL bool parker_signal(Parker *parker);
 
 /* Uses only the parker's address, so the parker may have been freed since parker_signal. */
-void parker_wake(Parker *parker);
+INTERNAL void parker_wake(Parker *parker);
 
-bool parker_is_signalled(const Parker *parker);
+INTERNAL bool parker_is_signalled(const Parker *parker);
 
 /* A short, bounded busy wait: `for (Spin spin = {0}; !ready() && spin_again(&spin);) {}`. */
 typedef struct {
@@ -88,9 +89,9 @@ typedef struct {
   Nanos end;
 } Spin;
 
-bool spin_again(Spin *spin);
+INTERNAL bool spin_again(Spin *spin);
 
 /* One step of waiting for a lock that is held for a few instructions only. */
-void spin_backoff(unsigned attempt);
+INTERNAL void spin_backoff(unsigned attempt);
 
 #endif

@@ -2,49 +2,61 @@
 #ifndef PLATFORM_THREAD_H
 #define PLATFORM_THREAD_H
 
-#include <pthread.h>
+#include "platform/compiler.h"
+
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
+
+#if defined(__EMSCRIPTEN__) && !defined(__EMSCRIPTEN_PTHREADS__)
+#define SYSTEM_HAS_THREADS false
+#else
+#define SYSTEM_HAS_THREADS true
+#endif
 
 typedef struct {
-  pthread_t handle;
+  uintptr_t handle;
+  struct ThreadRecord *record; /* on Windows, what another thread needs to interrupt this thread */
 } Thread;
 
 /*
  * False if the system refuses. From its first instruction the thread blocks the signals that are
  * sent to a whole process, so that those go to the host's own threads. `body` returns NULL.
  */
-bool thread_start(size_t stack_size, void *(*body)(void *), void *argument);
+INTERNAL bool thread_start(size_t stack_size, void *(*body)(void *), void *argument);
 
 /* For a thread that thread_start made: a child that it forks will unblock those signals again. */
-void thread_mark_as_ours(void);
+INTERNAL void thread_mark_as_ours(void);
 
-Thread thread_self(void);
+/* For a thread that thread_start made. */
+INTERNAL Thread thread_self(void);
 
 /* Each thread that thread_start made needs one of these two calls. */
-void thread_join(Thread thread);
-void thread_detach(Thread thread);
+INTERNAL void thread_join(Thread thread);
+INTERNAL void thread_detach(Thread thread);
 
-/* One pointer for each thread, at first NULL. Unlike a THREAD_LOCAL, a signal handler may read it.
- */
-void *thread_pointer(void);
+/* A pointer for each thread, at first NULL. Signal handlers may read it, unlike a THREAD_LOCAL. */
+INTERNAL void *thread_pointer(void);
 
 /* False if the system has no room for the pointer. Setting it a second time cannot fail. */
-bool thread_set_pointer(void *pointer);
-
-/* For the child of a fork. */
-void thread_enter_child(void);
+INTERNAL bool thread_set_pointer(void *pointer);
 
 /* Names the calling thread for debuggers, where the system has names. */
-void thread_set_name(const char *name);
+INTERNAL void thread_set_name(const char *name);
 
 /* Asks that the calling thread's timed sleeps are not rounded up to save power. */
-void thread_sharpen_timers(void);
+INTERNAL void thread_sharpen_timers(void);
+
+/* Lets another thread have the processor. */
+INTERNAL void thread_yield(void);
+
+/* Tells the processor that the thread is in a busy wait. */
+INTERNAL void thread_relax(void);
 
 /* The processors this thread may run on. */
-int processors_allowed(void);
+INTERNAL int processors_allowed(void);
 
 /* The same, or fewer if a cgroup quota allows less. Reads files. */
-int processors_available(void);
+INTERNAL int processors_available(void);
 
 #endif

@@ -1,7 +1,9 @@
 #include "platform/virtual.h"
 
-atomic_int virtual_threads;
-THREAD_LOCAL VirtualSystem *virtual_system;
+INTERNAL_VARIABLE atomic_int virtual_threads;
+static THREAD_LOCAL VirtualSystem *virtual_system;
+
+VirtualSystem *virtual_of_thread(void) { return virtual_system; }
 
 VirtualSystem *virtual_enter(VirtualSystem *system) {
   VirtualSystem *before = virtual_current();

@@ -5,7 +5,7 @@
 #ifndef PLATFORM_VIRTUAL_H
 #define PLATFORM_VIRTUAL_H
 
-#include "platform/thread_local.h"
+#include "platform/compiler.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -27,12 +27,13 @@ struct VirtualSystem {
 };
 
 /* Atomic: how many threads are in a virtual system. While none is, no thread-local is read. */
-extern atomic_int virtual_threads;
-extern THREAD_LOCAL VirtualSystem *virtual_system;
+INTERNAL atomic_int virtual_threads;
+
+INTERNAL VirtualSystem *virtual_of_thread(void);
 
 /* The calling thread's system, or NULL. */
 static inline VirtualSystem *virtual_current(void) {
-  return atomic_load_explicit(&virtual_threads, memory_order_relaxed) ? virtual_system : NULL;
+  return atomic_load_explicit(&virtual_threads, memory_order_relaxed) ? virtual_of_thread() : NULL;
 }
 
 /* 0 in the real system. */
@@ -42,6 +43,6 @@ static inline uint32_t virtual_id(void) {
 }
 
 /* Moves the calling thread to that system, or with NULL to the real one. Returns where it was. */
-VirtualSystem *virtual_enter(VirtualSystem *system);
+INTERNAL VirtualSystem *virtual_enter(VirtualSystem *system);
 
 #endif

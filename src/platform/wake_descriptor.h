@@ -1,15 +1,29 @@
-/* A descriptor that is readable while it is set. The caller serialises and alternates the calls. */
+/*
+ * What an event loop waits on: a descriptor that is readable while it is set, or on Windows an
+ * event that is signalled. The caller serialises and alternates the calls that set and clear it.
+ */
 #ifndef PLATFORM_WAKE_DESCRIPTOR_H
 #define PLATFORM_WAKE_DESCRIPTOR_H
 
+#include "platform/compiler.h"
+
+#include <stdbool.h>
+
+#ifdef _WIN32
+#define WAKE_DESCRIPTOR_IS_EVENT true
+#else
+#define WAKE_DESCRIPTOR_IS_EVENT false
+#endif
+
+/* Windows promises that a handle's value fits in 32 bits. */
 typedef struct {
   int read_end, write_end;
 } WakeDescriptor;
 
 /* Returns 0 or an errno value. */
-int wake_descriptor_open(WakeDescriptor *descriptor);
-void wake_descriptor_close(WakeDescriptor *descriptor);
-void wake_descriptor_set(WakeDescriptor *descriptor);
-void wake_descriptor_clear(WakeDescriptor *descriptor);
+INTERNAL int wake_descriptor_open(WakeDescriptor *descriptor);
+INTERNAL void wake_descriptor_close(WakeDescriptor *descriptor);
+INTERNAL void wake_descriptor_set(WakeDescriptor *descriptor);
+INTERNAL void wake_descriptor_clear(WakeDescriptor *descriptor);
 
 #endif

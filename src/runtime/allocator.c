@@ -17,9 +17,9 @@
  * The common paths save no registers: the rest are kept apart and reached by tail calls, which is
  * why those that release return a lua_Alloc's NULL.
  */
-#define SELDOM __attribute__((noinline))
+#define SELDOM NOINLINE
 
-#define PAGE_SIZE ((size_t)8 << 10)
+#define PAGE_BYTES ((size_t)8 << 10)
 #define PAGE_HEADER 48
 #define ARENA_PAGES 14
 #define SPARE_ARENAS 8
@@ -85,10 +85,10 @@ static void use(StateMemory *memory, size_t size) {
 }
 
 static Arena *new_arena(StateMemory *memory) {
-  Arena *arena = memory_alloc(sizeof *arena + (ARENA_PAGES + 1) * PAGE_SIZE);
+  Arena *arena = memory_alloc(sizeof *arena + (ARENA_PAGES + 1) * PAGE_BYTES);
   if (!arena) return NULL;
   char *start = (char *)(arena + 1);
-  *arena = (Arena){.untouched = start + (PAGE_SIZE - (uintptr_t)start % PAGE_SIZE)};
+  *arena = (Arena){.untouched = start + (PAGE_BYTES - (uintptr_t)start % PAGE_BYTES)};
   list_init(&arena->free_pages);
   memory->arena_count++;
   return arena;
@@ -111,11 +111,11 @@ static Page *take_page(StateMemory *memory) {
   Page *page = (Page *)list_pop(&arena->free_pages);
   if (!page) {
     page = (Page *)(void *)arena->untouched;
-    arena->untouched += PAGE_SIZE;
+    arena->untouched += PAGE_BYTES;
   }
   if (++arena->pages_in_use == ARENA_PAGES) list_remove(&arena->link);
   *page = (Page){.arena = arena, .untouched = PAGE_HEADER};
-  use(memory, PAGE_SIZE);
+  use(memory, PAGE_BYTES);
   return page;
 }
 
@@ -132,7 +132,7 @@ static SELDOM void *return_page(StateMemory *memory, Page *page) {
   Arena *arena = page->arena;
   list_remove(&page->link);
   list_insert_after(&arena->free_pages, &page->link);
-  memory->used -= PAGE_SIZE;
+  memory->used -= PAGE_BYTES;
   if (arena->pages_in_use-- == ARENA_PAGES) list_append(&memory->open_arenas, &arena->link);
   if (arena->pages_in_use > 0) return NULL;
   list_remove(&arena->link);
@@ -160,7 +160,7 @@ static void *take_block(Page *page, size_t block_size) {
     page->untouched += (uint32_t)block_size;
   }
   page->blocks_in_use++;
-  if (!page->free && page->untouched + block_size > PAGE_SIZE) list_remove(&page->link);
+  if (!page->free && page->untouched + block_size > PAGE_BYTES) list_remove(&page->link);
   return block;
 }
 
@@ -170,7 +170,7 @@ static void *take_from(Link *pages, size_t size) {
 
 static SELDOM void *take_from_new_page(StateMemory *memory, size_t size, bool shrinks) {
   Link *pages = &memory->pages[class_of(size)];
-  Page *page = may_take(memory, PAGE_SIZE, true, shrinks) ? take_page(memory) : NULL;
+  Page *page = may_take(memory, PAGE_BYTES, true, shrinks) ? take_page(memory) : NULL;
   if (!page) return NULL;
   list_append(pages, &page->link);
   return take_from(pages, size);
@@ -196,11 +196,12 @@ static inline void *allocate(StateMemory *memory, size_t size, bool shrinks) {
   return list_is_empty(pages) ? take_from_new_page(memory, size, shrinks) : take_from(pages, size);
 }
 
-/* A class keeps its last page, so that one block coming and going does not take a page each time.
+/*
+ * A class keeps its last page, so that one block coming and going does not take a page each time.
  */
 static inline void *release(StateMemory *memory, Block *block, size_t size) {
   if (size > LARGEST_SMALL) return release_large(memory, block, size);
-  Page *page = (Page *)(void *)((char *)block - (uintptr_t)block % PAGE_SIZE);
+  Page *page = (Page *)(void *)((char *)block - (uintptr_t)block % PAGE_BYTES);
   block->next = page->free;
   page->free = block;
   if (!page->link.next) list_append(&memory->pages[class_of(size)], &page->link);

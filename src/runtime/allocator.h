@@ -6,6 +6,7 @@
 #define RUNTIME_ALLOCATOR_H
 
 #include "base/list.h"
+#include "platform/compiler.h"
 
 #define SIZE_STEP 16
 #define SIZE_CLASSES 16
@@ -27,12 +28,12 @@ typedef struct {
 } StateMemory;
 
 /* A limit of 0 is none. */
-void state_memory_init(StateMemory *memory, size_t limit);
+INTERNAL void state_memory_init(StateMemory *memory, size_t limit);
 
 /* After lua_close. */
-void state_memory_free(StateMemory *memory);
+INTERNAL void state_memory_free(StateMemory *memory);
 
 /* A lua_Alloc. */
-void *state_memory_resize(void *memory, void *block, size_t old_size, size_t size);
+INTERNAL void *state_memory_resize(void *memory, void *block, size_t old_size, size_t size);
 
 #endif

@@ -15,19 +15,20 @@ static inline bool blocking_may_yield(lua_State *L, const Context *context) {
 }
 
 /* Repeats the attempt until it succeeds, or until the deadline and then returns false. */
-bool blocking_repeat(lua_State *L, Context *context, Attempt attempt, void *argument,
-                     Nanos deadline, lua_KFunction retry);
+INTERNAL bool blocking_repeat(lua_State *L, Context *context, Attempt attempt, void *argument,
+                              Nanos deadline, lua_KFunction retry);
 
 /* Waits for a future that L's stack keeps alive; false at the deadline. */
-bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadline,
-                    lua_KFunction retry);
+INTERNAL bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadline,
+                             lua_KFunction retry);
 
 /* Whether the future is a task that is running, or suspended, on the calling thread's worker. */
-bool blocking_runs_here(Future *future);
+INTERNAL bool blocking_runs_here(Future *future);
 
-/* For a wait that cannot be suspended: on a stealing worker, runs the task now if it is unstarted.
+/*
+ * For a wait that cannot be suspended: on a stealing worker, runs the task now if it is unstarted.
  */
-void blocking_help(Future *future, Nanos deadline);
+INTERNAL void blocking_help(Future *future, Nanos deadline);
 
 /* For the callers that cannot raise these themselves. */
 #define CIRCLE_MESSAGE                                                                             \

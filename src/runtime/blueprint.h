@@ -1,5 +1,7 @@
-/* How a pool's worker states are made. Immutable from the pool's start until it terminates, but for
- * what a lock guards. */
+/*
+ * How a pool's worker states are made. Immutable from the pool's start until it terminates, but for
+ * what a lock guards.
+ */
 #ifndef RUNTIME_BLUEPRINT_H
 #define RUNTIME_BLUEPRINT_H
 
@@ -27,12 +29,12 @@ typedef struct {
 } Blueprint;
 
 /* Pushes a box with a blueprint that inherits this state's package settings. */
-Blueprint *blueprint_new(lua_State *L, Context *context, bool warns);
+INTERNAL Blueprint *blueprint_new(lua_State *L, Context *context, bool warns);
 
 /* Gives a new state those settings. */
-void blueprint_apply(lua_State *L, Context *context, const Blueprint *blueprint);
+INTERNAL void blueprint_apply(lua_State *L, Context *context, const Blueprint *blueprint);
 
 /* For a pool that is ending: hooks may hold its futures, which hold the pool. */
-void blueprint_drop_hooks(Blueprint *blueprint);
+INTERNAL void blueprint_drop_hooks(Blueprint *blueprint);
 
 #endif

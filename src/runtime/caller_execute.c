@@ -5,7 +5,7 @@
 #include "runtime/commands.h"
 #include "runtime/ctrl_c.h"
 
-static int execute(lua_State *L) {
+static int execute_in_caller(lua_State *L) {
   Context *context = context_find(L);
   const char *text = luaL_optstring(L, 1, NULL);
   if (!text) return context->ctrl_c.standard_execute(L);
@@ -26,7 +26,7 @@ static void find_standard_execute(lua_State *L, Context *context) {
   lua_call(L, 0, 1);
   lua_getfield(L, -1, "execute");
   context->ctrl_c.standard_execute = lua_tocfunction(L, -1);
-  context->stand_ins[0] = (StandIn){execute, LUA_OSLIBNAME, "execute"};
+  context->stand_ins[0] = (StandIn){execute_in_caller, LUA_OSLIBNAME, "execute"};
   lua_pop(L, 2);
 }
 
@@ -54,12 +54,12 @@ void caller_execute_install(lua_State *L, Context *context) {
   lua_remove(L, -2);
   lua_pushliteral(L, "execute");
   lua_pushnil(L);
-  if (!ctrl_c->is_watched || !exchange(L, ctrl_c->standard_execute, execute)) return;
+  if (!ctrl_c->is_watched || !exchange(L, ctrl_c->standard_execute, execute_in_caller)) return;
   lua_pushcfunction(L, ctrl_c->standard_execute);
   lua_replace(L, -2);
 }
 
 void caller_execute_remove(lua_State *L) {
-  if (!lua_isnil(L, -1)) exchange(L, execute, lua_tocfunction(L, -1));
+  if (!lua_isnil(L, -1)) exchange(L, execute_in_caller, lua_tocfunction(L, -1));
   lua_pop(L, CALLER_EXECUTE_SLOTS);
 }

@@ -8,11 +8,11 @@
 #include "context/context.h"
 
 /* Pushes CALLER_EXECUTE_SLOTS values. May raise, and has then replaced nothing. */
-void caller_execute_install(lua_State *L, Context *context);
+INTERNAL void caller_execute_install(lua_State *L, Context *context);
 
 #define CALLER_EXECUTE_SLOTS 3
 
 /* Pops those values. Never raises. */
-void caller_execute_remove(lua_State *L);
+INTERNAL void caller_execute_remove(lua_State *L);
 
 #endif

@@ -11,15 +11,16 @@
  * For a task's function and arguments, which start at the index. Pushes a box that owns the notes,
  * and returns them for Roots.attachment.
  */
-Object *checks_push_notes(lua_State *L, Context *context, Pool *pool, int first, int count);
+INTERNAL Object *checks_push_notes(lua_State *L, Context *context, Pool *pool, int first,
+                                   int count);
 
 /* With the task's function and arguments on top, which stay there, before the task's values go. */
-void checks_begin(lua_State *L, Job *job, int count);
+INTERNAL void checks_begin(lua_State *L, Job *job, int count);
 
 /* After a job for which checks_begin was called, however the job ended. */
-void checks_end(Job *job);
+INTERNAL void checks_end(Job *job);
 
 /* From the script, on a worker: tells onError, unless the pool has been told of that place. */
-void checks_report(lua_State *L, Context *context, const char *place, const char *text);
+INTERNAL void checks_report(lua_State *L, Context *context, const char *place, const char *text);
 
 #endif

@@ -93,7 +93,7 @@ Nanos command_wait_limit(CommandWait *wait) {
                                 : longest;
 }
 
-static int push_error(lua_State *L, int error) {
+static int push_system_error(lua_State *L, int error) {
   errno = error;
   return luaL_fileresult(L, false, NULL);
 }
@@ -101,11 +101,11 @@ static int push_error(lua_State *L, int error) {
 int command_wait_fail(const CommandWait *wait) {
   const Job *job = job_to_raise_in(wait);
   if (job) interrupt_raise(wait->L, job);
-  return push_error(wait->L, EINTR);
+  return push_system_error(wait->L, EINTR);
 }
 
 int command_push_ending(lua_State *L, const Child *child) {
-  if (child->error) return push_error(L, child->error);
+  if (child->error) return push_system_error(L, child->error);
   if (child->was_signalled || child->code != 0)
     luaL_pushfail(L);
   else
@@ -129,7 +129,7 @@ int commands_execute(lua_State *L) {
   CommandWait wait = {.L = L, .state = state_of(L)};
   if (!command_wait_limit(&wait)) return command_wait_fail(&wait);
   wait.command = command_start(wait.state, text ? text : "exit 0", NO_PIPE, NULL);
-  int count = wait.command ? command_finish(&wait) : push_error(L, errno);
+  int count = wait.command ? command_finish(&wait) : push_system_error(L, errno);
   if (text) return count;
   lua_pushboolean(L, lua_toboolean(L, -count)); /* whether there is a shell */
   return 1;

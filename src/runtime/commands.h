@@ -23,31 +23,31 @@ typedef struct {
 } CommandWait;
 
 /* NULL, with errno set, if it cannot be started. Else command_finish must follow. */
-Command *command_start(State *state, const char *text, ChildPipe pipe, FILE **stream);
+INTERNAL Command *command_start(State *state, const char *text, ChildPipe pipe, FILE **stream);
 
 /* How long the waiter may sleep; or 0 after an interrupt, which has then ended the commands. */
-Nanos command_wait_limit(CommandWait *wait);
+INTERNAL Nanos command_wait_limit(CommandWait *wait);
 
 /* After an interrupted wait: raises, or in a finalizer, pushes a failure and returns its count. */
-int command_wait_fail(const CommandWait *wait);
+INTERNAL int command_wait_fail(const CommandWait *wait);
 
 /* Waits for the command, and gives it up. Returns as os.execute does, or as command_wait_fail. */
-int command_finish(CommandWait *wait);
+INTERNAL int command_finish(CommandWait *wait);
 
 /* Returns as os.execute does. */
-int command_push_ending(lua_State *L, const Child *child);
+INTERNAL int command_push_ending(lua_State *L, const Child *child);
 
 /* A worker's os.execute. */
-int commands_execute(lua_State *L);
+INTERNAL int commands_execute(lua_State *L);
 
 /* Ends what an interrupted job has left running, and reaps what has ended. */
-void commands_tidy(Job *job);
+INTERNAL void commands_tidy(Job *job);
 
 static inline void commands_after_job(Job *job) {
   if (!list_is_empty(&job->state->commands)) commands_tidy(job);
 }
 
 /* After lua_close, which has waited for every pipe that it could. */
-void commands_close(State *state);
+INTERNAL void commands_close(State *state);
 
 #endif

@@ -13,6 +13,6 @@ static inline void crowding_note_start(State *state) {
 }
 
 /* After a task has been suspended. It may run the collector. */
-size_t crowding_capacity(State *state);
+INTERNAL size_t crowding_capacity(State *state);
 
 #endif

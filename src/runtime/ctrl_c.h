@@ -8,18 +8,19 @@
 
 #include "context/context.h"
 
-/* The longest sleep of a wait: Ctrl-C may be handled on another thread, or just before the sleep.
+/*
+ * The longest sleep of a wait: Ctrl-C may be handled on another thread, or just before the sleep.
  */
 #define CTRL_C_LATENCY (40 * MILLISECOND)
 
 /* If the host looks like the stock interpreter, begins to count its Ctrl-Cs, in a wait or not. */
-void ctrl_c_watch(lua_State *L, Context *context);
+INTERNAL void ctrl_c_watch(lua_State *L, Context *context);
 
 /* Changes each time that the error is raised. In a worker's state it is always 0. */
-unsigned ctrl_c_count(const Context *context);
+INTERNAL unsigned ctrl_c_count(const Context *context);
 
 /* For a wait: raises the error if it is on its way. */
-void ctrl_c_check(lua_State *L, Context *context);
+INTERNAL void ctrl_c_check(lua_State *L, Context *context);
 
 /* Whether the error has been raised, and the script has not been seen to go on since. */
 static inline bool ctrl_c_is_unhandled(const Context *context) {
@@ -27,6 +28,6 @@ static inline bool ctrl_c_is_unhandled(const Context *context) {
 }
 
 /* For a call that submits or waits: unless it is cleaning up, the script has caught the error. */
-void ctrl_c_note_progress(Context *context);
+INTERNAL void ctrl_c_note_progress(Context *context);
 
 #endif

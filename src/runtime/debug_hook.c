@@ -90,7 +90,7 @@ static DebugHook *push_entry(lua_State *L, const State *state) {
 }
 
 /* Pops a coroutine and, above it, its entry or false. Allocates only if it has had neither. */
-static void store_entry(lua_State *L, State *state) {
+static void store_hook_entry(lua_State *L, State *state) {
   const DebugHook *entry = lua_touserdata(L, -1);
   lua_State *coroutine = lua_tothread(L, -2);
   lua_rawgeti(L, LUA_REGISTRYINDEX, state->debug.lua_hooks);
@@ -172,7 +172,7 @@ static void restore_entry(lua_State *L, State *state, const SavedHook *saved) {
   if (saved->lua_hook) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, saved->lua_hook);
     luaL_unref(L, LUA_REGISTRYINDEX, saved->lua_hook);
-    store_entry(L, state);
+    store_hook_entry(L, state);
   } else {
     const DebugHook *entry = push_entry(L, state);
     install(state, L, entry ? entry : &NONE);
@@ -194,7 +194,7 @@ void debug_hook_inherit(lua_State *L) {
   lua_pushvalue(L, -1);
   lua_pushthread(L);
   if (push_entry(L, state))
-    store_entry(L, state);
+    store_hook_entry(L, state);
   else
     lua_pop(L, 2);
 }
@@ -216,7 +216,7 @@ static void save_entry(lua_State *L, State *state, int coroutine) {
     lua_pop(L, 1);
     lua_pushvalue(L, coroutine);
     lua_pushboolean(L, false);
-    store_entry(L, state); /* so that restoring allocates nothing */
+    store_hook_entry(L, state); /* so that restoring allocates nothing */
     lua_pushboolean(L, false);
   }
   job->saved_hook.lua_hook = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -235,7 +235,7 @@ void debug_hook_set(lua_State *L, int mask, int count) {
     lua_pop(L, 1);
     lua_pushboolean(L, false);
   }
-  store_entry(L, state);
+  store_hook_entry(L, state);
 }
 
 DebugHook debug_hook_get(lua_State *L) {

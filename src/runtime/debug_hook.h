@@ -12,22 +12,22 @@
 #include "runtime/job.h"
 
 /* Asks for a count event in L after that many instructions. Safe in a signal handler. */
-void debug_hook_arm(State *state, lua_State *L, int instructions);
+INTERNAL void debug_hook_arm(State *state, lua_State *L, int instructions);
 
 /* For a state that polls: makes sure that L has a dispatcher, whatever hook C code has given it. */
-void debug_hook_poll(State *state, lua_State *L);
+INTERNAL void debug_hook_poll(State *state, lua_State *L);
 
 /* Around a job: the hook that L has now is the hook that it will have afterwards. */
-void debug_hook_save(Job *job, lua_State *L);
-void debug_hook_restore(Job *job);
+INTERNAL void debug_hook_save(Job *job, lua_State *L);
+INTERNAL void debug_hook_restore(Job *job);
 
 /* Gives the new coroutine on top the hook from debug.sethook that L has. May raise. */
-void debug_hook_inherit(lua_State *L);
+INTERNAL void debug_hook_inherit(lua_State *L);
 
 /* Pops a coroutine and, above it, a function; with a mask of 0 that function is ignored. */
-void debug_hook_set(lua_State *L, int mask, int count);
+INTERNAL void debug_hook_set(lua_State *L, int mask, int count);
 
 /* Replaces the coroutine on top with its hook's Lua function, or with nil, and returns the hook. */
-DebugHook debug_hook_get(lua_State *L);
+INTERNAL DebugHook debug_hook_get(lua_State *L);
 
 #endif

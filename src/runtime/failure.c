@@ -152,7 +152,7 @@ static void push_description(lua_State *L, const Job *job, int error, bool trust
 
 static Status classify(lua_State *L, const Job *job) {
   if (job->stopped_by) return job->stopped_by;
-  if (job->lua_status == LUA_ERRMEM)
+  if (job->call_status == LUA_ERRMEM)
     return job->state && job->state->memory.has_refused ? STATUS_MEMORY_LIMIT : STATUS_NO_MEMORY;
   bool crossing = job->phase == PHASE_CROSSING && error_is(L, job->context, -1, "transfer");
   return crossing ? STATUS_TRANSFER : STATUS_FAILED;
@@ -171,7 +171,7 @@ static bool runs_its_code(lua_Integer effort) {
 }
 
 /* Takes the job, the effort and the error. */
-static int describe(lua_State *L) {
+static int describe_failure(lua_State *L) {
   enum { ERROR = 3 };
   Job *job = lua_touserdata(L, 1);
   lua_Integer effort = lua_tointeger(L, 2);
@@ -197,7 +197,7 @@ static int describe(lua_State *L) {
 }
 
 static bool try_describing(lua_State *L, Job *job, Effort effort) {
-  lua_pushcfunction(L, describe);
+  lua_pushcfunction(L, describe_failure);
   lua_pushlightuserdata(L, job);
   lua_pushinteger(L, effort);
   lua_pushvalue(L, -4);
@@ -208,14 +208,14 @@ static bool try_describing(lua_State *L, Job *job, Effort effort) {
   return described;
 }
 
-void failure_record(lua_State *L, Job *job, int lua_status) {
+void failure_record(lua_State *L, Job *job, int call_status) {
   message_release(job->outcome.result);
   job->outcome = (Outcome){.status = job->stopped_by ? job->stopped_by : STATUS_NO_MEMORY};
-  job->lua_status = lua_status;
+  job->call_status = call_status;
   for (Effort effort = 0; effort <= TRY_OUR_DESCRIPTION && lua_checkstack(L, 4); effort++)
     if (try_describing(L, job, effort)) break;
   /* At Lua's limit of nested C calls, not even those tries can begin. */
-  if (job->outcome.status == STATUS_NO_MEMORY && lua_status != LUA_ERRMEM &&
+  if (job->outcome.status == STATUS_NO_MEMORY && call_status != LUA_ERRMEM &&
       lua_type(L, -1) == LUA_TSTRING)
     job->outcome = (Outcome){.status = STATUS_FAILED, .result = encode_text(lua_tostring(L, -1))};
   lua_pop(L, 1);

@@ -5,12 +5,12 @@
 #include "runtime/job.h"
 
 /* Pushes a message handler that keeps the traceback in whichever job `*job` is at the time. */
-void failure_push_handler(lua_State *L, Job *volatile *job);
+INTERNAL void failure_push_handler(lua_State *L, Job *volatile *job);
 
 /* Keeps the traceback of an interrupt, and offers it to the future in case cleanup is slow. */
-void failure_note_interrupt(lua_State *L, Job *job);
+INTERNAL void failure_note_interrupt(lua_State *L, Job *job);
 
-/* Pops the error of a protected call that returned `lua_status`, and sets the job's outcome. */
-void failure_record(lua_State *L, Job *job, int lua_status);
+/* Pops the error of a protected call that returned `call_status`, and sets the job's outcome. */
+INTERNAL void failure_record(lua_State *L, Job *job, int call_status);
 
 #endif

@@ -154,12 +154,19 @@ static void flush_written_files(lua_State *L) {
   fflush(stdout);
 }
 
+static bool is_pipe_mode(const char *mode) {
+  if (mode[0] != 'r' && mode[0] != 'w') return false;
+  bool has_kind = STREAM_HAS_TEXT_MODE && (mode[1] == 'b' || mode[1] == 't');
+  return mode[1 + has_kind] == '\0';
+}
+
 static int io_popen(lua_State *L) {
   const char *command = luaL_checkstring(L, 1);
   const char *mode = luaL_optstring(L, 2, "r");
-  luaL_argcheck(L, strcmp(mode, "r") == 0 || strcmp(mode, "w") == 0, 2, "invalid mode");
+  luaL_argcheck(L, is_pipe_mode(mode), 2, "invalid mode");
   flush_written_files(L);
-  return pipe_open(L, command, mode[0] == 'r' ? FOR_READING : FOR_WRITING);
+  return pipe_open(L, command, mode[0] == 'r' ? FOR_READING : FOR_WRITING,
+                   STREAM_HAS_TEXT_MODE && mode[1] != 'b');
 }
 
 /* A script that another worker's command held open could not be run: "Text file busy". */

@@ -9,6 +9,6 @@
 #include "runtime/job.h"
 
 /* With the library's table on top. */
-void files_adjust_library(lua_State *L, State *state);
+INTERNAL void files_adjust_library(lua_State *L, State *state);
 
 #endif

@@ -5,12 +5,12 @@
 /* The stack of an xpcall that is under way. */
 enum { XPCALL_JOB = 1, XPCALL_HANDLER, XPCALL_RESULTS };
 
-static Context *context_of(lua_State *L) { return state_of(L)->context; }
+static Context *context_of_guard(lua_State *L) { return state_of(L)->context; }
 
 /* Everything from `first` up is a result, and the first of them is already `true`. */
 static int finish_call(lua_State *L, int status, lua_KContext mark, int first) {
   if (status == LUA_OK || status == LUA_YIELD) return lua_gettop(L) - first + 1;
-  interrupt_pass_on(L, context_of(L), (size_t)mark);
+  interrupt_pass_on(L, context_of_guard(L), (size_t)mark);
   lua_pushboolean(L, false);
   lua_insert(L, -2);
   return 2;
@@ -25,7 +25,7 @@ static int finish_xpcall(lua_State *L, int status, lua_KContext mark) {
 }
 
 static int guarded_pcall(lua_State *L) {
-  lua_KContext mark = (lua_KContext)interrupt_mark(context_of(L));
+  lua_KContext mark = (lua_KContext)interrupt_mark(context_of_guard(L));
   luaL_checkany(L, 1);
   lua_pushboolean(L, true);
   lua_insert(L, 1);
@@ -34,7 +34,7 @@ static int guarded_pcall(lua_State *L) {
 }
 
 static int guarded_xpcall(lua_State *L) {
-  const Context *context = context_of(L);
+  const Context *context = context_of_guard(L);
   lua_KContext mark = (lua_KContext)interrupt_mark(context);
   int arguments = lua_gettop(L) - 2;
   luaL_checktype(L, XPCALL_HANDLER, LUA_TFUNCTION);
@@ -49,15 +49,15 @@ static int guarded_xpcall(lua_State *L) {
 
 /* `load` catches the errors of a reader function. */
 static int guarded_load(lua_State *L) {
-  size_t mark = interrupt_mark(context_of(L));
+  size_t mark = interrupt_mark(context_of_guard(L));
   int count = stand_in_call_stock(L, STOCK_LOAD);
-  interrupt_pass_on(L, context_of(L), mark);
+  interrupt_pass_on(L, context_of_guard(L), mark);
   return count;
 }
 
 /* The innermost pcall or xpcall that has called the running function, or NULL. */
 static lua_CFunction find_protected_call(lua_State *L, lua_Debug *frame) {
-  const Layout *layout = &context_of(L)->layout;
+  const Layout *layout = &context_of_guard(L)->layout;
   if (!lua_checkstack(L, 2) || !lua_getstack(L, 0, frame)) return NULL;
   for (int level = 1; layout_step_outwards(layout, L, frame, level); level++) {
     lua_getinfo(L, "f", frame);

@@ -44,7 +44,7 @@ static lua_State *switch_to(Job *job, lua_State *coroutine) {
 static int reset(lua_State *L, lua_State *coroutine) {
   State *state = state_of(L);
   Job *job = state->context->job;
-  uintptr_t outermost = state->outermost_reset, here = (uintptr_t)__builtin_frame_address(0);
+  uintptr_t outermost = state->outermost_reset, here = STACK_POSITION();
   if (outermost && outermost - here > NESTED_RESETS_STACK) {
     lua_pushliteral(L, "C stack overflow");
     return LUA_ERRRUN;
@@ -52,7 +52,7 @@ static int reset(lua_State *L, lua_State *coroutine) {
   lua_State *before = switch_to(job, coroutine);
   if (!outermost) state->outermost_reset = here;
   layout_allow_hooks(&state->context->layout, coroutine, true); /* it may have died inside a hook */
-  int status = lua_resetthread(coroutine);
+  int status = compat_reset_coroutine(coroutine);
   state->outermost_reset = outermost;
   switch_to(job, before);
   if (status != LUA_OK) lua_xmove(coroutine, L, 1);
@@ -170,6 +170,9 @@ static int guarded_wrap(lua_State *L) {
 
 static int guarded_close(lua_State *L) {
   const Context *context = state_of(L)->context;
+  if (LUA_CLOSES_RUNNING && (lua_isnone(L, 1) || lua_tothread(L, 1) == L))
+    return carries_task(L, L) ? luaL_error(L, "cannot close main thread")
+                              : stand_in_call_stock(L, STOCK_CLOSE);
   lua_State *coroutine = check_coroutine(L);
   size_t mark = interrupt_mark(context);
   if (is_active(coroutine))
@@ -205,7 +208,7 @@ static int guarded_isyieldable(lua_State *L) {
 void guard_coroutine_library(lua_State *L, State *state) {
   static const Replacement FUNCTIONS[] = {{"resume", guarded_resume, STOCK_UNUSED},
                                           {"wrap", guarded_wrap, STOCK_UNUSED},
-                                          {"close", guarded_close, STOCK_UNUSED},
+                                          {"close", guarded_close, STOCK_CLOSE},
                                           {"yield", guarded_yield, STOCK_UNUSED},
                                           {"running", guarded_running, STOCK_UNUSED},
                                           {"isyieldable", guarded_isyieldable, STOCK_UNUSED},

@@ -1,4 +1,5 @@
-/* A worker's debug.sethook and debug.gethook, which neither remove nor show the interrupt's hook.
+/*
+ * A worker's debug.sethook and debug.gethook, which neither remove nor show the interrupt's hook.
  */
 #include "runtime/debug_hook.h"
 #include "runtime/interrupt.h"

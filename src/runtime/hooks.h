@@ -5,18 +5,18 @@
 #include "runtime/job.h"
 
 /* Calls `function(argument)` as a hook's job, in the running coroutine. It is never suspended. */
-Outcome hooks_protect(State *state, lua_CFunction function, void *argument);
+INTERNAL Outcome hooks_protect(State *state, lua_CFunction function, void *argument);
 
 /* Pushes the hook and returns true, or pushes nothing. */
-bool hooks_push(lua_State *L, const State *state, Hook hook);
+INTERNAL bool hooks_push(lua_State *L, const State *state, Hook hook);
 
 /* Tells onError of a failure, or else the host, or else stderr. */
-void hooks_report(State *state, Status status, const Message *result);
+INTERNAL void hooks_report(State *state, Status status, const Message *result);
 
 /* The same, for an error of kind "check". */
-void hooks_report_check(State *state, const char *text);
+INTERNAL void hooks_report_check(State *state, const char *text);
 
 /* hooks_protect, and reports a failure. */
-void hooks_run(State *state, lua_CFunction function, void *argument);
+INTERNAL void hooks_run(State *state, lua_CFunction function, void *argument);
 
 #endif

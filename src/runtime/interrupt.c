@@ -18,11 +18,12 @@
 
 static bool answer_in_hook(lua_State *L, Job *job);
 
-Job *job_current(void) {
-  const Worker *worker = worker_current();
+static Job *job_of_worker(const Worker *worker) {
   const WorkerRuntime *runtime = worker ? worker->runtime : NULL;
   return runtime ? runtime->job : NULL;
 }
+
+Job *job_current(void) { return job_of_worker(worker_current()); }
 
 static void arm_if_interrupted(Job *job) {
   Status reason = job_interruption(job);
@@ -32,8 +33,8 @@ static void arm_if_interrupted(Job *job) {
   debug_hook_arm(job->state, job->running, may_start ? START_INSTRUCTIONS : 1);
 }
 
-static void on_signal(void) {
-  Job *job = job_current();
+static void on_signal(void *worker) {
+  Job *job = job_of_worker(worker);
   if (job) arm_if_interrupted(job);
 }
 

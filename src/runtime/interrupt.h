@@ -10,15 +10,15 @@
 #include "runtime/job.h"
 
 /* Once for each worker thread, and for each of its states. */
-void interrupt_prepare_thread(void);
-void interrupt_prepare_state(State *state);
+INTERNAL void interrupt_prepare_thread(void);
+INTERNAL void interrupt_prepare_state(State *state);
 
 /* Makes the job the one that runs, in L, until job_leave. Jobs nest. */
-void job_enter(Job *job, lua_State *L);
-void job_leave(Job *job);
+INTERNAL void job_enter(Job *job, lua_State *L);
+INTERNAL void job_leave(Job *job);
 
 /* Tells the interrupt which coroutine runs now. */
-void job_switch(Job *job, lua_State *L);
+INTERNAL void job_switch(Job *job, lua_State *L);
 
 static inline Status job_interruption(const Job *job) {
   if (job->task) return task_interruption(job->task);
@@ -26,25 +26,26 @@ static inline Status job_interruption(const Job *job) {
 }
 
 /* The calling thread's, or NULL. */
-Job *job_current(void);
+INTERNAL Job *job_current(void);
 
 /* For C code, which stops by returning: whether it should. The task then ends as interrupted. */
-bool interrupt_notice(void);
+INTERNAL bool interrupt_notice(void);
 
-/* For a job that no other thread can interrupt: starts the interrupt of a time limit or of Ctrl-C.
+/*
+ * For a job that no other thread can interrupt: starts the interrupt of a time limit or of Ctrl-C.
  */
-void interrupt_tick(Job *job);
+INTERNAL void interrupt_tick(Job *job);
 
 /* Raises the interrupt if one is due. */
-void interrupt_check(lua_State *L, Job *job);
+INTERNAL void interrupt_check(lua_State *L, Job *job);
 
 /* The steps of interrupt_check, for a caller that has something to end between the last two. */
-bool interrupt_is_due(const Job *job);
-void interrupt_deliver(lua_State *L, Job *job);
-void interrupt_raise(lua_State *L, const Job *job);
+INTERNAL bool interrupt_is_due(const Job *job);
+INTERNAL void interrupt_deliver(lua_State *L, Job *job);
+INTERNAL void interrupt_raise(lua_State *L, const Job *job);
 
 /* After a delivery: the next is due after that long. */
-void interrupt_set_grace(Job *job, Nanos grace);
+INTERNAL void interrupt_set_grace(Job *job, Nanos grace);
 
 /* It counts for the whole state, since a coroutine may keep a protected call from job to job. */
 static inline size_t interrupt_mark(const Context *context) { return context->deliveries; }
@@ -53,20 +54,20 @@ static inline bool interrupt_delivered_since(const Context *context, size_t mark
   return context->job && context->job->last_delivery > mark;
 }
 
-void interrupt_push_error(lua_State *L, const Job *job);
+INTERNAL void interrupt_push_error(lua_State *L, const Job *job);
 
 /* For code that has caught an error: raises the interrupt if it was delivered after the mark. */
-void interrupt_pass_on(lua_State *L, const Context *context, size_t mark);
+INTERNAL void interrupt_pass_on(lua_State *L, const Context *context, size_t mark);
 
 /* Replace the standard functions that could hold an interrupt back, in the table on top. */
-void guard_base_library(lua_State *L, State *state);
-void guard_coroutine_library(lua_State *L, State *state);
-void guard_debug_library(lua_State *L, State *state);
+INTERNAL void guard_base_library(lua_State *L, State *state);
+INTERNAL void guard_coroutine_library(lua_State *L, State *state);
+INTERNAL void guard_debug_library(lua_State *L, State *state);
 
 /* Whether a pcall or an xpcall is under way in the coroutine. */
-bool guard_is_protected(lua_State *L);
+INTERNAL bool guard_is_protected(lua_State *L);
 
 /* Before the interrupt is raised: an xpcall that would catch it must not call its handler. */
-void guard_silence_handler(lua_State *L, const Job *job);
+INTERNAL void guard_silence_handler(lua_State *L, const Job *job);
 
 #endif

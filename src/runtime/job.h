@@ -48,6 +48,7 @@ typedef enum {
   STOCK_UNUSED,
   STOCK_LOAD,
   STOCK_SETLOCALE,
+  STOCK_CLOSE,
   STOCK_IO_OPEN,
   STOCK_IO_OUTPUT,
   STOCK_IO_READ,
@@ -140,7 +141,7 @@ struct Job {
   Pause pause;                  /* why its coroutine has yielded */
   volatile bool has_been_armed; /* a hook has been set to deliver its interrupt */
   Phase phase;
-  int lua_status;
+  int call_status;
   Blob *traceback;
   int task_locals; /* a registry reference, or 0: see internal.taskLocals */
   int checks;      /* likewise: see checks.h */

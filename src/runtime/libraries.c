@@ -1,5 +1,6 @@
 #include "runtime/libraries.h"
 
+#include "platform/shared_library.h"
 #include "runtime/commands.h"
 #include "runtime/files.h"
 #include "runtime/interrupt.h"
@@ -7,8 +8,8 @@
 
 #include <stdio.h>
 
-const char *const LIBRARY_NAMES[] = {"base",   "package", "coroutine", "table", "io", "os",
-                                     "string", "math",    "utf8",      "debug", NULL};
+INTERNAL_VARIABLE const char *const LIBRARY_NAMES[] = {
+    "base", "package", "coroutine", "table", "io", "os", "string", "math", "utf8", "debug", NULL};
 
 static int print_whole_line(lua_State *L) {
   const Embedding *embedding = state_of(L)->blueprint->embedding;
@@ -38,13 +39,21 @@ static void adjust_base(lua_State *L, State *state) {
   guard_base_library(L, state);
 }
 
+/* The __newindex of the registry's table from each C module's path to its handle. */
+static int keep_module_loaded(lua_State *L) {
+  if (lua_type(L, 2) == LUA_TSTRING) shared_library_keep(lua_tostring(L, 2), lua_touserdata(L, 3));
+  lua_rawset(L, 1);
+  return 0;
+}
+
 /* A C module may have left threads or destructors behind, so its code is never unloaded. */
 static void adjust_package(lua_State *L, State *state) {
   (void)state;
-  if (lua_getfield(L, LUA_REGISTRYINDEX, "_CLIBS") == LUA_TTABLE) {
-    lua_pushnil(L);
-    lua_setmetatable(L, -2);
-  }
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, "_CLIBS");
+  lua_createtable(L, 0, 1);
+  lua_pushcfunction(L, keep_module_loaded);
+  lua_setfield(L, -2, "__newindex");
+  lua_setmetatable(L, -2);
   lua_pop(L, 1);
 }
 

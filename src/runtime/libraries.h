@@ -5,8 +5,8 @@
 #include "runtime/job.h"
 
 /* Ends with NULL. The first, "base", is always opened. */
-extern const char *const LIBRARY_NAMES[];
+INTERNAL_ARRAYS(const char *const LIBRARY_NAMES[]);
 
-void libraries_open(lua_State *L, State *state);
+INTERNAL void libraries_open(lua_State *L, State *state);
 
 #endif

@@ -5,10 +5,10 @@
 #include "scheduler/steps.h"
 
 /* `release` is called exactly once, even if this returns NULL for want of memory. */
-Task *native_new(Pool *pool, int (*function)(void *), void *argument, void (*release)(void *),
-                 const TaskOptions *options, unsigned flags);
+INTERNAL Task *native_new(Pool *pool, int (*function)(void *), void *argument,
+                          void (*release)(void *), const TaskOptions *options, unsigned flags);
 
 /* For whoever has claimed the task. */
-Outcome native_run(const Task *task);
+INTERNAL Outcome native_run(const Task *task);
 
 #endif

@@ -3,15 +3,12 @@
 #include <errno.h>
 #include <string.h>
 
-/* Enough for any number that Lua writes. */
-#define NUMERAL_SIZE 64
-
 static CommandWait wait_for(lua_State *L, const Pipe *pipe) {
   return (CommandWait){.L = L, .state = state_of(L), .command = pipe->command};
 }
 
 /* Empties the buffer, and returns 0 or an errno value. */
-static int drain(Pipe *pipe, CommandWait *wait) {
+static int drain_pipe(Pipe *pipe, CommandWait *wait) {
   size_t size = pipe->pending;
   pipe->pending = 0;
   for (size_t done = 0; done < size;) {
@@ -28,20 +25,21 @@ static int drain(Pipe *pipe, CommandWait *wait) {
 static int close_pipe(lua_State *L) {
   Pipe *pipe = lua_touserdata(L, 1);
   CommandWait wait = wait_for(L, pipe);
-  drain(pipe, &wait);
+  drain_pipe(pipe, &wait);
   fclose(pipe->stream.f);
   return command_finish(&wait);
 }
 
-int pipe_open(lua_State *L, const char *command, Direction direction) {
+int pipe_open(lua_State *L, const char *command, Direction direction, bool is_text) {
   Pipe *pipe = lua_newuserdatauv(L, sizeof *pipe, 0);
-  *pipe = (Pipe){.direction = direction};
+  *pipe = (Pipe){.direction = direction, .is_text = is_text};
   luaL_setmetatable(L, LUA_FILEHANDLE);
   CommandWait wait = wait_for(L, pipe);
   if (!command_wait_limit(&wait)) return command_wait_fail(&wait);
   ChildPipe kind = direction == FOR_READING ? PIPE_FROM_CHILD : PIPE_TO_CHILD;
   pipe->command = command_start(wait.state, command, kind, &pipe->stream.f);
   if (!pipe->command) return luaL_fileresult(L, false, command);
+  if (!is_text) stream_make_binary(pipe->stream.f);
   pipe->stream.closef = close_pipe;
   return 1;
 }
@@ -52,23 +50,34 @@ Pipe *pipe_test(lua_State *L, int index, Direction direction) {
   return is_pipe && pipe->direction == direction ? pipe : NULL;
 }
 
-static int append(Pipe *pipe, CommandWait *wait, const char *bytes, size_t size) {
+static int append_bytes(Pipe *pipe, CommandWait *wait, const char *bytes, size_t size) {
   int error = 0;
   for (size_t part; size > 0 && !error; bytes += part, size -= part) {
     size_t room = sizeof pipe->buffer - pipe->pending;
     part = size < room ? size : room;
     memcpy(pipe->buffer + pipe->pending, bytes, part);
     pipe->pending += part;
-    if (part == room) error = drain(pipe, wait);
+    if (part == room) error = drain_pipe(pipe, wait);
   }
   return error;
 }
 
-/* file:write gives a whole float no ".0", unlike tostring. */
+static int append_text(Pipe *pipe, CommandWait *wait, const char *text, size_t size) {
+  const char *end = text + size;
+  int error = 0;
+  for (const char *newline;
+       pipe->is_text && !error && (newline = memchr(text, '\n', (size_t)(end - text)));
+       text = newline + 1) {
+    error = append_bytes(pipe, wait, text, (size_t)(newline - text));
+    if (!error) error = append_bytes(pipe, wait, "\r\n", 2);
+  }
+  return error ? error : append_bytes(pipe, wait, text, (size_t)(end - text));
+}
+
 static const char *check_text(lua_State *L, int index, char numeral[NUMERAL_SIZE], size_t *size) {
   if (lua_type(L, index) != LUA_TNUMBER || lua_isinteger(L, index))
     return luaL_checklstring(L, index, size);
-  *size = (size_t)lua_number2str(numeral, NUMERAL_SIZE, lua_tonumber(L, index));
+  *size = compat_format_float(L, index, numeral);
   return numeral;
 }
 
@@ -88,14 +97,14 @@ int pipe_write(lua_State *L, Pipe *pipe, int first) {
     const char *text = check_text(L, i, numeral, &size);
     if (!pipe->stream.closef) return luaL_error(L, "attempt to use a closed file"); /* by a __gc */
     must_drain |= pipe->buffering == BUFFER_LINES && memchr(text, '\n', size);
-    error = append(pipe, &wait, text, size);
+    error = append_text(pipe, &wait, text, size);
   }
-  if (must_drain && !error) error = drain(pipe, &wait);
+  if (must_drain && !error) error = drain_pipe(pipe, &wait);
   return error ? push_failure(&wait, error) : 1;
 }
 
 int pipe_flush(lua_State *L, Pipe *pipe) {
   CommandWait wait = wait_for(L, pipe);
-  int error = drain(pipe, &wait);
+  int error = drain_pipe(pipe, &wait);
   return error ? push_failure(&wait, error) : luaL_fileresult(L, true, NULL);
 }

@@ -14,21 +14,22 @@ typedef struct {
   luaL_Stream stream;
   Command *command;
   Direction direction;
+  bool is_text; /* each line ends with "\r\n" in the pipe */
   Buffering buffering;
   size_t pending;
   char buffer[STREAM_WRITE_SIZE];
 } Pipe;
 
 /* Starts the command, and returns as io.popen does. */
-int pipe_open(lua_State *L, const char *command, Direction direction);
+INTERNAL int pipe_open(lua_State *L, const char *command, Direction direction, bool is_text);
 
 /* The value at the index, if it is an open pipe of that direction; else NULL. */
-Pipe *pipe_test(lua_State *L, int index, Direction direction);
+INTERNAL Pipe *pipe_test(lua_State *L, int index, Direction direction);
 
 /* Writes the values from `first` up to the file on top, and returns as file:write does. */
-int pipe_write(lua_State *L, Pipe *pipe, int first);
+INTERNAL int pipe_write(lua_State *L, Pipe *pipe, int first);
 
 /* Returns as file:flush does. */
-int pipe_flush(lua_State *L, Pipe *pipe);
+INTERNAL int pipe_flush(lua_State *L, Pipe *pipe);
 
 #endif

@@ -26,7 +26,7 @@ static void wait_for_input(Reader *reader) {
 }
 
 /* With the stream locked. An interrupt counts as the end. */
-static ReadStop fill(Reader *reader, Reading *reading, bool is_one_item) {
+static ReadStop fill_reading(Reader *reader, Reading *reading, bool is_one_item) {
   while (!reader->wait.is_interrupted) {
     ReadStop stop = stream_read(reader->stream, reading);
     if (stop != READ_WOULD_BLOCK) return stop;
@@ -42,7 +42,7 @@ static ReadStop add_bytes(Reader *reader, luaL_Buffer *buffer, Reading reading, 
   reading.into = luaL_prepbuffsize(buffer, reading.size);
   if (luaL_bufflen(buffer) > 0) command_wait_limit(&reader->wait);
   stream_lock(reader->stream);
-  ReadStop stop = fill(reader, &reading, is_one_item);
+  ReadStop stop = fill_reading(reader, &reading, is_one_item);
   stream_unlock(reader->stream);
   luaL_addsize(buffer, reading.count);
   return stop;
@@ -89,7 +89,7 @@ static bool read_count(Reader *reader, size_t count) {
 static int next_byte(Reader *reader, bool is_inside_item) {
   char byte;
   Reading reading = {&byte, 1, 0, EOF, is_inside_item && is_shared(reader)};
-  return fill(reader, &reading, false) == READ_FULL ? (unsigned char)byte : EOF;
+  return fill_reading(reader, &reading, false) == READ_FULL ? (unsigned char)byte : EOF;
 }
 
 static bool has_more(Reader *reader) {

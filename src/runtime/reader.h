@@ -9,6 +9,6 @@
 #include "runtime/commands.h"
 
 /* Reads by the formats from `first` up, and returns as file:read does. For stdin, no command. */
-int reader_read(lua_State *L, FILE *stream, Command *command, int first);
+INTERNAL int reader_read(lua_State *L, FILE *stream, Command *command, int first);
 
 #endif

@@ -29,7 +29,7 @@ static void open_state(WorkerRuntime *runtime) {
   if (!runtime->state) runtime->failed_at = clock_now();
 }
 
-static void retire(State *state) {
+static void retire_state(State *state) {
   if (state->runtime->state == state) state->runtime->state = NULL;
   state->is_retired = true;
   if (state->jobs == 0) state_close(state);
@@ -39,7 +39,7 @@ static void retire(State *state) {
 static State *state_for_task(WorkerRuntime *runtime) {
   if (runtime->job) return runtime->job->state;
   if (runtime->state && runtime->state->reloads != runtime->worker->pool->reloads)
-    retire(runtime->state);
+    retire_state(runtime->state);
   if (!runtime->state &&
       (!runtime->worker->unfit || clock_now() - runtime->failed_at > RETRY_INIT_AFTER))
     open_state(runtime);
@@ -47,7 +47,7 @@ static State *state_for_task(WorkerRuntime *runtime) {
 }
 
 /* A manual pool's worker has no thread of its own, for the host to set up or to signal. */
-static void attach(Worker *worker) {
+static void attach_worker(Worker *worker) {
   const Embedding *embedding = embedding_of(worker);
   bool has_thread = !worker->pool->config.manual;
   if (has_thread && embedding && embedding->thread_start)
@@ -67,14 +67,14 @@ static void open_first_state(Worker *worker) {
 
 static void close_states(Worker *worker) {
   const WorkerRuntime *runtime = worker->runtime;
-  if (runtime && runtime->state) retire(runtime->state);
+  if (runtime && runtime->state) retire_state(runtime->state);
 }
 
 static void tidy(Worker *worker) {
   if (worker->runtime) state_run_terminated(worker->runtime);
 }
 
-static void detach(Worker *worker) {
+static void detach_worker(Worker *worker) {
   const Embedding *embedding = embedding_of(worker);
   WorkerRuntime *runtime = worker->runtime;
   worker->runtime = NULL;
@@ -86,7 +86,7 @@ static void detach(Worker *worker) {
 }
 
 /* Running the `terminated` hook drops it. */
-static void discard(Pool *pool) {
+static void discard_job(Pool *pool) {
   Blueprint *blueprint = (Blueprint *)pool->config.blueprint;
   if (blueprint->terminated)
     embedding_report(blueprint->embedding,
@@ -177,7 +177,7 @@ static bool survives_overrun(const Job *job) {
 static Progress ended(Outcome outcome) { return (Progress){PROGRESS_ENDED, .outcome = outcome}; }
 
 /* A state that ran out of memory may be holding on to it, whatever the task made of the error. */
-static Progress finish(Job *job) {
+static Progress finish_job(Job *job) {
   State *state = job->state;
   job->outcome.again |= survives_overrun(job);
   commands_after_job(job);
@@ -193,19 +193,19 @@ static Progress finish(Job *job) {
   if (job->coroutine) task_return_job(job);
   state->jobs--;
   if (state->is_retired || state->memory.failures || outcome.status == STATUS_MEMORY_LIMIT)
-    retire(state);
+    retire_state(state);
   return ended(outcome);
 }
 
 /* False, with the outcome set, if the task cannot run. */
-static bool begin(Job *job, State *state, Run *run) {
+static bool begin_job(Job *job, State *state, Run *run) {
   run->job = job;
   job->run = run;
   job->task = run->task;
   if (state->shares_thread) job->ctrl_c_count = signals_ctrl_c_count();
   state->jobs++;
   state->memory.has_refused = false;
-  if (++state->tasks_run == state->blueprint->max_tasks) retire(state);
+  if (++state->tasks_run == state->blueprint->max_tasks) retire_state(state);
   job->is_timed = task_is_timed(job->task);
   if (!job->is_timed) return true;
   watchdog_start_timing(run);
@@ -215,18 +215,18 @@ static bool begin(Job *job, State *state, Run *run) {
 
 static Progress go_on(Job *job, bool starts) {
   task_resume(job, starts);
-  if (job->pause == PAUSE_NONE) return finish(job);
+  if (job->pause == PAUSE_NONE) return finish_job(job);
   if (job->pause == PAUSE_BLOCKED)
     return (Progress){PROGRESS_BLOCKED, .wait = &job->state->runtime->wait};
   return (Progress){PROGRESS_SUSPENDED, .capacity = crowding_capacity(job->state)};
 }
 
-static Progress run_in_coroutine(State *state, Run *run) {
+static Progress run_job_in_coroutine(State *state, Run *run) {
   crowding_note_start(state);
   Job *job = task_take_job(state);
-  if (job) return begin(job, state, run) ? go_on(job, true) : finish(job);
+  if (job) return begin_job(job, state, run) ? go_on(job, true) : finish_job(job);
   if (!state->memory.failures) return ended((Outcome){.status = STATUS_NO_MEMORY});
-  retire(state);
+  retire_state(state);
   return ended((Outcome){.status = STATUS_MEMORY_LIMIT});
 }
 
@@ -242,10 +242,11 @@ static Progress run_task(Run *run) {
   State *state = runtime ? state_for_task(runtime) : NULL;
   if (!state) return ended(fail_for_want_of_state(runtime));
   if (task_is_done(run->task)) return ended((Outcome){.status = STATUS_CANCELLED});
-  if (state->coroutines && !runtime->job) return run_in_coroutine(state, run);
+  if (state->coroutines && !runtime->job) return run_job_in_coroutine(state, run);
   Job job = {.context = state->context, .state = state};
-  if (begin(&job, state, run)) task_call(&job);
-  return finish(&job);
+  if (begin_job(&job, state, run)) task_call(&job);
+  return finish_job(&job);
 }
 
-const Runner LUA_RUNNER = {attach, open_first_state, run_task, close_states, tidy, detach, discard};
+INTERNAL_VARIABLE const Runner LUA_RUNNER = {
+    attach_worker, open_first_state, run_task, close_states, tidy, detach_worker, discard_job};

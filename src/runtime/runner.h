@@ -5,6 +5,6 @@
 #include "driver/runner.h"
 
 /* For pools whose blueprint is a Blueprint. */
-extern const Runner LUA_RUNNER;
+INTERNAL const Runner LUA_RUNNER;
 
 #endif

@@ -1,7 +1,7 @@
 #include "runtime/script_end.h"
 
 #include "driver/closing.h"
-#include "platform/descriptors.h"
+#include "platform/stream.h"
 #include "runtime/ctrl_c.h"
 #include "scheduler/stats.h"
 
@@ -28,7 +28,7 @@ static void append(Notice *notice, const char *format, ...) {
     if (iscntrl((unsigned char)*at)) *at = '?';
 }
 
-static void describe_pool(Pool *pool, Notice *notice) {
+static void describe_open_pool(Pool *pool, Notice *notice) {
   if (pool->config.daemon) return;
   PoolStats stats = pool_stats(pool);
   size_t running = (size_t)(stats.tasks - stats.completed) - stats.queued;
@@ -39,10 +39,10 @@ static void describe_pool(Pool *pool, Notice *notice) {
 }
 
 static void say_what_is_awaited(PoolGroup *group, const void *embedding) {
-  if (!descriptors_stderr_is_terminal()) return;
+  if (!stream_is_terminal(stderr)) return;
   Notice notice = {0};
   append(&notice, "executors: the script has ended, and is waiting for ");
-  for (Pool *pool = NULL; (pool = group_next_pool(group, pool));) describe_pool(pool, &notice);
+  for (Pool *pool = NULL; (pool = group_next_pool(group, pool));) describe_open_pool(pool, &notice);
   if (notice.pools == 0) append(&notice, "its workers to close their states");
   if (notice.pools > MOST_POOLS_NAMED)
     append(&notice, ", and those of %d more", notice.pools - MOST_POOLS_NAMED);

@@ -8,6 +8,6 @@
  * Waits for the tasks, or stops them if Ctrl-C ended the script. If stderr is a terminal, says
  * after a second what it is waiting for.
  */
-void script_end_close_pools(const Context *context);
+INTERNAL void script_end_close_pools(const Context *context);
 
 #endif

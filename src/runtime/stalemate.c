@@ -7,11 +7,12 @@
 /* The error's `waiters` has them all. */
 #define MOST_IN_MESSAGE 20
 
-const char STALEMATE_KEY = 0;
+INTERNAL_VARIABLE const char STALEMATE_KEY = 0;
 
-/* luaL_traceback would put the other state's functions on L's stack. This reads only their names.
+/*
+ * luaL_traceback would put the other state's functions on L's stack. This reads only their names.
  */
-static void push_traceback(lua_State *L, lua_State *waiting) {
+static void push_waiters_traceback(lua_State *L, lua_State *waiting) {
   luaL_Buffer text;
   lua_Debug frame;
   luaL_buffinit(L, &text);
@@ -41,7 +42,7 @@ static void add_waiter(lua_State *L, const char *thread, lua_State *waiting) {
   lua_setfield(L, -2, "name");
   lua_pushstring(L, thread);
   lua_setfield(L, -2, "thread");
-  push_traceback(L, waiting);
+  push_waiters_traceback(L, waiting);
   lua_setfield(L, -2, "traceback");
   lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
 }
@@ -89,7 +90,7 @@ static void push_message(lua_State *L, int waiters) {
   lua_concat(L, 2);
 }
 
-static int push_error(lua_State *L) {
+static int push_stalemate_error(lua_State *L) {
   Context *context = lua_touserdata(L, 1);
   push_waiters(L, context->group);
   push_message(L, lua_gettop(L));
@@ -108,7 +109,7 @@ void stalemate_check(lua_State *L, Context *context) {
   luaL_checkstack(L, 2, NULL);
   bool collects = lua_gc(L, LUA_GCISRUNNING) == 1;
   if (collects) lua_gc(L, LUA_GCSTOP);
-  lua_pushcfunction(L, push_error);
+  lua_pushcfunction(L, push_stalemate_error);
   lua_pushlightuserdata(L, context);
   lua_pcall(L, 1, 1, 0);
   if (collects) lua_gc(L, LUA_GCRESTART);

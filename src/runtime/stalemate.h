@@ -5,10 +5,11 @@
 #include "runtime/job.h"
 
 /* Where the simulating state's registry keeps that error, so that no pcall can hide it. */
-extern const char STALEMATE_KEY;
+INTERNAL const char STALEMATE_KEY;
 
-/* Before a sleep: raises an error of kind "deadlock" if the simulation has woken its root for that.
+/*
+ * Before a sleep: raises an error of kind "deadlock" if the simulation has woken its root for that.
  */
-void stalemate_check(lua_State *L, Context *context);
+INTERNAL void stalemate_check(lua_State *L, Context *context);
 
 #endif

@@ -17,7 +17,8 @@ typedef struct {
  * Puts the functions into the table on top, which is the library `module`, or with NULL the methods
  * of files. They then cross states as the standard functions do. The list ends with a NULL name.
  */
-void stand_in_install(lua_State *L, State *state, const char *module, const Replacement *list);
+INTERNAL void stand_in_install(lua_State *L, State *state, const char *module,
+                               const Replacement *list);
 
 /* Runs the replaced function in the stand-in's frame, so that its errors read as they should. */
 static inline int stand_in_call_stock(lua_State *L, Stock stock) {

@@ -81,7 +81,7 @@ static State *make(WorkerRuntime *runtime) {
   list_init(&state->commands);
   interrupt_prepare_state(state);
   state_memory_init(&state->memory, state->blueprint->memory_limit);
-  lua_State *L = state->L = lua_newstate(state_memory_resize, &state->memory);
+  lua_State *L = state->L = compat_new_state(state_memory_resize, &state->memory);
   if (L) {
     lua_gc(L, LUA_GCSTOP);
     warnings_open(state);
@@ -94,7 +94,8 @@ static State *make(WorkerRuntime *runtime) {
     return NULL;
   }
   lua_gc(L, LUA_GCRESTART);
-  lua_gc(L, LUA_GCGEN, 0, 0); /* as the stock interpreter does */
+  /* As the stock interpreter does; unless garbage that is never counted could fill the limit. */
+  if (LUA_COUNTS_ALL_STRINGS || !state->blueprint->memory_limit) lua_gc(L, LUA_GCGEN, 0, 0);
   return state;
 }
 

@@ -5,10 +5,10 @@
 #include "runtime/job.h"
 
 /* NULL if it cannot be made or its `init` raises; `failure` then says why. */
-State *state_open(WorkerRuntime *runtime, Outcome *failure);
-void state_close(State *state);
+INTERNAL State *state_open(WorkerRuntime *runtime, Outcome *failure);
+INTERNAL void state_close(State *state);
 
 /* Runs the pool's `terminated` hook in a state of its own, memory permitting. */
-void state_run_terminated(WorkerRuntime *runtime);
+INTERNAL void state_run_terminated(WorkerRuntime *runtime);
 
 #endif

@@ -66,7 +66,8 @@ static int finish_periodic(lua_State *L, int status, lua_KContext count) {
 /* The function and arguments stay on the stack, to be sent on to the next run as they now are. */
 static int run_periodic(lua_State *L, Job *job) {
   int count = decode(L, job->context, job->task->values);
-  if (job->state->blueprint->has_checks) checks_begin(L, job, 0); /* its upvalues are its state */
+  /* Its upvalues are its state, so they may change. */
+  if (job->state && job->state->blueprint->has_checks) checks_begin(L, job, 0);
   job->phase = PHASE_RUNNING;
   luaL_checkstack(L, count + 1, "too many arguments");
   lua_rawgeti(L, LUA_REGISTRYINDEX, job->state->handler);
@@ -210,7 +211,7 @@ void task_free_spares(State *state) {
 
 /* Only a C module can yield the task's own coroutine, and nothing would ever resume it. */
 static void fail_stray_yield(Job *job) {
-  lua_resetthread(job->coroutine);
+  compat_reset_coroutine(job->coroutine);
   job->outcome.status = STATUS_FAILED;
   job->outcome.result = encode_text("attempt to yield from outside a coroutine");
 }

@@ -4,21 +4,23 @@
 
 #include "runtime/job.h"
 
-void task_prepare_state(lua_State *L, State *state, bool with_coroutines);
+INTERNAL void task_prepare_state(lua_State *L, State *state, bool with_coroutines);
 
 /* Runs the job to its end, in the running coroutine or else in the main one. */
-void task_call(Job *job);
+INTERNAL void task_call(Job *job);
 
 /* A job with a coroutine of its own, or NULL when out of memory. */
-Job *task_take_job(State *state);
-void task_return_job(Job *job);
-void task_free_spares(State *state);
+INTERNAL Job *task_take_job(State *state);
+INTERNAL void task_return_job(Job *job);
+INTERNAL void task_free_spares(State *state);
 
 /* Starts or continues such a job. Afterwards its `pause` says whether it has ended. */
-void task_resume(Job *job, bool starts);
+INTERNAL void task_resume(Job *job, bool starts);
 
-/* Claims and runs a rejected task in the submitter's state. Raises only for the submitter's
- * interrupt, or Ctrl-C. */
-void task_run_in_caller(lua_State *L, Context *context, Task *task);
+/*
+ * Claims and runs a rejected task in the submitter's state. Raises only for the submitter's
+ * interrupt, or Ctrl-C.
+ */
+INTERNAL void task_run_in_caller(lua_State *L, Context *context, Task *task);
 
 #endif

@@ -3,7 +3,7 @@
 #include <string.h>
 
 /* A piece for which there is no memory is left out. */
-static void append(Warnings *warnings, const char *piece) {
+static void append_to_warning(Warnings *warnings, const char *piece) {
   size_t length = strlen(piece);
   char *text = memory_resize(warnings->text, warnings->length + length + 1);
   if (!text) return;
@@ -25,8 +25,8 @@ static void on_warning(void *argument, const char *piece, int is_continued) {
   if (is_first && !is_continued && piece[0] == '@') {
     obey(warnings, piece);
   } else if (warnings->are_on) {
-    if (is_first) append(warnings, "Lua warning: ");
-    append(warnings, piece);
+    if (is_first) append_to_warning(warnings, "Lua warning: ");
+    append_to_warning(warnings, piece);
     if (is_continued) return;
     embedding_report(state->blueprint->embedding, warnings->text ? warnings->text : piece);
     warnings_close(state);

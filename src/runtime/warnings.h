@@ -8,10 +8,10 @@
 #include "runtime/job.h"
 
 /* After lua_newstate, and after lua_close. */
-void warnings_open(State *state);
-void warnings_close(State *state);
+INTERNAL void warnings_open(State *state);
+INTERNAL void warnings_close(State *state);
 
 /* Whether warnings are on in that state, be it a host's or a worker's. */
-bool warnings_are_on(const Context *context);
+INTERNAL bool warnings_are_on(const Context *context);
 
 #endif

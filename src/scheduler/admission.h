@@ -18,10 +18,10 @@ static inline void admission_stamp(const Scheduler *self, Task *task) {
 typedef enum { ADMITTED, ADMISSION_FULL, ADMISSION_NO_MEMORY } AdmissionResult;
 
 /* The pool takes a reference of its own. An exempt task is queued even past the capacity. */
-AdmissionResult admission_admit(Scheduler *self, Task *task, bool is_exempt);
+INTERNAL AdmissionResult admission_admit(Scheduler *self, Task *task, bool is_exempt);
 
 /* Decides a task that has not been admitted. The unlock publishes it. */
-void admission_discard(Scheduler *self, Task *task, Status status);
+INTERNAL void admission_discard(Scheduler *self, Task *task, Status status);
 
 /*
  * These two queue a claimed task again, with its run's reference. If they cannot, they return the
@@ -29,9 +29,9 @@ void admission_discard(Scheduler *self, Task *task, Status status);
  */
 
 /* For the next run of a periodic task. */
-Status admission_repeat(Scheduler *self, Task *task, Message **stale_result);
+INTERNAL Status admission_repeat(Scheduler *self, Task *task, Message **stale_result);
 
 /* For a task whose new worker got no thread. */
-Status admission_take_back(Scheduler *self, Task *task, Message **stale_result);
+INTERNAL Status admission_take_back(Scheduler *self, Task *task, Message **stale_result);
 
 #endif

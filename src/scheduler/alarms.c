@@ -136,8 +136,10 @@ static bool ring(Scheduler *self, RunRecord *run, Nanos now) {
     ring_by(run, overdue);
   else if (future_decide(&task->future, task_interruption(task), false))
     list_append(&self->decided, &((Future *)object_retain(task))->link);
-  /* An answer moves `answer_due` without telling the pool, so even a task in its grace is looked
-   * at. */
+  /*
+   * An answer moves `answer_due` without telling the pool, so even a task in its grace is looked
+   * at.
+   */
   Nanos pause = age < 0 ? -age : nanos_max(age / 2, FIRST_REPEAT);
   bool needs_pokes = run->place != RUN_READY; /* a ready run sees the flag when it goes on */
   ring_by(run, nanos_add(now, needs_pokes || run->run.task->future.state & STATE_IS_PARENT

@@ -10,31 +10,31 @@
 
 #include "scheduler/state.h"
 
-void alarms_init(Scheduler *self);
+INTERNAL void alarms_init(Scheduler *self);
 
 /* Needs the lock of the run's worker too. Keeps an earlier reason, and an earlier alarm. */
-void alarms_interrupt(RunRecord *run, Status reason);
+INTERNAL void alarms_interrupt(RunRecord *run, Status reason);
 
 /* The same for the task's run, if it has one in this pool. Takes the worker's lock itself. */
-void alarms_interrupt_task(Scheduler *self, Task *task, Status reason);
+INTERNAL void alarms_interrupt_task(Scheduler *self, Task *task, Status reason);
 
 /* Interrupts every task. Hooks are told to stop now, or else each second from now on. */
-void alarms_interrupt_all(Scheduler *self, bool halts_hooks_now);
+INTERNAL void alarms_interrupt_all(Scheduler *self, bool halts_hooks_now);
 
 /* If the pool has been stopped: gives a hook that is about to start its full second. */
-void alarms_renew_hook_grace(Scheduler *self);
+INTERNAL void alarms_renew_hook_grace(Scheduler *self);
 
 /* Needs the lock of the run's worker too. */
-void alarms_set_limit(RunRecord *run, Nanos limit);
+INTERNAL void alarms_set_limit(RunRecord *run, Nanos limit);
 
 /* For a run that has finished. */
-void alarms_clear(RunRecord *run);
+INTERNAL void alarms_clear(RunRecord *run);
 
 /* The watchdog's work: attends to the alarms that are due. */
-void alarms_ring(Scheduler *self);
+INTERNAL void alarms_ring(Scheduler *self);
 
 /* When there can be no watchdog: stops the timed runs, whose limits nothing would enforce. */
-void alarms_give_up(Scheduler *self);
+INTERNAL void alarms_give_up(Scheduler *self);
 
 /* When the watchdog is next needed. */
 static inline Nanos alarms_due(const Scheduler *self) {
@@ -42,9 +42,9 @@ static inline Nanos alarms_due(const Scheduler *self) {
 }
 
 /* Before each unlock: starts or wakes the watchdog if it is needed sooner, or no longer. */
-void alarms_call_watchdog(Scheduler *self, Effects *effects);
+INTERNAL void alarms_call_watchdog(Scheduler *self, Effects *effects);
 
 /* Whether the worker has left an interrupt unanswered for too long. Takes the worker's lock. */
-bool alarms_find_stuck(WorkerRecord *record);
+INTERNAL bool alarms_find_stuck(WorkerRecord *record);
 
 #endif

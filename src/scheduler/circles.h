@@ -13,9 +13,15 @@
 #define CIRCLE_DELAY (100 * MILLISECOND)
 
 /* For the run's worker, with no lock held. True if the wait can never end; it is then forgotten. */
-bool circles_examine(DependencySearch *search, Run *run, Future *awaited);
+INTERNAL bool circles_examine(DependencySearch *search, Run *run, Future *awaited);
 
-/* Likewise, when the run's wait has ended in some other way than by `awaited` being done. */
-void circles_forget(Run *run);
+/*
+ * The first step of circles_examine. A search remembers what can finish, so the waits that are to
+ * share a search must all be published before it begins.
+ */
+INTERNAL void circles_publish(Run *run, Future *awaited);
+
+/* For the run's worker, when the run's wait has ended other than by `awaited` being done. */
+INTERNAL void circles_forget(Run *run);
 
 #endif

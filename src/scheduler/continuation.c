@@ -3,7 +3,7 @@
 #include "scheduler/submit.h"
 
 /* True if the task has been decided here. */
-static bool submit(Task *task) {
+static bool submit_continuation(Task *task) {
   future_unlock(&task->future, future_lock(&task->future) & ~(unsigned)STATE_FOREIGN);
   Verdict verdict = pool_submit_exempt(task_pool(task), task);
   Status refusal = verdict == VERDICT_SHUT_DOWN ? STATUS_SHUT_OUT : STATUS_NO_MEMORY;
@@ -13,7 +13,7 @@ static bool submit(Task *task) {
 static Future *on_input_done(Listener *listener, Future *input) {
   Task *task = (Task *)CONTAINER_OF(listener, Extras, on_input) - 1;
   bool runs = (future_status(input) == STATUS_OK) != ((task->flags & TASK_RECOVERS) != 0);
-  bool is_decided = runs ? submit(task) : future_decide_like(&task->future, input);
+  bool is_decided = runs ? submit_continuation(task) : future_decide_like(&task->future, input);
   pool_end_reservation(task_pool(task));
   if (is_decided) return &task->future;
   object_release(task);

@@ -8,9 +8,9 @@
  * Makes a new task with extras wait for `input`. The task is then queued on its pool, or takes over
  * the input's outcome, as TASK_RECOVERS says. False if its pool is shut down.
  */
-bool continuation_start(Task *task, Future *input);
+INTERNAL bool continuation_start(Task *task, Future *input);
 
 /* For a continuation that is done: it stops waiting for its input. */
-void continuation_abandon(Task *task, Future *input);
+INTERNAL void continuation_abandon(Task *task, Future *input);
 
 #endif

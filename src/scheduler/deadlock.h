@@ -7,9 +7,11 @@
 
 #include "scheduler/task.h"
 
-/* For a worker whose active task is about to wait. Any verdict but STALL_DEADLOCK needs the other
- * call. */
-StallVerdict deadlock_begin_wait(Worker *worker, Future *awaited);
-void deadlock_end_wait(Worker *worker);
+/*
+ * For a worker whose active task is about to wait. Any verdict but STALL_DEADLOCK needs the other
+ * call.
+ */
+INTERNAL StallVerdict deadlock_begin_wait(Worker *worker, Future *awaited);
+INTERNAL void deadlock_end_wait(Worker *worker);
 
 #endif

@@ -23,33 +23,33 @@ typedef struct {
 } Deques;
 
 /* False when out of memory. */
-bool deques_init(Deques *deques, int count);
+INTERNAL bool deques_init(Deques *deques, int count);
 
 /* Any thread, for these five. */
-size_t deques_size(const Deques *deques);
+INTERNAL size_t deques_size(const Deques *deques);
 
 /* To the deque that the task names, with the caller's reference. False after shutdownNow. */
-bool deques_push(Deques *deques, Task *task);
+INTERNAL bool deques_push(Deques *deques, Task *task);
 
 /* True if the forked task was still waiting; the caller then has the deque's reference. */
-bool deques_remove(Deques *deques, Task *task);
+INTERNAL bool deques_remove(Deques *deques, Task *task);
 
 /* The oldest task, with the deque's reference to it, or NULL. */
-Task *deque_pop(Deque *deque);
+INTERNAL Task *deque_pop(Deque *deque);
 
 /* The same for the newest child of `parent`. */
-Task *deque_pop_child(Deque *deque, const Task *parent);
+INTERNAL Task *deque_pop_child(Deque *deque, const Task *parent);
 
 /* These need the pool's lock. */
-Deque *deques_adopt(Deques *deques);
-Task *deques_steal(Deques *deques, const Deque *own);
-void deques_lock(Deques *deques);
-void deques_unlock(Deques *deques);
+INTERNAL Deque *deques_adopt(Deques *deques);
+INTERNAL Task *deques_steal(Deques *deques, const Deque *own);
+INTERNAL void deques_lock(Deques *deques);
+INTERNAL void deques_unlock(Deques *deques);
 
 /* These need deques_lock as well. */
-void deques_visit(Deques *deques, TaskVisitor visit, void *argument);
+INTERNAL void deques_visit(Deques *deques, TaskVisitor visit, void *argument);
 
 /* Decides each task, and moves it with its reference to `decided`. */
-void deques_drain(Deques *deques, Status status, Link *decided);
+INTERNAL void deques_drain(Deques *deques, Status status, Link *decided);
 
 #endif

@@ -15,21 +15,21 @@
 #include "scheduler/state.h"
 
 /* Claims the next task that may start, if there is one, and makes the worker busy. */
-RunRecord *dispatch_take(WorkerRecord *record);
+INTERNAL RunRecord *dispatch_take(WorkerRecord *record);
 
 /* Adds a worker, and hands it the next task if there is one. False when out of memory. */
-bool dispatch_to_new_worker(Scheduler *self);
+INTERNAL bool dispatch_to_new_worker(Scheduler *self);
 
 /* Takes a task out of the queue and decides it. The unlock publishes it. */
-void dispatch_drop(Scheduler *self, Task *task, Status status);
+INTERNAL void dispatch_drop(Scheduler *self, Task *task, Status status);
 
 /* The same for every task of the queue and of the deques, which must be locked too. */
-void dispatch_drop_all(Scheduler *self, Status status);
+INTERNAL void dispatch_drop_all(Scheduler *self, Status status);
 
 /* Before each unlock: hands out tasks, or wakes or adds workers to look for them. */
-void dispatch_find_workers(Scheduler *self);
+INTERNAL void dispatch_find_workers(Scheduler *self);
 
 /* For assertions: whether each task that could start has a worker on its way, or none is free. */
-bool dispatch_is_complete(const Scheduler *self);
+INTERNAL bool dispatch_is_complete(const Scheduler *self);
 
 #endif

@@ -9,9 +9,9 @@
 #include "scheduler/step.h"
 
 /* For the worker itself, with the pool's lock held. */
-Step idle_look(WorkerRecord *record);
+INTERNAL Step idle_look(WorkerRecord *record);
 
 /* With the pool's lock held: the worker no longer counts in the pool's size. */
-void idle_leave(WorkerRecord *record);
+INTERNAL void idle_leave(WorkerRecord *record);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "observe/trace.h"
 
-Link inbox_closed_marker;
+INTERNAL_VARIABLE Link inbox_closed_marker;
 
 /* A policy that takes posts keeps its tasks in the queue's list, in the order of arrival. */
 static void queue_chain(Queue *queue, Link *newest) {

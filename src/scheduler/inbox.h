@@ -10,7 +10,7 @@
 
 #include "scheduler/state.h"
 
-extern Link inbox_closed_marker;
+INTERNAL Link inbox_closed_marker;
 #define INBOX_CLOSED (&inbox_closed_marker)
 
 /* Any thread. Takes over the caller's reference, unless the inbox is closed. */
@@ -27,13 +27,13 @@ static inline bool inbox_post(Scheduler *self, Task *task) {
 /* Everything below needs the pool's lock. */
 
 /* Moves the posted tasks to the queue. */
-void inbox_collect(Scheduler *self);
+INTERNAL void inbox_collect(Scheduler *self);
 
 /* The same, and keeps the queue complete, for a decision that depends on its being empty. */
-void inbox_close(Scheduler *self);
+INTERNAL void inbox_close(Scheduler *self);
 
 /* Whether the pool's state allows an open inbox. */
-bool inbox_may_open(const Scheduler *self);
-void inbox_open(Scheduler *self);
+INTERNAL bool inbox_may_open(const Scheduler *self);
+INTERNAL void inbox_open(Scheduler *self);
 
 #endif

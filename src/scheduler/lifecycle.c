@@ -48,7 +48,8 @@ static bool is_quiet(const Scheduler *self) {
          !has_work_to_come(self);
 }
 
-/* A pool that takes forks keeps all its workers while any is busy, since that worker may yet fork.
+/*
+ * A pool that takes forks keeps all its workers while any is busy, since that worker may yet fork.
  */
 bool lifecycle_is_drained(const Scheduler *self) {
   RunState state = pool_state(&self->pool);

@@ -8,6 +8,6 @@
 #include "scheduler/state.h"
 
 /* With the pool and its deques locked. NULL when out of memory. */
-FutureList *listing_of_waiting(Scheduler *self);
+INTERNAL FutureList *listing_of_waiting(Scheduler *self);
 
 #endif

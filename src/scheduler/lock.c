@@ -57,7 +57,7 @@ void pool_unlock(Scheduler *self) {
   }
 }
 
-static void leave(Waiter *waiter) {
+static void leave_pool(Waiter *waiter) {
   Scheduler *self = pool_lock(waiter->source);
   monitor_delist(&self->monitor, waiter);
   pool_unlock(self);
@@ -66,6 +66,6 @@ static void leave(Waiter *waiter) {
 void pool_enlist(Scheduler *self, Link *waiters, Waiter *waiter) {
   if (!waiter) return;
   monitor_enlist(&self->monitor, waiters, waiter);
-  waiter->leave = leave;
+  waiter->leave = leave_pool;
   waiter->source = &self->pool;
 }

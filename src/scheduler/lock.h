@@ -17,9 +17,9 @@ static inline Scheduler *pool_lock(Pool *pool) {
   return scheduler_of(pool);
 }
 
-void pool_unlock(Scheduler *self);
+INTERNAL void pool_unlock(Scheduler *self);
 
 /* Enlists the waiter, which may be NULL, in one of the pool's lists. */
-void pool_enlist(Scheduler *self, Link *waiters, Waiter *waiter);
+INTERNAL void pool_enlist(Scheduler *self, Link *waiters, Waiter *waiter);
 
 #endif

@@ -33,7 +33,7 @@ static void task_clear(Object *object) {
   future_clear(object);
 }
 
-static bool cancel(Future *future, bool interrupt) {
+static bool cancel_task(Future *future, bool interrupt) {
   return task_cancel((Task *)future, interrupt);
 }
 
@@ -71,7 +71,7 @@ static FutureList *list_awaited(Future *future, bool *needs_all) {
 }
 
 static const FutureType TASK = {
-    {KIND_FUTURE, false, task_clear}, cancel, drop_values, list_awaited};
+    {KIND_FUTURE, false, task_clear}, cancel_task, drop_values, list_awaited};
 
 static void set_options(Task *task, const TaskOptions *options) {
   *task_extras(task) = (Extras){.options = *options};

@@ -5,6 +5,7 @@
 #include "scheduler/task.h"
 
 /* Without `options` the task has no extras. NULL when out of memory. */
-Task *task_new(Pool *pool, const Draft *values, const TaskOptions *options, unsigned flags);
+INTERNAL Task *task_new(Pool *pool, const Draft *values, const TaskOptions *options,
+                        unsigned flags);
 
 #endif

@@ -7,7 +7,7 @@
 
 #include "scheduler/queue.h"
 
-void queue_init(Queue *queue, Order order);
-void queue_free(Queue *queue);
+INTERNAL void queue_init(Queue *queue, Order order);
+INTERNAL void queue_free(Queue *queue);
 
 #endif

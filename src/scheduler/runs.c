@@ -30,7 +30,8 @@ void runs_recycle(WorkerRecord *record, RunRecord *run) {
     memory_free(run);
     return;
   }
-  /* With a deque the run is wholly finished by now, and the latest is likeliest to be in the cache.
+  /*
+   * With a deque the run is wholly finished by now, and the latest is likeliest to be in the cache.
    */
   list_insert_after(record->deque ? &runs->spares : runs->spares.prev, &run->link);
   runs->spare_count++;

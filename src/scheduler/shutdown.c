@@ -63,8 +63,10 @@ bool pool_has_terminated(Pool *pool, Waiter *waiter) {
   return has_terminated;
 }
 
-/* A worker that wakes counts that before it uses its signal up, so the order of these reads
- * matters. */
+/*
+ * A worker that wakes counts that before it uses its signal up, so the order of these reads
+ * matters.
+ */
 static void survey_worker(const Scheduler *self, const WorkerRecord *record, Survey *survey) {
   bool is_signalled = record->call.link.next || parker_is_signalled(&record->worker.sleeper.parker);
   stress_point();

@@ -6,19 +6,19 @@
 #include "future/future.h"
 #include "scheduler/pool.h"
 
-void pool_shutdown(Pool *pool);
+INTERNAL void pool_shutdown(Pool *pool);
 
 /* If the list is asked for and there is no memory for it, returns false and does nothing. */
-bool pool_shutdown_now(Pool *pool, FutureList **drained);
+INTERNAL bool pool_shutdown_now(Pool *pool, FutureList **drained);
 
 /* How long the call that ends a pool with no workers waits for the pool's `terminated` hook. */
 #define HOOK_PATIENCE SECOND
 
 /* Whether the pool is tidying, and needed a new worker to run that hook. */
-bool pool_only_tidies(Pool *pool);
+INTERNAL bool pool_only_tidies(Pool *pool);
 
 /* If the pool has not terminated, enlists the waiter, which may be NULL. */
-bool pool_has_terminated(Pool *pool, Waiter *waiter);
+INTERNAL bool pool_has_terminated(Pool *pool, Waiter *waiter);
 
 /* ---- For the driver ---- */
 
@@ -33,16 +33,16 @@ typedef struct {
 } Survey;
 
 /* Adds the pool to the survey, and changes nothing. */
-void pool_observe(Pool *pool, Survey *survey);
+INTERNAL void pool_observe(Pool *pool, Survey *survey);
 
 /*
  * The same for a closing group. A running pool is first shut down, but lingers: the tasks of its
  * group's other pools may still submit to it. A daemon pool, or with `stops` any, is stopped.
  */
-void pool_survey(Pool *pool, bool stops, Survey *survey);
-void pool_stop_lingering(Pool *pool);
+INTERNAL void pool_survey(Pool *pool, bool stops, Survey *survey);
+INTERNAL void pool_stop_lingering(Pool *pool);
 
 /* Interrupts every task and hook now. */
-void pool_break_waits(Pool *pool);
+INTERNAL void pool_break_waits(Pool *pool);
 
 #endif

@@ -9,12 +9,12 @@
 #include "scheduler/state.h"
 
 /* For the worker's active task. `awaited` is NULL for room in the pool's queue. */
-StallVerdict stalls_begin(WorkerRecord *record, const Future *awaited);
+INTERNAL StallVerdict stalls_begin(WorkerRecord *record, const Future *awaited);
 
 /* Whether the queue would be left without a free worker if this idle worker left. */
-bool stalls_need(const WorkerRecord *idler);
+INTERNAL bool stalls_need(const WorkerRecord *idler);
 
 /* After a worker has left: makes the stalled workers ask again. */
-void stalls_review(Scheduler *self);
+INTERNAL void stalls_review(Scheduler *self);
 
 #endif

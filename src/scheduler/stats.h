@@ -12,10 +12,10 @@ typedef struct {
   uint64_t tasks, completed, rejected;
 } PoolStats;
 
-PoolStats pool_stats(Pool *pool);
+INTERNAL PoolStats pool_stats(Pool *pool);
 
 /* Adds the pool's timings to `into`. */
-void pool_metrics(Pool *pool, Metrics *into);
+INTERNAL void pool_metrics(Pool *pool, Metrics *into);
 
 /* A worker, or one of its runs. */
 typedef struct {
@@ -27,9 +27,9 @@ typedef struct {
  * Fills in at most `most`, and returns how many there are. The pointers last only while no other
  * thread runs, as in a simulation.
  */
-size_t pool_activities(Pool *pool, Activity *activities, size_t most);
+INTERNAL size_t pool_activities(Pool *pool, Activity *activities, size_t most);
 
 /* The waiting tasks, the next to run first. NULL when out of memory. */
-FutureList *pool_queued(Pool *pool);
+INTERNAL FutureList *pool_queued(Pool *pool);
 
 #endif

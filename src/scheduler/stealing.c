@@ -14,7 +14,8 @@
 /* After this long it also starts any one task each time, since a latch may hide what they need. */
 #define BLIND_RETRY SECOND
 
-/* For a task that the worker took without the pool's lock, so that shutdownNow may have missed it.
+/*
+ * For a task that the worker took without the pool's lock, so that shutdownNow may have missed it.
  */
 static RunRecord *claim_unlocked(WorkerRecord *record, Task *task) {
   RunRecord *run = runs_claim(record, task);
@@ -83,6 +84,7 @@ static void examine(WorkerRecord *record, DependencySearch *search, RunRecord *r
 static RunRecord *examine_suspended(WorkerRecord *record, bool claims) {
   Needed needed = {record, NULL};
   DependencySearch search = {.accepts = claims ? claim_needed : NULL, .argument = &needed};
+  suspension_publish_unexamined(record);
   for (RunRecord *run; !needed.claimed && (run = suspension_next_unexamined(record));) {
     examine(record, &search, run);
     if (!needed.claimed) suspension_mark_examined(run);

@@ -15,12 +15,12 @@
 #include "scheduler/step.h"
 
 /* False if the worker is to look in the pool's queue, and at other workers' forks. */
-bool stealing_choose(WorkerRecord *record, Step *step);
+INTERNAL bool stealing_choose(WorkerRecord *record, Step *step);
 
 /* Claims the future for the worker, if it is a task that is waiting in the same pool. */
-RunRecord *stealing_claim(WorkerRecord *record, Future *future);
+INTERNAL RunRecord *stealing_claim(WorkerRecord *record, Future *future);
 
 /* The same for the worker's newest fork that is a child of `parent`. False if there is none. */
-bool stealing_claim_child(WorkerRecord *record, const Task *parent, RunRecord **run);
+INTERNAL bool stealing_claim_child(WorkerRecord *record, const Task *parent, RunRecord **run);
 
 #endif

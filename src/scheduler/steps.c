@@ -64,8 +64,8 @@ bool worker_sees_work(Worker *worker) {
   const Scheduler *self = scheduler_of(worker->pool);
   Link *newest = atomic_load_explicit(&self->inbox, memory_order_relaxed);
   if (newest && newest != INBOX_CLOSED) {
-    __builtin_prefetch(newest, 1);
-    __builtin_prefetch((char *)newest + CACHE_LINE, 1);
+    PREFETCH_FOR_WRITING(newest);
+    PREFETCH_FOR_WRITING((char *)newest + CACHE_LINE);
     return true;
   }
   return worker_is_called(worker) || (record_of(worker)->deque && deques_size(&self->deques) > 0);

@@ -17,28 +17,29 @@ typedef struct {
 } Outcome;
 
 /* Makes the calling thread act as that worker, or with NULL as none. Returns the worker before. */
-Worker *worker_act_as(Worker *worker);
+INTERNAL Worker *worker_act_as(Worker *worker);
 
-Step worker_next(Worker *worker);
+INTERNAL Step worker_next(Worker *worker);
 
 /* For a spinning worker: whether worker_next may have something for it. */
-bool worker_sees_work(Worker *worker);
+INTERNAL bool worker_sees_work(Worker *worker);
 
 /* Whether a worker that was told to sleep has been called meanwhile. */
-bool worker_is_called(Worker *worker);
+INTERNAL bool worker_is_called(Worker *worker);
 
 /* Settles the run's future. Never returns STEP_RUN in a work-stealing pool. */
-Step worker_finish(Run *run, Outcome outcome);
+INTERNAL Step worker_finish(Run *run, Outcome outcome);
 
-/* For a worker that has closed its states. True if it is to run the hook, and then call this again.
+/*
+ * For a worker that has closed its states. True if it is to run the hook, and then call this again.
  */
-bool worker_retire(Worker *worker);
+INTERNAL bool worker_retire(Worker *worker);
 
 /* The last call, which frees the worker. The thread no longer acts as the worker. */
-void worker_exit(Worker *worker);
+INTERNAL void worker_exit(Worker *worker);
 
 /* In place of all those, for a worker that the driver cannot start. */
-void worker_refused(Worker *worker);
+INTERNAL void worker_refused(Worker *worker);
 
 /* ---- In a work-stealing pool only ---- */
 
@@ -46,19 +47,20 @@ void worker_refused(Worker *worker);
  * In place of worker_finish, for a run whose `suspension` is set. `capacity` is how many suspended
  * runs the worker can hold. False if the run need not wait after all.
  */
-bool worker_suspend(Run *run, size_t capacity);
+INTERNAL bool worker_suspend(Run *run, size_t capacity);
 
 /* For a busy worker: claims the future if it is an unstarted task of the same pool; else NULL. */
-Run *worker_claim(Worker *worker, Future *future);
+INTERNAL Run *worker_claim(Worker *worker, Future *future);
 
-/* The same for a fork that is a child of `parent`. False if there is none; else `run` may be NULL.
+/*
+ * The same for a fork that is a child of `parent`. False if there is none; else `run` may be NULL.
  */
-bool worker_claim_child(Worker *worker, const Task *parent, Run **run);
+INTERNAL bool worker_claim_child(Worker *worker, const Task *parent, Run **run);
 
 /* Whether a suspended run of the worker is ready, or has timed out. */
-bool worker_has_ready_run(Worker *worker);
+INTERNAL bool worker_has_ready_run(Worker *worker);
 
 /* Whether another worker is free to take that future, if it is an unstarted fork. */
-bool worker_may_leave_to_thief(Worker *worker, Future *future);
+INTERNAL bool worker_may_leave_to_thief(Worker *worker, Future *future);
 
 #endif

@@ -39,7 +39,8 @@ static bool pass_if_exempt(Task *task, void *found) {
   return task->flags & TASK_EXEMPT;
 }
 
-/* One for one, since forks, continuations or a resize may have filled the queue past its capacity.
+/*
+ * One for one, since forks, continuations or a resize may have filled the queue past its capacity.
  */
 static Verdict discard_oldest(Scheduler *self, Task *task, Verdict why) {
   Task *oldest = NULL;
@@ -88,7 +89,7 @@ Verdict pool_submit(Pool *pool, Task *task) {
   return unlock_with(self, task, verdict);
 }
 
-static Verdict wait_for_room(Scheduler *self, Waiter *waiter, StallVerdict *stall) {
+static Verdict enlist_for_room(Scheduler *self, Waiter *waiter, StallVerdict *stall) {
   if (stall) *stall = stalls_begin(record_of(worker_current()), NULL);
   if (stall && *stall == STALL_DEADLOCK) return VERDICT_DEADLOCK;
   pool_enlist(self, &self->room_waiters, waiter);
@@ -99,7 +100,7 @@ Verdict pool_submit_waiting(Pool *pool, Task *task, Waiter *waiter, StallVerdict
   if (post(pool, task)) return VERDICT_ACCEPTED;
   Scheduler *self = pool_lock(pool);
   Verdict verdict = admit_if_open(self, task);
-  if (verdict == VERDICT_FULL) verdict = wait_for_room(self, waiter, stall);
+  if (verdict == VERDICT_FULL) verdict = enlist_for_room(self, waiter, stall);
   return unlock_with(self, task, verdict);
 }
 
@@ -148,7 +149,7 @@ void pool_end_reservation(Pool *pool) {
 }
 
 /* A submitter checks for cancellation under the same lock, so the task cannot be queued later. */
-static void withdraw(Pool *pool, Task *task) {
+static void withdraw_task(Pool *pool, Task *task) {
   if (task->deque) {
     if (deques_remove(&scheduler_of(pool)->deques, task)) object_release(task);
     return;
@@ -170,7 +171,7 @@ bool task_cancel(Task *task, bool interrupt) {
   }
   future_unlock(&task->future, state);
   if (status_is_done(status)) return false;
-  if (status == STATUS_PENDING) withdraw(pool, task);
+  if (status == STATUS_PENDING) withdraw_task(pool, task);
   if (interrupt) {
     Scheduler *self = pool_lock(pool);
     alarms_interrupt_task(self, task, STATUS_CANCELLED);
@@ -197,7 +198,7 @@ bool pool_remove(Pool *pool, Future *future) {
   bool is_removed = remove_if_queued(self, task);
   pool_unlock(self);
   if (!is_removed) return false;
-  withdraw(pool, task);
+  withdraw_task(pool, task);
   future_publish(future);
   return true;
 }

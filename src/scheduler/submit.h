@@ -19,33 +19,33 @@ typedef enum {
 } Verdict;
 
 /* A scheduled task's `due` must be set. The pool takes a reference of its own. */
-Verdict pool_submit(Pool *pool, Task *task);
+INTERNAL Verdict pool_submit(Pool *pool, Task *task);
 
 /*
  * Passes by the handler. With VERDICT_MUST_WAIT it has enlisted the waiter, which may be NULL. If
  * the caller is a worker of this pool and will wait with no timeout, it gives `stall`, and then
  * needs deadlock_end_wait (deadlock.h).
  */
-Verdict pool_submit_waiting(Pool *pool, Task *task, Waiter *waiter, StallVerdict *stall);
+INTERNAL Verdict pool_submit_waiting(Pool *pool, Task *task, Waiter *waiter, StallVerdict *stall);
 
 /* Passes by capacity and handler, until shutdownNow. */
-Verdict pool_submit_exempt(Pool *pool, Task *task);
+INTERNAL Verdict pool_submit_exempt(Pool *pool, Task *task);
 
 /*
  * For a running task of any pool: to its worker's deque if it has one, else to the queue. The first
  * step must come before another thread can see the task, since a canceller has to know where it is.
  */
-void pool_prepare_fork(Worker *worker, Task *task);
-Verdict pool_fork(Worker *worker, Task *task);
+INTERNAL void pool_prepare_fork(Worker *worker, Task *task);
+INTERNAL Verdict pool_fork(Worker *worker, Task *task);
 
 /* Announces a task that is not ready yet, which holds off termination. False after a shutdown. */
-bool pool_reserve(Pool *pool);
-void pool_end_reservation(Pool *pool);
+INTERNAL bool pool_reserve(Pool *pool);
+INTERNAL void pool_end_reservation(Pool *pool);
 
 /* future_cancel, for a task. */
-bool task_cancel(Task *task, bool interrupt);
+INTERNAL bool task_cancel(Task *task, bool interrupt);
 
 /* Cancels the future if it is a task in this pool's queue. */
-bool pool_remove(Pool *pool, Future *future);
+INTERNAL bool pool_remove(Pool *pool, Future *future);
 
 #endif

@@ -78,6 +78,13 @@ RunRecord *suspension_next_unexamined(WorkerRecord *record) {
   return NULL;
 }
 
+void suspension_publish_unexamined(WorkerRecord *record) {
+  LIST_EACH(link, &record->suspensions.unexamined) {
+    Run *run = &CONTAINER_OF(link, RunRecord, unexamined_link)->run;
+    if (run->suspension.untimed) circles_publish(run, run->suspension.awaited);
+  }
+}
+
 void suspension_mark_examined(RunRecord *run) {
   if (run->unexamined_link.next) list_remove(&run->unexamined_link);
 }

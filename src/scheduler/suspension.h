@@ -8,15 +8,16 @@
 #include "scheduler/state.h"
 
 /* Until what Run.suspension says. False if the run is ready again at once. */
-bool suspension_begin(WorkerRecord *record, RunRecord *run);
+INTERNAL bool suspension_begin(WorkerRecord *record, RunRecord *run);
 
 /* The run that became ready last, now executing again; or NULL. It looks at the timeouts first. */
-RunRecord *suspension_take_ready(WorkerRecord *record);
+INTERNAL RunRecord *suspension_take_ready(WorkerRecord *record);
 
 /* The oldest run that has not been examined (circles.h) since it was suspended, or NULL. */
-RunRecord *suspension_next_unexamined(WorkerRecord *record);
-void suspension_mark_examined(RunRecord *run);
-void suspension_mark_all_unexamined(WorkerRecord *record);
+INTERNAL RunRecord *suspension_next_unexamined(WorkerRecord *record);
+INTERNAL void suspension_publish_unexamined(WorkerRecord *record);
+INTERNAL void suspension_mark_examined(RunRecord *run);
+INTERNAL void suspension_mark_all_unexamined(WorkerRecord *record);
 
 /* When a suspended run next needs the worker, unless something wakes the run sooner. */
 static inline Nanos suspension_next_due(const WorkerRecord *record) {

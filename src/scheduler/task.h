@@ -139,25 +139,25 @@ static inline void *task_inline_space(Task *task) {
 }
 
 /* PENDING -> RUNNING. `run` is NULL when the submitter runs the task. */
-bool task_claim(Task *task, Run *run);
+INTERNAL bool task_claim(Task *task, Run *run);
 
 /* For the driver of a manual pool, when the run gets its first turn. */
-void task_mark_started(Task *task);
+INTERNAL void task_mark_started(Task *task);
 
 /* With the future's lock held, for a task that has a run. Returns the new state. */
-unsigned task_flag_interrupt(Task *task, unsigned state, Status reason);
+INTERNAL unsigned task_flag_interrupt(Task *task, unsigned state, Status reason);
 
 /* Whether the task is running, or suspended, on that worker. */
-bool task_is_on(Task *task, const Worker *worker);
+INTERNAL bool task_is_on(Task *task, const Worker *worker);
 
 /* For the executor, once it has let go of `values`, whose space a small result takes over. */
-Message *task_make_result(Task *task, const Draft *draft);
+INTERNAL Message *task_make_result(Task *task, const Draft *draft);
 
 /* Ends the execution and, unless the future is done already, decides and publishes it. */
-void task_finish(Task *task, Status status, Message *result);
+INTERNAL void task_finish(Task *task, Status status, Message *result);
 
 /* Ends the execution, and makes the task pending again. False if it is done. */
-bool task_rewind(Task *task, Message **stale_result);
+INTERNAL bool task_rewind(Task *task, Message **stale_result);
 
 /* What a task that is done no longer needs. */
 typedef struct {
@@ -167,14 +167,15 @@ typedef struct {
 } Leftovers;
 
 /* With the future's lock held. */
-Leftovers task_take_leftovers(Task *task);
-void leftovers_release(Leftovers leftovers);
+INTERNAL Leftovers task_take_leftovers(Task *task);
+INTERNAL void leftovers_release(Leftovers leftovers);
 
 /* The values and the input of a task that is pending or drained, with references. */
-Status task_share_values(Task *task, Message **values, Future **input);
+INTERNAL Status task_share_values(Task *task, Message **values, Future **input);
 
-/* Makes a rejected task belong to another pool, before it is submitted there. False if it is done.
+/*
+ * Makes a rejected task belong to another pool, before it is submitted there. False if it is done.
  */
-bool task_move(Task *task, Pool *pool);
+INTERNAL bool task_move(Task *task, Pool *pool);
 
 #endif

@@ -4,16 +4,18 @@
 
 #include "scheduler/pool.h"
 
-/* The pool has one lease, and retains the link, the blueprint and the handler. NULL when out of
- * memory. */
-Pool *pool_new(DriverLink *link, const PoolConfig *config, const Settings *settings);
+/*
+ * The pool has one lease, and retains the link, the blueprint and the handler. NULL when out of
+ * memory.
+ */
+INTERNAL Pool *pool_new(DriverLink *link, const PoolConfig *config, const Settings *settings);
 
 /* A lease is a reference that also keeps the pool from shutting itself down. */
-void pool_lease(Pool *pool);
-void pool_end_lease(Pool *pool);
+INTERNAL void pool_lease(Pool *pool);
+INTERNAL void pool_end_lease(Pool *pool);
 
 /* The handler comes with a reference. */
-Settings pool_settings(Pool *pool);
+INTERNAL Settings pool_settings(Pool *pool);
 
 enum {
   SET_CORE = 1,
@@ -25,9 +27,9 @@ enum {
 };
 
 /* Changes the chosen fields together and returns NULL, or changes none and returns the reason. */
-const char *pool_configure(Pool *pool, const Settings *changes, unsigned fields);
+INTERNAL const char *pool_configure(Pool *pool, const Settings *changes, unsigned fields);
 
 /* Starts at most `most` core workers, and returns how many. */
-int pool_prestart(Pool *pool, int most);
+INTERNAL int pool_prestart(Pool *pool, int most);
 
 #endif

@@ -7,23 +7,25 @@
 
 #include "scheduler/task.h"
 
-Sleeper *watchdog_sleeper(Pool *pool);
+INTERNAL Sleeper *watchdog_sleeper(Pool *pool);
 
 /* Does what is due, and says when to come again. False if the watchdog is to call watchdog_exit. */
-bool watchdog_inspect(Pool *pool, Nanos *next);
+INTERNAL bool watchdog_inspect(Pool *pool, Nanos *next);
 
 /* The watchdog's last call, which gives up its reference to the pool. */
-void watchdog_exit(Pool *pool);
+INTERNAL void watchdog_exit(Pool *pool);
 
-/* In place of all that, if the watchdog cannot be started. Timed tasks stop with STATUS_NO_WATCHDOG.
+/*
+ * In place of all that, if the watchdog cannot be started. Timed tasks stop with
+ * STATUS_NO_WATCHDOG.
  */
-void watchdog_refused(Pool *pool);
+INTERNAL void watchdog_refused(Pool *pool);
 
 /* For the worker of a timed task, as the task starts. */
-void watchdog_start_timing(Run *run);
+INTERNAL void watchdog_start_timing(Run *run);
 
 /* Any thread: stops the task if it is running. */
-void watchdog_interrupt(Task *task, Status reason);
+INTERNAL void watchdog_interrupt(Task *task, Status reason);
 
 /* For the task's worker: it has seen the interrupt, and asks to be left alone until `grace_end`. */
 static inline void watchdog_acknowledge(Run *run, Nanos grace_end) { run->answer_due = grace_end; }

@@ -8,38 +8,38 @@
 
 #include "scheduler/state.h"
 
-void workers_init(Workers *workers);
+INTERNAL void workers_init(Workers *workers);
 
 /*
  * Adds a worker, which the driver starts after the unlock. It is STARTING, or with `only_tidies`
  * LEAVING. NULL when out of memory.
  */
-WorkerRecord *workers_add(Scheduler *self, bool only_tidies);
+INTERNAL WorkerRecord *workers_add(Scheduler *self, bool only_tidies);
 
 /* For a worker that is LEAVING or TIDYING. The driver has it until worker_exit (steps.h). */
-void workers_remove(WorkerRecord *record);
+INTERNAL void workers_remove(WorkerRecord *record);
 
-void workers_set_mode(WorkerRecord *record, WorkerMode mode);
+INTERNAL void workers_set_mode(WorkerRecord *record, WorkerMode mode);
 
 /* Ends the worker's spin or sleep, whatever it is waiting for. */
-void workers_call(WorkerRecord *record);
+INTERNAL void workers_call(WorkerRecord *record);
 
 /* Makes a worker that is parked or spinning look for work. */
-void workers_rouse(WorkerRecord *record);
+INTERNAL void workers_rouse(WorkerRecord *record);
 
 /* Makes every idle worker that could leave consider whether to. */
-void workers_rouse_all(Scheduler *self);
+INTERNAL void workers_rouse_all(Scheduler *self);
 
 static inline WorkerRecord *idle_worker_at(Link *link) {
   return CONTAINER_OF(link, WorkerRecord, idle_link);
 }
 
 /* For assertions: whether the counts are those of the lists. */
-bool workers_counts_agree(const Scheduler *self);
+INTERNAL bool workers_counts_agree(const Scheduler *self);
 
 /* With no lock held, for a worker that has been removed. */
-void worker_record_free(WorkerRecord *record);
+INTERNAL void worker_record_free(WorkerRecord *record);
 
-void metrics_merge(Metrics *into, const Metrics *from);
+INTERNAL void metrics_merge(Metrics *into, const Metrics *from);
 
 #endif

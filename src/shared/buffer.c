@@ -13,7 +13,7 @@
 
 static void buffer_clear(Object *object) {
   Buffer *buffer = (Buffer *)object;
-  if (buffer->release || buffer->data == buffer + 1)
+  if (buffer->release || buffer->data == buffer->own_data)
     footprint_remove(buffer->length * buffer->width);
   host_call_release(buffer->release, buffer->release_argument);
 }
@@ -33,13 +33,13 @@ Buffer *buffer_new(ElementType type, size_t length, void *data) {
   buffer->type = type;
   buffer->width = width;
   buffer->length = length;
-  buffer->data = data ? data : buffer + 1;
+  buffer->data = data ? data : buffer->own_data;
   if (!data) footprint_add(length * width);
   return buffer;
 }
 
 void buffer_take_over(Buffer *buffer, void (*release)(void *), void *argument) {
-  if (release && buffer->data != buffer + 1) footprint_add(buffer->length * buffer->width);
+  if (release && buffer->data != buffer->own_data) footprint_add(buffer->length * buffer->width);
   buffer->release = release;
   buffer->release_argument = argument;
 }

@@ -14,6 +14,7 @@ typedef struct {
   void *data;
   void (*release)(void *); /* for memory that belongs to the host */
   void *release_argument;
+  _Alignas(8) char own_data[]; /* where `data` points, unless the memory is the host's */
 } Buffer;
 
 /* The bytes of one element, whatever its type. */
@@ -25,19 +26,19 @@ typedef union {
   double f64;
 } Element;
 
-size_t element_width(ElementType type);
+INTERNAL size_t element_width(ElementType type);
 
 /* Over `data`, or if that is NULL over new, zeroed memory. NULL when out of memory. */
-Buffer *buffer_new(ElementType type, size_t length, void *data);
+INTERNAL Buffer *buffer_new(ElementType type, size_t length, void *data);
 
 /* For a new buffer over the host's memory, which it then keeps alive unless `release` is NULL. */
-void buffer_take_over(Buffer *buffer, void (*release)(void *), void *argument);
+INTERNAL void buffer_take_over(Buffer *buffer, void (*release)(void *), void *argument);
 
 /* Indices count from 0, and the caller has checked them. */
-Element buffer_load(const Buffer *buffer, size_t index);
-void buffer_store(Buffer *buffer, size_t index, Element element);
-void buffer_fill(Buffer *buffer, size_t first, size_t count, Element element);
-void buffer_read(const Buffer *buffer, size_t first, size_t count, char *bytes);
-void buffer_write(Buffer *buffer, size_t first, size_t count, const char *bytes);
+INTERNAL Element buffer_load(const Buffer *buffer, size_t index);
+INTERNAL void buffer_store(Buffer *buffer, size_t index, Element element);
+INTERNAL void buffer_fill(Buffer *buffer, size_t first, size_t count, Element element);
+INTERNAL void buffer_read(const Buffer *buffer, size_t first, size_t count, char *bytes);
+INTERNAL void buffer_write(Buffer *buffer, size_t first, size_t count, const char *bytes);
 
 #endif

@@ -9,16 +9,16 @@ typedef struct Channel Channel;
 
 typedef enum { CHANNEL_OK, CHANNEL_WOULD_BLOCK, CHANNEL_CLOSED, CHANNEL_NO_MEMORY } ChannelResult;
 
-Channel *channel_new(size_t capacity);
+INTERNAL Channel *channel_new(size_t capacity);
 
 /* With CHANNEL_WOULD_BLOCK, these two have enlisted the waiter, which may be NULL. */
 
 /* The channel takes a reference of its own. */
-ChannelResult channel_put(Channel *channel, BoxedMessage *box, Waiter *waiter);
+INTERNAL ChannelResult channel_put(Channel *channel, BoxedMessage *box, Waiter *waiter);
 
 /* CHANNEL_CLOSED only once it is empty too. */
-ChannelResult channel_take(Channel *channel, BoxedMessage **box, Waiter *waiter);
-size_t channel_size(Channel *channel);
-void channel_close(Channel *channel);
+INTERNAL ChannelResult channel_take(Channel *channel, BoxedMessage **box, Waiter *waiter);
+INTERNAL size_t channel_size(Channel *channel);
+INTERNAL void channel_close(Channel *channel);
 
 #endif

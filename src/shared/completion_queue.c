@@ -54,7 +54,7 @@ CompletionQueue *completions_new(void) {
 
 void completions_set_rule(CompletionQueue *queue, StopRule rule) { queue->rule = rule; }
 
-static void lock(CompletionQueue *queue) { mutex_lock(&queue->lock, LOCK_COMPLETIONS); }
+static void lock_completions(CompletionQueue *queue) { mutex_lock(&queue->lock, LOCK_COMPLETIONS); }
 
 /* The descriptor changes under the lock, so that setting and clearing it cannot cross. */
 static void unlock(CompletionQueue *queue) {
@@ -76,7 +76,7 @@ static void unlock(CompletionQueue *queue) {
 /* The watched futures that have not finished, or NULL when out of memory. */
 static FutureList *list_members(CompletionQueue *queue) {
   FutureList *list;
-  lock(queue);
+  lock_completions(queue);
   UNDER_LOCK(list = future_list_new(queue->watching_count)); /* only now is the count known */
   if (list) {
     LIST_EACH(link, &queue->watching) {
@@ -106,7 +106,7 @@ static Future *on_done(Listener *listener, Future *future) {
   Watch *watch = (Watch *)listener;
   CompletionQueue *queue = watch->queue;
   Future *gate = NULL;
-  lock(queue);
+  lock_completions(queue);
   list_remove(&watch->link);
   queue->watching_count--;
   bool arrives = watch->has_arrived = watch->tag != TAG_NONE;
@@ -144,7 +144,7 @@ Watch *completions_watch(CompletionQueue *queue, Future *future, int64_t tag) {
                    .queue = object_retain(queue),
                    .future = object_retain(future),
                    .tag = tag};
-  lock(queue);
+  lock_completions(queue);
   list_append(&queue->watching, &watch->link);
   queue->watching_count++;
   if (tag != TAG_NONE) note_home(queue, future);
@@ -163,26 +163,26 @@ static bool stop_watching(CompletionQueue *queue, Watch *watch) {
 }
 
 /* After stop_watching, with no lock held. */
-static void discard(Watch *watch) {
+static void discard_watches(Watch *watch) {
   object_release(watch->future);
   object_release(watch->queue);
   memory_free(watch);
 }
 
 void completions_withdraw(CompletionQueue *queue, Watch *watch) {
-  lock(queue);
+  lock_completions(queue);
   bool has_arrived = watch->has_arrived;
   bool was_watching = !has_arrived && stop_watching(queue, watch);
   watch->tag = TAG_NONE; /* so that on_done, if it is under way, frees the watch */
   if (has_arrived) list_remove(&watch->link);
   unlock(queue);
   if (has_arrived) memory_free(watch);
-  if (was_watching) discard(watch);
+  if (was_watching) discard_watches(watch);
 }
 
 int64_t completions_take(CompletionQueue *queue) {
   if (!queue->has_tags) return TAG_NONE;
-  lock(queue);
+  lock_completions(queue);
   Watch *watch = watch_of(list_pop(&queue->arrived));
   unlock(queue);
   int64_t tag = watch ? watch->tag : TAG_NONE;
@@ -226,7 +226,7 @@ static Future *open_gate(CompletionQueue *queue, Gate *gate) {
 Future *completions_gate(CompletionQueue *queue) {
   Gate *spare = future_new(&GATE, sizeof *spare, NULL);
   if (!spare) return NULL;
-  lock(queue);
+  lock_completions(queue);
   bool is_new = !queue->gate;
   Future *gate = is_new ? open_gate(queue, spare) : object_retain(queue->gate);
   unlock(queue);
@@ -235,14 +235,14 @@ Future *completions_gate(CompletionQueue *queue) {
 }
 
 void completions_set_other_work(CompletionQueue *queue, bool has_other_work) {
-  lock(queue);
+  lock_completions(queue);
   queue->has_other_work = has_other_work;
   unlock(queue);
 }
 
 int completions_descriptor(CompletionQueue *queue) {
   int error = 0;
-  lock(queue);
+  lock_completions(queue);
   if (!queue->has_descriptor) { /* once, and in step with `is_signalled` */
     UNDER_LOCK(error = wake_descriptor_open(&queue->descriptor));
     if (!error && queue->is_signalled) UNDER_LOCK(wake_descriptor_set(&queue->descriptor));
@@ -254,7 +254,7 @@ int completions_descriptor(CompletionQueue *queue) {
 }
 
 void completions_on_arrival(CompletionQueue *queue, void (*wake)(void *), void *argument) {
-  lock(queue);
+  lock_completions(queue);
   queue->wake = wake;
   queue->wake_argument = argument;
   unlock(queue);
@@ -264,7 +264,7 @@ void completions_close(CompletionQueue *queue) {
   if (object_is_stale(queue)) return;
   Link withdrawn;
   list_init(&withdrawn);
-  lock(queue);
+  lock_completions(queue);
   Future *gate = queue->gate;
   queue->gate = NULL;
   queue->wake = NULL;
@@ -274,6 +274,6 @@ void completions_close(CompletionQueue *queue) {
   }
   unlock(queue);
   for (unsigned attempt = 0; queue->waking > 0; attempt++) spin_backoff(attempt);
-  for (Watch *watch; (watch = watch_of(list_pop(&withdrawn)));) discard(watch);
+  for (Watch *watch; (watch = watch_of(list_pop(&withdrawn)));) discard_watches(watch);
   object_release(gate);
 }

@@ -15,39 +15,39 @@ typedef struct Watch Watch;
 /* A tag that is never delivered: the future is only a member until it finishes. */
 #define TAG_NONE 0
 
-CompletionQueue *completions_new(void);
+INTERNAL CompletionQueue *completions_new(void);
 
 /* Which future's end cancels those that are still watched, memory permitting. */
 typedef enum { STOP_NEVER, STOP_AT_SUCCESS, STOP_AT_FAILURE } StopRule;
 
 /* Before the queue watches any future. */
-void completions_set_rule(CompletionQueue *queue, StopRule rule);
+INTERNAL void completions_set_rule(CompletionQueue *queue, StopRule rule);
 
 /* NULL when out of memory. With TAG_NONE, the watch may be gone already. */
-Watch *completions_watch(CompletionQueue *queue, Future *future, int64_t tag);
+INTERNAL Watch *completions_watch(CompletionQueue *queue, Future *future, int64_t tag);
 
 /* For the taker: the watch's tag will not be delivered, and the watch is gone. */
-void completions_withdraw(CompletionQueue *queue, Watch *watch);
+INTERNAL void completions_withdraw(CompletionQueue *queue, Watch *watch);
 
 /* The next tag, or TAG_NONE. Makes no system call when there is none. */
-int64_t completions_take(CompletionQueue *queue);
+INTERNAL int64_t completions_take(CompletionQueue *queue);
 
 /* A gate: a future that finishes once there is a tag to take. NULL when out of memory. */
-Future *completions_gate(CompletionQueue *queue);
+INTERNAL Future *completions_gate(CompletionQueue *queue);
 
 /* Cancels the watched futures, and returns how many; or -1 when out of memory. */
-ptrdiff_t completions_cancel_all(CompletionQueue *queue, bool interrupt);
+INTERNAL ptrdiff_t completions_cancel_all(CompletionQueue *queue, bool interrupt);
 
 /* Says whether the taker has other work, which wakes its loop just as a tag does. */
-void completions_set_other_work(CompletionQueue *queue, bool has_other_work);
+INTERNAL void completions_set_other_work(CompletionQueue *queue, bool has_other_work);
 
 /* A descriptor that is readable while the taker has work, or minus an errno value. */
-int completions_descriptor(CompletionQueue *queue);
+INTERNAL int completions_descriptor(CompletionQueue *queue);
 
 /* `wake` is called on any thread, with no lock held, when the taker has work and had none. */
-void completions_on_arrival(CompletionQueue *queue, void (*wake)(void *), void *argument);
+INTERNAL void completions_on_arrival(CompletionQueue *queue, void (*wake)(void *), void *argument);
 
 /* Stops watching. Once this returns, `wake` is not running and will not be called. */
-void completions_close(CompletionQueue *queue);
+INTERNAL void completions_close(CompletionQueue *queue);
 
 #endif

@@ -11,10 +11,10 @@ typedef struct {
   Link waiters;          /* guarded by the lock */
 } Latch;
 
-Latch *latch_new(int64_t count);
-void latch_count_down(Latch *latch);
+INTERNAL Latch *latch_new(int64_t count);
+INTERNAL void latch_count_down(Latch *latch);
 
 /* If the count is not zero, enlists the waiter, which may be NULL. */
-bool latch_is_open(Latch *latch, Waiter *waiter);
+INTERNAL bool latch_is_open(Latch *latch, Waiter *waiter);
 
 #endif

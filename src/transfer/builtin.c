@@ -65,7 +65,7 @@ static int search_standard_libraries(lua_State *L) {
 /* A new state is asked, since the program may have changed this state's libraries. */
 static bool push_standard_name(lua_State *L, lua_CFunction function) {
   Query query = {.function = function};
-  lua_State *pristine = lua_newstate(memory_resize_for_lua, NULL);
+  lua_State *pristine = compat_new_state(memory_resize_for_lua, NULL);
   if (!pristine) raise_no_memory(L);
   lua_pushcfunction(pristine, search_standard_libraries);
   lua_pushlightuserdata(pristine, &query);

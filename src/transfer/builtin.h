@@ -9,20 +9,20 @@
 #include "context/context.h"
 
 /* Gives the value on top, which stays there, that name. */
-void builtin_name_module(lua_State *L, Context *context, const char *module);
+INTERNAL void builtin_name_module(lua_State *L, Context *context, const char *module);
 
 /*
  * If the C function or userdata on top is built in, pushes its name, keeps the name in TABLE_KNOWN
  * and returns true. A function is recognised wherever the program may have moved it.
  */
-bool builtin_push_name(lua_State *L, Context *context);
+INTERNAL bool builtin_push_name(lua_State *L, Context *context);
 
-bool builtin_is_stand_in(const Context *context, lua_CFunction function);
+INTERNAL bool builtin_is_stand_in(const Context *context, lua_CFunction function);
 
 /* Whether this is the name of a global in a new Lua state. */
-bool builtin_is_global(const char *name);
+INTERNAL bool builtin_is_global(const char *name);
 
 /* Pushes this state's value of that name, which ends in a zero byte; or raises "transfer". */
-void builtin_resolve(lua_State *L, Context *context, const char *name, size_t length);
+INTERNAL void builtin_resolve(lua_State *L, Context *context, const char *name, size_t length);
 
 #endif

@@ -1,47 +1,49 @@
 #include "transfer/busted.h"
 
+#include "transfer/owners_walk.h"
 #include "transfer/shape.h"
 
 #include <string.h>
 
-/* TABLE_SCOPES has a list for busted's environment. The scopes start with the environment itself.
+/*
+ * TABLE_SCOPES has a list for busted's environment. The scopes start with the environment itself.
  */
 enum { GETTER = 1, GETTER_UPVALUE, ELEMENT, FIRST_SCOPE };
 
 bool busted_is_environment(lua_State *L, int table) {
-  static const char FILE_NAME[] = "busted/environment.lua";
   int type = luaL_getmetafield(L, table, "__newindex");
   if (type != LUA_TFUNCTION) {
     lua_pop(L, type != LUA_TNIL);
     return false;
   }
-  lua_Debug info;
-  lua_getinfo(L, ">S", &info);
-  return info.srclen >= sizeof FILE_NAME &&
-         strcmp(info.source + info.srclen - strlen(FILE_NAME), FILE_NAME) == 0;
+  bool is_busteds = walk_is_defined_by(L, lua_gettop(L), "busted.environment");
+  lua_pop(L, 1);
+  return is_busteds;
 }
 
 /* Pushes that upvalue of the function on top. Returns its number if it is a table, or else 0. */
-static int push_upvalue(lua_State *L, const char *name) {
+static int push_busted_upvalue(lua_State *L, const char *name) {
   const char *found;
   for (int i = 1; lua_isfunction(L, -1) && (found = lua_getupvalue(L, -1, i)); i++, lua_pop(L, 1))
     if (strcmp(found, name) == 0) return lua_istable(L, -1) ? i : 0;
   return 0;
 }
 
-/* Busted calls a file, a `describe` or an `it` an element, and gives each its table when it runs.
+/*
+ * Busted calls a file, a `describe` or an `it` an element, and gives each its table when it runs.
  */
 static bool make_scopes(lua_State *L, Context *context, int environment) {
   if (!busted_is_environment(L, environment) ||
-      luaL_getmetafield(L, environment, "__index") == LUA_TNIL || !push_upvalue(L, "context"))
+      luaL_getmetafield(L, environment, "__index") == LUA_TNIL ||
+      !push_busted_upvalue(L, "context"))
     return false;
   int parents = lua_gettop(L) + 2;
   int element = parents + 2;
   int list = element + 1;
-  if (!shape_push_field(L, -1, "parent") || !push_upvalue(L, "parents") ||
+  if (!shape_push_field(L, -1, "parent") || !push_busted_upvalue(L, "parents") ||
       !shape_push_field(L, parents - 2, "get"))
     return false;
-  int upvalue = push_upvalue(L, "ctx");
+  int upvalue = push_busted_upvalue(L, "ctx");
   if (!upvalue) return false;
   lua_newtable(L);
   lua_pushvalue(L, element - 1);

@@ -8,13 +8,14 @@
 
 #include "context/context.h"
 
-bool busted_is_environment(lua_State *L, int table);
+INTERNAL bool busted_is_environment(lua_State *L, int table);
 
 /*
  * Whether the table is busted's environment, and no scope that is open now, such as an `it` or a
  * `describe`, has any of the names in the list from environment_push_names. Unless it `may_raise`,
  * it may be false all the same.
  */
-bool busted_lacks_names(lua_State *L, Context *context, int table, int names, bool may_raise);
+INTERNAL bool busted_lacks_names(lua_State *L, Context *context, int table, int names,
+                                 bool may_raise);
 
 #endif

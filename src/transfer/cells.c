@@ -15,7 +15,9 @@ static void note_use(void *usages, const UpvalueUse *use) {
 /* Adds the uses of the function on top to the table of cells. */
 static void add_uses(lua_State *L, Context *context, int cells) {
   unsigned char usages[UCHAR_MAX + 1] = {0};
-  chunk_visit_uses(code_dump(L, context), note_use, usages);
+  const char *code = code_push_dump(L, context);
+  chunk_visit_uses(L, code, lua_rawlen(L, -1), note_use, usages);
+  lua_pop(L, 1);
   void *cell;
   for (int i = 1; (cell = lua_upvalueid(L, -1, i)); i++) {
     if (!usages[i]) continue;

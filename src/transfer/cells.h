@@ -14,6 +14,6 @@ enum {
 };
 
 /* What happens to that upvalue of a Lua function that a module owns. */
-unsigned cells_usage(lua_State *L, Context *context, int function, int upvalue);
+INTERNAL unsigned cells_usage(lua_State *L, Context *context, int function, int upvalue);
 
 #endif

@@ -1,41 +1,31 @@
 /*
- * Reads what lua_dump wrote in this process. Only this module and factory.c know the layout of a
- * binary chunk, which all releases of Lua 5.4 share.
+ * What the library wants of a function's code. Where this Lua's dumps have a layout that the
+ * library knows, the answers come from reading the dump; for any other Lua, from Lua's API alone.
+ *
+ * "Code" is what lua_dump wrote, and then one byte with the number of upvalues.
  */
 #ifndef TRANSFER_CHUNK_H
 #define TRANSFER_CHUNK_H
 
 #include "base/message.h"
-#include "lua_compat.h"
+#include "transfer/chunk_uses.h"
 
-/* After the header come the number of upvalues, in one byte, and then the function. */
-#define CHUNK_HEADER_SIZE (15 + sizeof(lua_Integer) + sizeof(lua_Number))
-#define CHUNK_LAST_DIGIT 0x80 /* marks the last byte of a size; alone, it is zero */
+/* Tries the known layout on a sample, once for the process. Until then it is not used. May raise.
+ */
+INTERNAL void chunk_probe(lua_State *L);
 
-static inline int chunk_upvalue_count(const Blob *dump) {
-  return (unsigned char)dump->bytes[CHUNK_HEADER_SIZE];
+static inline int chunk_upvalue_count(const Blob *code) {
+  return (unsigned char)code->bytes[code->size - 1];
 }
 
-/* How far into a dumped function its upvalue descriptors lie. Each descriptor has three bytes. */
-size_t chunk_upvalues_offset(const unsigned char *function);
+/*
+ * As chunk_scan_uses. With an unknown layout, each upvalue counts as read with a computed key. So an
+ * _ENV crosses whole, and a module's function goes by name only while its upvalues agree.
+ */
+INTERNAL void chunk_visit_uses(lua_State *L, const char *code, size_t size, UseVisitor visit,
+                               void *argument);
 
-typedef enum {
-  USE_READ,   /* `upvalue[key]` or `#upvalue` */
-  USE_WRITE,  /* `upvalue[key] = value`, with a constant string for the key */
-  USE_ASSIGN, /* `upvalue = value` */
-  USE_OTHER   /* the upvalue's value is passed on, called, or written with a computed key */
-} UseKind;
-
-typedef struct {
-  int upvalue; /* counted from 1 */
-  UseKind kind;
-  const char *key; /* NULL unless the key is a constant string; not zero-terminated */
-  size_t key_length;
-} UpvalueUse;
-
-typedef void (*UseVisitor)(void *argument, const UpvalueUse *use);
-
-/* Visits each use of the dumped function's upvalues, in its nested functions too. */
-void chunk_visit_uses(const char *dump, UseVisitor visit, void *argument);
+/* Pushes a function that returns a new closure of the code, whose upvalues the caller must set. */
+INTERNAL void chunk_push_factory(lua_State *L, const Blob *code);
 
 #endif

@@ -110,7 +110,7 @@ static bool is_first_visit(const Extensions *extensions, int index) {
 }
 
 /* Pops a name. */
-static void add_extension(const Extensions *extensions) {
+static void queue_extension(const Extensions *extensions) {
   if (is_first_visit(extensions, -1))
     shape_insert_sorted(extensions->L, extensions->names);
   else
@@ -123,7 +123,7 @@ static void visit_module(const Extensions *extensions) {
   Context *context = extensions->context;
   int module = lua_gettop(L);
   if (context_get(L, context, TABLE_EXTENSIONS, module) != LUA_TNIL) {
-    for (lua_pushnil(L); lua_next(L, module + 1); add_extension(extensions)) lua_copy(L, -2, -1);
+    for (lua_pushnil(L); lua_next(L, module + 1); queue_extension(extensions)) lua_copy(L, -2, -1);
   }
   if (!owners_is_module_sized(L, module)) return;
   for (lua_pushnil(L); lua_next(L, module); lua_pop(L, 1)) {
@@ -148,7 +148,7 @@ static void push_extensions(lua_State *L, Context *context, int module) {
     push_aliases(L, context, extensions.queue + 1, 0);
     int aliases = lua_gettop(L);
     for (lua_Integer k = 1; lua_rawlen(L, aliases) > 1 && lua_rawgeti(L, aliases, k); k++)
-      add_extension(&extensions);
+      queue_extension(&extensions);
     lua_settop(L, extensions.queue + 1);
     visit_module(&extensions);
   }
@@ -165,7 +165,7 @@ static void add_needs(luaL_Buffer *buffer, int list, Need need) {
   }
 }
 
-static bool is_listed(lua_State *L, int list, int name) {
+static bool is_in_list(lua_State *L, int list, int name) {
   bool found = false;
   for (lua_Integer i = 1; !found && i <= (lua_Integer)lua_rawlen(L, list); i++, lua_pop(L, 1))
     found = lua_rawgeti(L, list, i) && lua_rawequal(L, -1, name);
@@ -179,7 +179,7 @@ static void make_needs(lua_State *L, Context *context) {
   push_aliases(L, context, name + 1, name);
   bool is_loaded = lua_rawlen(L, name + 2) > 0;
   if (is_loaded) push_extensions(L, context, name + 1);
-  bool is_loaded_as_such = is_listed(L, name + 2, name);
+  bool is_loaded_as_such = is_in_list(L, name + 2, name);
   luaL_Buffer buffer;
   luaL_buffinit(L, &buffer);
   if (is_loaded_as_such) {

@@ -24,18 +24,18 @@ static inline bool claims_are_current(const Context *context) {
 }
 
 /* Indexes new modules, and forgets the claims that the new modules may have made wrong. */
-void claims_update(lua_State *L, Context *context);
+INTERNAL void claims_update(lua_State *L, Context *context);
 
 /*
  * The claim for the value on top; NULL if there is no claim, or the module has been unloaded. Never
  * raises. Like every Claim pointer, the result lasts only until Lua next allocates.
  */
-Claim *claim_find(lua_State *L, const Context *context);
+INTERNAL Claim *claim_find(lua_State *L, const Context *context);
 
 /* A new claim for the value on top, or NULL if no loaded module owns the value. */
-Claim *claim_make(lua_State *L, Context *context);
+INTERNAL Claim *claim_make(lua_State *L, Context *context);
 
 /* Takes over the message as the claim's reserve. */
-void claim_set_reserve(Context *context, Claim *claim, Message *reserve);
+INTERNAL void claim_set_reserve(Context *context, Claim *claim, Message *reserve);
 
 #endif

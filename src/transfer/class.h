@@ -35,22 +35,22 @@ typedef struct {
 } Foreign;
 
 /* Replaces a name, and a metatable or nil above the name, with a new registration. */
-void class_register(lua_State *L, Context *context);
+INTERNAL void class_register(lua_State *L, Context *context);
 
 /*
  * After a class has changed, since the definitions of other classes may hold copies of the class.
  * The registrations that have a definition are the keys of TABLE_DEFINITIONS.
  */
-void class_forget_definitions(lua_State *L, Context *context);
+INTERNAL void class_forget_definitions(lua_State *L, Context *context);
 
 /* Pushes a field of the named class's registration and returns true, or pushes nothing. */
-bool class_push_field(lua_State *L, const Context *context, const char *name, int field);
+INTERNAL bool class_push_field(lua_State *L, const Context *context, const char *name, int field);
 
 /* Pushes this state's metatable for the named class and returns true, or pushes nothing. */
-bool class_push_own(lua_State *L, const Context *context, const char *name);
+INTERNAL bool class_push_own(lua_State *L, const Context *context, const char *name);
 
 /* Replaces the name or metatable on top with its registration, or with nil and returns false. */
-bool class_find(lua_State *L, const Context *context);
+INTERNAL bool class_find(lua_State *L, const Context *context);
 
 /* Whether the metatable on top is registered. */
 static inline bool class_is_registered(lua_State *L, const Context *context) {

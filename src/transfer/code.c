@@ -1,7 +1,6 @@
 #include "transfer/code.h"
 
 #include "transfer/chunk.h"
-#include "transfer/factory.h"
 
 #include <string.h>
 
@@ -41,7 +40,7 @@ static void empty_if_full(lua_State *L, Context *context) {
 }
 
 /* Retains the code. NULL when out of memory. */
-static CodeEntry *add_entry(CodeCache *cache, Blob *code) {
+static CodeEntry *add_code_entry(CodeCache *cache, Blob *code) {
   if (!cache->entries || cache->count == cache->capacity) {
     size_t capacity = 2 * cache->capacity + 4;
     CodeEntry *entries = memory_resize(cache->entries, capacity * sizeof *entries);
@@ -56,8 +55,7 @@ static CodeEntry *add_entry(CodeCache *cache, Blob *code) {
   return &cache->entries[cache->count++];
 }
 
-__attribute__((noinline)) static int collect_piece(CodeCache *cache, const void *bytes,
-                                                   size_t size) {
+static NOINLINE int collect_piece(CodeCache *cache, const void *bytes, size_t size) {
   if (size > cache->dump_capacity - cache->dump_size) {
     size_t capacity = 2 * (cache->dump_size + size) + 256;
     char *dump = memory_resize(cache->dump, capacity);
@@ -65,7 +63,7 @@ __attribute__((noinline)) static int collect_piece(CodeCache *cache, const void 
     cache->dump = dump;
     cache->dump_capacity = capacity;
   }
-  memcpy(cache->dump + cache->dump_size, bytes, size);
+  if (size) memcpy(cache->dump + cache->dump_size, bytes, size);
   cache->dump_size += size;
   return 0;
 }
@@ -82,8 +80,12 @@ static int collect_dump(lua_State *L, const void *bytes, size_t size, void *argu
 
 /* Dumps the function on top. Returns the hash, or 0 when out of memory. */
 static uint64_t dump_function(lua_State *L, CodeCache *cache) {
+  lua_Debug info;
+  lua_pushvalue(L, -1);
+  lua_getinfo(L, ">u", &info);
   cache->dump_size = 0;
-  if (lua_dump(L, collect_dump, cache, false) != 0) return 0;
+  if (lua_dump(L, collect_dump, cache, false) != 0 || collect_dump(L, &info.nups, 1, cache) != 0)
+    return 0;
   uint64_t hash = cache->dump_size;
   for (size_t at = 0; at + sizeof hash <= cache->dump_size; at += sizeof hash) {
     uint64_t word;
@@ -101,20 +103,20 @@ static CodeEntry *find_dump(CodeCache *cache, uint64_t hash) {
   return same ? entry : NULL;
 }
 
-const char *code_dump(lua_State *L, Context *context) {
+const char *code_push_dump(lua_State *L, Context *context) {
   if (!dump_function(L, &context->codes)) raise_no_memory(L);
-  return context->codes.dump;
+  return lua_pushlstring(L, context->codes.dump, context->codes.dump_size);
 }
 
 CodeEntry *code_find(lua_State *L, Context *context) {
-  uint64_t hash = dump_function(L, &context->codes);
+  uint64_t hash = LUA_DUMP_MAY_RAISE ? 0 : dump_function(L, &context->codes);
   return hash ? find_dump(&context->codes, hash) : NULL;
 }
 
 /* Code whose hash is taken by other code is cached all the same, but never found by its hash. */
 static CodeEntry *add_dump(CodeCache *cache, uint64_t hash) {
   Blob *code = blob_new(cache->dump, cache->dump_size);
-  CodeEntry *entry = code ? add_entry(cache, code) : NULL;
+  CodeEntry *entry = code ? add_code_entry(cache, code) : NULL;
   object_release(code);
   if (entry && !map_get(&cache->by_hash, hash)) map_add(&cache->by_hash, hash, cache->count);
   return entry;
@@ -149,9 +151,9 @@ CodeEntry *code_entry_of(Context *context, const void *code) {
 /* Loading may run finalizers that use the cache, so the entry is looked up after it. */
 static void load_factory(lua_State *L, Context *context, Blob *code) {
   empty_if_full(L, context);
-  factory_push(L, code);
+  chunk_push_factory(L, code);
   CodeEntry *entry = code_entry_of(context, code);
-  if (!entry) entry = add_entry(&context->codes, code);
+  if (!entry) entry = add_code_entry(&context->codes, code);
   if (!entry) {
     raise_no_memory(L);
   } else if (!entry->factory) {

@@ -7,24 +7,26 @@
 
 #include "context/context.h"
 
-/* The entry for the code of the Lua function on top, or NULL if there is none. Never raises. */
-CodeEntry *code_find(lua_State *L, Context *context);
+/* The entry for the code of the Lua function on top, or NULL if none is at hand. Never raises. */
+INTERNAL CodeEntry *code_find(lua_State *L, Context *context);
 
 /* Like code_find, but makes a missing entry. TABLE_KNOWN then maps the closure to the entry. */
-CodeEntry *code_intern(lua_State *L, Context *context);
+INTERNAL CodeEntry *code_intern(lua_State *L, Context *context);
 
 /* The entry for the Blob `code`, or NULL. */
-CodeEntry *code_entry_of(Context *context, const void *code);
+INTERNAL CodeEntry *code_entry_of(Context *context, const void *code);
 
-/* The dump of the Lua function on top, which lasts until the next Lua call; or raises. */
-const char *code_dump(lua_State *L, Context *context);
+/* Pushes the code of the Lua function on top, in the form of chunk.h, as a string. */
+INTERNAL const char *code_push_dump(lua_State *L, Context *context);
 
-/* Pushes a new closure, whose upvalues the caller must set. A caller that passes `pin` must keep
- * the closure alive. */
-void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure *pin);
+/*
+ * Pushes a new closure, whose upvalues the caller must set. A caller that passes `pin` must keep
+ * the closure alive.
+ */
+INTERNAL void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure *pin);
 
 /* Pushes the single cached closure of code without upvalues, whose closures are all alike. */
-void code_push_bare_closure(lua_State *L, Context *context, Blob *code);
+INTERNAL void code_push_bare_closure(lua_State *L, Context *context, Blob *code);
 
 /* The entry of the running task's own function, if the function is at `address`; else NULL. */
 static inline CodeEntry *code_of_task(const Context *context, const void *address) {
@@ -34,6 +36,6 @@ static inline CodeEntry *code_of_task(const Context *context, const void *addres
 }
 
 /* message_release, for a state that has decoded the message. */
-void code_release_message(Context *context, Message *message);
+INTERNAL void code_release_message(Context *context, Message *message);
 
 #endif

@@ -298,7 +298,7 @@ static inline int decode_values(lua_State *L, Context *context, const Message *m
   int total = (int)get_number(&decoder);
   int count = total < most ? total : most;
   context_check_open(L, context);
-  if (!lua_checkstack(L, count + WORKING_ROOM)) luaL_error(L, "too many values to receive");
+  luaL_checkstack(L, count + WORKING_ROOM, "too many values to receive");
   decoder.L = L;
   decoder.context = context;
   decoder.pin = pin;

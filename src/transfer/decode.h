@@ -5,27 +5,28 @@
 #include "context/context.h"
 
 /* Pushes the values, none for NULL, and returns how many. Leaves room for a few more. */
-int decode(lua_State *L, Context *context, const Message *message);
+INTERNAL int decode(lua_State *L, Context *context, const Message *message);
 
 /* Like `decode`, and may pin a first value that is a Lua function (see code_push_closure). */
-int decode_task(lua_State *L, Context *context, const Message *message, PinnedClosure *pin);
+INTERNAL int decode_task(lua_State *L, Context *context, const Message *message,
+                         PinnedClosure *pin);
 
 /* Like `decode`, for a message within a message. Goes through a Lua call, so Lua limits depth. */
-int decode_nested(lua_State *L, Context *context, const Message *message);
+INTERNAL int decode_nested(lua_State *L, Context *context, const Message *message);
 
 /* A failed task's result holds these fields; all but the first may be missing. */
 enum { FAILURE_MESSAGE, FAILURE_TRACEBACK, FAILURE_CAUSE, FAILURE_PATH, FAILURE_FIELDS };
 
 /* Pushes the error for a task that ended with `status`. `result` may be NULL. */
-void decode_error(lua_State *L, Context *context, Status status, const Message *result);
+INTERNAL void decode_error(lua_State *L, Context *context, Status status, const Message *result);
 
 /* Pushes a finished future's results, or its error, and returns the number of values. */
-int decode_outcome(lua_State *L, Context *context, const Future *future);
+INTERNAL int decode_outcome(lua_State *L, Context *context, const Future *future);
 
 /* The string that is a message's first value, or NULL. Needs no Lua. Not zero-terminated. */
-const char *decode_text(const Message *message, size_t *length);
+INTERNAL const char *decode_text(const Message *message, size_t *length);
 
 /* Like decode_text, but gives the reason if the message is an excuse from encode_or_excuse. */
-const char *decode_excuse(const Message *message, size_t *length);
+INTERNAL const char *decode_excuse(const Message *message, size_t *length);
 
 #endif

@@ -4,7 +4,7 @@
 #include "transfer/decode.h"
 #include "transfer/decoder.h"
 
-static void refuse(lua_State *L, Context *context, const char *name, const char *reason) {
+static void refuse_class(lua_State *L, Context *context, const char *name, const char *reason) {
   lua_pushfstring(L, "class '%s'", name);
   lua_pushstring(L, reason);
   error_raise_transfer(L, context);
@@ -15,9 +15,9 @@ static void push_definition(lua_State *L, Context *context, const char *name,
                             const Object *definition) {
   int count = decode_nested(L, context, message_in((BoxedMessage *)definition));
   if (lua_isnil(L, -count))
-    refuse(L, context, name,
-           lua_pushfstring(L, "the receiving state has not registered it, and %s",
-                           lua_tostring(L, -1)));
+    refuse_class(L, context, name,
+                 lua_pushfstring(L, "the receiving state has not registered it, and %s",
+                                 lua_tostring(L, -1)));
 }
 
 void push_class(lua_State *L, Context *context, const char *name, const Object *definition) {
@@ -49,9 +49,9 @@ void push_by_codec(lua_State *L, Context *context, const char *name, const Objec
     lua_pushvalue(L, -1);
   }
   if (!context_try(L, context, decode_nested(L, context, message_in(payload)), 1))
-    refuse(L, context, name,
-           lua_pushfstring(L, "its decode raised: %s", luaL_tolstring(L, -1, NULL)));
-  if (lua_isnil(L, -1)) refuse(L, context, name, "its decode returned nil");
+    refuse_class(L, context, name,
+                 lua_pushfstring(L, "its decode raised: %s", luaL_tolstring(L, -1, NULL)));
+  if (lua_isnil(L, -1)) refuse_class(L, context, name, "its decode returned nil");
   if (is_new) adopt_codec(L, context, name);
   ASSERT_PUSHED(L, 1);
 }
@@ -60,8 +60,9 @@ void push_foreign(lua_State *L, Context *context, const char *name, const Foreig
   STACK_MARK(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   if (luaL_getmetatable(L, name) != LUA_TTABLE)
-    refuse(L, context, name,
-           "the receiving state has no metatable of that name; make it in the host's open_state");
+    refuse_class(
+        L, context, name,
+        "the receiving state has no metatable of that name; make it in the host's open_state");
   if (foreign->bytes) {
     memcpy(lua_newuserdatauv(L, foreign->bytes->size, 0), foreign->bytes->bytes,
            foreign->bytes->size);

@@ -41,7 +41,7 @@ static void append_integer(lua_State *L, int list, ptrdiff_t integer) {
 /* A part's value is made at once, and filled later, so that depth needs no recursion. */
 static void push_part(Decoder *decoder, uint32_t key) {
   lua_State *L = decoder->L;
-  int parts = decoder_push_work(decoder, WORK_PARTS);
+  int parts = decoder_push_work(decoder, DECODER_WORK_PARTS);
   if (lua_rawgeti(L, parts, key) == LUA_TNIL) {
     PartEntry entry = part_at(decoder, find_part(decoder, key));
     Decoder part = decoder_at(decoder, entry.offset, entry.object);
@@ -59,7 +59,7 @@ static void push_part(Decoder *decoder, uint32_t key) {
 
 void push_spare(Decoder *decoder, uint32_t slot) { push_part(decoder, 2 * slot); }
 
-static void push_copy(Decoder *decoder) {
+static void push_spare_copy(Decoder *decoder) {
   push_part(decoder, 2 * (decoder->is_in_spares ? decoder->part_slot : decoder->slots.count) + 1);
 }
 
@@ -110,7 +110,7 @@ void push_owned(Decoder *decoder) {
   if (reserve)
     push_reserve(decoder, reserve);
   else
-    push_copy(decoder);
+    push_spare_copy(decoder);
   lua_pushvalue(L, -1);
   lua_rawsetp(L, decoder->memo, name);
 }
@@ -133,7 +133,7 @@ static bool push_ancestor(Decoder *decoder) {
 }
 
 void push_returning(Decoder *decoder) {
-  if (!push_ancestor(decoder)) push_copy(decoder);
+  if (!push_ancestor(decoder)) push_spare_copy(decoder);
   decoder_keep(decoder);
 }
 
@@ -192,14 +192,14 @@ void set_spare_upvalue(Decoder *decoder, int number) {
   lua_settop(L, function);
 }
 
-static void apply_records(Decoder part) {
+static void apply_spare_records(Decoder part) {
   while (decoder_apply_record(&part)) continue;
 }
 
 /* Applies each weak table's entry whose parts have all been decoded. True if there was any. */
 static bool apply_conditional_parts(Decoder *decoder) {
   lua_State *L = decoder->L;
-  int parts = decoder_push_work(decoder, WORK_PARTS);
+  int parts = decoder_push_work(decoder, DECODER_WORK_PARTS);
   bool has_applied = false;
   for (uint32_t place = find_part(decoder, FIRST_CONDITIONAL_PART);
        place < decoder->trailer.part_count; place++, lua_settop(L, parts)) {
@@ -211,7 +211,7 @@ static bool apply_conditional_parts(Decoder *decoder) {
     if (!applies) continue;
     lua_pushboolean(L, has_applied = true);
     lua_rawseti(L, parts, entry.key);
-    apply_records(part);
+    apply_spare_records(part);
   }
   lua_pop(L, 1);
   return has_applied;
@@ -225,7 +225,7 @@ static void fill_parts(Decoder *decoder) {
     for (; next < (lua_Integer)lua_rawlen(L, unfilled); next += 2, lua_pop(L, 2)) {
       lua_rawgeti(L, unfilled, next);
       lua_rawgeti(L, unfilled, next + 1);
-      apply_records(
+      apply_spare_records(
           decoder_at(decoder, (uint32_t)lua_tointeger(L, -2), (uint32_t)lua_tointeger(L, -1)));
     }
   } while (next > 1 && apply_conditional_parts(decoder));

@@ -16,11 +16,11 @@
 typedef enum {
   WORK_NEW_CLASSES = 1, /* a registered name -> the class that a definition has brought */
   WORK_ARRIVALS,        /* a list of each copy that can come home, and where its lineage lies */
-  WORK_PARTS,           /* a part's key -> its value */
+  DECODER_WORK_PARTS,   /* a part's key -> its value */
   WORK_UNFILLED,        /* a list of the offset and the object at which a part's records start */
   WORK_CELLS,   /* a spare's upvalue -> a function with the upvalue; negated -> its number */
   WORK_MISMATCH /* at 1, why the last spare was needed */
-} Work;
+} DecoderWork;
 
 typedef struct {
   lua_State *L;
@@ -73,39 +73,42 @@ static inline void decoder_keep(Decoder *decoder) {
 }
 
 /* Pushes a Work table, and returns the table's stack index. */
-static inline int decoder_push_work(Decoder *decoder, Work work) {
+static inline int decoder_push_work(Decoder *decoder, DecoderWork work) {
   return work_push(decoder->L, decoder->memo + 1, (int)work);
 }
 
 /* decode.c: the ways back into the walk. */
-void decoder_push_value(Decoder *decoder);
-bool decoder_apply_record(Decoder *decoder); /* false at RECORD_END */
+INTERNAL void decoder_push_value(Decoder *decoder);
+INTERNAL bool decoder_apply_record(Decoder *decoder); /* false at RECORD_END */
 
 /*
  * Pushes a function that decodes at most `most` values, and the function's first three arguments.
  * The caller adds a memo or nil, and calls the function.
  */
-void decoder_prepare_call(lua_State *L, Context *context, const Message *message, int most);
+INTERNAL void decoder_prepare_call(lua_State *L, Context *context, const Message *message,
+                                   int most);
 
 /* decode_classes.c. Each pushes this state's value for the named class or userdata, or raises. */
-void push_class(lua_State *L, Context *context, const char *name, const Object *definition);
-void push_by_codec(lua_State *L, Context *context, const char *name, const Object *codec,
-                   BoxedMessage *payload);
-void push_foreign(lua_State *L, Context *context, const char *name, const Foreign *foreign);
+INTERNAL void push_class(lua_State *L, Context *context, const char *name,
+                         const Object *definition);
+INTERNAL void push_by_codec(lua_State *L, Context *context, const char *name, const Object *codec,
+                            BoxedMessage *payload);
+INTERNAL void push_foreign(lua_State *L, Context *context, const char *name,
+                           const Foreign *foreign);
 
 /* decode_outcome.c */
-void push_first_results(Decoder *decoder);
+INTERNAL void push_first_results(Decoder *decoder);
 
 /* decode_spares.c. Each function below is called just after its tag or record has been read. */
-void push_owned(Decoder *decoder);
-void push_returning(Decoder *decoder);
-void push_spare(Decoder *decoder, uint32_t slot);
-void raise_refusal(Decoder *decoder);
-void set_spare_upvalue(Decoder *decoder, int number); /* of the function on top */
-void apply_origin(Decoder *decoder);
-void apply_join(Decoder *decoder);
+INTERNAL void push_owned(Decoder *decoder);
+INTERNAL void push_returning(Decoder *decoder);
+INTERNAL void push_spare(Decoder *decoder, uint32_t slot);
+INTERNAL void raise_refusal(Decoder *decoder);
+INTERNAL void set_spare_upvalue(Decoder *decoder, int number); /* of the function on top */
+INTERNAL void apply_origin(Decoder *decoder);
+INTERNAL void apply_join(Decoder *decoder);
 
 /* Fills the spares that have turned out to be needed, and notes how the copies have arrived. */
-void decoder_finish_work(Decoder *decoder);
+INTERNAL void decoder_finish_work(Decoder *decoder);
 
 #endif

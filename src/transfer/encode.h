@@ -27,7 +27,7 @@ typedef struct Roots {
   bool is_explained;      /* see explain.h */
 } Roots;
 
-extern const Roots TASK_ROOTS, RESULT_ROOTS;
+INTERNAL const Roots TASK_ROOTS, RESULT_ROOTS;
 
 typedef enum {
   NODE_LEAF,
@@ -87,27 +87,29 @@ typedef struct {
  * must pass the draft on and then call encoder_free, with no Lua call that can raise in between.
  * Pushes nothing, except the report if Roots.is_explained is set.
  */
-Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int count,
-             const Roots *roots);
-void encoder_free(Encoder *encoder);
+INTERNAL Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int count,
+                      const Roots *roots);
+INTERNAL void encoder_free(Encoder *encoder);
 
 /* Like `encode`, but returns a boxed message. */
-Message *encode_message(lua_State *L, Context *context, int first, int count, const Roots *roots);
+INTERNAL Message *encode_message(lua_State *L, Context *context, int first, int count,
+                                 const Roots *roots);
 
 /* Like encode_message, and pushes an opaque handle that owns the box. */
-BoxedMessage *encode_boxed(lua_State *L, Context *context, int first, int count,
-                           const Roots *roots);
+INTERNAL BoxedMessage *encode_boxed(lua_State *L, Context *context, int first, int count,
+                                    const Roots *roots);
 
 /*
  * Replaces the top `count` values with encode_boxed's handle. If the values cannot cross, the box
  * holds nil and the reason instead, for a receiver to raise if the values turn out to be needed.
  */
-BoxedMessage *encode_or_excuse(lua_State *L, Context *context, int count, const Roots *roots);
+INTERNAL BoxedMessage *encode_or_excuse(lua_State *L, Context *context, int count,
+                                        const Roots *roots);
 
 /* A message of one string, made without Lua. NULL when out of memory. */
-Message *encode_text(const char *text);
+INTERNAL Message *encode_text(const char *text);
 
 /* Fills in a draft that decodes as a list of the futures' first results. Retains the futures. */
-Draft encode_first_results(const FutureList *futures);
+INTERNAL Draft encode_first_results(const FutureList *futures);
 
 #endif

@@ -7,7 +7,7 @@
 #include "transfer/shape.h"
 
 static const char *const METATABLE[] = {"its metatable"};
-const char *const CODEC_NAMES[] = {"its encode", "its decode"};
+INTERNAL_VARIABLE const char *const CODEC_NAMES[] = {"its encode", "its decode"};
 
 void put_class_name(Encoder *encoder) {
   lua_rawgeti(encoder->L, -1, CLASS_NAME);

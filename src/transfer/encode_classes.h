@@ -5,19 +5,19 @@
 #include "transfer/encoder_state.h"
 
 /* False if the table on top is still to be written, as any table but a registered class is. */
-bool put_if_registered(Encoder *encoder);
+INTERNAL bool put_if_registered(Encoder *encoder);
 
 /* The Roots.names of a codec's definition. */
-extern const char *const CODEC_NAMES[];
+INTERNAL_ARRAYS(const char *const CODEC_NAMES[]);
 
 /* Both need a registration on top. */
-void put_class_name(Encoder *encoder);
-void put_definition(Encoder *encoder, int box_field, int first_field, int count);
+INTERNAL void put_class_name(Encoder *encoder);
+INTERNAL void put_definition(Encoder *encoder, int box_field, int first_field, int count);
 
 /* Returns the shape_weak_mode of the metatable on top, and notes if the metatable can cross. */
-unsigned encoder_inspect_metatable(Encoder *encoder);
+INTERNAL unsigned encoder_inspect_metatable(Encoder *encoder);
 
 /* Notes that the table on top, which is yet to be written, is a metatable or a prototype. */
-void encoder_note_prototype(Encoder *encoder);
+INTERNAL void encoder_note_prototype(Encoder *encoder);
 
 #endif

@@ -31,7 +31,8 @@ static int push_metamethod(lua_State *L, int table, const char *event) {
   return type;
 }
 
-/* Calls a metamethod of the table with the key and any value, and pushes the result or the error.
+/*
+ * Calls a metamethod of the table with the key and any value, and pushes the result or the error.
  */
 static int call_metamethod(const Lookup *lookup, const char *event, int key, int value) {
   lua_State *L = lookup->encoder->L;
@@ -78,8 +79,10 @@ static bool reads_globals(const Lookup *lookup, int key) {
   return reads;
 }
 
-/* An __index that keeps its answers somewhere of its own must not be shown a marker for a real
- * name. */
+/*
+ * An __index that keeps its answers somewhere of its own must not be shown a marker for a real
+ * name.
+ */
 static bool is_open(const Lookup *lookup) {
   lua_State *L = lookup->encoder->L;
   size_t deliveries = lookup->encoder->context->deliveries;

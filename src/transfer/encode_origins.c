@@ -30,12 +30,12 @@ static bool is_unchanged(Encoder *encoder) {
 }
 
 /* A fork gets copies whichever worker runs it, though that may be the home of their ancestors. */
-static bool is_fork(const Encoder *encoder) {
+static bool is_for_fork(const Encoder *encoder) {
   return encoder->roots->pool && encoder->roots->pool == encoder->context->own_pool;
 }
 
 bool put_if_returning(Encoder *encoder) {
-  if (is_fork(encoder) || !origin_is_copy(encoder->L, encoder->context)) return false;
+  if (is_for_fork(encoder) || !origin_is_copy(encoder->L, encoder->context)) return false;
   if (!encoder_may_raise(encoder)) return true;
   if (!is_unchanged(encoder)) return false;
   encoder->has_returning = true;

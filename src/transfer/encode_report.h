@@ -5,9 +5,9 @@
 #include "transfer/encoder_state.h"
 
 /* Calls put_body, and notes how many bytes the slot's records took. */
-void explain_body(Encoder *encoder, uint32_t slot);
+INTERNAL void explain_body(Encoder *encoder, uint32_t slot);
 
 /* Leaves the report on the stack, where the first slot was. */
-void explain_finish(Encoder *encoder);
+INTERNAL void explain_finish(Encoder *encoder);
 
 #endif

@@ -14,14 +14,14 @@
 typedef struct {
   const Context *context;
   size_t entries;
-} Tally;
+} SpareTally;
 
-static void tally_string(lua_State *L, Tally *tally) {
+static void tally_string(lua_State *L, SpareTally *tally) {
   if (lua_type(L, -1) == LUA_TSTRING) tally->entries += lua_rawlen(L, -1) / BYTES_PER_ENTRY;
 }
 
 static WalkStep tally_table(lua_State *L, void *argument) {
-  Tally *tally = argument;
+  SpareTally *tally = argument;
   if (!lua_istable(L, -1) || lua_topointer(L, -1) == tally->context->globals ||
       owners_is_module(L, tally->context, -1) || shape_weakness(L, -1))
     return WALK_PAST;
@@ -33,7 +33,8 @@ static WalkStep tally_table(lua_State *L, void *argument) {
   return tally->entries > MOST_PRIVATE_ENTRIES ? WALK_STOP : WALK_INTO;
 }
 
-/* Whether the table on top is a module's, or an upvalue of a module's function, and is too large.
+/*
+ * Whether the table on top is a module's, or an upvalue of a module's function, and is too large.
  */
 static bool is_bulk(const Encoder *encoder, uint32_t slot) {
   lua_State *L = encoder->L;
@@ -48,7 +49,7 @@ static bool is_bulk(const Encoder *encoder, uint32_t slot) {
   }
   if (!is_private) return false;
   lua_pushvalue(L, table);
-  bool is_small = graph_walk(L, tally_table, &(Tally){encoder->context, 0});
+  bool is_small = graph_walk(L, tally_table, &(SpareTally){encoder->context, 0});
   lua_settop(L, table);
   return !is_small;
 }

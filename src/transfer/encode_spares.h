@@ -5,6 +5,6 @@
 #include "transfer/encoder_state.h"
 
 /* Writes every part, the directory and the trailer, after the message's records. */
-void put_spares(Encoder *encoder);
+INTERNAL void put_spares(Encoder *encoder);
 
 #endif

@@ -4,6 +4,6 @@
 
 #include "transfer/encoder_state.h"
 
-void put_userdata(Encoder *encoder);
+INTERNAL void put_userdata(Encoder *encoder);
 
 #endif

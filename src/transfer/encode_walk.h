@@ -9,21 +9,22 @@
 #include "transfer/encoder_state.h"
 
 /* encode_walk.c */
-void put_roots(Encoder *encoder); /* the values that were given to `encode` */
-void put_value_at(Encoder *encoder, int index);
-void put_unseen(Encoder *encoder); /* a table, function or userdata that has no slot yet */
-void put_copy(Encoder *encoder);   /* a table or Lua function with no slot yet, never by name */
-void put_body(Encoder *encoder, uint32_t slot); /* the slot's records */
+INTERNAL void put_roots(Encoder *encoder); /* the values that were given to `encode` */
+INTERNAL void put_value_at(Encoder *encoder, int index);
+INTERNAL void put_unseen(Encoder *encoder); /* a table, function or userdata that has no slot yet */
+INTERNAL void
+put_copy(Encoder *encoder); /* a table or Lua function with no slot yet, never by name */
+INTERNAL void put_body(Encoder *encoder, uint32_t slot); /* the slot's records */
 
 /* encode_weak.c */
-void encoder_add_weak_table(Encoder *encoder, uint32_t slot, unsigned weakness);
-bool put_weak_entries(Encoder *encoder); /* true if the entries have added slots */
-void put_registry_entries(Encoder *encoder);
+INTERNAL void encoder_add_weak_table(Encoder *encoder, uint32_t slot, unsigned weakness);
+INTERNAL bool put_weak_entries(Encoder *encoder); /* true if the entries have added slots */
+INTERNAL void put_registry_entries(Encoder *encoder);
 
 /* encode_environment.c. `code` belongs to the function below the environment, or on top. */
 typedef enum { ENVIRONMENT_WHOLE, ENVIRONMENT_GLOBALS, ENVIRONMENT_PARTIAL } EnvironmentWay;
-EnvironmentWay put_environment(Encoder *encoder, const Blob *code, int upvalue);
-void put_environment_entries(Encoder *encoder, const Blob *code, int upvalue);
-void encoder_check_partials(Encoder *encoder);
+INTERNAL EnvironmentWay put_environment(Encoder *encoder, const Blob *code, int upvalue);
+INTERNAL void put_environment_entries(Encoder *encoder, const Blob *code, int upvalue);
+INTERNAL void encoder_check_partials(Encoder *encoder);
 
 #endif

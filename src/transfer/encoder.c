@@ -13,9 +13,9 @@
 #include "transfer/encode_walk.h"
 #include "transfer/refusal.h"
 
-const Roots TASK_ROOTS = {
+INTERNAL_VARIABLE const Roots TASK_ROOTS = {
     .noun = "argument", .called = 1, .after_function = true, .takes_search = true};
-const Roots RESULT_ROOTS = {.noun = "result"};
+INTERNAL_VARIABLE const Roots RESULT_ROOTS = {.noun = "result"};
 
 static void begin(Encoder *encoder, bool is_protected) {
   encoder->is_protected = is_protected;

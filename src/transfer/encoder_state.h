@@ -45,8 +45,8 @@ static inline size_t encoder_size(const Encoder *encoder) {
   return (size_t)(encoder->at - encoder->bytes) + encoder->weight;
 }
 
-void encoder_out_of_memory(Encoder *encoder);
-bool encoder_grow(Encoder *encoder, size_t size);
+INTERNAL void encoder_out_of_memory(Encoder *encoder);
+INTERNAL bool encoder_grow(Encoder *encoder, size_t size);
 
 static inline void put_bytes(Encoder *encoder, const void *bytes, size_t size) {
   if (size > (size_t)(encoder->end - encoder->at) && !encoder_grow(encoder, size)) return;
@@ -75,10 +75,10 @@ static inline void put_number(Encoder *encoder, uint32_t number) {
 }
 
 /* The string on top, which stays there, with its terminating zero. */
-void put_name(Encoder *encoder);
+INTERNAL void put_name(Encoder *encoder);
 
 /* Takes over a reference. NULL means that there was no memory for the object. */
-void put_object(Encoder *encoder, void *object);
+INTERNAL void put_object(Encoder *encoder, void *object);
 
 /* The key in `seen` for the value on top. An empty userdata may share another value's address. */
 static inline const void *encoder_identity(lua_State *L) {
@@ -89,7 +89,7 @@ static inline const void *encoder_identity(lua_State *L) {
  * Gives the value on top a slot, which `seen` has under `key`. Within spares, put_deferred has
  * given the slots, and this function only describes the node of a part's first value.
  */
-void encoder_add_node(Encoder *encoder, uintptr_t key, NodeKind kind, uint32_t position);
+INTERNAL void encoder_add_node(Encoder *encoder, uintptr_t key, NodeKind kind, uint32_t position);
 
 static inline void encoder_add_slot(Encoder *encoder, NodeKind kind) {
   encoder_add_node(encoder, (uintptr_t)encoder_identity(encoder->L), kind, 0);
@@ -111,20 +111,22 @@ static inline Node *encoder_node(const Encoder *encoder) {
 }
 
 /* Pushes a Work table, and returns its stack index. Only when the encoder may raise. */
-int encoder_push_work(Encoder *encoder, Work work);
+INTERNAL int encoder_push_work(Encoder *encoder, Work work);
 
 /* Pops a value into the next place of a Work table. */
-void encoder_append(Encoder *encoder, Work work);
+INTERNAL void encoder_append(Encoder *encoder, Work work);
 
 static inline bool encoder_has_decided(const Encoder *encoder, const void *table,
                                        Decision decision) {
   return encoder->decisions.size && map_get(&encoder->decisions, (uintptr_t)table + decision);
 }
 
-void encoder_decide(Encoder *encoder, const void *table, Decision decision);
+INTERNAL void encoder_decide(Encoder *encoder, const void *table, Decision decision);
 
-/* Only a message that may need slots pays for the slots' room, and for the place of the work
- * tables. */
+/*
+ * Only a message that may need slots pays for the slots' room, and for the place of the work
+ * tables.
+ */
 static inline void encoder_make_slot_room(Encoder *encoder) {
   if (encoder->has_slot_room) return;
   encoder->has_slot_room = true;
@@ -148,12 +150,12 @@ static inline void put_empty_table(Encoder *encoder) {
 }
 
 /* Within spares: gives the value on top a slot whose part comes later, and mentions the slot. */
-void put_deferred(Encoder *encoder, uintptr_t key, NodeKind kind);
+INTERNAL void put_deferred(Encoder *encoder, uintptr_t key, NodeKind kind);
 
 /* Notes that the spare part with the given key (format.h) starts at the next byte. */
-void encoder_begin_part(Encoder *encoder, uint32_t key);
+INTERNAL void encoder_begin_part(Encoder *encoder, uint32_t key);
 
 /* Starts a part that a receiver applies only if all the parts in `slots` have been decoded. */
-void encoder_begin_conditional_part(Encoder *encoder, const uint32_t *slots, int count);
+INTERNAL void encoder_begin_conditional_part(Encoder *encoder, const uint32_t *slots, int count);
 
 #endif

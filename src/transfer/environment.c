@@ -48,7 +48,7 @@ int environment_push_names(lua_State *L, Context *context, const Blob *code, int
   lua_newtable(L);
   lua_newtable(L);
   Collector collector = {L, upvalue, lua_gettop(L) - 1, lua_gettop(L), false};
-  chunk_visit_uses(code->bytes, collect_name, &collector);
+  chunk_visit_uses(L, code->bytes, code->size, collect_name, &collector);
   lua_pop(L, 1 + collector.is_dynamic);
   if (collector.is_dynamic) lua_pushboolean(L, false);
   entry = code_entry_of(context, code);

@@ -20,12 +20,12 @@ enum { NAME_IS_WRITTEN = 1, NAME_IS_STANDARD = 2 };
  * flags; or `false`, if the code uses the upvalue in any other way. Unless it `may_raise`, it may
  * push nil instead. Returns the type.
  */
-int environment_push_names(lua_State *L, Context *context, const Blob *code, int upvalue,
-                           bool may_raise);
+INTERNAL int environment_push_names(lua_State *L, Context *context, const Blob *code, int upvalue,
+                                    bool may_raise);
 
-void environment_push_projection(lua_State *L);
+INTERNAL void environment_push_projection(lua_State *L);
 
 /* If the table at the index is a projection, pushes its rules and returns true. */
-bool environment_push_rules(lua_State *L, int index);
+INTERNAL bool environment_push_rules(lua_State *L, int index);
 
 #endif

@@ -9,6 +9,6 @@
  * The report has `bytes`, and three lists: `parts`, of { path, bytes, value } with the largest
  * first; `named`, of { path, name }; and `refused`, of { path, reason }. Spares are not counted.
  */
-void explain_push(lua_State *L, Context *context, int first);
+INTERNAL void explain_push(lua_State *L, Context *context, int first);
 
 #endif

@@ -1,46 +1,83 @@
 #include "transfer/factory.h"
 
-#include "transfer/chunk.h"
+#include "transfer/chunk_format.h"
 
 #include <string.h>
 
 #define CLOSURE_TO_REGISTER_0 0x0000004FU
 #define RETURN_REGISTER_0_AND_CLOSE 0x00028046U
+#define NEXT_REGISTER 0x80U
+/* More than all that the factory adds to the dump. */
+#define FACTORY_BYTES 48
+
+bool factory_matches(const char *dump, size_t size) {
+  ChunkReader reader = chunk_reader(dump, size);
+  Prototype prototype = chunk_read_prototype(&reader);
+  size_t closure = prototype.code_count - 3; /* Lua adds a return that is never reached */
+  return chunk_instruction(&reader, &prototype, closure) == CLOSURE_TO_REGISTER_0 + NEXT_REGISTER &&
+         chunk_instruction(&reader, &prototype, closure + 1) ==
+             RETURN_REGISTER_0_AND_CLOSE + NEXT_REGISTER;
+}
+
+typedef struct {
+  unsigned char *bytes;
+  size_t size;
+} ChunkWriter;
+
+static void write_to_chunk(ChunkWriter *writer, const void *bytes, size_t size) {
+  memcpy(writer->bytes + writer->size, bytes, size);
+  writer->size += size;
+}
+
+static void write_small_counts(ChunkWriter *writer, unsigned value, size_t times) {
+  while (times-- > 0) writer->bytes[writer->size++] = (unsigned char)(value | CHUNK_LAST_DIGIT);
+}
+
+static void write_no_source(ChunkWriter *writer) {
+  write_small_counts(writer, 0, LUA_HAS_COMPACT_CHUNKS ? 2 : 1);
+}
+
+/* A parameter for each cell, two instructions, and one nested function. */
+static void write_opening(ChunkWriter *writer, unsigned char cells) {
+  static const uint32_t CODE[] = {CLOSURE_TO_REGISTER_0, RETURN_REGISTER_0_AND_CLOSE};
+  const unsigned char no_upvalues = 0, frame[] = {cells, 0, cells < 2 ? 2 : cells};
+  write_to_chunk(writer, &no_upvalues, 1);
+  if (!LUA_HAS_COMPACT_CHUNKS) write_no_source(writer);
+  write_small_counts(writer, 0, 2); /* the first and last lines */
+  write_to_chunk(writer, frame, sizeof frame);
+  write_small_counts(writer, 2, 1);
+  if (LUA_HAS_COMPACT_CHUNKS) write_small_counts(writer, 0, (0 - writer->size) % 4);
+  write_to_chunk(writer, CODE, sizeof CODE);
+  write_small_counts(writer, 0, 2); /* constants and upvalues */
+  /* The nested function's words must stay aligned, so this count gets leading zeros as padding. */
+  while (LUA_HAS_COMPACT_CHUNKS && writer->size % 4 != CHUNK_HEADER_SIZE % 4)
+    write_to_chunk(writer, &(unsigned char){0x80}, 1);
+  write_small_counts(writer, 1, 1);
+}
 
 /* Makes upvalue i of the function capture register i of the factory. */
-static void rebind_upvalues(unsigned char *function, unsigned char count) {
-  unsigned char *descriptor = function + chunk_upvalues_offset(function);
+static void rebind_upvalues(unsigned char *descriptor, unsigned char count) {
   for (unsigned char i = 0; i < count; i++, descriptor += 3) {
     descriptor[0] = true;
     descriptor[1] = i;
   }
 }
 
-static unsigned char *append(unsigned char *at, const void *bytes, size_t size) {
-  memcpy(at, bytes, size);
-  return at + size;
-}
-
-void factory_push(lua_State *L, const Blob *dump) {
-  enum { NONE = CHUNK_LAST_DIGIT, ONE, TWO };
-  static const uint32_t CODE[] = {CLOSURE_TO_REGISTER_0, RETURN_REGISTER_0_AND_CLOSE};
-  static const unsigned char ONE_NESTED_FUNCTION[] = {NONE, NONE, ONE};
-  static const unsigned char NO_DEBUG_INFORMATION[] = {NONE, NONE, NONE, NONE};
-  unsigned char cells = (unsigned char)chunk_upvalue_count(dump);
-  /* No upvalues, source or lines; a parameter for each cell; two instructions. */
-  const unsigned char opening[] = {0, NONE, NONE, NONE, cells, false, cells < 2 ? 2 : cells, TWO};
-  size_t size = dump->size - 1 + sizeof opening + sizeof CODE + sizeof ONE_NESTED_FUNCTION +
-                sizeof NO_DEBUG_INFORMATION;
-
-  unsigned char *chunk = lua_newuserdatauv(L, size, 0);
-  unsigned char *at = append(chunk, dump->bytes, CHUNK_HEADER_SIZE);
-  at = append(at, opening, sizeof opening);
-  at = append(at, CODE, sizeof CODE);
-  unsigned char *nested = append(at, ONE_NESTED_FUNCTION, sizeof ONE_NESTED_FUNCTION);
-  at = append(nested, dump->bytes + CHUNK_HEADER_SIZE + 1, dump->size - CHUNK_HEADER_SIZE - 1);
-  append(at, NO_DEBUG_INFORMATION, sizeof NO_DEBUG_INFORMATION);
-  rebind_upvalues(nested, cells);
-
-  if (luaL_loadbufferx(L, (const char *)chunk, size, "=factory", "b") != LUA_OK) lua_error(L);
+void factory_push(lua_State *L, const char *dump, size_t size) {
+  ChunkReader reader = chunk_reader(dump, size);
+  size_t function = reader.at;
+  Prototype prototype = chunk_read_prototype(&reader);
+  unsigned char cells = (unsigned char)prototype.upvalue_count;
+  ChunkWriter writer = {lua_newuserdatauv(L, size + FACTORY_BYTES, 0), 0};
+  write_to_chunk(&writer, dump, CHUNK_HEADER_SIZE);
+  write_opening(&writer, cells);
+  unsigned char *nested = writer.bytes + writer.size;
+  write_to_chunk(&writer, dump + function, size - function);
+  rebind_upvalues(nested + (prototype.upvalues - function), cells);
+  if (LUA_HAS_COMPACT_CHUNKS) write_no_source(&writer);
+  write_small_counts(&writer, 0, 4); /* no debug information */
+  ASSERT(writer.size <= size + FACTORY_BYTES);
+  if (luaL_loadbufferx(L, (const char *)writer.bytes, writer.size, "=factory", "b") != LUA_OK)
+    lua_error(L);
   lua_remove(L, -2);
 }

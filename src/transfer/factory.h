@@ -6,10 +6,15 @@
 #ifndef TRANSFER_FACTORY_H
 #define TRANSFER_FACTORY_H
 
-#include "base/message.h"
 #include "lua_compat.h"
 
 /* Pushes a function that returns a new closure of `dump`, whose upvalues the caller must set. */
-void factory_push(lua_State *L, const Blob *dump);
+INTERNAL void factory_push(lua_State *L, const char *dump, size_t size);
+
+/*
+ * Whether Lua's compiler wrote those two instructions for `return function() ... end`, at the end
+ * of a dumped function whose one parameter the inner function uses.
+ */
+INTERNAL bool factory_matches(const char *dump, size_t size);
 
 #endif

@@ -6,9 +6,9 @@ typedef struct {
   lua_State *L;
   int parents, queue; /* stack indices; the value that is being entered lies above the queue */
   lua_Integer length;
-} Walk;
+} GraphWalk;
 
-static void discover(Walk *walk, int index) {
+static void discover(GraphWalk *walk, int index) {
   lua_State *L = walk->L;
   if (!shape_is_reference(lua_type(L, index)) || lua_iscfunction(L, index)) return;
   index = lua_absindex(L, index);
@@ -23,7 +23,7 @@ static void discover(Walk *walk, int index) {
   lua_rawseti(L, walk->queue, ++walk->length);
 }
 
-static void discover_children(Walk *walk, int parent) {
+static void discover_children(GraphWalk *walk, int parent) {
   lua_State *L = walk->L;
   if (lua_isfunction(L, parent))
     for (int i = 1; lua_getupvalue(L, parent, i); i++, lua_pop(L, 1)) discover(walk, -1);
@@ -37,7 +37,7 @@ static void discover_children(Walk *walk, int parent) {
 
 bool graph_walk(lua_State *L, WalkVisitor visit, void *argument) {
   int root = lua_gettop(L);
-  Walk walk = {L, root + 1, root + 2, 0};
+  GraphWalk walk = {L, root + 1, root + 2, 0};
   WalkStep step = WALK_PAST;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   lua_createtable(L, 0, 16);

@@ -16,6 +16,6 @@ typedef WalkStep (*WalkVisitor)(lua_State *L, void *argument);
  * from each visited value to the value that it was reached from, or to `true` for the first.
  * If the visitor stops the walk, also pushes the value at which it did so, and returns false.
  */
-bool graph_walk(lua_State *L, WalkVisitor visit, void *argument);
+INTERNAL bool graph_walk(lua_State *L, WalkVisitor visit, void *argument);
 
 #endif

@@ -12,7 +12,7 @@
 #include "context/context.h"
 
 /* Starts to follow package.loaded. A host's state indexes its loaded modules at once. */
-void modules_watch(lua_State *L, Context *context);
+INTERNAL void modules_watch(lua_State *L, Context *context);
 
 /* Whether package.loaded still has the metatable from modules_watch. Never raises. */
 static inline bool modules_are_watched(lua_State *L, const Context *context) {
@@ -29,26 +29,26 @@ static inline bool modules_are_indexed(lua_State *L, const Context *context) {
 }
 
 /* Indexes the new modules, except the modules that are still loading. */
-void modules_index(lua_State *L, Context *context);
+INTERNAL void modules_index(lua_State *L, Context *context);
 
 /* Like modules_index, and also finds entries that were stored raw. */
-void modules_rescan(lua_State *L, Context *context);
+INTERNAL void modules_rescan(lua_State *L, Context *context);
 
 /*
  * When the module was indexed, as a number that rises across all states of the process; negative
  * if this state had loaded the module before; 0 if the module is unknown.
  */
-lua_Integer modules_load_time(lua_State *L, const Context *context, const char *name);
+INTERNAL lua_Integer modules_load_time(lua_State *L, const Context *context, const char *name);
 
 typedef enum { MODULE_LOADED, MODULE_NOT_FOUND, MODULE_FAILED } ModuleOutcome;
 
 /* Pushes the module, which is loaded if need be; or else a text that says why loading failed. */
-ModuleOutcome modules_require(lua_State *L, Context *context, const char *name);
+INTERNAL ModuleOutcome modules_require(lua_State *L, Context *context, const char *name);
 
 /* Notes the text on top, which stays there and says why a module's extension failed to load. */
-void modules_note_missing(lua_State *L, Context *context);
+INTERNAL void modules_note_missing(lua_State *L, Context *context);
 
 /* Pushes the last text of modules_note_missing and returns true, or pushes nothing. */
-bool modules_push_missing(lua_State *L, const Context *context);
+INTERNAL bool modules_push_missing(lua_State *L, const Context *context);
 
 #endif

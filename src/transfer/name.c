@@ -12,7 +12,7 @@
 typedef struct {
   const char *path, *needs, *end;
   size_t length;
-} Route;
+} NameRoute;
 
 static const ObjectType NAME = {KIND_OPAQUE, true, NULL};
 
@@ -43,8 +43,8 @@ static void confirm(Name *name, uint64_t audience) {
   name->audiences[0] = audience;
 }
 
-static Route read_route(const char *at) {
-  Route route = {.path = at + sizeof route.length};
+static NameRoute read_route(const char *at) {
+  NameRoute route = {.path = at + sizeof route.length};
   memcpy(&route.length, at, sizeof route.length);
   route.needs = route.end = route.path + route.length + 1;
   while (*route.end) route.end += strlen(route.end) + 1;
@@ -56,11 +56,11 @@ const char *name_module_of(const Object *object) {
   return object->type == &NAME ? read_route(((const Name *)object)->bytes).path : NULL;
 }
 
-static bool has_steps(const Route *route) { return strlen(route->path) < route->length; }
+static bool has_steps(const NameRoute *route) { return strlen(route->path) < route->length; }
 
 const char *name_push_text(lua_State *L, const Name *name) {
   STACK_MARK(L);
-  Route route = read_route(name->bytes);
+  NameRoute route = read_route(name->bytes);
   const char *text = has_steps(&route) ? owners_push_text(L, route.path, route.length)
                                        : lua_pushfstring(L, "module '%s'", route.path);
   ASSERT_PUSHED(L, 1);
@@ -94,7 +94,7 @@ static ModuleOutcome require_once(lua_State *L, Context *context, const char *mo
  * searcher finds may be an alias that the sender's program made, so one alias is enough. A task
  * may well not use an extension, so the failure of an extension is only noted.
  */
-static bool load_needs(lua_State *L, Context *context, const Route *route, int failures) {
+static bool load_needs(lua_State *L, Context *context, const NameRoute *route, int failures) {
   int result = lua_gettop(L) + 1;
   bool is_loaded = false;
   lua_pushnil(L);
@@ -121,7 +121,7 @@ static bool may_be_other_version(lua_Integer one, lua_Integer other) {
 }
 
 /* A host may give its workers other bindings than it has itself, under the same names. */
-static bool is_other_binding(lua_State *L, const Name *name, const Route *route) {
+static bool is_other_binding(lua_State *L, const Name *name, const NameRoute *route) {
   const char *step = route->path + strlen(route->path) + 1;
   if (!name->is_c_function || !has_steps(route) ||
       step + strlen(step) != route->path + route->length)
@@ -129,7 +129,7 @@ static bool is_other_binding(lua_State *L, const Name *name, const Route *route)
   return strcmp(route->path, LUA_GNAME) == 0 ? lua_isfunction(L, -1) : lua_iscfunction(L, -1);
 }
 
-static bool is_same(lua_State *L, Context *context, const Name *name, const Route *route) {
+static bool is_same(lua_State *L, Context *context, const Name *name, const NameRoute *route) {
   if (!name->pattern_size) return true;
   bool is_strict =
       may_be_other_version(name->load_time, modules_load_time(L, context, route->path));
@@ -140,8 +140,8 @@ static bool is_same(lua_State *L, Context *context, const Name *name, const Rout
 typedef enum { FOUND_NO_MODULE, FOUND_NOTHING, FOUND_OTHER_BINDING, FOUND_SAME } Finding;
 
 /* Pushes the value that is found, or the reason why there is none. */
-static Finding follow_route(lua_State *L, Context *context, const Name *name, const Route *route,
-                            int failures) {
+static Finding follow_route(lua_State *L, Context *context, const Name *name,
+                            const NameRoute *route, int failures) {
   if (!load_needs(L, context, route, failures)) return FOUND_NO_MODULE;
   modules_index(L, context);
   const char *end = route->path + route->length;
@@ -160,7 +160,7 @@ static bool follow_routes(lua_State *L, Context *context, const Name *name, int 
   int result = lua_gettop(L) + 1;
   Finding best = FOUND_NO_MODULE;
   for (const char *at = name->bytes; best != FOUND_SAME && at < name->bytes + name->routes_size;) {
-    Route route = read_route(at);
+    NameRoute route = read_route(at);
     Finding finding = follow_route(L, context, name, &route, failures);
     if (finding > best && finding >= FOUND_OTHER_BINDING) {
       best = finding;

@@ -39,26 +39,27 @@ typedef struct {
 } Name;
 
 /* NULL when out of memory. */
-Name *name_new(const char *routes, size_t routes_size, const char *pattern, size_t pattern_size);
+INTERNAL Name *name_new(const char *routes, size_t routes_size, const char *pattern,
+                        size_t pattern_size);
 
 static inline uint64_t name_audience(const Pool *pool) {
   return (pool->id + 1) << 24 | (pool->reloads & 0xffffff);
 }
 
 /* An audience of 0 stands for any receiver. */
-bool name_is_confirmed(const Name *name, uint64_t audience);
+INTERNAL bool name_is_confirmed(const Name *name, uint64_t audience);
 
 /* The module at which the name's first route starts, or NULL if the object is no Name. */
-const char *name_module_of(const Object *object);
+INTERNAL const char *name_module_of(const Object *object);
 
 /* Pushes the name as text for people. */
-const char *name_push_text(lua_State *L, const Name *name);
+INTERNAL const char *name_push_text(lua_State *L, const Name *name);
 
 /*
  * Pushes this state's value for the name and returns true, or else pushes the reason. `failures` is
  * the stack index of a table, or of nil that may be replaced with a table, in which the modules
  * that failed to load are kept so that one message tries each only once.
  */
-bool name_resolve(lua_State *L, Context *context, Name *name, int failures);
+INTERNAL bool name_resolve(lua_State *L, Context *context, Name *name, int failures);
 
 #endif

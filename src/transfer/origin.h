@@ -25,36 +25,37 @@ typedef struct {
 } Lineage;
 
 /* Whether the value on top is a copy with ancestors. Never raises. */
-bool origin_is_copy(lua_State *L, const Context *context);
+INTERNAL bool origin_is_copy(lua_State *L, const Context *context);
 
 /* The ancestors of the value on top; none if the value is not a copy with ancestors. */
-Lineage origin_ancestors(lua_State *L, const Context *context);
+INTERNAL Lineage origin_ancestors(lua_State *L, const Context *context);
 
 /* Puts the identifier of the value on top before the ancestors in `lineage`. */
-void origin_prepend(lua_State *L, Context *context, Lineage *lineage);
+INTERNAL void origin_prepend(lua_State *L, Context *context, Lineage *lineage);
 
 /* Pushes the nearest ancestor that is in this state and returns true, or pushes nothing. */
-bool origin_push(lua_State *L, const Context *context, const Lineage *lineage);
+INTERNAL bool origin_push(lua_State *L, const Context *context, const Lineage *lineage);
 
 /* Like origin_push, for the copy of the first original that the running task arrived with. */
-bool origin_push_task_copy(lua_State *L, const Context *context, const Lineage *lineage);
+INTERNAL bool origin_push_task_copy(lua_State *L, const Context *context, const Lineage *lineage);
 
 /* Whether the ancestor on top, and all that the ancestor reaches, are as when first copied. */
-bool origin_is_as_sent(lua_State *L, Context *context);
+INTERNAL bool origin_is_as_sent(lua_State *L, Context *context);
 
-/* For the new copy on top, once it has been filled. `task_serial` is 0 unless a task is arriving.
+/*
+ * For the new copy on top, once it has been filled. `task_serial` is 0 unless a task is arriving.
  */
-void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage,
-                         uint64_t task_serial);
+INTERNAL void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage,
+                                  uint64_t task_serial);
 
 /* False if the value on top is this state's own, or the same in every state. */
-bool origin_is_part_of_copy(lua_State *L, const Context *context);
+INTERNAL bool origin_is_part_of_copy(lua_State *L, const Context *context);
 
 /*
  * Whether the copy on top, and all that the copy reaches, are as on arrival. The contents of weak
  * tables do not count; tables with weak keys are added to the list at `weak_tables`. The table at
  * `verdicts` keeps the answer for each value that has been looked at, for one hand-over.
  */
-bool origin_is_unchanged(lua_State *L, Context *context, int verdicts, int weak_tables);
+INTERNAL bool origin_is_unchanged(lua_State *L, Context *context, int verdicts, int weak_tables);
 
 #endif

@@ -40,31 +40,31 @@ typedef enum {
 } PathStep;
 
 /* Whether `module` names one of Lua's standard libraries, other than the base library. */
-bool owners_is_standard(const char *module);
+INTERNAL bool owners_is_standard(const char *module);
 
 /* Pops a table from the names of modules that have just finished loading to their values. */
-void owners_add_modules(lua_State *L, Context *context);
+INTERNAL void owners_add_modules(lua_State *L, Context *context);
 
 /* Pushes the path of the value at the index and returns true, if a module owns the value. */
-bool owners_push_path(lua_State *L, const Context *context, int index);
+INTERNAL bool owners_push_path(lua_State *L, const Context *context, int index);
 
-bool owners_has(lua_State *L, const Context *context, int index);
-bool owners_is_module(lua_State *L, const Context *context, int index);
+INTERNAL bool owners_has(lua_State *L, const Context *context, int index);
+INTERNAL bool owners_is_module(lua_State *L, const Context *context, int index);
 
 /* Whether a module owns the value, but the value is neither the module nor one of its fields. */
-bool owners_is_hidden(lua_State *L, const Context *context, int index);
+INTERNAL bool owners_is_hidden(lua_State *L, const Context *context, int index);
 
 /* Whether the value at the index stands for the receiver's own, so no contents are copied. */
-bool owners_crosses_by_name(lua_State *L, const Context *context, int index);
+INTERNAL bool owners_crosses_by_name(lua_State *L, const Context *context, int index);
 
 /* Pushes what the holder had at the step when its module had loaded, or nil. Returns the type. */
-int owners_push_original(lua_State *L, const Context *context, int holder, PathStep kind,
-                         const char *key);
+INTERNAL int owners_push_original(lua_State *L, const Context *context, int holder, PathStep kind,
+                                  const char *key);
 
 /* Replaces the holder on top with its original at that step, or else with what is there now. */
-void owners_follow(lua_State *L, const Context *context, const char *step);
+INTERNAL void owners_follow(lua_State *L, const Context *context, const char *step);
 
 /* Pushes a path as text for people, such as "dkjson.decode upvalue 'scanvalue'". */
-const char *owners_push_text(lua_State *L, const char *path, size_t length);
+INTERNAL const char *owners_push_text(lua_State *L, const char *path, size_t length);
 
 #endif

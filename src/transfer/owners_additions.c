@@ -7,7 +7,8 @@
 #define LONGEST_CHUNK_NAME 255
 #define MOST_WATCHED_ENTRIES 32 /* a larger global table is looked at only once */
 
-/* The name of a Lua function's chunk as a module's: "x.a.b" for "@x/a/b.lua" or "@x/a/b/init.lua".
+/*
+ * The name of a Lua function's chunk as a module's: "x.a.b" for "@x/a/b.lua" or "@x/a/b/init.lua".
  */
 typedef struct {
   char text[LONGEST_CHUNK_NAME + 1]; /* the end of a longer name; empty if there is none */

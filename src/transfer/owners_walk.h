@@ -35,18 +35,18 @@ typedef struct {
 } Walk;
 
 /* Records that the value on top, which stays there, is one step from the path at that index. */
-void walk_add_edge(Walk *walk, int path, PathStep kind, const char *key, Rank rank);
+INTERNAL void walk_add_edge(Walk *walk, int path, PathStep kind, const char *key, Rank rank);
 
 /* NULL unless the key is a string without a zero byte. */
-const char *walk_field_name(lua_State *L, int key);
+INTERNAL const char *walk_field_name(lua_State *L, int key);
 
 /* Pushes the table that one of the context's tables has for the value, made if need be. */
-void walk_push_subtable(const Walk *walk, ContextTable table, int value);
+INTERNAL void walk_push_subtable(const Walk *walk, ContextTable table, int value);
 
 /* Whether the value is a Lua function whose chunk is named like the module's file. */
-bool walk_is_defined_by(lua_State *L, int function, const char *module);
+INTERNAL bool walk_is_defined_by(lua_State *L, int function, const char *module);
 
 /* For a new module, whose name and value are at those indices. May leave values on the stack. */
-void walk_find_side_effects(Walk *walk, int name, int value);
+INTERNAL void walk_find_side_effects(Walk *walk, int name, int value);
 
 #endif

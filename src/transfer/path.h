@@ -5,6 +5,6 @@
 #include "transfer/encode.h"
 
 /* Replaces the value on top, which the slot `parent` holds, with the value's path. */
-void encoder_push_path(const Encoder *encoder, uint32_t parent);
+INTERNAL void encoder_push_path(const Encoder *encoder, uint32_t parent);
 
 #endif

@@ -23,7 +23,7 @@ typedef enum {
   TO_MEMBER,  /* of a class: what its module put under the key */
   TO_UPVALUE, /* the key is one byte */
   TO_METATABLE
-} Step;
+} PatternStep;
 
 typedef enum {
   EXPECT_TYPE,
@@ -82,7 +82,7 @@ static uint64_t size_of(lua_State *L, int table) {
   return 2 * shape_count(L, table, MOST_OBJECT_ENTRIES) + shape_has_metatable(L, table);
 }
 
-static void enqueue(Builder *builder, int value, Role role) {
+static void enqueue_for_pattern(Builder *builder, int value, Role role) {
   lua_State *L = builder->L;
   lua_pushvalue(L, value);
   lua_rawget(L, builder->visited);
@@ -156,10 +156,10 @@ static void add_probe(Builder *builder, Probe probe, const void *key, Role role)
   lua_pushlstring(L, "", 1);
   lua_concat(L, 3);
   lua_rawseti(L, builder->pieces, ++builder->count);
-  if (role) enqueue(builder, value, role);
+  if (role) enqueue_for_pattern(builder, value, role);
 }
 
-static Probe probe_from(uint32_t holder, Step step, size_t key_size, bool is_constant) {
+static Probe probe_from(uint32_t holder, PatternStep step, size_t key_size, bool is_constant) {
   Probe probe;
   memset(&probe, 0, sizeof probe); /* its padding is copied too */
   probe.holder = holder;
@@ -176,7 +176,7 @@ static void add_metatable(Builder *builder, int table, uint32_t holder) {
 }
 
 /* With a key and its value on top. False if a probe cannot hold the key. */
-static bool add_entry(Builder *builder, uint32_t holder, Role role) {
+static bool add_pattern_entry(Builder *builder, uint32_t holder, Role role) {
   lua_State *L = builder->L;
   bool is_constant = role == ROLE_CONSTANT;
   if (lua_isinteger(L, -2)) {
@@ -194,7 +194,7 @@ static void enter_object(Builder *builder, int table, uint32_t holder) {
   builder->object_entries += shape_count(L, table, MOST_OBJECT_ENTRIES);
   builder->has_failed |= builder->object_entries > MOST_OBJECT_ENTRIES;
   for (lua_pushnil(L); !builder->has_failed && lua_next(L, table); lua_pop(L, 1))
-    builder->has_failed = !add_entry(builder, holder, ROLE_OBJECT);
+    builder->has_failed = !add_pattern_entry(builder, holder, ROLE_OBJECT);
   add_metatable(builder, table, holder);
 }
 
@@ -202,7 +202,7 @@ static void enter_object(Builder *builder, int table, uint32_t holder) {
 static void enter_constant(Builder *builder, int table, uint32_t holder) {
   lua_State *L = builder->L;
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1))
-    builder->has_state |= lua_istable(L, -1) || !add_entry(builder, holder, ROLE_CONSTANT);
+    builder->has_state |= lua_istable(L, -1) || !add_pattern_entry(builder, holder, ROLE_CONSTANT);
 }
 
 static bool is_name_key(const char *key) { return strcmp(key + strspn(key, "_"), "name") == 0; }

@@ -19,16 +19,16 @@
 #define MOST_OBJECT_ENTRIES 4096
 
 /* Pushes the pattern of the value on top as a string and returns true, or pushes nothing. */
-bool pattern_push(lua_State *L, Context *context);
+INTERNAL bool pattern_push(lua_State *L, Context *context);
 
 /* Whether the value on top matches. If it `is_strict`, constants always count. */
-bool pattern_matches(lua_State *L, Context *context, const char *pattern, size_t size,
-                     bool is_strict);
+INTERNAL bool pattern_matches(lua_State *L, Context *context, const char *pattern, size_t size,
+                              bool is_strict);
 
 /* Whether the value at the index is an object in the sense above, and so can stop matching. */
-bool pattern_is_of_object(lua_State *L, const Context *context, int index);
+INTERNAL bool pattern_is_of_object(lua_State *L, const Context *context, int index);
 
 /* A digest of the object on top, which changes when the object's contents do. */
-uint64_t pattern_digest_object(lua_State *L, Context *context);
+INTERNAL uint64_t pattern_digest_object(lua_State *L, Context *context);
 
 #endif

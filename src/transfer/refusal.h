@@ -9,10 +9,11 @@
  * Within spares, for `explain`, and under a module's weak table, the function instead writes a
  * refusal or nil in the value's place, and returns.
  */
-void encoder_refuse(Encoder *encoder, int index, const char *reason);
+INTERNAL void encoder_refuse(Encoder *encoder, int index, const char *reason);
 
-/* Decides for each module's weak table with a refused entry whether the next pass needs the table.
+/*
+ * Decides for each module's weak table with a refused entry whether the next pass needs the table.
  */
-void encoder_settle_doubts(Encoder *encoder);
+INTERNAL void encoder_settle_doubts(Encoder *encoder);
 
 #endif

@@ -19,7 +19,7 @@ static void search_clear(Object *object) {
   }
 }
 
-const ObjectType SEARCH_TYPE = {KIND_OPAQUE, true, search_clear};
+INTERNAL_VARIABLE const ObjectType SEARCH_TYPE = {KIND_OPAQUE, true, search_clear};
 
 /* Adds the function on top, unless it is a C function or the settings are full. */
 static Finder *add_finder(lua_State *L, Context *context, Search *search, size_t most) {
@@ -175,7 +175,7 @@ static void copy_settings(lua_State *L, Context *context) {
   lua_settop(L, top);
 }
 
-static bool is_current(lua_State *L, const Context *context) {
+static bool is_search_current(lua_State *L, const Context *context) {
   const Search *search = context->search.object;
   if (!search || context->has_new_settings ||
       (search->has_own_searchers && search->modules_epoch != context->modules_epoch))
@@ -194,7 +194,7 @@ void search_invalidate(Context *context) {
 
 Object *search_current(lua_State *L, Context *context, bool may_raise) {
   STACK_MARK(L);
-  if (!is_current(L, context)) {
+  if (!is_search_current(L, context)) {
     ASSERT_PUSHED(L, 0);
     if (!may_raise) return NULL;
     copy_settings(L, context);

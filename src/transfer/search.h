@@ -12,15 +12,15 @@
  * This state's settings, which the state keeps alive until the next search_current. Without
  * `may_raise`, NULL if the settings have to be copied first.
  */
-Object *search_current(lua_State *L, Context *context, bool may_raise);
+INTERNAL Object *search_current(lua_State *L, Context *context, bool may_raise);
 
 /* Has the settings copied anew, to catch changes inside their searchers and loaders. */
-void search_invalidate(Context *context);
+INTERNAL void search_invalidate(Context *context);
 
 /* Gives a worker's state the settings of another state. */
-void search_adopt(lua_State *L, Context *context, Object *search);
+INTERNAL void search_adopt(lua_State *L, Context *context, Object *search);
 
-extern const ObjectType SEARCH_TYPE;
+INTERNAL const ObjectType SEARCH_TYPE;
 
 /* Adopts the settings that the message ends with, if there are any and this is a worker's state. */
 static inline void search_adopt_from(lua_State *L, Context *context, const Message *message) {

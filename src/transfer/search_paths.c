@@ -15,7 +15,7 @@ static bool is_path(lua_State *L, bool is_in_package) {
   const char *key = lua_tolstring(L, -2, &length);
   const char *value = lua_tostring(L, -1);
   return length >= strlen("path") && strcmp(key + length - strlen("path"), "path") == 0 &&
-         (is_in_package || strstr(value, "?.") || strstr(value, "?/"));
+         (is_in_package || strstr(value, "?.") || strstr(value, "?/") || strstr(value, "?\\"));
 }
 
 /* With a module's name and the module on top. */

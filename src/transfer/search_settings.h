@@ -30,6 +30,6 @@ typedef struct {
 } Search;
 
 /* The finder from another state that the function on top stands for, or NULL. */
-const Finder *search_proxied_finder(lua_State *L);
+INTERNAL const Finder *search_proxied_finder(lua_State *L);
 
 #endif

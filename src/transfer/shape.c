@@ -193,7 +193,7 @@ uint64_t digest_contents(lua_State *L, int index) {
 
 static int digest_piece(lua_State *L, const void *bytes, size_t size, void *digest) {
   (void)L;
-  *(uint64_t *)digest = digest_bytes(*(uint64_t *)digest, bytes, size);
+  if (size) *(uint64_t *)digest = digest_bytes(*(uint64_t *)digest, bytes, size);
   return 0;
 }
 

@@ -17,48 +17,48 @@ static inline bool shape_is_lua_function(lua_State *L, int index) {
 }
 
 /* Whether the value is a string that starts with two underscores. Never raises. */
-bool shape_is_special_key(lua_State *L, int index);
+INTERNAL bool shape_is_special_key(lua_State *L, int index);
 
 /* Pushes `table[key]`, read raw, and returns its type. */
-int shape_push_field(lua_State *L, int table, const char *key);
+INTERNAL int shape_push_field(lua_State *L, int table, const char *key);
 
-bool shape_has_field(lua_State *L, int table, const char *key);
-bool shape_has_metatable(lua_State *L, int index);
-bool shape_is_empty(lua_State *L, int table);
+INTERNAL bool shape_has_field(lua_State *L, int table, const char *key);
+INTERNAL bool shape_has_metatable(lua_State *L, int index);
+INTERNAL bool shape_is_empty(lua_State *L, int table);
 
 /* The number of the table's entries; or, at less cost, `most` + 1 if there are more. */
-size_t shape_count(lua_State *L, int table, size_t most);
+INTERNAL size_t shape_count(lua_State *L, int table, size_t most);
 
 /*
  * A class is a table that has a metamethod, or that keeps such a table under a key with two leading
  * underscores, as libraries do whose classes and instance metatables are apart.
  */
-bool shape_is_class(lua_State *L, int table);
+INTERNAL bool shape_is_class(lua_State *L, int table);
 
 /* Plain data is a table with contents that is not a class and has no metatable. */
-bool shape_is_plain_data(lua_State *L, int table);
+INTERNAL bool shape_is_plain_data(lua_State *L, int table);
 
 enum { WEAK_KEYS = 1, WEAK_VALUES = 2 };
 
 /* What a metatable makes weak, and what is weak in a table. */
-unsigned shape_weak_mode(lua_State *L, int metatable);
-unsigned shape_weakness(lua_State *L, int table);
+INTERNAL unsigned shape_weak_mode(lua_State *L, int metatable);
+INTERNAL unsigned shape_weakness(lua_State *L, int table);
 
 /* Pops a string into its place in the list at the absolute index, which is sorted by bytes. */
-void shape_insert_sorted(lua_State *L, int list);
+INTERNAL void shape_insert_sorted(lua_State *L, int list);
 
 /* The same pointer for all the Lua functions of one chunk. */
-const void *shape_chunk_of(lua_State *L, int function);
+INTERNAL const void *shape_chunk_of(lua_State *L, int function);
 
-uint64_t digest_bytes(uint64_t seed, const void *bytes, size_t size);
+INTERNAL uint64_t digest_bytes(uint64_t seed, const void *bytes, size_t size);
 
 /* Of a scalar's value, which gives the same digest in every state; else of the address. */
-uint64_t digest_value(lua_State *L, int index);
+INTERNAL uint64_t digest_value(lua_State *L, int index);
 
 /* Of a table's entries and metatable, or a function's upvalues, each by digest_value. */
-uint64_t digest_contents(lua_State *L, int index);
+INTERNAL uint64_t digest_contents(lua_State *L, int index);
 
 /* Of a Lua function's code, whatever name its chunk was loaded under. */
-uint64_t digest_code(lua_State *L, int function);
+INTERNAL uint64_t digest_code(lua_State *L, int function);
 
 #endif

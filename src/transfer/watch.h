@@ -10,12 +10,12 @@
  * Pops a key, and adds that entry of the table to the list, which starts as an empty table. The
  * entry's value must be nil, a string, a table or a function.
  */
-void watch_add(lua_State *L, int list, int table);
+INTERNAL void watch_add(lua_State *L, int list, int table);
 
 /* For the list on top, after the last entry has been added. */
-void watch_finish(lua_State *L);
+INTERNAL void watch_finish(lua_State *L);
 
 /* For the finished list on top. Never raises. */
-bool watch_is_unchanged(lua_State *L);
+INTERNAL bool watch_is_unchanged(lua_State *L);
 
 #endif

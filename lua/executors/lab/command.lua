@@ -49,11 +49,20 @@ local function parseArguments(words)
   return arguments
 end
 
+local WINDOWS = package.config:sub(1, 1) == "\\"
+local SEPARATORS = WINDOWS and "/\\" or "/"
+
+---@param path string
+---@return boolean
+local function isRelative(path)
+  return path:find("^[^" .. SEPARATORS .. "]") ~= nil and not (WINDOWS and path:find("^%a:"))
+end
+
 -- A recording is looked for beside the scenario that names it.
 local function anchorRecording(load, directory)
   local holder, key = load, "csv"
   if type(load.csv) == "table" then holder, key = load.csv, "path" end
-  if type(holder[key]) == "string" and holder[key]:find("^[^/]") then
+  if type(holder[key]) == "string" and isRelative(holder[key]) then
     holder[key] = directory .. holder[key]
   end
 end
@@ -64,7 +73,9 @@ local function loadScenario(arguments)
   if not chunk then error(problem, 0) end
   local given = chunk()
   if type(given) ~= "table" then check.refuse(path, "it to return a table", given) end
-  if type(given.load) == "table" then anchorRecording(given.load, path:match("^.*/") or "") end
+  if type(given.load) == "table" then
+    anchorRecording(given.load, path:match("^.*[" .. SEPARATORS .. "]") or "")
+  end
   given.seed, given.duration = arguments.seed or given.seed, arguments.duration or given.duration
   return given
 end
@@ -102,7 +113,7 @@ local function measure(arguments)
   end
   local progress <close> = newProgress(arguments.real and "running" or "simulating")
   return {
-    name = text.valid(given.name or arguments.scenario:match("[^/]*$")),
+    name = text.valid(given.name or arguments.scenario:match("[^" .. SEPARATORS .. "]*$")),
     mode = arguments.real and "real" or "simulated",
     duration = plan.duration,
     seed = plan.seed,

@@ -5,36 +5,37 @@
 #include "platform/lock_order.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 
-static atomic_int chosen = SIGURG;
-static atomic_bool installed;
-static _Atomic(SignalReaction) react;
+static atomic_int chosen_signal = SIGURG;
+static atomic_bool is_handler_installed;
+static _Atomic(SignalReaction) signal_reaction;
 static pthread_once_t install_once = PTHREAD_ONCE_INIT;
-static struct sigaction earlier; /* written once, before our handler can run */
+static struct sigaction earlier_action; /* written once, before our handler can run */
 
-static void on_signal(int number, siginfo_t *info, void *context) {
+static void handle_signal(int number, siginfo_t *info, void *context) {
   int saved = errno;
-  SignalReaction reaction = atomic_load(&react);
-  if (reaction) reaction();
-  if (earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN) {
-    if (earlier.sa_flags & SA_SIGINFO)
-      earlier.sa_sigaction(number, info, context);
+  SignalReaction reaction = atomic_load(&signal_reaction);
+  if (reaction) reaction(thread_pointer());
+  if (earlier_action.sa_handler != SIG_DFL && earlier_action.sa_handler != SIG_IGN) {
+    if (earlier_action.sa_flags & SA_SIGINFO)
+      earlier_action.sa_sigaction(number, info, context);
     else
-      earlier.sa_handler(number);
+      earlier_action.sa_handler(number);
   }
   errno = saved;
 }
 
 /* Go's runtime ends a process in which any handler lacks SA_ONSTACK. */
-static void install(void) {
-  struct sigaction action = {.sa_sigaction = on_signal,
+static void install_handler(void) {
+  struct sigaction action = {.sa_sigaction = handle_signal,
                              .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
   sigemptyset(&action.sa_mask);
-  sigaction(chosen, NULL, &earlier);
-  sigaction(chosen, &action, NULL);
-  installed = true;
+  sigaction(chosen_signal, NULL, &earlier_action);
+  sigaction(chosen_signal, &action, NULL);
+  is_handler_installed = true;
 }
 
 bool signals_choose(int number) {
@@ -43,35 +44,35 @@ bool signals_choose(int number) {
   if (number != 0) {
     if (number == SIGKILL || number == SIGSTOP || sigaction(number, NULL, &current) != 0)
       return false;
-    if (installed && number != chosen) return false;
+    if (is_handler_installed && number != chosen_signal) return false;
   }
-  chosen = number;
+  chosen_signal = number;
   return true;
 }
 
-bool signals_enabled(void) { return chosen != 0; }
+bool signals_enabled(void) { return chosen_signal != 0; }
 
 void signals_accept(SignalReaction reaction) {
   if (!signals_enabled()) return;
   sigset_t only;
   sigemptyset(&only);
-  sigaddset(&only, chosen);
-  react = reaction;
+  sigaddset(&only, chosen_signal);
+  signal_reaction = reaction;
   pthread_sigmask(SIG_UNBLOCK, &only, NULL);
 }
 
 void signals_send(Thread thread) {
   ASSERT_SLOW_CALL();
   if (!signals_enabled()) return;
-  pthread_once(&install_once, install);
-  pthread_kill(thread.handle, chosen);
+  pthread_once(&install_once, install_handler);
+  pthread_kill((pthread_t)thread.handle, chosen_signal);
 }
 
 typedef void (*Handler)(int);
 
 /* Atomic. Set once, before count_ctrl_c can run. */
 static _Atomic(Handler) interpreters_handler;
-static atomic_uint ctrl_c_count;
+static atomic_uint ctrl_c_total;
 static _Atomic Nanos ctrl_c_time;
 
 /* The interpreter's handler leaves the next Ctrl-C to end the process. */
@@ -81,7 +82,7 @@ static void count_ctrl_c(int number) {
   Handler handler = interpreters_handler;
   handler(number);
   ctrl_c_time = clock_real();
-  if (sigaction(number, NULL, &now) == 0 && now.sa_handler == SIG_DFL) ctrl_c_count++;
+  if (sigaction(number, NULL, &now) == 0 && now.sa_handler == SIG_DFL) ctrl_c_total++;
   errno = saved;
 }
 
@@ -97,5 +98,5 @@ bool signals_count_ctrl_c(void) {
   return sigaction(SIGINT, &action, NULL) == 0;
 }
 
-unsigned signals_ctrl_c_count(void) { return ctrl_c_count; }
+unsigned signals_ctrl_c_count(void) { return ctrl_c_total; }
 Nanos signals_ctrl_c_time(void) { return ctrl_c_time; }

@@ -1,6 +1,6 @@
 #include "platform/choice.h"
 
-#include "platform/descriptors.h"
+#include "platform/posix/descriptors.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -36,13 +36,22 @@ bool descriptor_wait(int descriptor, Direction direction, Nanos longest) {
   return poll(&wanted, 1, milliseconds) > 0;
 }
 
-bool descriptors_stderr_is_terminal(void) { return isatty(STDERR_FILENO); }
-
 static int count_ends(const Listing *listing, ino_t pipe) {
   int count = 0;
   for (int i = 0; i < listing->count; i++) count += listing->entries[i].pipe == pipe;
   return count;
 }
+
+static bool is_inheritable(int descriptor) {
+  return descriptor > STDERR_FILENO && fcntl(descriptor, F_GETFD) == 0;
+}
+
+static void add_inheritable(Listing *listing, int descriptor, const struct stat *status) {
+  listing->entries[listing->count++] =
+      (Inheritable){descriptor, S_ISFIFO(status->st_mode) ? status->st_ino : 0};
+}
+
+#if PLATFORM_LINUX
 
 /* False if the system has no such list. Other threads may be opening and closing meanwhile. */
 static bool list_inheritable(Listing *listing) {
@@ -53,14 +62,29 @@ static bool list_inheritable(Listing *listing) {
     int descriptor = (int)strtol(entry->d_name, NULL, 10);
     struct stat status;
     if (descriptor > listing->highest) listing->highest = descriptor;
-    if (descriptor > STDERR_FILENO && fcntl(descriptor, F_GETFD) == 0 &&
-        fstatat(dirfd(folder), entry->d_name, &status, 0) == 0)
-      listing->entries[listing->count++] =
-          (Inheritable){descriptor, S_ISFIFO(status.st_mode) ? status.st_ino : 0};
+    if (is_inheritable(descriptor) && fstatat(dirfd(folder), entry->d_name, &status, 0) == 0)
+      add_inheritable(listing, descriptor, &status);
   }
   closedir(folder);
   return true;
 }
+
+#else
+
+/* FreeBSD's /dev/fd lists only the standard three, so each number is tried, up to a long gap. */
+static bool list_inheritable(Listing *listing) {
+  listing->count = listing->highest = 0;
+  for (int descriptor = 0;
+       listing->count < MOST_LISTED && descriptor < listing->highest + MOST_LISTED; descriptor++) {
+    struct stat status;
+    if (fstat(descriptor, &status) != 0) continue;
+    listing->highest = descriptor;
+    if (is_inheritable(descriptor)) add_inheritable(listing, descriptor, &status);
+  }
+  return true;
+}
+
+#endif
 
 static bool is_lone_pipe_end(const Listing *listing, const Inheritable *entry) {
   return entry->pipe && count_ends(listing, entry->pipe) == 1;
@@ -82,10 +106,10 @@ static bool is_for_child(const Listing *listing, int descriptor) {
   return false;
 }
 
-void descriptors_each_to_close(void (*visit)(int descriptor, void *argument), void *argument) {
+void descriptors_each(void (*visit)(int descriptor, bool is_kept, void *argument), void *argument) {
   Listing listing;
   if (!list_inheritable(&listing)) return;
   int last = listing.highest + (listing.count < MOST_LISTED ? OPENED_MEANWHILE : 0);
   for (int descriptor = STDERR_FILENO + 1; descriptor <= last; descriptor++)
-    if (!is_for_child(&listing, descriptor)) visit(descriptor, argument);
+    visit(descriptor, is_for_child(&listing, descriptor), argument);
 }

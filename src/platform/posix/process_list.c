@@ -1,6 +1,9 @@
 #include "platform/choice.h"
 
-#include "platform/process_list.h"
+#include "platform/posix/process_list.h"
+
+#include "platform/child.h"
+#include "platform/stream.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -100,10 +103,7 @@ bool process_has_marker(const Process *process, Nanos since, const char *marker)
 
 #else
 
-#include "platform/child.h"
-#include "platform/stream.h"
-
-static bool read_line(FILE *stream, char *line, size_t size) {
+static bool read_listed_line(FILE *stream, char *line, size_t size) {
   Reading reading = {.into = line, .size = size - 1, .delimiter = '\n'};
   while (stream_read(stream, &reading) == READ_WOULD_BLOCK) stream_wait(stream, FOR_READING, NEVER);
   line[reading.count] = '\0';
@@ -115,7 +115,7 @@ bool process_list_each(void (*visit)(const Process *process, void *argument), vo
   FILE *listing;
   if (child_start(&ps, "exec ps -A -o pid= -o ppid= -o stat=", PIPE_FROM_CHILD, &listing) != 0)
     return false;
-  for (char line[64], *rest; read_line(listing, line, sizeof line);) {
+  for (char line[64], *rest; read_listed_line(listing, line, sizeof line);) {
     Process process = {.pid = (int)strtol(line, &rest, 10)};
     process.parent = (int)strtol(rest, &rest, 10);
     process.is_zombie = strchr(rest, 'Z') != NULL;

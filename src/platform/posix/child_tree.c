@@ -8,13 +8,13 @@
 #include "platform/child_tree.h"
 
 #include "platform/memory.h"
-#include "platform/process_list.h"
+#include "platform/posix/process_list.h"
 
 #include <signal.h>
 #include <sys/wait.h>
 
-#define FIRST_NAP (200 * MICROSECOND)
-#define LONGEST_NAP (50 * MILLISECOND)
+#define FIRST_SEARCH_NAP (200 * MICROSECOND)
+#define LONGEST_SEARCH_NAP (50 * MILLISECOND)
 /* Only a member that cannot be stopped can go on adding members for this many searches. */
 #define MOST_SEARCHES 16
 
@@ -22,16 +22,16 @@ typedef struct {
   Process process;
   bool is_child; /* child_wait reaps it */
   bool was_seen; /* in the latest listing */
-} Member;
+} TreeMember;
 
 typedef struct {
   Child *children;
-  Member *members;
+  TreeMember *members;
   size_t count, capacity;
   bool has_grown;
 } Tree;
 
-static Member *find_member(const Tree *tree, int pid) {
+static TreeMember *find_member(const Tree *tree, int pid) {
   for (size_t i = 0; i < tree->count; i++)
     if (tree->members[i].process.pid == pid) return &tree->members[i];
   return NULL;
@@ -50,10 +50,10 @@ static bool has_any_marker(const Tree *tree, const Process *process) {
   return child != NULL;
 }
 
-static void add_member(Tree *tree, Member member) {
+static void add_member(Tree *tree, TreeMember member) {
   if (tree->count == tree->capacity) {
     size_t capacity = 2 * tree->capacity + 16;
-    Member *members = memory_resize(tree->members, capacity * sizeof *members);
+    TreeMember *members = memory_resize(tree->members, capacity * sizeof *members);
     if (!members) return;
     tree->members = members;
     tree->capacity = capacity;
@@ -64,8 +64,8 @@ static void add_member(Tree *tree, Member member) {
 
 static void consider(const Process *process, void *argument) {
   Tree *tree = argument;
-  Member *known = find_member(tree, process->pid);
-  Member member = {*process, is_child(tree, process->pid), true};
+  TreeMember *known = find_member(tree, process->pid);
+  TreeMember member = {*process, is_child(tree, process->pid), true};
   if (known && known->process.birth == process->birth)
     *known = member;
   else if (!known &&
@@ -74,13 +74,13 @@ static void consider(const Process *process, void *argument) {
 }
 
 /* Adds new members and drops those that are gone. An orphan comes to a host that is process 1. */
-static void search(Tree *tree) {
+static void search_tree(Tree *tree) {
   tree->has_grown = false;
   for (size_t i = 0; i < tree->count; i++) tree->members[i].was_seen = false;
   if (!process_list_each(consider, tree)) return;
   size_t kept = 0;
   for (size_t i = 0; i < tree->count; i++) {
-    Member member = tree->members[i];
+    TreeMember member = tree->members[i];
     if (!member.was_seen) continue;
     if (member.process.is_zombie && !member.is_child) waitpid(member.process.pid, NULL, WNOHANG);
     tree->members[kept++] = member;
@@ -88,7 +88,7 @@ static void search(Tree *tree) {
   tree->count = kept;
 }
 
-static bool is_live_descendant(const Member *member) {
+static bool is_live_descendant(const TreeMember *member) {
   return !member->is_child && !member->process.is_zombie;
 }
 
@@ -100,24 +100,23 @@ static void signal_members(const Tree *tree, int number) {
     if (is_live_descendant(&tree->members[i])) kill(tree->members[i].process.pid, number);
 }
 
-/* The members are stopped first, so that none starts a program between the search and the signal.
- */
+/* The members are stopped first, so that none starts a program between search and signal. */
 static void signal_tree(Tree *tree, int number) {
-  search(tree);
+  search_tree(tree);
   for (int searches = 0; searches == 0 || (tree->has_grown && searches < MOST_SEARCHES);
        searches++) {
     signal_members(tree, SIGSTOP);
-    search(tree);
+    search_tree(tree);
   }
   signal_members(tree, number);
   if (number != SIGKILL) signal_members(tree, SIGCONT);
 }
 
-static bool has_ended(Tree *tree) {
+static bool tree_has_ended(Tree *tree) {
   bool ended = true;
   for (Child *child = tree->children; child; child = child->next_to_end)
     ended &= child_wait(child, 0);
-  search(tree);
+  search_tree(tree);
   for (size_t i = 0; i < tree->count; i++) ended &= !is_live_descendant(&tree->members[i]);
   return ended;
 }
@@ -125,9 +124,10 @@ static bool has_ended(Tree *tree) {
 static bool ends_by_signal(Tree *tree, int number, Nanos patience) {
   signal_tree(tree, number);
   Nanos deadline = clock_real() + patience;
-  for (Nanos nap = FIRST_NAP; clock_real() < deadline; nap = nanos_min(2 * nap, LONGEST_NAP)) {
+  for (Nanos nap = FIRST_SEARCH_NAP; clock_real() < deadline;
+       nap = nanos_min(2 * nap, LONGEST_SEARCH_NAP)) {
     clock_sleep(nanos_min(nap, deadline - clock_real()));
-    if (has_ended(tree)) return true;
+    if (tree_has_ended(tree)) return true;
   }
   return false;
 }

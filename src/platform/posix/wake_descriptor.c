@@ -1,3 +1,5 @@
+#include "platform/choice.h"
+
 #include "platform/wake_descriptor.h"
 
 #include "platform/lock_order.h"

@@ -2,9 +2,10 @@
 
 #include "platform/child.h"
 
-#include "platform/descriptors.h"
 #include "platform/memory.h"
-#include "platform/stream.h"
+#include "platform/posix/descriptors.h"
+#include "platform/posix/fork.h"
+#include "platform/stream_system.h"
 #include "platform/sync.h"
 
 #include <errno.h>
@@ -17,6 +18,32 @@
 
 #define FIRST_NAP (50 * MICROSECOND)
 #define LONGEST_NAP (20 * MILLISECOND)
+
+#ifdef __APPLE__
+
+#include <crt_externs.h>
+
+#define HOST_ENVIRONMENT (*_NSGetEnviron())
+/* macOS refuses to close a descriptor that is not open. It can close all but the chosen instead. */
+#define CLOSING_FLAG POSIX_SPAWN_CLOEXEC_DEFAULT
+
+static void pass_or_close(int descriptor, bool is_kept, void *actions) {
+  if (is_kept && fcntl(descriptor, F_GETFD) >= 0)
+    posix_spawn_file_actions_addinherit_np(actions, descriptor);
+}
+
+#else
+
+extern char **environ; /* NOLINT(readability-redundant-declaration): only glibc declares it */
+
+#define HOST_ENVIRONMENT environ
+#define CLOSING_FLAG 0
+
+static void pass_or_close(int descriptor, bool is_kept, void *actions) {
+  if (!is_kept) posix_spawn_file_actions_addclose(actions, descriptor);
+}
+
+#endif
 
 #if PLATFORM_LINUX
 
@@ -37,8 +64,6 @@ static int open_exit_descriptor(int pid) {
 }
 
 #else
-
-extern char **environ;
 
 /* Held over system calls: no child may start while a new pipe is still inheritable. */
 static Mutex descriptors_lock;
@@ -62,7 +87,7 @@ static int open_exit_descriptor(int pid) { return (void)pid, -1; }
 /* The host's environment and the marker, in a block that the caller frees; or NULL. */
 static char **mark_environment(Child *child) {
   static atomic_ulong last_number;
-  char **host = environ;
+  char **host = HOST_ENVIRONMENT;
   size_t count = 0;
   while (host && host[count]) count++;
   char **marked = memory_alloc((count + 2) * sizeof *marked);
@@ -84,11 +109,8 @@ static void reset_signals(posix_spawnattr_t *attributes) {
   sigdelset(&all, SIGSTOP);
   posix_spawnattr_setsigmask(attributes, &none);
   posix_spawnattr_setsigdefault(attributes, &all);
-  posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-}
-
-static void close_in_child(int descriptor, void *actions) {
-  posix_spawn_file_actions_addclose(actions, descriptor);
+  posix_spawnattr_setflags(attributes,
+                           POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | CLOSING_FLAG);
 }
 
 static int spawn_shell(Child *child, const char *command, posix_spawn_file_actions_t *actions) {
@@ -100,7 +122,7 @@ static int spawn_shell(Child *child, const char *command, posix_spawn_file_actio
   char **environment = mark_environment(child);
   pid_t pid = 0;
   lock_descriptors();
-  descriptors_each_to_close(close_in_child, actions);
+  descriptors_each(pass_or_close, actions);
   error =
       environment ? posix_spawn(&pid, "/bin/sh", actions, &attributes, words, environment) : ENOMEM;
   unlock_descriptors();
@@ -115,6 +137,8 @@ static int spawn(Child *child, const char *command, int descriptor, int target) 
   posix_spawn_file_actions_t actions;
   int error = posix_spawn_file_actions_init(&actions);
   if (error) return error;
+  for (int standard = 0; standard <= STDERR_FILENO; standard++)
+    pass_or_close(standard, true, &actions);
   if (descriptor >= 0) error = posix_spawn_file_actions_adddup2(&actions, descriptor, target);
   if (!error) error = spawn_shell(child, command, &actions);
   posix_spawn_file_actions_destroy(&actions);

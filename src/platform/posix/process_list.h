@@ -1,6 +1,6 @@
 /* What the system says about its processes. Any thread. */
-#ifndef PLATFORM_PROCESS_LIST_H
-#define PLATFORM_PROCESS_LIST_H
+#ifndef PLATFORM_POSIX_PROCESS_LIST_H
+#define PLATFORM_POSIX_PROCESS_LIST_H
 
 #include "platform/clock.h"
 
@@ -13,15 +13,16 @@ typedef struct {
 } Process;
 
 /* Visits every process that can be seen. Returns false if the system did not tell of all. */
-bool process_list_each(void (*visit)(const Process *process, void *argument), void *argument);
+INTERNAL bool process_list_each(void (*visit)(const Process *process, void *argument),
+                                void *argument);
 
 /*
  * Whether the process began after the instant, and was given that entry in its environment. Only
  * Linux tells.
  */
-bool process_has_marker(const Process *process, Nanos since, const char *marker);
+INTERNAL bool process_has_marker(const Process *process, Nanos since, const char *marker);
 
 /* Whether a child has that pipe, given by its inode, as stdin or stdout. Only Linux tells. */
-bool process_child_holds_pipe(uint64_t pipe);
+INTERNAL bool process_child_holds_pipe(uint64_t pipe);
 
 #endif

@@ -1,0 +1,118 @@
+#include "platform/choice.h"
+
+#include "platform/thread.h"
+
+#include "platform/lock_order.h"
+#include "platform/posix/fork.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+_Static_assert(sizeof(pthread_t) <= sizeof(uintptr_t), "a Thread holds a pthread_t");
+
+static THREAD_LOCAL bool is_ours;
+
+/* All but those that a thread's own action causes, and the profilers' SIGPROF. */
+static sigset_t process_signals(void) {
+  static const int OWN[] = {SIGABRT, SIGBUS, SIGFPE,  SIGILL,  SIGPIPE, SIGPROF,
+                            SIGSEGV, SIGSYS, SIGTRAP, SIGTTIN, SIGTTOU, SIGXFSZ};
+  sigset_t set;
+  sigfillset(&set);
+  for (size_t i = 0; i < sizeof OWN / sizeof *OWN; i++) sigdelset(&set, OWN[i]);
+  return set;
+}
+
+bool thread_start(size_t stack_size, void *(*body)(void *), void *argument) {
+  pthread_attr_t attributes;
+  pthread_t thread;
+  ASSERT_SLOW_CALL();
+  if (pthread_attr_init(&attributes) != 0) return false;
+  int error = pthread_attr_setstacksize(&attributes, stack_size);
+  sigset_t blocked = process_signals(), before;
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
+  if (!error) error = pthread_create(&thread, &attributes, body, argument);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  pthread_attr_destroy(&attributes);
+  return error == 0;
+}
+
+Thread thread_self(void) { return (Thread){.handle = (uintptr_t)pthread_self()}; }
+void thread_detach(Thread thread) { pthread_detach((pthread_t)thread.handle); }
+
+void thread_join(Thread thread) {
+  ASSERT_UNLOCKED();
+  pthread_join((pthread_t)thread.handle, NULL);
+}
+
+static pthread_key_t pointer_key; /* immutable once `has_key` is set */
+static atomic_bool has_key;
+
+static void create_key(void) { has_key = pthread_key_create(&pointer_key, NULL) == 0; }
+
+void *thread_pointer(void) { return has_key ? pthread_getspecific(pointer_key) : NULL; }
+
+bool thread_set_pointer(void *pointer) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, create_key);
+  return has_key && pthread_setspecific(pointer_key, pointer) == 0;
+}
+
+void thread_mark_as_ours(void) { is_ours = true; }
+
+void thread_enter_child(void) {
+  sigset_t blocked = process_signals();
+  if (is_ours) pthread_sigmask(SIG_UNBLOCK, &blocked, NULL);
+}
+
+void thread_yield(void) { sched_yield(); }
+
+void thread_relax(void) {
+#if defined(__GNUC__) && (defined(__x86_64__) || defined(__i386__))
+  __builtin_ia32_pause();
+#elif defined(__GNUC__) && defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
+
+#if PLATFORM_LINUX
+
+#include <sys/prctl.h>
+
+#define LONGEST_THREAD_NAME 15
+
+/* A long name loses its middle, since the number at its end tells workers apart. */
+void thread_set_name(const char *name) {
+  char shown[LONGEST_THREAD_NAME + 1];
+  const char *suffix = strrchr(name, '-');
+  if (strlen(name) <= LONGEST_THREAD_NAME || !suffix || strlen(suffix) > LONGEST_THREAD_NAME)
+    suffix = "";
+  if (snprintf(shown, sizeof shown, "%.*s%s", LONGEST_THREAD_NAME - (int)strlen(suffix), name,
+               suffix) > 0)
+    prctl(PR_SET_NAME, shown);
+}
+
+void thread_sharpen_timers(void) { prctl(PR_SET_TIMERSLACK, 1UL); }
+
+#else
+
+#ifdef __FreeBSD__
+#include <pthread_np.h>
+#endif
+
+void thread_set_name(const char *name) {
+#if defined(__APPLE__)
+  pthread_setname_np(name);
+#elif defined(__FreeBSD__)
+  pthread_set_name_np(pthread_self(), name);
+#else
+  (void)name;
+#endif
+}
+
+void thread_sharpen_timers(void) {}
+
+#endif

@@ -1,0 +1,41 @@
+/* Windows has no fork. */
+#include "platform/choice.h"
+
+#include "platform/process.h"
+
+#include "platform/shared_library.h"
+#include "platform/windows/system.h"
+
+#include <errno.h>
+
+INTERNAL_VARIABLE uint32_t process_generation;
+
+void process_on_fork(void (*reset)(void)) { (void)reset; }
+void process_prepare(void) {}
+
+/* A library's handle is its address. */
+void shared_library_keep(const char *path, void *handle) {
+  HMODULE found;
+  (void)path;
+  GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, handle,
+                     &found);
+}
+
+void shared_library_keep_own(void) { shared_library_keep(NULL, &process_generation); }
+
+int last_error_as_errno(void) {
+  switch (GetLastError()) {
+  case ERROR_FILE_NOT_FOUND:
+  case ERROR_PATH_NOT_FOUND: return ENOENT;
+  case ERROR_ACCESS_DENIED: return EACCES;
+  case ERROR_NOT_ENOUGH_MEMORY:
+  case ERROR_OUTOFMEMORY:
+  case ERROR_NO_SYSTEM_RESOURCES: return ENOMEM;
+  case ERROR_TOO_MANY_OPEN_FILES: return EMFILE;
+  case ERROR_FILENAME_EXCED_RANGE: return E2BIG;
+  case ERROR_BROKEN_PIPE:
+  case ERROR_NO_DATA:
+  case ERROR_PIPE_NOT_CONNECTED: return EPIPE;
+  default: return EINVAL;
+  }
+}

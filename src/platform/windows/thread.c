@@ -1,0 +1,90 @@
+#include "platform/choice.h"
+
+#include "platform/thread.h"
+
+#include "platform/lock_order.h"
+#include "platform/memory.h"
+#include "platform/windows/system.h"
+
+#include <limits.h>
+#include <process.h>
+
+#define LONGEST_THREAD_NAME 256
+
+static THREAD_LOCAL ThreadRecord own_record;
+
+ThreadRecord *thread_record(void) { return &own_record; }
+
+typedef struct {
+  void *(*body)(void *);
+  void *argument;
+  HANDLE handle;
+} ThreadStart;
+
+static unsigned __stdcall enter_thread(void *argument) {
+  ThreadStart start = *(ThreadStart *)argument;
+  memory_free(argument);
+  own_record.handle = start.handle;
+  start.body(start.argument);
+  return 0;
+}
+
+/* The thread starts suspended, so that it finds its own handle. */
+bool thread_start(size_t stack_size, void *(*body)(void *), void *argument) {
+  ThreadStart *start = stack_size <= UINT_MAX ? memory_alloc(sizeof *start) : NULL;
+  if (!start) return false;
+  HANDLE handle =
+      (HANDLE)_beginthreadex(NULL, (unsigned)stack_size, enter_thread, start,
+                             CREATE_SUSPENDED | STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
+  *start = (ThreadStart){body, argument, handle};
+  if (handle)
+    ResumeThread(handle);
+  else
+    memory_free(start);
+  return handle != NULL;
+}
+
+void thread_mark_as_ours(void) {}
+
+Thread thread_self(void) { return (Thread){(uintptr_t)own_record.handle, &own_record}; }
+void thread_detach(Thread thread) { CloseHandle((HANDLE)thread.handle); }
+
+void thread_join(Thread thread) {
+  ASSERT_UNLOCKED();
+  WaitForSingleObject((HANDLE)thread.handle, INFINITE);
+  CloseHandle((HANDLE)thread.handle);
+}
+
+void *thread_pointer(void) { return own_record.pointer; }
+
+bool thread_set_pointer(void *pointer) {
+  own_record.pointer = pointer;
+  return true;
+}
+
+/* Windows has had the call since 2016, but mingw's import library lacks it. */
+void thread_set_name(const char *name) {
+  typedef HRESULT(WINAPI * Describe)(HANDLE, PCWSTR);
+  Describe describe = (Describe)(void (*)(void))GetProcAddress(GetModuleHandleA("kernel32.dll"),
+                                                               "SetThreadDescription");
+  WCHAR wide[LONGEST_THREAD_NAME];
+  if (describe && MultiByteToWideChar(CP_UTF8, 0, name, -1, wide, LONGEST_THREAD_NAME) > 0)
+    describe(GetCurrentThread(), wide);
+}
+
+/* The tick of timed waits is the host's to choose, with timeBeginPeriod. */
+void thread_sharpen_timers(void) {}
+
+void thread_yield(void) { SwitchToThread(); }
+void thread_relax(void) { YieldProcessor(); }
+
+/* A mask covers one group of at most 64 processors, so it counts only where it leaves some out. */
+int processors_allowed(void) {
+  DWORD_PTR allowed = 0, all = 0;
+  GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all);
+  int count = allowed == all ? (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS) : 0;
+  for (DWORD_PTR rest = allowed == all ? 0 : allowed; rest; rest &= rest - 1) count++;
+  return count > 1 ? count : 1;
+}
+
+int processors_available(void) { return processors_allowed(); }
