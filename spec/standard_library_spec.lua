@@ -25,11 +25,12 @@ for _, factory in ipairs { "fixed", "stealing" } do
     end)
 
     it("keeps the name and the position in an argument error", function()
+      local reader = process.WINDOWS and "sort >NUL" or "cat >/dev/null"
       expectAsInMain(function(calls)
         local messages = {}
         for _, call in ipairs(calls) do
           local chunk = assert(load("local pipe <close> = ... " .. call, "=call"))
-          local pipe = call:find(";$") and io.popen("exit", "w")
+          local pipe = call:find(";$") and io.popen(reader, "w")
             or call:find("^pipe") and io.popen("exit")
           local ok, message = pcall(chunk, pipe)
           messages[call] = not ok and message or error(call .. " raised nothing")
