@@ -1,4 +1,5 @@
--- Fetches pages of JSON from a small server of its own, and stores their rows in SQLite.
+-- Fetches pages of JSON from small servers of its own, and stores their rows in SQLite.
+-- Each host gets its requests one at a time, in order, and at a limited rate.
 -- Sockets and database connections cannot cross states, so each is made where it is used.
 -- Needs LuaSocket, dkjson and LuaSQL's SQLite driver.
 
@@ -8,7 +9,7 @@ local sqlite = require "luasql.sqlite3"
 local socket = require "socket"
 local http = require "socket.http"
 
-local PAGES, PAGE_SIZE, FETCHERS = 24, 25, 4
+local PAGES, PAGE_SIZE, FETCHERS, HOSTS, REQUESTS_A_SECOND = 24, 25, 4, 3, 200
 local BUSY_MILLISECONDS = 30000
 
 ---@param page integer
@@ -23,6 +24,7 @@ local function renderPage(page)
 end
 
 ---@param client table a connected socket
+---@return number? page
 local function answer(client)
   local page = tonumber((client:receive() or ""):match("^GET /items/(%d+) "))
   repeat until (client:receive() or "") == ""
@@ -30,6 +32,7 @@ local function answer(client)
   client:send(("HTTP/1.0 %s\r\nContent-Length: %d\r\n\r\n%s")
     :format(page and "200 OK" or "404 Not Found", #body, body))
   client:close()
+  return page
 end
 
 ---Serves until it is interrupted, which it notices between two waits for a client.
@@ -39,9 +42,12 @@ local function serve(ports)
   local _ <close> = setmetatable({}, { __close = function() server:close() end })
   server:settimeout(0.1)
   ports:put((select(2, server:getsockname())))
+  local last = 0
   while true do
     local client = server:accept()
-    if client then answer(client) end
+    local page = client and answer(client) or last
+    assert(page >= last, "a host's requests came out of order")
+    last = page
   end
 end
 
@@ -70,22 +76,32 @@ end
 
 assert(database:get():execute("create table items (id integer primary key, name, price)"))
 
-local servers <close> = Executors.newSingleThreadExecutor()
-local ports = Executors.newBlockingQueue()
-local server = servers:submit(serve, ports)
-local port = ports:poll(10) or server:get(0)
-
-local urls = {}
-for page = 1, PAGES do urls[page] = ("http://127.0.0.1:%d/items/%d"):format(port, page) end
-
+local servers <close> = Executors.newFixedThreadPool(HOSTS)
+local serving <close>, ports = servers:scope(), Executors.newBlockingQueue()
 local fetchers <close> = Executors.newFixedThreadPool(FETCHERS)
+local fetching <close> = fetchers:scope { timeLimit = 30 }
+
+local hosts = {}
+for i = 1, HOSTS do
+  serving:submit(serve, ports)
+  local name = "127.0.0.1:" .. assert(ports:poll(10), "no server has started")
+  hosts[i] = { name = name, view = fetching:with { key = name, rate = REQUESTS_A_SECOND } }
+end
+
+local pages = {}
+for page = 1, PAGES do
+  local host = hosts[page % HOSTS + 1]
+  pages[page] = host.view:submit(fetchAndStore, ("http://%s/items/%d"):format(host.name, page))
+end
+fetching:join()
+serving:cancelAll(true)
+
 local unpriced = 0
-for _, items in ipairs(fetchers:map(fetchAndStore, urls)) do
+for _, items in ipairs(Executors.allOf(pages):get()) do
   for _, item in ipairs(items) do
     if item.price == json.null then unpriced = unpriced + 1 end
   end
 end
-server:cancel(true)
 
 local cursor = assert(database:get():execute("select count(*), count(price) from items"))
 local stored, priced = cursor:fetch()

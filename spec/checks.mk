@@ -70,9 +70,11 @@ test-posix:
 
 # As by a compiler with none of gcc's extensions, and for a Lua whose chunks the library cannot read.
 # Only some files, since in the others busted's environment would have to cross whole.
+# For such a compiler glibc writes HUGE_VAL as a number out of range.
 test-plain:
 	@spec/need.sh $(TEST_PACKAGES) clang
-	@$(AGAIN) run-specs BUILD=$(BUILD)/plain CC=clang CFLAGS='-O0 -pedantic -fgnuc-version=0' C_SPECS= \
+	@$(AGAIN) run-specs BUILD=$(BUILD)/plain CC=clang C_SPECS= \
+	  CFLAGS='-O0 -pedantic -fgnuc-version=0 -Wno-literal-range' \
 	  CPPFLAGS='-DEXECUTORS_UNKNOWN_LUA -DEXECUTORS_ASSERT' SPEC_ARGS=--exclude-tags=slow \
 	  LUA_SPECS='$(patsubst %,spec/%_spec.lua,differential docs examples futures map stealing)'
 
@@ -93,6 +95,8 @@ test-jdk:
 	@$(AGAIN) module
 	java spec/jdk/TraceRecorder.java $(SEED) $(TRACES) > $(BUILD)/traces.jsonl
 	@$(WITH_MODULE) $(LUA) spec/jdk/replay.lua $(BUILD)/traces.jsonl
+	java spec/jdk/StageRecorder.java $(SEED) $(TRACES) > $(BUILD)/stages.jsonl
+	@$(WITH_MODULE) $(LUA) spec/jdk/stages.lua $(BUILD)/stages.jsonl
 
 STRESSED = CPPFLAGS='-DEXECUTORS_STRESS -DEXECUTORS_ASSERT'
 

@@ -60,6 +60,8 @@ describe("the definitions", function()
     Atomic = function() return methods(Executors.newAtomic()) end,
     CountDownLatch = function() return methods(Executors.newCountDownLatch(1)) end,
     BlockingQueue = function() return methods(Executors.newBlockingQueue()) end,
+    Promise = function() return methods(Executors.newPromise()) end,
+    Semaphore = function() return methods(Executors.newSemaphore(1)) end,
     ThreadLocal = function() return methods(Executors.newThreadLocal(print)) end,
     Explanation = function() return Executors.explain(print) end,
     Buffer = function() return methods(Executors.newBuffer("u8", 1)) end,
@@ -81,6 +83,8 @@ describe("the definitions", function()
     WorkQueue = function(options) single { workQueue = options } end,
     Changes = function(options) single():configure(options) end,
     ViewOptions = function(options) single():with(options) end,
+    ScopeOptions = function(options) single():scope(options) end,
+    Retry = function(options) single():with { retry = options } end,
     MapOptions = function(options) single():map(type, {}, options) end,
     Codec = function(options) Executors.register("Unused", {}, options) end,
   } do

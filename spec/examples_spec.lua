@@ -4,6 +4,7 @@ local lfs = require "lfs"
 
 -- Each example checks its own result; these are what it must then show.
 local EXPECTED = {
+  ["build.lua"] = "packaged\nbuilt\n",
   ["cqueues_loop.lua"] = "fib(28) = 317811",
   ["fetcher.lua"] = "stored 600 items from 24 pages; 60 have no price",
   ["heartbeat.lua"] = "silence after beat 5",
@@ -20,7 +21,7 @@ local EXPECTED = {
 local TAGS = {
   ["cqueues_loop.lua"] = " #libraries", ["fetcher.lua"] = " #libraries",
   ["heartbeat.lua"] = " #threads", ["luv_loop.lua"] = " #libraries",
-  ["wordcount.lua"] = " #posix",
+  ["wordcount.lua"] = " #posix", ["build.lua"] = " #commands",
 }
 
 local function run(name, ...)
@@ -42,6 +43,12 @@ describe("the example", function()
     for _ = 1, 10 do
       assert.same({ EXPECTED["fetcher.lua"] .. "\n", "" }, { run("fetcher.lua") })
     end
+  end)
+
+  it("build.lua starts no step that needs a step that failed #commands", function()
+    local outcome = process.runFile("examples/build.lua", { "left" })
+    expect.contains(outcome.out, "failed: left: 'exit 3' ended with exit 3")
+    assert.same({ 1 }, { outcome.status, outcome.out:find("linked") })
   end)
 
   it("mandelbrot.lua writes its image to a given path", function()

@@ -20,3 +20,10 @@ describe("a scenario recorded from the JDK", function()
     expect.contains(outcome.out, "step 1 (submit): the result is ok, the JDK has rejected")
   end)
 end)
+
+describe("scenarios recorded from the JDK's CompletableFuture", function()
+  it("replay", function()
+    assert.equal("8 scenarios agree\n",
+      (process.succeeded(process.runFile("spec/jdk/stages.lua", { "spec/jdk/stages.jsonl" }))))
+  end)
+end)

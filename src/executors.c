@@ -10,6 +10,12 @@
 
 #define EXECUTORS_ONE_FILE
 
+/* Written out as one file, the headers' inline functions count as this file's own. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wunused-function"
+#pragma clang diagnostic ignored "-Wunneeded-internal-declaration"
+#endif
+
 /* clang-format off */
 /* NOLINTBEGIN(bugprone-suspicious-include) */
 #include "platform/choice.h"
@@ -33,7 +39,9 @@
 
 #include "future/compose.c"
 #include "future/dependencies.c"
+#include "future/follower.c"
 #include "future/future.c"
+#include "future/scope.c"
 #include "future/status.c"
 
 #include "observe/histogram.c"
@@ -44,6 +52,7 @@
 #include "shared/channel.c"
 #include "shared/completion_queue.c"
 #include "shared/latch.c"
+#include "shared/semaphore.c"
 
 #include "scheduler/admission.c"
 #include "scheduler/alarms.c"
@@ -52,9 +61,13 @@
 #include "scheduler/deadlock.c"
 #include "scheduler/deque.c"
 #include "scheduler/dispatch.c"
+#include "scheduler/holds.c"
 #include "scheduler/idle.c"
 #include "scheduler/inbox.c"
+#include "scheduler/inspect.c"
+#include "scheduler/keys.c"
 #include "scheduler/lifecycle.c"
+#include "scheduler/limits.c"
 #include "scheduler/listing.c"
 #include "scheduler/lock.c"
 #include "scheduler/new_task.c"
@@ -81,6 +94,7 @@
 #include "driver/simulation.c"
 #include "driver/sleep.c"
 #include "driver/threads.c"
+#include "driver/timer.c"
 #include "driver/wait.c"
 
 #include "context/code_cache.c"
@@ -154,12 +168,14 @@
 #include "runtime/native.c"
 #include "runtime/pipe.c"
 #include "runtime/reader.c"
+#include "runtime/retry.c"
 #include "runtime/runner.c"
 #include "runtime/script_end.c"
 #include "runtime/stalemate.c"
 #include "runtime/stand_in.c"
 #include "runtime/state.c"
 #include "runtime/task.c"
+#include "runtime/traceback.c"
 #include "runtime/warnings.c"
 
 #include "lab/backlog.c"
@@ -171,6 +187,8 @@
 #include "binding/arguments.c"
 #include "binding/buffer.c"
 #include "binding/completions.c"
+#include "binding/continuations.c"
+#include "binding/dump.c"
 #include "binding/factories.c"
 #include "binding/future.c"
 #include "binding/inspection.c"
@@ -178,8 +196,11 @@
 #include "binding/plan.c"
 #include "binding/policy.c"
 #include "binding/pool.c"
+#include "binding/promise.c"
 #include "binding/rejection.c"
+#include "binding/scope.c"
 #include "binding/scripts.c"
+#include "binding/semaphore.c"
 #include "binding/shared.c"
 #include "binding/simulate.c"
 #include "binding/stats.c"
@@ -187,6 +208,7 @@
 #include "binding/tracing.c"
 #include "binding/tuning.c"
 #include "binding/view.c"
+#include "binding/view_limits.c"
 #include "binding/internal.c" /* these two use the arrays of those above */
 #include "binding/module.c"
 

@@ -19,6 +19,15 @@
 ---@field generation fun(): integer, boolean
 ---@field deadline fun(timeout?: number, unit?: executors.TimeUnit): number
 ---@field cancelled fun(target: executors.Submitter): executors.Future
+---@field isQuiet fun(pool: executors.Pool): boolean
+---@field nextInScope fun(scope: executors.View): executors.Future? what to wait for next
+---@field stopScope fun(scope: executors.View)
+---@field closeScope fun(scope: executors.View)
+---@field raiseScopesError fun(scope: executors.View, onlyIfNew: boolean)
+---@field runningTasks fun(): executors.DumpedTask[]
+---@field mayPull fun(): boolean
+---@field pull fun(mayWait: boolean, call: function|thread, ...: any): thread|false, ...: any
+---@field abandonPull fun(call: thread)
 ---@field isFuture fun(value: any): boolean
 ---@field isCallable fun(value: any): boolean
 ---@field describeNonList fun(value: any): string? for a table with entries but no list part
@@ -66,7 +75,8 @@ function internal.submitChunk(target, firstItem, deadline, mostBytes, fn, ...) e
 ---@param target executors.Submitter
 ---@return integer workers
 ---@return integer? window
----@return boolean hasTimeLimit
+---@return boolean isForEachCall
+---@return boolean|function|nil progress
 function internal.shape(target) end
 
 return internal

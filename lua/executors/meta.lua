@@ -43,6 +43,7 @@ Executors.TimeUnit = {}
 ---@field path? string where the value that cannot cross is, such as `argument #1.conn`
 ---@field location? string the file and line of the call that raised it
 ---@field index? integer the item of `map` or `imap` that failed
+---@field partial? any[] the results that a `map` had when it failed or timed out
 ---@field waiters? executors.Waiter[] who is waiting, in a "deadlock"
 ---@operator concat(any): string
 
@@ -102,7 +103,7 @@ Executors.TimeUnit = {}
 ---@field threadFactory? executors.ThreadFactory
 ---@field beforeExecute? fun(future: executors.Future) runs on the worker before each task
 ---@field afterExecute? fun(future: executors.Future, err?: executors.Error) and after each
----@field onError? fun(err: executors.Error) gets the errors that no future would show
+---@field onError? fun(err: executors.Error, future?: executors.Future) gets unheard errors
 ---@field terminated? fun() runs once, when the pool ends
 ---@field metrics? boolean time each task, for `getStats`
 ---@field spin? boolean spin briefly before sleeping; default true
@@ -122,6 +123,7 @@ Executors.TimeUnit = {}
 ---@class executors.GeneralOptions: executors.FixedOptions
 ---@field corePoolSize integer workers started before any task is queued
 ---@field maximumPoolSize? number the size to grow to when the queue is full; default the core size
+---@field growFirst? boolean a task that finds no idle worker starts one before it queues
 
 ---@class executors.Changes
 ---@field corePoolSize? integer
@@ -139,6 +141,21 @@ Executors.TimeUnit = {}
 ---@field missedRuns? "catchUp"|"skip" what a late fixed-rate task does; default "catchUp"
 ---@field continueOnError? boolean a periodic task goes on after an error
 ---@field window? integer how many tasks of an `imap` may be in flight
+---@field progress? boolean|fun(done: integer, total?: integer) for `imap`; `map`'s default
+---@field key? string|number tasks with equal keys run one at a time, in the order of submission
+---@field maxConcurrent? integer at most this many of its tasks run at once
+---@field rate? number at most this many start each second, evenly spaced
+---@field retry? executors.Retry
+
+---@class executors.Retry
+---@field attempts integer the most runs, the first included
+---@field delay? number seconds before the second run; default 0
+---@field factor? number each later pause is this many times the last; default 2
+---@field jitter? number from 0 to 1: each pause is longer or shorter by up to this fraction
+---@field when? fun(err: executors.Error): boolean whether that error is worth another run
+
+---@class executors.ScopeOptions: executors.ViewOptions
+---@field timeout? number seconds for the whole scope
 
 ---@class executors.MapOptions
 ---@field chunkSize? integer items for each task; by default it adapts
@@ -238,6 +255,18 @@ function Submitter:imap(fn, iterator, ...) end
 ---@return executors.View
 function Submitter:with(options) end
 
+---Returns a view whose first failure stops the rest, and which `join` or `<close>` waits for.
+---@param options? executors.ScopeOptions
+---@return executors.View
+function Submitter:scope(options) end
+
+---Calls `fn(from, to)` on ranges that cover `first` to `last` once, and waits.
+---@param first integer
+---@param last integer
+---@param fn (fun(from: integer, to: integer))|table
+---@param options? executors.MapOptions
+function Submitter:parallelFor(first, last, fn, options) end
+
 ---Runs `fn` once after a delay, in a scheduled pool.
 ---@param fn executors.Callable
 ---@param delay number
@@ -269,6 +298,9 @@ local View = {}
 ---@param interrupt? boolean stop the running ones too
 ---@return integer
 function View:cancelAll(interrupt) end
+
+---For a scope: waits until none of its tasks runs, and raises its first failure or "timeout".
+function View:join() end
 
 -- Pools
 
@@ -421,6 +453,28 @@ function Pool:configure(changes) end
 ---@return executors.Stats
 function Pool:getStats() end
 
+---The core size.
+---@return integer
+function Pool:getParallelism() end
+
+---How many forks a worker has taken from another's deque.
+---@return integer
+function Pool:getStealCount() end
+
+---Whether core workers leave when idle.
+---@return boolean
+function Pool:allowsCoreThreadTimeOut() end
+
+---The handler's name or function.
+---@return executors.Handler
+function Pool:getRejectedExecutionHandler() end
+
+---Waits until no task is running, queued or waiting to be, and says whether that came.
+---@param timeout? number
+---@param unit? executors.TimeUnit
+---@return boolean
+function Pool:awaitQuiescence(timeout, unit) end
+
 -- Futures
 
 ---A task's outcome, now or later.
@@ -465,15 +519,121 @@ function Future:getName() end
 ---@return number
 function Future:getDelay(unit) end
 
----A future for `fn(results...)` on the same pool. Failure and cancellation pass through.
+---A future for `fn(results...)`, on the target or the same pool. A failure passes through.
 ---@param fn executors.Callable
+---@param target? executors.Submitter
 ---@return executors.Future
-function Future:thenApply(fn) end
+function Future:thenApply(fn, target) end
 
 ---A future for the same results or, after a failure, for `fn(err)`.
 ---@param fn (fun(err: executors.Error): ...)|table
+---@param target? executors.Submitter
 ---@return executors.Future
-function Future:exceptionally(fn) end
+function Future:exceptionally(fn, target) end
+
+---A future for the outcome of the future that `fn(results...)` returns.
+---@param fn executors.Callable
+---@param target? executors.Submitter
+---@return executors.Future
+function Future:thenCompose(fn, target) end
+
+---A future for `fn(a, b)`, with the first result of each.
+---@param other executors.Future
+---@param fn executors.Callable
+---@param target? executors.Submitter
+---@return executors.Future
+function Future:thenCombine(other, fn, target) end
+
+---A future for `fn(true, results...)` or `fn(false, err)`.
+---@param fn executors.Callable
+---@param target? executors.Submitter
+---@return executors.Future
+function Future:handle(fn, target) end
+
+---Makes the same call as `handle`, but the outcome passes through.
+---@param fn executors.Callable
+---@param target? executors.Submitter
+---@return executors.Future
+function Future:whenComplete(fn, target) end
+
+---A future for the same outcome; or for "timeLimit", and this task is then stopped.
+---@param duration number
+---@param unit? executors.TimeUnit
+---@return executors.Future
+function Future:orTimeout(duration, unit) end
+
+---As `get` if it is done, and else the default. Never waits.
+---@param default? any
+---@return any ...
+function Future:getNow(default) end
+
+---The results of a future that has succeeded. Raises for any other.
+---@return any ...
+function Future:resultNow() end
+
+---The error of a future that has failed. Raises for any other.
+---@return executors.Error
+function Future:exceptionNow() end
+
+---Moves it in a priority queue, and says whether it was still waiting.
+---@param priority number
+---@return boolean
+function Future:setPriority(priority) end
+
+---Where its task is now, if that is running or suspended and not in a long C call.
+---@return string?
+function Future:getStackTrace() end
+
+---A future that is settled by hand. When nobody holds the promise, its future is cancelled.
+---@class executors.Promise
+local Promise = {}
+
+---The future that it settles.
+---@return executors.Future
+function Promise:getFuture() end
+
+---Says whether this call settled it.
+---@param ... any
+---@return boolean
+function Promise:complete(...) end
+
+---Says whether this call settled it.
+---@param err any
+---@return boolean
+function Promise:fail(err) end
+
+---A promise, which crosses states as itself.
+---@return executors.Promise
+function Executors.newPromise() end
+
+---A future that has those results.
+---@param ... any
+---@return executors.Future
+function Executors.completedFuture(...) end
+
+---A future that has failed with that cause.
+---@param err any
+---@return executors.Future
+function Executors.failedFuture(err) end
+
+---A future that succeeds after that long, and takes no worker.
+---@param duration number
+---@param unit? executors.TimeUnit
+---@return executors.Future
+function Executors.delay(duration, unit) end
+
+---@class executors.DumpedTask
+---@field future executors.Future
+---@field name? string
+---@field thread string
+---@field age number seconds since its run began
+---@field state "running"|"waiting"|"suspended"|"in a C call"
+---@field waitsFor? executors.Future
+---@field traceback? string
+
+---The running and suspended tasks of every pool. `tostring` makes a report.
+---@return executors.DumpedTask[]
+function Executors.dump() end
 
 ---Calls back in this state, inside `Executors.poll`, once the future is done.
 ---@param callback fun(future: executors.Future)|table
@@ -670,6 +830,44 @@ function BlockingQueue:poll(timeout, unit) end
 ---How many values the queue holds.
 ---@return integer
 function BlockingQueue:size() end
+
+---How many more values fit; `math.huge` without a capacity.
+---@return number
+function BlockingQueue:remainingCapacity() end
+
+---Moves the values that are there to the end of the list, and returns how many.
+---@param list any[]
+---@param most? integer
+---@return integer
+function BlockingQueue:drainTo(list, most) end
+
+---Closing it gives its permit back, once.
+---@class executors.Permit: userdata
+
+---@class executors.Semaphore
+local Semaphore = {}
+
+---A counting semaphore.
+---@param permits integer
+---@return executors.Semaphore
+function Executors.newSemaphore(permits) end
+
+---Waits for a permit.
+---@return executors.Permit
+function Semaphore:acquire() end
+
+---Waits only if given a timeout.
+---@param timeout? number
+---@param unit? executors.TimeUnit
+---@return executors.Permit|false
+function Semaphore:tryAcquire(timeout, unit) end
+
+---Adds a permit.
+function Semaphore:release() end
+
+---How many are free.
+---@return integer
+function Semaphore:availablePermits() end
 
 ---Refuses further values. Those in the queue can still be taken.
 function BlockingQueue:close() end

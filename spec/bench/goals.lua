@@ -14,6 +14,7 @@ end
 
 local ours, compute, latency = script "throughput", script "compute", script "latency"
 local modules, commands = script "modules", script "commands"
+local workflows = script "workflows"
 local luv = script "with_luv"
 local function lanes(arguments) return needing("lanes", script "with_lanes" (arguments)) end
 local function pinned(figure) return { "taskset -c 0 " .. figure[1], figure[2] } end
@@ -76,6 +77,12 @@ return {
     most = 12 },
   tenfold("timers", "the timers", ours "timers 100000", ours "timers 1000000", 15),
   tenfold("classes", "the registered classes", ours "classes 5000", ours "classes 50000", 15),
+  { "keys", "tasks over 1,000 keys, to tiny", ours = workflows "keyed 200000 1000", theirs = TINY,
+    least = 0.5 },
+  { "keys", "bytes left for each of a million keys",
+    ours = workflows "keyBytes 1000000", most = 1 },
+  tenfold("held", "the held tasks", workflows "held 50000", workflows "held 500000", 12),
+  tenfold("graph", "the graph's nodes", workflows "graph 20000", workflows "graph 200000", 12),
   { "workers", "32 workers, to two", ours = ours "tiny 200000 32", theirs = TINY, least = 0.5 },
   { "metrics", "tiny with metrics, to without", ours = ours "metrics 200000", theirs = TINY,
     least = 0.85 },

@@ -55,7 +55,7 @@ static Pool *new_pool(PoolConfig config, int workers) {
   config.runner = &RUNNER;
   config.has_terminated_hook = true;
   group = group_new();
-  Settings settings = {.sizing = {workers, workers, CAPACITY_UNLIMITED, 0, false}};
+  Settings settings = {.sizing = {workers, workers, .capacity = CAPACITY_UNLIMITED}};
   return pools_new(group, config, &settings, NULL);
 }
 
@@ -251,6 +251,7 @@ SPEC(a_cancellation_runs_down_a_long_chain_without_recursion) {
   Future *last = object_retain(first);
   for (int i = 0; i < 200000; i++) {
     Task *next = new_task(pool, (Job){0}, (TaskOptions){0}, 0);
+    continuation_prepare(next, last, ROLE_APPLIES);
     CHECK(continuation_start(next, last));
     object_release(last);
     last = &next->future;

@@ -172,7 +172,7 @@ web_port() { # TAGS FLAG...
     -sTOTAL_STACK=8MB --pre-js spec/ports/environment.js "$OUT/lua.o" \
     "$OUT/amalgamation/executors.c" spec/support/native.c spec/c/launcher.c -o "$OUT/launcher.js"
   RUN_LUA="timeout ${SPEC_TIMEOUT:-300} node --no-experimental-fetch $OUT/launcher.js"
-  SPEC_ON_WEB=1 LUA=$RUN_LUA run_specs "windows,posix,linux,signal,dynamic,descriptors,$1"
+  SPEC_ON_WEB=1 LUA=$RUN_LUA run_specs "windows,posix,linux,signal,dynamic,descriptors,commands,$1"
 }
 
 port_web() { web_port none -pthread -sPROXY_TO_PTHREAD=1 -sPTHREAD_POOL_SIZE=16; }

@@ -14,10 +14,14 @@ local function kindOf(seed) return KINDS[seed % #KINDS + 1] end
 local function generalOptions(options)
   options.corePoolSize = random(0, 3)
   options.maximumPoolSize = options.corePoolSize + random(1, 3)
+  options.growFirst = random(4) == 1
   options.workQueue = pick { "linked", "synchronous", "priority", { type = "array", capacity = 2 },
     { type = "priority", capacity = 4 } }
   options.handler = pick { "abort", "callerRuns", "discard", "discardOldest", "block",
-    function(task, pool) if not pool:isShutdown() and math.random(2) == 1 then task:run() end end }
+    function(task, pool)
+      if pool:isShutdown() or task:getName() == "limited" then return end
+      if math.random(2) == 1 then task:run() end
+    end }
   return options
 end
 
@@ -152,6 +156,51 @@ function Driver:continue()
   last.isContinuation = last.isContinuation or last.id == id
 end
 
+-- The tasks of one key run one at a time, in order.
+function Driver:submitKeyed()
+  local id, state, key = ledger.newEntry(), self.keyState, self.key
+  self.lastKeyed = self.lastKeyed + 1
+  local turn, attempts = self.lastKeyed, E.newAtomic()
+  local view = pick(self.views):with { name = "limited", key = key, retry = {
+    attempts = 2, delay = pick { 0, 0.0002 }, when = function(err) return err.cause == "again" end,
+  } }
+  self:track(id, pcall(view.submit, view, function()
+    if state:get() > turn then ledger.fail("a key's tasks ran out of order") end
+    state:set(turn)
+    if attempts:add(1) == 1 and turn % 3 == 0 then error("again", 0) end
+    return quick(id)
+  end))
+end
+
+function Driver:runScope()
+  local scope = self.pool:scope { name = "limited", maxConcurrent = pick { 1, 2, 9 },
+    timeout = pick { 0.001, 60 } }
+  local futures = {}
+  for i = 1, random(5) do
+    local id = ledger.newEntry()
+    local ok, future = pcall(scope.submit, scope, pick { quick, sleepy, busy, failing }, id)
+    self:track(id, ok, future)
+    futures[i] = ok and future or nil
+  end
+  pcall(function() local _ <close> = scope end)
+  for _, future in pairs(futures) do
+    if not future:isDone() then ledger.fail("a task outlived its scope") end
+  end
+end
+
+function Driver:promise()
+  local promise, id, target = E.newPromise(), ledger.newEntry(), self:target()
+  local input = promise:getFuture():orTimeout(pick { 0.0002, 60 })
+  self:track(id, pcall(input.thenCompose, input, function()
+    ledger.ran(id)
+    return E.delay(0.0001):whenComplete(function() end, E.currentPool() or target):handle(
+      function() return id end)
+  end, target))
+  if random(4) > 1 then promise:complete() else promise:fail("planned") end
+  local last = self.tasks[#self.tasks]
+  if last and last.id == id then last.isContinuation = true end
+end
+
 function Driver:repeatAWhile()
   if self.kind ~= "scheduled" then return end
   local inside = E.newAtomic()
@@ -189,6 +238,9 @@ function Driver:meddle()
   local pool = self.pool
   pick { pool.reload, pool.getQueue, pool.getStats, pool.prestartCoreThread,
     function() pick(self.views):cancelAll(true) end, function() E.sleep(0.001) end,
+    function() return random(4) == 1 and tostring(E.dump()) end,
+    function() return self:recent() and self:recent().future:getStackTrace() end,
+    function() return self:recent() and self:recent().future:setPriority(random(3)) end,
     function() collectgarbage("step") end } (pool)
 end
 
@@ -219,13 +271,16 @@ end
 
 local ACTIONS = { "submit", "submit", "submit", "submit", "submit", "submit", "submitNative",
   "submitPair", "forkThroughView", "cancel", "cancel",
-  "awaitOne", "awaitOne", "resize", "meddle", "repeatAWhile" }
+  "awaitOne", "awaitOne", "resize", "meddle", "repeatAWhile", "submitKeyed", "submitKeyed",
+  "runScope", "promise" }
 
 local function drive(seed, number, pool)
   math.randomseed(seed, number)
   local self = setmetatable({ pool = pool, kind = kindOf(seed), tasks = {},
     hasContinuations = seed % 2 == 0,
-    views = { pool:with { priority = -1, name = "urgent" }, pool:with { timeLimit = 0.001 } },
+    views = { pool:with { priority = -1, name = "urgent" }, pool:with { timeLimit = 0.001 },
+      pool:with { name = "limited", maxConcurrent = 2, rate = 5000 } },
+    key = number, keyState = E.newAtomic(), lastKeyed = 0,
   }, Driver)
   local steps = random(20, 150)
   local shutdownStep = seed % 3 == 0 and random(steps // 2, steps)

@@ -8,6 +8,9 @@
 #define MOST_ENTRIES 128
 #define MOST_NEEDS 3
 #define PERIODIC_RUNS 3
+#define ATTEMPTS 3
+#define MOST_CONCURRENT 2
+#define RATE_INTERVAL (MILLISECOND + MILLISECOND / 4)
 
 typedef enum {
   BODY_QUICK,
@@ -17,8 +20,11 @@ typedef enum {
   BODY_FORKS,   /* and waits for the fork, or sleeps */
   BODY_FOLLOWS, /* waits for any other future, which may close a circle */
   BODY_PERIODIC,
-  BODY_NONE /* the entry is an allOf or an anyOf */
+  BODY_NONE /* the entry is no task */
 } Body;
+
+/* A task with limits has one of these. All but the first share a limit on their number. */
+enum { LIMITS_KEY, LIMITS_CONCURRENT, LIMITS_RATE, LIMITS_KEY_AND_RETRY, LIMITS_KINDS };
 
 /* What is known of a future. */
 typedef struct Entry {
@@ -29,6 +35,8 @@ typedef struct Entry {
   bool is_running;
   Future *input; /* of a continuation */
   bool was_cancelled, was_refused;
+  const Limits *limits;
+  bool is_in_scope;
   /* Of its run. */
   Future *awaited;
   Nanos deadline;
@@ -40,6 +48,10 @@ typedef struct {
   Entry entries[MOST_ENTRIES];
   int entry_count;
   int busy_workers, most_workers, states, hooks, ended_runs;
+  Limits *limits[LIMITS_KINDS];
+  Scope *scope;
+  const Entry *key_holder; /* from its first run until it is done */
+  int concurrent, rated_starts;
   bool has_faults;
   bool is_shut_down, is_stopped; /* set before the call */
   bool has_stopped;              /* set once shutdownNow has returned */
@@ -61,6 +73,14 @@ static inline void note_event(uint64_t event) { scenario.digest = scenario.diges
 
 /* A new entry and its task, or NULL when there is no room or no memory. */
 Task *explored_task(Body body, const TaskOptions *options, unsigned flags, Entry **entry);
+
+/* Checks the limits of a task that starts. */
+void explored_check_limits(const Entry *entry);
+void explored_make_limits(void);
+
+static inline bool retries(const Entry *entry) {
+  return entry->limits && entry->limits->retry.attempts;
+}
 
 /* Any entry that has a future, or NULL. */
 Entry *explored_entry(void);

@@ -3,7 +3,9 @@
 
 #include "driver/manual.h"
 #include "driver/sleep.h"
+#include "driver/timer.h"
 #include "future/compose.h"
+#include "future/follower.h"
 #include "scheduler/continuation.h"
 #include "scheduler/shutdown.h"
 #include "scheduler/stats.h"
@@ -42,21 +44,30 @@ static void submit(void) {
   if (body == BODY_ENDLESS || roll(8) == 0) options.time_limit = MILLISECOND + short_while();
   if (body == BODY_PERIODIC) options.period = MILLISECOND;
   Entry *entry;
-  bool has_options = schedules || options.time_limit || roll(2);
+  /* Tasks that wait for each other while they hold places could hang in a way that nothing reports.
+   */
+  bool waits_for_tasks = body == BODY_FORKS || body == BODY_FOLLOWS;
+  if (!waits_for_tasks && roll(2))
+    options.limits = scenario.limits[roll(LIMITS_KINDS - (body == BODY_PERIODIC))];
+  if (roll(6) == 0) options.scope = scenario.scope;
+  bool has_options = schedules || options.time_limit || options.limits || options.scope || roll(2);
   Task *task =
       explored_task(body, has_options ? &options : NULL, schedules ? TASK_SCHEDULED : 0, &entry);
   if (!task) return;
   if (schedules) task_extras(task)->due = clock_after(short_while());
-  Offer offer = {task, pool_submit(scenario.pool, task)};
+  entry->is_in_scope = entry->was_cancelled = options.scope != NULL;
+  bool is_adopted = !options.scope || scope_adopt(options.scope, &task->future);
+  Offer offer = {task, is_adopted ? pool_submit(scenario.pool, task) : VERDICT_NO_MEMORY};
   if (offer.verdict == VERDICT_MUST_WAIT) repeat(finds_room, &offer, NEVER);
   explored_record(entry, task, offer.verdict);
 }
 
 static void continue_after(void) {
   Entry *input = explored_entry(), *entry;
-  unsigned flags = roll(4) ? 0 : TASK_RECOVERS;
-  Task *task = input ? explored_task(BODY_QUICK, &(TaskOptions){0}, flags, &entry) : NULL;
+  TaskOptions options = {.limits = roll(4) ? NULL : scenario.limits[roll(LIMITS_KINDS)]};
+  Task *task = input ? explored_task(BODY_QUICK, &options, 0, &entry) : NULL;
   if (!task) return;
+  continuation_prepare(task, input->future, roll(4) ? ROLE_APPLIES : ROLE_RECOVERS);
   entry->input = input->future;
   entry->needs[0] = input;
   bool has_started = continuation_start(task, input->future);
@@ -71,8 +82,42 @@ static void gather(void) {
   for (size_t n = 0; n < MOST_NEEDS && (entry->needs[n] = explored_entry()); n++)
     inputs->items[inputs->count++] = object_retain(entry->needs[n]->future);
   if (inputs->count > 0)
-    entry->future = compose_gather(inputs, roll(2) ? &(Draft){.bytes = "", .size = 1} : NULL);
+    entry->future =
+        compose_gather(inputs, inputs->items[0], roll(2) ? &(Draft){.bytes = "", .size = 1} : NULL);
   object_release(inputs);
+}
+
+/* A timeout of a future, or a future that follows one and then another. */
+static void derive(void) {
+  Entry *first = explored_entry(), *second = roll(2) ? explored_entry() : NULL;
+  if (!first || scenario.entry_count == MOST_ENTRIES) return;
+  Entry *entry = &scenario.entries[scenario.entry_count++];
+  *entry = (Entry){.body = BODY_NONE, .needs = {first, second}};
+  first->was_cancelled = true;
+  Future *timer = second ? NULL : timer_after(group_of(scenario.pool), NULL, short_while());
+  if (second)
+    entry->future = follower_new(first->future, second->future);
+  else if (timer)
+    entry->future = compose_timeout(first->future, timer);
+  object_release(timer);
+}
+
+/* Once it has been stopped, no task joins the scope that could start. */
+static void stop_and_join_scope(void) {
+  Future *awaited = NULL;
+  scope_stop(scenario.scope);
+  while (scope_next_awaited(scenario.scope, &awaited) && awaited) {
+    repeat(is_done, awaited, NEVER);
+    object_release(awaited);
+  }
+  for (int i = 0; i < scenario.entry_count && !scenario.has_faults; i++)
+    if (scenario.entries[i].is_in_scope && scenario.entries[i].is_running)
+      fail("a task outlived its scope");
+}
+
+static void reorder(void) {
+  const Entry *entry = explored_entry();
+  if (entry && task_of(entry->future)) task_set_priority(task_of(entry->future), roll(3));
 }
 
 static void cancel(void) {
@@ -132,10 +177,11 @@ static void shut_down(void) {
 
 void explored_client(void) {
   static void (*const ACTIONS[])(void) = {
-      submit, submit, submit, submit, submit, continue_after, gather,   cancel,
-      cancel, await,  await,  resize, submit, inspect,        prestart, pause_or_pump};
+      submit, submit, submit, submit,  submit,   continue_after, gather, cancel,  cancel, await,
+      await,  resize, submit, inspect, prestart, pause_or_pump,  derive, reorder, submit};
   for (int steps = 2 + roll(8); steps > 0; steps--)
     ACTIONS[roll(sizeof ACTIONS / sizeof *ACTIONS)]();
+  if (roll(6) == 0) stop_and_join_scope();
   if (roll(6) == 0) shut_down();
   if (roll(4) == 0) return;
   for (int i = 0; i < scenario.entry_count; i++)

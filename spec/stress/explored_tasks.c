@@ -12,7 +12,7 @@ Task *explored_task(Body body, const TaskOptions *options, unsigned flags, Entry
   if (scenario.entry_count == MOST_ENTRIES) return NULL;
   int index = scenario.entry_count++;
   *entry = &scenario.entries[index];
-  **entry = (Entry){.body = body};
+  **entry = (Entry){.body = body, .limits = options ? options->limits : NULL};
   return task_new(scenario.pool, &(Draft){.bytes = &index, .size = sizeof index}, options, flags);
 }
 
@@ -94,7 +94,11 @@ static void begin(Run *run) {
   Entry *entry = run->job = &scenario.entries[index];
   note_event((uint64_t)index * 64 + (uint64_t)run->worker->number);
   if (entry->is_running) fail("two runs of a task overlapped");
-  if (++entry->runs > (entry->body == BODY_PERIODIC ? PERIODIC_RUNS : 1)) fail("a task ran twice");
+  if (++entry->runs > (entry->body == BODY_PERIODIC ? PERIODIC_RUNS
+                       : retries(entry)             ? ATTEMPTS
+                                                    : 1))
+    fail("a task ran twice");
+  if (entry->limits) explored_check_limits(entry);
   entry->is_running = true;
   if (run->task->flags & TASK_SCHEDULED) REQUIRE(clock_passed(task_extras(run->task)->due));
   if (!pool_steals(scenario.pool)) REQUIRE(++scenario.busy_workers <= scenario.most_workers);
@@ -118,6 +122,10 @@ static Progress run_task(Run *run) {
   scenario.ended_runs++;
   progress.outcome.again = entry->body == BODY_PERIODIC && entry->runs < PERIODIC_RUNS &&
                            progress.outcome.status == STATUS_OK;
+  scenario.concurrent -= entry->limits && entry->limits->limiter;
+  progress.outcome.again |= entry->body != BODY_PERIODIC &&
+                            progress.outcome.status == STATUS_FAILED && task_may_retry(run->task);
+  progress.outcome.pause = short_while();
   return progress;
 }
 

@@ -91,6 +91,7 @@ static Pool *new_pool(PoolGroup *group) {
   sizing->capacity = config.order < ORDER_DELAY ? CAPACITIES[roll(5)] : CAPACITY_UNLIMITED;
   sizing->keep_alive = roll(2) ? SECOND : MILLISECOND;
   sizing->core_times_out = roll(3) == 0;
+  sizing->grows_first = config.order < ORDER_DELAY && roll(5) == 0;
   if (!sizing->core_times_out && roll(3) == 0) sizing->keep_alive = 0;
   scenario.most_workers = sizing->max;
   Pool *pool = pools_new(group, config, &settings, NULL);
@@ -113,13 +114,14 @@ static void plan_faults(Resource *resource, int horizon) {
 
 /* For a continuation: whether its input has ended in the way that makes it run. */
 static bool is_triggered(const Entry *entry) {
-  bool recovers = task_of(entry->future)->flags & TASK_RECOVERS;
+  bool recovers = task_extras(task_of(entry->future))->role == ROLE_RECOVERS;
   return future_is_done(entry->input) && (future_status(entry->input) == STATUS_OK) != recovers;
 }
 
 static bool may_start(const Entry *entry) {
   const Task *task = task_of(entry->future);
   if (!task || task_status(task) != STATUS_PENDING) return false;
+  if (entry->limits) return task->is_queued && task_hold(task)->stage == HOLD_PASSED;
   if (entry->input) return is_triggered(entry);
   return !(task->flags & TASK_SCHEDULED) || clock_passed(task_extras(task)->due);
 }
@@ -166,18 +168,19 @@ static bool needs_a_circle(const Entry *entry, int depth) {
 
 /* Whether the future may have ended in that way. */
 static bool is_explained(const Entry *entry, Status status) {
-  bool has_run = entry->runs > 0, may_have_run = entry->body == BODY_PERIODIC;
+  bool has_run = entry->runs > 0, is_periodic = entry->body == BODY_PERIODIC;
+  bool may_have_run = is_periodic || retries(entry);
   if (entry->was_refused) return !has_run;
   if (entry->body == BODY_NONE) return true;
   if (entry->input && !has_run && !is_triggered(entry)) return true;
   switch (status) {
-  case STATUS_OK:
-  case STATUS_FAILED: return entry->runs == (may_have_run ? PERIODIC_RUNS : 1);
+  case STATUS_OK: return entry->runs == (is_periodic ? PERIODIC_RUNS : 1);
+  case STATUS_FAILED: return entry->runs == (retries(entry) ? ATTEMPTS : 1);
   case STATUS_TIME_LIMIT: return has_run;
   case STATUS_INTERRUPTED: return scenario.is_stopped || needs_a_circle(entry, 0);
   case STATUS_CANCELLED: return entry->was_cancelled;
   case STATUS_REMOVED: return entry->was_cancelled && (!has_run || may_have_run);
-  case STATUS_DISCARDED: return !has_run;
+  case STATUS_DISCARDED: return !has_run || retries(entry);
   case STATUS_DRAINED: return scenario.is_stopped && (!has_run || may_have_run);
   case STATUS_SHUT_OUT:
     if (entry->input) return scenario.is_stopped || pool_schedules(scenario.pool);
@@ -213,6 +216,8 @@ static uint64_t explore(void) {
   time_odds = TIME_ODDS[roll(4)];
   PoolGroup *group = group_new();
   scenario.pool = new_pool(group);
+  scenario.scope = scope_new(&scenario.pool->object, NULL, NULL);
+  explored_make_limits();
   for (int i = clients = 1 + roll(3); i > 0; i--)
     REQUIRE(simulation_start_thread(simulation, STACK_SIZE, client_main, NULL));
   if (roll(5) == 0) plan_faults(&ledger_blocks, 30);
@@ -223,6 +228,8 @@ static uint64_t explore(void) {
   scenario.is_stopped |= abruptly;
   group_close(group, abruptly, NULL);
   audit();
+  for (int i = 0; i < LIMITS_KINDS; i++) object_release(scenario.limits[i]);
+  object_release(scenario.scope);
   pool_end_lease(scenario.pool);
   simulation_end(simulation);
   object_release(group);

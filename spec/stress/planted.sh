@@ -32,10 +32,10 @@ plant "a fork that shutdownNow misses" src/scheduler/stealing.c \
   's/pool_state(record->worker.pool) >= POOL_STOP/false/'
 
 plant "a task that is lost with its worker's thread" src/scheduler/steps.c \
-  '/if (status != STATUS_PENDING) settle(run->run.task, status, NULL);/d'
+  '/if (status != STATUS_PENDING) settle(worker->pool,/d'
 
 plant "a termination that does not wait for a continuation" src/scheduler/lifecycle.c \
-  's/ || self->reservations > 0//'
+  's/ || self->reservation_count > 0//'
 
 plant "a task scheduled once that is taken for a periodic task" src/runtime/job.h \
   's/task_options(job->task)->period/job->task->flags \& TASK_SCHEDULED/' stress

@@ -62,6 +62,12 @@ void heap_remove(Heap *heap, HeapIndex index) {
     resize_heap(heap, heap->capacity / 2);
 }
 
+void heap_change_key(Heap *heap, HeapIndex index, int64_t key) {
+  HeapEntry entry = heap->entries[index];
+  entry.key = key;
+  place(heap, sink(heap, rise(heap, index, &entry), &entry), entry);
+}
+
 static int compare(const void *a, const void *b) { return precedes(b, a) - precedes(a, b); }
 
 void heap_sort(Heap *heap) {

@@ -26,6 +26,7 @@ typedef struct {
 /* These two may allocate. False when out of memory. */
 INTERNAL bool heap_push(Heap *heap, HeapEntry entry);
 INTERNAL void heap_remove(Heap *heap, HeapIndex index);
+INTERNAL void heap_change_key(Heap *heap, HeapIndex index, int64_t key);
 
 /* Puts the entries in order, which leaves them a heap. */
 INTERNAL void heap_sort(Heap *heap);

@@ -28,6 +28,8 @@ typedef enum {
   KIND_BUFFER,
   KIND_UNIT,
   KIND_LOCAL,
+  KIND_PROMISE,
+  KIND_SEMAPHORE,
   KIND_COUNT
 } Kind;
 
@@ -94,7 +96,7 @@ static inline bool object_is_across_simulation(const void *pointer) {
   const Object *object = pointer;
   return object->system != virtual_id() &&
          (object->type->kind == KIND_POOL || object->type->kind == KIND_VIEW ||
-          object->type->kind == KIND_FUTURE);
+          object->type->kind == KIND_FUTURE || object->type->kind == KIND_PROMISE);
 }
 
 #endif

@@ -1,19 +1,43 @@
-/* A future's methods, and allOf and anyOf. */
+/* A future's own methods: its state, its outcome and its task. */
 #include "binding/arguments.h"
-#include "binding/rejection.h"
-#include "binding/submit.h"
-#include "future/compose.h"
+#include "binding/dump.h"
 #include "runtime/blocking.h"
-#include "scheduler/continuation.h"
+#include "scheduler/submit.h"
 #include "transfer/decode.h"
-#include "transfer/encode.h"
 
 static Future *check_future(lua_State *L) { return handle_check(L, context_of(L), 1, KIND_FUTURE); }
 
-static int push_outcome(lua_State *L, Context *context, const Future *future) {
+/* Pushes the traceback that a cancelled task has left, or nil. */
+static void push_stop_note(lua_State *L, Context *context, Task *task) {
+  Handle *box = handle_new(L, context, KIND_OPAQUE);
+  Message *note = task_share_stop(task);
+  box->object = note ? message_box(note) : NULL;
+  if (!note || decode(L, context, note) < 2) lua_pushnil(L);
+}
+
+/* A task that has yet to notice its cancellation is still where it was. Pushes the error again. */
+static void add_traceback(lua_State *L, Context *context, Task *task) {
+  int error = lua_gettop(L);
+  unsigned state = task->future.state;
+  lua_pushnil(L);
+  if (!(state & STATE_HAS_STOP_NOTE) && state >> STATE_INTERRUPT_SHIFT)
+    dump_push_traceback(L, context, task);
+  if (task->future.state & STATE_HAS_STOP_NOTE) push_stop_note(L, context, task);
+  lua_setfield(L, error, "traceback");
+  lua_pushvalue(L, error);
+}
+
+/* Pushes the error of a future that has not succeeded. */
+static void push_failure_of(lua_State *L, Context *context, Future *future) {
+  decode_outcome(L, context, future);
+  if (future_status(future) == STATUS_CANCELLED && task_of(future))
+    add_traceback(L, context, task_of(future));
+}
+
+static int push_outcome(lua_State *L, Context *context, Future *future) {
   pacing_look(L, &context->pacing);
-  int count = decode_outcome(L, context, future);
-  if (future_status(future) == STATUS_OK) return count;
+  if (future_status(future) == STATUS_OK) return decode_outcome(L, context, future);
+  push_failure_of(L, context, future);
   if (future_status(future) != STATUS_FAILED) error_locate(L);
   return lua_error(L);
 }
@@ -100,23 +124,47 @@ static int get_delay(lua_State *L) {
   return 1;
 }
 
-static int continue_with(lua_State *L, unsigned flags) {
-  Context *context = context_of(L);
-  Future *input = check_future(L);
-  check_callable(L, 2);
+static int get_now(lua_State *L) {
+  Future *future = check_future(L);
   lua_settop(L, 2);
-  Handle *box = handle_new(L, context, KIND_OPAQUE);
-  Pool *pool = box->object = future_home(input);
-  if (!pool) return luaL_error(L, "the future of an empty allOf has no pool to run a function on");
-  lua_insert(L, 2);
-  Request request = {{pool, NULL}, .first = 3, .flags = flags};
-  Task *task = submit_make_future(L, context, &request, &(TaskOptions){0});
-  if (!continuation_start(task, input)) return rejection_raise(L, context, pool, VERDICT_SHUT_DOWN);
+  return future_is_done(future) ? push_outcome(L, context_of(L), future) : 1;
+}
+
+static int result_now(lua_State *L) {
+  Future *future = check_future(L);
+  Status status = task_shown_status(future);
+  if (status == STATUS_OK) return push_outcome(L, context_of(L), future);
+  return luaL_error(L,
+                    "resultNow needs a future that has succeeded, and this one's state is \"%s\"",
+                    status_state(status));
+}
+
+static int exception_now(lua_State *L) {
+  Future *future = check_future(L);
+  Status status = task_shown_status(future);
+  if (status <= STATUS_OK || status_is_cancelled(status))
+    return luaL_error(L,
+                      "exceptionNow needs a future that has failed, and this one's state is \"%s\"",
+                      status_state(status));
+  push_failure_of(L, context_of(L), future);
   return 1;
 }
 
-static int then_apply(lua_State *L) { return continue_with(L, 0); }
-static int exceptionally(lua_State *L) { return continue_with(L, TASK_RECOVERS); }
+static int set_priority(lua_State *L) {
+  Task *task = task_of(check_future(L));
+  double priority = check_amount(L, 2);
+  lua_pushboolean(L, task && task_set_priority(task, priority));
+  return 1;
+}
+
+static int get_stack_trace(lua_State *L) {
+  Task *task = task_of(check_future(L));
+  if (task && task->future.state & STATE_EXECUTING)
+    dump_push_traceback(L, context_of(L), task);
+  else
+    lua_pushnil(L);
+  return 1;
+}
 
 static int describe_future(lua_State *L) {
   Future *future = handle_check_anywhere(L, context_of(L), 1, KIND_FUTURE);
@@ -126,41 +174,6 @@ static int describe_future(lua_State *L) {
   return 1;
 }
 
-/* Pushes a box with the futures of the list at index 1. */
-static FutureList *check_futures(lua_State *L, Context *context) {
-  luaL_argexpected(L, lua_istable(L, 1), 1, "list of futures");
-  luaL_argcheck(L, !lacks_list_part(L, 1), 1,
-                "list of futures expected, got a table with keys and no list part");
-  lua_Integer count = luaL_len(L, 1);
-  luaL_argcheck(L, count >= 0 && (lua_Unsigned)count <= MESSAGE_MAX_OBJECTS, 1, "too many futures");
-  Handle *box = handle_new(L, context, KIND_OPAQUE);
-  FutureList *list = handle_fill(L, box, future_list_new((size_t)count));
-  for (lua_Integer i = 1; i <= count; i++, lua_pop(L, 1)) {
-    lua_geti(L, 1, i);
-    Future *future = handle_test(L, context, -1, KIND_FUTURE);
-    if (!future)
-      luaL_argerror(L, 1,
-                    lua_pushfstring(L, "item %I is a %s, not a future", i, luaL_typename(L, -1)));
-    list->items[list->count++] = object_retain(future);
-  }
-  return list;
-}
-
-static int gather_futures(lua_State *L, bool wants_all) {
-  Context *context = context_of(L);
-  const FutureList *inputs = check_futures(L, context);
-  lua_toclose(L, -1);
-  luaL_argcheck(L, wants_all || inputs->count > 0, 1, "the list of futures is empty");
-  Handle *handle = handle_new(L, context, KIND_FUTURE);
-  Draft results = wants_all ? encode_first_results(inputs) : (Draft){0};
-  handle_fill(L, handle, compose_gather(inputs, wants_all ? &results : NULL));
-  handle_intern(L, context);
-  return 1;
-}
-
-static int all_of(lua_State *L) { return gather_futures(L, true); }
-static int any_of(lua_State *L) { return gather_futures(L, false); }
-
 INTERNAL_VARIABLE const luaL_Reg FUTURE_METHODS[] = {{"get", get_results},
                                                      {"wait", wait_until_done},
                                                      {"cancel", cancel},
@@ -169,9 +182,11 @@ INTERNAL_VARIABLE const luaL_Reg FUTURE_METHODS[] = {{"get", get_results},
                                                      {"getState", get_future_state},
                                                      {"getName", get_future_name},
                                                      {"getDelay", get_delay},
-                                                     {"thenApply", then_apply},
-                                                     {"exceptionally", exceptionally},
+                                                     {"getNow", get_now},
+                                                     {"resultNow", result_now},
+                                                     {"exceptionNow", exception_now},
+                                                     {"setPriority", set_priority},
+                                                     {"getStackTrace", get_stack_trace},
                                                      {0}};
 
 INTERNAL_VARIABLE const luaL_Reg FUTURE_METAMETHODS[] = {{"__tostring", describe_future}, {0}};
-INTERNAL_VARIABLE const luaL_Reg FUTURE_FUNCTIONS[] = {{"allOf", all_of}, {"anyOf", any_of}, {0}};

@@ -110,13 +110,17 @@ static int cancelled(lua_State *L) {
 
 static int likely_workers(Pool *pool) {
   Sizing sizing = pool_stats(pool).sizing;
-  if (sizing.capacity == CAPACITY_UNLIMITED) return sizing.core > 0 ? sizing.core : 1;
+  if (sizing.capacity == CAPACITY_UNLIMITED && !sizing.grows_first)
+    return sizing.core > 0 ? sizing.core : 1;
   if (sizing.max < WORKERS_UNLIMITED) return sizing.max;
   int elastic = ELASTIC_WORKERS * processors_allowed();
   return sizing.core > elastic ? sizing.core : elastic;
 }
 
-/* (target) -> workers, the view's window or nil, whether its tasks have a time limit */
+/*
+ * (target) -> workers, the view's window or nil, whether its options are meant for each call, and
+ * its `progress`
+ */
 static int shape(lua_State *L) {
   Target target = check_target(L, context_of(L), 1);
   lua_pushinteger(L, likely_workers(target.pool));
@@ -124,8 +128,21 @@ static int shape(lua_State *L) {
     lua_pushinteger(L, target.view->window);
   else
     lua_pushnil(L);
-  lua_pushboolean(L, target.view && target.view->options.time_limit);
-  return 3;
+  lua_pushboolean(L,
+                  target.view && (target.view->options.time_limit || target.view->options.limits));
+  if (target.view) lua_getiuservalue(L, 1, VIEW_PROGRESS);
+  return 3 + (target.view != NULL);
+}
+
+/* (pool) -> whether nothing is running, queued or yet to be. A manual pool first runs what it can.
+ */
+static int is_pool_quiet(lua_State *L) {
+  Pool *pool = check_pool(L);
+  if (pool->config.manual)
+    manual_run_pending(&(Turns){.group = group_of(pool), .pool = pool}, NEVER);
+  PoolStats stats = pool_stats(pool);
+  lua_pushboolean(L, stats.tasks == stats.completed && stats.reserved == 0);
+  return 1;
 }
 
 static int is_future(lua_State *L) {
@@ -154,8 +171,44 @@ static int raise_timeout(lua_State *L) {
 
 static int in_user_coroutine(lua_State *L) {
   const Job *job = context_of(L)->job;
-  lua_pushboolean(L, lua_isyieldable(L) && !(job && job->coroutine == L));
+  lua_pushboolean(L, lua_isyieldable(L) && L != context_of(L)->pulling &&
+                         !(job && job->coroutine == L));
   return 1;
+}
+
+static int may_pull(lua_State *L) {
+  lua_pushboolean(L, !context_of(L)->job && !lua_isyieldable(L));
+  return 1;
+}
+
+/*
+ * (may wait, function, ...) or (may wait, coroutine) -> false and the function's results; or, if it
+ * would wait in this library and may not, a coroutine with which to go on
+ */
+static int pull_items(lua_State *L) {
+  Context *context = context_of(L);
+  int count = lua_gettop(L) - 2;
+  if (!lua_isthread(L, 2)) {
+    lua_State *made = lua_newthread(L);
+    lua_insert(L, 2);
+    lua_xmove(L, made, count + 1);
+  }
+  lua_State *coroutine = context->pulling = lua_tothread(L, 2);
+  context->pull_may_wait = lua_toboolean(L, 1);
+  int status = lua_resume(coroutine, L, count, &count);
+  context->pulling = NULL;
+  if (status == LUA_YIELD) return 1;
+  if (status != LUA_OK) compat_reset_coroutine(coroutine);
+  luaL_checkstack(L, status == LUA_OK ? count + 1 : 2, "too many results");
+  lua_pushboolean(L, false);
+  lua_xmove(coroutine, L, status == LUA_OK ? count : 1);
+  return status == LUA_OK ? count + 1 : lua_error(L);
+}
+
+/* (coroutine): closes the variables of a call that pull_items has left waiting. */
+static int abandon_pull(lua_State *L) {
+  compat_reset_coroutine(lua_tothread(L, 1));
+  return 0;
 }
 
 /* With room for that many items, so that filling it out of order does not make it a hash table. */
@@ -213,6 +266,10 @@ static int describe(lua_State *L) {
   lua_setfield(L, -2, "keepAliveTime");
   lua_pushboolean(L, sizing->core_times_out);
   lua_setfield(L, -2, "allowCoreThreadTimeOut");
+  if (sizing->grows_first) {
+    lua_pushboolean(L, true);
+    lua_setfield(L, -2, "growFirst");
+  }
   lua_pushstring(L, QUEUE_NAMES[plan.queue_type]);
   lua_setfield(L, -2, "queueType");
   if (plan.settings.rejection == REJECT_CUSTOM)
@@ -237,6 +294,7 @@ INTERNAL_VARIABLE const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_loc
                                                          {"resultBytes", result_bytes},
                                                          {"cancelled", cancelled},
                                                          {"shape", shape},
+                                                         {"isQuiet", is_pool_quiet},
                                                          {"isFuture", is_future},
                                                          {"isCallable", can_be_called},
                                                          {"describeNonList", describe_non_list},
@@ -244,6 +302,9 @@ INTERNAL_VARIABLE const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_loc
                                                          {"raiseTimeout", raise_timeout},
                                                          {"inUserCoroutine", in_user_coroutine},
                                                          {"stderrIsTerminal", stderr_is_terminal},
+                                                         {"mayPull", may_pull},
+                                                         {"pull", pull_items},
+                                                         {"abandonPull", abandon_pull},
                                                          {"newList", new_list},
                                                          {"spread", spread},
                                                          {"gather", gather},

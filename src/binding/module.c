@@ -28,7 +28,7 @@ static void add_submitting_methods(lua_State *L, Context *context) {
   bind_functions(L, context, SUBMIT_METHODS);
   bind_functions(L, context, WITH_METHODS);
   bind_scripted(L, "invoke", (const char *const[]){"invokeAll", "invokeAny", NULL});
-  bind_scripted(L, "map", (const char *const[]){"map", NULL});
+  bind_scripted(L, "map", (const char *const[]){"map", "parallelFor", NULL});
   bind_scripted(L, "imap", (const char *const[]){"imap", NULL});
 }
 
@@ -39,18 +39,23 @@ static void add_methods(lua_State *L, Context *context, Kind kind) {
   static const luaL_Reg *const METHODS[KIND_COUNT][4] = {
       [KIND_POOL] = {POOL_METHODS, TUNING_METHODS, STATS_METHODS},
       [KIND_VIEW] = {VIEW_METHODS},
-      [KIND_FUTURE] = {FUTURE_METHODS, HANDLER_METHODS},
+      [KIND_FUTURE] = {FUTURE_METHODS, CONTINUATION_METHODS, HANDLER_METHODS},
       [KIND_ATOMIC] = {ATOMIC_METHODS},
       [KIND_LATCH] = {LATCH_METHODS},
       [KIND_CHANNEL] = {CHANNEL_METHODS},
-      [KIND_LOCAL] = {LOCAL_METHODS}};
+      [KIND_LOCAL] = {LOCAL_METHODS},
+      [KIND_PROMISE] = {PROMISE_METHODS},
+      [KIND_SEMAPHORE] = {SEMAPHORE_METHODS}};
   if (kind == KIND_BUFFER) buffer_add_methods(L, context);
   if (METAMETHODS[kind]) bind_functions(L, context, METAMETHODS[kind]);
+  if (kind == KIND_VIEW) bind_scripted(L, "scope", (const char *const[]){"__close", NULL});
   if (!METHODS[kind][0]) return;
   /* Roomy, so that the common methods do not collide. */
   lua_createtable(L, 0, 64);
   for (const luaL_Reg *const *set = METHODS[kind]; *set; set++) bind_functions(L, context, *set);
   if (kind == KIND_POOL || kind == KIND_VIEW) add_submitting_methods(L, context);
+  if (kind == KIND_POOL) bind_scripted(L, "scope", (const char *const[]){"awaitQuiescence", NULL});
+  if (kind == KIND_VIEW) bind_scripted(L, "scope", (const char *const[]){"join", NULL});
   if (kind == KIND_FUTURE) bind_scripted(L, "poll", (const char *const[]){"onComplete", NULL});
   lua_pushvalue(L, -1);
   lua_setfield(L, -3, METHODS_FIELD);
@@ -185,13 +190,14 @@ Context *module_context(lua_State *L) {
 
 static void push_module_table(lua_State *L, Context *context) {
   static const luaL_Reg *const SETS[] = {
-      FUNCTIONS,        FACTORY_FUNCTIONS, SUBMIT_FUNCTIONS, FUTURE_FUNCTIONS,
-      SHARED_FUNCTIONS, BUFFER_FUNCTIONS,  LOCAL_FUNCTIONS,  NULL};
-  lua_createtable(L, 0, 32);
+      FUNCTIONS,        FACTORY_FUNCTIONS, SUBMIT_FUNCTIONS,  FUTURE_FUNCTIONS,    SHARED_FUNCTIONS,
+      BUFFER_FUNCTIONS, LOCAL_FUNCTIONS,   PROMISE_FUNCTIONS, SEMAPHORE_FUNCTIONS, NULL};
+  lua_createtable(L, 0, 64);
   for (const luaL_Reg *const *set = SETS; *set; set++) bind_functions(L, context, *set);
   bind_scripted(L, "invoke", (const char *const[]){"asCompleted", NULL});
   bind_scripted(L, "poll", (const char *const[]){"poll", "run", "await", NULL});
   bind_scripted(L, "explain", (const char *const[]){"explain", NULL});
+  bind_scripted(L, "dump", (const char *const[]){"dump", NULL});
   push_time_units(L, context);
   lua_setfield(L, -2, "TimeUnit");
 }
@@ -205,6 +211,8 @@ static void add_private_modules(lua_State *L, Context *context) {
     bind_functions(L, context, INTERNAL_FUNCTIONS);
     bind_functions(L, context, COMPLETION_FUNCTIONS);
     bind_functions(L, context, INSPECTION_FUNCTIONS);
+    bind_functions(L, context, SCOPE_FUNCTIONS);
+    bind_functions(L, context, DUMP_FUNCTIONS);
     lua_pushcfunction(L, refuse_unit);
     lua_setfield(L, -2, "refuseUnit");
     builtin_name_module(L, context, INTERNAL_MODULE_NAME);

@@ -24,7 +24,7 @@ Plan plan_new(int core, int max, Nanos keep_alive) {
                            .keeps_delayed = true,
                            .stack_size = DEFAULT_STACK,
                            .runner = &LUA_RUNNER},
-                .settings.sizing = {core, max, CAPACITY_UNLIMITED, keep_alive, false}};
+                .settings.sizing = {core, max, CAPACITY_UNLIMITED, .keep_alive = keep_alive}};
 }
 
 static void read_capacity(Plan *plan, Options queue) {
@@ -159,6 +159,7 @@ void plan_read(Plan *plan, Options options, Context *context) {
   read_libraries(factory, blueprint);
   read_limits(plan, factory, blueprint);
   read_switches(&plan->config, options, factory);
+  option_boolean(options, "growFirst", &plan->settings.sizing.grows_first);
   read_checks(options, blueprint);
   check_sizes(L, plan, given);
   plan->config.has_init = read_hooks(options, factory, context, blueprint);
@@ -166,7 +167,7 @@ void plan_read(Plan *plan, Options options, Context *context) {
 }
 
 /* A manual pool that a manual pool's task makes is run by the same `poll`. */
-static CompletionQueue *owner_of_manual_pools(lua_State *L, Context *context) {
+CompletionQueue *plan_owner_of_manual_pools(lua_State *L, Context *context) {
   const Pool *own = context->own_pool;
   return own && own->config.manual ? member_of(own)->owner : completions_of(L, context);
 }
@@ -175,7 +176,7 @@ int plan_build(lua_State *L, Context *context, const Plan *plan) {
   ctrl_c_watch(L, context);
   PoolGroup *group = context_group(L, context);
   bool is_manual = plan->config.manual || pools_are_all_manual();
-  CompletionQueue *owner = is_manual ? owner_of_manual_pools(L, context) : NULL;
+  CompletionQueue *owner = is_manual ? plan_owner_of_manual_pools(L, context) : NULL;
   Handle *handle = handle_new(L, context, KIND_POOL);
   handle_fill(L, handle, pools_new(group, plan->config, &plan->settings, owner));
   handle_intern(L, context);

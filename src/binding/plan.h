@@ -8,7 +8,7 @@
 #define COMMON_OPTIONS                                                                             \
   "keepAliveTime, unit, allowCoreThreadTimeOut, handler, threadFactory, beforeExecute, "           \
   "afterExecute, onError, terminated, metrics, spin, checks, manual"
-#define GENERAL_OPTIONS "corePoolSize, maximumPoolSize, workQueue, " COMMON_OPTIONS
+#define GENERAL_OPTIONS "corePoolSize, maximumPoolSize, growFirst, workQueue, " COMMON_OPTIONS
 
 typedef enum { QUEUE_LINKED, QUEUE_ARRAY, QUEUE_SYNCHRONOUS, QUEUE_PRIORITY } QueueType;
 
@@ -35,5 +35,8 @@ INTERNAL Plan plan_general(lua_State *L);
 
 /* Pushes the new pool. */
 INTERNAL int plan_build(lua_State *L, Context *context, const Plan *plan);
+
+/* The completion queue of the state whose `poll` is to run a manual pool that L makes. */
+INTERNAL CompletionQueue *plan_owner_of_manual_pools(lua_State *L, Context *context);
 
 #endif

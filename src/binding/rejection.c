@@ -97,7 +97,10 @@ static int follow_protected(lua_State *L, Rejecting *rejecting) {
 int rejection_resolve(lua_State *L, Context *context, Offer offer) {
   Rejecting rejecting = {.context = context, .offer = offer};
   int status = follow_protected(L, &rejecting);
-  if (!rejecting.is_taken) future_settle(&offer.task->future, STATUS_DISCARDED);
+  /* A refusal that is raised to the submitter is no failure of the task's scope. */
+  bool is_told = status != LUA_OK && task_options(offer.task)->scope;
+  if (!rejecting.is_taken)
+    future_settle(&offer.task->future, is_told ? STATUS_CANCELLED : STATUS_DISCARDED);
   return status;
 }
 
@@ -157,10 +160,19 @@ static Rejecting *check_in_handler(lua_State *L, const Context *context, const F
   return rejecting;
 }
 
+static void check_unlimited(lua_State *L, const Task *task, const char *call) {
+  const Limits *limits = task_options(task)->limits;
+  if (limits && (limits->key || limits->limiter))
+    luaL_error(
+        L, "%s would break the task's key, maxConcurrent or rate; the handler \"block\" keeps them",
+        call);
+}
+
 /* If this raises, the task is still the handler's, which may try something else. */
 void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *future) {
   Rejecting *handler = check_in_handler(L, context, future, "execute(task)");
   Task *task = handler->offer.task;
+  if (pool != handler->offer.pool) check_unlimited(L, task, "another pool");
   if (handler->is_taken || !task_move(task, pool)) return;
   Rejecting again = {.context = context, .offer = {pool, task, pool_submit(pool, task), NEVER}};
   int status = follow_protected(L, &again);
@@ -172,6 +184,7 @@ static int run(lua_State *L) {
   Context *context = context_of(L);
   Future *task = handle_check(L, context, 1, KIND_FUTURE);
   const Rejecting *handler = check_in_handler(L, context, task, "task:run()");
+  check_unlimited(L, handler->offer.task, "task:run()");
   if (!handler->is_taken) run_here(L, context, handler->offer.task);
   return 0;
 }

@@ -213,18 +213,42 @@ static int size(lua_State *L) {
   return 1;
 }
 
+static int remaining_capacity(lua_State *L) {
+  Channel *channel = check_self(L, KIND_CHANNEL);
+  if (channel_capacity(channel) == CAPACITY_UNLIMITED)
+    lua_pushnumber(L, HUGE_VAL);
+  else
+    lua_pushinteger(L, (lua_Integer)(channel_capacity(channel) - channel_size(channel)));
+  return 1;
+}
+
+/* It takes no more than were there at first, so that producers cannot keep it. */
+static int drain_to(lua_State *L) {
+  Channel *channel = check_self(L, KIND_CHANNEL);
+  luaL_argexpected(L, lua_istable(L, 2), 2, "list");
+  lua_Integer most = luaL_optinteger(L, 3, LUA_MAXINTEGER), count = 0;
+  lua_Integer present = (lua_Integer)channel_size(channel), length = luaL_len(L, 2);
+  for (; count < most && count < present; count++) {
+    lua_pushvalue(L, lua_upvalueindex(1));
+    lua_pushcclosure(L, poll_value, 1);
+    lua_pushvalue(L, 1);
+    lua_call(L, 1, 1);
+    if (lua_isnil(L, -1)) break;
+    lua_seti(L, 2, length + count + 1);
+  }
+  lua_pushinteger(L, count);
+  return 1;
+}
+
 static int close_channel(lua_State *L) {
   channel_close(check_self(L, KIND_CHANNEL));
   return 0;
 }
 
-INTERNAL_VARIABLE const luaL_Reg CHANNEL_METHODS[] = {{"put", put},
-                                                      {"offer", offer},
-                                                      {"take", take_value},
-                                                      {"poll", poll_value},
-                                                      {"size", size},
-                                                      {"close", close_channel},
-                                                      {0}};
+INTERNAL_VARIABLE const luaL_Reg CHANNEL_METHODS[] = {
+    {"put", put},          {"offer", offer},         {"take", take_value},
+    {"poll", poll_value},  {"size", size},           {"remainingCapacity", remaining_capacity},
+    {"drainTo", drain_to}, {"close", close_channel}, {0}};
 
 INTERNAL_VARIABLE const luaL_Reg SHARED_FUNCTIONS[] = {{"newAtomic", new_atomic},
                                                        {"newCountDownLatch", new_latch},

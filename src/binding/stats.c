@@ -1,6 +1,6 @@
 /* A pool's getters. */
 #include "scheduler/stats.h"
-#include "binding/arguments.h"
+#include "binding/policy.h"
 
 #include <math.h>
 
@@ -18,6 +18,26 @@ static int get_tasks(lua_State *L) { return push_count(L, stats_of(L).tasks); }
 static int get_completed(lua_State *L) { return push_count(L, stats_of(L).completed); }
 static int get_queued(lua_State *L) { return push_count(L, stats_of(L).queued); }
 static int get_core(lua_State *L) { return push_count(L, (uint64_t)stats_of(L).sizing.core); }
+
+static int get_steals(lua_State *L) { return push_count(L, stats_of(L).steals); }
+
+static int allows_core_timeout(lua_State *L) {
+  lua_pushboolean(L, stats_of(L).sizing.core_times_out);
+  return 1;
+}
+
+static int get_handler(lua_State *L) {
+  Pool *pool = check_pool(L);
+  Rejection rejection = REJECT_CUSTOM;
+  while (rejection == REJECT_CUSTOM) { /* another thread may be changing it */
+    if (policy_push_handler(L, context_of(L), pool)) return 1;
+    Settings settings = pool_settings(pool);
+    object_release(settings.handler);
+    rejection = settings.rejection;
+  }
+  lua_pushstring(L, REJECTION_NAMES[rejection]);
+  return 1;
+}
 
 static int get_max(lua_State *L) {
   int max = stats_of(L).sizing.max;
@@ -85,14 +105,19 @@ static int get_stats(lua_State *L) {
   return 1;
 }
 
-INTERNAL_VARIABLE const luaL_Reg STATS_METHODS[] = {{"getPoolSize", get_size},
-                                                    {"getActiveCount", get_active},
-                                                    {"getLargestPoolSize", get_largest},
-                                                    {"getTaskCount", get_tasks},
-                                                    {"getCompletedTaskCount", get_completed},
-                                                    {"getQueueSize", get_queued},
-                                                    {"getCorePoolSize", get_core},
-                                                    {"getMaximumPoolSize", get_max},
-                                                    {"getKeepAliveTime", get_keep_alive},
-                                                    {"getStats", get_stats},
-                                                    {0}};
+INTERNAL_VARIABLE const luaL_Reg STATS_METHODS[] = {
+    {"getPoolSize", get_size},
+    {"getActiveCount", get_active},
+    {"getLargestPoolSize", get_largest},
+    {"getTaskCount", get_tasks},
+    {"getCompletedTaskCount", get_completed},
+    {"getQueueSize", get_queued},
+    {"getCorePoolSize", get_core},
+    {"getMaximumPoolSize", get_max},
+    {"getKeepAliveTime", get_keep_alive},
+    {"getStats", get_stats},
+    {"getParallelism", get_core},
+    {"getStealCount", get_steals},
+    {"allowsCoreThreadTimeOut", allows_core_timeout},
+    {"getRejectedExecutionHandler", get_handler},
+    {0}};

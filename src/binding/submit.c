@@ -38,7 +38,8 @@ Task *submit_make_future(lua_State *L, Context *context, const Request *request,
 }
 
 static bool needs_extras(const TaskOptions *options) {
-  return options->name || options->priority != 0 || options->time_limit || options->parent;
+  return options->name || options->priority != 0 || options->time_limit || options->parent ||
+         options->limits || options->scope;
 }
 
 static bool is_fork(const Context *context, const Request *request) {
@@ -62,13 +63,17 @@ static const TaskOptions *choose_options(lua_State *L, Context *context, const R
                   !(view && view->has_priority);
   /* A fork may take its caller's own worker, and then the caller cannot go on to cancel it. */
   bool is_tied = request->is_child && is_fork(context, request);
-  if (!view && !request->options && !computes && !is_tied) return NULL;
+  Scope *scope =
+      context->job && is_fork(context, request) ? task_options(context->job->task)->scope : NULL;
+  bool may_move = pool->config.order == ORDER_PRIORITY; /* by setPriority */
+  if (!view && !request->options && !is_tied && !scope && !may_move) return NULL;
   *space = request->options ? *request->options : view ? view->options : (TaskOptions){0};
   if (computes) space->priority = compute_priority(L, context, request);
+  if (!space->scope) space->scope = scope;
   if (is_tied) space->parent = context->job->task;
   space->expires = is_tied && request->deadline != NEVER;
   space->expiry = request->deadline;
-  return request->flags & TASK_SCHEDULED || needs_extras(space) ? space : NULL;
+  return request->flags & TASK_SCHEDULED || may_move || needs_extras(space) ? space : NULL;
 }
 
 static Verdict send(const Context *context, const Request *request, Task *task) {
@@ -76,7 +81,8 @@ static Verdict send(const Context *context, const Request *request, Task *task) 
   if (request->flags & TASK_SCHEDULED) task_extras(task)->due = clock_after(request->delay);
   Worker *forker = is_fork(context, request) ? worker_current() : NULL;
   if (forker) pool_prepare_fork(forker, task);
-  if (request->target.view && !view_adopt(request->target.view, &task->future))
+  Scope *scope = task_options(task)->scope;
+  if ((request->target.view || scope) && !target_adopt(request->target, scope, &task->future))
     return VERDICT_NO_MEMORY;
   if (forker) return pool_fork(forker, task);
   return request->route == ROUTE_WAITING ? pool_submit_waiting(pool, task, NULL, NULL)
@@ -146,6 +152,8 @@ static int schedule_with(lua_State *L, bool is_periodic, bool fixed_rate) {
   double delay = check_amount(L, 3);
   double period = is_periodic ? check_amount(L, 4) : 0;
   luaL_argcheck(L, !is_periodic || period > 0, 4, "the period or delay must be above zero");
+  if (is_periodic && options.limits && options.limits->retry.attempts)
+    return luaL_error(L, "a periodic task cannot have the option 'retry': use continueOnError");
   int rest = is_periodic ? 5 : 4;
   double unit = take_unit(L, context, &rest);
   options.period = nanos_from_seconds(period * unit);

@@ -1,10 +1,17 @@
 #include "binding/view.h"
 
-#include "binding/arguments.h"
+#include "binding/promise.h"
+#include "binding/view_limits.h"
+
+#define VIEW_OPTIONS                                                                               \
+  "name, priority, timeLimit, missedRuns, continueOnError, window, progress, key, maxConcurrent, " \
+  "rate, retry"
 
 static void view_clear(Object *object) {
   View *view = (View *)object;
   object_release(view->options.name);
+  object_release(view->options.limits);
+  object_release(view->options.scope);
   object_release(view->members);
   object_release(view->parent);
   object_release(view->lease);
@@ -16,14 +23,15 @@ Target check_target(lua_State *L, const Context *context, int index) {
   Pool *pool = handle_test(L, context, index, KIND_POOL);
   if (pool) return (Target){pool, NULL};
   const View *view = handle_test(L, context, index, KIND_VIEW);
+  if (view && scope_is_closed(view->options.scope)) luaL_error(L, "the scope has been closed");
   if (view) return (Target){view->lease->pool, view};
   return (Target){handle_check(L, context, index, KIND_POOL), NULL};
 }
 
-bool view_adopt(const View *view, Future *task) {
-  for (; view; view = view->parent)
-    if (!completions_watch(view->members, task, TAG_NONE)) return false;
-  return true;
+bool target_adopt(Target target, Scope *scope, Future *future) {
+  for (const View *view = target.view; view; view = view->parent)
+    if (!completions_watch(view->members, future, TAG_NONE)) return false;
+  return !scope || scope_adopt(scope, future);
 }
 
 static void read_options(View *view, Options options) {
@@ -51,28 +59,66 @@ static void inherit(View *view, const View *parent) {
   view->parent = object_retain((View *)parent);
   view->options = parent->options;
   object_retain(view->options.name);
+  object_retain(view->options.limits);
+  object_retain(view->options.scope);
   view->has_priority = parent->has_priority;
   view->window = parent->window;
 }
 
-/* The view's handle keeps the pool's alive, because that one holds the original handler. */
-static int with(lua_State *L) {
+/* A function to call stays with this state's handle, at index 3. */
+static void read_progress(Options options, bool has_parent) {
+  lua_State *L = options.L;
+  if (!option_push(options, "progress")) {
+    if (!has_parent) return;
+    lua_getiuservalue(L, 1, VIEW_PROGRESS);
+  } else if (!lua_isboolean(L, -1) && !is_callable(L, -1)) {
+    option_refuse(options, "progress", "a boolean or a function");
+  }
+  lua_setiuservalue(L, 3, VIEW_PROGRESS);
+}
+
+/* Leaves the new view at index 3. Its handle keeps the pool's, which holds the original handler. */
+static View *push_view(lua_State *L, const char *allowed) {
   Context *context = context_of(L);
   Target target = check_target(L, context, 1);
-  luaL_argexpected(L, lua_istable(L, 2), 2, "table of options");
-  Options options =
-      options_open(L, 2, "", "name, priority, timeLimit, missedRuns, continueOnError, window");
-  lua_settop(L, 2);
+  Options options = options_open(L, 2, "", allowed);
   Handle *handle = handle_new(L, context, KIND_VIEW);
   View *view = handle_fill(L, handle, object_new(&VIEW, sizeof *view));
   view->lease = lease_new(target.pool);
   view->members = completions_new();
-  if (!view->lease || !view->members) return raise_no_memory(L);
+  if (!view->lease || !view->members) raise_no_memory(L);
   if (target.view) inherit(view, target.view);
   handle_intern(L, context);
   handle_push(L, context, target.pool);
-  lua_setiuservalue(L, 3, 1);
+  lua_setiuservalue(L, 3, VIEW_POOL);
   read_options(view, options);
+  read_progress(options, target.view != NULL);
+  view_limits_read(options, context, &view->options.limits);
+  lua_settop(L, 3);
+  return view;
+}
+
+static int with(lua_State *L) {
+  check_target(L, context_of(L), 1);
+  luaL_argexpected(L, lua_istable(L, 2), 2, "table of options");
+  lua_settop(L, 2);
+  push_view(L, VIEW_OPTIONS);
+  return 1;
+}
+
+static int open_scope(lua_State *L) {
+  double timeout;
+  lua_settop(L, 2);
+  View *view = push_view(L, VIEW_OPTIONS ", timeout");
+  bool is_timed =
+      option_number(options_open(L, 2, "", VIEW_OPTIONS ", timeout"), "timeout", &timeout) &&
+      nanos_from_seconds(timeout) != NEVER;
+  Future *timer = is_timed ? push_delay(L, context_of(L), nanos_from_seconds(timeout)) : NULL;
+  Scope *outer = view->options.scope;
+  view->options.scope = scope_new(&view->lease->pool->object, outer, timer);
+  object_release(outer);
+  if (!view->options.scope) return raise_no_memory(L);
+  view->is_scope = true;
   lua_settop(L, 3);
   return 1;
 }
@@ -85,5 +131,5 @@ static int cancel_all(lua_State *L) {
   return 1;
 }
 
-INTERNAL_VARIABLE const luaL_Reg WITH_METHODS[] = {{"with", with}, {0}};
+INTERNAL_VARIABLE const luaL_Reg WITH_METHODS[] = {{"with", with}, {"scope", open_scope}, {0}};
 INTERNAL_VARIABLE const luaL_Reg VIEW_METHODS[] = {{"cancelAll", cancel_all}, {0}};

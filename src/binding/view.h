@@ -13,6 +13,7 @@ typedef struct View {
   CompletionQueue *members;
   TaskOptions options;
   bool has_priority;
+  bool is_scope;      /* it made `options.scope`, and did not inherit it */
   lua_Integer window; /* 0 for the default */
 } View;
 
@@ -22,9 +23,11 @@ typedef struct {
   const View *view; /* NULL for the pool itself */
 } Target;
 
+/* Raises for a scope that has been closed. */
 INTERNAL Target check_target(lua_State *L, const Context *context, int index);
 
-/* Makes the task one of the view's. False when out of memory. */
-INTERNAL bool view_adopt(const View *view, Future *task);
+/* Makes the future one of the target's, and of the scope's, which may be NULL. False without
+ * memory. */
+INTERNAL bool target_adopt(Target target, Scope *scope, Future *future);
 
 #endif

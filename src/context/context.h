@@ -106,7 +106,8 @@ struct Context {
   Embedding *embedding; /* retained, or NULL */
   Pool *own_pool;       /* the pool whose worker runs this state; its handle here is no lease */
   bool is_host, is_closed;
-  bool sends_code; /* so it is worth remembering the code of closures that arrive */
+  size_t open_promises; /* that this state has got and not settled since its last task ended */
+  bool sends_code;      /* so it is worth remembering the code of closures that arrive */
   bool has_classes;
   bool has_copies;       /* TABLE_ARRIVALS has had an entry */
   bool has_registries;   /* likewise TABLE_REGISTRIES */
@@ -119,6 +120,8 @@ struct Context {
   struct Job *volatile job; /* the runtime's: what runs now, or NULL; read by a signal handler */
   size_t deliveries;        /* the runtime's: how many interrupts have been raised in this state */
   CtrlC ctrl_c;
+  lua_State *pulling;            /* the coroutine in which imap is calling its iterator, or NULL */
+  bool pull_may_wait;            /* if not, that coroutine's waits yield instead of sleeping */
   struct Rejecting *rejecting;   /* the binding's: the innermost running rejection handler */
   struct Simulating *simulating; /* the binding's: the running call of `simulate`, or NULL */
   const PinnedClosure

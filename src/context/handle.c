@@ -15,7 +15,9 @@ static const char *const NAMES[KIND_COUNT] = {[KIND_OPAQUE] = "executors.Private
                                               [KIND_CHANNEL] = "executors.BlockingQueue",
                                               [KIND_BUFFER] = "executors.Buffer",
                                               [KIND_UNIT] = "executors.TimeUnit",
-                                              [KIND_LOCAL] = "executors.ThreadLocal"};
+                                              [KIND_LOCAL] = "executors.ThreadLocal",
+                                              [KIND_PROMISE] = "executors.Promise",
+                                              [KIND_SEMAPHORE] = "executors.Semaphore"};
 
 static const Handle *handle_of_kind(lua_State *L, const Context *context, int index, Kind kind) {
   const Handle *handle = lua_touserdata(L, index);
@@ -115,7 +117,10 @@ static Handle *push_empty(lua_State *L, Context *context, Kind kind) {
   context_check_open(L, context);
   pacing_before_handle(L, &context->pacing);
   if (!context->metatables[kind]) define_metatable(L, context, kind);
-  int user_values = kind == KIND_POOL ? POOL_USER_VALUES : kind == KIND_VIEW || kind == KIND_LOCAL;
+  context->open_promises += kind == KIND_PROMISE;
+  int user_values = kind == KIND_POOL   ? POOL_USER_VALUES
+                    : kind == KIND_VIEW ? VIEW_USER_VALUES
+                                        : kind == KIND_LOCAL;
   Handle *handle = lua_newuserdatauv(L, sizeof *handle, user_values);
   handle->object = NULL;
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->metatables[kind]);

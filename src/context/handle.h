@@ -17,6 +17,9 @@ typedef struct {
 /* A pool handle's user values. */
 enum { POOL_HANDLER = 1, POOL_HANDLER_OWNER, POOL_PRIORITY, POOL_USER_VALUES = POOL_PRIORITY };
 
+/* A view handle's. */
+enum { VIEW_POOL = 1, VIEW_PROGRESS, VIEW_USER_VALUES = VIEW_PROGRESS };
+
 /* Pushes an empty handle. One of KIND_OPAQUE may own an object of any kind but a lease. */
 INTERNAL Handle *handle_new(lua_State *L, Context *context, Kind kind);
 

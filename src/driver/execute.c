@@ -1,6 +1,7 @@
 #include "driver/execute.h"
 
 #include "observe/trace.h"
+#include "scheduler/inspect.h"
 
 /* How long a timed wait leaves its task for another worker to start. */
 #define THIEF_PATIENCE (10 * MILLISECOND)
@@ -11,6 +12,7 @@
 static const Runner *runner_of(const Worker *worker) { return worker->pool->config.runner; }
 
 Step execute_begin(Worker *worker) {
+  worker_end_rest(worker);
   runner_of(worker)->attach(worker);
   if (worker->only_tidies) return (Step){.kind = STEP_LEAVE};
   runner_of(worker)->open(worker);
@@ -51,8 +53,12 @@ Progress execute_run(Run *run) {
   if (worker->metrics && !run->job)
     histogram_record(&worker->metrics->wait, run->slice_start - run->task->ready_since);
   if (worker->pool->config.manual && !run->job) task_mark_started(run->task);
+  Scope *scope = task_options(run->task)->scope;
+  if (!run->job && scope) scope_enter_run(scope, &run->in_scope, &run->task->future);
+  if (!run->job && run->task->flags & TASK_LIMITED) worker_note_start(run);
   worker->active = run;
   Progress progress = runner_of(worker)->run(run);
+  if (progress.kind == PROGRESS_ENDED && scope) scope_leave_run(&run->in_scope);
   if (progress.kind == PROGRESS_BLOCKED) return progress;
   worker->active = outer;
   if (run->slice_start != NEVER) record_slice(run, &progress);

@@ -3,18 +3,21 @@
 #include "driver/group.h"
 #include "scheduler/circles.h"
 #include "scheduler/deadlock.h"
+#include "scheduler/inspect.h"
 #include "scheduler/shutdown.h"
 
 void wait_begin(Wait *wait, Nanos until, bool untimed) {
   Worker *worker = worker_current();
   *wait = (Wait){.until = until, .untimed = untimed};
   wait->waiter.sleeper = worker ? &worker->sleeper : &wait->own_sleeper;
+  if (worker) worker->waiting = wait;
 }
 
 void wait_end(Wait *wait) {
   Worker *worker = worker_current();
   waiter_leave(&wait->waiter);
   if (wait->future) future_unlisten(wait->future, &wait->listener.listener);
+  if (worker) worker->waiting = NULL;
   if (worker) deadlock_end_wait(worker);
   object_release(wait->pool);
 }
@@ -101,6 +104,7 @@ bool wait_for_termination(void *argument, Wait *wait) {
 }
 
 void wait_note_sleep(Worker *worker, bool untimed) {
+  if (worker) worker_begin_rest(worker);
   if (!worker || !untimed) return;
   worker->untimed_waits++;
   stress_point();
@@ -109,6 +113,7 @@ void wait_note_sleep(Worker *worker, bool untimed) {
 
 void wait_note_waking(Worker *worker, bool untimed) {
   if (worker && untimed) worker->untimed_waits++;
+  if (worker) worker_end_rest(worker);
 }
 
 void wait_park(Sleeper *sleeper, Nanos until, bool untimed) {

@@ -13,7 +13,7 @@
 #include "scheduler/submit.h"
 
 /* It must not move between wait_begin and wait_end. */
-typedef struct {
+typedef struct Wait {
   Nanos until;
   bool untimed; /* only another thread can end the caller's loop */
   bool is_idle; /* no task of a manual pool can end it, so the thread runs none meanwhile */

@@ -21,9 +21,15 @@ void *future_new(const FutureType *type, size_t size, Future *like) {
   return future;
 }
 
-Future *future_new_cancelled(Object *home) {
+Future *future_new_plain(void) {
   static const FutureType PLAIN = {.object = {KIND_FUTURE, false, future_clear}};
   Future *future = future_new(&PLAIN, sizeof *future, NULL);
+  if (future) atomic_init(&future->state, STATE_FOREIGN);
+  return future;
+}
+
+Future *future_new_cancelled(Object *home) {
+  Future *future = future_new_plain();
   if (!future) return NULL;
   future->home = object_retain(home);
   atomic_init(&future->state, STATUS_CANCELLED);
@@ -99,7 +105,10 @@ bool future_decide_like(Future *future, Future *done) {
   return is_pending;
 }
 
-const Message *future_result(const Future *future) { return origin_of(future)->result; }
+const Message *future_result(const Future *future) {
+  const Future *origin = origin_of(future);
+  return status_is_cancelled(future_status(origin)) ? NULL : origin->result;
+}
 
 static void unlink_listener(Future *future, Listener *listener) {
   Link *link = &listener->link;
@@ -160,6 +169,25 @@ void future_propose(Future *future, Message *result) {
   }
   future_unlock(future, state);
   message_release(unused);
+}
+
+bool future_complete(Future *future, Status status, Message *result) {
+  unsigned state = future_lock(future);
+  bool is_pending = status_in(state) == STATUS_PENDING;
+  if (is_pending) future->result = result;
+  future_unlock(future, is_pending ? with_status(state, status) : state);
+  if (is_pending)
+    future_publish(future);
+  else
+    message_release(result);
+  return is_pending;
+}
+
+bool future_has_listeners(Future *future) {
+  unsigned state = future_lock(future);
+  bool has_listeners = future->listeners != NULL;
+  future_unlock(future, state);
+  return has_listeners;
 }
 
 bool future_listen(Future *future, Listener *listener) {

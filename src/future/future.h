@@ -52,6 +52,10 @@ typedef struct {
   void (*on_done)(Future *future);
   /* What the future is waiting for, or NULL; `needs_all` is false if any of them would do. */
   FutureList *(*dependencies)(Future *future, bool *needs_all);
+  /* The scope (scope.h) that its continuations belong to, which it keeps alive; or NULL. */
+  struct Scope *(*scope)(const Future *future);
+  /* Stops its execution, even if it is done. */
+  void (*interrupt)(Future *future);
 } FutureType;
 
 struct Future {
@@ -95,6 +99,10 @@ static inline const FutureType *future_type(const Future *future) {
   return (const FutureType *)future->object.type;
 }
 
+static inline struct Scope *future_scope(const Future *future) {
+  return future_type(future)->scope ? future_type(future)->scope(future) : NULL;
+}
+
 static inline Future *future_of(Link *link) {
   return link ? CONTAINER_OF(link, Future, link) : NULL;
 }
@@ -104,6 +112,9 @@ static inline Future *future_of(Link *link) {
  * `like`, which may be NULL, and is foreign if `like` is.
  */
 INTERNAL void *future_new(const FutureType *type, size_t size, Future *like);
+
+/* A pending future that only its holders can end, or NULL. It has no home. */
+INTERNAL Future *future_new_plain(void);
 
 /* A future that is cancelled already, or NULL. It retains `home`. */
 INTERNAL Future *future_new_cancelled(Object *home);
@@ -133,11 +144,17 @@ INTERNAL bool future_settle(Future *future, Status status);
 /* True if this call cancelled it. With `interrupt`, a running task is also stopped. */
 INTERNAL bool future_cancel(Future *future, bool interrupt);
 
+/* Ends a pending future with that boxed result, which it takes over. True if this call decided it.
+ */
+INTERNAL bool future_complete(Future *future, Status status, Message *result);
+
 /* Gives the result that goes with whatever status is decided later. `result` is boxed. */
 INTERNAL void future_propose(Future *future, Message *result);
 
-/* Of a future that is done. May be NULL. */
+/* Of a future that is done. May be NULL, and is for one that was cancelled. */
 INTERNAL const Message *future_result(const Future *future);
+
+INTERNAL bool future_has_listeners(Future *future);
 
 /* False if the future is done already, and the listener will not be called. */
 INTERNAL bool future_listen(Future *future, Listener *listener);

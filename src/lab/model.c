@@ -23,7 +23,7 @@ typedef struct {
 } Server;
 
 static Load load_of(const Model *model) {
-  return (Load){model->workers, model->idle, model->backlog.size};
+  return (Load){model->workers, model->idle, model->backlog.size, 0};
 }
 
 static Server *server_at(const Heap *heap, size_t position) {

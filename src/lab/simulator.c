@@ -51,7 +51,9 @@ static Sizing check_sizing(lua_State *L, int pool) {
                    .keep_alive = nanos_from_seconds(field_number(L, pool, "keepAliveTime"))};
   lua_getfield(L, pool, "allowCoreThreadTimeOut");
   sizing.core_times_out = lua_toboolean(L, -1);
-  lua_pop(L, 1);
+  lua_getfield(L, pool, "growFirst");
+  sizing.grows_first = lua_toboolean(L, -1);
+  lua_pop(L, 2);
   if (rules_check(&sizing)) luaL_error(L, "%s", rules_check(&sizing));
   return sizing;
 }

@@ -7,6 +7,8 @@ Nanos clock_now(void) {
   return system ? system->now : clock_real();
 }
 
+Nanos clock_coarse(void) { return virtual_current() ? clock_now() : clock_real_coarse(); }
+
 Nanos clock_after_pause(Nanos pause) { return clock_after(virtual_current() ? 0 : pause); }
 
 Nanos nanos_from_seconds(double seconds) {

@@ -20,6 +20,10 @@ INTERNAL Nanos clock_now(void);
 /* The machine's time, wherever the thread runs. */
 INTERNAL Nanos clock_real(void);
 
+/* clock_now at a fraction of its cost, and up to a few milliseconds behind. */
+INTERNAL Nanos clock_coarse(void);
+INTERNAL Nanos clock_real_coarse(void);
+
 /* The processor time that the calling thread has used. */
 INTERNAL Nanos clock_thread_time(void);
 

@@ -36,6 +36,8 @@ static bool attempt_or_sleep(lua_State *L, Context *context, Attempt attempt, vo
   Job *job = context->job;
   bool yields = retry && blocking_may_yield(L, context);
   Wait on_stack, *wait = yields ? &job->state->runtime->wait : &on_stack;
+  if (retry && L == context->pulling && !context->pull_may_wait && lua_isyieldable(L))
+    lua_yieldk(L, 0, 0, retry);
   stalemate_check(L, context);
   wait_begin(wait, limit.until, limit.untimed);
   bool has_succeeded = attempt(argument, wait);

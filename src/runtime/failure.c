@@ -63,7 +63,11 @@ static Message *encode_stop(lua_State *L, const Job *job, Status status) {
 static int trace_and_propose(lua_State *L) {
   Job *job = lua_touserdata(L, 1);
   trace(L);
-  if (job->task) future_propose(&job->task->future, encode_stop(L, job, job->stopped_by));
+  Message *note = job->task ? encode_stop(L, job, job->stopped_by) : NULL;
+  if (note && job->stopped_by == STATUS_CANCELLED)
+    task_note_stop(job->task, note);
+  else if (note)
+    future_propose(&job->task->future, note);
   return 0;
 }
 

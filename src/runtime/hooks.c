@@ -1,6 +1,7 @@
 #include "runtime/hooks.h"
 
 #include "context/error.h"
+#include "context/handle.h"
 #include "runtime/commands.h"
 #include "runtime/debug_hook.h"
 #include "runtime/failure.h"
@@ -40,6 +41,7 @@ typedef struct {
   Status status;
   const Message *result;
   const char *check; /* if set, the text of a "check" error, in place of those two */
+  Task *task;        /* whose error it is, or NULL */
 } Report;
 
 static void push_error(lua_State *L, const Report *report) {
@@ -55,7 +57,8 @@ static int call_on_error(lua_State *L) {
   const Report *report = lua_touserdata(L, 1);
   hooks_push(L, report->state, HOOK_ERROR);
   push_error(L, report);
-  lua_call(L, 1, 0);
+  if (report->task) handle_push(L, report->state->context, report->task);
+  lua_call(L, 1 + (report->task != NULL), 0);
   return 0;
 }
 
@@ -64,9 +67,11 @@ static int print_error(lua_State *L) {
   const State *state = report->state;
   push_error(L, report);
   const char *text = luaL_tolstring(L, -1, NULL);
-  embedding_report(
-      state->blueprint->embedding,
-      lua_pushfstring(L, "%s in %s: %s", report->check ? "check" : "error", state->name, text));
+  const Blob *name = task_options(report->task)->name;
+  const char *task = name ? lua_pushfstring(L, ", task '%s'", name->bytes) : "";
+  embedding_report(state->blueprint->embedding,
+                   lua_pushfstring(L, "%s in %s%s: %s", report->check ? "check" : "error",
+                                   state->name, task, text));
   return 0;
 }
 
@@ -82,20 +87,20 @@ static void deliver(Report report) {
   Outcome hook = {.status = STATUS_PENDING};
   if (state->hooks[HOOK_ERROR]) hook = hooks_protect(state, call_on_error, &report);
   if (hook.status != STATUS_OK) print_report(report);
-  if (hook.status > STATUS_OK) print_report((Report){state, hook.status, hook.result, NULL});
+  if (hook.status > STATUS_OK) print_report((Report){state, hook.status, hook.result, NULL, NULL});
   message_release(hook.result);
 }
 
-void hooks_report(State *state, Status status, const Message *result) {
-  deliver((Report){state, status, result, NULL});
+void hooks_report(State *state, Task *task, Status status, const Message *result) {
+  deliver((Report){state, status, result, NULL, task});
 }
 
 void hooks_report_check(State *state, const char *text) {
-  deliver((Report){state, STATUS_FAILED, NULL, text});
+  deliver((Report){state, STATUS_FAILED, NULL, text, NULL});
 }
 
 void hooks_run(State *state, lua_CFunction function, void *argument) {
   Outcome outcome = hooks_protect(state, function, argument);
-  if (outcome.status != STATUS_OK) hooks_report(state, outcome.status, outcome.result);
+  if (outcome.status != STATUS_OK) hooks_report(state, NULL, outcome.status, outcome.result);
   message_release(outcome.result);
 }

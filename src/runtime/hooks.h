@@ -11,7 +11,7 @@ INTERNAL Outcome hooks_protect(State *state, lua_CFunction function, void *argum
 INTERNAL bool hooks_push(lua_State *L, const State *state, Hook hook);
 
 /* Tells onError of a failure, or else the host, or else stderr. */
-INTERNAL void hooks_report(State *state, Status status, const Message *result);
+INTERNAL void hooks_report(State *state, Task *task, Status status, const Message *result);
 
 /* The same, for an error of kind "check". */
 INTERNAL void hooks_report_check(State *state, const char *text);

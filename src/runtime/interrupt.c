@@ -5,6 +5,7 @@
 #include "platform/signals.h"
 #include "runtime/debug_hook.h"
 #include "runtime/failure.h"
+#include "scheduler/inspect.h"
 #include "scheduler/watchdog.h"
 
 #define GRACE SECOND
@@ -35,6 +36,8 @@ static void arm_if_interrupted(Job *job) {
 
 static void on_signal(void *worker) {
   Job *job = job_of_worker(worker);
+  if (job && ((Worker *)worker)->wanted_until && !job_interruption(job))
+    debug_hook_arm(job->state, job->running, 1);
   if (job) arm_if_interrupted(job);
 }
 
@@ -86,6 +89,7 @@ static Nanos in_the_way_since(const Job *job) {
 
 /* A task that has not given the thread back by the end of a grace cannot, so it stops too. */
 void interrupt_tick(Job *job) {
+  worker_offer_rest(job->state->runtime->worker);
   if (!job->state->shares_thread) return;
   manual_tick(job->state->runtime->worker);
   if (!job_interruption(job) &&
@@ -109,7 +113,7 @@ void interrupt_deliver(lua_State *L, Job *job) {
   job->stopped_by = job_interruption(job);
   interrupt_set_grace(job, is_first ? GRACE : grace);
   if (!grace) debug_hook_arm(job->state, L, 1);
-  if (is_first && job->stopped_by != STATUS_CANCELLED) failure_note_interrupt(L, job);
+  if (is_first) failure_note_interrupt(L, job);
   if (job->state->on_delivery) job->state->on_delivery(job);
 }
 

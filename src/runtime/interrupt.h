@@ -32,7 +32,8 @@ INTERNAL Job *job_current(void);
 INTERNAL bool interrupt_notice(void);
 
 /*
- * For a job that no other thread can interrupt: starts the interrupt of a time limit or of Ctrl-C.
+ * Lets an inspector read the job. For a job that no other thread can interrupt, it also starts the
+ * interrupt of a time limit or of Ctrl-C.
  */
 INTERNAL void interrupt_tick(Job *job);
 

@@ -7,6 +7,7 @@
 #include "runtime/crowding.h"
 #include "runtime/hooks.h"
 #include "runtime/interrupt.h"
+#include "runtime/retry.h"
 #include "runtime/state.h"
 #include "runtime/task.h"
 #include "scheduler/watchdog.h"
@@ -113,7 +114,7 @@ static Ending ending_of(Job *job) {
 /* Whoever called shutdownNow needs no line on stderr for each task that it stopped. */
 static bool is_worth_reporting(const Job *job, Status status) {
   const State *state = job->state;
-  if (!is_failure(status)) return false;
+  if (!is_failure(status) || (job->outcome.again && !job_is_periodic(job))) return false;
   if (status == STATUS_INTERRUPTED && !state->hooks[HOOK_ERROR] &&
       pool_state(state->runtime->worker->pool) >= POOL_STOP)
     return false;
@@ -148,7 +149,7 @@ static void call_hooks(Job *job) {
   if (job->outcome.status != STATUS_OK || job->is_timed) {
     Ending ending = ending_of(job);
     if (is_worth_reporting(job, ending.status))
-      hooks_report(job->state, ending.status, ending.result);
+      hooks_report(job->state, job->task, ending.status, ending.result);
   }
   if (job->state->hooks[HOOK_AFTER] && job->phase != PHASE_HOOK) after_execute(job);
 }
@@ -174,6 +175,21 @@ static bool survives_overrun(const Job *job) {
          task_options(job->task)->continues_on_error && job->task->values;
 }
 
+/*
+ * An idle worker would keep a promise that its task has dropped. A task that succeeds may just have
+ * passed the promise on, and pays only for a step, which finds what is young.
+ */
+static int let_go_of_promises(lua_State *L) {
+  const Job *job = lua_touserdata(L, 1);
+  job->context->open_promises = 0;
+  if (lua_gc(L, LUA_GCISRUNNING) != 1) return 0;
+  if (job->outcome.status == STATUS_OK)
+    compat_collect_step(L, 0);
+  else
+    lua_gc(L, LUA_GCCOLLECT);
+  return 0;
+}
+
 static Progress ended(Outcome outcome) { return (Progress){PROGRESS_ENDED, .outcome = outcome}; }
 
 /* A state that ran out of memory may be holding on to it, whatever the task made of the error. */
@@ -183,7 +199,9 @@ static Progress finish_job(Job *job) {
   commands_after_job(job);
   if (job->task_locals) give_up_task_locals(job);
   if (job->checks) checks_end(job);
+  if (task_may_retry(job->task)) retry_consider(job);
   call_hooks(job);
+  if (job->context->open_promises) hooks_run(state, let_go_of_promises, job);
   Outcome outcome = job->outcome;
   if (outcome.again) {
     message_release(outcome.result);

@@ -1,39 +1,13 @@
 #include "runtime/stalemate.h"
 
 #include "context/error.h"
+#include "runtime/traceback.h"
 #include "scheduler/stats.h"
 
-#define MOST_LEVELS 30
 /* The error's `waiters` has them all. */
 #define MOST_IN_MESSAGE 20
 
 INTERNAL_VARIABLE const char STALEMATE_KEY = 0;
-
-/*
- * luaL_traceback would put the other state's functions on L's stack. This reads only their names.
- */
-static void push_waiters_traceback(lua_State *L, lua_State *waiting) {
-  luaL_Buffer text;
-  lua_Debug frame;
-  luaL_buffinit(L, &text);
-  luaL_addstring(&text, "stack traceback:");
-  for (int level = 0; level < MOST_LEVELS && lua_getstack(waiting, level, &frame); level++) {
-    lua_getinfo(waiting, "Sln", &frame);
-    if (frame.currentline > 0)
-      lua_pushfstring(L, "\n\t%s:%d: in ", frame.short_src, frame.currentline);
-    else
-      lua_pushfstring(L, "\n\t%s: in ", frame.short_src);
-    luaL_addvalue(&text);
-    if (frame.name)
-      lua_pushfstring(L, "%s '%s'", frame.namewhat, frame.name);
-    else if (*frame.what == 'L')
-      lua_pushfstring(L, "function <%s:%d>", frame.short_src, frame.linedefined);
-    else
-      lua_pushstring(L, *frame.what == 'm' ? "main chunk" : "?");
-    luaL_addvalue(&text);
-  }
-  luaL_pushresult(&text);
-}
 
 /* Appends a waiter, whose name is on top and is popped, to the list below that. */
 static void add_waiter(lua_State *L, const char *thread, lua_State *waiting) {
@@ -42,7 +16,9 @@ static void add_waiter(lua_State *L, const char *thread, lua_State *waiting) {
   lua_setfield(L, -2, "name");
   lua_pushstring(L, thread);
   lua_setfield(L, -2, "thread");
-  push_waiters_traceback(L, waiting);
+  char traceback[TRACEBACK_SIZE];
+  traceback_write(waiting, traceback);
+  lua_pushstring(L, traceback);
   lua_setfield(L, -2, "traceback");
   lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
 }

@@ -107,7 +107,7 @@ State *state_open(WorkerRuntime *runtime, Outcome *failure) {
   state->memory.failures = 0; /* what `init` got over, it would meet in the next state too */
   state->is_initialised = failure->status == STATUS_OK;
   if (state->is_initialised) return state;
-  hooks_report(state, failure->status, failure->result);
+  hooks_report(state, NULL, failure->status, failure->result);
   state_close(state);
   return NULL;
 }

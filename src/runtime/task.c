@@ -27,11 +27,35 @@ static void release_values(const Job *job) {
   code_release_message(job->context, values);
 }
 
+/* Of a continuation's `count` results, how many are its future's. */
+static int choose_results(lua_State *L, const Job *job, int count) {
+  ContinuationRole role = task_extras(job->task)->role;
+  if (role != ROLE_COMPOSES) return role == ROLE_OBSERVES ? 0 : count;
+  if (count == 0 || !handle_test(L, job->context, 2, KIND_FUTURE))
+    luaL_error(L, "thenCompose's function must return a future, and returned %s",
+               count ? lua_pushfstring(L, "a %s value", luaL_typename(L, 2)) : "nothing");
+  return 1;
+}
+
+/* Pushes what a continuation's function gets of its input, and returns how many values. */
+static int push_input(lua_State *L, const Job *job, const Extras *extras) {
+  bool has_flag = extras->role >= ROLE_HANDLES;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  if (has_flag) lua_pushboolean(L, future_status(extras->input) == STATUS_OK);
+  int count = has_flag + decode_outcome(L, job->context, extras->input);
+  if (extras->role != ROLE_COMBINES) return count;
+  lua_rawgeti(L, -1, 1);
+  lua_rawgeti(L, -2, 2);
+  lua_remove(L, -3);
+  return 2;
+}
+
 /* They lie above the place of the pinned function. */
 static int send_results(lua_State *L, int status, lua_KContext argument) {
   Job *job = job_of(L);
   int count = lua_gettop(L) - 1;
   (void)status, (void)argument;
+  if (task_extras(job->task)) count = choose_results(L, job, count);
   job->outcome.status = STATUS_OK;
   if (count == 0 || job->task->flags & TASK_DETACHED || task_is_done(job->task)) return 0;
   job->phase = PHASE_CROSSING;
@@ -67,7 +91,7 @@ static int finish_periodic(lua_State *L, int status, lua_KContext count) {
 static int run_periodic(lua_State *L, Job *job) {
   int count = decode(L, job->context, job->task->values);
   /* Its upvalues are its state, so they may change. */
-  if (job->state && job->state->blueprint->has_checks) checks_begin(L, job, 0);
+  if (job->state->blueprint->has_checks) checks_begin(L, job, 0);
   job->phase = PHASE_RUNNING;
   luaL_checkstack(L, count + 1, "too many arguments");
   lua_rawgeti(L, LUA_REGISTRYINDEX, job->state->handler);
@@ -93,14 +117,14 @@ static int run_body(lua_State *L) {
   if (task->flags & TASK_NATIVE) return run_native(job);
   const Extras *extras = task_extras(task);
   search_adopt_from(L, job->context, task->values);
-  if (extras && job_is_periodic(job)) return run_periodic(L, job);
+  if (extras && job->state && job_is_periodic(job)) return run_periodic(L, job);
   lua_pushnil(L);
   int count = decode_task(L, job->context, task->values, &job->function);
   if (job->function.address) lua_copy(L, 2, 1); /* since a tail call would let go of it */
   if (job->state && job->state->blueprint->has_checks) checks_begin(L, job, count);
-  if (extras && extras->input) count += decode_outcome(L, job->context, extras->input);
+  if (extras && extras->input) count += push_input(L, job, extras);
   job->phase = PHASE_RUNNING;
-  release_values(job);
+  if (!task_may_retry(task)) release_values(job);
   lua_callk(L, count - 1, LUA_MULTRET, 0, send_results);
   return send_results(L, LUA_OK, 0);
 }

@@ -1,5 +1,6 @@
 #include "scheduler/admission.h"
 
+#include "scheduler/holds.h"
 #include "scheduler/runs.h"
 #include "scheduler/workers.h"
 
@@ -35,9 +36,7 @@ static bool is_shut_out(const Scheduler *self, const Task *task) {
          !self->policy->outlives_shutdown(&self->pool.config, task);
 }
 
-AdmissionResult admission_admit(Scheduler *self, Task *task, bool is_exempt) {
-  if (is_shut_out(self, task)) admission_discard(self, task, STATUS_SHUT_OUT);
-  if (task_is_done(task)) return ADMITTED;
+static AdmissionResult place_task(Scheduler *self, Task *task, bool is_exempt) {
   switch (self->policy->place(&self->settings.sizing, scheduler_load(self))) {
   case PLACE_ON_NEW_WORKER:
     if (start_worker_with(self, task)) return ADMITTED;
@@ -47,6 +46,38 @@ AdmissionResult admission_admit(Scheduler *self, Task *task, bool is_exempt) {
                                                               : ADMISSION_NO_MEMORY;
   case PLACE_NOWHERE: return is_exempt ? enqueue(self, task) : ADMISSION_FULL;
   default: return enqueue(self, task);
+  }
+}
+
+/* As for a queued task there must be a worker, whose presence also keeps the watchdog. */
+static AdmissionResult hold_back(Scheduler *self, Task *task, bool is_exempt) {
+  if (!is_exempt && !scheduler_has_room_to_hold(self)) return ADMISSION_FULL;
+  if (self->workers.size == 0 && !workers_add(self, false)) return ADMISSION_NO_MEMORY;
+  holds_add(self, object_retain(task), task->flags & TASK_SCHEDULED ? task->ready_since : 0);
+  return ADMITTED;
+}
+
+AdmissionResult admission_admit(Scheduler *self, Task *task, bool is_exempt) {
+  if (is_shut_out(self, task)) admission_discard(self, task, STATUS_SHUT_OUT);
+  if (task_is_done(task)) return ADMITTED;
+  if (!(task->flags & TASK_LIMITED)) return place_task(self, task, is_exempt);
+  if (holds_would_wait(self, task)) return hold_back(self, task, is_exempt);
+  AdmissionResult result = place_task(self, task, is_exempt);
+  if (result == ADMITTED) holds_pass(self, task);
+  return result;
+}
+
+/* An admitted task has a second reference, which keeps it when the first is dropped here. */
+void admission_admit_released(Scheduler *self) {
+  for (Task *task; (task = holds_take_released(self));) {
+    if (!task_is_done(task) && place_task(self, task, true) == ADMITTED &&
+        (task->is_queued || task->run)) {
+      atomic_fetch_sub(&task->future.object.references, 1);
+      continue;
+    }
+    holds_leave(self, task, false);
+    future_decide(&task->future, STATUS_NO_MEMORY, true);
+    list_append(&self->decided, &task->future.link);
   }
 }
 
@@ -60,15 +91,22 @@ static Nanos next_due(const Extras *extras) {
   return nanos_add(due, options->period);
 }
 
-Status admission_repeat(Scheduler *self, Task *task, Message **stale_result) {
+/* A task that is tried again keeps its key, and so its place before the key's later tasks. */
+Status admission_repeat(Scheduler *self, Task *task, Nanos pause, Message **stale_result) {
   Extras *extras = (Extras *)(task + 1);
+  bool is_retry = !extras->options.period;
   ASSERT(extras == task_extras(task));
-  extras->due = next_due(extras);
+  if (!is_retry) extras->due = next_due(extras);
   admission_stamp(self, task);
   if (pool_state(&self->pool) >= POOL_STOP || is_shut_out(self, task) ||
       !task_rewind(task, stale_result))
     return STATUS_SHUT_OUT;
-  return queue_push(&self->queue, task) ? STATUS_PENDING : STATUS_NO_MEMORY;
+  if (!(task->flags & TASK_LIMITED))
+    return queue_push(&self->queue, task) ? STATUS_PENDING : STATUS_NO_MEMORY;
+  holds_leave(self, task, is_retry);
+  task_hold(task)->failures += is_retry;
+  holds_add(self, task, is_retry ? clock_after(pause) : extras->due);
+  return STATUS_PENDING;
 }
 
 Status admission_take_back(Scheduler *self, Task *task, Message **stale_result) {

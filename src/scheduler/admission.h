@@ -20,6 +20,9 @@ typedef enum { ADMITTED, ADMISSION_FULL, ADMISSION_NO_MEMORY } AdmissionResult;
 /* The pool takes a reference of its own. An exempt task is queued even past the capacity. */
 INTERNAL AdmissionResult admission_admit(Scheduler *self, Task *task, bool is_exempt);
 
+/* Before each unlock: admits the tasks that are no longer held back (holds.h). */
+INTERNAL void admission_admit_released(Scheduler *self);
+
 /* Decides a task that has not been admitted. The unlock publishes it. */
 INTERNAL void admission_discard(Scheduler *self, Task *task, Status status);
 
@@ -28,8 +31,8 @@ INTERNAL void admission_discard(Scheduler *self, Task *task, Status status);
  * status that the task is to end with; else STATUS_PENDING. The caller releases `stale_result`.
  */
 
-/* For the next run of a periodic task. */
-INTERNAL Status admission_repeat(Scheduler *self, Task *task, Message **stale_result);
+/* For the next run of a periodic task; or for the next attempt of any other, after `pause`. */
+INTERNAL Status admission_repeat(Scheduler *self, Task *task, Nanos pause, Message **stale_result);
 
 /* For a task whose new worker got no thread. */
 INTERNAL Status admission_take_back(Scheduler *self, Task *task, Message **stale_result);

@@ -117,7 +117,7 @@ void alarms_renew_hook_grace(Scheduler *self) {
 static Nanos overdue_at(const Scheduler *self, const RunRecord *run) {
   const Task *task = run->run.task;
   if (task_is_done(task)) return NEVER;
-  if (task_interruption(task) != STATUS_TIME_LIMIT)
+  if (task_interruption(task) != STATUS_TIME_LIMIT || task_may_retry(task))
     return nanos_add(run->run.answer_due, STUCK_AFTER);
   bool runs_again = task_options(task)->period && task_options(task)->continues_on_error;
   return runs_again && pool_state(&self->pool) < POOL_STOP ? NEVER
@@ -189,6 +189,7 @@ void alarms_ring(Scheduler *self) {
     if (run->place != RUN_FINISHED) is_owed |= ring(self, run, now);
     runs_unlock(worker_of(run));
   }
+  holds_ring(self, now);
   if (is_owed && self->policy->takes_forks) interrupt_descendants(self, now);
   if (self->alarms.next_halt > now) return;
   self->alarms.next_halt = nanos_add(now, HOOK_GRACE);

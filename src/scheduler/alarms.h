@@ -8,7 +8,7 @@
 #ifndef SCHEDULER_ALARMS_H
 #define SCHEDULER_ALARMS_H
 
-#include "scheduler/state.h"
+#include "scheduler/holds.h"
 
 INTERNAL void alarms_init(Scheduler *self);
 
@@ -38,7 +38,8 @@ INTERNAL void alarms_give_up(Scheduler *self);
 
 /* When the watchdog is next needed. */
 static inline Nanos alarms_due(const Scheduler *self) {
-  return nanos_min(timers_due(&self->alarms.timers), self->alarms.next_halt);
+  Nanos due = nanos_min(timers_due(&self->alarms.timers), self->alarms.next_halt);
+  return self->holds.count > 0 ? nanos_min(due, holds_due(self)) : due;
 }
 
 /* Before each unlock: starts or wakes the watchdog if it is needed sooner, or no longer. */

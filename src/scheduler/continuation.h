@@ -4,9 +4,12 @@
 
 #include "scheduler/task.h"
 
+/* For a new task with Extras, before any other thread can see it. */
+INTERNAL void continuation_prepare(Task *task, Future *input, ContinuationRole role);
+
 /*
- * Makes a new task with extras wait for `input`. The task is then queued on its pool, or takes over
- * the input's outcome, as TASK_RECOVERS says. False if its pool is shut down.
+ * Makes the prepared task wait for `input`. The task is then queued on its pool, or takes over
+ * the input's outcome, as its role says. False if its pool is shut down.
  */
 INTERNAL bool continuation_start(Task *task, Future *input);
 

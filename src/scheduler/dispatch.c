@@ -1,18 +1,20 @@
 #include "scheduler/dispatch.h"
 
+#include "scheduler/holds.h"
 #include "scheduler/inbox.h"
 #include "scheduler/runs.h"
 #include "scheduler/workers.h"
 
 void dispatch_drop(Scheduler *self, Task *task, Status status) {
   ASSERT_POOL_LOCKED(self);
-  queue_remove(&self->queue, task);
+  if (!holds_leave(self, task, false)) queue_remove(&self->queue, task);
   future_decide(&task->future, status, true);
   list_append(&self->decided, &task->future.link);
 }
 
 void dispatch_drop_all(Scheduler *self, Status status) {
   inbox_close(self);
+  while (self->holds.count > 0) dispatch_drop(self, holds_task_at(self->holds.all.next), status);
   for (Task *task; (task = queue_first(&self->queue));) dispatch_drop(self, task, status);
   deques_drain(&self->deques, status, &self->decided);
 }
@@ -21,8 +23,11 @@ static Task *next_task(WorkerRecord *record) {
   Scheduler *self = workers_scheduler(record);
   if (self->queue.size == 0) inbox_collect(self);
   Nanos allowed = queue_allowed_from(&self->queue);
-  if (allowed != 0 && !clock_passed(allowed))
-    return record->deque ? deques_steal(&self->deques, record->deque) : NULL;
+  if (allowed != 0 && !clock_passed(allowed)) {
+    Task *stolen = record->deque ? deques_steal(&self->deques, record->deque) : NULL;
+    self->steal_count += stolen && &self->deques.all[stolen->deque - 1] != record->deque;
+    return stolen;
+  }
   Task *task = queue_first(&self->queue);
   queue_remove(&self->queue, task);
   return task;
@@ -113,6 +118,6 @@ void dispatch_find_workers(Scheduler *self) {
 bool dispatch_is_complete(const Scheduler *self) {
   const Workers *workers = &self->workers;
   bool is_attended = workers->searching_count > 0 || workers->parked_count == 0;
-  if (self->queue.size > 0 && workers->size == 0) return false;
+  if (scheduler_waiting(self) > 0 && workers->size == 0) return false;
   return is_attended || (!self->inbox_is_open && !queue_needs_searcher(self));
 }

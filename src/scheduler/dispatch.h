@@ -20,7 +20,7 @@ INTERNAL RunRecord *dispatch_take(WorkerRecord *record);
 /* Adds a worker, and hands it the next task if there is one. False when out of memory. */
 INTERNAL bool dispatch_to_new_worker(Scheduler *self);
 
-/* Takes a task out of the queue and decides it. The unlock publishes it. */
+/* Takes a queued or held task out, and decides it. The unlock publishes it. */
 INTERNAL void dispatch_drop(Scheduler *self, Task *task, Status status);
 
 /* The same for every task of the queue and of the deques, which must be locked too. */

@@ -32,9 +32,11 @@ void inbox_close(Scheduler *self) {
 
 bool inbox_may_open(const Scheduler *self) {
   const Workers *workers = &self->workers;
+  const Sizing *sizing = &self->settings.sizing;
   return (workers->parked_count == 0 || workers->searching_count > 0) &&
-         self->policy->takes_posts && workers->size >= self->settings.sizing.core &&
-         workers->size > 0 && pool_state(&self->pool) == POOL_RUNNING && !trace_is_on() &&
+         self->policy->takes_posts &&
+         workers->size >= (sizing->grows_first ? sizing->max : sizing->core) && workers->size > 0 &&
+         pool_state(&self->pool) == POOL_RUNNING && !trace_is_on() &&
          self->policy->is_searched(&self->settings.sizing);
 }
 

@@ -2,6 +2,7 @@
 
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
+#include "scheduler/holds.h"
 #include "scheduler/inbox.h"
 #include "scheduler/workers.h"
 
@@ -11,6 +12,7 @@ void lifecycle_advance(Scheduler *self, RunState state) {
   inbox_close(self);
   self->pool.state = (int)state;
   monitor_wake_all(&self->monitor, &self->room_waiters);
+  monitor_wake_all(&self->monitor, &self->hold_waiters);
 }
 
 typedef struct {
@@ -35,10 +37,16 @@ void lifecycle_shut_down(Scheduler *self) {
   self->policy->visit(&self->queue, note_loser, &sweep);
   for (Future *loser; (loser = future_of(list_pop(&sweep.losers)));)
     dispatch_drop(self, (Task *)loser, STATUS_SHUT_OUT);
+  for (Link *link = self->holds.all.next, *next; link != &self->holds.all; link = next) {
+    Task *task = holds_task_at(link);
+    next = link->next;
+    if (!self->policy->outlives_shutdown(&self->pool.config, task))
+      dispatch_drop(self, task, STATUS_SHUT_OUT);
+  }
 }
 
 static bool has_work_to_come(const Scheduler *self) {
-  return self->queue.size > 0 || self->reservations > 0;
+  return scheduler_waiting(self) > 0 || self->reservation_count > 0;
 }
 
 /* Nothing is running, suspended, queued or reserved. */

@@ -1,13 +1,14 @@
 #include "scheduler/lock.h"
 
 #include "observe/trace.h"
+#include "scheduler/admission.h"
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
 #include "scheduler/lifecycle.h"
 #include "scheduler/workers.h"
 
 static void release_overstayers(Scheduler *self) {
-  if (!self->workers.has_overstayer || self->queue.size > 0) return;
+  if (!self->workers.has_overstayer || scheduler_waiting(self) > 0) return;
   self->workers.has_overstayer = false;
   self->workers.idle_epoch++;
   workers_rouse_all(self);
@@ -16,18 +17,23 @@ static void release_overstayers(Scheduler *self) {
 static void trace_depth(Scheduler *self) {
   if (!trace_is_on()) {
     self->traced_depth = 0; /* a new trace starts from nothing */
-  } else if (self->traced_depth != self->queue.size) {
-    self->traced_depth = self->queue.size;
-    trace_queue_depth(self->pool.id, self->pool.config.name, self->queue.size);
+  } else if (self->traced_depth != scheduler_waiting(self)) {
+    self->traced_depth = scheduler_waiting(self);
+    trace_queue_depth(self->pool.id, self->pool.config.name, self->traced_depth);
   }
 }
 
 static void restore_invariants(Scheduler *self, Effects *effects) {
+  if (self->holds.count > 0) admission_admit_released(self);
   lifecycle_abandon_if_unused(self);
   release_overstayers(self);
   dispatch_find_workers(self);
   if (!list_is_empty(&self->room_waiters) && scheduler_has_room(self))
     monitor_wake_one(&self->monitor, &self->room_waiters);
+  if (!list_is_empty(&self->hold_waiters) &&
+      (self->holds.has_loosened || scheduler_has_room_to_hold(self)))
+    monitor_wake_all(&self->monitor, &self->hold_waiters);
+  self->holds.has_loosened = false;
   trace_depth(self);
   if (pool_state(&self->pool) != POOL_RUNNING) lifecycle_conclude(self, effects);
   if (self->alarms.has_watchdog || alarms_due(self) != NEVER) alarms_call_watchdog(self, effects);

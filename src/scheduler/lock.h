@@ -1,7 +1,8 @@
 /*
  * Private to the scheduler.
  * The one way to lock a pool. Every unlock first restores these invariants:
- *  - while anything is queued, there is a worker;
+ *  - a task that nothing holds back any more has been admitted;
+ *  - while anything is queued or held back, there is a worker;
  *  - while a task could start and a worker sleeps, some worker is on its way to look for the task;
  *  - while an alarm is set, the watchdog will wake in time for it;
  *  - a pool that is drained is on its way to TERMINATED.

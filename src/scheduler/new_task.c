@@ -2,6 +2,7 @@
 
 #include "scheduler/continuation.h"
 #include "scheduler/submit.h"
+#include "scheduler/watchdog.h"
 
 /* Values up to this size lie inside the task. */
 #define INLINE_VALUES 104
@@ -22,6 +23,8 @@ static void task_clear(Object *object) {
   message_release(task->values);
   if (extras) {
     object_release(extras->options.name);
+    object_release(extras->options.limits);
+    object_release(extras->options.scope);
     object_release(extras->options.parent);
     object_release(extras->input);
   }
@@ -48,7 +51,10 @@ static void drop_values(Future *future) {
   leftovers_release(leftovers);
 }
 
-/* A continuation's input, or what a run has published (circles.h). With a reference, or NULL. */
+/*
+ * A continuation's input, what a run has published (circles.h), or the task that holds this task
+ * back. With a reference, or NULL.
+ */
 static Future *awaited_by(Task *task) {
   Future *awaited = NULL;
   unsigned state = future_lock(&task->future);
@@ -56,7 +62,8 @@ static Future *awaited_by(Task *task) {
   if (task->run && !(state >> STATE_INTERRUPT_SHIFT)) awaited = task->run->examined;
   awaited = awaited && !future_is_done(awaited) ? object_retain(awaited) : NULL;
   future_unlock(&task->future, state);
-  return awaited;
+  bool may_be_held = task->flags & TASK_LIMITED && status_in(state) == STATUS_PENDING;
+  return !awaited && may_be_held ? task_blocker(task) : awaited;
 }
 
 static FutureList *list_awaited(Future *future, bool *needs_all) {
@@ -70,12 +77,27 @@ static FutureList *list_awaited(Future *future, bool *needs_all) {
   return list;
 }
 
-static const FutureType TASK = {
-    {KIND_FUTURE, false, task_clear}, cancel_task, drop_values, list_awaited};
+static Scope *scope_of_task(const Future *future) {
+  return task_options((const Task *)future)->scope;
+}
+
+static void interrupt_task(Future *future) {
+  if (!task_interruption((Task *)future)) watchdog_interrupt((Task *)future, STATUS_CANCELLED);
+}
+
+static const FutureType TASK = {{KIND_FUTURE, false, task_clear},
+                                cancel_task,
+                                drop_values,
+                                list_awaited,
+                                scope_of_task,
+                                interrupt_task};
 
 static void set_options(Task *task, const TaskOptions *options) {
   *task_extras(task) = (Extras){.options = *options};
+  if (options->limits) *task_hold(task) = (Hold){.stage = HOLD_OUTSIDE};
   object_retain(options->name);
+  object_retain(options->limits);
+  object_retain(options->scope);
   Future *parent = object_retain(options->parent);
   if (parent && !(parent->state & STATE_IS_PARENT))
     future_unlock(parent, future_lock(parent) | STATE_IS_PARENT);
@@ -85,7 +107,8 @@ Task *task_new(Pool *pool, const Draft *values, const TaskOptions *options, unsi
   size_t space = message_footprint(values);
   bool fits = space <= INLINE_VALUES && values->weight == 0;
   if (!fits || space < INLINE_RESULT) space = INLINE_RESULT;
-  Task *task = memory_alloc(sizeof *task + (options ? sizeof(Extras) : 0) + space);
+  if (options) flags |= TASK_HAS_EXTRAS | (options->limits ? TASK_LIMITED : 0);
+  Task *task = memory_alloc(task_size(flags) + space);
   if (!task) {
     draft_discard(values);
     return NULL;
@@ -93,7 +116,7 @@ Task *task_new(Pool *pool, const Draft *values, const TaskOptions *options, unsi
   Credit *credit = credit_for(pool);
   *task = (Task){.future.state = STATE_IS_TASK | (pool->config.spin ? STATE_SPINS : 0),
                  .future.home = credit ? credit_take(credit) : object_retain(pool),
-                 .flags = (uint8_t)(options ? flags | TASK_HAS_EXTRAS : flags)};
+                 .flags = (uint8_t)flags};
   object_init(&task->future.object, &TASK.object, 1);
   if (options) set_options(task, options);
   task->values = fits ? message_write(task_inline_space(task), values) : message_new(values);

@@ -32,6 +32,7 @@ typedef struct {
   bool fixed_size, daemon, spin, metrics;
   bool manual;                        /* it has no threads (driver/manual.h) */
   bool keeps_periodic, keeps_delayed; /* after shutdown */
+  bool only_times; /* its tasks do nothing but end when they are due (driver/timer.h) */
   bool has_terminated_hook;
   bool has_init; /* a STARTING worker runs the user's code, which may take long */
   size_t stack_size;

@@ -18,11 +18,13 @@ typedef struct {
   size_t capacity; /* 0 for a synchronous queue */
   Nanos keep_alive;
   bool core_times_out;
+  bool grows_first; /* a task that finds no idle worker starts one before it queues */
 } Sizing;
 
 typedef struct {
   int workers, idle;
   size_t queued;
+  size_t held; /* further tasks that count as queued, but may not start yet */
 } Load;
 
 typedef enum {
@@ -42,12 +44,18 @@ static inline const char *rules_check(const Sizing *sizing) {
 }
 
 /* A task that an idle worker is about to take needs no room in the queue. */
+static inline size_t rules_backlog(Load load) {
+  return load.held + (load.queued > (size_t)load.idle ? load.queued - (size_t)load.idle : 0);
+}
+
 static inline bool rules_has_room(const Sizing *sizing, Load load) {
-  return load.queued < (size_t)load.idle || load.queued - (size_t)load.idle < sizing->capacity;
+  return load.queued < (size_t)load.idle || rules_backlog(load) < sizing->capacity;
 }
 
 static inline Admission rules_admit(const Sizing *sizing, Load load) {
   if (load.workers < sizing->core || load.workers == 0) return ADMIT_START;
+  if (sizing->grows_first && load.workers < sizing->max && load.queued >= (size_t)load.idle)
+    return ADMIT_START;
   if (rules_has_room(sizing, load)) return ADMIT_QUEUE;
   return load.workers < sizing->max ? ADMIT_START : ADMIT_REJECT;
 }
@@ -59,7 +67,7 @@ static inline Nanos rules_idle_limit(const Sizing *sizing, int workers) {
 
 /* Whether a worker without a task leaves. The last one stays while anything is queued. */
 static inline bool rules_retire(const Sizing *sizing, Load load, bool timed_out) {
-  if (load.workers == 1 && load.queued > 0) return false;
+  if (load.workers == 1 && load.queued + load.held > 0) return false;
   if (load.workers > sizing->max) return true;
   return timed_out && (sizing->core_times_out || load.workers > sizing->core);
 }

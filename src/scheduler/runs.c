@@ -58,6 +58,7 @@ static RunRecord *claim(WorkerRecord *record, Task *task) {
   run->run.worker = &record->worker;
   if (!task_claim(task, &run->run)) return NULL;
   run->run.job = NULL;
+  run->run.claimed_at = clock_coarse();
   run->run.blocked_on = NULL;
   run->run.time_run = 0;
   run->place = RUN_EXECUTING;

@@ -26,6 +26,20 @@ static void keep_only_drained(FutureList *list) {
   list->count = kept;
 }
 
+/*
+ * Cancels the continuations whose inputs need more than this pool, and so may never end. One that
+ * is on its way to the queue is no longer marked so (continuation.c).
+ */
+static void give_up_reservations(Scheduler *self) {
+  LIST_EACH(link, &self->reservations) {
+    Future *future = &((Task *)CONTAINER_OF(link, Extras, reservation) - 1)->future;
+    unsigned state = future_lock(future);
+    bool gives_up = state & STATE_FOREIGN && status_in(state) == STATUS_PENDING;
+    future_unlock(future, gives_up ? with_status(state, STATUS_SHUT_OUT) : state);
+    if (gives_up) list_append(&self->decided, &((Future *)object_retain(future))->link);
+  }
+}
+
 static bool stop(Scheduler *self, FutureList **drained) {
   inbox_close(self);
   deques_lock(&self->deques);
@@ -35,6 +49,7 @@ static bool stop(Scheduler *self, FutureList **drained) {
     dispatch_drop_all(self, STATUS_DRAINED);
   }
   deques_unlock(&self->deques);
+  if (stops) give_up_reservations(self);
   if (stops) alarms_interrupt_all(self, false);
   return stops;
 }
@@ -63,11 +78,23 @@ bool pool_has_terminated(Pool *pool, Waiter *waiter) {
   return has_terminated;
 }
 
+static bool pass_if_unheard(Task *task, void *is_heard) {
+  return !(*(bool *)is_heard = future_has_listeners(&task->future));
+}
+
+/* A timer that nobody listens to is no work. */
+static bool has_queued_work(Scheduler *self) {
+  bool is_heard = false;
+  if (!self->pool.config.only_times) return self->queue.size > 0;
+  self->policy->visit(&self->queue, pass_if_unheard, &is_heard);
+  return is_heard;
+}
+
 /*
  * A worker that wakes counts that before it uses its signal up, so the order of these reads
  * matters.
  */
-static void survey_worker(const Scheduler *self, const WorkerRecord *record, Survey *survey) {
+static void survey_worker(Scheduler *self, const WorkerRecord *record, Survey *survey) {
   bool is_signalled = record->call.link.next || parker_is_signalled(&record->worker.sleeper.parker);
   stress_point();
   unsigned waits = record->worker.untimed_waits;
@@ -77,7 +104,7 @@ static void survey_worker(const Scheduler *self, const WorkerRecord *record, Sur
   else if (record->mode != WORKER_PARKED || record->is_idle_with_runs)
     survey->blocked++;
   else
-    survey->working += self->queue.size > 0;
+    survey->working += has_queued_work(self);
 }
 
 static void survey_daemon(Scheduler *self, Survey *survey) {
@@ -93,7 +120,9 @@ static void note_progress(const Scheduler *self, Survey *survey) {
       self->pool.id + (uint64_t)self->workers.last_number + self->completed_by_leavers;
 }
 
-static void survey_ordinary(const Scheduler *self, Survey *survey) {
+static void survey_ordinary(Scheduler *self, Survey *survey) {
+  survey->working += holds_due(self) != NEVER;
+  survey->blocked += self->reservation_count + scheduler_waiting(self) > 0;
   survey->lingering += self->is_lingering;
   survey->working += list_is_empty(&self->workers.all) && lifecycle_is_drained(self);
   LIST_EACH(link, &self->workers.all) survey_worker(self, worker_at(link), survey);
@@ -127,6 +156,8 @@ void pool_stop_lingering(Pool *pool) {
 
 void pool_break_waits(Pool *pool) {
   Scheduler *self = pool_lock(pool);
+  if (pool->config.only_times) dispatch_drop_all(self, STATUS_SHUT_OUT);
+  give_up_reservations(self);
   alarms_interrupt_all(self, true);
   pool_unlock(self);
 }

@@ -8,6 +8,7 @@
 
 #include "scheduler/deque.h"
 #include "scheduler/effects.h"
+#include "scheduler/keys.h"
 #include "scheduler/transitions.h"
 
 typedef struct Scheduler Scheduler;
@@ -115,6 +116,16 @@ typedef struct {
   Waiter call;
 } Alarms;
 
+/* holds.c */
+typedef struct {
+  Link all; /* each task has the pool's reference */
+  size_t count;
+  Link released;
+  bool has_loosened; /* since the last unlock, a task has given up a key or a place */
+  Keys keys;
+  Timers task_timers, limiter_timers;
+} Holds;
+
 /* The groups are a cache line apart, so that submitters and workers do not write to the same. */
 struct Scheduler {
   Pool pool;
@@ -132,16 +143,19 @@ struct Scheduler {
   bool has_added_tidier; /* no worker was left to run its `terminated` hook */
   bool was_refused;      /* the system has just refused a thread, so this unlock asks for none */
   size_t leases;         /* handles; with none, a quiet pool shuts itself down */
-  size_t reservations;   /* continuations that are not queued yet; they hold off termination */
+  Link reservations;     /* continuations that are not queued yet; they hold off termination */
+  size_t reservation_count;
   Settings settings;
   Queue queue;
+  Holds holds;
   Workers workers;
   Link room_waiters, termination_waiters;
+  Link hold_waiters;    /* wait for room too, with tasks that would be held back */
   Link starts, decided; /* for the next unlock's Effects */
   Alarms alarms;
 
   /* stats.c reads these. */
-  uint64_t completed_by_leavers, rejected_count;
+  uint64_t completed_by_leavers, rejected_count, steal_count;
   size_t traced_depth;
   Metrics *metrics_of_leavers;
 };
@@ -161,11 +175,25 @@ static inline RunRecord *run_at(Link *link) { return CONTAINER_OF(link, RunRecor
 
 static inline Load scheduler_load(const Scheduler *self) {
   ASSERT_POOL_LOCKED(self);
-  return (Load){self->workers.size, self->workers.idle_count, self->queue.size};
+  return (Load){self->workers.size, self->workers.idle_count, self->queue.size, self->holds.count};
+}
+
+/* Those in the queue, and those that are held back. */
+static inline size_t scheduler_waiting(const Scheduler *self) {
+  return self->queue.size + self->holds.count;
 }
 
 static inline bool scheduler_has_room(const Scheduler *self) {
   return self->policy->place(&self->settings.sizing, scheduler_load(self)) != PLACE_NOWHERE;
+}
+
+/*
+ * A task that is held back can use no free worker, so it needs room in the queue. A synchronous
+ * queue, which has none, takes any number of such tasks.
+ */
+static inline bool scheduler_has_room_to_hold(const Scheduler *self) {
+  size_t capacity = self->settings.sizing.capacity;
+  return capacity == 0 || rules_backlog(scheduler_load(self)) < capacity;
 }
 
 #endif

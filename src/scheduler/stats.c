@@ -14,8 +14,9 @@ PoolStats pool_stats(Pool *pool) {
                      .size = self->workers.size,
                      .active = self->workers.size - self->workers.idle_count,
                      .largest = self->workers.largest,
-                     .queued = self->queue.size + deques_size(&self->deques),
-                     .reserved = self->reservations,
+                     .queued = scheduler_waiting(self) + deques_size(&self->deques),
+                     .reserved = self->reservation_count,
+                     .steals = self->steal_count,
                      .completed = self->completed_by_leavers,
                      .rejected = self->rejected_count};
   LIST_EACH(link, &self->workers.all) {

@@ -9,7 +9,7 @@ typedef struct {
   Sizing sizing;
   int size, active, largest, stuck;
   size_t queued, reserved;
-  uint64_t tasks, completed, rejected;
+  uint64_t tasks, completed, rejected, steals;
 } PoolStats;
 
 INTERNAL PoolStats pool_stats(Pool *pool);

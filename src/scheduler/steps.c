@@ -71,9 +71,25 @@ bool worker_sees_work(Worker *worker) {
   return worker_is_called(worker) || (record_of(worker)->deque && deques_size(&self->deques) > 0);
 }
 
-static void settle(Task *task, Status status, Message *result) {
-  task_finish(task, status, result);
+/* A task's key and places go to the next task only once its future is done. */
+static void settle(Pool *pool, Task *task, Outcome outcome) {
+  bool leaves = task->flags & TASK_LIMITED;
+  task_finish(task, outcome.status, outcome.result);
+  if (leaves) {
+    Scheduler *self = pool_lock(pool);
+    holds_leave(self, task, false);
+    pool_unlock(self);
+  }
   object_release(task);
+}
+
+void worker_note_start(Run *run) {
+  const Limiter *limiter = task_options(run->task)->limits->limiter;
+  while (limiter && !limiter->interval) limiter = limiter->outer;
+  if (!limiter) return;
+  Scheduler *self = pool_lock(run->worker->pool);
+  holds_note_start(self, run->task);
+  pool_unlock(self);
 }
 
 /*
@@ -88,11 +104,11 @@ static Step finish_and_look(WorkerRecord *record, RunRecord *run, Outcome outcom
   record->runs.completed++;
   if (run->is_watched) alarms_clear(run);
   runs_recycle(record, run);
-  if (outcome.again) outcome.status = admission_repeat(self, task, &stale_result);
+  if (outcome.again) outcome.status = admission_repeat(self, task, outcome.pause, &stale_result);
   Step step = look(record);
   if (step.kind == STEP_LEAVE) record->owes_outcome = true;
   pool_unlock(self);
-  if (outcome.status != STATUS_PENDING) settle(task, outcome.status, outcome.result);
+  if (outcome.status != STATUS_PENDING) settle(record->worker.pool, task, outcome);
   if (step.kind == STEP_LEAVE) record->owes_outcome = false;
   message_release(stale_result);
   return still(record, step);
@@ -104,12 +120,16 @@ static void finish_unlocked(WorkerRecord *record, RunRecord *run, Outcome outcom
   record->runs.completed++;
   bool is_watched = run->is_watched;
   runs_unlock(record);
-  if (is_watched) {
+  Task *task = run->run.task;
+  Message *stale_result = NULL;
+  if (is_watched || outcome.again) {
     Scheduler *self = pool_lock(record->worker.pool);
-    alarms_clear(run);
+    if (is_watched) alarms_clear(run);
+    if (outcome.again) outcome.status = admission_repeat(self, task, outcome.pause, &stale_result);
     pool_unlock(self);
   }
-  settle(run->run.task, outcome.status, outcome.result);
+  if (outcome.status != STATUS_PENDING) settle(record->worker.pool, task, outcome);
+  message_release(stale_result);
   runs_recycle(record, run);
 }
 
@@ -168,7 +188,7 @@ void worker_refused(Worker *worker) {
   withdraw(self, record);
   Status status = run ? admission_take_back(self, run->run.task, &stale_result) : STATUS_PENDING;
   pool_unlock(self);
-  if (status != STATUS_PENDING) settle(run->run.task, status, NULL);
+  if (status != STATUS_PENDING) settle(worker->pool, run->run.task, (Outcome){.status = status});
   message_release(stale_result);
   /* Only once its task has no run is the worker out of every canceller's reach. */
   self = pool_lock(worker->pool);

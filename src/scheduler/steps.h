@@ -12,8 +12,9 @@
 /* How one run of a task has ended. */
 typedef struct {
   Status status;
-  bool again; /* a periodic task wants its next run */
+  bool again; /* a periodic task wants its next run, or a failed task its next attempt */
   Message *result;
+  Nanos pause; /* before that attempt */
 } Outcome;
 
 /* Makes the calling thread act as that worker, or with NULL as none. Returns the worker before. */
@@ -26,6 +27,9 @@ INTERNAL bool worker_sees_work(Worker *worker);
 
 /* Whether a worker that was told to sleep has been called meanwhile. */
 INTERNAL bool worker_is_called(Worker *worker);
+
+/* For a task with TASK_LIMITED, as it starts. */
+INTERNAL void worker_note_start(Run *run);
 
 /* Settles the run's future. Never returns STEP_RUN in a work-stealing pool. */
 INTERNAL Step worker_finish(Run *run, Outcome outcome);

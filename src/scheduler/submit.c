@@ -4,6 +4,7 @@
 #include "scheduler/admission.h"
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
+#include "scheduler/holds.h"
 #include "scheduler/inbox.h"
 #include "scheduler/lock.h"
 #include "scheduler/stalls.h"
@@ -45,13 +46,17 @@ static bool pass_if_exempt(Task *task, void *found) {
 static Verdict discard_oldest(Scheduler *self, Task *task, Verdict why) {
   Task *oldest = NULL;
   if (why == VERDICT_FULL) self->policy->visit(&self->queue, pass_if_exempt, &oldest);
+  if (why == VERDICT_FULL && !oldest) holds_visit(self, pass_if_exempt, &oldest);
   if (!oldest) return discard(self, task, why);
   dispatch_drop(self, oldest, STATUS_DISCARDED);
   return admit(self, task, true);
 }
 
+/* A caller that ran a task with limits would break them, so it waits for room instead. */
 static Verdict reject(Scheduler *self, Task *task, Verdict why) {
-  if (self->settings.rejection == REJECT_BLOCK && why == VERDICT_FULL) return VERDICT_MUST_WAIT;
+  bool blocks = self->settings.rejection == REJECT_BLOCK ||
+                (self->settings.rejection == REJECT_CALLER_RUNS && task->flags & TASK_LIMITED);
+  if (blocks && why == VERDICT_FULL) return VERDICT_MUST_WAIT;
   self->rejected_count++;
   if (trace_is_on()) trace_rejection(self->pool.id, self->pool.config.name);
   switch (self->settings.rejection) {
@@ -67,6 +72,7 @@ static Verdict reject(Scheduler *self, Task *task, Verdict why) {
 /* Only this thread can have the task's reference count in its cache yet, so retaining is cheap. */
 static bool post(Pool *pool, Task *task) {
   admission_stamp(scheduler_of(pool), task);
+  if (task->flags & TASK_LIMITED) return false;
   object_retain(task);
   if (inbox_post(scheduler_of(pool), task)) return true;
   object_release(task);
@@ -89,10 +95,12 @@ Verdict pool_submit(Pool *pool, Task *task) {
   return unlock_with(self, task, verdict);
 }
 
-static Verdict enlist_for_room(Scheduler *self, Waiter *waiter, StallVerdict *stall) {
+static Verdict enlist_for_room(Scheduler *self, const Task *task, Waiter *waiter,
+                               StallVerdict *stall) {
   if (stall) *stall = stalls_begin(record_of(worker_current()), NULL);
   if (stall && *stall == STALL_DEADLOCK) return VERDICT_DEADLOCK;
-  pool_enlist(self, &self->room_waiters, waiter);
+  bool would_be_held = task->flags & TASK_LIMITED && holds_would_wait(self, task);
+  pool_enlist(self, would_be_held ? &self->hold_waiters : &self->room_waiters, waiter);
   return VERDICT_MUST_WAIT;
 }
 
@@ -100,7 +108,7 @@ Verdict pool_submit_waiting(Pool *pool, Task *task, Waiter *waiter, StallVerdict
   if (post(pool, task)) return VERDICT_ACCEPTED;
   Scheduler *self = pool_lock(pool);
   Verdict verdict = admit_if_open(self, task);
-  if (verdict == VERDICT_FULL) verdict = enlist_for_room(self, waiter, stall);
+  if (verdict == VERDICT_FULL) verdict = enlist_for_room(self, task, waiter, stall);
   return unlock_with(self, task, verdict);
 }
 
@@ -114,7 +122,7 @@ Verdict pool_submit_exempt(Pool *pool, Task *task) {
 void pool_prepare_fork(Worker *worker, Task *task) {
   const Deque *deque = record_of(worker)->deque;
   task->flags |= TASK_EXEMPT;
-  if (deque && worker->active)
+  if (deque && worker->active && !(task->flags & TASK_LIMITED))
     task->deque = (uint16_t)(deque - scheduler_of(worker->pool)->deques.all + 1);
 }
 
@@ -131,20 +139,22 @@ Verdict pool_fork(Worker *worker, Task *task) {
 }
 
 /* A pool's own running task may reserve even after a shutdown, just as it may fork. */
-bool pool_reserve(Pool *pool) {
+bool pool_reserve(Task *task) {
+  Pool *pool = task_pool(task);
   const Worker *caller = worker_current();
   Scheduler *self = pool_lock(pool);
   bool is_own_task = caller && caller->pool == pool && caller->active;
   bool is_open = accepts_from_caller(self) || (pool_state(pool) == POOL_SHUTDOWN && is_own_task);
-  self->reservations += is_open;
+  if (is_open) list_append(&self->reservations, &task_extras(task)->reservation);
+  self->reservation_count += is_open;
   pool_unlock(self);
   return is_open;
 }
 
-void pool_end_reservation(Pool *pool) {
-  Scheduler *self = pool_lock(pool);
-  ASSERT(self->reservations > 0);
-  self->reservations--;
+void pool_end_reservation(Task *task) {
+  Scheduler *self = pool_lock(task_pool(task));
+  list_remove(&task_extras(task)->reservation);
+  self->reservation_count--;
   pool_unlock(self);
 }
 
@@ -156,7 +166,10 @@ static void withdraw_task(Pool *pool, Task *task) {
   }
   Scheduler *self = pool_lock(pool);
   inbox_collect(self);
-  if (task->is_queued) dispatch_drop(self, task, STATUS_CANCELLED);
+  if (task->is_queued || holds_contain(task))
+    dispatch_drop(self, task, STATUS_CANCELLED);
+  else
+    holds_leave(self, task, false); /* a worker has taken it, and failed to claim it */
   pool_unlock(self);
 }
 
@@ -186,7 +199,7 @@ static bool remove_if_queued(Scheduler *self, Task *task) {
   inbox_collect(self);
   unsigned state = future_lock(&task->future);
   bool removes = status_in(state) == STATUS_PENDING && task_pool(task) == &self->pool &&
-                 (task->deque || task->is_queued);
+                 (task->deque || task->is_queued || holds_contain(task));
   future_unlock(&task->future, removes ? with_status(state, STATUS_REMOVED) : state);
   return removes;
 }
@@ -201,4 +214,29 @@ bool pool_remove(Pool *pool, Future *future) {
   withdraw_task(pool, task);
   future_publish(future);
   return true;
+}
+
+Future *task_blocker(Task *task) {
+  Pool *pool = future_home(&task->future);
+  Scheduler *self = pool_lock(pool);
+  Task *blocker = future_is_local_to(&task->future, pool) ? holds_blocker(self, task) : NULL;
+  object_retain(blocker);
+  pool_unlock(self);
+  object_release(pool);
+  return (Future *)blocker;
+}
+
+bool task_set_priority(Task *task, double priority) {
+  Pool *pool = future_home(&task->future);
+  Scheduler *self = pool_lock(pool);
+  unsigned state = future_lock(&task->future);
+  bool is_waiting = status_in(state) == STATUS_PENDING && task_pool(task) == pool;
+  future_unlock(&task->future, state);
+  if (is_waiting && task_extras(task) && pool->config.order == ORDER_PRIORITY) {
+    task_extras(task)->options.priority = priority;
+    if (task->is_queued) heap_change_key(&self->queue.heap, task->heap_index, heap_key(priority));
+  }
+  pool_unlock(self);
+  object_release(pool);
+  return is_waiting;
 }

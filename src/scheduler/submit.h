@@ -39,11 +39,17 @@ INTERNAL void pool_prepare_fork(Worker *worker, Task *task);
 INTERNAL Verdict pool_fork(Worker *worker, Task *task);
 
 /* Announces a task that is not ready yet, which holds off termination. False after a shutdown. */
-INTERNAL bool pool_reserve(Pool *pool);
-INTERNAL void pool_end_reservation(Pool *pool);
+INTERNAL bool pool_reserve(Task *task);
+INTERNAL void pool_end_reservation(Task *task);
 
 /* future_cancel, for a task. */
 INTERNAL bool task_cancel(Task *task, bool interrupt);
+
+/* With a reference: the one task that must end before this task with limits can start; or NULL. */
+INTERNAL Future *task_blocker(Task *task);
+
+/* Moves the task in a priority queue, where every task has Extras. False unless it is pending. */
+INTERNAL bool task_set_priority(Task *task, double priority);
 
 /* Cancels the future if it is a task in this pool's queue. */
 INTERNAL bool pool_remove(Pool *pool, Future *future);

@@ -116,3 +116,20 @@ bool task_move(Task *task, Pool *pool) {
   object_release(unused);
   return is_pending;
 }
+
+void task_note_stop(Task *task, Message *note) {
+  unsigned state = future_lock(&task->future);
+  Message *unused = task->future.result;
+  ASSERT(state & STATE_EXECUTING);
+  task->future.result = note;
+  future_unlock(&task->future, state | STATE_HAS_STOP_NOTE);
+  message_release(unused);
+}
+
+Message *task_share_stop(Task *task) {
+  unsigned state = future_lock(&task->future);
+  Message *note = state & STATE_HAS_STOP_NOTE ? task->future.result : NULL;
+  if (note) object_retain(message_box(note));
+  future_unlock(&task->future, state);
+  return note;
+}

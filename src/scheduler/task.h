@@ -7,7 +7,8 @@
 
 #include "base/heap.h"
 #include "base/timers.h"
-#include "future/future.h"
+#include "future/scope.h"
+#include "scheduler/limits.h"
 #include "scheduler/worker.h"
 
 /* Every task has room inside it for a result this small. */
@@ -18,28 +19,42 @@ typedef struct Run Run;
 
 typedef struct {
   Blob *name;
-  double priority;
+  double priority;  /* guarded by the pool's lock once submitted */
   Nanos time_limit; /* 0 for none */
   Nanos period;     /* 0 unless periodic */
   Task *parent;     /* guarded like Task.values: a task that this one must not outlive, or NULL */
   Nanos expiry;     /* with `expires`: when the task is cancelled if it is running */
+  Limits *limits;   /* retained, as is the scope; either may be NULL */
+  Scope *scope;
   bool expires, fixed_rate, skips_missed_runs, continues_on_error;
 } TaskOptions;
 
+/* When a continuation runs, and what its function gets. */
+typedef enum {
+  ROLE_APPLIES,  /* on success, with the results */
+  ROLE_COMPOSES, /* the same; its result is a future */
+  ROLE_COMBINES, /* on success, with the two items of an allOf's list */
+  ROLE_RECOVERS, /* on failure, with the error */
+  ROLE_HANDLES,  /* always, with what pcall would return */
+  ROLE_OBSERVES  /* the same; its results are dropped */
+} ContinuationRole;
+
 /* What only some tasks need. It lies directly after the Task. */
 typedef struct {
-  TaskOptions options; /* immutable once submitted, but for `parent` */
-  _Atomic Nanos due;   /* with TASK_SCHEDULED */
-  uint64_t rank;       /* guarded by the pool's lock: order of submission, 0 before that */
-  Future *input;       /* guarded like Task.values: whose outcome a continuation gets */
-  Listener on_input;   /* listens to `input` until the continuation is queued */
+  TaskOptions options;   /* immutable once submitted, but for `parent` */
+  _Atomic Nanos due;     /* with TASK_SCHEDULED */
+  uint64_t rank;         /* guarded by the pool's lock: order of submission, 0 before that */
+  Future *input;         /* guarded like Task.values: whose outcome a continuation gets */
+  Listener on_input;     /* listens to `input` until the continuation is queued */
+  Link reservation;      /* guarded by the pool's lock: in its `reservations` until then */
+  ContinuationRole role; /* immutable once submitted */
 } Extras;
 
 enum {
   TASK_HAS_EXTRAS = 1,
   TASK_DETACHED = 2, /* nobody holds its future, so errors go to onError */
   TASK_NATIVE = 4,   /* a C function */
-  TASK_RECOVERS = 8, /* a continuation that runs on failure, not on success */
+  TASK_LIMITED = 8,  /* it has limits, and so a Hold */
   TASK_SCHEDULED = 16,
   TASK_EXEMPT = 32 /* a fork or a continuation, which no handler may discard */
 };
@@ -49,8 +64,9 @@ enum {
   STATE_IS_TASK = 1 << STATE_TYPES_SHIFT,
   STATE_EXECUTING = STATE_IS_TASK << 1, /* outlasts RUNNING when a running task is cancelled */
   STATE_IS_PARENT = STATE_IS_TASK << 2,
-  STATE_UNSTARTED = STATE_IS_TASK << 3, /* a manual pool's worker has it, and has had no turn */
-  STATE_INTERRUPT_SHIFT = 16            /* above it: the Status that is the reason to stop */
+  STATE_UNSTARTED = STATE_IS_TASK << 3,     /* a manual pool's worker has it, and has had no turn */
+  STATE_HAS_STOP_NOTE = STATE_IS_TASK << 4, /* see task_note_stop */
+  STATE_INTERRUPT_SHIFT = 16                /* above it: the Status that is the reason to stop */
 };
 
 struct Task {
@@ -82,6 +98,7 @@ typedef struct {
 struct Run {
   Task *task; /* immutable, and retained */
   Worker *worker;
+  Nanos claimed_at; /* by clock_coarse */
   /* From when the task owes an answer to its interrupt. An answer moves this to its grace's end. */
   _Atomic Nanos answer_due;
   Future *examined; /* guarded by the future's lock, and retained: see circles.h */
@@ -92,6 +109,7 @@ struct Run {
   bool is_in_circle;        /* it was resumed because its wait can never end */
   const Future *blocked_on; /* only compared: the last future that it blocked its worker for */
   Nanos blocked_since;
+  ScopeRun in_scope;           /* the driver's, if the task has a scope */
   Nanos slice_start, time_run; /* the driver's, for metrics and traces */
 };
 
@@ -134,9 +152,22 @@ static inline bool task_is_timed(const Task *task) {
   return task_options(task)->time_limit || task_options(task)->expires;
 }
 
-static inline void *task_inline_space(Task *task) {
-  return (char *)(task + 1) + (task->flags & TASK_HAS_EXTRAS ? sizeof(Extras) : 0);
+/* With TASK_LIMITED. */
+static inline Hold *task_hold(const Task *task) { return (Hold *)((Extras *)(task + 1) + 1); }
+
+/* Whether a failure of the present run could lead to another attempt. */
+static inline bool task_may_retry(const Task *task) {
+  return task->flags & TASK_LIMITED &&
+         task_hold(task)->failures + 1 < task_options(task)->limits->retry.attempts;
 }
+
+/* Of a task with those flags, up to its inline space. */
+static inline size_t task_size(unsigned flags) {
+  return sizeof(Task) + (flags & TASK_HAS_EXTRAS ? sizeof(Extras) : 0) +
+         (flags & TASK_LIMITED ? sizeof(Hold) : 0);
+}
+
+static inline void *task_inline_space(Task *task) { return (char *)task + task_size(task->flags); }
 
 /* PENDING -> RUNNING. `run` is NULL when the submitter runs the task. */
 INTERNAL bool task_claim(Task *task, Run *run);
@@ -158,6 +189,13 @@ INTERNAL void task_finish(Task *task, Status status, Message *result);
 
 /* Ends the execution, and makes the task pending again. False if it is done. */
 INTERNAL bool task_rewind(Task *task, Message **stale_result);
+
+/* For the executor of a task that is being cancelled: keeps a boxed message about where it stopped.
+ */
+INTERNAL void task_note_stop(Task *task, Message *note);
+
+/* That message, shared, for a task that was cancelled; or NULL. */
+INTERNAL Message *task_share_stop(Task *task);
 
 /* What a task that is done no longer needs. */
 typedef struct {

@@ -16,9 +16,11 @@ static size_t pool_bytes(const PoolConfig *config) {
 
 static void pool_clear(Object *object) {
   Scheduler *self = (Scheduler *)object;
-  ASSERT(self->workers.attached == 0 && self->reservations == 0);
+  ASSERT(self->workers.attached == 0 && self->reservation_count == 0 &&
+         self->holds.keys.count == 0);
   footprint_remove(pool_bytes(&self->pool.config));
   queue_free(&self->queue);
+  memory_free(self->holds.keys.buckets);
   memory_free(self->deques.all);
   object_release(self->settings.handler);
   object_release(self->pool.config.blueprint);
@@ -38,7 +40,11 @@ static void init_scheduler(Scheduler *self, const Settings *settings) {
   workers_init(&self->workers);
   alarms_init(self);
   list_init(&self->room_waiters);
+  list_init(&self->hold_waiters);
   list_init(&self->termination_waiters);
+  list_init(&self->reservations);
+  list_init(&self->holds.all);
+  list_init(&self->holds.released);
   list_init(&self->starts);
   list_init(&self->decided);
   if (self->pool.config.metrics) self->metrics_of_leavers = (Metrics *)(self + 1);

@@ -1,6 +1,7 @@
 #include "scheduler/watchdog.h"
 
 #include "scheduler/alarms.h"
+#include "scheduler/dispatch.h"
 #include "scheduler/lock.h"
 #include "scheduler/runs.h"
 
@@ -37,6 +38,7 @@ void watchdog_refused(Pool *pool) {
   dismiss(self);
   self->was_refused = true;
   alarms_give_up(self);
+  for (Task *task; (task = holds_first_timed(self));) dispatch_drop(self, task, STATUS_NO_WATCHDOG);
   detach(self);
 }
 

@@ -98,3 +98,5 @@ void channel_close(Channel *channel) {
   monitor_wake_all(&channel->monitor, &channel->takers);
   monitor_unlock(&channel->monitor);
 }
+
+size_t channel_capacity(const Channel *channel) { return channel->capacity; }

@@ -19,6 +19,7 @@ INTERNAL ChannelResult channel_put(Channel *channel, BoxedMessage *box, Waiter *
 /* CHANNEL_CLOSED only once it is empty too. */
 INTERNAL ChannelResult channel_take(Channel *channel, BoxedMessage **box, Waiter *waiter);
 INTERNAL size_t channel_size(Channel *channel);
+INTERNAL size_t channel_capacity(const Channel *channel);
 INTERNAL void channel_close(Channel *channel);
 
 #endif

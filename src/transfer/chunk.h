@@ -19,8 +19,8 @@ static inline int chunk_upvalue_count(const Blob *code) {
 }
 
 /*
- * As chunk_scan_uses. With an unknown layout, each upvalue counts as read with a computed key. So an
- * _ENV crosses whole, and a module's function goes by name only while its upvalues agree.
+ * As chunk_scan_uses. With an unknown layout, each upvalue counts as read with a computed key. So
+ * an _ENV crosses whole, and a module's function goes by name only while its upvalues agree.
  */
 INTERNAL void chunk_visit_uses(lua_State *L, const char *code, size_t size, UseVisitor visit,
                                void *argument);

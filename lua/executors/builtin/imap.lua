@@ -1,10 +1,13 @@
 -- imap: one task for each item of an iterator, a bounded number at a time, results in order.
 
 ---@type Executors, executors.Internal, tablelib, mathlib
-local _, internal, _, math = ...
+local Executors, internal, _, math = ...
+local now = Executors.now
 local invoke = internal.script("invoke")
 
 local WINDOW_PER_WORKER = 4
+-- While the iterator waits, how long the next result is waited for before the iterator is resumed.
+local FIRST_PAUSE, LONGEST_PAUSE = 0.0005, 0.02
 
 ---@param target executors.Submitter
 ---@param fn function
@@ -17,17 +20,26 @@ local WINDOW_PER_WORKER = 4
 ---@return nil
 ---@return table closing
 local function imap(target, fn, step, invariant, control, closing)
-  local workers, window = internal.shape(target)
+  local workers, window, _, progress = internal.shape(target)
   window = window or WINDOW_PER_WORKER * workers
   local batch, exhausted = invoke.newBatch(), false
+  local bar = progress == true and internal.script("progress").newBar() or nil
+  local report = bar or progress ~= true and progress
+  ---@type thread? a call of the iterator that is waiting in this library
+  local waiting
+  local mayBlock = false -- its last call was slow
 
   local function close()
     local _ <close> = closing
+    local _ <close> = bar
     local _ <close> = batch
-    closing, exhausted = nil, true
+    if waiting then internal.abandonPull(waiting) end
+    closing, bar, waiting, exhausted = nil, nil, nil, true
   end
 
-  local function submit(first, ...)
+  local function submit(unfinished, first, ...)
+    waiting = unfinished or nil
+    if waiting then return end
     control, exhausted = first, first == nil
     if exhausted then return end
     local ok, future = pcall(internal.submit, target, true, math.huge, fn, first, ...)
@@ -35,16 +47,42 @@ local function imap(target, fn, step, invariant, control, closing)
     batch:add(future)
   end
 
-  local function advance()
-    while not exhausted and batch.last - batch.first + 1 < window do
-      submit(step(invariant, control))
+  ---@param head executors.Future? the next result's
+  local function pull(head)
+    local resumed = waiting
+    waiting = nil
+    if resumed then
+      submit(internal.pull(not head, resumed))
+    elseif head and internal.mayPull() then
+      submit(internal.pull(false, step, invariant, control))
+    else
+      submit(false, step(invariant, control))
     end
+  end
+
+  ---Fills the window. Before a call of the iterator that may block, a ready result goes first.
+  local function fill()
+    local pause = FIRST_PAUSE
+    while not exhausted and batch.last - batch.first + 1 < window do
+      local head = batch.futures[batch.first]
+      if head and mayBlock and head:isDone() then return end
+      local began = now()
+      pull(head)
+      mayBlock = waiting ~= nil or now() - began > FIRST_PAUSE
+      if waiting and head:wait(pause) then return end
+      pause = waiting and math.min(2 * pause, LONGEST_PAUSE) or FIRST_PAUSE
+    end
+  end
+
+  local function advance()
+    fill()
     local index = batch.first
     if index > batch.last then return nil end
     local future = batch.futures[index]
     future:wait()
     local ok, result = pcall(future.get, batch:remove(index))
     if not ok then invoke.raiseFor(result, index) end
+    if report then report(index) end
     return index, result
   end
 

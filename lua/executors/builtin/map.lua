@@ -14,6 +14,7 @@ local GROWTH, LARGEST_CHUNK = 4, 1 << 12
 -- Items travel as arguments, which is faster than in a table, but needs room on the stack.
 local MOST_ARGUMENTS = 1 << 16
 local CHUNKS_PER_WORKER = 2
+local RANGES_PER_WORKER = 32
 -- A worker holds all of a chunk's items and results at once, so large ones go few at a time.
 local CHUNK_BYTES = 128 << 10
 -- A chunk that turns out this much larger than planned is not sent, but cut again.
@@ -62,23 +63,18 @@ local OPTIONS = {
   end },
 }
 
+---@param caller string
 ---@param position integer
 ---@param expected string
 ---@param value any
-local function refuseArgument(position, expected, value)
-  error("bad argument #" .. position .. " to 'map' (" .. expected .. " expected, got " ..
-    (expected == "list" and internal.describeNonList(value) or type(value)) .. ")", 5)
+local function refuseArgument(caller, position, expected, value)
+  local got = expected == "list" and internal.describeNonList(value) or type(value)
+  error("bad argument #" .. position .. " to '" .. caller .. "' (" .. expected ..
+    " expected, got " .. got .. ")", 4)
 end
 
----@param fn any
----@param list any
----@param options any
-local function checkArguments(fn, list, options)
-  if not internal.isCallable(fn) then refuseArgument(1, "function", fn) end
-  if type(list) ~= "table" and type(list) ~= "userdata" or internal.describeNonList(list) then
-    refuseArgument(2, "list", list)
-  end
-  if type(options) ~= "table" then refuseArgument(3, "table of options", options) end
+---@param options table
+local function checkOptions(options)
   for key, value in pairs(options) do
     local rule = OPTIONS[key]
     if not rule then
@@ -197,10 +193,20 @@ function Mapping:adapt(chunk, done, seconds, resultBytes)
   self.size = math.ceil(math.min(byTime, byItems, byResults, GROWTH * self.size, LARGEST_CHUNK))
 end
 
+---A scope cancels the other chunks before the failed chunk's own end is told.
+---@return integer? key
+function Mapping:firstFailed()
+  for key = self.batch.first, self.batch.last do
+    local future = self.batch.futures[key]
+    if future and future:getState() == "failed" then return key end
+  end
+end
+
 ---@param results any[]
 ---@return integer done
 function Mapping:receive(results)
   local key = invoke.nextFinished(self.completions, self.deadline, "map")
+  if self.batch.futures[key]:isCancelled() then key = self:firstFailed() or key end
   local chunk, future = self.chunks[key], self.batch:remove(key)
   self.chunks[key] = nil
   if future:isCancelled() and now() >= self.deadline then internal.raiseTimeout("map") end
@@ -212,31 +218,45 @@ function Mapping:receive(results)
   return done
 end
 
+---Gives the error of a map the results that there are, those of chunks not yet received too.
+---@param err any
+---@param results any[]
+function Mapping:offerPartial(err, results)
+  if not internal.isError(err) then return end
+  for key, chunk in pairs(self.chunks) do
+    local future = self.batch.futures[key]
+    if future:getState() == "success" then
+      internal.gather(results, chunk.first, 1 + BEFORE_ITEMS.result, pcall(future.get, future))
+    end
+  end
+  err.partial = results
+end
+
 ---@param target executors.Submitter
 ---@param fn function
 ---@param list any[]
----@param options? executors.MapOptions
+---@param options executors.MapOptions
+---@param report? fun(done: integer, total: integer)|false
 ---@return any[]
-local function map(target, fn, list, options)
-  local workers, _, hasTimeLimit = internal.shape(target)
-  if options == nil then options = {} end
-  checkArguments(fn, list, options)
-  local total, progress = #list, options.progress
-  local bar <close> = progress == true and internal.script("progress").newBar() or nil
+local function run(target, fn, list, options, report)
+  local workers, _, isForEachCall = internal.shape(target)
+  local total = #list
   local batch <close> = invoke.newBatch()
   local completions <close> = internal.newCompletionQueue("failure")
   local mapping = setmetatable({
     target = target, fn = fn, list = list, batch = batch, completions = completions,
     deadline = internal.deadline(options.timeout),
     slots = CHUNKS_PER_WORKER * workers,
-    -- A time limit is meant for one call, so each call is then a task.
+    -- A view's time limit, rate and the like are meant for one call, so each call is then a task.
     size = math.tointeger(options.chunkSize or 1),
-    isAdaptive = not options.chunkSize and not hasTimeLimit,
+    isAdaptive = not options.chunkSize and not isForEachCall,
     seconds = CHUNK_SECONDS, leastBytes = math.huge,
     ranges = { { 1, total } }, unsent = total, chunks = {},
   }, Mapping)
   local results, done, inFlight = internal.newList(total), 0, 0
-  local report = bar or progress ~= true and progress
+  local _ <close> = setmetatable({}, {
+    __close = function(_, err) mapping:offerPartial(err, results) end,
+  })
   while done < total do
     while mapping.unsent > 0 and inFlight < mapping.slots do
       if mapping:send() then inFlight = inFlight + 1 end
@@ -248,4 +268,75 @@ local function map(target, fn, list, options)
   return results
 end
 
-return { map = map }
+---@param target executors.Submitter
+---@param options executors.MapOptions
+---@return executors.ProgressBar? bar to be closed
+---@return fun(done: integer, total: integer)|false|nil report
+local function openProgress(target, options)
+  local progress = options.progress
+  if progress == nil then progress = select(4, internal.shape(target)) end
+  local bar = progress == true and internal.script("progress").newBar() or nil
+  return bar, bar or progress ~= true and progress
+end
+
+---@param target executors.Submitter
+---@param fn function
+---@param list any[]
+---@param options? executors.MapOptions
+---@return any[]
+local function map(target, fn, list, options)
+  internal.shape(target)
+  if options == nil then options = {} end
+  if not internal.isCallable(fn) then refuseArgument("map", 1, "function", fn) end
+  if type(list) ~= "table" and type(list) ~= "userdata" or internal.describeNonList(list) then
+    refuseArgument("map", 2, "list", list)
+  end
+  if type(options) ~= "table" then refuseArgument("map", 3, "table of options", options) end
+  checkOptions(options)
+  local bar, report = openProgress(target, options)
+  local _ <close> = bar
+  return run(target, fn, list, options, report)
+end
+
+---A map over the numbers of equal ranges, which map joins into chunks as it does any items.
+---@param target executors.Submitter
+---@param first integer
+---@param last integer
+---@param fn fun(from: integer, to: integer)
+---@param options? executors.MapOptions
+local function parallelFor(target, first, last, fn, options)
+  local workers = internal.shape(target)
+  if options == nil then options = {} end
+  for position, bound in ipairs { first or false, last or false } do
+    if type(bound) ~= "number" or not math.tointeger(bound) then
+      refuseArgument("parallelFor", position, "integer", bound or nil)
+    end
+  end
+  if not internal.isCallable(fn) then refuseArgument("parallelFor", 3, "function", fn) end
+  if type(options) ~= "table" then refuseArgument("parallelFor", 4, "table of options", options) end
+  checkOptions(options)
+  first, last = first | 0, last | 0
+  if last < first then return end
+  local total = last - first + 1
+  if total <= 0 then error("bad arguments to 'parallelFor' (the range has too many numbers)", 3) end
+  local width = options.chunkSize and options.chunkSize | 0
+    or (total - 1) // (RANGES_PER_WORKER * workers) + 1
+  local count = (total - 1) // width + 1
+  local numbers = setmetatable({}, {
+    __len = function() return count end, __index = function(_, number) return number end,
+  })
+  local function runRange(number)
+    local from = first + (number - 1) * width
+    fn(from, last - from < width and last or from + width - 1)
+  end
+  local bar, report = openProgress(target, options)
+  local _ <close> = bar
+  local _ <close> = setmetatable({}, { __close = function(_, err)
+    if not internal.isError(err) then return end
+    err.index, err.partial = err.index and first + (err.index - 1) * width, nil
+  end })
+  run(target, runRange, numbers, { timeout = options.timeout },
+    report and function(done) report(done == count and total or done * width, total) end)
+end
+
+return { map = map, parallelFor = parallelFor }

@@ -1,4 +1,4 @@
--- The progress bar of map.
+-- The progress bar of map and imap.
 
 ---@type Executors, executors.Internal
 local Executors, internal = ...
@@ -10,6 +10,8 @@ local REDRAW_SECONDS = 0.1
 ---@class executors.ProgressBar
 ---@field began number
 ---@field drawn? number
+---@field undrawn? integer a stream's last count, if it has not been shown
+---@overload fun(done: integer, total?: integer)
 local Bar = {}
 
 ---@param seconds number
@@ -21,18 +23,28 @@ local function clock(seconds)
 end
 
 ---@param done integer
----@param total integer
+---@param total? integer nil for a stream
 function Bar:__call(done, total)
   local time = Executors.now()
-  if self.drawn and done < total and time - self.drawn < REDRAW_SECONDS then return end
-  self.drawn = time
-  local rate, filled = done / (time - self.began), WIDTH * done // total
+  self.undrawn = not total and done or nil
+  if self.drawn and done ~= total and time - self.drawn < REDRAW_SECONDS then return end
+  self.drawn, self.undrawn = time, nil
+  local rate = done / (time - self.began)
+  if not total then
+    io.stderr:write(("\r%d done  %.1f/s\27[K"):format(done, rate))
+    return
+  end
+  local filled = WIDTH * done // total
   io.stderr:write(("\r[%s%s] %3d%% %d/%d  %.1f/s  %s left\27[K"):format(("#"):rep(filled),
     ("."):rep(WIDTH - filled), 100 * done // total, done, total, rate,
     clock((total - done) / rate)))
 end
 
 function Bar:__close()
+  if self.undrawn then
+    self.drawn = nil
+    self(self.undrawn)
+  end
   if self.drawn then io.stderr:write("\n") end
 end
 

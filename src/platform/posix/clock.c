@@ -12,6 +12,12 @@ static Nanos read_clock(clockid_t clock) {
 
 Nanos clock_real(void) { return read_clock(CLOCK_MONOTONIC); }
 
+#if PLATFORM_LINUX
+Nanos clock_real_coarse(void) { return read_clock(CLOCK_MONOTONIC_COARSE); }
+#else
+Nanos clock_real_coarse(void) { return clock_real(); }
+#endif
+
 #ifdef __EMSCRIPTEN__
 Nanos clock_thread_time(void) { return clock_real(); } /* the web has no such clock */
 #else

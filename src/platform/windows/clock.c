@@ -14,6 +14,8 @@ Nanos clock_real(void) {
          ticks.QuadPart % rate.QuadPart * SECOND / rate.QuadPart;
 }
 
+Nanos clock_real_coarse(void) { return clock_real(); }
+
 static Nanos nanos_of_filetime(FILETIME time) {
   return ((Nanos)time.dwHighDateTime << 32 | time.dwLowDateTime) * FILETIME_UNIT;
 }

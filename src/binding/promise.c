@@ -1,0 +1,110 @@
+#include "binding/promise.h"
+
+#include "binding/plan.h"
+#include "driver/pools.h"
+#include "driver/timer.h"
+#include "runtime/failure.h"
+#include "transfer/encode.h"
+
+typedef struct {
+  Object object;
+  Future *future; /* immutable, and retained */
+} Promise;
+
+/* A collector may finalize the last handle in a forked child, or across a simulation's edge. */
+static void promise_clear(Object *object) {
+  Future *future = ((Promise *)object)->future;
+  VirtualSystem *system = virtual_current();
+  if (future && !object_is_stale(future) &&
+      (!object_is_across_simulation(future) || !object->system)) {
+    if (!object->system) virtual_enter(NULL);
+    future_cancel(future, false);
+    virtual_enter(system);
+  }
+  object_release(future);
+}
+
+static int new_promise(lua_State *L) {
+  static const ObjectType PROMISE = {KIND_PROMISE, false, promise_clear};
+  Handle *handle = handle_new(L, context_of(L), KIND_PROMISE);
+  Promise *promise = handle_fill(L, handle, object_new(&PROMISE, sizeof *promise));
+  if (!(promise->future = future_new_plain())) return raise_no_memory(L);
+  handle_intern(L, context_of(L));
+  return 1;
+}
+
+static Future *future_of_promise(lua_State *L) {
+  return ((Promise *)handle_check(L, context_of(L), 1, KIND_PROMISE))->future;
+}
+
+static int get_promised_future(lua_State *L) {
+  handle_push(L, context_of(L), future_of_promise(L));
+  return 1;
+}
+
+/* The values from index 2 on are the results. */
+static bool succeed(lua_State *L, Future *future) {
+  Message *result = encode_message(L, context_of(L), 2, lua_gettop(L) - 1, &RESULT_ROOTS);
+  return future_complete(future, STATUS_OK, result);
+}
+
+/* The future fails as if a task had raised the value at index 2. */
+static bool fail_with(lua_State *L, Future *future) {
+  Job job = {.context = context_of(L), .phase = PHASE_RUNNING};
+  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "an error value expected");
+  lua_pushvalue(L, 2);
+  failure_record(L, &job, LUA_ERRRUN);
+  return future_complete(future, job.outcome.status, job.outcome.result);
+}
+
+static int settle_promise(lua_State *L, bool (*settle_future)(lua_State *L, Future *future)) {
+  lua_pushboolean(L, settle_future(L, future_of_promise(L)));
+  context_of(L)->open_promises -= context_of(L)->open_promises > 0;
+  return 1;
+}
+
+static int complete_promise(lua_State *L) { return settle_promise(L, succeed); }
+static int fail_promise(lua_State *L) { return settle_promise(L, fail_with); }
+
+static int settled_future(lua_State *L, bool (*settle_future)(lua_State *L, Future *future)) {
+  luaL_checkstack(L, LUA_MINSTACK, "too many results");
+  Handle *handle = handle_new(L, context_of(L), KIND_FUTURE);
+  Future *future = handle_fill(L, handle, future_new_plain());
+  handle_intern(L, context_of(L));
+  lua_insert(L, 1);
+  settle_future(L, future);
+  lua_settop(L, 1);
+  return 1;
+}
+
+static int completed_future(lua_State *L) { return settled_future(L, succeed); }
+
+static int failed_future(lua_State *L) {
+  luaL_argcheck(L, !lua_isnoneornil(L, 1), 1, "an error value expected");
+  return settled_future(L, fail_with);
+}
+
+Future *push_delay(lua_State *L, Context *context, Nanos duration) {
+  PoolGroup *group = context_group(L, context);
+  CompletionQueue *owner = pools_are_all_manual() ? plan_owner_of_manual_pools(L, context) : NULL;
+  Handle *handle = handle_new(L, context, KIND_FUTURE);
+  Future *timer = handle_fill(L, handle, timer_after(group, owner, duration));
+  handle_intern(L, context);
+  return timer;
+}
+
+static int delay_future(lua_State *L) {
+  push_delay(L, context_of(L), check_duration(L, context_of(L), 1));
+  return 1;
+}
+
+INTERNAL_VARIABLE const luaL_Reg PROMISE_METHODS[] = {{"getFuture", get_promised_future},
+                                                      {"complete", complete_promise},
+                                                      {"fail", fail_promise},
+                                                      {0}};
+
+INTERNAL_VARIABLE const luaL_Reg PROMISE_FUNCTIONS[] = {{"newPromise", new_promise},
+                                                        {"completedFuture", completed_future},
+                                                        {"failedFuture", failed_future},
+                                                        {"delay", delay_future},
+                                                        {0}};

@@ -1,0 +1,47 @@
+/* What builtin/scope.lua needs of a scope. Each function takes the scope's view. */
+#include "binding/view.h"
+#include "transfer/decode.h"
+
+static Scope *check_scope(lua_State *L) {
+  const View *view = handle_check(L, context_of(L), 1, KIND_VIEW);
+  if (!view->is_scope) luaL_error(L, "this view is no scope, and so has no end: use pool:scope");
+  return view->options.scope;
+}
+
+/* -> the next future to wait for, or nothing when none of its tasks runs any more */
+static int next_in_scope(lua_State *L) {
+  Scope *scope = check_scope(L);
+  Handle *box = handle_new(L, context_of(L), KIND_OPAQUE);
+  Future *awaited;
+  lua_toclose(L, -1);
+  if (!scope_next_awaited(scope, &awaited)) return raise_no_memory(L);
+  if (!(box->object = awaited)) return 0;
+  handle_push(L, context_of(L), awaited);
+  return 1;
+}
+
+static int stop_scope(lua_State *L) {
+  scope_stop(check_scope(L));
+  return 0;
+}
+
+static int close_scope(lua_State *L) {
+  scope_close(check_scope(L));
+  return 0;
+}
+
+/* (view, whether only an error that has not been raised before) */
+static int raise_scopes_error(lua_State *L) {
+  ScopeOutcome outcome = scope_report(check_scope(L));
+  if (outcome.was_reported && lua_toboolean(L, 2)) return 0;
+  if (outcome.has_timed_out) return error_raise(L, context_of(L), "timeout", "the scope timed out");
+  if (outcome.status == STATUS_OK) return 0;
+  decode_error(L, context_of(L), outcome.status, outcome.result);
+  return lua_error(L);
+}
+
+INTERNAL_VARIABLE const luaL_Reg SCOPE_FUNCTIONS[] = {{"nextInScope", next_in_scope},
+                                                      {"stopScope", stop_scope},
+                                                      {"closeScope", close_scope},
+                                                      {"raiseScopesError", raise_scopes_error},
+                                                      {0}};

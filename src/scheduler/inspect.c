@@ -1,0 +1,143 @@
+#include "scheduler/inspect.h"
+
+#include "base/map.h"
+#include "scheduler/lock.h"
+#include "scheduler/runs.h"
+#include "scheduler/workers.h"
+
+#include <string.h>
+
+/* How long a worker has to answer. */
+#define INSPECTION_PATIENCE (50 * MILLISECOND)
+#define INSPECTION_NAP (100 * MICROSECOND)
+/* A poke may be missed. */
+#define NAPS_PER_POKE 16
+
+enum { REST_BEGUN, REST_ENDED, REST_HELD };
+
+void worker_begin_rest(Worker *worker) {
+  int expected = REST_ENDED;
+  atomic_compare_exchange_strong(&worker->rest, &expected, REST_BEGUN);
+}
+
+void worker_end_rest(Worker *worker) {
+  for (unsigned attempt = 0;; spin_backoff(attempt++)) {
+    int found = REST_BEGUN;
+    if (atomic_compare_exchange_strong(&worker->rest, &found, REST_ENDED) || found == REST_ENDED)
+      return;
+  }
+}
+
+void worker_offer_rest(Worker *worker) {
+  if (!worker->wanted_until) return;
+  worker_begin_rest(worker);
+  while (clock_real() < worker->wanted_until) clock_sleep(INSPECTION_NAP);
+  worker->wanted_until = 0;
+  worker_end_rest(worker);
+}
+
+/* One worker's runs, each task with a reference. */
+typedef struct {
+  Worker *held; /* if the inspector holds it */
+  char name[sizeof((Worker *)0)->name];
+  size_t count;
+  Sighting sightings[];
+} Snapshot;
+
+typedef struct {
+  const Task *task;
+  bool is_still, is_late, pokes, must_come_again, has_failed;
+  Nanos deadline;
+  Map seen; /* the ids of workers */
+} RunInspection;
+
+static bool is_on_this_thread(const Worker *worker) {
+  const Worker *own = worker_current();
+  while (own && own != worker) own = own->beneath;
+  return own != NULL;
+}
+
+/* With the worker's lock held. A manual pool's task that has had no turn is not running yet. */
+static size_t list_runs(WorkerRecord *record, const Task *only, Snapshot *into, bool is_readable) {
+  Link *lists[] = {&record->runs.executing, &record->runs.ready, &record->runs.suspended};
+  size_t count = 0;
+  for (int i = 0; i < 3; i++) {
+    LIST_EACH(link, lists[i]) {
+      Run *run = &run_at(link)->run;
+      if ((only && run->task != only) || run->task->future.state & STATE_UNSTARTED) continue;
+      if (into)
+        into->sightings[count] = (Sighting){object_retain(run->task), into->name, run->claimed_at,
+                                            i > 0, is_readable ? run : NULL};
+      count++;
+    }
+  }
+  return count;
+}
+
+/* With the pool's lock and the worker's, which the count of runs needs; so it allocates under them.
+ */
+static Snapshot *take_snapshot(RunInspection *inspection, WorkerRecord *record) {
+  Worker *worker = &record->worker;
+  int expected = REST_BEGUN;
+  bool is_still = inspection->is_still || is_on_this_thread(worker);
+  bool is_held = !is_still && atomic_compare_exchange_strong(&worker->rest, &expected, REST_HELD);
+  if (!is_still && !is_held && !inspection->is_late) {
+    inspection->must_come_again = true;
+    worker->wanted_until = inspection->deadline;
+    if (inspection->pokes) UNDER_LOCK(worker->pool->link->driver->poke(worker));
+    return NULL;
+  }
+  Snapshot *snapshot;
+  UNDER_LOCK(snapshot = map_add(&inspection->seen, worker->id, true)
+                            ? memory_alloc(sizeof *snapshot + record->runs.count * sizeof(Sighting))
+                            : NULL);
+  inspection->has_failed = !snapshot;
+  if (!snapshot && is_held) worker->rest = REST_BEGUN;
+  if (!snapshot) return NULL;
+  snapshot->held = is_held ? worker : NULL;
+  memcpy(snapshot->name, worker->name, sizeof snapshot->name);
+  snapshot->count = list_runs(record, inspection->task, snapshot, is_still || is_held);
+  return snapshot;
+}
+
+static Snapshot *next_snapshot(Pool *pool, RunInspection *inspection) {
+  Snapshot *snapshot = NULL;
+  Scheduler *self = pool_lock(pool);
+  inspection->must_come_again = false;
+  LIST_EACH(link, &self->workers.all) {
+    WorkerRecord *record = worker_at(link);
+    if (map_get(&inspection->seen, record->worker.id)) continue;
+    runs_lock(record);
+    if (list_runs(record, inspection->task, NULL, false) > 0)
+      snapshot = take_snapshot(inspection, record);
+    runs_unlock(record);
+    if (snapshot || inspection->has_failed) break;
+  }
+  pool_unlock(self);
+  return snapshot;
+}
+
+bool pool_inspect(Pool *pool, const Task *task, bool is_still,
+                  void (*visit)(const Sighting *sighting, void *argument), void *argument) {
+  RunInspection inspection = {task, is_still, .deadline = clock_real() + INSPECTION_PATIENCE};
+  for (unsigned naps = 0; !inspection.has_failed;) {
+    inspection.pokes = naps % NAPS_PER_POKE == 0;
+    inspection.is_late = clock_real() >= inspection.deadline;
+    Snapshot *snapshot = next_snapshot(pool, &inspection);
+    if (!snapshot && !inspection.must_come_again) break;
+    if (!snapshot) {
+      naps++;
+      clock_sleep(INSPECTION_NAP);
+      continue;
+    }
+    for (size_t i = 0; i < snapshot->count; i++) visit(&snapshot->sightings[i], argument);
+    if (snapshot->held) {
+      snapshot->held->wanted_until = 0;
+      snapshot->held->rest = REST_BEGUN;
+    }
+    for (size_t i = 0; i < snapshot->count; i++) object_release(snapshot->sightings[i].task);
+    memory_free(snapshot);
+  }
+  map_clear(&inspection.seen);
+  return !inspection.has_failed;
+}
