@@ -12,8 +12,8 @@
 
 /* Past this many inheritable descriptors, the higher ones are left as they are. */
 #define MOST_LISTED 256
-/* A new descriptor takes the lowest free number, so only a few can appear above a listing. */
-#define OPENED_MEANWHILE 16
+/* A new descriptor takes the lowest free number, so only this many may fill after a listing. */
+#define OPENED_MEANWHILE 32
 /* Shells number the pipe of `<(command)` from here. That command may be a child of the process. */
 #define FIRST_OF_SHELLS 10
 
@@ -25,7 +25,8 @@ typedef struct {
 typedef struct {
   Inheritable entries[MOST_LISTED];
   int count;
-  int highest; /* of all open descriptors */
+  int highest;  /* of all open descriptors */
+  int last_new; /* the highest number that a descriptor opened meanwhile may get */
 } Listing;
 
 static Listing inherited; /* immutable after descriptors_note_inherited */
@@ -51,17 +52,28 @@ static void add_inheritable(Listing *listing, int descriptor, const struct stat 
       (Inheritable){descriptor, S_ISFIFO(status->st_mode) ? status->st_ino : 0};
 }
 
+static void start_listing(Listing *listing) {
+  listing->count = listing->highest = 0;
+  listing->last_new = OPENED_MEANWHILE;
+}
+
+/* For each open descriptor, in rising order. */
+static void note_open(Listing *listing, int descriptor) {
+  listing->highest = descriptor;
+  if (descriptor <= listing->last_new) listing->last_new++;
+}
+
 #if PLATFORM_LINUX
 
 /* False if the system has no such list. Other threads may be opening and closing meanwhile. */
 static bool list_inheritable(Listing *listing) {
   DIR *folder = opendir("/dev/fd");
-  listing->count = listing->highest = 0;
+  start_listing(listing);
   if (!folder) return false;
   for (const struct dirent *entry; listing->count < MOST_LISTED && (entry = readdir(folder));) {
     int descriptor = (int)strtol(entry->d_name, NULL, 10);
     struct stat status;
-    if (descriptor > listing->highest) listing->highest = descriptor;
+    if (descriptor > listing->highest) note_open(listing, descriptor);
     if (is_inheritable(descriptor) && fstatat(dirfd(folder), entry->d_name, &status, 0) == 0)
       add_inheritable(listing, descriptor, &status);
   }
@@ -73,12 +85,12 @@ static bool list_inheritable(Listing *listing) {
 
 /* FreeBSD's /dev/fd lists only the standard three, so each number is tried, up to a long gap. */
 static bool list_inheritable(Listing *listing) {
-  listing->count = listing->highest = 0;
+  start_listing(listing);
   for (int descriptor = 0;
        listing->count < MOST_LISTED && descriptor < listing->highest + MOST_LISTED; descriptor++) {
     struct stat status;
     if (fstat(descriptor, &status) != 0) continue;
-    listing->highest = descriptor;
+    note_open(listing, descriptor);
     if (is_inheritable(descriptor)) add_inheritable(listing, descriptor, &status);
   }
   return true;
@@ -109,7 +121,12 @@ static bool is_for_child(const Listing *listing, int descriptor) {
 void descriptors_each(void (*visit)(int descriptor, bool is_kept, void *argument), void *argument) {
   Listing listing;
   if (!list_inheritable(&listing)) return;
-  int last = listing.highest + (listing.count < MOST_LISTED ? OPENED_MEANWHILE : 0);
+  int last = listing.last_new;
+  if (listing.count == MOST_LISTED && last > listing.highest) last = listing.highest;
   for (int descriptor = STDERR_FILENO + 1; descriptor <= last; descriptor++)
     visit(descriptor, is_for_child(&listing, descriptor), argument);
+  for (int i = 0; i < listing.count; i++) {
+    int descriptor = listing.entries[i].descriptor;
+    if (descriptor > last) visit(descriptor, is_for_child(&listing, descriptor), argument);
+  }
 }

@@ -14,10 +14,11 @@ INTERNAL bool descriptor_wait(int descriptor, Direction direction, Nanos longest
 INTERNAL void descriptors_note_inherited(bool (*leads_to_child)(uint64_t pipe));
 
 /*
- * Visits the numbers above the standard three, whether or not they are open yet, and says whether a
- * new child may keep each. A copy of one end of a pipe would keep the other end waiting, and the
- * main state's io.popen leaves its end inheritable. So of inheritable pipes the child keeps only
- * those that the process was given, and those with both ends here, as if made for the child.
+ * Visits the inheritable descriptors above the standard three, and the numbers that may be opened
+ * next, and says whether a new child may keep each. A copy of one end of a pipe would keep the
+ * other end waiting, and the main state's io.popen leaves its end inheritable. So of inheritable
+ * pipes the child keeps only those that the process was given, and those with both ends here, as if
+ * made for the child.
  */
 INTERNAL void descriptors_each(void (*visit)(int descriptor, bool is_kept, void *argument),
                                void *argument);
