@@ -33,12 +33,26 @@ void pacing_report_growth(lua_State *L, Pacing *pacing) {
 }
 
 /*
+ * The collection that Lua makes at the limit runs no finalizers, so it frees no handles. They are
+ * collected earlier, when half of the room is used: one cycle finalizes them, and the next frees.
+ */
+static void keep_within_limit(lua_State *L, Pacing *pacing) {
+  if (*pacing->used < pacing->live) pacing->live = *pacing->used;
+  size_t room = pacing->limit > pacing->live ? pacing->limit - pacing->live : 0;
+  if (*pacing->used - pacing->live < room / 2 + PACE_BYTES || !is_collecting(L)) return;
+  lua_gc(L, LUA_GCCOLLECT);
+  lua_gc(L, LUA_GCCOLLECT);
+  pacing->live = *pacing->used;
+}
+
+/*
  * Lua counts what it has just finalized as alive when it sets its next pause. Where handles are
  * most of the garbage, each pause is then longer than the last, without end. So for each handle
  * finalized, a new handle weighs more; a program that only gathers futures pays nothing.
  */
 void pacing_before_handle(lua_State *L, Pacing *pacing) {
   pacing_look(L, pacing);
+  if (pacing->limit) keep_within_limit(L, pacing);
   if (pacing->finalized_handles < PACE_HANDLES || ++pacing->new_handles < PACE_HANDLES) return;
   pacing->finalized_handles -= PACE_HANDLES;
   pacing->new_handles = 0;

@@ -10,6 +10,9 @@ typedef struct {
   ptrdiff_t seen;     /* the footprint at the last look */
   size_t uncollected; /* what it has been told of since its last full cycle */
   size_t finalized_handles, new_handles;
+  const size_t *used; /* the allocator's count of bytes, in a state with a memory limit */
+  size_t limit;
+  size_t live; /* `used` after the last collection that the limit forced, or its lowest since */
 } Pacing;
 
 static inline Pacing pacing_new(void) {

@@ -22,6 +22,8 @@ static int furnish(lua_State *L) {
   context->state = state;
   context->audience = name_audience(pool);
   context->layout = layout_probe(L);
+  context->pacing.used = &state->memory.used;
+  context->pacing.limit = state->blueprint->memory_limit;
   libraries_open(L, state);
   blueprint_apply(L, context, state->blueprint);
   failure_push_handler(L, &context->job);
