@@ -394,3 +394,20 @@ describe("a work-stealing worker with a memoryLimit", function()
     for _, future in ipairs(futures) do assert.equal("last", future:get()) end
   end)
 end)
+
+describe("a full work-stealing worker at the end of the script", function()
+  it("starts the held task that its tasks wait for, when its turn comes #realtime", function()
+    assert.equal("started", (process.output [[
+      local pool = Executors.newWorkStealingPool(1, { threadFactory = { memoryLimit = 1 << 20 } })
+      local view = pool:with { rate = 3 }
+      view:submit(math.abs, 1):get()
+      local held = view:submit(tostring, "started")
+      for i = 1, 2000 do
+        pool:submit(function()
+          local ok, result = pcall(held.get, held)
+          if i == 1 then io.write(ok and result or result.kind) end
+        end)
+      end
+    ]]))
+  end)
+end)

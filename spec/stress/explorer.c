@@ -39,8 +39,11 @@ static void describe_scenario(void) {
          pool_state(scenario.pool), scenario.has_faults);
   for (int i = 0; i < scenario.entry_count; i++) {
     const Entry *entry = &scenario.entries[i];
-    printf("%d: body %d, %d runs, status %d, needs", i, entry->body, entry->runs,
-           entry->future ? (int)future_status(entry->future) : -1);
+    printf("%d: body %d, %s, %d runs, status %d, needs", i, entry->body,
+           !entry->limits       ? "no limits"
+           : entry->limits->key ? "a key"
+                                : "a limiter",
+           entry->runs, entry->future ? (int)future_status(entry->future) : -1);
     for (int n = 0; n < MOST_NEEDS && entry->needs[n]; n++)
       printf(" %td", entry->needs[n] - scenario.entries);
     printf("\n");

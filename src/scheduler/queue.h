@@ -13,6 +13,7 @@ typedef struct QueuePolicy QueuePolicy;
 typedef struct {
   const QueuePolicy *policy; /* immutable */
   size_t size;
+  unsigned pushes; /* only compared */
   /* Each policy uses what it needs. */
   Link list;
   Heap heap;
@@ -57,6 +58,7 @@ static inline bool queue_push(Queue *queue, Task *task) {
   ASSERT(!task->is_queued);
   task->is_queued = queue->policy->push(queue, task);
   queue->size += task->is_queued;
+  queue->pushes++;
   return task->is_queued;
 }
 

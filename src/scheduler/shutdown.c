@@ -99,7 +99,9 @@ static void survey_worker(Scheduler *self, const WorkerRecord *record, Survey *s
   stress_point();
   unsigned waits = record->worker.untimed_waits;
   survey->progress += waits;
-  if (waits % 2 == 0 || is_signalled)
+  bool has_unexamined_work =
+      record->sleeps_full && self->queue.size > 0 && record->pushes_examined != self->queue.pushes;
+  if (waits % 2 == 0 || is_signalled || has_unexamined_work)
     survey->working++;
   else if (record->mode != WORKER_PARKED || record->is_idle_with_runs)
     survey->blocked++;

@@ -78,7 +78,9 @@ typedef struct {
   Nanos idle_deadline;
   unsigned idle_epoch;
   Stall stall;
+  unsigned pushes_examined; /* Queue.pushes when the full worker last examined all its runs */
 
+  atomic_bool sleeps_full;  /* its last step was to sleep, as a full worker */
   atomic_bool is_called;    /* it should stop spinning or sleeping, and look */
   atomic_bool owes_outcome; /* it is leaving, and its last future is not done yet */
 

@@ -93,6 +93,15 @@ static RunRecord *examine_suspended(WorkerRecord *record, bool claims) {
   return needed.claimed;
 }
 
+/* A task that a run needs may have been held back, or may have been a continuation, until now. */
+static void examine_afresh(WorkerRecord *record) {
+  Scheduler *self = pool_lock(record->worker.pool);
+  inbox_collect(self);
+  record->pushes_examined = self->queue.pushes;
+  pool_unlock(self);
+  suspension_mark_all_unexamined(record);
+}
+
 /* False if the worker is to take any one task. */
 static bool choose_when_full(WorkerRecord *record, Step *step) {
   Suspensions *suspensions = &record->suspensions;
@@ -102,7 +111,7 @@ static bool choose_when_full(WorkerRecord *record, Step *step) {
         nanos_max(nanos_add(suspensions->retry_pause, suspensions->retry_pause), FIRST_RETRY);
     suspensions->retry_at = clock_after(suspensions->retry_pause);
   }
-  if (retries) suspension_mark_all_unexamined(record);
+  if (retries) examine_afresh(record);
   RunRecord *needed = examine_suspended(record, true);
   if (needed || record->runs.has_ready) {
     *step = step_run(needed ? &needed->run : NULL);
@@ -110,7 +119,8 @@ static bool choose_when_full(WorkerRecord *record, Step *step) {
   }
   *step = step_sleep(nanos_min(suspensions->retry_at, suspension_next_due(record)),
                      suspensions->timed_count == 0);
-  return !retries || suspensions->retry_pause < BLIND_RETRY || !runs_reserve(record);
+  record->sleeps_full = !retries || suspensions->retry_pause < BLIND_RETRY || !runs_reserve(record);
+  return record->sleeps_full;
 }
 
 static RunRecord *take_own_fork(WorkerRecord *record) {
@@ -121,6 +131,7 @@ static RunRecord *take_own_fork(WorkerRecord *record) {
 
 bool stealing_choose(WorkerRecord *record, Step *step) {
   const Suspensions *suspensions = &record->suspensions;
+  if (record->sleeps_full) record->sleeps_full = false;
   RunRecord *run = suspension_take_ready(record);
   if (!run && (suspensions->count >= suspensions->capacity || !runs_reserve(record)))
     return choose_when_full(record, step);
