@@ -171,3 +171,11 @@ describe("a scope", function()
     expect.refuses("no scope", view.join, view)
   end)
 end)
+
+describe("a scope's error that no task raised", function()
+  it("has the location of the call", function()
+    local scope = pools.single():scope { timeLimit = 0.001 }
+    scope:submit(Executors.sleep, 3600)
+    assert.matches("%.lua:%d+", expect.raises("timeLimit", scope.join, scope).location)
+  end)
+end)

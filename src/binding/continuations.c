@@ -129,6 +129,8 @@ static FutureList *check_futures(lua_State *L, Context *context) {
   for (lua_Integer i = 1; i <= count; i++, lua_pop(L, 1)) {
     lua_geti(L, 1, i);
     Future *future = handle_test(L, context, -1, KIND_FUTURE);
+    if (handle_test(L, context, -1, KIND_PROMISE))
+      luaL_argerror(L, 1, lua_pushfstring(L, "item %I is a promise: use its getFuture()", i));
     if (!future)
       luaL_argerror(L, 1,
                     lua_pushfstring(L, "item %I is a %s, not a future", i, luaL_typename(L, -1)));

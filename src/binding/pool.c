@@ -105,6 +105,8 @@ static int end_pool(lua_State *L, bool abruptly) {
     pool_shutdown_now(pool, NULL);
   else
     pool_shutdown(pool);
+  /* A continuation of a promise that this state has dropped would keep the pool for ever. */
+  if (context_of(L)->open_promises && lua_gc(L, LUA_GCISRUNNING) == 1) lua_gc(L, LUA_GCCOLLECT);
   lua_pushcfunction(L, begin_waiting_for_end);
   lua_pushlightuserdata(L, context_of(L));
   lua_pushlightuserdata(L, pool);

@@ -28,7 +28,10 @@ static int new_promise(lua_State *L) {
   static const ObjectType PROMISE = {KIND_PROMISE, false, promise_clear};
   Handle *handle = handle_new(L, context_of(L), KIND_PROMISE);
   Promise *promise = handle_fill(L, handle, object_new(&PROMISE, sizeof *promise));
-  if (!(promise->future = future_new_plain())) return raise_no_memory(L);
+  CompletionQueue *promised = virtual_current() ? context_group(L, context_of(L))->promised : NULL;
+  if (!(promise->future = future_new_plain()) ||
+      (promised && !completions_watch(promised, promise->future, TAG_NONE)))
+    return raise_no_memory(L);
   handle_intern(L, context_of(L));
   return 1;
 }
@@ -59,7 +62,7 @@ static bool fail_with(lua_State *L, Future *future) {
 
 static int settle_promise(lua_State *L, bool (*settle_future)(lua_State *L, Future *future)) {
   lua_pushboolean(L, settle_future(L, future_of_promise(L)));
-  context_of(L)->open_promises -= context_of(L)->open_promises > 0;
+  context_of(L)->open_promises -= context_of(L)->open_promises > 0 && lua_toboolean(L, -1);
   return 1;
 }
 

@@ -37,6 +37,7 @@ static int raise_scopes_error(lua_State *L) {
   if (outcome.has_timed_out) return error_raise(L, context_of(L), "timeout", "the scope timed out");
   if (outcome.status == STATUS_OK) return 0;
   decode_error(L, context_of(L), outcome.status, outcome.result);
+  if (outcome.status != STATUS_FAILED) error_locate(L);
   return lua_error(L);
 }
 

@@ -78,5 +78,7 @@ void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder) {
       reminder = NULL;
     }
   }
+  /* No collector may cancel these after their simulation, and their listeners would keep them. */
+  if (group->promised) completions_cancel_all(group->promised, false);
   group_join_threads(group, true);
 }

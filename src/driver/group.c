@@ -2,7 +2,9 @@
 
 #include "scheduler/tuning.h"
 
-static const ObjectType GROUP = {KIND_OPAQUE, false, NULL};
+static void group_clear(Object *object) { object_release(((PoolGroup *)object)->promised); }
+
+static const ObjectType GROUP = {KIND_OPAQUE, false, group_clear};
 
 PoolGroup *group_new(void) {
   process_prepare();
@@ -12,7 +14,9 @@ PoolGroup *group_new(void) {
   monitor_init(&group->monitor, LOCK_LEAF);
   list_init(&group->members);
   list_init(&group->watchers);
-  return group;
+  if (!group->simulation || (group->promised = completions_new())) return group;
+  object_release(group);
+  return NULL;
 }
 
 /* A simulation's pools are leased, so that no collector can change the order of its events. */

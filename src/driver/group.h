@@ -9,7 +9,8 @@
 
 typedef struct {
   Object object;
-  Simulation *simulation; /* immutable; NULL if its pools keep real time */
+  Simulation *simulation;    /* immutable; NULL if its pools keep real time */
+  CompletionQueue *promised; /* immutable; in a simulation, its promises' unsettled futures */
   atomic_bool is_closing;
   atomic_bool has_had_manual_pool;
 

@@ -94,7 +94,8 @@ static void resolve_deadlock(lua_State *L, const Job *job) {
   if (!pool_steals(worker->pool))
     luaL_error(L,
                "deadlock: every worker of this pool is waiting for one of its own tasks; give it "
-               "more workers, use thenApply, or use Executors.newWorkStealingPool");
+               "more workers, use thenApply, or use Executors.newWorkStealingPool. If the two "
+               "tasks share a key or a maxConcurrent, only thenApply helps");
   if (!job || !job->task || job->running != L || !execute_child_in_place(worker, job->task))
     luaL_error(L, "deadlock: every worker of this pool is waiting where it cannot be released, as "
                   "in a coroutine or a callback");

@@ -32,7 +32,8 @@ INTERNAL void blocking_help(Future *future, Nanos deadline);
 
 /* For the callers that cannot raise these themselves. */
 #define CIRCLE_MESSAGE                                                                             \
-  "deadlock: the awaited task is itself waiting for this one, directly or through others"
+  "deadlock: the awaited task is itself waiting for this one, directly or through others, for "    \
+  "its result, its key or its place under maxConcurrent"
 #define NESTED_MESSAGE                                                                             \
   "deadlock: a task of a manual pool is waiting where it cannot yield, as in a callback, and no "  \
   "task that can run meanwhile will end the wait"

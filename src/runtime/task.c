@@ -31,6 +31,8 @@ static void release_values(const Job *job) {
 static int choose_results(lua_State *L, const Job *job, int count) {
   ContinuationRole role = task_extras(job->task)->role;
   if (role != ROLE_COMPOSES) return role == ROLE_OBSERVES ? 0 : count;
+  if (count > 0 && handle_test(L, job->context, 2, KIND_PROMISE))
+    luaL_error(L, "thenCompose's function must return a future: use the promise's getFuture()");
   if (count == 0 || !handle_test(L, job->context, 2, KIND_FUTURE))
     luaL_error(L, "thenCompose's function must return a future, and returned %s",
                count ? lua_pushfstring(L, "a %s value", luaL_typename(L, 2)) : "nothing");
