@@ -74,7 +74,7 @@ test-posix:
 test-plain:
 	@spec/need.sh $(TEST_PACKAGES) clang
 	@$(AGAIN) run-specs BUILD=$(BUILD)/plain CC=clang C_SPECS= \
-	  CFLAGS='-O0 -pedantic -fgnuc-version=0 -Wno-literal-range' \
+	  CFLAGS='-O0 -pedantic -fgnuc-version=0 -Wno-literal-range -fvisibility=default' \
 	  CPPFLAGS='-DEXECUTORS_UNKNOWN_LUA -DEXECUTORS_ASSERT' SPEC_ARGS=--exclude-tags=slow \
 	  LUA_SPECS='$(patsubst %,spec/%_spec.lua,differential docs examples futures map stealing)'
 

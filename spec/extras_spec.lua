@@ -126,7 +126,8 @@ end)
 describe("a map that does not finish offers its results", function()
   it("when it fails", function()
     local pool = pools.single()
-    local err = expect.raises("failed", pool.map, pool, math.abs, { -1, -2, "x", -4 },
+    local function abs(item) return item == "slow" and Executors.sleep(3600) or math.abs(item) end
+    local err = expect.raises("failed", pool.map, pool, abs, { -1, -2, "x", "slow" },
       { chunkSize = 1 })
     assert.same({ 3, { 1, 2 } }, { err.index, err.partial })
   end)

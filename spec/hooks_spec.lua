@@ -125,7 +125,7 @@ describe("beforeExecute and afterExecute", function()
     expect.delivers({ { "failed", "failed", "one" }, { "failed", "failed", "two" } }, log)
   end)
 
-  it("do not delay the future: it settles before afterExecute", function()
+  it("do not delay the future: it settles before afterExecute #threads", function()
     local gate = Executors.newCountDownLatch(1)
     local pool = pools.single { afterExecute = function() gate:await() end }
     assert.equal(2, pool:submit(tasks.double, 1):get())

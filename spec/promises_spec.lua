@@ -92,7 +92,7 @@ describe("the end of a script", function()
 end)
 
 describe("a delay", function()
-  it("succeeds on time, in any unit, and is a coroutine's sleep", function()
+  it("succeeds on time, in any unit, and is a coroutine's sleep #realtime", function()
     assert.same({ 90, 150 }, { simulate(function()
       local woke
       Executors.delay(1.5, Executors.TimeUnit.MINUTES):get()

@@ -3,6 +3,7 @@
 #include "binding/rejection.h"
 #include "binding/simulate.h"
 #include "binding/tracing.h"
+#include "binding/view.h"
 #include "context/lifetime.h"
 #include "driver/pools.h"
 #include "lab/simulator.h"
@@ -48,7 +49,10 @@ static void add_methods(lua_State *L, Context *context, Kind kind) {
       [KIND_SEMAPHORE] = {SEMAPHORE_METHODS}};
   if (kind == KIND_BUFFER) buffer_add_methods(L, context);
   if (METAMETHODS[kind]) bind_functions(L, context, METAMETHODS[kind]);
-  if (kind == KIND_VIEW) bind_scripted(L, "scope", (const char *const[]){"__close", NULL});
+  if (kind == KIND_VIEW) {
+    bind_scripted(L, "scope", (const char *const[]){"__close", NULL});
+    guard_scopes_close(L, context);
+  }
   if (!METHODS[kind][0]) return;
   /* Roomy, so that the common methods do not collide. */
   lua_createtable(L, 0, 64);

@@ -41,6 +41,43 @@ static int raise_scopes_error(lua_State *L) {
   return lua_error(L);
 }
 
+/* In these, the stack has the view and then the error that goes on, if any. */
+static int raise_again(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  return lua_error(L);
+}
+
+static void push_scripted_close(lua_State *L) {
+  lua_settop(L, 2);
+  lua_pushvalue(L, lua_upvalueindex(2));
+  lua_pushvalue(L, 1);
+  lua_pushvalue(L, 2);
+}
+
+/* An interrupt may come at the script's first instruction, before its cleanup is in place. */
+static int finish_scopes_close(lua_State *L, int status, lua_KContext unused) {
+  if (status == LUA_OK || status == LUA_YIELD) return 0;
+  lua_replace(L, 2);
+  const View *view = handle_test(L, context_of(L), 1, KIND_VIEW);
+  if (view && view->is_scope && !scope_is_closed(view->options.scope)) {
+    push_scripted_close(L);
+    lua_callk(L, 2, 0, unused, raise_again);
+  }
+  return lua_error(L);
+}
+
+static int close_guarded(lua_State *L) {
+  push_scripted_close(L);
+  return finish_scopes_close(L, lua_pcallk(L, 2, 0, 0, 0, finish_scopes_close), 0);
+}
+
+void guard_scopes_close(lua_State *L, Context *context) {
+  lua_pushlightuserdata(L, context);
+  lua_getfield(L, -2, "__close");
+  lua_pushcclosure(L, close_guarded, 2);
+  lua_setfield(L, -2, "__close");
+}
+
 INTERNAL_VARIABLE const luaL_Reg SCOPE_FUNCTIONS[] = {{"nextInScope", next_in_scope},
                                                       {"stopScope", stop_scope},
                                                       {"closeScope", close_scope},

@@ -30,4 +30,7 @@ INTERNAL Target check_target(lua_State *L, const Context *context, int index);
  * memory. */
 INTERNAL bool target_adopt(Target target, Scope *scope, Future *future);
 
+/* Wraps the `__close` of the table on top, so that no interrupt lets a scope's tasks outlive it. */
+INTERNAL void guard_scopes_close(lua_State *L, Context *context);
+
 #endif

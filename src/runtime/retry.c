@@ -11,7 +11,7 @@ typedef struct {
   bool says_yes;
 } RetryQuestion;
 
-static const Retry *retry_of(const Job *job) { return &task_options(job->task)->limits->retry; }
+static const Retry *retry_of(const Job *job) { return &task_limits(job->task)->retry; }
 
 static int call_when(lua_State *L) {
   RetryQuestion *question = lua_touserdata(L, 1);

@@ -2,7 +2,7 @@
 
 static Task *waiting_task(Link *link) { return (Task *)future_of(link); }
 
-static Limiter *first_limiter(const Task *task) { return task_options(task)->limits->limiter; }
+static Limiter *first_limiter(const Task *task) { return task_limits(task)->limiter; }
 
 static bool has_place(const Limiter *limiter) {
   return limiter->holders < limiter->most &&
@@ -15,7 +15,7 @@ static bool limiter_is_open(const Limiter *limiter) {
 
 bool holds_would_wait(Scheduler *self, const Task *task) {
   if (task->flags & TASK_SCHEDULED && !clock_passed(task->ready_since)) return true;
-  if (task_options(task)->limits->key && keys_find(&self->holds.keys, task)) return true;
+  if (task_limits(task)->key && keys_find(&self->holds.keys, task)) return true;
   const Limiter *limiter = first_limiter(task);
   while (limiter && limiter_is_open(limiter)) limiter = limiter->outer;
   return limiter != NULL;
@@ -38,7 +38,7 @@ static void take_place(Task *task) {
 void holds_pass(Scheduler *self, Task *task) {
   Hold *hold = task_hold(task);
   ASSERT(hold->stage == HOLD_OUTSIDE);
-  if (task_options(task)->limits->key) take_key(self, task);
+  if (task_limits(task)->key) take_key(self, task);
   for (hold->next = first_limiter(task); hold->next;) take_place(task);
   hold->stage = HOLD_PASSED;
 }
@@ -53,7 +53,7 @@ static void set_limiters_timer(Scheduler *self, Limiter *limiter) {
 /* For a held task whose future's link is free. */
 static void go_forward(Scheduler *self, Task *task) {
   Hold *hold = task_hold(task);
-  bool needs_key = task_options(task)->limits->key && !hold->has_key;
+  bool needs_key = task_limits(task)->key && !hold->has_key;
   Task *holder = needs_key ? keys_find(&self->holds.keys, task) : NULL;
   if (needs_key && !holder) take_key(self, task);
   while (!holder && hold->next && limiter_is_open(hold->next)) take_place(task);

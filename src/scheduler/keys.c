@@ -3,13 +3,13 @@
 #include <string.h>
 
 static Task **bucket_for_key(Keys *keys, const Task *task) {
-  uint64_t hash = task_options(task)->limits->key_hash;
+  uint64_t hash = task_limits(task)->key_hash;
   return keys->bucket_count ? &keys->buckets[hash & (keys->bucket_count - 1)]
                             : &keys->few[hash % FEW_KEY_BUCKETS];
 }
 
 static bool have_same_key(const Task *one, const Task *other) {
-  const Limits *first = task_options(one)->limits, *second = task_options(other)->limits;
+  const Limits *first = task_limits(one), *second = task_limits(other);
   return first->key == second->key ||
          (first->key_hash == second->key_hash && first->key->size == second->key->size &&
           memcmp(first->key->bytes, second->key->bytes, first->key->size) == 0);

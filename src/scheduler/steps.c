@@ -84,7 +84,7 @@ static void settle(Pool *pool, Task *task, Outcome outcome) {
 }
 
 void worker_note_start(Run *run) {
-  const Limiter *limiter = task_options(run->task)->limits->limiter;
+  const Limiter *limiter = task_limits(run->task)->limiter;
   while (limiter && !limiter->interval) limiter = limiter->outer;
   if (!limiter) return;
   Scheduler *self = pool_lock(run->worker->pool);

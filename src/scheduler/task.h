@@ -155,10 +155,15 @@ static inline bool task_is_timed(const Task *task) {
 /* With TASK_LIMITED. */
 static inline Hold *task_hold(const Task *task) { return (Hold *)((Extras *)(task + 1) + 1); }
 
+/* With TASK_LIMITED. */
+static inline Limits *task_limits(const Task *task) {
+  return ((const Extras *)(task + 1))->options.limits;
+}
+
 /* Whether a failure of the present run could lead to another attempt. */
 static inline bool task_may_retry(const Task *task) {
   return task->flags & TASK_LIMITED &&
-         task_hold(task)->failures + 1 < task_options(task)->limits->retry.attempts;
+         task_hold(task)->failures + 1 < task_limits(task)->retry.attempts;
 }
 
 /* Of a task with those flags, up to its inline space. */

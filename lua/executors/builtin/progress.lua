@@ -50,7 +50,8 @@ end
 
 ---@return executors.ProgressBar? bar nil if nobody would see it
 local function newBar()
-  return internal.stderrIsTerminal() and setmetatable({ began = Executors.now() }, Bar) or nil
+  if not internal.stderrIsTerminal() then return nil end
+  return setmetatable({ began = Executors.now() }, Bar --[[@as metatable]])
 end
 
 return { newBar = newBar }
