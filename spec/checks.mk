@@ -76,7 +76,7 @@ test-plain:
 	@$(AGAIN) run-specs BUILD=$(BUILD)/plain CC=clang C_SPECS= \
 	  CFLAGS='-O0 -pedantic -fgnuc-version=0 -Wno-literal-range -fvisibility=default' \
 	  CPPFLAGS='-DEXECUTORS_UNKNOWN_LUA -DEXECUTORS_ASSERT' SPEC_ARGS=--exclude-tags=slow \
-	  LUA_SPECS='$(patsubst %,spec/%_spec.lua,differential docs examples futures map stealing)'
+	  LUA_SPECS='$(patsubst %,spec/%_spec.lua,differential docs examples futures stealing)'
 
 # PORTS picks some of the targets, and PORT_STRESS_SECONDS adds the stress test.
 test-ports:

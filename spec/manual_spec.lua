@@ -139,7 +139,7 @@ describe("runPending", function()
     assert.same({ 1, 1, 3 }, { pool:runPending(0), pool:runPending(0), pool:runPending(3600) })
   end)
 
-  it("keeps to its budget although no task ends", function()
+  it("keeps to its budget although no task ends #realtime", function()
     local pool, queues = manual(2), { Executors.newBlockingQueue(), Executors.newBlockingQueue() }
     local function relay(from, to) while true do to:put(from:take()) end end
     local futures = {

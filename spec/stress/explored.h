@@ -52,7 +52,7 @@ typedef struct {
   Scope *scope;
   const Entry *key_holder; /* from its first run until it is done */
   int concurrent, rated_starts;
-  bool has_faults;
+  bool has_faults, has_follower;
   bool is_shut_down, is_stopped; /* set before the call */
   bool has_stopped;              /* set once shutdownNow has returned */
   uint64_t digest;               /* of every event so far */

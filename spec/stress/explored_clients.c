@@ -94,6 +94,7 @@ static void derive(void) {
   Entry *entry = &scenario.entries[scenario.entry_count++];
   *entry = (Entry){.body = BODY_NONE, .needs = {first, second}};
   first->was_cancelled = true;
+  scenario.has_follower |= second != NULL;
   Future *timer = second ? NULL : timer_after(group_of(scenario.pool), NULL, short_while());
   if (second)
     entry->future = follower_new(first->future, second->future);

@@ -42,8 +42,11 @@ static void plan_wait(Run *run, Entry *entry) {
   const Entry *other = entry->body == BODY_FOLLOWS ? explored_entry()
                        : entry->body == BODY_FORKS ? fork_child(run->worker)
                                                    : NULL;
-  /* The search for a circle needs memory, so with faults a task follows only older futures. */
-  bool may_follow = scenario.has_faults ? other < entry : other != entry;
+  /*
+   * The search for a circle needs memory, and does not see a follower's second future. So with
+   * faults or a follower, a task follows only older futures.
+   */
+  bool may_follow = scenario.has_faults || scenario.has_follower ? other < entry : other != entry;
   bool follows = other && (entry->body == BODY_FORKS ? roll(3) != 0 : may_follow);
   if (follows) entry->needs[0] = other;
   entry->awaited = follows ? other->future : NULL;

@@ -73,7 +73,7 @@ static void count_ctrl_c(int number) {
   Handler handler = interpreters_handler;
   if (!handler) return;
   handler(number);
-  ctrl_c_time = clock_real();
+  ctrl_c_time = clock_real(); /* NOLINT(bugprone-signal-handler): this is an ordinary thread */
   ctrl_c_total++;
 }
 
