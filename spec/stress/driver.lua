@@ -246,7 +246,6 @@ end
 
 function Driver:shutDown()
   if random(2) == 1 then return self.pool:shutdown() end
-  self.isStopped = true
   for _, future in ipairs(self.pool:shutdownNow()) do
     local ok, _, id = pcall(future.getTask, future)
     if not future:isCancelled() then ledger.fail("a drained task was not cancelled") end
@@ -266,7 +265,8 @@ function Driver:audit(task)
   elseif result.cause == "planned" then
     if not task.isContinuation then ledger.expect(task.id, true) end
   elseif result.cause == "again" then
-    if not self.isStopped then ledger.fail("a task was not tried again") end
+    local state = self.pool:getState() -- any driver may have called shutdownNow
+    if state == "RUNNING" or state == "SHUTDOWN" then ledger.fail("a task was not tried again") end
   elseif result.kind == "transfer" or (result.kind == "failed" and not result.cause.kind) then
     ledger.fail("an error that nobody planned: " .. result)
   end
