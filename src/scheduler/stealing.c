@@ -11,6 +11,8 @@
 #define FORKS_PER_QUEUE_TURN 32
 /* A full worker whose runs do not go on examines them again, at intervals that double from this. */
 #define FIRST_RETRY (2 * MILLISECOND)
+/* Until this interval it does not count as stuck, since an examination may have lacked memory. */
+#define STUCK_RETRY (64 * MILLISECOND)
 /* After this long it also starts any one task each time, since a latch may hide what they need. */
 #define BLIND_RETRY SECOND
 
@@ -118,7 +120,7 @@ static bool choose_when_full(WorkerRecord *record, Step *step) {
     return true;
   }
   *step = step_sleep(nanos_min(suspensions->retry_at, suspension_next_due(record)),
-                     suspensions->timed_count == 0);
+                     suspensions->timed_count == 0 && suspensions->retry_pause >= STUCK_RETRY);
   record->sleeps_full = !retries || suspensions->retry_pause < BLIND_RETRY || !runs_reserve(record);
   return record->sleeps_full;
 }
