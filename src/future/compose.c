@@ -68,7 +68,8 @@ static bool decide_all_settled(Gather *gather) {
 
 static bool decide_by_input(Gather *gather, const Tie *tie, Future *input) {
   bool has_succeeded = future_status(input) == STATUS_OK;
-  if (gather->rule == GATHER_TIMEOUT && tie != gather->ties)
+  if (gather->rule == GATHER_TIMEOUT && tie != gather->ties &&
+      !status_is_shortage(future_status(input)))
     return has_succeeded && future_decide(&gather->future, STATUS_TIME_LIMIT, true);
   if (gather->rule == GATHER_SETTLED) return --gather->missing == 0 && decide_all_settled(gather);
   if (gather->rule == GATHER_ALL && has_succeeded)

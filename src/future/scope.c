@@ -99,11 +99,18 @@ static bool note_failure(Scope *scope, ScopeOutcome failure) {
   return scope->is_stopped = true;
 }
 
+/* As note_failure, for a timer that is done. A timer that could not run fails the scope too. */
+static bool note_timer(Scope *scope) {
+  Status status = future_status(scope->timer);
+  ScopeOutcome outcome = {.has_timed_out = status == STATUS_OK, .status = status};
+  return (outcome.has_timed_out || status_is_shortage(status)) && note_failure(scope, outcome);
+}
+
 static Future *on_scope_timer(Listener *listener, Future *timer) {
   Scope *scope = CONTAINER_OF(listener, Scope, on_timer);
+  (void)timer;
   lock_scope(scope);
-  bool stops = future_status(timer) == STATUS_OK && scope->unfinished > 0 &&
-               note_failure(scope, (ScopeOutcome){.has_timed_out = true, .status = STATUS_OK});
+  bool stops = scope->unfinished > 0 && note_timer(scope);
   mutex_unlock(&scope->lock);
   if (stops) scope_stop(scope);
   object_release(scope);
@@ -129,8 +136,7 @@ static void add_unfinished(Scope *scope) {
   object_retain(scope);
   if (future_listen(scope->timer, &scope->on_timer)) return;
   atomic_fetch_sub(&scope->object.references, 1); /* the caller has another */
-  if (future_status(scope->timer) == STATUS_OK)
-    note_failure(scope, (ScopeOutcome){.has_timed_out = true, .status = STATUS_OK});
+  note_timer(scope);
 }
 
 static void remove_unfinished(Scope *scope) {

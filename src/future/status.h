@@ -52,4 +52,9 @@ INTERNAL const char *status_state(Status status);
 INTERNAL const char *status_kind(Status status);
 INTERNAL const char *status_message(Status status);
 
+/* Whether a future ended because the system refused it memory or a thread. */
+static inline bool status_is_shortage(Status status) {
+  return status == STATUS_NO_MEMORY || status == STATUS_NO_THREAD || status == STATUS_NO_WATCHDOG;
+}
+
 #endif
