@@ -33,7 +33,7 @@ function(executors_add_library name kind)
     target_compile_definitions(${name} PRIVATE
       $<TARGET_PROPERTY:executors::lua,INTERFACE_COMPILE_DEFINITIONS>)
     target_link_options(${name} PRIVATE
-      "$<IF:$<PLATFORM_ID:Darwin,iOS>,SHELL:-undefined dynamic_lookup,SHELL:-z nodelete>")
+      "$<$<PLATFORM_ID:Darwin,iOS>:SHELL:-undefined dynamic_lookup>")
   endif()
   if(NOT kind STREQUAL STATIC)
     target_compile_definitions(${name} PRIVATE EXECUTORS_BUILD_DLL)

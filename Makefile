@@ -44,8 +44,7 @@ else
     SHARED_LINK = libexecutors.so
     SHARED_NAME = -Wl,-soname,$(SHARED)
     SYSTEM_CFLAGS += -fno-plt
-    # The signal handler outlives every state, hence nodelete.
-    SHARED_LDFLAGS = -shared -Wl,-z,nodelete
+    SHARED_LDFLAGS = -shared
   endif
 endif
 

@@ -5,7 +5,7 @@ BUILD_PACKAGES = lua5.4 liblua5.4-dev pkg-config libc6-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) lua-busted lua-filesystem lua-dkjson lua-argparse lua-lpeg \
   lua-luv lua-cqueues lua-socket lua-penlight lua-cjson lua-yaml lua-luaossl lua-sql-sqlite3 \
   lua-expat procps bsdutils util-linux
-BENCH_PACKAGES = $(TEST_PACKAGES) strace
+BENCH_PACKAGES = $(TEST_PACKAGES) strace g++ libtbb-dev
 
 JOBS ?= 2
 AGAIN = $(MAKE) --no-print-directory -s -j$(JOBS)
@@ -126,8 +126,15 @@ soak:
 
 bench:
 	@spec/need.sh $(BENCH_PACKAGES)
-	@$(AGAIN) module
-	@$(WITH_MODULE) $(LUA) spec/bench/run.lua $(ONLY)
+	@$(AGAIN) module $(BUILD)/bench-engine $(BUILD)/bench-tbb
+	@$(WITH_MODULE) BUILD=$(BUILD) $(LUA) spec/bench/run.lua $(ONLY)
+
+$(BUILD)/bench-engine: $(BUILD)/spec/bench/engine.o $(BUILD)/libexecutors.a
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LUA_LIBS) $(SYSTEM_LIBS) -o $@
+
+$(BUILD)/bench-tbb: spec/bench/with_tbb.cpp spec/bench/engine.h
+	@mkdir -p $(@D)
+	$(CXX) -Wall -Wextra $(WERROR) $(CFLAGS) $(LDFLAGS) $< -ltbb -o $@
 
 bench-lab:
 	@spec/need.sh $(BUILD_PACKAGES)
@@ -150,7 +157,7 @@ $(BUILD)/spec/%.o: LIBRARY_CFLAGS += $(if $(EXE),,-D_POSIX_C_SOURCE=200809L)
 $(BUILD)/spec_%$(suffix $(MODULE)): spec/support/%.c
 	@mkdir -p $(@D)
 	$(CC) -Wall -Wextra $(WERROR) $(LUA_CFLAGS) $(LDFLAGS) -fPIC \
-	  $(filter-out %nodelete,$(SHARED_LDFLAGS)) $< $(SHARED_LIBS) -o $@
+	  $(SHARED_LDFLAGS) $< $(SHARED_LIBS) -o $@
 
 $(BUILD)/%_spec$(EXE): $(BUILD)/spec/c/%_spec.o $(BUILD)/spec/c/check.o $(C_SUPPORT) $(PART_OBJECTS)
 	$(LINK_PROGRAM)
@@ -165,6 +172,16 @@ $(BUILD)/explorer: $(patsubst %.c,$(BUILD)/%.o,$(wildcard spec/stress/explore*.c
   $(PART_OBJECTS)
 	$(LINK_PROGRAM)
 
+# Each plugin has a copy of the library of its own.
+$(BUILD)/plugin-%.so: $(BUILD)/spec/plugins/plugin.o $(PART_OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared $^ $(LUA_LIBS) $(SYSTEM_LIBS) -o $@
+
+$(BUILD)/plugin-loader: $(BUILD)/spec/plugins/loader.o $(BUILD)/spec/c/check.o \
+  | $(BUILD)/plugin-a.so $(BUILD)/plugin-b.so
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(SYSTEM_LIBS) -o $@
+
+PLUGIN_SPEC = $(if $(C_SPECS),$(BUILD)/plugin-loader)
+
 spec-programs: module $(SPEC_MODULES) $(C_SPECS)
 test-programs: spec-programs $(BUILD)/launcher $(BUILD)/stress-test $(BUILD)/explorer
 
@@ -175,9 +192,11 @@ LUA_SPECS = spec/differential_spec.lua spec/memory_spec.lua \
 API_SPECS = $(filter-out spec/lab_% $(patsubst %,spec/%_spec.lua,commands deadlocks definitions \
   differential docs examples exit memory process simulate),$(LUA_SPECS))
 
-run-specs: spec-programs $(if $(filter %/launcher,$(SPEC_LUA)),$(BUILD)/launcher)
-	@$(WITH_MODULE) LUA=$(SPEC_LUA) JOBS=$(JOBS) spec/totals.sh \
-	  $(foreach file,$(LUA_SPECS),'$(SPEC_LUA) spec/support/run.lua $(SPEC_ARGS) $(file)') $(C_SPECS)
+run-specs: spec-programs $(PLUGIN_SPEC) $(if $(filter %/launcher,$(SPEC_LUA)),$(BUILD)/launcher)
+	@$(WITH_MODULE) LUA=$(SPEC_LUA) JOBS=$(JOBS) PLUGIN_A=$(BUILD)/plugin-a.so \
+	  PLUGIN_B=$(BUILD)/plugin-b.so spec/totals.sh \
+	  $(foreach file,$(LUA_SPECS),'$(SPEC_LUA) spec/support/run.lua $(SPEC_ARGS) $(file)') \
+	  $(C_SPECS) $(PLUGIN_SPEC)
 
 run-modes: module $(SPEC_MODULES) $(BUILD)/launcher
 	@$(WITH_MODULE) LUA=$(LUA) JOBS=$(JOBS) spec/totals.sh \

@@ -34,9 +34,11 @@ extern "C" {
 
 struct lua_State;
 
-/* Both are reference-counted, and outlive their Lua state if you hold them. */
+/* These are reference-counted, and outlive their Lua state if you hold them. */
 typedef struct executors_pool executors_pool;
 typedef struct executors_future executors_future;
+typedef struct executors_promise executors_promise;
+typedef struct executors_group executors_group; /* in Lua, a view or a scope */
 
 /* A timeout or budget with no limit. Negative ones count as zero. */
 #define EXECUTORS_FOREVER 1e300
@@ -84,9 +86,17 @@ typedef struct executors_process_options {
 
 /*
  * For the whole process. Call it while no Lua state uses the library, no handle is held and no
- * other thread calls in. Once a signal has been sent, no other can be chosen.
+ * other thread calls in. The signal cannot change while the library's handler is installed.
  */
 EXECUTORS_API executors_status executors_configure(const executors_process_options *options);
+
+/* A task's run is one stretch of a thread's time, or several if the task is suspended. */
+typedef enum executors_event {
+  EXECUTORS_TASK_BEGIN = 0,
+  EXECUTORS_TASK_END = 1,
+  EXECUTORS_TASK_SUSPEND = 2,
+  EXECUTORS_TASK_RESUME = 3
+} executors_event;
 
 /* Each callback is optional, gets `arg`, and may run on several threads at once. */
 typedef struct executors_host_options {
@@ -103,6 +113,12 @@ typedef struct executors_host_options {
   void (*error)(const char *text, void *arg);
   /* On any thread, when executors_poll has work and had none. It must only signal your loop. */
   void (*wake)(void *arg);
+  /*
+   * For profilers, on the thread that runs a task. BEGIN and RESUME open a stretch, SUSPEND and END
+   * close it, and each thread's stretches nest. `name` is the task's, or else its pool's, and lasts
+   * until END. No other task has the same `id` until then. It must not call this library.
+   */
+  void (*task_event)(executors_event event, const char *name, const void *id, void *arg);
 } executors_host_options;
 
 /*
@@ -164,6 +180,9 @@ typedef struct executors_pool_options {
   int continue_periodic_after_shutdown;
   int drop_delayed_after_shutdown;
   size_t manual; /* nonzero: it has no threads; see executors_run_pending */
+  /* Copied, and used in place of those given to executors_attach. It cannot have `wake`. */
+  const executors_host_options *callbacks;
+  size_t confined; /* nonzero: for mods; see threadFactory.confined */
 } executors_pool_options;
 
 /* The pool belongs to L's host state. `options` may be NULL. Release the pool when done with it. */
@@ -174,6 +193,15 @@ EXECUTORS_API executors_status executors_pool_new(struct lua_State *L,
 /* Any thread. Neither blocks; a pool with no handle and no task left shuts itself down. */
 EXECUTORS_API executors_pool *executors_pool_retain(executors_pool *pool);
 EXECUTORS_API void executors_pool_release(executors_pool *pool);
+
+/*
+ * Any thread. In a task, open_state, thread_start or thread_stop: the pool that the call is for.
+ * Else NULL. It is no new reference, so retain it in order to keep it.
+ */
+EXECUTORS_API executors_pool *executors_current_pool(void);
+
+/* Any thread. The text lasts as long as the pool. */
+EXECUTORS_API const char *executors_pool_name(executors_pool *pool);
 
 /* Any thread. The second cancels the queued tasks and interrupts the running ones. */
 EXECUTORS_API executors_status executors_shutdown(executors_pool *pool);
@@ -205,7 +233,7 @@ EXECUTORS_API executors_status executors_get_stats(executors_pool *pool, executo
 
 /* ---- Tasks ---- */
 
-/* Returns 0 for success. It must not throw or jump out. */
+/* Returns 0 for success. It must not jump out, and may throw only if Lua is built as C++. */
 typedef int (*executors_task)(void *arg);
 
 typedef struct executors_task_options {
@@ -222,6 +250,23 @@ typedef struct executors_task_options {
    * the future is done.
    */
   void (*release)(void *arg);
+  /*
+   * The task is queued once these futures have all succeeded. If any does not, the task ends as
+   * that future did, without running. With `even_after_failure` it runs once all are done. Until
+   * then it takes no room in the queue, and no handler can reject it. It cannot have a delay or a
+   * period.
+   */
+  executors_future *const *after;
+  size_t after_count, even_after_failure;
+  /* The task belongs to this group of the same pool, and has the group's options as its defaults.
+   */
+  executors_group *group;
+  /*
+   * A pool's tasks with equal keys run one at a time, in the order in which they are queued. A key
+   * is any bytes, and equals the Lua string of those bytes. With `key_length` 0 it ends at a zero.
+   */
+  const char *key;
+  size_t key_length;
 } executors_task_options;
 
 /*
@@ -241,6 +286,84 @@ EXECUTORS_API executors_status executors_submit_lua(struct lua_State *L, executo
 /* Any thread. Nonzero if the task that this thread is running should stop and return. */
 EXECUTORS_API int executors_interrupted(void);
 
+/* In a C task: `return executors_fail("why")` fails the task with a copy of that message. */
+EXECUTORS_API int executors_fail(const char *message);
+
+/* ---- Loops ---- */
+
+/*
+ * Does the indices from `begin` up to but not including `end`, and otherwise is like a C task. No
+ * two slices that run at the same time have the same `lane`. The caller's is 0.
+ */
+typedef int (*executors_slice)(size_t begin, size_t end, int lane, void *arg);
+
+typedef struct executors_loop_options {
+  size_t size;
+  const char *name;
+  size_t grain; /* the fewest indices in a slice, but for the last */
+  /* The most threads that take part, with the caller. Every `lane` is below this. */
+  size_t lanes;
+} executors_loop_options;
+
+/*
+ * Any thread. Calls `slice` on ranges that cover `begin` to `end` once, on this thread and on those
+ * of the pool's workers that come free in time. It returns when no slice is running. After a
+ * failure or an interrupt no more slices start, and it returns FAILED or INTERRUPTED.
+ */
+EXECUTORS_API executors_status executors_parallel_for(executors_pool *pool, size_t begin,
+                                                      size_t end, executors_slice slice, void *arg,
+                                                      const executors_loop_options *options);
+
+/* ---- Groups ---- */
+
+typedef struct executors_group_options {
+  size_t size;
+  executors_group *parent; /* of the same pool; its options, limits and cancelling apply too */
+  /* As the options of a view in Lua. */
+  const char *name;
+  double priority, time_limit, rate;
+  size_t max_concurrent;
+  const char *key;
+  size_t key_length;
+  /* Nonzero makes a scope: the first failure cancels and stops the rest, as does `timeout`. */
+  size_t scope;
+  double timeout;
+} executors_group_options;
+
+/* Any thread. `options` may be NULL. A group keeps its pool, as a handle to the pool does. */
+EXECUTORS_API executors_status executors_group_new(executors_pool *pool,
+                                                   const executors_group_options *options,
+                                                   executors_group **group);
+
+/* Any thread. Releasing a group leaves its tasks alone. */
+EXECUTORS_API executors_group *executors_group_retain(executors_group *group);
+EXECUTORS_API void executors_group_release(executors_group *group);
+
+/* Any thread. Cancels the unfinished tasks. `cancelled`, which may be NULL, gets how many. */
+EXECUTORS_API executors_status executors_group_cancel(executors_group *group, int interrupt,
+                                                      size_t *cancelled);
+
+/*
+ * Any thread. As executors_wait and executors_help, for every task of the group. For a scope they
+ * also wait until its cancelled tasks have stopped, and then return its first failure, or TIMEOUT.
+ */
+EXECUTORS_API executors_status executors_group_wait(executors_group *group, double timeout);
+EXECUTORS_API executors_status executors_group_help(executors_group *group, double timeout);
+
+/* ---- Calling the host's state ---- */
+
+/* As a C task, but it may also raise a Lua error. Whatever it leaves on the stack is dropped. */
+typedef int (*executors_host_task)(struct lua_State *L, void *arg);
+
+/*
+ * Any thread. As executors_submit, but the state that the pool belongs to runs the task, in its
+ * next executors_poll. Of the options it takes `name`, `release`, `after` and `group`.
+ */
+EXECUTORS_API executors_status executors_submit_to_host(executors_pool *pool,
+                                                        executors_host_task task, void *arg,
+                                                        const executors_task_options *options,
+                                                        executors_future **future);
+
 /* ---- Futures ---- */
 
 /* Any thread. */
@@ -256,6 +379,13 @@ EXECUTORS_API executors_status executors_future_status(executors_future *future)
  */
 EXECUTORS_API executors_status executors_wait(executors_future *future, double timeout);
 
+/*
+ * Any thread. As executors_wait, but meanwhile this thread runs the queued C tasks that the future
+ * needs, and no others. It starts none after the timeout. It leaves to the workers any task that
+ * has a time limit or a retry, and those of single-thread and scheduled pools.
+ */
+EXECUTORS_API executors_status executors_help(executors_future *future, double timeout);
+
 /* Waits. If the task succeeded, pushes its results and sets `nresults`; else pushes nothing. */
 EXECUTORS_API executors_status executors_get(struct lua_State *L, executors_future *future,
                                              double timeout, int *nresults);
@@ -263,14 +393,56 @@ EXECUTORS_API executors_status executors_get(struct lua_State *L, executors_futu
 /* Any thread. Nonzero if this call cancelled it. */
 EXECUTORS_API int executors_cancel(executors_future *future, int interrupt);
 
+/* Any thread. Moves a task in a priority queue. Nonzero if the task was still waiting. */
+EXECUTORS_API int executors_set_priority(executors_future *future, double priority);
+
+/*
+ * Any thread. Writes the Lua traceback of a task that has failed, as snprintf would, and returns
+ * its whole length; or 0 if there is none.
+ */
+EXECUTORS_API size_t executors_future_traceback(executors_future *future, char *text, size_t size);
+
+/* Any thread. Executors.allOf: a future that succeeds when all have, or ends as one that has not.
+ */
+EXECUTORS_API executors_status executors_all_of(executors_future *const *futures, size_t count,
+                                                executors_future **all);
+
+/* ---- Promises ---- */
+
+/* Any thread. `future`, which may be NULL, gets the future that the promise settles. */
+EXECUTORS_API executors_status executors_promise_new(executors_promise **promise,
+                                                     executors_future **future);
+
+/* Any thread. When nobody holds a promise any more, its future is cancelled unless it is done. */
+EXECUTORS_API executors_promise *executors_promise_retain(executors_promise *promise);
+EXECUTORS_API void executors_promise_release(executors_promise *promise);
+
+/* Any thread. A new reference, which you must release. */
+EXECUTORS_API executors_future *executors_promise_future(executors_promise *promise);
+
+/* Any thread. OK if this call settled the future; CANCELLED, or else INVALID, if it was done. */
+EXECUTORS_API executors_status executors_promise_complete(executors_promise *promise);
+EXECUTORS_API executors_status executors_promise_fail(executors_promise *promise,
+                                                      const char *message);
+
+/* The same, with the top `nresults` values as results. It pops them whether or not it fails. */
+EXECUTORS_API executors_status executors_promise_complete_lua(struct lua_State *L,
+                                                              executors_promise *promise,
+                                                              int nresults);
+
 /* ---- Between C and Lua ---- */
 
 EXECUTORS_API executors_status executors_push_pool(struct lua_State *L, executors_pool *pool);
 EXECUTORS_API executors_status executors_push_future(struct lua_State *L, executors_future *future);
+EXECUTORS_API executors_status executors_push_group(struct lua_State *L, executors_group *group);
+EXECUTORS_API executors_status executors_push_promise(struct lua_State *L,
+                                                      executors_promise *promise);
 
 /* A new reference, which you must release; NULL if the value is something else. */
 EXECUTORS_API executors_pool *executors_to_pool(struct lua_State *L, int index);
 EXECUTORS_API executors_future *executors_to_future(struct lua_State *L, int index);
+EXECUTORS_API executors_group *executors_to_group(struct lua_State *L, int index);
+EXECUTORS_API executors_promise *executors_to_promise(struct lua_State *L, int index);
 
 /*
  * How your userdata crosses states. With no `pack`, its bytes are copied. Otherwise `pack` takes
@@ -305,7 +477,23 @@ EXECUTORS_API executors_status executors_push_buffer(struct lua_State *L, execut
                                                      void *data, size_t length,
                                                      void (*release)(void *arg), void *arg);
 
-/* A Buffer's memory, valid while the value is; or NULL. `type` and `length` may be NULL. */
+typedef struct executors_loan executors_loan;
+
+/* Pushes a Buffer over your memory, which Lua may use until you give `loan` to the next call. */
+EXECUTORS_API executors_status executors_lend_buffer(struct lua_State *L, executors_element type,
+                                                     void *data, size_t length,
+                                                     executors_loan **loan);
+
+/*
+ * Any thread, once for each loan, also after lua_close. It waits for the reads and writes that are
+ * under way. From then on each use of the Buffer raises, and the memory is yours alone.
+ */
+EXECUTORS_API void executors_take_back(executors_loan *loan);
+
+/*
+ * A Buffer's memory, valid while the value is and until it is taken back; or NULL. `type` and
+ * `length` may be NULL.
+ */
 EXECUTORS_API void *executors_to_buffer(struct lua_State *L, int index, executors_element *type,
                                         size_t *length);
 
@@ -317,9 +505,18 @@ EXECUTORS_API executors_status executors_on_complete(
     void (*callback)(struct lua_State *L, executors_future *future, void *arg), void *arg);
 
 /*
- * Executors.poll: runs the tasks of L's manual pools and then ready callbacks, C and Lua, and
- * starts none after `budget` seconds. If a callback raises, returns EXECUTORS_FAILED and the rest
- * stay queued. `ran` may be NULL.
+ * The same, and calls `release` exactly once, on L's thread: after the callback, or when L closes
+ * without having run the callback, or before this call returns a failure.
+ */
+EXECUTORS_API executors_status executors_on_complete_with_release(
+    struct lua_State *L, executors_future *future,
+    void (*callback)(struct lua_State *L, executors_future *future, void *arg), void *arg,
+    void (*release)(void *arg));
+
+/*
+ * Executors.poll: runs the tasks of L's manual pools, then ready callbacks and tasks for the host,
+ * and starts none after `budget` seconds. If a callback raises, returns EXECUTORS_FAILED and the
+ * rest stay queued. `ran` may be NULL.
  */
 EXECUTORS_API executors_status executors_poll(struct lua_State *L, double budget, int *ran);
 

@@ -87,6 +87,46 @@ static inline int compat_reset_coroutine(lua_State *coroutine) {
 #endif
 }
 
+/* A Lua that is built as C++ catches every exception, and has this status for those of others. */
+static inline bool compat_is_exception(int status) { return status == -1 || status == UCHAR_MAX; }
+
+#define EXCEPTION_MESSAGE "a C++ exception was thrown and not caught"
+
+static inline int compat_push_exception(lua_State *L) {
+  lua_pushliteral(L, EXCEPTION_MESSAGE);
+  return 1;
+}
+
+/*
+ * For the status of a protected call. An exception leaves an arbitrary value in place of an error,
+ * so this makes it an ordinary error with a message. Never raises.
+ */
+static inline int compat_name_exception(lua_State *L, int status) {
+  if (!compat_is_exception(status)) return status;
+  lua_pop(L, 1);
+  lua_pushcfunction(L, compat_push_exception);
+  status = lua_pcall(L, 0, 1, 0);
+  return status == LUA_OK ? LUA_ERRRUN : status;
+}
+
+/* For every protected call that may reach the host's code. */
+static inline int compat_pcall(lua_State *L, int arguments, int results, int handler) {
+  return compat_name_exception(L, lua_pcall(L, arguments, results, handler));
+}
+
+/*
+ * As lua_resume. A coroutine that an exception has left is in no state to go on, so its variables
+ * are closed, and it has only the error on its stack.
+ */
+static inline int compat_resume(lua_State *coroutine, lua_State *from, int arguments,
+                                int *results) {
+  int status = lua_resume(coroutine, from, arguments, results);
+  if (!compat_is_exception(status)) return status;
+  compat_reset_coroutine(coroutine);
+  lua_settop(coroutine, 1);
+  return compat_name_exception(coroutine, status);
+}
+
 /* STACK_MARK notes the stack's height, and ASSERT_PUSHED checks how much it has grown since. */
 #define STACK_MARK(L) const int marked_top = ASSERTS ? lua_gettop(L) : 0
 #define ASSERT_PUSHED(L, count) ASSERT(lua_gettop(L) == marked_top + (count))

@@ -4,7 +4,6 @@
 #include <lualib.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 void engine_check(executors_status status) {
   if (status == EXECUTORS_OK) return;
@@ -16,10 +15,14 @@ double engine_now(void) {
   return (double)SDL_GetPerformanceCounter() / (double)SDL_GetPerformanceFrequency();
 }
 
-/* Terrain can wait, so waking its worker must not take the core from the frame. */
-static void on_thread_start(const char *name, void *unused) {
-  (void)unused;
-  if (strstr(name, "terrain")) SDL_SetThreadPriority(SDL_THREAD_PRIORITY_LOW);
+static executors_pool *jobs;
+
+executors_pool *engine_pool(void) { return jobs; }
+
+/* Waking a worker must not take the core from the frame. */
+static void lower_priority(const char *name, void *unused) {
+  (void)name, (void)unused;
+  SDL_SetThreadPriority(SDL_THREAD_PRIORITY_LOW);
 }
 
 /* Workers inherit package.path. */
@@ -32,12 +35,26 @@ static void find_scripts_beside_program(lua_State *L) {
   SDL_free(directory);
 }
 
-lua_State *engine_open(void) {
-  executors_host_options options = {.size = sizeof options, .thread_start = on_thread_start};
+/* With no threads every pool is manual, and executors_poll runs its tasks. */
+lua_State *engine_open(int threads) {
+  executors_process_options process = {.size = sizeof process, .manual = threads == 0};
+  executors_host_options callbacks = {.size = sizeof callbacks, .thread_start = lower_priority};
+  executors_pool_options options = {.size = sizeof options,
+                                    .threads = SDL_max(threads, 1),
+                                    .queue = EXECUTORS_PRIORITY,
+                                    .name = "jobs",
+                                    .callbacks = &callbacks};
+  engine_check(executors_configure(&process));
   lua_State *L = luaL_newstate();
   if (!L) exit(EXIT_FAILURE);
   luaL_openlibs(L);
   find_scripts_beside_program(L);
-  engine_check(executors_attach(L, &options));
+  engine_check(executors_attach(L, NULL));
+  engine_check(executors_pool_new(L, &options, &jobs));
   return L;
+}
+
+void engine_close(lua_State *L) {
+  executors_pool_release(jobs);
+  lua_close(L);
 }

@@ -1,4 +1,4 @@
-/* A flight over endless terrain. Everything here belongs to the main thread. */
+/* A flight over endless terrain. Only the main thread calls these. */
 #ifndef GAME_H
 #define GAME_H
 
@@ -15,8 +15,10 @@ typedef struct {
   double x, y, heading;
 } Plane;
 
-/* engine.c: the Lua state, and what every part needs. */
-lua_State *engine_open(void);
+/* engine.c: the Lua state, the one pool for the game's own jobs, and what every part needs. */
+lua_State *engine_open(int threads);
+executors_pool *engine_pool(void);
+void engine_close(lua_State *L);
 void engine_check(executors_status status);
 double engine_now(void);
 
@@ -25,11 +27,12 @@ double engine_now(void);
 
 typedef struct {
   int made, cancelled, failed;
+  long land; /* pixels of it that have been seen */
 } WorldCounts;
 
 void world_open(lua_State *L);
-/* Cancels stale chunks, and asks for missing ones until the deadline. */
-void world_update(lua_State *L, const Plane *plane, double deadline);
+/* Cancels stale chunks, and asks for at most `most` missing ones, until the deadline. */
+void world_update(lua_State *L, const Plane *plane, int most, double deadline);
 /* NULL until that chunk is ready. */
 SDL_Surface *world_chunk(int column, int row);
 WorldCounts world_counts(void);
@@ -41,8 +44,16 @@ bool mods_are_done(void);
 /* Prints how each ended, and returns whether that is how it should. */
 bool mods_report(void);
 
+/* saves.c: a log of the flight, which workers write in order. */
+void saves_open(void);
+void saves_add(int frame, const Plane *plane);
+/* Waits for the saves, and returns whether the log has them all in order. */
+bool saves_close(void);
+
 /* view.c: returns how many of the visible chunks were missing. */
 int view_draw(SDL_Surface *screen, const Plane *plane);
+/* Continues a checksum with the screen's pixels. */
+Uint64 view_checksum(const SDL_Surface *screen, Uint64 sum);
 
 /* timing.c: the times of the latest frames. */
 void timing_record(double frame, double pool);

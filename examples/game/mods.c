@@ -1,4 +1,8 @@
-/* Runs the mods in turn on one worker, with limits. The last one shows that the worker survived. */
+/*
+ * Runs the mods in turn on one confined worker. The last one shows that the worker survived. This
+ * keeps a careless mod from harming the game. It is no security sandbox: a hostile mod can still
+ * load bytecode that corrupts the process, or stall its worker in one long call.
+ */
 #include "game.h"
 
 #include <stdio.h>
@@ -10,6 +14,7 @@ typedef struct {
 
 static Mod mods[] = {{"mods.spinner", EXECUTORS_TIME_LIMIT, EXECUTORS_PENDING},
                      {"mods.hoarder", EXECUTORS_MEMORY_LIMIT, EXECUTORS_PENDING},
+                     {"mods.snooper", EXECUTORS_FAILED, EXECUTORS_PENDING},
                      {"mods.greeter", EXECUTORS_OK, EXECUTORS_PENDING}};
 
 static void note_ending(lua_State *L, executors_future *future, void *mod) {
@@ -33,7 +38,8 @@ void mods_start(lua_State *L) {
                                     .kind = EXECUTORS_SINGLE,
                                     .name = "mods",
                                     .memory_limit = 8 << 20,
-                                    .libs = LIBS};
+                                    .libs = LIBS,
+                                    .confined = true};
   executors_pool *pool;
   engine_check(executors_pool_new(L, &options, &pool));
   for (size_t i = 0; i < SDL_arraysize(mods); i++) start(L, pool, &mods[i]);

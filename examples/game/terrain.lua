@@ -1,7 +1,5 @@
 -- Paints chunks of an endless, hill-shaded map. It runs on the workers.
 
-local Executors = require "executors"
-
 local floor, abs, min, max = math.floor, math.abs, math.min, math.max
 
 local PER_COLUMN <const> = 0x3779B97F4A7C15
@@ -81,9 +79,8 @@ local terrain = {}
 ---@param column integer
 ---@param row integer
 ---@param size integer
----@return executors.Buffer pixels `size` rows of 0xRRGGBB, lit from the north-west
-function terrain.generate(column, row, size)
-  local pixels = Executors.newBuffer("i32", size * size)
+---@param pixels executors.Buffer gets `size` rows of 0xRRGGBB, lit from the north-west
+function terrain.paint(column, row, size, pixels)
   local above = heightsOfRow(column * size, row * size - 1, size)
   for y = 0, size - 1 do
     local heights = heightsOfRow(column * size, row * size + y, size)
@@ -94,7 +91,6 @@ function terrain.generate(column, row, size)
     end
     above = heights
   end
-  return pixels
 end
 
 return terrain

@@ -1,4 +1,5 @@
-/* Draws the chunks that are ready, a grid where they are not, and the plane. */
+/* Draws the chunks that are ready, a grid where they are not, and the plane; and darkens the
+ * corners. */
 #include "game.h"
 
 #include <math.h>
@@ -32,6 +33,29 @@ static void draw_plane(SDL_Surface *screen, double heading, int offset, Uint32 c
     }
 }
 
+/* A slice of a parallel-for: these rows of the screen, whose pixels have 4 bytes. */
+static int darken_corners(size_t begin, size_t end, int lane, void *arg) {
+  const SDL_Surface *screen = arg;
+  (void)lane;
+  for (int y = (int)begin; y < (int)end; y++) {
+    Uint32 *row = (Uint32 *)screen->pixels + (size_t)y * (size_t)screen->pitch / 4;
+    for (int x = 0; x < WIDTH; x++) {
+      int dx = x - WIDTH / 2, dy = y - HEIGHT / 2;
+      Uint32 light = 256 - (Uint32)(dx * dx + dy * dy) / 2048;
+      row[x] = (row[x] & 0xFF000000) | ((row[x] & 0xFF00FF) * light >> 8 & 0xFF00FF) |
+               ((row[x] & 0xFF00) * light >> 8 & 0xFF00);
+    }
+  }
+  return 0;
+}
+
+/* FNV-1a, a pixel at a time. */
+Uint64 view_checksum(const SDL_Surface *screen, Uint64 sum) {
+  const Uint32 *pixels = screen->pixels;
+  for (int i = 0; i < screen->h * screen->pitch / 4; i++) sum = (sum ^ pixels[i]) * 0x100000001B3U;
+  return sum;
+}
+
 int view_draw(SDL_Surface *screen, const Plane *plane) {
   int left = (int)floor(plane->x) - WIDTH / 2, top = (int)floor(plane->y) - HEIGHT / 2;
   int missing = 0;
@@ -41,5 +65,9 @@ int view_draw(SDL_Surface *screen, const Plane *plane) {
       missing += !draw_chunk(screen, column, row, left, top);
   draw_plane(screen, plane->heading, 2, SDL_MapRGB(screen->format, 30, 30, 40));
   draw_plane(screen, plane->heading, 0, SDL_MapRGB(screen->format, 240, 70, 50));
+  executors_loop_options options = {.size = sizeof options, .name = "corners", .grain = 4};
+  if (screen->format->BytesPerPixel == 4)
+    engine_check(
+        executors_parallel_for(engine_pool(), 0, HEIGHT, darken_corners, screen, &options));
   return missing;
 }

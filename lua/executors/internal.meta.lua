@@ -10,7 +10,9 @@
 ---@field taskLocals fun(metatable: table): table? the task's, closed if that does not succeed
 ---@field resultBytes fun(future: executors.Future): integer
 ---@field memoryRoom fun(): integer? the bytes left under this state's memoryLimit
----@field runManualPools fun(deadline: number) those that this state has made
+---Runs those that this state has made, and returns how many tasks are waiting for the host.
+---@field runManualPools fun(deadline: number): integer
+---@field runHostTask fun(): boolean whether there was one
 ---@field watch fun(queue: executors.CompletionQueue?, future: executors.Future, tag: integer)
 ---@field withdraw fun(tag: integer) from the state's own completion queue
 ---@field take fun(queue?: executors.CompletionQueue): integer? the tag of a finished future

@@ -94,6 +94,7 @@ Executors.TimeUnit = {}
 ---@field memoryLimit? integer bytes for each worker state
 ---@field libs? executors.Library[] the standard libraries to open; default all
 ---@field maxTasks? integer a worker gets a fresh state after this many tasks
+---@field confined? boolean for mods: tasks keep to `libs` and `memoryLimit`, and make no pool
 
 ---@class executors.PoolOptions
 ---@field keepAliveTime? number how long a spare worker waits for a task
@@ -706,6 +707,12 @@ function Executors.simulate(fn, options) end
 ---@param ... any
 ---@return executors.Future
 function Executors.fork(fn, ...) end
+
+---Has the host's state call `fn` at its next `poll`. In the host's own state it calls `fn` at once.
+---@param fn executors.Callable
+---@param ... any
+---@return executors.Future
+function Executors.submitToHost(fn, ...) end
 
 ---@class executors.Codec
 ---@field encode fun(value: any): ... turns a userdata into values that can cross

@@ -19,6 +19,14 @@ local luv = script "with_luv"
 local function lanes(arguments) return needing("lanes", script "with_lanes" (arguments)) end
 local function pinned(figure) return { "taskset -c 0 " .. figure[1], figure[2] } end
 
+local function program(name)
+  return function(arguments, column)
+    return { ("%s/bench-%s %s"):format(os.getenv("BUILD") or "build", name, arguments), column or 1 }
+  end
+end
+
+local engine, tbb = program "engine", program "tbb"
+
 local function jdk(workload, column)
   return needing("java", { "java spec/bench/JdkBench.java " .. workload, column or 1 })
 end
@@ -83,6 +91,17 @@ return {
     ours = workflows "keyBytes 1000000", most = 1 },
   tenfold("held", "the held tasks", workflows "held 50000", workflows "held 500000", 12),
   tenfold("graph", "the graph's nodes", workflows "graph 20000", workflows "graph 200000", 12),
+  { "engine", "a frame's parallel-for, us, to oneTBB", ours = engine "frames 60",
+    theirs = tbb "frames 60", most = 1.1 },
+  { "engine", "the same, to one thread", ours = engine "frames 60",
+    theirs = engine("frames 60", 2) },
+  { "engine", "empty C tasks, to oneTBB", ours = engine "empty 100000", theirs = tbb "empty 100000",
+    least = 1 },
+  { "engine", "the same in bursts of 10,000", ours = engine "empty 10000",
+    theirs = tbb "empty 10000" },
+  { "engine", "a graph of 10,000 nodes, to oneTBB", ours = engine "graph 10000",
+    theirs = tbb "graph 10000", least = 1 },
+  { "engine", "changing 2,000 priorities, ms", ours = engine "priorities 2000", most = 0.5 },
   { "workers", "32 workers, to two", ours = ours "tiny 200000 32", theirs = TINY, least = 0.5 },
   { "metrics", "tiny with metrics, to without", ours = ours "metrics 200000", theirs = TINY,
     least = 0.85 },

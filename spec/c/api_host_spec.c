@@ -157,8 +157,7 @@ SPEC(a_workers_lua_memory_comes_from_the_hosts_allocator) {
 }
 
 /* The loop allocates, because ThreadSanitizer delivers signals only in calls that it knows. */
-static void interrupt_a_loop_with(int number) {
-  OK(executors_configure(OPTIONS(executors_process_options, .interrupt_signal = number)));
+static void interrupt_a_loop(void) {
   lua_State *L = ledger_open_state();
   CHECK(run_chunk(L, "local E = require 'executors' "
                      "local pool, started = E.newFixedThreadPool(1), E.newCountDownLatch(1) "
@@ -175,18 +174,44 @@ static bool is_handled(int number) {
   return action.sa_handler != SIG_DFL;
 }
 
-SPEC(a_chosen_signal_replaces_sigurg_for_good) {
-  interrupt_a_loop_with(SIGUSR1);
+SPEC(a_chosen_signal_replaces_sigurg_until_the_last_state_closes) {
+  OK(executors_configure(OPTIONS(executors_process_options, .interrupt_signal = SIGUSR1)));
+  lua_State *other = ledger_open_state();
+  interrupt_a_loop();
   CHECK(is_handled(SIGUSR1) && !is_handled(SIGURG));
-  INVALID(executors_configure(NULL), "in use");
+  lua_close(other);
+  CHECK(!is_handled(SIGUSR1));
+  OK(executors_configure(NULL));
+}
+
+static struct sigaction action_beneath;
+
+static void pass_signal_on(int number, siginfo_t *info, void *context) {
+  action_beneath.sa_sigaction(number, info, context);
+}
+
+SPEC(a_handler_that_another_has_chained_to_stays) {
+  lua_State *other = ledger_open_state();
+  interrupt_a_loop();
+  struct sigaction action = {.sa_sigaction = pass_signal_on, .sa_flags = SA_SIGINFO};
+  CHECK(sigaction(SIGURG, &action, &action_beneath) == 0);
+  lua_close(other);
+  INVALID(executors_configure(OPTIONS(executors_process_options, .interrupt_signal = SIGUSR1)),
+          "in use");
+  interrupt_a_loop();
+  CHECK(sigaction(SIGURG, NULL, &action) == 0 && action.sa_sigaction == pass_signal_on);
 }
 #endif
 
 SPEC(with_no_signal_a_loop_is_still_interrupted) {
-  interrupt_a_loop_with(EXECUTORS_NO_SIGNAL);
+  OK(executors_configure(
+      OPTIONS(executors_process_options, .interrupt_signal = EXECUTORS_NO_SIGNAL)));
+  lua_State *other = ledger_open_state();
+  interrupt_a_loop();
 #ifndef _WIN32
   CHECK(!is_handled(SIGURG));
 #endif
+  lua_close(other);
 }
 
 static void count_call(lua_State *L, executors_future *future, void *calls) {

@@ -18,6 +18,11 @@
 #define OPTIONS(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
 #define POOL(...) OPTIONS(executors_pool_options, __VA_ARGS__)
 #define TASK(...) OPTIONS(executors_task_options, __VA_ARGS__)
+#define GROUP(...) OPTIONS(executors_group_options, __VA_ARGS__)
+#define LOOP(...) OPTIONS(executors_loop_options, __VA_ARGS__)
+#define AFTER(...)                                                                                 \
+  .after = (executors_future *[]){__VA_ARGS__},                                                    \
+  .after_count = sizeof(executors_future *[]){__VA_ARGS__} / sizeof(executors_future *)
 #define HOST(...) OPTIONS(executors_host_options, __VA_ARGS__)
 
 /* A count that only rises, and that a thread can wait for. Zeroed is ready for use. */
@@ -85,6 +90,15 @@ static inline executors_pool *new_pool(lua_State *L, const executors_pool_option
   OK(executors_pool_new(L, options, &pool));
   return pool;
 }
+
+static inline executors_group *new_group(executors_pool *pool,
+                                         const executors_group_options *options) {
+  executors_group *group;
+  OK(executors_group_new(pool, options, &group));
+  return group;
+}
+
+static inline int fail_with_text(void *text) { return executors_fail(text); }
 
 static inline executors_future *submit(executors_pool *pool, executors_task task, void *arg,
                                        const executors_task_options *options) {

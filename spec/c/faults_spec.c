@@ -39,6 +39,15 @@ static const char SCHEDULED[] = PRELUDE
     "if type(err) ~= 'table' or err.cause ~= 'enough' then error(err, 0) end "
     "check(queue:take() == 1 and queue:take() == 2)";
 
+static const char ENGINE[] =
+    PRELUDE "local pool <close> = E.newFixedThreadPool(1) "
+            "local asked = pool:submit(function() return E.submitToHost(math.abs, -2):get() end) "
+            "while not asked:wait(0.001) do E.poll() end check(asked:get() == 2) "
+            "local mods <close> = E.newFixedThreadPool(1, "
+            "  { threadFactory = { confined = true, memoryLimit = 1 << 22 } }) "
+            "check(mods:submit(function() return #E.fork(type, E.newBuffer('u8', 9)):getState() "
+            "end):get() > 0)";
+
 static const char VALUES[] =
     PRELUDE "package.preload.m = load 'local C = {} C.__index = C "
             "  return { null = {}, new = function() return setmetatable({}, C) end }' "
@@ -57,6 +66,49 @@ static const char VALUES[] =
             "end "
             "check(E.explain(get).bytes > 0)";
 
+static atomic_int unreleased;
+
+static int do_nothing(void *unused) { return (void)unused, 0; }
+static void note_release(void *unused) { (void)unused, unreleased--; }
+
+static int do_no_slice(size_t begin, size_t end, int lane, void *unused) {
+  return (void)begin, (void)end, (void)lane, (void)unused, 0;
+}
+
+/* Each call is made whether or not the others have failed. Raises the first error. */
+static int run_graph(lua_State *L) {
+  executors_pool *pool;
+  executors_group *group;
+  executors_promise *promise;
+  executors_future *futures[4] = {0}, *all;
+  char error[100] = "";
+#define TRY(call)                                                                                  \
+  if ((call) != EXECUTORS_OK && !error[0])                                                         \
+  snprintf(error, sizeof error, "%.99s", executors_last_error())
+  TRY(executors_pool_new(L, NULL, &pool));
+  TRY(executors_group_new(
+      pool, &(executors_group_options){sizeof(executors_group_options), .key = "k", .scope = 1},
+      &group));
+  TRY(executors_promise_new(&promise, &futures[0]));
+  for (size_t i = 1; i < 4; i++) {
+    executors_task_options options = {sizeof options,   "node",           .release = note_release,
+                                      .after = futures, .after_count = i, .group = group};
+    unreleased++;
+    TRY(executors_submit(pool, do_nothing, NULL, &options, &futures[i]));
+  }
+  TRY(executors_all_of(futures, 4, &all));
+  TRY(executors_promise_complete(promise));
+  TRY(executors_parallel_for(pool, 0, 99, do_no_slice, NULL, NULL));
+  TRY(executors_help(all, EXECUTORS_FOREVER));
+  TRY(executors_group_wait(group, EXECUTORS_FOREVER));
+  for (int i = 0; i < 4; i++) executors_future_release(futures[i]);
+  executors_future_release(all);
+  executors_promise_release(promise);
+  executors_group_release(group);
+  executors_pool_release(pool);
+  return error[0] ? luaL_error(L, "%s", error) : 0;
+}
+
 /* Takes the error, and returns whether it tells of the fault. */
 static int is_clean(lua_State *L) {
   const char *text = luaL_tolstring(L, 1, NULL);
@@ -74,6 +126,7 @@ static bool run_with_fault(const char *source, Resource *resource, long first, l
   lua_State *L = ledger_open_state();
   executors_attach(L, &(executors_host_options){sizeof(executors_host_options), .error = hush});
   lua_gc(L, LUA_GCSTOP); /* Lua itself skips a finalizer that it has no memory to call */
+  lua_register(L, "graph", run_graph);
   lua_pushcfunction(L, is_clean);
   CHECK(luaL_loadstring(L, source) == LUA_OK);
   ledger_fail(resource, first, last);
@@ -85,7 +138,7 @@ static bool run_with_fault(const char *source, Resource *resource, long first, l
     CHECK(has_failed && lua_toboolean(L, -1));
   }
   lua_close(L);
-  CHECK(ledger_blocks.live == 0 && ledger_threads.live == 0);
+  CHECK(ledger_blocks.live == 0 && ledger_threads.live == 0 && unreleased == 0);
   return has_failed;
 }
 
@@ -101,6 +154,8 @@ SPEC(a_plain_pool_survives_each_failed_allocation) { sweep(PLAIN, &ledger_blocks
 SPEC(a_stealing_pool_survives_each_failed_allocation) { sweep(STEALING, &ledger_blocks); }
 SPEC(a_scheduled_pool_survives_each_failed_allocation) { sweep(SCHEDULED, &ledger_blocks); }
 SPEC(names_and_copies_survive_each_failed_allocation) { sweep(VALUES, &ledger_blocks); }
+SPEC(host_tasks_and_mods_survive_each_failed_allocation) { sweep(ENGINE, &ledger_blocks); }
+SPEC(a_graph_from_c_survives_each_failed_allocation) { sweep("graph()", &ledger_blocks); }
 SPEC(a_plain_pool_survives_each_refused_thread) { sweep(PLAIN, &ledger_threads); }
 SPEC(a_stealing_pool_survives_each_refused_thread) { sweep(STEALING, &ledger_threads); }
 SPEC(a_scheduled_pool_survives_each_refused_thread) { sweep(SCHEDULED, &ledger_threads); }

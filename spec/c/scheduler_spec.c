@@ -44,7 +44,7 @@ static Progress run_job(Run *run) {
   }
   if (job.takes) virtual_current()->now += job.takes;
   bool again = task_options(run->task)->period != 0;
-  return (Progress){PROGRESS_ENDED, .outcome = {.status = STATUS_OK, .again = again}};
+  return progress_ended((Outcome){.status = STATUS_OK, .again = again});
 }
 
 static const Runner RUNNER = {do_nothing,        do_nothing, run_job,        do_nothing,
@@ -250,9 +250,9 @@ SPEC(a_cancellation_runs_down_a_long_chain_without_recursion) {
   Future *first = &new_task(pool, (Job){0}, (TaskOptions){0}, 0)->future;
   Future *last = object_retain(first);
   for (int i = 0; i < 200000; i++) {
-    Task *next = new_task(pool, (Job){0}, (TaskOptions){0}, 0);
-    continuation_prepare(next, last, ROLE_APPLIES);
-    CHECK(continuation_start(next, last));
+    Task *next = new_task(pool, (Job){0}, (TaskOptions){.input_count = 1}, 0);
+    continuation_prepare(next, &last, ROLE_APPLIES);
+    CHECK(continuation_start(next));
     object_release(last);
     last = &next->future;
   }

@@ -7,6 +7,7 @@
 #include "future/compose.h"
 #include "future/follower.h"
 #include "scheduler/continuation.h"
+#include "scheduler/helpers.h"
 #include "scheduler/shutdown.h"
 #include "scheduler/stats.h"
 #include "scheduler/tuning.h"
@@ -64,14 +65,29 @@ static void submit(void) {
 
 static void continue_after(void) {
   Entry *input = explored_entry(), *entry;
-  TaskOptions options = {.limits = roll(4) ? NULL : scenario.limits[roll(LIMITS_KINDS)]};
+  TaskOptions options = {.limits = roll(4) ? NULL : scenario.limits[roll(LIMITS_KINDS)],
+                         .input_count = 1 + (uint32_t)roll(2)};
   Task *task = input ? explored_task(BODY_QUICK, &options, 0, &entry) : NULL;
   if (!task) return;
-  continuation_prepare(task, input->future, roll(4) ? ROLE_APPLIES : ROLE_RECOVERS);
+  continuation_prepare(task, (Future *[]){input->future, input->future},
+                       roll(4) ? ROLE_APPLIES : ROLE_RECOVERS);
   entry->input = input->future;
   entry->needs[0] = input;
-  bool has_started = continuation_start(task, input->future);
+  bool has_started = continuation_start(task);
   explored_record(entry, task, has_started ? VERDICT_ACCEPTED : VERDICT_SHUT_DOWN);
+}
+
+static bool always(const Pool *pool) { return (void)pool, true; }
+
+static void help(void) {
+  Entry *entry = explored_entry();
+  Task *task = entry && entry->body == BODY_QUICK && !entry->limits ? task_of(entry->future) : NULL;
+  if (!task || task->flags & TASK_SCHEDULED || !helper_claim(task, always)) return;
+  if (++entry->runs > 1) fail("a task ran twice");
+  if (roll(2)) parker_park(&(Parker){0}, clock_after(short_while()));
+  REQUIRE(pool_state(scenario.pool) < POOL_TIDYING);
+  scenario.ended_runs++;
+  helper_finish(task, (Outcome){.status = STATUS_OK});
 }
 
 static void gather(void) {
@@ -179,7 +195,7 @@ static void shut_down(void) {
 void explored_client(void) {
   static void (*const ACTIONS[])(void) = {
       submit, submit, submit, submit,  submit,   continue_after, gather, cancel,  cancel, await,
-      await,  resize, submit, inspect, prestart, pause_or_pump,  derive, reorder, submit};
+      await,  resize, submit, inspect, prestart, pause_or_pump,  derive, reorder, submit, help};
   for (int steps = 2 + roll(8); steps > 0; steps--)
     ACTIONS[roll(sizeof ACTIONS / sizeof *ACTIONS)]();
   if (roll(6) == 0) stop_and_join_scope();

@@ -65,9 +65,7 @@ static bool suspends(Run *run, const Entry *entry) {
   return true;
 }
 
-static Progress ended(Status status) {
-  return (Progress){PROGRESS_ENDED, .outcome.status = status};
-}
+static Progress ended(Status status) { return (Progress){PROGRESS_ENDED, .status = status}; }
 
 static Progress go_on(Run *run, Entry *entry) {
   for (;;) {
@@ -123,12 +121,12 @@ static Progress run_task(Run *run) {
   entry->is_running = false;
   scenario.busy_workers -= !pool_steals(scenario.pool);
   scenario.ended_runs++;
-  progress.outcome.again = entry->body == BODY_PERIODIC && entry->runs < PERIODIC_RUNS &&
-                           progress.outcome.status == STATUS_OK;
+  progress.again =
+      entry->body == BODY_PERIODIC && entry->runs < PERIODIC_RUNS && progress.status == STATUS_OK;
   scenario.concurrent -= entry->limits && entry->limits->limiter;
-  progress.outcome.again |= entry->body != BODY_PERIODIC &&
-                            progress.outcome.status == STATUS_FAILED && task_may_retry(run->task);
-  progress.outcome.pause = short_while();
+  progress.again |=
+      entry->body != BODY_PERIODIC && progress.status == STATUS_FAILED && task_may_retry(run->task);
+  run->retry_pause = short_while();
   return progress;
 }
 

@@ -117,7 +117,7 @@ static void plan_faults(Resource *resource, int horizon) {
 
 /* For a continuation: whether its input has ended in the way that makes it run. */
 static bool is_triggered(const Entry *entry) {
-  bool recovers = task_extras(task_of(entry->future))->role == ROLE_RECOVERS;
+  bool recovers = task_continuation(task_of(entry->future))->role == ROLE_RECOVERS;
   return future_is_done(entry->input) && (future_status(entry->input) == STATUS_OK) != recovers;
 }
 

@@ -1,13 +1,16 @@
 #include "api/api.h"
 
+#include "api/foreign_lua.h"
 #include "driver/sleep.h"
 #include "platform/compiler.h"
 #include "runtime/interrupt.h"
+#include "runtime/native.h"
 
 #include <math.h>
 #include <string.h>
 
 #define ERROR_TEXT_LIMIT 2048
+#define OUTSIDE_LOOK_AGAIN (10 * MILLISECOND)
 
 static THREAD_LOCAL char last_error[ERROR_TEXT_LIMIT];
 
@@ -33,14 +36,12 @@ executors_status api_fail(executors_status status, const char *text) {
   return api_fail_with(status, text, strlen(text));
 }
 
-bool api_is_usable(const void *object) {
-  const char *problem = !object                   ? "the handle is NULL"
-                        : object_is_stale(object) ? "the handle was made before a fork"
-                        : object_is_across_simulation(object)
-                            ? "the handle was made across the edge of a simulation"
-                            : NULL;
-  if (problem) api_fail(EXECUTORS_INVALID, problem);
-  return !problem;
+bool api_refuse_handle(const void *object) {
+  api_fail(EXECUTORS_INVALID, !object ? "the handle is NULL"
+                              : object_is_stale(object)
+                                  ? "the handle was made before a fork"
+                                  : "the handle was made across the edge of a simulation");
+  return false;
 }
 
 bool api_read_options(void *options, size_t size, const void *given) {
@@ -70,11 +71,18 @@ executors_status api_call(lua_State *L, lua_CFunction function, void *argument, 
                           executors_status otherwise) {
   int base = lua_gettop(L) - nargs;
   int result = LUA_ERRMEM;
-  if (lua_checkstack(L, 4)) {
+  bool has_room = lua_checkstack(L, 6);
+  if (has_room && !context_find(L) && is_foreign_lua(L)) {
+    lua_settop(L, base);
+    return api_fail(EXECUTORS_INVALID,
+                    "this state belongs to another copy of Lua than the library calls; link the "
+                    "static library into each plugin that has a Lua of its own");
+  }
+  if (has_room) {
     lua_pushcfunction(L, function);
     lua_pushlightuserdata(L, argument);
     lua_rotate(L, base + 1, 2);
-    result = lua_pcall(L, nargs + 1, LUA_MULTRET, 0);
+    result = compat_pcall(L, nargs + 1, LUA_MULTRET, 0);
   }
   if (result == LUA_OK) return EXECUTORS_OK;
   executors_status status = result == LUA_ERRMEM ? EXECUTORS_NO_MEMORY : otherwise;
@@ -95,17 +103,30 @@ void api_push_function(lua_State *L, const char *name) {
   lua_remove(L, -2);
 }
 
+bool api_read_timeout(double timeout, Nanos *deadline) {
+  *deadline = isnan(timeout) ? 0 : clock_after(nanos_from_seconds(timeout));
+  if (isnan(timeout)) api_fail(EXECUTORS_INVALID, "a timeout cannot be NaN");
+  return !isnan(timeout);
+}
+
 executors_status api_repeat(Attempt attempt, void *argument, double timeout) {
-  if (isnan(timeout)) return api_fail(EXECUTORS_INVALID, "a timeout cannot be NaN");
-  Nanos deadline = clock_after(nanos_from_seconds(timeout));
-  const Job *job = job_current();
+  Nanos deadline;
+  return api_read_timeout(timeout, &deadline) ? api_repeat_until(attempt, argument, deadline)
+                                              : EXECUTORS_INVALID;
+}
+
+/* No interrupt wakes a task that is running outside its pool, so that task looks now and then. */
+executors_status api_repeat_until(Attempt attempt, void *argument, Nanos deadline) {
+  const Run *run = run_current();
   Simulation *simulation = simulation_current();
+  bool looks = native_current_task() && !run && !simulation;
   for (Wait wait; !attempt(argument, NULL);) {
     if (interrupt_notice()) return api_fail(EXECUTORS_INTERRUPTED, "the waiter was interrupted");
     if (clock_passed(deadline)) return api_fail(EXECUTORS_TIMEOUT, "timed out");
     if (simulation && simulation_take_deadlock(simulation))
       return api_fail(EXECUTORS_DEADLOCK, "everything in the simulation is waiting for ever");
-    wait_begin(&wait, deadline, deadline == NEVER && !(job && job->is_timed));
+    Nanos until = looks ? nanos_min(deadline, clock_after(OUTSIDE_LOOK_AGAIN)) : deadline;
+    wait_begin(&wait, until, until == NEVER && !(run && task_is_timed(run->task)));
     bool has_succeeded = attempt(argument, &wait);
     bool may_end = has_succeeded || sleep_during(&wait, NULL, NULL);
     wait_end(&wait);

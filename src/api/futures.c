@@ -1,7 +1,16 @@
 /* Futures for C. */
 #include "api/api.h"
+#include "future/compose.h"
+#include "runtime/help.h"
+#include "runtime/host_tasks.h"
 #include "runtime/interrupt.h"
+#include "scheduler/circles.h"
 #include "transfer/decode.h"
+#include "transfer/encode.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
 
 executors_future *executors_future_retain(executors_future *future) {
   return object_retain(future);
@@ -24,40 +33,89 @@ static executors_status public_status(Status status) {
   return status_is_cancelled(status) ? EXECUTORS_CANCELLED : STATUSES[status];
 }
 
-executors_status executors_future_status(executors_future *future) {
-  if (!api_is_usable(future)) return EXECUTORS_INVALID;
-  Status status = task_shown_status((Future *)future);
+executors_status api_status_of(Status status, const Message *result) {
   if (status <= STATUS_OK) return public_status(status);
   size_t length;
-  const char *text =
-      status_is_cancelled(status) ? NULL : decode_text(future_result((Future *)future), &length);
+  const char *text = status_is_cancelled(status) ? NULL : decode_text(result, &length);
   return text ? api_fail_with(public_status(status), text, length)
               : api_fail(public_status(status), status_message(status));
 }
 
+executors_status executors_future_status(executors_future *future) {
+  if (!api_is_usable(future)) return EXECUTORS_INVALID;
+  Status status = task_shown_status((Future *)future);
+  return api_status_of(status, status > STATUS_OK ? future_result((Future *)future) : NULL);
+}
+
+size_t executors_future_traceback(executors_future *future, char *text, size_t size) {
+  size_t length = 0;
+  bool has_failed = api_is_usable(future) && future_status((Future *)future) > STATUS_OK;
+  const char *found =
+      has_failed ? decode_traceback(future_result((Future *)future), &length) : NULL;
+  if (!found) length = 0;
+  if (!text || size == 0) return length;
+  size_t kept = length < size ? length : size - 1;
+  if (kept > 0) memcpy(text, found, kept);
+  text[kept] = '\0';
+  return length;
+}
+
 typedef struct {
   Future *future;
-  FutureWait result;
+  Mailbox *mailbox; /* of the host that is waiting, with no timeout; or NULL */
+  const char *deadlock;
 } Waiting;
 
 static bool try_waiting_for_future(void *argument, Wait *wait) {
   Waiting *waiting = argument;
   Future *future = waiting->future;
+  if (!wait) host_serve_waiter(future);
   if (wait) blocking_help(future, wait->until);
+  if (wait && waiting->mailbox) {
+    wait->until = nanos_min(wait->until, clock_after(CIRCLE_DELAY));
+    waiting->deadlock = mailbox_blocks_future(waiting->mailbox, future) ? UNPOLLED_MESSAGE : NULL;
+    if (waiting->deadlock) return true;
+  }
   bool needs_this_worker =
       wait && wait->untimed && !future_is_done(future) && blocking_runs_here(future);
-  waiting->result = needs_this_worker ? FUTURE_NEEDS_WORKER : wait_for_future(future, wait);
-  return waiting->result != FUTURE_PENDING;
+  FutureWait result = needs_this_worker ? FUTURE_NEEDS_WORKER : wait_for_future(future, wait);
+  if (result == FUTURE_IN_CIRCLE) waiting->deadlock = CIRCLE_MESSAGE;
+  if (result == FUTURE_NEEDS_WORKER)
+    waiting->deadlock = "the awaited task needs a worker, and all of them are waiting";
+  return result != FUTURE_PENDING;
+}
+
+static executors_status await_for_host(Future *future, Nanos deadline, Mailbox *mailbox) {
+  Waiting waiting = {future, deadline == NEVER && !virtual_current() ? mailbox : NULL, NULL};
+  executors_status status = api_repeat_until(try_waiting_for_future, &waiting, deadline);
+  return waiting.deadlock ? api_fail(EXECUTORS_DEADLOCK, waiting.deadlock) : status;
+}
+
+executors_status api_await(Future *future, Nanos deadline) {
+  return await_for_host(future, deadline, NULL);
 }
 
 executors_status executors_wait(executors_future *future, double timeout) {
-  if (!api_is_usable(future)) return EXECUTORS_INVALID;
-  Waiting waiting = {(Future *)future, FUTURE_PENDING};
-  executors_status status = api_repeat(try_waiting_for_future, &waiting, timeout);
-  if (waiting.result == FUTURE_IN_CIRCLE) return api_fail(EXECUTORS_DEADLOCK, CIRCLE_MESSAGE);
-  if (waiting.result != FUTURE_NEEDS_WORKER) return status;
-  return api_fail(EXECUTORS_DEADLOCK,
-                  "the awaited task needs a worker, and all of them are waiting");
+  Nanos deadline;
+  if (!api_is_usable(future) || !api_read_timeout(timeout, &deadline)) return EXECUTORS_INVALID;
+  return api_await((Future *)future, deadline);
+}
+
+executors_status api_help(Future *const *futures, size_t count, Nanos deadline) {
+  for (Future *next;;) {
+    if (!help_once(futures, count, deadline, &next)) return api_no_memory();
+    if (!next) return EXECUTORS_OK;
+    executors_status status = api_await(next, deadline);
+    future_cancel(next, false); /* so that it stops listening */
+    object_release(next);
+    if (status != EXECUTORS_OK) return status;
+  }
+}
+
+executors_status executors_help(executors_future *future, double timeout) {
+  Nanos deadline;
+  if (!api_is_usable(future) || !api_read_timeout(timeout, &deadline)) return EXECUTORS_INVALID;
+  return api_help(&(Future *){(Future *)future}, 1, deadline);
 }
 
 static int push_results(lua_State *L) {
@@ -67,7 +125,12 @@ static int push_results(lua_State *L) {
 executors_status executors_get(lua_State *L, executors_future *future, double timeout,
                                int *nresults) {
   int top = lua_gettop(L);
-  executors_status status = executors_wait(future, timeout);
+  Nanos deadline;
+  const Context *context = lua_checkstack(L, 1) ? context_find(L) : NULL;
+  executors_status status =
+      api_is_usable(future) && api_read_timeout(timeout, &deadline)
+          ? await_for_host((Future *)future, deadline, context ? context_mailbox(context) : NULL)
+          : EXECUTORS_INVALID;
   if (status == EXECUTORS_OK) status = executors_future_status(future);
   if (status == EXECUTORS_OK) status = api_call(L, push_results, future, 0, EXECUTORS_TRANSFER);
   if (nresults) *nresults = lua_gettop(L) - top;
@@ -76,4 +139,39 @@ executors_status executors_get(lua_State *L, executors_future *future, double ti
 
 int executors_cancel(executors_future *future, int interrupt) {
   return api_is_usable(future) && future_cancel((Future *)future, interrupt);
+}
+
+int executors_set_priority(executors_future *future, double priority) {
+  Task *task = api_is_usable(future) ? task_of((Future *)future) : NULL;
+  if (isnan(priority)) api_fail(EXECUTORS_INVALID, "a priority cannot be NaN");
+  return task && !isnan(priority) && task_set_priority(task, priority);
+}
+
+executors_status api_check_futures(executors_future *const *futures, size_t count,
+                                   const char *field) {
+  char text[128];
+  size_t usable = 0;
+  while (futures && count <= MOST_INPUTS && usable < count && api_is_usable(futures[usable]))
+    usable++;
+  if (usable == count) return EXECUTORS_OK;
+  if (futures && count <= MOST_INPUTS)
+    snprintf(text, sizeof text, "bad `%s[%zu]`: %.80s", field, usable, executors_last_error());
+  else
+    snprintf(text, sizeof text, "bad `%s`: it is NULL, or has over %zu futures", field,
+             MOST_INPUTS);
+  return api_fail(EXECUTORS_INVALID, text);
+}
+
+executors_status executors_all_of(executors_future *const *futures, size_t count,
+                                  executors_future **all) {
+  if (!all) return api_fail(EXECUTORS_INVALID, "there is nowhere to put the future");
+  *all = NULL;
+  if (api_check_futures(futures, count, "futures") != EXECUTORS_OK) return EXECUTORS_INVALID;
+  FutureList *inputs = future_list_new(count);
+  if (!inputs) return api_no_memory();
+  for (size_t i = 0; i < count; i++) inputs->items[inputs->count++] = object_retain(futures[i]);
+  Draft results = encode_first_results(inputs);
+  *all = (executors_future *)compose_gather(inputs, gather_model(inputs), &results);
+  object_release(inputs);
+  return *all ? EXECUTORS_OK : api_no_memory();
 }

@@ -1,18 +1,13 @@
 /* Setting the library up in a host, and draining completions there. */
 #include "api/api.h"
+#include "base/host_call.h"
 #include "context/lifetime.h"
 #include "driver/pools.h"
-#include "platform/shared_library.h"
 #include "platform/signals.h"
 
 #include <math.h>
 
-/* Lua unloads a module with its state, but a signal handler or a daemon's thread may outlive that.
- */
-int luaopen_executors(lua_State *L) {
-  shared_library_keep_own();
-  return module_open(L);
-}
+int luaopen_executors(lua_State *L) { return module_open(L); }
 
 executors_status executors_configure(const executors_process_options *options) {
   executors_process_options chosen;
@@ -29,7 +24,19 @@ executors_status executors_configure(const executors_process_options *options) {
   return EXECUTORS_OK;
 }
 
-static const ObjectType EMBEDDING = {KIND_OPAQUE, true, NULL};
+Embedding *api_new_embedding(const executors_host_options *options) {
+  static const ObjectType EMBEDDING = {KIND_OPAQUE, true, .clear = NULL};
+  Embedding *embedding = object_new(&EMBEDDING, sizeof *embedding);
+  if (!embedding) return NULL;
+  embedding->argument = options->arg;
+  embedding->open_state = options->open_state;
+  embedding->thread_start = options->thread_start;
+  embedding->thread_stop = options->thread_stop;
+  embedding->print = options->print;
+  embedding->report = options->error;
+  embedding->task_event = options->task_event;
+  return embedding;
+}
 
 static int attach_to_state(lua_State *L) {
   const executors_host_options *options = lua_touserdata(L, 1);
@@ -40,14 +47,8 @@ static int attach_to_state(lua_State *L) {
   lua_pushcfunction(L, module_open);
   lua_setfield(L, -2, MODULE_NAME);
   completions_on_arrival(completions_of(L, context), options->wake, options->arg);
-  Embedding *embedding = object_new(&EMBEDDING, sizeof *embedding);
+  Embedding *embedding = api_new_embedding(options);
   if (!embedding) return raise_no_memory(L);
-  embedding->argument = options->arg;
-  embedding->open_state = options->open_state;
-  embedding->thread_start = options->thread_start;
-  embedding->thread_stop = options->thread_stop;
-  embedding->print = options->print;
-  embedding->report = options->error;
   object_release(context->embedding);
   context->embedding = embedding;
   return 0;
@@ -60,35 +61,77 @@ executors_status executors_attach(lua_State *L, const executors_host_options *op
 }
 
 typedef struct {
+  Object object;
   void (*callback)(lua_State *L, executors_future *future, void *arg);
+  void (*release)(void *arg);
   void *arg;
   executors_future *future;
 } Completion;
 
-/* The future's handle is its argument, and keeps the future alive. */
-static int call_back(lua_State *L) {
-  const Completion *completion = lua_touserdata(L, lua_upvalueindex(1));
+static void release_completion(Object *object) {
+  host_call_release(((Completion *)object)->release, ((Completion *)object)->arg);
+}
+
+/* The callback has a frame of its own, so that it cannot close the handle by clearing the stack. */
+static int run_callback(lua_State *L) {
+  const Completion *completion = lua_touserdata(L, 2);
+  lua_settop(L, 1);
   completion->callback(L, completion->future, completion->arg);
   return 0;
 }
 
+/* The future's handle is its argument, and keeps the future alive. */
+static int call_back(lua_State *L) {
+  const Completion *completion = handle_object(L, lua_upvalueindex(1));
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_toclose(L, -1);
+  lua_pushcfunction(L, run_callback);
+  lua_pushvalue(L, 1);
+  lua_pushlightuserdata(L, (void *)completion);
+  return compat_pcall(L, 2, 0, 0) == LUA_OK ? 0 : lua_error(L);
+}
+
 static int on_complete(lua_State *L) {
-  const Completion *completion = lua_touserdata(L, 1);
-  handle_push(L, module_context(L), completion->future);
+  Completion *completion = lua_touserdata(L, 1);
+  Context *context = module_context(L);
+  handle_push(L, context, completion->future);
   lua_getfield(L, -1, "onComplete");
   lua_insert(L, -2);
-  *(Completion *)lua_newuserdatauv(L, sizeof *completion, 0) = *completion;
+  Handle *box = handle_new(L, context, KIND_OPAQUE);
+  box->object = object_retain(completion);
   lua_pushcclosure(L, call_back, 1);
   lua_call(L, 2, 0);
   return 0;
 }
 
+/* After a failure the handle may linger as garbage, so `release` is called here instead. */
+executors_status executors_on_complete_with_release(lua_State *L, executors_future *future,
+                                                    void (*callback)(lua_State *,
+                                                                     executors_future *, void *),
+                                                    void *arg, void (*release)(void *)) {
+  static const ObjectType COMPLETION = {KIND_OPAQUE, true, .clear = release_completion};
+  Completion *completion = NULL;
+  executors_status status = !api_is_usable(future) ? EXECUTORS_INVALID
+                            : !callback ? api_fail(EXECUTORS_INVALID, "the callback is NULL")
+                            : !(completion = object_new(&COMPLETION, sizeof *completion))
+                                ? api_no_memory()
+                                : EXECUTORS_OK;
+  if (completion) {
+    completion->callback = callback;
+    completion->arg = arg;
+    completion->future = future;
+    status = api_call(L, on_complete, completion, 0, EXECUTORS_INVALID);
+    if (status == EXECUTORS_OK) completion->release = release;
+  }
+  object_release(completion);
+  if (status != EXECUTORS_OK && release) release(arg);
+  return status;
+}
+
 executors_status executors_on_complete(lua_State *L, executors_future *future,
                                        void (*callback)(lua_State *, executors_future *, void *),
                                        void *arg) {
-  if (!api_is_usable(future)) return EXECUTORS_INVALID;
-  if (!callback) return api_fail(EXECUTORS_INVALID, "the callback is NULL");
-  return api_call(L, on_complete, &(Completion){callback, arg, future}, 0, EXECUTORS_INVALID);
+  return executors_on_complete_with_release(L, future, callback, arg, NULL);
 }
 
 typedef struct {

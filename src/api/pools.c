@@ -2,10 +2,13 @@
 #include "api/api.h"
 #include "binding/plan.h"
 #include "driver/manual.h"
+#include "runtime/blueprint.h"
+#include "runtime/native.h"
 #include "scheduler/shutdown.h"
 #include "scheduler/stats.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 static const struct {
@@ -45,6 +48,7 @@ static void set_thread_factory(lua_State *L, const executors_pool_options *optio
   lua_newtable(L);
   set_string(L, "name", options->name);
   set_if(L, options->daemon, "daemon", true);
+  set_if(L, options->confined != 0, "confined", true);
   set_size_option(L, "stackSize", options->stack_size);
   set_size_option(L, "memoryLimit", options->memory_limit);
   set_size_option(L, "maxTasks", options->max_tasks);
@@ -109,23 +113,86 @@ static int make_pool(lua_State *L) {
   return 1;
 }
 
+/* The factories' errors speak of Lua's options. The first word that an error has names the field.
+ */
+static executors_status name_the_field(executors_status status) {
+  static const char *const FIELDS[][2] = {
+      {"allowCoreThreadTimeOut", "allow_core_timeout"},
+      {"continueExistingPeriodic", "continue_periodic_after_shutdown"},
+      {"executeExistingDelayed", "drop_delayed_after_shutdown"},
+      {"keepAliveTime", "keep_alive"},
+      {"maximumPoolSize", "max_threads"},
+      {"corePoolSize", "threads"},
+      {"capacity", "capacity"},
+      {"workQueue", "queue"},
+      {"threadFactory.name", "name"},
+      {"stackSize", "stack_size"},
+      {"memoryLimit", "memory_limit"},
+      {"libs", "libs"}};
+  char text[512];
+  const char *error = executors_last_error();
+  size_t length = strcspn(error, "("); /* what follows may list every option */
+  const char *field = NULL;
+  for (size_t i = 0; !field && status == EXECUTORS_INVALID && i < sizeof FIELDS / sizeof *FIELDS;
+       i++) {
+    const char *found = strstr(error, FIELDS[i][0]);
+    if (found && (size_t)(found - error) < length) field = FIELDS[i][1];
+  }
+  if (!field) return status;
+  snprintf(text, sizeof text, "bad `%s`: %s", field, error);
+  return api_fail(status, text);
+}
+
+static const char *find_bad_pool_field(const executors_pool_options *options) {
+  if ((unsigned)options->kind > EXECUTORS_GENERAL)
+    return "bad `kind`: it is not one of its constants";
+  if ((unsigned)options->queue > EXECUTORS_PRIORITY)
+    return "bad `queue`: it is not one of its constants";
+  if ((unsigned)options->handler > EXECUTORS_BLOCK)
+    return "bad `handler`: it is not one of its constants";
+  int most = options->kind == EXECUTORS_WORK_STEALING ? PARALLELISM_LIMIT : WORKERS_UNLIMITED;
+  if (options->threads < 0) return "bad `threads`: the number of workers cannot be negative";
+  return options->threads > most ? "bad `threads`: no pool of this kind has so many workers" : NULL;
+}
+
+/* For a pool that has no worker yet, and no hook. */
+static void give_callbacks(Pool *pool, Embedding *embedding) {
+  object_release(blueprint_of(pool)->embedding);
+  blueprint_of(pool)->embedding = object_retain(embedding);
+  pool->config.has_init = embedding_sets_up_workers(embedding);
+}
+
 executors_status executors_pool_new(lua_State *L, const executors_pool_options *options,
                                     executors_pool **pool) {
   executors_pool_options chosen;
+  executors_host_options callbacks;
   if (!pool) return api_fail(EXECUTORS_INVALID, "there is nowhere to put the pool");
   *pool = NULL;
-  if (!api_read_options(&chosen, sizeof chosen, options)) return EXECUTORS_INVALID;
-  if ((unsigned)chosen.kind > EXECUTORS_GENERAL || (unsigned)chosen.queue > EXECUTORS_PRIORITY ||
-      (unsigned)chosen.handler > EXECUTORS_BLOCK)
-    return api_fail(EXECUTORS_INVALID, "`kind`, `queue` or `handler` is not one of its constants");
+  if (!api_read_options(&chosen, sizeof chosen, options) ||
+      !api_read_options(&callbacks, sizeof callbacks, chosen.callbacks))
+    return EXECUTORS_INVALID;
+  const char *problem = callbacks.wake ? "bad `callbacks`: only executors_attach takes `wake`"
+                                       : find_bad_pool_field(&chosen);
+  if (problem) return api_fail(EXECUTORS_INVALID, problem);
+  Embedding *embedding = chosen.callbacks ? api_new_embedding(&callbacks) : NULL;
+  if (chosen.callbacks && !embedding) return api_no_memory();
   executors_status status = api_call(L, make_pool, &chosen, 0, EXECUTORS_INVALID);
-  if (status != EXECUTORS_OK) return status;
-  /* The handle's lease becomes the caller's, so that the pool need not wait for a collection. */
-  Handle *handle = lua_touserdata(L, -1);
-  *pool = handle->object;
-  handle->object = NULL;
-  lua_pop(L, 1);
-  return EXECUTORS_OK;
+  if (status == EXECUTORS_OK) {
+    /* The handle's lease becomes the caller's, so that the pool need not wait for a collection. */
+    Handle *handle = lua_touserdata(L, -1);
+    if (embedding) give_callbacks(handle->object, embedding);
+    *pool = handle->object;
+    handle->object = NULL;
+    lua_pop(L, 1);
+  }
+  object_release(embedding);
+  return status == EXECUTORS_OK ? status : name_the_field(status);
+}
+
+executors_pool *executors_current_pool(void) { return (executors_pool *)native_current_pool(); }
+
+const char *executors_pool_name(executors_pool *pool) {
+  return pool ? ((Pool *)pool)->config.name : NULL;
 }
 
 executors_pool *executors_pool_retain(executors_pool *pool) {
@@ -171,8 +238,11 @@ executors_status executors_run_pending(executors_pool *handle, double budget, in
 
 executors_status executors_await_termination(executors_pool *pool, double timeout) {
   const Worker *worker = worker_current();
+  const NativeCall *call = native_current_task();
   if (!api_is_usable(pool)) return EXECUTORS_INVALID;
-  if (timeout > 0 && worker && worker->pool == (Pool *)pool)
+  bool is_own = (worker && worker->pool == (Pool *)pool) ||
+                (call && call->pool == (Pool *)pool && !(call->task->flags & TASK_FOR_HOST));
+  if (timeout > 0 && is_own)
     return api_fail(EXECUTORS_DEADLOCK, "a task cannot wait for its own pool's termination");
   return api_repeat(wait_for_termination, pool, timeout);
 }

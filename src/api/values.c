@@ -18,6 +18,14 @@ executors_status executors_push_future(lua_State *L, executors_future *future) {
   return push(L, future);
 }
 
+executors_status executors_push_group(lua_State *L, executors_group *group) {
+  return push(L, group);
+}
+
+executors_status executors_push_promise(lua_State *L, executors_promise *promise) {
+  return push(L, promise);
+}
+
 static void *object_at(lua_State *L, int index, Kind kind) {
   const Context *context = lua_checkstack(L, 1) ? context_find(L) : NULL;
   if (!context || handle_kind(L, context, index) != kind) return NULL;
@@ -31,6 +39,14 @@ executors_pool *executors_to_pool(lua_State *L, int index) {
 
 executors_future *executors_to_future(lua_State *L, int index) {
   return object_retain(object_at(L, index, KIND_FUTURE));
+}
+
+executors_group *executors_to_group(lua_State *L, int index) {
+  return object_retain(object_at(L, index, KIND_VIEW));
+}
+
+executors_promise *executors_to_promise(lua_State *L, int index) {
+  return object_retain(object_at(L, index, KIND_PROMISE));
 }
 
 static int share_userdata(lua_State *L) {
@@ -67,12 +83,17 @@ static int wrap_memory(lua_State *L) {
   return 1;
 }
 
-executors_status executors_push_buffer(lua_State *L, executors_element type, void *data,
-                                       size_t length, void (*release)(void *arg), void *arg) {
+static executors_status check_memory(executors_element type, const void *data, size_t length) {
   if ((unsigned)type > EXECUTORS_F64 || !data || (uintptr_t)data % element_width((ElementType)type))
     return api_fail(EXECUTORS_INVALID, "a buffer needs an element type, and memory aligned for it");
   if (length > PTRDIFF_MAX / element_width((ElementType)type))
     return api_fail(EXECUTORS_INVALID, "no memory is as long as that buffer");
+  return EXECUTORS_OK;
+}
+
+executors_status executors_push_buffer(lua_State *L, executors_element type, void *data,
+                                       size_t length, void (*release)(void *arg), void *arg) {
+  if (check_memory(type, data, length) != EXECUTORS_OK) return EXECUTORS_INVALID;
   Buffer wanted = {.type = (ElementType)type,
                    .length = length,
                    .data = data,
@@ -81,9 +102,28 @@ executors_status executors_push_buffer(lua_State *L, executors_element type, voi
   return api_call(L, wrap_memory, &wanted, 0, EXECUTORS_INVALID);
 }
 
+executors_status executors_lend_buffer(lua_State *L, executors_element type, void *data,
+                                       size_t length, executors_loan **loan) {
+  if (!loan) return api_fail(EXECUTORS_INVALID, "there is nowhere to put the loan");
+  *loan = NULL;
+  if (check_memory(type, data, length) != EXECUTORS_OK) return EXECUTORS_INVALID;
+  Buffer *buffer = buffer_lend((ElementType)type, length, data);
+  executors_status status = buffer ? push(L, buffer) : api_no_memory();
+  if (status == EXECUTORS_OK)
+    *loan = (executors_loan *)buffer;
+  else
+    object_release(buffer);
+  return status;
+}
+
+void executors_take_back(executors_loan *loan) {
+  if (loan) buffer_take_back((Buffer *)loan);
+  object_release(loan);
+}
+
 void *executors_to_buffer(lua_State *L, int index, executors_element *type, size_t *length) {
   const Buffer *buffer = object_at(L, index, KIND_BUFFER);
-  if (!buffer) return NULL;
+  if (!buffer || buffer_is_taken_back(buffer)) return NULL;
   if (type) *type = (executors_element)buffer->type;
   if (length) *length = buffer->length;
   return buffer->data;

@@ -22,8 +22,8 @@ static void box_clear(Object *object) {
   release_all(message->objects, message->object_count);
 }
 
-static const ObjectType BOXED_MESSAGE = {KIND_OPAQUE, true, box_clear};
-static const ObjectType BLOB = {KIND_OPAQUE, true, blob_clear};
+static const ObjectType BOXED_MESSAGE = {KIND_OPAQUE, true, .clear = box_clear};
+static const ObjectType BLOB = {KIND_OPAQUE, true, .clear = blob_clear};
 
 Message *message_write(void *place, const Draft *draft) {
   Message *message = place;
@@ -76,7 +76,7 @@ Blob *blob_new(const void *bytes, size_t size) {
   object_init(&blob->object, &BLOB, 1);
   blob->size = size;
   footprint_add(size);
-  memcpy(blob->bytes, bytes, size);
+  if (bytes) memcpy(blob->bytes, bytes, size);
   blob->bytes[size] = '\0';
   return blob;
 }

@@ -68,6 +68,7 @@ typedef struct {
   char bytes[];
 } Blob;
 
+/* With `bytes` NULL, the caller fills the blob before sharing it. */
 INTERNAL Blob *blob_new(const void *bytes, size_t size);
 
 #endif

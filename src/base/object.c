@@ -26,8 +26,9 @@ void object_destroy(Object *object) {
   }
   dying.depth++;
   while (object) {
-    if (object->type->clear) object->type->clear(object);
-    memory_free(object);
+    const ObjectType *type = object->type;
+    if (type->clear) type->clear(object);
+    if (!type->frees_itself) memory_free(object);
     object = dying.postponed;
     if (object) dying.postponed = object->next_dead;
   }

@@ -37,6 +37,7 @@ typedef struct {
   Kind kind;
   bool survives_fork;            /* it has no lock and no thread */
   void (*clear)(Object *object); /* releases what it holds; may be NULL */
+  bool frees_itself;             /* in `clear` */
 } ObjectType;
 
 #define GENERATION_BITS 10
@@ -58,10 +59,10 @@ struct Object {
 INTERNAL void *object_new(const ObjectType *type, size_t size);
 
 static inline void object_init(Object *object, const ObjectType *type, unsigned references) {
-  atomic_init(&object->references, references);
-  object->generation = process_generation % (1U << GENERATION_BITS);
-  object->system = virtual_id();
-  object->type = type;
+  /* In one piece, since setting a bit-field would first read the new block, and wait for its cache.
+   */
+  *object =
+      (Object){{{references, process_generation % (1U << GENERATION_BITS), virtual_id()}}, type};
 }
 
 static inline void object_retain_many(void *object, unsigned count) {

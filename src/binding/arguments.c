@@ -11,7 +11,7 @@ typedef struct {
   double seconds;
 } Unit;
 
-static const ObjectType UNIT = {KIND_UNIT, true, NULL};
+static const ObjectType UNIT = {KIND_UNIT, true, .clear = NULL};
 
 /* Each keeps a reference to itself, so it is never freed. */
 static Unit units[] = {{{.references = 1, .type = &UNIT}, "NANOSECONDS", 1e-9},

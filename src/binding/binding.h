@@ -13,6 +13,12 @@ static inline Pool *check_pool(lua_State *L) {
   return handle_check(L, context_of(L), 1, KIND_POOL);
 }
 
+/* For the methods that change a pool, or end it. */
+static inline Pool *check_pool_to_change(lua_State *L) {
+  context_check_unconfined(L, context_of(L), "change or end a pool");
+  return check_pool(L);
+}
+
 /* Adds functions to the table on top. */
 INTERNAL void bind_functions(lua_State *L, Context *context, const luaL_Reg *functions);
 
@@ -45,6 +51,9 @@ INTERNAL void buffer_add_methods(lua_State *L, Context *context);
 /* The host state's context, made if this is the first use of the library in it. */
 INTERNAL Context *module_context(lua_State *L);
 INTERNAL int module_open(lua_State *L);
+
+/* The input whose home and scope an allOf has: the first that has a pool. NULL for no inputs. */
+INTERNAL Future *gather_model(const FutureList *inputs);
 
 /* The completion queue that `poll` takes from. */
 INTERNAL CompletionQueue *completions_of(lua_State *L, Context *context);

@@ -7,7 +7,28 @@
 
 static const char *const TYPE_NAMES[] = {"u8", "i32", "i64", "f32", "f64", NULL};
 
-static Buffer *check_buffer(lua_State *L) { return handle_check(L, context_of(L), 1, KIND_BUFFER); }
+static int refuse_taken_back(lua_State *L) {
+  return luaL_error(L, "the host has taken this buffer's memory back");
+}
+
+static Buffer *unless_taken_back(lua_State *L, Buffer *buffer) {
+  if (buffer_is_taken_back(buffer)) refuse_taken_back(L);
+  return buffer;
+}
+
+static Buffer *check_buffer(lua_State *L) {
+  return unless_taken_back(L, handle_check(L, context_of(L), 1, KIND_BUFFER));
+}
+
+/* For metamethods: scripts cannot reach the metatable, so these are called with buffers only. */
+static Buffer *own_buffer(lua_State *L) { return unless_taken_back(L, handle_object(L, 1)); }
+
+/* Returns what buffer_end_use takes. */
+static atomic_uint *begin_use(lua_State *L, const Buffer *buffer) {
+  atomic_uint *use = buffer->loan ? buffer_begin_use(buffer) : NULL;
+  if (buffer->loan && !use) refuse_taken_back(L);
+  return use;
+}
 
 static int new_buffer(lua_State *L) {
   Context *context = context_of(L);
@@ -17,6 +38,7 @@ static int new_buffer(lua_State *L) {
   lua_Integer length = luaL_checkinteger(L, 2);
   luaL_argcheck(L, length >= 0 && length <= PTRDIFF_MAX / 8, 2, "the length is out of range");
   Handle *handle = handle_new(L, context, KIND_BUFFER);
+  handle_charge(L, context, (size_t)length * element_width(type));
   handle_fill(L, handle, buffer_new(type, (size_t)length, NULL));
   handle_intern(L, context);
   return 1;
@@ -65,30 +87,35 @@ static int refuse_range(lua_State *L, const Buffer *buffer, const char *what) {
                     (lua_Integer)buffer->length);
 }
 
-/* Scripts cannot reach the metatable, so its functions are called with buffers only. */
 static int get_element(lua_State *L) {
   if (lua_type(L, 2) == LUA_TSTRING) {
     lua_rawget(L, lua_upvalueindex(1));
     return 1;
   }
-  const Buffer *buffer = handle_object(L, 1);
+  const Buffer *buffer = own_buffer(L);
   lua_Unsigned position = position_of_key(L);
   if (position >= buffer->length) return 0;
-  push_element(L, buffer->type, buffer_load(buffer, position));
+  atomic_uint *use = begin_use(L, buffer);
+  Element element = buffer_load(buffer, position);
+  buffer_end_use(use);
+  push_element(L, buffer->type, element);
   return 1;
 }
 
 static int set_element(lua_State *L) {
-  Buffer *buffer = handle_object(L, 1);
+  Buffer *buffer = own_buffer(L);
   lua_Unsigned position = position_of_key(L);
   if (position >= buffer->length)
     return refuse_range(L, buffer, lua_pushfstring(L, "index %s", luaL_tolstring(L, 2, NULL)));
-  buffer_store(buffer, position, check_element(L, buffer, 3));
+  Element element = check_element(L, buffer, 3);
+  atomic_uint *use = begin_use(L, buffer);
+  buffer_store(buffer, position, element);
+  buffer_end_use(use);
   return 0;
 }
 
 static int length_of(lua_State *L) {
-  lua_pushinteger(L, (lua_Integer)((Buffer *)handle_object(L, 1))->length);
+  lua_pushinteger(L, (lua_Integer)own_buffer(L)->length);
   return 1;
 }
 
@@ -111,7 +138,10 @@ static int fill(lua_State *L) {
   Range range;
   luaL_checkany(L, 2);
   if (!read_range(L, buffer, 3, &range)) return refuse_range(L, buffer, "the span to fill");
-  buffer_fill(buffer, range.first, range.count, check_element(L, buffer, 2));
+  Element element = check_element(L, buffer, 2);
+  atomic_uint *use = begin_use(L, buffer);
+  buffer_fill(buffer, range.first, range.count, element);
+  buffer_end_use(use);
   return 0;
 }
 
@@ -124,7 +154,10 @@ static int read_bytes(lua_State *L) {
     return 1;
   }
   size_t size = range.count * buffer->width;
-  buffer_read(buffer, range.first, range.count, luaL_buffinitsize(L, &bytes, size));
+  char *space = luaL_buffinitsize(L, &bytes, size);
+  atomic_uint *use = begin_use(L, buffer);
+  buffer_read(buffer, range.first, range.count, space);
+  buffer_end_use(use);
   luaL_pushresultsize(&bytes, size);
   return 1;
 }
@@ -139,7 +172,9 @@ static int write_bytes(lua_State *L) {
   luaL_argcheck(L, size % buffer->width == 0, 3, "the bytes are not a whole number of elements");
   if (first > buffer->length || count > buffer->length - first)
     return refuse_range(L, buffer, "the span to write");
+  atomic_uint *use = begin_use(L, buffer);
   buffer_write(buffer, first, count, bytes);
+  buffer_end_use(use);
   return 0;
 }
 

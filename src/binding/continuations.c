@@ -46,17 +46,18 @@ static int continue_with(lua_State *L, Future *input, int function, Continuation
   Scope *scope = future_scope(input);
   TaskOptions inherited = target.view ? target.view->options : (TaskOptions){0};
   if (!inherited.scope && !scope_is_closed(scope)) inherited.scope = scope;
+  inherited.input_count = 1;
   lua_pushvalue(L, function);
   Request request = {target, .first = lua_gettop(L)};
   Task *task = submit_make_future(L, context, &request, &inherited);
-  continuation_prepare(task, input, role);
+  continuation_prepare(task, &input, role);
   bool has_follower = role == ROLE_COMPOSES || role == ROLE_OBSERVES;
   Handle *handle = has_follower ? handle_new(L, context, KIND_FUTURE) : NULL;
   if (handle) handle->object = follower_new(&task->future, role == ROLE_OBSERVES ? input : NULL);
   bool is_adopted =
       (!handle || (handle->object && target_adopt(target, inherited.scope, handle->object))) &&
       target_adopt(target, inherited.scope, &task->future);
-  if (!is_adopted || !continuation_start(task, input)) {
+  if (!is_adopted || !continuation_start(task)) {
     future_settle(&task->future, STATUS_CANCELLED);
     return rejection_raise(L, context, target.pool,
                            is_adopted ? VERDICT_SHUT_DOWN : VERDICT_NO_MEMORY);
@@ -78,16 +79,18 @@ static int exceptionally(lua_State *L) { return continue_as(L, ROLE_RECOVERS); }
 static int handle_outcome(lua_State *L) { return continue_as(L, ROLE_HANDLES); }
 static int when_complete(lua_State *L) { return continue_as(L, ROLE_OBSERVES); }
 
-/* It has the home and the scope of the first input that has a pool. */
+Future *gather_model(const FutureList *inputs) {
+  for (size_t i = 0; i < inputs->count; i++) {
+    Pool *pool = usual_pool(inputs->items[i]);
+    object_release(pool);
+    if (pool) return inputs->items[i];
+  }
+  return inputs->count > 0 ? inputs->items[0] : NULL;
+}
+
 static Future *push_gather(lua_State *L, Context *context, const FutureList *inputs, bool wants_all,
                            Future *(*compose)(const FutureList *, Future *, const Draft *)) {
-  Future *like = NULL;
-  for (size_t i = 0; i < inputs->count && !like; i++) {
-    Pool *pool = usual_pool(inputs->items[i]);
-    like = pool ? inputs->items[i] : NULL;
-    object_release(pool);
-  }
-  if (!like && inputs->count > 0) like = inputs->items[0];
+  Future *like = gather_model(inputs);
   Handle *handle = handle_new(L, context, KIND_FUTURE);
   Draft results = wants_all ? encode_first_results(inputs) : (Draft){0};
   return push_new_future(L, context, handle, compose(inputs, like, wants_all ? &results : NULL));

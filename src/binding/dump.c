@@ -69,7 +69,7 @@ static void add_finding(const Sighting *sighting, void *argument) {
 
 /* Pushes a box, to be closed, that owns them. */
 static DumpedTasks *push_findings(lua_State *L, Context *context) {
-  static const ObjectType FINDINGS = {KIND_OPAQUE, true, findings_clear};
+  static const ObjectType FINDINGS = {KIND_OPAQUE, true, .clear = findings_clear};
   Handle *box = handle_new(L, context, KIND_OPAQUE);
   DumpedTasks *findings = handle_fill(L, box, object_new(&FINDINGS, sizeof *findings));
   findings->end = &findings->first;
@@ -113,6 +113,7 @@ static void push_finding(lua_State *L, Context *context, const DumpedTask *findi
 /* () -> a list of the running and suspended tasks of every pool that closes with this state's */
 static int list_running_tasks(lua_State *L) {
   Context *context = context_of(L);
+  context_check_unconfined(L, context, "look at other pools");
   PoolGroup *group = context_group(L, context);
   DumpedTasks *findings = push_findings(L, context);
   uint64_t last = 0; /* the walk begins again when a pool leaves the group */

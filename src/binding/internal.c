@@ -4,6 +4,7 @@
 #include "driver/manual.h"
 #include "platform/stream.h"
 #include "platform/thread.h"
+#include "runtime/host_tasks.h"
 #include "runtime/job.h"
 #include "scheduler/stats.h"
 
@@ -39,14 +40,22 @@ static int generation(lua_State *L) {
   return 2;
 }
 
-/* (deadline): runs the manual pools that this state has made. */
+/* (deadline): runs the manual pools that this state has made -> how many tasks wait for the host */
 static int run_manual_pools(lua_State *L) {
-  const Context *context = context_of(L);
+  Context *context = context_of(L);
   PoolGroup *group = context->group;
   context_switch_point(L, context);
   if (group && group->has_had_manual_pool && !object_is_stale(group) && context->completions)
-    manual_poll(group, context->completions, nanos_from_seconds(luaL_checknumber(L, 1)));
-  return 0;
+    host_poll_manual_pools(L, context, nanos_from_seconds(luaL_checknumber(L, 1)));
+  const Mailbox *mailbox = context_mailbox(context);
+  lua_pushinteger(L, mailbox ? (lua_Integer)mailbox_size(mailbox) : 0);
+  return 1;
+}
+
+/* () -> whether there was a task for the host to run */
+static int run_host_task(lua_State *L) {
+  lua_pushboolean(L, host_run_next(L, context_of(L)));
+  return 1;
 }
 
 static int push_seconds(lua_State *L, Nanos nanos) {
@@ -89,7 +98,8 @@ static int submit_chunk(lua_State *L) {
 static int memory_room(lua_State *L) {
   const State *state = context_of(L)->state;
   if (!state || !state->blueprint->memory_limit) return 0;
-  lua_pushinteger(L, (lua_Integer)state->memory.limit - (lua_Integer)state->memory.used);
+  lua_pushinteger(L, (lua_Integer)state->memory.limit -
+                         (lua_Integer)(state->memory.used + account_bytes(state->memory.account)));
   return 1;
 }
 
@@ -195,7 +205,7 @@ static int pull_items(lua_State *L) {
   }
   lua_State *coroutine = context->pulling = lua_tothread(L, 2);
   context->pull_may_wait = lua_toboolean(L, 1);
-  int status = lua_resume(coroutine, L, count, &count);
+  int status = compat_resume(coroutine, L, count, &count);
   context->pulling = NULL;
   if (status == LUA_YIELD) return 1;
   if (status != LUA_OK) compat_reset_coroutine(coroutine);
@@ -287,6 +297,7 @@ static int describe(lua_State *L) {
 INTERNAL_VARIABLE const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_locals},
                                                          {"generation", generation},
                                                          {"runManualPools", run_manual_pools},
+                                                         {"runHostTask", run_host_task},
                                                          {"deadline", deadline},
                                                          {"submit", submit_for_script},
                                                          {"submitChunk", submit_chunk},

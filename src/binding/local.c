@@ -19,8 +19,8 @@ static void local_clear(Object *object) {
   object_release(local->supplier);
 }
 
-static const ObjectType LOCAL = {KIND_LOCAL, true, local_clear};
-static const ObjectType LIFETIME = {KIND_OPAQUE, true, NULL};
+static const ObjectType LOCAL = {KIND_LOCAL, true, .clear = local_clear};
+static const ObjectType LIFETIME = {KIND_OPAQUE, true, .clear = NULL};
 
 static int new_thread_local(lua_State *L) {
   check_callable(L, 1);

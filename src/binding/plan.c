@@ -95,8 +95,9 @@ static Options open_factory(Options options) {
   Options factory = {options.L, 0, "threadFactory."};
   if (!option_push(options, "threadFactory")) return factory;
   if (!lua_istable(options.L, -1)) option_refuse(options, "threadFactory", "a table");
-  return options_open(options.L, -1, factory.prefix,
-                      "name, init, finalize, daemon, stackSize, memoryLimit, libs, maxTasks");
+  return options_open(
+      options.L, -1, factory.prefix,
+      "name, init, finalize, daemon, stackSize, memoryLimit, libs, maxTasks, confined");
 }
 
 /* Returns whether a new worker runs code of the user's before its first task. */
@@ -110,14 +111,14 @@ static bool read_hooks(Options options, Options factory, Context *context, Bluep
   for (int hook = 0; hook < HOOK_COUNT; hook++)
     any |= option_function(hook <= HOOK_FINALIZE ? factory : options, NAMES[hook]);
   bool has_init = !lua_isnil(L, first + HOOK_INIT);
-  const Embedding *host = blueprint->embedding;
+  blueprint->has_hooks = any;
   if (any)
     blueprint->hooks = encode_message(L, context, first, HOOK_COUNT,
                                       &(Roots){.names = NAMES, .called = HOOK_COUNT});
   if (option_function(options, NAMES[HOOK_COUNT]))
     blueprint->terminated = encode_message(L, context, lua_gettop(L), 1,
                                            &(Roots){.names = NAMES + HOOK_COUNT, .called = 1});
-  return has_init || (host && (host->open_state || host->thread_start));
+  return has_init || embedding_sets_up_workers(blueprint->embedding);
 }
 
 static void read_switches(PoolConfig *config, Options options, Options factory) {
@@ -158,6 +159,7 @@ void plan_read(Plan *plan, Options options, Context *context) {
   read_name(plan, factory);
   read_libraries(factory, blueprint);
   read_limits(plan, factory, blueprint);
+  option_boolean(factory, "confined", &blueprint->is_confined);
   read_switches(&plan->config, options, factory);
   option_boolean(options, "growFirst", &plan->settings.sizing.grows_first);
   read_checks(options, blueprint);
@@ -173,8 +175,13 @@ CompletionQueue *plan_owner_of_manual_pools(lua_State *L, Context *context) {
 }
 
 int plan_build(lua_State *L, Context *context, const Plan *plan) {
+  context_check_unconfined(L, context, "make a pool");
   ctrl_c_watch(L, context);
   PoolGroup *group = context_group(L, context);
+  if (!group->mailbox) {
+    CompletionQueue *completions = completions_of(L, context);
+    if (!(group->mailbox = mailbox_new(completions))) return raise_no_memory(L);
+  }
   bool is_manual = plan->config.manual || pools_are_all_manual();
   CompletionQueue *owner = is_manual ? plan_owner_of_manual_pools(L, context) : NULL;
   Handle *handle = handle_new(L, context, KIND_POOL);

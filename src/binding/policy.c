@@ -64,7 +64,7 @@ double policy_priority(lua_State *L, Context *context, Pool *pool, int first, in
   luaL_checkstack(L, count + LUA_MINSTACK, "too many arguments");
   handle_push(L, context, pool);
   if (lua_getiuservalue(L, -1, POOL_PRIORITY) == LUA_TNIL) {
-    push_copy(L, context, ((Blueprint *)pool->config.blueprint)->priority, "priority function");
+    push_copy(L, context, blueprint_of(pool)->priority, "priority function");
     lua_pushvalue(L, -1);
     lua_setiuservalue(L, top + 1, POOL_PRIORITY);
   }

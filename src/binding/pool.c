@@ -42,7 +42,7 @@ static void await_hook(lua_State *L, Pool *pool, bool was_running) {
 }
 
 static int shut_down(lua_State *L) {
-  Pool *pool = check_pool(L);
+  Pool *pool = check_pool_to_change(L);
   bool was_running = pool_state(pool) < POOL_TIDYING;
   pool_shutdown(pool);
   await_hook(L, pool, was_running);
@@ -50,7 +50,7 @@ static int shut_down(lua_State *L) {
 }
 
 static int shut_down_now(lua_State *L) {
-  Pool *pool = check_pool(L);
+  Pool *pool = check_pool_to_change(L);
   Handle *box = push_box_to_close(L);
   FutureList *drained = NULL;
   bool was_running = pool_state(pool) < POOL_TIDYING;
@@ -66,10 +66,30 @@ static void check_not_own(lua_State *L, const Pool *pool) {
     luaL_error(L, "a task or hook cannot wait for its own pool's termination");
 }
 
+typedef struct {
+  Pool *pool;
+  Mailbox *mailbox; /* the waiting state's own, if the wait has no timeout; else NULL */
+  bool needs_poll;
+} PoolWait;
+
+static bool try_for_termination(void *argument, Wait *wait) {
+  PoolWait *waiting = argument;
+  waiting->needs_poll = waiting->mailbox && mailbox_blocks_pool(waiting->mailbox, waiting->pool);
+  return waiting->needs_poll || wait_for_termination(waiting->pool, wait);
+}
+
+static bool await_pool(lua_State *L, Context *context, Pool *pool, Nanos deadline,
+                       lua_KFunction retry) {
+  PoolWait waiting = {pool, deadline == NEVER ? context_mailbox(context) : NULL, false};
+  bool has_ended = blocking_repeat(L, context, try_for_termination, &waiting, deadline, retry);
+  if (waiting.needs_poll) luaL_error(L, UNPOLLED_MESSAGE);
+  return has_ended;
+}
+
 static int finish_awaiting(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
-  lua_pushboolean(L, blocking_repeat(L, context_of(L), wait_for_termination, handle_object(L, 1),
-                                     kept_deadline(L), finish_awaiting));
+  lua_pushboolean(
+      L, await_pool(L, context_of(L), handle_object(L, 1), kept_deadline(L), finish_awaiting));
   return 1;
 }
 
@@ -83,8 +103,7 @@ static int await_termination(lua_State *L) {
 
 static int wait_for_end(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
-  blocking_repeat(L, lua_touserdata(L, 1), wait_for_termination, lua_touserdata(L, 2), NEVER,
-                  wait_for_end);
+  await_pool(L, lua_touserdata(L, 1), lua_touserdata(L, 2), NEVER, wait_for_end);
   return 0;
 }
 
@@ -99,7 +118,7 @@ static int finish_ending(lua_State *L, int status, lua_KContext unused) {
 }
 
 static int end_pool(lua_State *L, bool abruptly) {
-  Pool *pool = check_pool(L);
+  Pool *pool = check_pool_to_change(L);
   check_not_own(L, pool);
   if (abruptly)
     pool_shutdown_now(pool, NULL);
@@ -164,7 +183,7 @@ static int get_pool_state(lua_State *L) {
 
 static int reload(lua_State *L) {
   search_invalidate(context_of(L));
-  pool_reload(check_pool(L));
+  pool_reload(check_pool_to_change(L));
   return 0;
 }
 

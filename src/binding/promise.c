@@ -6,11 +6,6 @@
 #include "runtime/failure.h"
 #include "transfer/encode.h"
 
-typedef struct {
-  Object object;
-  Future *future; /* immutable, and retained */
-} Promise;
-
 /* A collector may finalize the last handle in a forked child, or across a simulation's edge. */
 static void promise_clear(Object *object) {
   Future *future = ((Promise *)object)->future;
@@ -24,13 +19,19 @@ static void promise_clear(Object *object) {
   object_release(future);
 }
 
+Promise *promise_new(void) {
+  static const ObjectType PROMISE = {KIND_PROMISE, false, .clear = promise_clear};
+  Promise *promise = object_new(&PROMISE, sizeof *promise);
+  if (!promise || (promise->future = future_new_plain())) return promise;
+  object_release(promise);
+  return NULL;
+}
+
 static int new_promise(lua_State *L) {
-  static const ObjectType PROMISE = {KIND_PROMISE, false, promise_clear};
   Handle *handle = handle_new(L, context_of(L), KIND_PROMISE);
-  Promise *promise = handle_fill(L, handle, object_new(&PROMISE, sizeof *promise));
+  const Promise *promise = handle_fill(L, handle, promise_new());
   CompletionQueue *promised = virtual_current() ? context_group(L, context_of(L))->promised : NULL;
-  if (!(promise->future = future_new_plain()) ||
-      (promised && !completions_watch(promised, promise->future, TAG_NONE)))
+  if (promised && !completions_watch(promised, promise->future, TAG_NONE))
     return raise_no_memory(L);
   handle_intern(L, context_of(L));
   return 1;
@@ -45,16 +46,18 @@ static int get_promised_future(lua_State *L) {
   return 1;
 }
 
-/* The values from index 2 on are the results. */
-static bool succeed(lua_State *L, Future *future) {
-  Message *result = encode_message(L, context_of(L), 2, lua_gettop(L) - 1, &RESULT_ROOTS);
+bool promise_succeed(lua_State *L, Context *context, Future *future) {
+  Message *result = encode_message(L, context, 2, lua_gettop(L) - 1, &CHARGED_RESULT_ROOTS);
   return future_complete(future, STATUS_OK, result);
+}
+
+static bool succeed(lua_State *L, Future *future) {
+  return promise_succeed(L, context_of(L), future);
 }
 
 /* The future fails as if a task had raised the value at index 2. */
 static bool fail_with(lua_State *L, Future *future) {
   Job job = {.context = context_of(L), .phase = PHASE_RUNNING};
-  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "an error value expected");
   lua_pushvalue(L, 2);
   failure_record(L, &job, LUA_ERRRUN);
   return future_complete(future, job.outcome.status, job.outcome.result);
@@ -67,7 +70,12 @@ static int settle_promise(lua_State *L, bool (*settle_future)(lua_State *L, Futu
 }
 
 static int complete_promise(lua_State *L) { return settle_promise(L, succeed); }
-static int fail_promise(lua_State *L) { return settle_promise(L, fail_with); }
+
+static int fail_promise(lua_State *L) {
+  handle_check_anywhere(L, context_of(L), 1, KIND_PROMISE);
+  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "an error value expected");
+  return settle_promise(L, fail_with);
+}
 
 static int settled_future(lua_State *L, bool (*settle_future)(lua_State *L, Future *future)) {
   luaL_checkstack(L, LUA_MINSTACK, "too many results");
@@ -85,6 +93,11 @@ static int completed_future(lua_State *L) { return settled_future(L, succeed); }
 static int failed_future(lua_State *L) {
   luaL_argcheck(L, !lua_isnoneornil(L, 1), 1, "an error value expected");
   return settled_future(L, fail_with);
+}
+
+int push_future_of_call(lua_State *L) {
+  bool has_returned = context_try(L, context_of(L), lua_gettop(L) - 1, LUA_MULTRET);
+  return settled_future(L, has_returned ? succeed : fail_with);
 }
 
 Future *push_delay(lua_State *L, Context *context, Nanos duration) {

@@ -88,7 +88,7 @@ static int follow_protected(lua_State *L, Rejecting *rejecting) {
   object_retain(rejecting->offer.task);
   lua_pushcfunction(L, follow_verdict);
   lua_pushlightuserdata(L, rejecting);
-  int status = lua_pcall(L, 1, 0, 0);
+  int status = compat_pcall(L, 1, 0, 0);
   context->rejecting = rejecting->outer;
   object_release(rejecting->offer.task);
   return status;
@@ -217,7 +217,7 @@ static int get_task(lua_State *L) {
   lua_settop(L, 1);
   lua_pushcfunction(L, push_contents);
   lua_pushlightuserdata(L, &contents);
-  int result = lua_pcall(L, 1, LUA_MULTRET, 0);
+  int result = compat_pcall(L, 1, LUA_MULTRET, 0);
   message_release(contents.values);
   object_release(contents.input);
   return result == LUA_OK ? lua_gettop(L) - 1 : lua_error(L);

@@ -14,7 +14,7 @@ typedef struct {
   _Atomic lua_Integer value;
 } Atomic;
 
-static const ObjectType ATOMIC = {KIND_ATOMIC, true, NULL};
+static const ObjectType ATOMIC = {KIND_ATOMIC, true, .clear = NULL};
 
 static void *check_self(lua_State *L, Kind kind) { return handle_check(L, context_of(L), 1, kind); }
 
@@ -160,7 +160,7 @@ static int finish_offer(lua_State *L, int status, lua_KContext unused) {
 }
 
 static int put_until(lua_State *L, Nanos deadline, lua_KFunction finish) {
-  static const Roots VALUE = {.noun = "argument", .takes_search = true};
+  static const Roots VALUE = {.noun = "argument", .takes_search = true, .is_charged = true};
   luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "nil cannot be put in a queue");
   encode_boxed(L, context_of(L), 2, 1, &VALUE);
   lua_toclose(L, -1);

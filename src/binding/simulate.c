@@ -61,7 +61,7 @@ int simulate_call(lua_State *L) {
   if (worker_current()) return luaL_error(L, "simulate cannot be called in a task or a hook");
   ctrl_c_watch(L, context);
   enter_simulation(L, context, &simulating, seed);
-  int status = lua_pcall(L, 0, LUA_MULTRET, 0);
+  int status = compat_pcall(L, 0, LUA_MULTRET, 0);
   int watches = context->tables[TABLE_WATCHES];
   leave_simulation(context, ctrl_c_is_unhandled(context));
   luaL_checkstack(L, 2, "too many results");

@@ -1,10 +1,12 @@
 #include "binding/submit.h"
 
 #include "binding/policy.h"
+#include "binding/promise.h"
 #include "binding/rejection.h"
 #include "runtime/blocking.h"
 #include "runtime/checks.h"
 #include "runtime/ctrl_c.h"
+#include "scheduler/continuation.h"
 #include "scheduler/new_task.h"
 #include "transfer/encode.h"
 
@@ -14,14 +16,17 @@ static Task *make_task(lua_State *L, Context *context, const Request *request, i
   int first = request->first;
   Encoder encoder;
   Roots roots = TASK_ROOTS;
-  roots.pool = pool;
+  bool is_for_workers = !(request->flags & TASK_FOR_HOST);
+  if (is_for_workers) blueprint_expect_lua(blueprint_of(pool));
+  roots.pool = is_for_workers ? pool : NULL;
   roots.called += request->first_item != 0;
   roots.most_bytes = request->most_bytes;
-  if (((Blueprint *)pool->config.blueprint)->has_checks)
+  if (is_for_workers && blueprint_of(pool)->has_checks)
     roots.attachment = checks_push_notes(L, context, pool, first, count);
   Draft values = encode(&encoder, L, context, first, count, &roots);
   if (roots.attachment) lua_pop(L, 1);
-  Task *task = task_new(pool, &values, options, request->flags);
+  Task *task = task_new(pool, &values, options,
+                        request->flags | (context->pacing.account ? TASK_CHARGED : 0));
   encoder_free(&encoder);
   if (!task) raise_no_memory(L);
   return task;
@@ -37,9 +42,11 @@ Task *submit_make_future(lua_State *L, Context *context, const Request *request,
   return task;
 }
 
-static bool needs_extras(const TaskOptions *options) {
+/* In a priority queue any task may be moved, by setPriority. */
+bool submit_needs_options(const Request *request, const TaskOptions *options) {
   return options->name || options->priority != 0 || options->time_limit || options->parent ||
-         options->limits || options->scope;
+         options->limits || options->scope || request->flags & TASK_SCHEDULED || request->after ||
+         request->target.pool->config.order == ORDER_PRIORITY;
 }
 
 static bool is_fork(const Context *context, const Request *request) {
@@ -59,31 +66,39 @@ static const TaskOptions *choose_options(lua_State *L, Context *context, const R
                                          TaskOptions *space) {
   const View *view = request->target.view;
   Pool *pool = request->target.pool;
-  bool computes = ((Blueprint *)pool->config.blueprint)->priority && !request->has_priority &&
-                  !(view && view->has_priority);
+  bool computes =
+      blueprint_of(pool)->priority && !request->has_priority && !(view && view->has_priority);
   /* A fork may take its caller's own worker, and then the caller cannot go on to cancel it. */
   bool is_tied = request->is_child && is_fork(context, request);
   Scope *scope =
       context->job && is_fork(context, request) ? task_options(context->job->task)->scope : NULL;
-  bool may_move = pool->config.order == ORDER_PRIORITY; /* by setPriority */
-  if (!view && !request->options && !is_tied && !scope && !may_move) return NULL;
+  if (!view && !request->options && !is_tied && !scope && pool->config.order != ORDER_PRIORITY)
+    return NULL;
   *space = request->options ? *request->options : view ? view->options : (TaskOptions){0};
   if (computes) space->priority = compute_priority(L, context, request);
   if (!space->scope) space->scope = scope;
   if (is_tied) space->parent = context->job->task;
   space->expires = is_tied && request->deadline != NEVER;
   space->expiry = request->deadline;
-  return request->flags & TASK_SCHEDULED || may_move || needs_extras(space) ? space : NULL;
+  return submit_needs_options(request, space) ? space : NULL;
 }
 
-static Verdict send(const Context *context, const Request *request, Task *task) {
+/* A task is prepared before its view and scope can see it, since they may cancel it. */
+Verdict submit_send(const Request *request, Task *task, Worker *forker) {
   Pool *pool = request->target.pool;
   if (request->flags & TASK_SCHEDULED) task_extras(task)->due = clock_after(request->delay);
-  Worker *forker = is_fork(context, request) ? worker_current() : NULL;
-  if (forker) pool_prepare_fork(forker, task);
+  if (request->after)
+    continuation_prepare(task, request->after, request->role);
+  else if (forker)
+    pool_prepare_fork(forker, task);
   Scope *scope = task_options(task)->scope;
   if ((request->target.view || scope) && !target_adopt(request->target, scope, &task->future))
     return VERDICT_NO_MEMORY;
+  if (request->after) return continuation_start(task) ? VERDICT_ACCEPTED : VERDICT_SHUT_DOWN;
+  if (request->flags & TASK_FOR_HOST) {
+    const Worker *worker = worker_current();
+    return mailbox_post(task, worker && worker->active ? worker->active->task : NULL);
+  }
   if (forker) return pool_fork(forker, task);
   return request->route == ROUTE_WAITING ? pool_submit_waiting(pool, task, NULL, NULL)
                                          : pool_submit(pool, task);
@@ -102,7 +117,7 @@ int submit_request(lua_State *L, Context *context, const Request *request) {
   int results = has_future + request->returns_bytes;
   if (request->returns_bytes) lua_pushinteger(L, (lua_Integer)message_weight(task->values));
   context_switch_point(L, context);
-  Verdict verdict = send(context, request, task);
+  Verdict verdict = submit_send(request, task, is_fork(context, request) ? worker_current() : NULL);
   if (verdict == VERDICT_MUST_WAIT && blocking_may_yield(L, context))
     return rejection_yield_for_room(L, task, request->deadline, results);
   int status = LUA_OK;
@@ -138,6 +153,21 @@ static int fork_task(lua_State *L) {
     return luaL_error(L, "Executors.fork is allowed only inside a task; use pool:submit");
   Request request = {{context->own_pool, NULL}, .first = 1, .route = ROUTE_FORK, .deadline = NEVER};
   return submit_request(L, context, &request);
+}
+
+/* The host's own state need not wait for a poll. The task belongs to its submitter's scope. */
+static int submit_to_host(lua_State *L) {
+  Context *context = context_of(L);
+  context_check_unconfined(L, context, "submit to the host");
+  check_callable(L, 1);
+  if (!context->own_pool) return push_future_of_call(L);
+  Request request = {{context->own_pool, NULL}, .first = 1, .flags = TASK_FOR_HOST};
+  Scope *scope = context->job ? task_options(context->job->task)->scope : NULL;
+  Task *task =
+      submit_make_future(L, context, &request, scope ? &(TaskOptions){.scope = scope} : NULL);
+  if (submit_send(&request, task, NULL) == VERDICT_ACCEPTED) return 1;
+  future_settle(&task->future, STATUS_CANCELLED);
+  return raise_no_memory(L);
 }
 
 /* The arguments are the function, one or two durations, an optional unit, and the task's own. */
@@ -177,4 +207,5 @@ INTERNAL_VARIABLE const luaL_Reg SUBMIT_METHODS[] = {
     {"scheduleWithFixedDelay", schedule_with_fixed_delay},
     {0}};
 
-INTERNAL_VARIABLE const luaL_Reg SUBMIT_FUNCTIONS[] = {{"fork", fork_task}, {0}};
+INTERNAL_VARIABLE const luaL_Reg SUBMIT_FUNCTIONS[] = {
+    {"fork", fork_task}, {"submitToHost", submit_to_host}, {0}};

@@ -10,18 +10,21 @@ typedef enum {
   ROUTE_FORK
 } Route;
 
+/* Kept small, since each submission clears one. */
 typedef struct {
   Target target;
-  int first; /* the function; its arguments are everything above it */
-  unsigned flags;
-  Route route;
   Nanos deadline;             /* when the caller gives up on the task, or NEVER */
-  const TaskOptions *options; /* if set, these instead of the view's */
-  bool has_priority;          /* among those options */
   Nanos delay;                /* with TASK_SCHEDULED */
-  bool is_child;              /* of a call such as invokeAll, which it must not outlive */
-  int first_item;             /* set for a chunk of map, whose first argument is its function */
+  const TaskOptions *options; /* if set, these instead of the view's */
+  Future *const *after;       /* if set, the inputs of a continuation, which `options` counts */
   size_t most_bytes;          /* see Roots.most_bytes */
+  int first;                  /* the function; its arguments are everything above it */
+  int first_item;             /* set for a chunk of map, whose first argument is its function */
+  uint8_t flags;              /* of the task */
+  uint8_t route;              /* a Route */
+  uint8_t role;               /* with `after`: a ContinuationRole */
+  bool has_priority;          /* among `options` */
+  bool is_child;              /* of a call such as invokeAll, which it must not outlive */
   bool returns_bytes;         /* the weight of the values is a further result */
 } Request;
 
@@ -30,6 +33,13 @@ typedef struct {
  * of a manual pool it may yield instead, so a function that Lua calls must return this at once.
  */
 INTERNAL int submit_request(lua_State *L, Context *context, const Request *request);
+
+/* Whether the request's task must have Extras, for those options or for itself. */
+INTERNAL bool submit_needs_options(const Request *request, const TaskOptions *options);
+
+/* Gives a new task to the request's target, with no use of Lua. `forker` is NULL unless it is a
+ * fork. */
+INTERNAL Verdict submit_send(const Request *request, Task *task, Worker *forker);
 
 /* Pushes the handle of a new task, made of the request's values, and does not submit it. */
 INTERNAL Task *submit_make_future(lua_State *L, Context *context, const Request *request,

@@ -1,10 +1,12 @@
 #include "binding/tracing.h"
 
+#include "binding/binding.h"
 #include "observe/trace.h"
 
 #include <string.h>
 
 int tracing_start(lua_State *L) {
+  context_check_unconfined(L, context_of(L), "trace");
   luaL_argcheck(L, lua_isnoneornil(L, 1), 1, "it takes none; the path goes to stopTrace");
   TraceResult result = trace_start();
   if (result == TRACE_ALREADY_ON)
@@ -15,6 +17,7 @@ int tracing_start(lua_State *L) {
 
 int tracing_stop(lua_State *L) {
   size_t length;
+  context_check_unconfined(L, context_of(L), "trace");
   luaL_checktype(L, 1, LUA_TSTRING);
   const char *path = lua_tolstring(L, 1, &length);
   luaL_argcheck(L, strlen(path) == length, 1, "the path contains a zero byte");

@@ -1,10 +1,11 @@
 /* Changing a running pool. Each setter is `configure` with one option. */
 #include "binding/policy.h"
+#include "runtime/blueprint.h"
 
 #include <limits.h>
 
 static int configure(lua_State *L) {
-  Pool *pool = check_pool(L);
+  Pool *pool = check_pool_to_change(L);
   Settings changes = {0};
   lua_Integer capacity;
   luaL_argexpected(L, lua_istable(L, 2), 2, "table of options");
@@ -45,13 +46,19 @@ static int set_keep_alive(lua_State *L) { return set_one(L, "keepAliveTime", tru
 static int set_core_timeout(lua_State *L) { return set_one(L, "allowCoreThreadTimeOut", false); }
 static int set_handler(lua_State *L) { return set_one(L, "handler", false); }
 
+static int prestart(lua_State *L, int most) {
+  Pool *pool = check_pool_to_change(L);
+  blueprint_expect_lua(blueprint_of(pool));
+  return pool_prestart(pool, most);
+}
+
 static int prestart_one(lua_State *L) {
-  lua_pushboolean(L, pool_prestart(check_pool(L), 1));
+  lua_pushboolean(L, prestart(L, 1));
   return 1;
 }
 
 static int prestart_all(lua_State *L) {
-  lua_pushinteger(L, pool_prestart(check_pool(L), INT_MAX));
+  lua_pushinteger(L, prestart(L, INT_MAX));
   return 1;
 }
 

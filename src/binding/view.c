@@ -13,11 +13,12 @@ static void view_clear(Object *object) {
   object_release(view->options.limits);
   object_release(view->options.scope);
   object_release(view->members);
+  roster_free(&view->c_tasks);
   object_release(view->parent);
   object_release(view->lease);
 }
 
-static const ObjectType VIEW = {KIND_VIEW, false, view_clear};
+static const ObjectType VIEW = {KIND_VIEW, false, .clear = view_clear};
 
 Target check_target(lua_State *L, const Context *context, int index) {
   Pool *pool = handle_test(L, context, index, KIND_POOL);
@@ -29,9 +30,16 @@ Target check_target(lua_State *L, const Context *context, int index) {
 }
 
 bool target_adopt(Target target, Scope *scope, Future *future) {
-  for (const View *view = target.view; view; view = view->parent)
-    if (!completions_watch(view->members, future, TAG_NONE)) return false;
+  bool is_c_task = task_of(future) && task_of(future)->flags & TASK_NATIVE;
+  for (View *view = (View *)target.view; view; view = view->parent)
+    if (is_c_task ? !roster_add(&view->c_tasks, future)
+                  : !completions_watch(view->members, future, TAG_NONE))
+      return false;
   return !scope || scope_adopt(scope, future);
+}
+
+FutureList *view_members(const View *view) {
+  return roster_list_after(&((View *)view)->c_tasks, completions_members(view->members));
 }
 
 static void read_options(View *view, Options options) {
@@ -65,6 +73,22 @@ static void inherit(View *view, const View *parent) {
   view->window = parent->window;
 }
 
+View *view_new(Target target) {
+  View *view = object_new(&VIEW, sizeof *view);
+  if (!view) return NULL;
+  if (target.view) inherit(view, target.view);
+  if ((view->lease = lease_new(target.pool)) && (view->members = completions_new())) return view;
+  object_release(view);
+  return NULL;
+}
+
+bool view_make_scope(View *view, Future *timer) {
+  Scope *outer = view->options.scope;
+  view->options.scope = scope_new(&view->lease->pool->object, outer, timer);
+  object_release(outer);
+  return view->is_scope = view->options.scope != NULL;
+}
+
 /* A function to call stays with this state's handle, at index 3. */
 static void read_progress(Options options, bool has_parent) {
   lua_State *L = options.L;
@@ -83,11 +107,7 @@ static View *push_view(lua_State *L, const char *allowed) {
   Target target = check_target(L, context, 1);
   Options options = options_open(L, 2, "", allowed);
   Handle *handle = handle_new(L, context, KIND_VIEW);
-  View *view = handle_fill(L, handle, object_new(&VIEW, sizeof *view));
-  view->lease = lease_new(target.pool);
-  view->members = completions_new();
-  if (!view->lease || !view->members) raise_no_memory(L);
-  if (target.view) inherit(view, target.view);
+  View *view = handle_fill(L, handle, view_new(target));
   handle_intern(L, context);
   handle_push(L, context, target.pool);
   lua_setiuservalue(L, 3, VIEW_POOL);
@@ -114,18 +134,15 @@ static int open_scope(lua_State *L) {
       option_number(options_open(L, 2, "", VIEW_OPTIONS ", timeout"), "timeout", &timeout) &&
       nanos_from_seconds(timeout) != NEVER;
   Future *timer = is_timed ? push_delay(L, context_of(L), nanos_from_seconds(timeout)) : NULL;
-  Scope *outer = view->options.scope;
-  view->options.scope = scope_new(&view->lease->pool->object, outer, timer);
-  object_release(outer);
-  if (!view->options.scope) return raise_no_memory(L);
-  view->is_scope = true;
+  if (!view_make_scope(view, timer)) return raise_no_memory(L);
   lua_settop(L, 3);
   return 1;
 }
 
 static int cancel_all(lua_State *L) {
   const View *view = handle_check(L, context_of(L), 1, KIND_VIEW);
-  ptrdiff_t cancelled = completions_cancel_all(view->members, check_optional_boolean(L, 2));
+  bool interrupt = check_optional_boolean(L, 2);
+  ptrdiff_t cancelled = future_list_cancel(view_members(view), interrupt);
   if (cancelled < 0) return raise_no_memory(L);
   lua_pushinteger(L, cancelled);
   return 1;

@@ -3,14 +3,16 @@
 #define BINDING_VIEW_H
 
 #include "binding/binding.h"
+#include "future/roster.h"
 #include "scheduler/task.h"
 
-/* Immutable. */
+/* Immutable, but for what `members` and `c_tasks` hold. */
 typedef struct View {
   Object object;
   Lease *lease;
-  struct View *parent; /* the view it was made from, whose cancelAll reaches its tasks too */
-  CompletionQueue *members;
+  struct View *parent;      /* the view it was made from, whose cancelAll reaches its tasks too */
+  CompletionQueue *members; /* its unfinished futures, but for C tasks */
+  Roster c_tasks;
   TaskOptions options;
   bool has_priority;
   bool is_scope;      /* it made `options.scope`, and did not inherit it */
@@ -22,6 +24,15 @@ typedef struct {
   Pool *pool;
   const View *view; /* NULL for the pool itself */
 } Target;
+
+/* With the options of the target's view, if it is one. NULL when out of memory. */
+INTERNAL View *view_new(Target target);
+
+/* Its unfinished futures; or NULL when out of memory. */
+INTERNAL FutureList *view_members(const View *view);
+
+/* For a new view. `timer` is as for scope_new. False when out of memory. */
+INTERNAL bool view_make_scope(View *view, Future *timer);
 
 /* Raises for a scope that has been closed. */
 INTERNAL Target check_target(lua_State *L, const Context *context, int index);

@@ -17,7 +17,7 @@ static void push_key_bytes(Options options) {
     lua_pushvalue(L, -1);
   else
     lua_pushlstring(L, is_whole ? (const char *)&whole : (const char *)&number, sizeof whole);
-  lua_pushstring(L, type == LUA_TSTRING ? "s" : is_whole ? "i" : "f");
+  lua_pushstring(L, type == LUA_TSTRING ? STRING_KEY_SUFFIX : is_whole ? "i" : "f");
   lua_concat(L, 2);
 }
 
@@ -26,8 +26,7 @@ static void read_key(Options options, Limits *limits) {
   if (!option_push(options, "key")) return;
   push_key_bytes(options);
   const char *bytes = lua_tolstring(options.L, -1, &size);
-  const Blob *inherited = limits->key;
-  if (inherited && (inherited->size != size || memcmp(inherited->bytes, bytes, size) != 0))
+  if (limits_have_other_key(limits, bytes, size))
     luaL_error(options.L,
                "bad option 'key' (this view has another key already, and a task has only one)");
   Blob *key = blob_new(bytes, size);

@@ -5,6 +5,9 @@
 #include "binding/arguments.h"
 #include "scheduler/limits.h"
 
+/* After a key's bytes, it tells a string from a number. */
+#define STRING_KEY_SUFFIX "s"
+
 /* `*limits` is NULL, or a reference to those of the parent view. It is replaced if any is given. */
 INTERNAL void view_limits_read(Options options, Context *context, Limits **limits);
 

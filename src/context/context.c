@@ -103,7 +103,7 @@ bool context_must_raise(lua_State *L, const Context *context, int status, size_t
 
 bool context_try(lua_State *L, const Context *context, int arguments, int results) {
   size_t deliveries = context->deliveries;
-  int status = lua_pcall(L, arguments, results, 0);
+  int status = compat_pcall(L, arguments, results, 0);
   if (status != LUA_OK && context_must_raise(L, context, status, deliveries)) lua_error(L);
   return status == LUA_OK;
 }

@@ -9,6 +9,7 @@
 #include "context/layout.h"
 #include "context/pacing.h"
 #include "driver/group.h"
+#include "executors.h"
 #include "lua_compat.h"
 #include "shared/completion_queue.h"
 
@@ -42,7 +43,12 @@ typedef struct {
   void (*thread_stop)(const char *name, void *argument);
   void (*print)(const char *line, size_t length, void *argument);
   void (*report)(const char *text, void *argument);
+  void (*task_event)(executors_event event, const char *name, const void *id, void *argument);
 } Embedding;
+
+static inline bool embedding_sets_up_workers(const Embedding *embedding) {
+  return embedding && (embedding->open_state || embedding->thread_start);
+}
 
 /* Gives the text to the host's `error` callback, or else to stderr. `embedding` may be NULL. */
 INTERNAL void embedding_report(const Embedding *embedding, const char *text);
@@ -106,6 +112,7 @@ struct Context {
   Embedding *embedding; /* retained, or NULL */
   Pool *own_pool;       /* the pool whose worker runs this state; its handle here is no lease */
   bool is_host, is_closed;
+  bool is_confined;     /* see runtime/confinement.h */
   size_t open_promises; /* that this state has got and not settled since its last task ended */
   bool sends_code;      /* so it is worth remembering the code of closures that arrive */
   bool has_classes;
@@ -162,6 +169,12 @@ static inline void context_check_open(lua_State *L, const Context *context) {
   if (context->is_closed) luaL_error(L, "executors cannot be used: this Lua state is closing");
 }
 
+/* Raises in a confined state. `action` is such as "make a pool". */
+static inline void context_check_unconfined(lua_State *L, const Context *context,
+                                            const char *action) {
+  if (context->is_confined) luaL_error(L, "a task of a confined pool cannot %s", action);
+}
+
 /* In a simulation, lets the seed choose another thread to go on first. */
 static inline void context_switch_point(lua_State *L, const Context *context) {
   if (virtual_current()) context->library->switch_point(L, (Context *)context);
@@ -175,6 +188,12 @@ INTERNAL void context_install(lua_State *L, Context *context);
 
 /* Raises if the state is closing. In a forked child it starts afresh. */
 INTERNAL PoolGroup *context_group(lua_State *L, Context *context);
+
+/* NULL unless this is a host's state that has made a pool. */
+static inline Mailbox *context_mailbox(const Context *context) {
+  const PoolGroup *group = context->is_host ? context->group : NULL;
+  return group && !object_is_stale(group) ? group->mailbox : NULL;
+}
 
 /* For reading. Most states never write to the tables from TABLE_MODULES on, which start as one. */
 static inline void context_push(lua_State *L, const Context *context, ContextTable table) {

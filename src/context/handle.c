@@ -1,6 +1,7 @@
 #include "context/handle.h"
 
 #include "scheduler/tuning.h"
+#include "shared/buffer.h"
 
 #define FIRST_FUTURE_SLOTS 64
 #define MOST_PRESIZED_SLOTS 8192
@@ -118,9 +119,10 @@ static Handle *push_empty(lua_State *L, Context *context, Kind kind) {
   pacing_before_handle(L, &context->pacing);
   if (!context->metatables[kind]) define_metatable(L, context, kind);
   context->open_promises += kind == KIND_PROMISE;
-  int user_values = kind == KIND_POOL   ? POOL_USER_VALUES
-                    : kind == KIND_VIEW ? VIEW_USER_VALUES
-                                        : kind == KIND_LOCAL;
+  int user_values = kind == KIND_POOL ? POOL_USER_VALUES
+                    : kind == KIND_VIEW
+                        ? VIEW_USER_VALUES
+                        : kind == KIND_LOCAL || (kind == KIND_BUFFER && context->pacing.account);
   Handle *handle = lua_newuserdatauv(L, sizeof *handle, user_values);
   handle->object = NULL;
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->metatables[kind]);
@@ -212,6 +214,14 @@ static bool push_existing(lua_State *L, const Context *context, const Object *ob
   return keep_if_handle_of(L, object);
 }
 
+void handle_charge(lua_State *L, Context *context, size_t bytes) {
+  if (!context->pacing.account) return;
+  luaL_checkstack(L, 4, NULL);
+  Handle *box = handle_new(L, context, KIND_OPAQUE);
+  handle_fill(L, box, pacing_charge(L, &context->pacing, bytes));
+  lua_setiuservalue(L, -2, 1);
+}
+
 void handle_push(lua_State *L, Context *context, void *object) {
   Kind kind = ((Object *)object)->type->kind;
   if (push_existing(L, context, object)) return;
@@ -220,6 +230,7 @@ void handle_push(lua_State *L, Context *context, void *object) {
     pool_lease(object);
   else
     object_retain(object);
+  if (kind == KIND_BUFFER) handle_charge(L, context, buffer_own_bytes(object));
   handle_intern(L, context);
 }
 
@@ -270,7 +281,7 @@ void *handle_check_anywhere(lua_State *L, const Context *context, int index, Kin
 
 static void lease_clear(Object *object) { pool_end_lease(((Lease *)object)->pool); }
 
-static const ObjectType LEASE = {KIND_OPAQUE, false, lease_clear};
+static const ObjectType LEASE = {KIND_OPAQUE, false, .clear = lease_clear};
 
 Lease *lease_new(Pool *pool) {
   Lease *lease = object_new(&LEASE, sizeof *lease);

@@ -35,6 +35,10 @@ INTERNAL Handle *handle_new_future(lua_State *L, Context *context, uint32_t *slo
 /* For a closing state: empties the handles that its finalizers have made. */
 INTERNAL void handles_finalize_late(lua_State *L, Context *context);
 
+/* In a confined state, counts the bytes against its limit while the buffer's handle on top lives.
+ */
+INTERNAL void handle_charge(lua_State *L, Context *context, size_t bytes);
+
 /* The caller keeps the object alive meanwhile. */
 INTERNAL void handle_push(lua_State *L, Context *context, void *object);
 

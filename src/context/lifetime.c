@@ -27,11 +27,11 @@ static int close_context(lua_State *L) {
   context->group = NULL;
   context->embedding = NULL;
   open_contexts--;
+  if (context->is_host) process_leave();
   return 0;
 }
 
 Context *context_new(lua_State *L, const Library *library, bool is_host) {
-  process_prepare();
   Context *context = lua_newuserdatauv(L, sizeof *context, 0);
   *context = (Context){.library = library, .is_host = is_host, .pacing = pacing_new()};
   lua_createtable(L, 0, 1);
@@ -39,6 +39,7 @@ Context *context_new(lua_State *L, const Library *library, bool is_host) {
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
   open_contexts++;
+  if (is_host) process_enter();
   context_install(L, context);
   return context;
 }

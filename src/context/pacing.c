@@ -32,17 +32,35 @@ void pacing_report_growth(lua_State *L, Pacing *pacing) {
   pacing->reported = left < total ? left : total;
 }
 
+static size_t bytes_in_use(const Pacing *pacing) {
+  return *pacing->used + account_bytes(pacing->account);
+}
+
+static bool has_room_for(const Pacing *pacing, size_t bytes) {
+  return bytes <= pacing->limit && bytes_in_use(pacing) <= pacing->limit - bytes;
+}
+
 /*
  * The collection that Lua makes at the limit runs no finalizers, so it frees no handles. They are
  * collected earlier, when half of the room is used: one cycle finalizes them, and the next frees.
  */
-static void keep_within_limit(lua_State *L, Pacing *pacing) {
-  if (*pacing->used < pacing->live) pacing->live = *pacing->used;
+static void keep_within_limit(lua_State *L, Pacing *pacing, size_t wanted) {
+  size_t used = bytes_in_use(pacing);
+  if (used < pacing->live) pacing->live = used;
   size_t room = pacing->limit > pacing->live ? pacing->limit - pacing->live : 0;
-  if (*pacing->used - pacing->live < room / 2 + PACE_BYTES || !is_collecting(L)) return;
+  bool is_short = wanted > 0 && !has_room_for(pacing, wanted);
+  if ((!is_short && used + wanted - pacing->live < room / 2 + PACE_BYTES) || !is_collecting(L))
+    return;
   lua_gc(L, LUA_GCCOLLECT);
   lua_gc(L, LUA_GCCOLLECT);
-  pacing->live = *pacing->used;
+  pacing->live = bytes_in_use(pacing);
+}
+
+Object *pacing_charge(lua_State *L, Pacing *pacing, size_t bytes) {
+  keep_within_limit(L, pacing, bytes);
+  if (has_room_for(pacing, bytes)) return account_charge(pacing->account, bytes);
+  *pacing->has_refused = true;
+  return NULL;
 }
 
 /*
@@ -52,7 +70,7 @@ static void keep_within_limit(lua_State *L, Pacing *pacing) {
  */
 void pacing_before_handle(lua_State *L, Pacing *pacing) {
   pacing_look(L, pacing);
-  if (pacing->limit) keep_within_limit(L, pacing);
+  if (pacing->limit) keep_within_limit(L, pacing, 0);
   if (pacing->finalized_handles < PACE_HANDLES || ++pacing->new_handles < PACE_HANDLES) return;
   pacing->finalized_handles -= PACE_HANDLES;
   pacing->new_handles = 0;

@@ -2,6 +2,7 @@
 #ifndef CONTEXT_PACING_H
 #define CONTEXT_PACING_H
 
+#include "base/account.h"
 #include "base/footprint.h"
 #include "lua_compat.h"
 
@@ -12,6 +13,8 @@ typedef struct {
   size_t finalized_handles, new_handles;
   const size_t *used; /* the allocator's count of bytes, in a state with a memory limit */
   size_t limit;
+  Account *account;  /* in a confined state with a limit: what else counts against the limit */
+  bool *has_refused; /* the allocator's flag, which tells that limit from a want of memory */
   size_t live; /* `used` after the last collection that the limit forced, or its lowest since */
 } Pacing;
 
@@ -28,5 +31,8 @@ static inline void pacing_look(lua_State *L, Pacing *pacing) {
 
 /* Before a handle is made. May collect. */
 INTERNAL void pacing_before_handle(lua_State *L, Pacing *pacing);
+
+/* With an account: a charge on it; or NULL if the bytes do not fit the limit. May collect. */
+INTERNAL Object *pacing_charge(lua_State *L, Pacing *pacing, size_t bytes);
 
 #endif

@@ -6,6 +6,7 @@
 #include "driver/closing.h"
 
 #include "driver/manual.h"
+#include "platform/shared_library.h"
 #include "scheduler/shutdown.h"
 
 /* For what nobody tells of, such as a daemon's getting stuck. */
@@ -66,6 +67,7 @@ static void give_turns_or_sleep(const Closing *closing, Sleeper *sleeper) {
 void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder) {
   Closing closing = {group, abruptly, clock_after(DAEMON_PATIENCE)};
   group->is_closing = true;
+  if (group->mailbox) mailbox_close(group->mailbox);
   for (Closure closure = PUSHED_ON; closure != CLOSED;) {
     Sleeper sleeper = {0};
     Waiter watcher = {.sleeper = &sleeper};
@@ -80,5 +82,11 @@ void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder) {
   }
   /* No collector may cancel these after their simulation, and their listeners would keep them. */
   if (group->promised) completions_cancel_all(group->promised, false);
+  Pool *stuck = group_next_pool(group, NULL);
   group_join_threads(group, true);
+  if (stuck)
+    shared_library_keep_own();
+  else
+    process_leave();
+  object_release(stuck);
 }

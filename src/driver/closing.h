@@ -13,7 +13,8 @@ typedef struct {
 
 /*
  * Shuts every pool down and waits for them; `abruptly`, and for daemons, as by shutdownNow. Waits
- * that nothing can end any more are interrupted. Daemon workers that are stuck are left behind.
+ * that nothing can end any more are interrupted. Daemon workers that are stuck are left behind,
+ * and keep the library loaded.
  * `reminder` may be NULL.
  */
 INTERNAL void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder);

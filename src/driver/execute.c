@@ -29,17 +29,16 @@ void execute_leave(Worker *worker) {
   runner->detach(worker);
 }
 
-static void record_slice(Run *run, const Progress *progress) {
+static void record_slice(Run *run, Progress progress) {
   const Worker *worker = run->worker;
   const Blob *name = task_options(run->task)->name;
-  bool has_ended = progress->kind == PROGRESS_ENDED;
+  bool has_ended = progress.kind == PROGRESS_ENDED;
   Nanos end = clock_now();
   run->time_run += end - run->slice_start;
   if (worker->metrics && has_ended) histogram_record(&worker->metrics->run, run->time_run);
   if (trace_is_on())
     trace_slice(&(TraceSlice){worker->pool->id, worker->id, worker->name, name ? name->bytes : NULL,
-                              run->slice_start, end,
-                              has_ended ? progress->outcome.status : STATUS_RUNNING});
+                              run->slice_start, end, has_ended ? progress.status : STATUS_RUNNING});
 }
 
 /* A run's time leaves out its suspensions. A blocked run stays active, and its slice goes on. */
@@ -61,7 +60,7 @@ Progress execute_run(Run *run) {
   if (progress.kind == PROGRESS_ENDED && scope) scope_leave_run(&run->in_scope);
   if (progress.kind == PROGRESS_BLOCKED) return progress;
   worker->active = outer;
-  if (run->slice_start != NEVER) record_slice(run, &progress);
+  if (run->slice_start != NEVER) record_slice(run, progress);
   return progress;
 }
 
@@ -81,12 +80,13 @@ static bool leave_to_thief(Worker *worker, Future *awaited, Nanos deadline) {
   return false;
 }
 
-Step execute_report(Run *run, const Progress *progress) {
-  if (progress->kind == PROGRESS_ENDED) return worker_finish(run, progress->outcome);
-  ASSERT(progress->kind == PROGRESS_SUSPENDED);
+Step execute_report(Run *run, Progress progress) {
+  if (progress.kind == PROGRESS_ENDED)
+    return worker_finish(run, (Outcome){progress.status, progress.again, progress.result});
+  ASSERT(progress.kind == PROGRESS_SUSPENDED);
   const Suspension *wanted = &run->suspension;
   bool is_left = leave_to_thief(run->worker, wanted->awaited, wanted->until);
-  bool claims = worker_suspend(run, progress->capacity) && !is_left && !clock_passed(wanted->until);
+  bool claims = worker_suspend(run, progress.capacity) && !is_left && !clock_passed(wanted->until);
   return step_run(claims ? worker_claim(run->worker, wanted->awaited) : NULL);
 }
 
@@ -94,7 +94,7 @@ Step execute_report(Run *run, const Progress *progress) {
 static void run_on_top(Run *run) {
   while (run) {
     Progress progress = execute_run(run);
-    run = execute_report(run, &progress).run;
+    run = execute_report(run, progress).run;
   }
 }
 

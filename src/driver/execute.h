@@ -11,7 +11,7 @@ INTERNAL Step execute_begin(Worker *worker);
 INTERNAL Progress execute_run(Run *run);
 
 /* Tells the scheduler of a run that has ended or is suspended. Returns the next step. */
-INTERNAL Step execute_report(Run *run, const Progress *progress);
+INTERNAL Step execute_report(Run *run, Progress progress);
 
 /* For STEP_LEAVE: all that comes before worker_exit. */
 INTERNAL void execute_leave(Worker *worker);

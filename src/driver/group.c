@@ -2,21 +2,24 @@
 
 #include "scheduler/tuning.h"
 
-static void group_clear(Object *object) { object_release(((PoolGroup *)object)->promised); }
+static void group_clear(Object *object) {
+  object_release(((PoolGroup *)object)->promised);
+  object_release(((PoolGroup *)object)->mailbox);
+}
 
-static const ObjectType GROUP = {KIND_OPAQUE, false, group_clear};
+static const ObjectType GROUP = {KIND_OPAQUE, false, .clear = group_clear};
 
 PoolGroup *group_new(void) {
-  process_prepare();
+  process_enter();
   PoolGroup *group = object_new(&GROUP, sizeof *group);
-  if (!group) return NULL;
+  if (!group) return process_leave(), NULL;
   group->simulation = simulation_current();
   monitor_init(&group->monitor, LOCK_LEAF);
   list_init(&group->members);
   list_init(&group->watchers);
   if (!group->simulation || (group->promised = completions_new())) return group;
   object_release(group);
-  return NULL;
+  return process_leave(), NULL;
 }
 
 /* A simulation's pools are leased, so that no collector can change the order of its events. */

@@ -4,6 +4,7 @@
 
 #include "base/monitor.h"
 #include "driver/simulation.h"
+#include "scheduler/mailbox.h"
 #include "scheduler/worker.h"
 #include "shared/completion_queue.h"
 
@@ -11,6 +12,7 @@ typedef struct {
   Object object;
   Simulation *simulation;    /* immutable; NULL if its pools keep real time */
   CompletionQueue *promised; /* immutable; in a simulation, its promises' unsettled futures */
+  Mailbox *mailbox; /* retained; set by the host's thread, before a pool that runs tasks is made */
   atomic_bool is_closing;
   atomic_bool has_had_manual_pool;
 
@@ -40,6 +42,11 @@ typedef struct {
 
 static inline Member *member_of(const Pool *pool) { return (Member *)pool->link; }
 static inline PoolGroup *group_of(const Pool *pool) { return pool->link->group; }
+/* Whether the pool is manual or simulated, so that its host waits while a task computes. */
+static inline bool pool_shares_thread(const Pool *pool) {
+  return pool->config.manual || group_of(pool)->simulation;
+}
+
 static inline Member *member_at(Link *link) { return CONTAINER_OF(link, Member, group_link); }
 
 /* It belongs to the calling thread's simulation, if there is one. NULL when out of memory. */

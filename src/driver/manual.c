@@ -156,7 +156,7 @@ static void run_one(Carrier *carrier, Round *round) {
   if (progress.kind == PROGRESS_BLOCKED)
     carrier->blocked = progress.wait;
   else
-    carrier->step = execute_report(run, &progress);
+    carrier->step = execute_report(run, progress);
   round->has_run_task |= !was_cancelled;
   round->ended_tasks += progress.kind == PROGRESS_ENDED && !was_cancelled;
 }

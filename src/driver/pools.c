@@ -19,7 +19,7 @@ static void member_clear(Object *object) {
   object_release(member->link.group);
 }
 
-static const ObjectType MEMBER = {KIND_OPAQUE, false, member_clear};
+static const ObjectType MEMBER = {KIND_OPAQUE, false, .clear = member_clear};
 
 static Member *member_new(PoolGroup *group, bool is_manual, CompletionQueue *owner) {
   Member *member = object_new(&MEMBER, sizeof *member);
@@ -27,6 +27,7 @@ static Member *member_new(PoolGroup *group, bool is_manual, CompletionQueue *own
   member->link.relay.notify = is_manual ? manual_notify : NULL;
   member->link.driver = is_manual ? &MANUAL_DRIVER : &THREAD_DRIVER;
   member->link.group = object_retain(group);
+  member->link.mailbox = group->mailbox;
   member->owner = is_manual ? object_retain(owner) : NULL;
   list_init(&member->carriers);
   return member;

@@ -5,19 +5,27 @@
 #include "driver/wait.h"
 #include "scheduler/steps.h"
 
-/* How far a run has come. */
+typedef enum {
+  PROGRESS_ENDED,
+  PROGRESS_SUSPENDED, /* in a work-stealing pool, as Run.suspension says; the worker is free */
+  PROGRESS_BLOCKED    /* in a manual pool: it keeps its worker, but gives the thread back */
+} ProgressKind;
+
+/* How far a run has come. It fits two registers, so an Outcome's fields stand here one by one. */
 typedef struct {
-  enum {
-    PROGRESS_ENDED,
-    PROGRESS_SUSPENDED, /* in a work-stealing pool, as Run.suspension says; the worker is free */
-    PROGRESS_BLOCKED    /* in a manual pool: it keeps its worker, but gives the thread back */
-  } kind;
+  uint8_t kind; /* a ProgressKind */
+  bool again;
+  Status status;
   union {
-    Outcome outcome;
+    Message *result;
     size_t capacity; /* see worker_suspend */
     Wait *wait;      /* enlisted; the driver ends it before the run goes on */
   };
 } Progress;
+
+static inline Progress progress_ended(Outcome outcome) {
+  return (Progress){PROGRESS_ENDED, outcome.again, outcome.status, .result = outcome.result};
+}
 
 /*
  * In the order of a worker's life. All are called with no lock held, and all but the last as the

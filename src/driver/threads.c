@@ -20,10 +20,7 @@ static void sleep_until_called(Worker *worker, Step step) {
 }
 
 static Step take_step(Worker *worker, Step step) {
-  if (step.kind == STEP_RUN) {
-    Progress progress = execute_run(step.run);
-    return execute_report(step.run, &progress);
-  }
+  if (step.kind == STEP_RUN) return execute_report(step.run, execute_run(step.run));
   if (step.kind == STEP_SPIN)
     for (Spin spin = {0}; !worker_sees_work(worker) && spin_again(&spin);) continue;
   if (step.kind == STEP_SLEEP) sleep_until_called(worker, step);

@@ -13,7 +13,7 @@ static void need_nothing(Worker *worker) { (void)worker; }
 
 static Progress ring_timer(Run *run) {
   (void)run;
-  return (Progress){PROGRESS_ENDED, .outcome.status = STATUS_OK};
+  return progress_ended((Outcome){.status = STATUS_OK});
 }
 
 /* Forgets the pool, if it is still the group's. */

@@ -45,8 +45,9 @@ static struct Scope *scope_of_gather(const Future *future) {
   return ((const Gather *)future)->scope;
 }
 
-static const FutureType GATHER = {
-    {KIND_FUTURE, false, gather_clear}, .dependencies = inputs_of, .scope = scope_of_gather};
+static const FutureType GATHER = {{KIND_FUTURE, false, .clear = gather_clear},
+                                  .dependencies = inputs_of,
+                                  .scope = scope_of_gather};
 
 static bool decide_all_succeeded(Gather *gather) {
   future_propose(&gather->future, gather->all_result);

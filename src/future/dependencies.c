@@ -67,7 +67,8 @@ static void visit(DependencyWalk *walk, Future *future) {
   DependencyNode *node = number ? &search->nodes[number - 1] : NULL;
   if (future_is_done(future))
     report_prospect(walk, CAN_FINISH);
-  else if (future == walk->waiter)
+  else if (future == walk->waiter ||
+           (search->needs_waiter && search->needs_waiter(future, search->argument)))
     report_prospect(walk, NEEDS_WAITER);
   else if (node && node->dependencies)
     report_prospect(walk, IN_ANOTHER_CIRCLE);
@@ -87,7 +88,10 @@ static void leave_node(DependencyWalk *walk, DependencyNode *node) {
     walk->search
         ->round++; /* what was found below may have assumed that the node could not finish */
   }
-  node->round = walk->search->round;
+  DependencySearch *search = walk->search;
+  if (search->shows_all && !walk->has_ended && !future_is_done(node->future))
+    walk->has_ended = search->accepts(node->future, search->argument);
+  node->round = search->round;
   walk->top = node->parent;
   report_prospect(walk, node->prospect);
 }
@@ -98,7 +102,8 @@ bool dependencies_lead_back(DependencySearch *search, Future *awaited, const Fut
   visit(&walk, awaited);
   while (walk.top != NO_NODE) {
     DependencyNode *node = &search->nodes[walk.top];
-    bool is_settled = walk.has_ended || (node->can_finish && !search->accepts);
+    bool is_settled = walk.has_ended || (node->can_finish && !search->accepts) ||
+                      (search->shows_all && future_is_done(node->future));
     if (is_settled || node->next == node->dependencies->count)
       leave_node(&walk, node);
     else

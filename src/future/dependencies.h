@@ -16,6 +16,9 @@ typedef struct DependencyNode DependencyNode;
 typedef struct {
   /* Optional. Is shown each unfinished future that waits for nothing; true ends the search. */
   bool (*accepts)(Future *leaf, void *argument);
+  bool shows_all; /* `accepts` is also shown the others, each after what it waits for */
+  /* Optional. True for a future that cannot finish unless the waiter does first. */
+  bool (*needs_waiter)(Future *future, void *argument);
   void *argument;
   Map numbers; /* a future's address -> 1 + the index of its node */
   DependencyNode *nodes;

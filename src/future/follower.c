@@ -67,7 +67,7 @@ static struct Scope *scope_of_follower(const Future *future) {
   return ((const Follower *)future)->scope;
 }
 
-static const FutureType FOLLOWER = {{KIND_FUTURE, false, follower_clear},
+static const FutureType FOLLOWER = {{KIND_FUTURE, false, .clear = follower_clear},
                                     cancel_follower,
                                     stop_following,
                                     list_followed,

@@ -5,10 +5,23 @@ static void list_clear(Object *object) {
   for (size_t i = 0; i < list->count; i++) object_release(list->items[i]);
 }
 
-static const ObjectType FUTURE_LIST = {KIND_OPAQUE, true, list_clear};
+static const ObjectType FUTURE_LIST = {KIND_OPAQUE, true, .clear = list_clear};
 
 FutureList *future_list_new(size_t capacity) {
-  return object_new(&FUTURE_LIST, sizeof(FutureList) + capacity * sizeof(Future *));
+  FutureList *list = memory_alloc(sizeof *list + capacity * sizeof(Future *));
+  if (!list) return NULL;
+  object_init(&list->object, &FUTURE_LIST, 1);
+  list->count = 0;
+  return list;
+}
+
+/* The newest go first, so that a worker which is freed does not start one of the others. */
+ptrdiff_t future_list_cancel(FutureList *list, bool interrupt) {
+  if (!list) return -1;
+  ptrdiff_t cancelled = 0;
+  for (size_t i = list->count; i-- > 0;) cancelled += future_cancel(list->items[i], interrupt);
+  object_release(list);
+  return cancelled;
 }
 
 void *future_new(const FutureType *type, size_t size, Future *like) {
@@ -22,7 +35,7 @@ void *future_new(const FutureType *type, size_t size, Future *like) {
 }
 
 Future *future_new_plain(void) {
-  static const FutureType PLAIN = {.object = {KIND_FUTURE, false, future_clear}};
+  static const FutureType PLAIN = {.object = {KIND_FUTURE, false, .clear = future_clear}};
   Future *future = future_new(&PLAIN, sizeof *future, NULL);
   if (future) atomic_init(&future->state, STATE_FOREIGN);
   return future;

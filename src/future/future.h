@@ -43,6 +43,9 @@ typedef struct {
 /* Empty, with room for that many; NULL when out of memory. */
 INTERNAL FutureList *future_list_new(size_t capacity);
 
+/* Cancels them, releases the list, and returns how many it cancelled; or -1 for NULL. */
+INTERNAL ptrdiff_t future_list_cancel(FutureList *list, bool interrupt);
+
 /* Each function may be NULL, and is called with no lock held. */
 typedef struct {
   ObjectType object; /* its `clear` ends with future_clear */

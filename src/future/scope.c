@@ -42,7 +42,7 @@ static void scope_clear(Object *object) {
   object_release(scope->home);
 }
 
-static const ObjectType SCOPE = {KIND_OPAQUE, false, scope_clear};
+static const ObjectType SCOPE = {KIND_OPAQUE, false, .clear = scope_clear};
 
 static void lock_scope(Scope *scope) { mutex_lock(&scope->lock, LOCK_COMPLETIONS); }
 

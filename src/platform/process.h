@@ -1,9 +1,14 @@
-/* Tells a forked child from its parent, whose threads and held locks did not come along. */
+/*
+ * What the library does to the whole process: it tells a forked child from its parent, whose
+ * threads and held locks did not come along; and it undoes its changes, so that its code can be
+ * unloaded.
+ */
 #ifndef PLATFORM_PROCESS_H
 #define PLATFORM_PROCESS_H
 
 #include "platform/compiler.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Rises in the child of each fork. Written only there, while the child has one thread. */
@@ -12,7 +17,17 @@ INTERNAL uint32_t process_generation;
 /* Makes the child of each later fork call `reset` first. At most one function can be given. */
 INTERNAL void process_on_fork(void (*reset)(void));
 
-/* Call it before any other use of the library. Only the first call does anything. */
+/* For process_enter. Only the first call does anything. */
 INTERNAL void process_prepare(void);
+
+/*
+ * Each host state, and each group of pools, lies between these calls. The last to leave removes the
+ * signal handlers and the thread key. If that is not safe, it keeps the library's code loaded.
+ */
+INTERNAL void process_enter(void);
+INTERNAL void process_leave(void);
+
+/* False only if nothing in the process can throw a C++ exception. */
+INTERNAL bool process_may_throw(void);
 
 #endif

@@ -21,8 +21,17 @@ typedef void (*SignalReaction)(void *pointer);
 /* Lets signals_send reach the calling thread. */
 INTERNAL void signals_accept(SignalReaction reaction);
 
-/* Installs the handler on first use. The thread must not exit during the call. */
+/*
+ * Installs the handler on first use, and sends nothing while another thread is doing so. The thread
+ * must not exit during the call.
+ */
 INTERNAL void signals_send(Thread thread);
+
+/*
+ * When no worker is left: puts back the handlers that the library found. False if another handler
+ * has since been installed in front of the library's, and may go on calling it.
+ */
+INTERNAL bool signals_restore(void);
 
 /*
  * If SIGINT has a handler like the stock interpreter's, puts a handler in front that only counts,

@@ -35,8 +35,15 @@ INTERNAL Thread thread_self(void);
 INTERNAL void thread_join(Thread thread);
 INTERNAL void thread_detach(Thread thread);
 
-/* A pointer for each thread, at first NULL. Signal handlers may read it, unlike a THREAD_LOCAL. */
+/* A pointer for each thread, at first NULL. */
 INTERNAL void *thread_pointer(void);
+
+/* The same for a signal handler, on the systems that have them. */
+INTERNAL void *thread_pointer_in_handler(void);
+
+/* For process.c: the pointer can be set only between these two. Opening it again does nothing. */
+INTERNAL void thread_pointer_open(void);
+INTERNAL void thread_pointer_close(void);
 
 /* False if the system has no room for the pointer. Setting it a second time cannot fail. */
 INTERNAL bool thread_set_pointer(void *pointer);

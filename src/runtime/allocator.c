@@ -71,8 +71,9 @@ static void count_failures(StateMemory *memory, size_t size, bool is_page, bool 
 
 /* Lua must always be able to shrink. */
 static bool may_take(StateMemory *memory, size_t size, bool is_page, bool shrinks) {
-  bool is_granted = shrinks || memory->is_lenient ||
-                    (memory->used <= memory->limit && size <= memory->limit - memory->used);
+  size_t used = memory->used + account_bytes(memory->account);
+  bool is_granted =
+      shrinks || memory->is_lenient || (used <= memory->limit && size <= memory->limit - used);
   count_failures(memory, size, is_page, is_granted);
   return is_granted;
 }
@@ -147,6 +148,7 @@ void state_memory_free(StateMemory *memory) {
     while (!list_is_empty(&memory->pages[i])) return_page(memory, (Page *)memory->pages[i].next);
   for (Link *arena; (arena = list_pop(&memory->empty_arenas));) memory_free(arena);
   footprint_remove(memory->peak);
+  object_release(memory->account);
 }
 
 static size_t class_of(size_t size) { return (size - 1) / SIZE_STEP; }

@@ -5,6 +5,7 @@
 #ifndef RUNTIME_ALLOCATOR_H
 #define RUNTIME_ALLOCATOR_H
 
+#include "base/account.h"
 #include "base/list.h"
 #include "platform/compiler.h"
 
@@ -19,6 +20,7 @@ typedef struct {
   size_t arena_count, empty_count;
   size_t used; /* whole pages, and large blocks */
   size_t limit;
+  Account *account; /* retained, or NULL: more bytes that count against the limit */
   bool is_lenient;  /* the limit is lifted while a failure is being reported */
   bool has_refused; /* because of the limit; Lua may then have collected, and succeeded */
   size_t peak;      /* of `used`: what the state adds to the footprint (base/footprint.h) */

@@ -67,9 +67,8 @@ bool blocking_runs_here(Future *future) {
 }
 
 void blocking_help(Future *future, Nanos deadline) {
-  const Job *job = job_current();
-  if (job && job->run && pool_steals(job->run->worker->pool))
-    execute_in_place(job->run->worker, future, deadline);
+  const Run *run = run_current();
+  if (run && pool_steals(run->worker->pool)) execute_in_place(run->worker, future, deadline);
 }
 
 static void suspend(lua_State *L, Job *job, Future *future, Limit limit, lua_KFunction retry) {
@@ -144,6 +143,9 @@ bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadli
     Limit limit = next_limit(L, context, deadline);
     if (is_in_circle) luaL_error(L, CIRCLE_MESSAGE);
     if (clock_passed(deadline)) return false;
+    if (deadline == NEVER && context_mailbox(context) &&
+        mailbox_blocks_future(context_mailbox(context), future))
+      luaL_error(L, UNPOLLED_MESSAGE);
     if (!may_suspend(L, job))
       block(L, context, future, limit, retry);
     else if (!limit.untimed || !ends_by_nesting(L, job, future))

@@ -34,6 +34,9 @@ INTERNAL void blocking_help(Future *future, Nanos deadline);
 #define CIRCLE_MESSAGE                                                                             \
   "deadlock: the awaited task is itself waiting for this one, directly or through others, for "    \
   "its result, its key or its place under maxConcurrent"
+#define UNPOLLED_MESSAGE                                                                           \
+  "deadlock: this wait needs a task that was submitted to the host, and the host runs those only " \
+  "when it polls; use Executors.run, or wait with a timeout and poll"
 #define NESTED_MESSAGE                                                                             \
   "deadlock: a task of a manual pool is waiting where it cannot yield, as in a callback, and no "  \
   "task that can run meanwhile will end the wait"

@@ -20,13 +20,31 @@ typedef struct {
   unsigned libraries;   /* a bit for each of LIBRARY_NAMES */
   size_t memory_limit;  /* 0 for none */
   uint64_t max_tasks;   /* 0 for none */
-  bool has_checks;
-  bool warns;                             /* warnings were on in the state that made the pool */
-  Object *search;                         /* how the pool's maker found modules */
+  bool has_checks, is_confined;
+  bool has_hooks;          /* in `hooks`, so even a C task needs a Lua state */
+  atomic_bool expects_lua; /* a Lua task has come, so a new worker opens its state at once */
+  bool warns;              /* warnings were on in the state that made the pool */
+  Object *search;          /* how the pool's maker found modules */
   Message *hooks, *terminated, *priority; /* each may be NULL */
   Mutex places_lock;                      /* nests in no other lock */
   Map reported_places;                    /* guarded by places_lock: see checks.h */
 } Blueprint;
+
+static inline Blueprint *blueprint_of(const Pool *pool) {
+  return (Blueprint *)pool->config.blueprint;
+}
+
+static inline void blueprint_expect_lua(Blueprint *blueprint) {
+  if (!blueprint->expects_lua) blueprint->expects_lua = true;
+}
+
+/* Tells the host's profiler, if there is one. `name` may be NULL. */
+static inline void blueprint_announce(const Pool *pool, executors_event event, const Blob *name,
+                                      const void *id) {
+  const Embedding *embedding = blueprint_of(pool)->embedding;
+  if (embedding && embedding->task_event)
+    embedding->task_event(event, name ? name->bytes : pool->config.name, id, embedding->argument);
+}
 
 /* Pushes a box with a blueprint that inherits this state's package settings. */
 INTERNAL Blueprint *blueprint_new(lua_State *L, Context *context, bool warns);

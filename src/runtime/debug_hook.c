@@ -145,7 +145,7 @@ static void call_lua_hook(lua_State *L, State *state, const lua_Debug *event) {
   lua_State *outer = state->debug.in_lua_hook;
   state->debug.in_lua_hook = L;
   layout_allow_hooks(&state->context->layout, L, true);
-  int status = lua_pcall(L, 2, 0, 0);
+  int status = compat_pcall(L, 2, 0, 0);
   layout_allow_hooks(&state->context->layout, L, false);
   state->debug.in_lua_hook = outer;
   if (status != LUA_OK) lua_error(L);

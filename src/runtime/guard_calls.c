@@ -11,6 +11,7 @@ static Context *context_of_guard(lua_State *L) { return state_of(L)->context; }
 static int finish_call(lua_State *L, int status, lua_KContext mark, int first) {
   if (status == LUA_OK || status == LUA_YIELD) return lua_gettop(L) - first + 1;
   interrupt_pass_on(L, context_of_guard(L), (size_t)mark);
+  compat_name_exception(L, status);
   lua_pushboolean(L, false);
   lua_insert(L, -2);
   return 2;

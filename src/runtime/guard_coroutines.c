@@ -108,7 +108,7 @@ static int resume(lua_State *L, lua_State *coroutine, int count, size_t mark, lu
   bool passes_waits = job && job->yieldable == L && lua_isyieldable(L);
   if (passes_waits) job->yieldable = coroutine;
   lua_State *before = switch_to(job, coroutine);
-  int status = lua_resume(coroutine, L, count, &count);
+  int status = compat_resume(coroutine, L, count, &count);
   switch_to(job, before);
   if (passes_waits) job->yieldable = L;
   if (passes_waits && job->pause) return lua_yieldk(L, 0, (lua_KContext)mark, again);

@@ -25,7 +25,7 @@ Outcome hooks_protect(State *state, lua_CFunction function, void *argument) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, state->handler);
   lua_pushcfunction(L, function);
   lua_pushlightuserdata(L, argument);
-  int status = lua_pcall(L, 1, 0, -3);
+  int status = compat_pcall(L, 1, 0, -3);
   if (status != LUA_OK) failure_record(L, &job, status);
   lua_pop(L, 1);
   if (state->is_initialised) debug_hook_restore(&job);

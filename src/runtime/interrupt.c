@@ -5,6 +5,7 @@
 #include "platform/signals.h"
 #include "runtime/debug_hook.h"
 #include "runtime/failure.h"
+#include "runtime/native.h"
 #include "scheduler/inspect.h"
 #include "scheduler/watchdog.h"
 
@@ -24,7 +25,11 @@ static Job *job_of_worker(const Worker *worker) {
   return runtime ? runtime->job : NULL;
 }
 
-Job *job_current(void) { return job_of_worker(worker_current()); }
+Run *run_current(void) {
+  const NativeCall *call = native_current_task();
+  const Job *job = job_of_worker(worker_current());
+  return call ? call->run : job ? job->run : NULL;
+}
 
 static void arm_if_interrupted(Job *job) {
   Status reason = job_interruption(job);
@@ -78,23 +83,27 @@ void job_enter(Job *job, lua_State *L) {
 void job_leave(Job *job) { set_current(job->context, job->state->runtime, job->outer); }
 
 /* The interpreter cannot answer Ctrl-C while a task computes in its place, so that task stops. */
-static bool has_fresh_ctrl_c(const Job *job) {
-  return job->run && signals_ctrl_c_count() != job->ctrl_c_count &&
+static bool has_fresh_ctrl_c(unsigned count_at_start) {
+  return signals_ctrl_c_count() != count_at_start &&
          clock_real() - signals_ctrl_c_time() < FRESH_CTRL_C;
 }
 
-static Nanos in_the_way_since(const Job *job) {
-  return job->run ? manual_stop_owed_since(job->run->worker->beneath) : NEVER;
+static Nanos in_the_way_since(const Run *run) {
+  return run ? manual_stop_owed_since(run->worker->beneath) : NEVER;
 }
 
 /* A task that has not given the thread back by the end of a grace cannot, so it stops too. */
+static void tick_worker(Worker *worker, const Run *run, unsigned ctrl_c_count) {
+  worker_offer_rest(worker);
+  if (!pool_shares_thread(worker->pool)) return;
+  manual_tick(worker);
+  if (run && !task_interruption(run->task) &&
+      (has_fresh_ctrl_c(ctrl_c_count) || clock_passed(nanos_add(in_the_way_since(run), GRACE))))
+    watchdog_interrupt(run->task, STATUS_INTERRUPTED);
+}
+
 void interrupt_tick(Job *job) {
-  worker_offer_rest(job->state->runtime->worker);
-  if (!job->state->shares_thread) return;
-  manual_tick(job->state->runtime->worker);
-  if (!job_interruption(job) &&
-      (has_fresh_ctrl_c(job) || clock_passed(nanos_add(in_the_way_since(job), GRACE))))
-    watchdog_interrupt(job->task, STATUS_INTERRUPTED);
+  tick_worker(job->state->runtime->worker, job->run, job->ctrl_c_count);
 }
 
 bool interrupt_is_due(const Job *job) {
@@ -135,8 +144,24 @@ void interrupt_check(lua_State *L, Job *job) {
   interrupt_raise(L, job);
 }
 
+/* No alarm reaches a task that runs outside its pool's workers, so it looks at the pool itself. */
+static bool notice_in_c_task(NativeCall *call) {
+  Task *task = call->task;
+  if (call->run) tick_worker(call->run->worker, call->run, call->ctrl_c_count);
+  Status reason = task_interruption(task);
+  if (!reason && !call->run && !(task->flags & TASK_FOR_HOST) &&
+      pool_state(task_pool(task)) == POOL_STOP)
+    reason = STATUS_INTERRUPTED;
+  if (!reason) return false;
+  if (!call->stopped_by && call->run) watchdog_acknowledge(call->run, clock_after(GRACE));
+  call->stopped_by = reason;
+  return true;
+}
+
 bool interrupt_notice(void) {
-  Job *job = job_current();
+  NativeCall *call = native_current_task();
+  if (call) return notice_in_c_task(call);
+  Job *job = job_of_worker(worker_current());
   if (job) interrupt_tick(job);
   Status reason = job ? job_interruption(job) : 0;
   if (!reason) return false;
@@ -161,7 +186,8 @@ static bool should_yield(lua_State *L, const Job *job) {
 
 /* A manual pool's task pauses, as in a wait that is over at once, to let a task beneath it stop. */
 static bool makes_way(lua_State *L, Job *job) {
-  if (job->yieldable != L || !lua_isyieldable(L) || in_the_way_since(job) == NEVER) return false;
+  if (job->yieldable != L || !lua_isyieldable(L) || in_the_way_since(job->run) == NEVER)
+    return false;
   wait_begin(&job->state->runtime->wait, 0, false);
   job->pause = PAUSE_BLOCKED;
   lua_yield(L, 0);

@@ -25,8 +25,8 @@ static inline Status job_interruption(const Job *job) {
   return job->state->runtime->worker->halted ? STATUS_INTERRUPTED : 0;
 }
 
-/* The calling thread's, or NULL. */
-INTERNAL Job *job_current(void);
+/* That of the task which the calling thread is running; NULL in a hook, and outside a worker. */
+INTERNAL Run *run_current(void);
 
 /* For C code, which stops by returning: whether it should. The task then ends as interrupted. */
 INTERNAL bool interrupt_notice(void);

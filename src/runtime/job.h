@@ -8,6 +8,7 @@
 #include "driver/runner.h"
 #include "runtime/allocator.h"
 #include "runtime/blueprint.h"
+#include "runtime/catcher.h"
 
 typedef struct Job Job;
 typedef struct WorkerRuntime WorkerRuntime;
@@ -108,6 +109,8 @@ static inline State *state_of(lua_State *L) {
 struct WorkerRuntime {
   Worker *worker;
   Job *volatile job;
+  int stateless_runs; /* C tasks that are running on it with no Lua state, and so with no Job */
+  Catcher catcher;
   State *state; /* where new tasks go; NULL until one is needed */
   /* Why the last state could not be made. */
   Status failure;
@@ -123,9 +126,10 @@ typedef enum { PAUSE_NONE, PAUSE_SUSPENDED, PAUSE_BLOCKED } Pause;
 
 struct Job {
   Context *context;
-  State *state; /* NULL when the submitter runs the task */
-  Task *task;   /* NULL for a hook */
-  Run *run;     /* NULL for a hook, and when the submitter runs the task */
+  State
+      *state; /* NULL when the submitter runs the task, and for the end of a C task with no state */
+  Task *task; /* NULL for a hook */
+  Run *run;   /* NULL for a hook, and when the submitter runs the task */
   Job *outer, *next_spare;
   lua_State *coroutine;        /* its own, if it may be suspended */
   lua_State *volatile running; /* the coroutine that an interrupt must reach */
@@ -148,6 +152,13 @@ struct Job {
   SavedHook saved_hook;
   Outcome outcome;
 };
+
+/* For a periodic task whose run has ended. */
+static inline bool job_runs_again(const Job *job) {
+  Status status = job->stopped_by ? job->stopped_by : job->outcome.status;
+  if (status == STATUS_INTERRUPTED || status == STATUS_CANCELLED) return false;
+  return status == STATUS_OK || task_options(job->task)->continues_on_error;
+}
 
 static inline bool job_is_periodic(const Job *job) {
   return job->run && task_options(job->task)->period && pool_schedules(job->run->worker->pool);

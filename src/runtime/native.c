@@ -1,45 +1,130 @@
 #include "runtime/native.h"
 
 #include "base/host_call.h"
+#include "platform/signals.h"
 #include "scheduler/new_task.h"
 #include "transfer/encode.h"
 
 #include <stdio.h>
+#include <string.h>
 
+/* The one object of a task's values, if the host's argument has a `release`. */
 typedef struct {
   Object object;
-  int (*function)(void *);
-  void *argument;
   void (*release)(void *);
-} Native;
+  void *argument;
+} NativeOwner;
 
-static void native_clear(Object *object) {
-  Native *native = (Native *)object;
-  host_call_release(native->release, native->argument);
+static void release_argument(Object *object) {
+  host_call_release(((NativeOwner *)object)->release, ((NativeOwner *)object)->argument);
 }
 
-static const ObjectType NATIVE = {KIND_OPAQUE, false, native_clear};
-
-Task *native_new(Pool *pool, int (*function)(void *), void *argument, void (*release)(void *),
-                 const TaskOptions *options, unsigned flags) {
-  Native *native = object_new(&NATIVE, sizeof *native);
-  if (!native) {
-    if (release) release(argument);
+Task *native_new(Pool *pool, Native native, void (*release)(void *), const TaskOptions *options,
+                 unsigned flags) {
+  static const ObjectType OWNER = {KIND_OPAQUE, false, .clear = release_argument};
+  NativeOwner *owner = release ? object_new(&OWNER, sizeof *owner) : NULL;
+  if (release && !owner) {
+    release(native.argument);
     return NULL;
   }
-  native->function = function;
-  native->argument = argument;
-  native->release = release;
-  Object *object = &native->object;
-  return task_new(pool, &(Draft){.objects = &object, .object_count = 1}, options,
-                  flags | TASK_NATIVE);
+  if (owner) owner->release = release, owner->argument = native.argument;
+  Object *object = (Object *)owner;
+  Draft values = {&native, sizeof native, &object, owner != NULL, 0};
+  return task_new(pool, &values, options, flags | TASK_NATIVE);
 }
 
-Outcome native_run(const Task *task) {
-  const Native *native = (Native *)task->values->objects[0];
-  int code = native->function(native->argument);
-  if (code == 0) return (Outcome){.status = STATUS_OK};
+static THREAD_LOCAL NativeCall *innermost_call;
+
+static inline void enter_call(NativeCall *call, Pool *pool, Task *task) {
+  const Worker *worker = worker_current();
+  Run *active = worker ? worker->active : NULL;
+  if (task) memcpy(&call->native, message_bytes(task->values), sizeof call->native);
+  call->outer = innermost_call;
+  call->pool = pool;
+  call->task = task;
+  call->run = active && active->task == task ? active : NULL;
+  call->worker = worker;
+  call->active = active;
+  call->ctrl_c_count = signals_ctrl_c_count();
+  call->code = 0;
+  call->stopped_by = 0;
+  call->failure = NULL;
+  innermost_call = call;
+}
+
+static NOINLINE Outcome outcome_of_call(const NativeCall *call, bool has_thrown) {
   char text[48];
-  snprintf(text, sizeof text, "the C task returned %d", code);
-  return (Outcome){.status = STATUS_FAILED, .result = encode_text(text)};
+  bool has_failed = !call->stopped_by && (has_thrown || call->code != 0);
+  if (has_failed && !has_thrown && call->failure)
+    return (Outcome){.status = STATUS_FAILED, .result = call->failure};
+  message_release(call->failure);
+  if (!has_failed) return (Outcome){.status = call->stopped_by ? call->stopped_by : STATUS_OK};
+  snprintf(text, sizeof text, "the C task returned %d", call->code);
+  return (Outcome){.status = STATUS_FAILED,
+                   .result = encode_text(has_thrown ? EXCEPTION_MESSAGE : text)};
+}
+
+static inline Outcome leave_call(NativeCall *call, bool has_thrown) {
+  innermost_call = call->outer;
+  bool is_plain = !has_thrown && call->code == 0 && !call->stopped_by && !call->failure;
+  return is_plain ? (Outcome){.status = STATUS_OK} : outcome_of_call(call, has_thrown);
+}
+
+static void call_function(void *argument) {
+  NativeCall *call = argument;
+  call->code = call->native.function(call->native.argument);
+}
+
+Outcome native_run(Task *task, Catcher *catcher) {
+  NativeCall call;
+  enter_call(&call, task_pool(task), task);
+  return leave_call(&call, !catcher_call(catcher, call_function, &call));
+}
+
+Outcome native_call(Pool *pool, Native native) {
+  NativeCall call = {.native = native};
+  enter_call(&call, pool, NULL);
+  return leave_call(&call, !catcher_call(NULL, call_function, &call));
+}
+
+static int call_host_function(lua_State *L) {
+  NativeCall *call = innermost_call;
+  call->code = call->native.host_function(L, call->native.argument);
+  return 0;
+}
+
+Outcome native_run_for_host(lua_State *L, Task *task) {
+  NativeCall call;
+  lua_pushcfunction(L, call_host_function);
+  enter_call(&call, task_pool(task), task);
+  int status = compat_pcall(L, 0, 0, 0);
+  Outcome outcome = leave_call(&call, false);
+  if (status != LUA_OK) lua_error(L);
+  return outcome;
+}
+
+/* `call` may be NULL. */
+static NativeCall *unless_buried(NativeCall *call) {
+  const Worker *worker = call ? worker_current() : NULL;
+  return call && call->worker == worker && (!worker || call->active == worker->active) ? call
+                                                                                       : NULL;
+}
+
+NativeCall *native_current_task(void) {
+  NativeCall *call = unless_buried(innermost_call);
+  while (call && !call->task) call = unless_buried(call->outer);
+  return call;
+}
+
+void native_set_failure(const char *message) {
+  NativeCall *call = unless_buried(innermost_call);
+  if (!call) return;
+  message_release(call->failure);
+  call->failure = message ? encode_text(message) : NULL;
+}
+
+Pool *native_current_pool(void) {
+  const NativeCall *call = unless_buried(innermost_call);
+  const Worker *worker = worker_current();
+  return call ? call->pool : worker ? worker->pool : NULL;
 }

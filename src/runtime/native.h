@@ -1,14 +1,63 @@
-/* Tasks that are C functions. Their values are one object, which owns the host's argument. */
+/* Tasks that are C functions, and calling the host's C code as a task. */
 #ifndef RUNTIME_NATIVE_H
 #define RUNTIME_NATIVE_H
 
+#include "runtime/catcher.h"
 #include "scheduler/steps.h"
 
-/* `release` is called exactly once, even if this returns NULL for want of memory. */
-INTERNAL Task *native_new(Pool *pool, int (*function)(void *), void *argument,
-                          void (*release)(void *), const TaskOptions *options, unsigned flags);
+/* It is the bytes of the task's values. */
+typedef struct {
+  union {
+    int (*function)(void *argument);
+    int (*host_function)(lua_State *L, void *argument); /* with TASK_FOR_HOST */
+  };
+  void *argument;
+} Native;
 
-/* For whoever has claimed the task. */
-INTERNAL Outcome native_run(const Task *task);
+/* `release` is called exactly once, even if this returns NULL for want of memory. */
+INTERNAL Task *native_new(Pool *pool, Native native, void (*release)(void *),
+                          const TaskOptions *options, unsigned flags);
+
+/*
+ * For whoever has claimed the task. A task that has noticed its interrupt has not succeeded,
+ * whatever it returns. `catcher` may be NULL. The second may raise.
+ */
+INTERNAL Outcome native_run(Task *task, Catcher *catcher);
+INTERNAL Outcome native_run_for_host(lua_State *L, Task *task);
+
+/* The same for a function that is no task, but works for the pool. */
+INTERNAL Outcome native_call(Pool *pool, Native native);
+
+/* After the task's last run, so that its argument goes before its future is done. */
+static inline void native_release_argument(Task *task) {
+  Message *values = task->values;
+  task->values = NULL;
+  if (values->object_count) message_release(values);
+}
+
+/* One of those calls, while it is under way. They nest, on the C stack. */
+typedef struct NativeCall {
+  struct NativeCall *outer;
+  Native native;
+  Pool *pool;
+  Task *task; /* NULL for native_call */
+  Run *run;   /* NULL unless the thread runs the task as its worker */
+  /* What the thread was acting as. While they differ, another task is running on top. */
+  const Worker *worker;
+  const Run *active;
+  unsigned ctrl_c_count; /* at its start */
+  int code;
+  Status stopped_by; /* the interrupt that it has noticed, or 0 */
+  Message *failure;
+} NativeCall;
+
+/* The C task that this thread is running, or NULL. A native_call is part of its caller's task. */
+INTERNAL NativeCall *native_current_task(void);
+
+/* Gives the innermost call on this thread a message, for when it fails. */
+INTERNAL void native_set_failure(const char *message);
+
+/* That call's pool, or else the pool of the worker that this thread is acting as; or NULL. */
+INTERNAL Pool *native_current_pool(void);
 
 #endif

@@ -44,6 +44,6 @@ void retry_consider(Job *job) {
   double seconds =
       retry->delay ? retry->delay * pow(retry->factor, task_hold(job->task)->failures) : 0;
   job->outcome.again = true;
-  job->outcome.pause = nanos_from_seconds(
+  job->run->retry_pause = nanos_from_seconds(
       retry->jitter ? seconds * (1 + retry->jitter * random_spread(job)) : seconds);
 }

@@ -7,6 +7,7 @@
 #include "runtime/crowding.h"
 #include "runtime/hooks.h"
 #include "runtime/interrupt.h"
+#include "runtime/outside.h"
 #include "runtime/retry.h"
 #include "runtime/state.h"
 #include "runtime/task.h"
@@ -17,7 +18,7 @@
 #define RETRY_INIT_AFTER SECOND
 
 static const Embedding *embedding_of(const Worker *worker) {
-  return ((const Blueprint *)worker->pool->config.blueprint)->embedding;
+  return blueprint_of(worker->pool)->embedding;
 }
 
 static void open_state(WorkerRuntime *runtime) {
@@ -47,23 +48,42 @@ static State *state_for_task(WorkerRuntime *runtime) {
   return runtime->state;
 }
 
+typedef struct {
+  void (*callback)(const char *name, void *argument);
+  const Worker *worker;
+} ThreadCallback;
+
+static void call_thread_callback(void *argument) {
+  const ThreadCallback *call = argument;
+  call->callback(call->worker->name, embedding_of(call->worker)->argument);
+}
+
 /* A manual pool's worker has no thread of its own, for the host to set up or to signal. */
-static void attach_worker(Worker *worker) {
+static void tell_host_of_thread(const Worker *worker, bool starts) {
   const Embedding *embedding = embedding_of(worker);
-  bool has_thread = !worker->pool->config.manual;
-  if (has_thread && embedding && embedding->thread_start)
-    embedding->thread_start(worker->name, embedding->argument);
+  if (!embedding || worker->pool->config.manual) return;
+  ThreadCallback call = {starts ? embedding->thread_start : embedding->thread_stop, worker};
+  if (!call.callback || catcher_call(NULL, call_thread_callback, &call)) return;
+  embedding_report(embedding, starts ? "error in thread_start: " EXCEPTION_MESSAGE
+                                     : "error in thread_stop: " EXCEPTION_MESSAGE);
+}
+
+static void attach_worker(Worker *worker) {
+  tell_host_of_thread(worker, true);
   WorkerRuntime *runtime = memory_zeroed(sizeof *runtime);
   worker->unfit = !runtime;
   if (!runtime) return;
   runtime->worker = worker;
   atomic_signal_fence(memory_order_seq_cst);
   worker->runtime = runtime;
-  if (has_thread) interrupt_prepare_thread();
+  if (!worker->pool->config.manual) interrupt_prepare_thread();
 }
 
+/* In a pool that has had only C tasks, the first Lua task opens the state. */
 static void open_first_state(Worker *worker) {
-  if (worker->runtime) open_state(worker->runtime);
+  const Blueprint *blueprint = blueprint_of(worker->pool);
+  if (worker->runtime && (blueprint->has_hooks || blueprint->expects_lua))
+    open_state(worker->runtime);
 }
 
 static void close_states(Worker *worker) {
@@ -76,19 +96,18 @@ static void tidy(Worker *worker) {
 }
 
 static void detach_worker(Worker *worker) {
-  const Embedding *embedding = embedding_of(worker);
   WorkerRuntime *runtime = worker->runtime;
   worker->runtime = NULL;
   atomic_signal_fence(memory_order_seq_cst);
   if (runtime) message_release(runtime->failure_result);
+  if (runtime) catcher_free(&runtime->catcher);
   memory_free(runtime);
-  if (!worker->pool->config.manual && embedding && embedding->thread_stop)
-    embedding->thread_stop(worker->name, embedding->argument);
+  tell_host_of_thread(worker, false);
 }
 
 /* Running the `terminated` hook drops it. */
 static void discard_job(Pool *pool) {
-  Blueprint *blueprint = (Blueprint *)pool->config.blueprint;
+  Blueprint *blueprint = blueprint_of(pool);
   if (blueprint->terminated)
     embedding_report(blueprint->embedding,
                      "not enough memory, or no thread, to run a pool's terminated hook");
@@ -113,13 +132,14 @@ static Ending ending_of(Job *job) {
 
 /* Whoever called shutdownNow needs no line on stderr for each task that it stopped. */
 static bool is_worth_reporting(const Job *job, Status status) {
-  const State *state = job->state;
+  static const int NO_HOOKS[HOOK_COUNT];
+  const int *hooks = job->state ? job->state->hooks : NO_HOOKS;
   if (!is_failure(status) || (job->outcome.again && !job_is_periodic(job))) return false;
-  if (status == STATUS_INTERRUPTED && !state->hooks[HOOK_ERROR] &&
-      pool_state(state->runtime->worker->pool) >= POOL_STOP)
+  if (status == STATUS_INTERRUPTED && !hooks[HOOK_ERROR] &&
+      pool_state(job->run->worker->pool) >= POOL_STOP)
     return false;
   return job->task->flags & TASK_DETACHED || job_is_periodic(job) ||
-         (job->phase == PHASE_HOOK && state->hooks[HOOK_BEFORE] && !job->stopped_by);
+         (job->phase == PHASE_HOOK && hooks[HOOK_BEFORE] && !job->stopped_by);
 }
 
 static int call_after_execute(lua_State *L) {
@@ -190,8 +210,6 @@ static int let_go_of_promises(lua_State *L) {
   return 0;
 }
 
-static Progress ended(Outcome outcome) { return (Progress){PROGRESS_ENDED, .outcome = outcome}; }
-
 /* A state that ran out of memory may be holding on to it, whatever the task made of the error. */
 static Progress finish_job(Job *job) {
   State *state = job->state;
@@ -212,7 +230,13 @@ static Progress finish_job(Job *job) {
   state->jobs--;
   if (state->is_retired || state->memory.failures || outcome.status == STATUS_MEMORY_LIMIT)
     retire_state(state);
-  return ended(outcome);
+  return progress_ended(outcome);
+}
+
+/* False if there is no watchdog to enforce the limit. */
+static bool start_timing(Run *run) {
+  watchdog_start_timing(run);
+  return task_interruption(run->task) != STATUS_NO_WATCHDOG;
 }
 
 /* False, with the outcome set, if the task cannot run. */
@@ -226,9 +250,40 @@ static bool begin_job(Job *job, State *state, Run *run) {
   if (++state->tasks_run == state->blueprint->max_tasks) retire_state(state);
   job->is_timed = task_is_timed(job->task);
   if (!job->is_timed) return true;
-  watchdog_start_timing(run);
   job->outcome.status = STATUS_NO_WATCHDOG;
-  return task_interruption(job->task) != STATUS_NO_WATCHDOG;
+  return start_timing(run);
+}
+
+static bool needs_no_state(const Task *task) {
+  return task->flags & TASK_NATIVE && !blueprint_of(task_pool(task))->has_hooks &&
+         !(task->flags & TASK_LIMITED && task_limits(task)->retry.when);
+}
+
+/* What finish_job does, for a C task that has no state and has not simply succeeded. */
+static NOINLINE Outcome conclude_without_state(Run *run, Outcome outcome) {
+  Job job = {.task = run->task, .run = run, .outcome = outcome};
+  job.outcome.again =
+      job_is_periodic(&job) && outcome.status != STATUS_NO_WATCHDOG && job_runs_again(&job);
+  if (task_may_retry(run->task)) retry_consider(&job);
+  Ending ending = ending_of(&job);
+  if (is_worth_reporting(&job, ending.status))
+    outside_report(run->task, run->worker->name, ending.status, ending.result);
+  if (!job.outcome.again) return outcome;
+  message_release(outcome.result);
+  return (Outcome){.status = outcome.status, .again = true};
+}
+
+static Outcome run_without_state(WorkerRuntime *runtime, Run *run) {
+  Task *task = run->task;
+  bool is_timed = task_is_timed(task);
+  runtime->stateless_runs++;
+  Outcome outcome = is_timed && !start_timing(run) ? (Outcome){.status = STATUS_NO_WATCHDOG}
+                                                   : native_run(task, &runtime->catcher);
+  runtime->stateless_runs--;
+  if (outcome.status != STATUS_OK || is_timed || task->flags & TASK_SCHEDULED)
+    outcome = conclude_without_state(run, outcome);
+  if (!outcome.again) native_release_argument(task);
+  return outcome;
 }
 
 static Progress go_on(Job *job, bool starts) {
@@ -243,9 +298,9 @@ static Progress run_job_in_coroutine(State *state, Run *run) {
   crowding_note_start(state);
   Job *job = task_take_job(state);
   if (job) return begin_job(job, state, run) ? go_on(job, true) : finish_job(job);
-  if (!state->memory.failures) return ended((Outcome){.status = STATUS_NO_MEMORY});
+  if (!state->memory.failures) return progress_ended((Outcome){.status = STATUS_NO_MEMORY});
   retire_state(state);
-  return ended((Outcome){.status = STATUS_MEMORY_LIMIT});
+  return progress_ended((Outcome){.status = STATUS_MEMORY_LIMIT});
 }
 
 static Outcome fail_for_want_of_state(const WorkerRuntime *runtime) {
@@ -254,16 +309,34 @@ static Outcome fail_for_want_of_state(const WorkerRuntime *runtime) {
   return (Outcome){.status = runtime->failure, .result = result ? message_share(result) : NULL};
 }
 
-static Progress run_task(Run *run) {
-  if (run->job) return go_on(run->job, false);
+/* A task that runs on top of another cannot be suspended, since that other would go on first. */
+static NOINLINE Progress start_in_state(Run *run) {
   WorkerRuntime *runtime = run->worker->runtime;
   State *state = runtime ? state_for_task(runtime) : NULL;
-  if (!state) return ended(fail_for_want_of_state(runtime));
-  if (task_is_done(run->task)) return ended((Outcome){.status = STATUS_CANCELLED});
-  if (state->coroutines && !runtime->job) return run_job_in_coroutine(state, run);
+  if (!state) return progress_ended(fail_for_want_of_state(runtime));
+  if (task_is_done(run->task)) return progress_ended((Outcome){.status = STATUS_CANCELLED});
+  if (state->coroutines && !runtime->job && !runtime->stateless_runs)
+    return run_job_in_coroutine(state, run);
   Job job = {.context = state->context, .state = state};
   if (begin_job(&job, state, run)) task_call(&job);
   return finish_job(&job);
+}
+
+static Progress run_task(Run *run) {
+  const Pool *pool = run->worker->pool;
+  const Blob *name = task_options(run->task)->name;
+  if (!run->job && task_is_done(run->task))
+    return progress_ended((Outcome){.status = STATUS_CANCELLED});
+  blueprint_announce(pool, run->job ? EXECUTORS_TASK_RESUME : EXECUTORS_TASK_BEGIN, name,
+                     run->task);
+  bool is_stateless = !run->job && run->worker->runtime && needs_no_state(run->task);
+  Progress progress = is_stateless ? progress_ended(run_without_state(run->worker->runtime, run))
+                      : run->job   ? go_on(run->job, false)
+                                   : start_in_state(run);
+  bool has_ended = progress.kind == PROGRESS_ENDED;
+  blueprint_announce(pool, has_ended ? EXECUTORS_TASK_END : EXECUTORS_TASK_SUSPEND, name,
+                     run->task);
+  return progress;
 }
 
 INTERNAL_VARIABLE const Runner LUA_RUNNER = {

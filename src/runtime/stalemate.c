@@ -16,8 +16,8 @@ static void add_waiter(lua_State *L, const char *thread, lua_State *waiting) {
   lua_setfield(L, -2, "name");
   lua_pushstring(L, thread);
   lua_setfield(L, -2, "thread");
-  char traceback[TRACEBACK_SIZE];
-  traceback_write(waiting, traceback);
+  char traceback[TRACEBACK_SIZE] = "stack traceback:\n\t[C]: in a C task";
+  if (waiting) traceback_write(waiting, traceback);
   lua_pushstring(L, traceback);
   lua_setfield(L, -2, "traceback");
   lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
@@ -27,10 +27,11 @@ static void add_waiter(lua_State *L, const char *thread, lua_State *waiting) {
 static void add_activity(lua_State *L, Activity activity) {
   const WorkerRuntime *runtime = activity.worker->runtime;
   const Job *job = activity.run ? activity.run->job : runtime ? runtime->job : NULL;
-  if (!job || job->run != activity.run) return;
-  const Blob *name = task_options(job->task)->name;
+  bool is_c_task = activity.run && activity.run->task->flags & TASK_NATIVE && !job;
+  if (!is_c_task && (!job || job->run != activity.run)) return;
+  const Blob *name = task_options(is_c_task ? activity.run->task : job->task)->name;
   lua_pushstring(L, name ? name->bytes : activity.worker->name);
-  add_waiter(L, activity.worker->name, job->running);
+  add_waiter(L, activity.worker->name, job ? job->running : NULL);
 }
 
 /* The group keeps its pools, since no other thread runs. */

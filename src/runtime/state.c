@@ -2,6 +2,7 @@
 
 #include "context/lifetime.h"
 #include "runtime/commands.h"
+#include "runtime/confinement.h"
 #include "runtime/failure.h"
 #include "runtime/hooks.h"
 #include "runtime/interrupt.h"
@@ -25,6 +26,7 @@ static int furnish(lua_State *L) {
   context->pacing.used = &state->memory.used;
   context->pacing.limit = state->blueprint->memory_limit;
   libraries_open(L, state);
+  if (state->blueprint->is_confined) confinement_apply(L, state);
   blueprint_apply(L, context, state->blueprint);
   failure_push_handler(L, &context->job);
   state->handler = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -74,10 +76,10 @@ static State *make(WorkerRuntime *runtime) {
   Pool *pool = runtime->worker->pool;
   State *state = memory_zeroed(sizeof *state);
   if (!state) return NULL;
-  state->blueprint = (Blueprint *)pool->config.blueprint;
+  state->blueprint = blueprint_of(pool);
   state->runtime = runtime;
   state->name = runtime->worker->name;
-  state->shares_thread = pool->config.manual || group_of(pool)->simulation;
+  state->shares_thread = pool_shares_thread(pool);
   runtime->states_made++;
   state->reloads = pool->reloads;
   list_init(&state->commands);
@@ -127,5 +129,5 @@ void state_run_terminated(WorkerRuntime *runtime) {
   if (!state) return;
   hooks_run(state, call_terminated, state);
   state_close(state);
-  blueprint_drop_hooks((Blueprint *)runtime->worker->pool->config.blueprint);
+  blueprint_drop_hooks(blueprint_of(runtime->worker->pool));
 }

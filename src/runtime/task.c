@@ -9,6 +9,7 @@
 #include "runtime/hooks.h"
 #include "runtime/interrupt.h"
 #include "runtime/native.h"
+#include "runtime/outside.h"
 #include "transfer/code.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
@@ -29,7 +30,7 @@ static void release_values(const Job *job) {
 
 /* Of a continuation's `count` results, how many are its future's. */
 static int choose_results(lua_State *L, const Job *job, int count) {
-  ContinuationRole role = task_extras(job->task)->role;
+  ContinuationRole role = continuation_in(job->task)->role;
   if (role != ROLE_COMPOSES) return role == ROLE_OBSERVES ? 0 : count;
   if (count > 0 && handle_test(L, job->context, 2, KIND_PROMISE))
     luaL_error(L, "thenCompose's function must return a future: use the promise's getFuture()");
@@ -40,12 +41,13 @@ static int choose_results(lua_State *L, const Job *job, int count) {
 }
 
 /* Pushes what a continuation's function gets of its input, and returns how many values. */
-static int push_input(lua_State *L, const Job *job, const Extras *extras) {
-  bool has_flag = extras->role >= ROLE_HANDLES;
+static int push_input(lua_State *L, const Job *job, const Future *input) {
+  ContinuationRole role = continuation_in(job->task)->role;
+  bool has_flag = role >= ROLE_HANDLES;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (has_flag) lua_pushboolean(L, future_status(extras->input) == STATUS_OK);
-  int count = has_flag + decode_outcome(L, job->context, extras->input);
-  if (extras->role != ROLE_COMBINES) return count;
+  if (has_flag) lua_pushboolean(L, future_status(input) == STATUS_OK);
+  int count = has_flag + decode_outcome(L, job->context, input);
+  if (role != ROLE_COMBINES) return count;
   lua_rawgeti(L, -1, 1);
   lua_rawgeti(L, -2, 2);
   lua_remove(L, -3);
@@ -57,28 +59,24 @@ static int send_results(lua_State *L, int status, lua_KContext argument) {
   Job *job = job_of(L);
   int count = lua_gettop(L) - 1;
   (void)status, (void)argument;
-  if (task_extras(job->task)) count = choose_results(L, job, count);
+  if (task_continuation(job->task)) count = choose_results(L, job, count);
   job->outcome.status = STATUS_OK;
   if (count == 0 || job->task->flags & TASK_DETACHED || task_is_done(job->task)) return 0;
   job->phase = PHASE_CROSSING;
   Encoder encoder;
-  Draft draft = encode(&encoder, L, job->context, 2, count, &RESULT_ROOTS);
+  const Roots *roots = job->task->flags & TASK_CHARGED ? &CHARGED_RESULT_ROOTS : &RESULT_ROOTS;
+  Draft draft = encode(&encoder, L, job->context, 2, count, roots);
   job->outcome.result = task_make_result(job->task, &draft);
   encoder_free(&encoder);
   return job->outcome.result ? 0 : raise_no_memory(L);
 }
 
-static bool runs_again(const Job *job) {
-  Status status = job->stopped_by ? job->stopped_by : job->outcome.status;
-  if (status == STATUS_INTERRUPTED || status == STATUS_CANCELLED) return false;
-  return status == STATUS_OK || task_options(job->task)->continues_on_error;
-}
-
 static int finish_periodic(lua_State *L, int status, lua_KContext count) {
   Job *job = job_of(L);
   job->outcome.status = STATUS_OK;
-  if (status != LUA_OK && status != LUA_YIELD) failure_record(L, job, status);
-  if (!runs_again(job)) return 0;
+  if (status != LUA_OK && status != LUA_YIELD)
+    failure_record(L, job, compat_name_exception(L, status));
+  if (!job_runs_again(job)) return 0;
   if (status != LUA_ERRMEM) {
     job->phase = PHASE_CROSSING;
     Message *carried = encode_message(L, job->context, 1, (int)count, &TASK_ROOTS);
@@ -101,10 +99,13 @@ static int run_periodic(lua_State *L, Job *job) {
   return finish_periodic(L, lua_pcallk(L, count - 1, 0, count + 1, count, finish_periodic), count);
 }
 
-static int run_native(Job *job) {
-  job->outcome = native_run(job->task);
-  job->outcome.again = job_is_periodic(job) && runs_again(job);
-  if (!job->outcome.again) release_values(job);
+static int run_native(lua_State *L, Job *job) {
+  if (job->task->flags & TASK_FOR_HOST)
+    job->outcome = native_run_for_host(L, job->task);
+  else
+    job->outcome = native_run(job->task, job->state ? &job->state->runtime->catcher : NULL);
+  job->outcome.again = job_is_periodic(job) && job_runs_again(job);
+  if (!job->outcome.again && !task_may_retry(job->task)) release_values(job);
   return 0;
 }
 
@@ -116,7 +117,7 @@ static int run_body(lua_State *L) {
     lua_call(L, 1, 0);
   }
   job->phase = task->flags & TASK_NATIVE ? PHASE_RUNNING : PHASE_CROSSING;
-  if (task->flags & TASK_NATIVE) return run_native(job);
+  if (task->flags & TASK_NATIVE) return run_native(L, job);
   const Extras *extras = task_extras(task);
   search_adopt_from(L, job->context, task->values);
   if (extras && job->state && job_is_periodic(job)) return run_periodic(L, job);
@@ -124,7 +125,7 @@ static int run_body(lua_State *L) {
   int count = decode_task(L, job->context, task->values, &job->function);
   if (job->function.address) lua_copy(L, 2, 1); /* since a tail call would let go of it */
   if (job->state && job->state->blueprint->has_checks) checks_begin(L, job, count);
-  if (extras && extras->input) count += push_input(L, job, extras);
+  if (task_input(task)) count += push_input(L, job, task_input(task));
   job->phase = PHASE_RUNNING;
   if (!task_may_retry(task)) release_values(job);
   lua_callk(L, count - 1, LUA_MULTRET, 0, send_results);
@@ -151,7 +152,7 @@ void task_call(Job *job) {
   job_enter(job, L);
   lua_rawgeti(L, LUA_REGISTRYINDEX, state->handler);
   lua_rawgeti(L, LUA_REGISTRYINDEX, state->body);
-  conclude(L, job, lua_pcall(L, 0, 0, -2));
+  conclude(L, job, compat_pcall(L, 0, 0, -2));
   lua_pop(L, 1);
   debug_hook_restore(job);
   job_leave(job);
@@ -206,7 +207,7 @@ Job *task_take_job(State *state) {
   *job = (Job){.context = state->context, .state = state};
   lua_pushcfunction(state->L, make_coroutine);
   lua_pushlightuserdata(state->L, job);
-  if (lua_pcall(state->L, 1, 0, 0) == LUA_OK) return job;
+  if (compat_pcall(state->L, 1, 0, 0) == LUA_OK) return job;
   lua_pop(state->L, 1);
   memory_free(job);
   return NULL;
@@ -252,8 +253,10 @@ void task_resume(Job *job, bool starts) {
   job->pause = PAUSE_NONE;
   if (job->run->worker->pool->config.manual) job->yieldable = job->coroutine;
   job_enter(job, job->coroutine);
-  bool has_yielded = lua_resume(job->coroutine, NULL, 0, &count) == LUA_YIELD;
-  if (has_yielded && !job->pause) fail_stray_yield(job);
+  int status = compat_resume(job->coroutine, NULL, 0, &count);
+  if (status == LUA_YIELD && !job->pause) fail_stray_yield(job);
+  if (status == LUA_ERRRUN)
+    conclude(job->coroutine, job, status); /* only an exception gets this far */
   if (!job->pause) debug_hook_restore(job);
   job_leave(job);
 }
@@ -271,10 +274,13 @@ void task_run_in_caller(lua_State *L, Context *context, Task *task) {
   caller_execute_install(L, context);
   if (task_claim(task, NULL)) {
     lua_pushvalue(L, handler + 1);
-    int status = lua_pcall(L, 0, 0, handler);
+    ScopeRun in_scope;
+    outside_run_begin(task, &in_scope);
+    int status = compat_pcall(L, 0, 0, handler);
     if (interrupt_delivered_since(context, mark) || ctrl_c_count(context) != ctrl_c)
       job.stopped_by = STATUS_INTERRUPTED;
     conclude(L, &job, status);
+    outside_run_end(task, &in_scope);
     task_finish(task, job.outcome.status, job.outcome.result);
     object_release(job.traceback);
   }

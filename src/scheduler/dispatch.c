@@ -19,6 +19,17 @@ void dispatch_drop_all(Scheduler *self, Status status) {
   deques_drain(&self->deques, status, &self->decided);
 }
 
+/* Until a task is queued here, a handler may move it to another pool's queue. */
+bool dispatch_take_out(Scheduler *self, Task *task) {
+  if (task->deque) return task_pool(task) == &self->pool && deques_remove(&self->deques, task);
+  inbox_collect(self);
+  unsigned state = future_lock(&task->future);
+  bool is_here = task_pool(task) == &self->pool && task->is_queued;
+  future_unlock(&task->future, state);
+  if (is_here) queue_remove(&self->queue, task);
+  return is_here;
+}
+
 static Task *next_task(WorkerRecord *record) {
   Scheduler *self = workers_scheduler(record);
   if (self->queue.size == 0) inbox_collect(self);

@@ -20,6 +20,9 @@ INTERNAL RunRecord *dispatch_take(WorkerRecord *record);
 /* Adds a worker, and hands it the next task if there is one. False when out of memory. */
 INTERNAL bool dispatch_to_new_worker(Scheduler *self);
 
+/* True if the task was queued here; the caller then has the pool's reference, and may claim it. */
+INTERNAL bool dispatch_take_out(Scheduler *self, Task *task);
+
 /* Takes a queued or held task out, and decides it. The unlock publishes it. */
 INTERNAL void dispatch_drop(Scheduler *self, Task *task, Status status);
 

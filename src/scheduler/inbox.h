@@ -15,7 +15,7 @@ INTERNAL Link inbox_closed_marker;
 
 /* Any thread. Takes over the caller's reference, unless the inbox is closed. */
 static inline bool inbox_post(Scheduler *self, Task *task) {
-  Link *newest = NULL;
+  Link *newest = atomic_load_explicit(&self->inbox, memory_order_relaxed);
   do {
     if (newest == INBOX_CLOSED) return false;
     task->future.link.next = newest;

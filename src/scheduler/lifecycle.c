@@ -61,7 +61,8 @@ static bool is_quiet(const Scheduler *self) {
  */
 bool lifecycle_is_drained(const Scheduler *self) {
   RunState state = pool_state(&self->pool);
-  if (state != POOL_SHUTDOWN) return state >= POOL_STOP;
+  if (state == POOL_RUNNING || scheduler_has_helper(self)) return false;
+  if (state != POOL_SHUTDOWN) return true;
   if (self->is_lingering) return false;
   return self->policy->takes_forks ? is_quiet(self) : !has_work_to_come(self);
 }

@@ -1,5 +1,7 @@
 #include "scheduler/limits.h"
 
+#include <string.h>
+
 static void limiter_clear(Object *object) {
   const Limiter *limiter = (Limiter *)object;
   ASSERT(limiter->holders == 0 && list_is_empty(&limiter->waiting));
@@ -14,7 +16,7 @@ static void limits_clear(Object *object) {
 }
 
 Limits *limits_new(const Limits *like) {
-  static const ObjectType LIMITS = {KIND_OPAQUE, false, limits_clear};
+  static const ObjectType LIMITS = {KIND_OPAQUE, false, .clear = limits_clear};
   Limits *limits = object_new(&LIMITS, sizeof *limits);
   if (!limits || !like) return limits;
   limits->key = object_retain(like->key);
@@ -26,7 +28,7 @@ Limits *limits_new(const Limits *like) {
 }
 
 bool limits_add_limiter(Limits *limits, size_t most, Nanos interval) {
-  static const ObjectType LIMITER = {KIND_OPAQUE, false, limiter_clear};
+  static const ObjectType LIMITER = {KIND_OPAQUE, false, .clear = limiter_clear};
   Limiter *limiter = object_new(&LIMITER, sizeof *limiter);
   if (!limiter) return false;
   limiter->outer = limits->limiter;
@@ -35,6 +37,11 @@ bool limits_add_limiter(Limits *limits, size_t most, Nanos interval) {
   list_init(&limiter->waiting);
   limits->limiter = limiter;
   return true;
+}
+
+bool limits_have_other_key(const Limits *limits, const void *bytes, size_t size) {
+  const Blob *key = limits->key;
+  return key && (key->size != size || memcmp(key->bytes, bytes, size) != 0);
 }
 
 /* The hash is FNV-1a, with its upper half folded into the bits that choose a bucket. */

@@ -48,6 +48,8 @@ INTERNAL Limits *limits_new(const Limits *like);
 /* Puts a new limiter in front of the others. */
 INTERNAL bool limits_add_limiter(Limits *limits, size_t most, Nanos interval);
 
+INTERNAL bool limits_have_other_key(const Limits *limits, const void *bytes, size_t size);
+
 /* Takes over the reference to the key. */
 INTERNAL void limits_set_key(Limits *limits, Blob *key);
 

@@ -4,6 +4,7 @@
 #include "scheduler/admission.h"
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
+#include "scheduler/inbox.h"
 #include "scheduler/lifecycle.h"
 #include "scheduler/workers.h"
 
@@ -48,7 +49,21 @@ static bool is_empty(const Effects *effects) {
          !effects->has_terminated;
 }
 
-void pool_unlock(Scheduler *self) {
+/*
+ * The common case of a busy pool, in which restore_invariants would do nothing. An inbox that may
+ * stay open means a running pool, with no bound on its queue and no sleeper to wake.
+ */
+static bool is_in_order(const Scheduler *self) {
+  const Workers *workers = &self->workers;
+  return self->inbox_is_open && workers->idle_count == 0 && !self->wants_forks &&
+         inbox_may_open(self) && !workers->has_overstayer && !self->was_refused &&
+         self->holds.count == 0 && self->traced_depth == 0 && alarms_due(self) == NEVER &&
+         list_is_empty(&self->monitor.woken) && list_is_empty(&self->starts) &&
+         list_is_empty(&self->decided) && list_is_empty(&self->room_waiters) &&
+         list_is_empty(&self->hold_waiters);
+}
+
+static NOINLINE void restore_and_unlock(Scheduler *self) {
   for (Effects effects;; pool_lock(&self->pool)) {
     effects.starts_watchdog = effects.has_terminated = false;
     effects.unused = NULL;
@@ -61,6 +76,15 @@ void pool_unlock(Scheduler *self) {
     if (!is_empty(&effects)) self->pool.link->driver->perform(&self->pool, &effects);
     if (!has_more_wakeups) return;
   }
+}
+
+void pool_unlock(Scheduler *self) {
+  if (!is_in_order(self)) {
+    restore_and_unlock(self);
+    return;
+  }
+  ASSERT(workers_counts_agree(self) && dispatch_is_complete(self));
+  mutex_unlock(&self->monitor.mutex);
 }
 
 static void leave_pool(Waiter *waiter) {

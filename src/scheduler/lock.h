@@ -20,6 +20,14 @@ static inline Scheduler *pool_lock(Pool *pool) {
 
 INTERNAL void pool_unlock(Scheduler *self);
 
+/* For a change that touches no invariant of a running pool. */
+static inline void pool_unlock_unchanged(Scheduler *self) {
+  if (pool_state(&self->pool) == POOL_RUNNING)
+    mutex_unlock(&self->monitor.mutex);
+  else
+    pool_unlock(self);
+}
+
 /* Enlists the waiter, which may be NULL, in one of the pool's lists. */
 INTERNAL void pool_enlist(Scheduler *self, Link *waiters, Waiter *waiter);
 

@@ -53,6 +53,7 @@ typedef struct {
 typedef struct {
   Relay relay;                 /* its `notify` is NULL unless the pool's workers have no threads */
   const struct Driver *driver; /* see effects.h */
+  struct Mailbox *mailbox;     /* which the group keeps alive; see mailbox.h */
   void *group;                 /* the pools that close together have the same */
 } DriverLink;
 

@@ -32,7 +32,7 @@ static void keep_only_drained(FutureList *list) {
  */
 static void give_up_reservations(Scheduler *self) {
   LIST_EACH(link, &self->reservations) {
-    Future *future = &((Task *)CONTAINER_OF(link, Extras, reservation) - 1)->future;
+    Future *future = &CONTAINER_OF(link, Continuation, reservation)->task->future;
     unsigned state = future_lock(future);
     bool gives_up = state & STATE_FOREIGN && status_in(state) == STATUS_PENDING;
     future_unlock(future, gives_up ? with_status(state, STATUS_SHUT_OUT) : state);
@@ -118,12 +118,12 @@ static void survey_daemon(Scheduler *self, Survey *survey) {
 
 static void note_progress(const Scheduler *self, Survey *survey) {
   survey->pools++;
-  survey->progress +=
-      self->pool.id + (uint64_t)self->workers.last_number + self->completed_by_leavers;
+  survey->progress += self->pool.id + (uint64_t)self->workers.last_number +
+                      self->completed_by_leavers + self->helped.begun;
 }
 
 static void survey_ordinary(Scheduler *self, Survey *survey) {
-  survey->working += holds_due(self) != NEVER;
+  survey->working += holds_due(self) != NEVER || scheduler_has_helper(self);
   survey->blocked += self->reservation_count + scheduler_waiting(self) > 0;
   survey->lingering += self->is_lingering;
   survey->working += list_is_empty(&self->workers.all) && lifecycle_is_drained(self);

@@ -6,6 +6,7 @@
 #ifndef SCHEDULER_STATE_H
 #define SCHEDULER_STATE_H
 
+#include "base/spare_blocks.h"
 #include "scheduler/deque.h"
 #include "scheduler/effects.h"
 #include "scheduler/keys.h"
@@ -128,6 +129,13 @@ typedef struct {
   Timers task_timers, limiter_timers;
 } Holds;
 
+/* helpers.c: counts of the tasks that helpers have run. */
+typedef struct {
+  uint64_t begun;             /* guarded by the pool's lock */
+  _Atomic uint64_t completed; /* rises before a task's future is done */
+  _Atomic uint64_t ended;     /* rises afterwards */
+} Helped;
+
 /* The groups are a cache line apart, so that submitters and workers do not write to the same. */
 struct Scheduler {
   Pool pool;
@@ -138,6 +146,9 @@ struct Scheduler {
 
   _Atomic(Link *) inbox; /* see inbox.h */
   char apart_from_inbox[CACHE_LINE];
+
+  SpareBlocks spare_tasks; /* of C tasks, for the threads that are not its workers */
+  char apart_from_spares[CACHE_LINE];
 
   Monitor monitor; /* the pool's lock, which guards everything below */
   bool inbox_is_open;
@@ -160,6 +171,7 @@ struct Scheduler {
   uint64_t completed_by_leavers, rejected_count, steal_count;
   size_t traced_depth;
   Metrics *metrics_of_leavers;
+  Helped helped;
 };
 
 static inline Scheduler *scheduler_of(Pool *pool) { return (Scheduler *)pool; }
@@ -183,6 +195,10 @@ static inline Load scheduler_load(const Scheduler *self) {
 /* Those in the queue, and those that are held back. */
 static inline size_t scheduler_waiting(const Scheduler *self) {
   return self->queue.size + self->holds.count;
+}
+
+static inline bool scheduler_has_helper(const Scheduler *self) {
+  return self->helped.begun != self->helped.ended;
 }
 
 static inline bool scheduler_has_room(const Scheduler *self) {

@@ -27,7 +27,8 @@ PoolStats pool_stats(Pool *pool) {
     runs_unlock(record);
     stats.stuck += alarms_find_stuck(record);
   }
-  stats.tasks += stats.completed + stats.queued;
+  stats.tasks += stats.completed + stats.queued + self->helped.begun;
+  stats.completed += self->helped.completed;
   pool_unlock(self);
   return stats;
 }

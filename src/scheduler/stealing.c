@@ -2,6 +2,7 @@
 
 #include "scheduler/alarms.h"
 #include "scheduler/circles.h"
+#include "scheduler/dispatch.h"
 #include "scheduler/inbox.h"
 #include "scheduler/lock.h"
 #include "scheduler/runs.h"
@@ -31,16 +32,11 @@ static RunRecord *claim_unlocked(WorkerRecord *record, Task *task) {
   return run;
 }
 
-/* Until a task is queued here, a handler may move it to another pool's queue. */
 static bool take_from_queue(Pool *pool, Task *task) {
   Scheduler *self = pool_lock(pool);
-  inbox_collect(self);
-  unsigned state = future_lock(&task->future);
-  bool is_here = task_pool(task) == pool && task->is_queued;
-  future_unlock(&task->future, state);
-  if (is_here) queue_remove(&self->queue, task);
+  bool is_taken = dispatch_take_out(self, task);
   pool_unlock(self);
-  return is_here;
+  return is_taken;
 }
 
 RunRecord *stealing_claim(WorkerRecord *record, Future *future) {

@@ -72,7 +72,7 @@ bool worker_sees_work(Worker *worker) {
 }
 
 /* A task's key and places go to the next task only once its future is done. */
-static void settle(Pool *pool, Task *task, Outcome outcome) {
+void worker_settle(Pool *pool, Task *task, Outcome outcome) {
   bool leaves = task->flags & TASK_LIMITED;
   task_finish(task, outcome.status, outcome.result);
   if (leaves) {
@@ -104,11 +104,12 @@ static Step finish_and_look(WorkerRecord *record, RunRecord *run, Outcome outcom
   record->runs.completed++;
   if (run->is_watched) alarms_clear(run);
   runs_recycle(record, run);
-  if (outcome.again) outcome.status = admission_repeat(self, task, outcome.pause, &stale_result);
+  if (outcome.again)
+    outcome.status = admission_repeat(self, task, run->run.retry_pause, &stale_result);
   Step step = look(record);
   if (step.kind == STEP_LEAVE) record->owes_outcome = true;
   pool_unlock(self);
-  if (outcome.status != STATUS_PENDING) settle(record->worker.pool, task, outcome);
+  if (outcome.status != STATUS_PENDING) worker_settle(record->worker.pool, task, outcome);
   if (step.kind == STEP_LEAVE) record->owes_outcome = false;
   message_release(stale_result);
   return still(record, step);
@@ -125,10 +126,11 @@ static void finish_unlocked(WorkerRecord *record, RunRecord *run, Outcome outcom
   if (is_watched || outcome.again) {
     Scheduler *self = pool_lock(record->worker.pool);
     if (is_watched) alarms_clear(run);
-    if (outcome.again) outcome.status = admission_repeat(self, task, outcome.pause, &stale_result);
+    if (outcome.again)
+      outcome.status = admission_repeat(self, task, run->run.retry_pause, &stale_result);
     pool_unlock(self);
   }
-  if (outcome.status != STATUS_PENDING) settle(record->worker.pool, task, outcome);
+  if (outcome.status != STATUS_PENDING) worker_settle(record->worker.pool, task, outcome);
   message_release(stale_result);
   runs_recycle(record, run);
 }
@@ -188,7 +190,8 @@ void worker_refused(Worker *worker) {
   withdraw(self, record);
   Status status = run ? admission_take_back(self, run->run.task, &stale_result) : STATUS_PENDING;
   pool_unlock(self);
-  if (status != STATUS_PENDING) settle(worker->pool, run->run.task, (Outcome){.status = status});
+  if (status != STATUS_PENDING)
+    worker_settle(worker->pool, run->run.task, (Outcome){.status = status});
   message_release(stale_result);
   /* Only once its task has no run is the worker out of every canceller's reach. */
   self = pool_lock(worker->pool);

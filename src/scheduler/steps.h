@@ -9,12 +9,11 @@
 
 #include "scheduler/step.h"
 
-/* How one run of a task has ended. */
+/* How one run of a task has ended. It fits two registers. */
 typedef struct {
   Status status;
   bool again; /* a periodic task wants its next run, or a failed task its next attempt */
   Message *result;
-  Nanos pause; /* before that attempt */
 } Outcome;
 
 /* Makes the calling thread act as that worker, or with NULL as none. Returns the worker before. */
@@ -30,6 +29,9 @@ INTERNAL bool worker_is_called(Worker *worker);
 
 /* For a task with TASK_LIMITED, as it starts. */
 INTERNAL void worker_note_start(Run *run);
+
+/* For helpers.h too: ends a task's execution, and releases the pool's reference to it. */
+INTERNAL void worker_settle(Pool *pool, Task *task, Outcome outcome);
 
 /* Settles the run's future. Never returns STEP_RUN in a work-stealing pool. */
 INTERNAL Step worker_finish(Run *run, Outcome outcome);

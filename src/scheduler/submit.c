@@ -145,17 +145,22 @@ bool pool_reserve(Task *task) {
   Scheduler *self = pool_lock(pool);
   bool is_own_task = caller && caller->pool == pool && caller->active;
   bool is_open = accepts_from_caller(self) || (pool_state(pool) == POOL_SHUTDOWN && is_own_task);
-  if (is_open) list_append(&self->reservations, &task_extras(task)->reservation);
+  if (is_open) list_append(&self->reservations, &continuation_in(task)->reservation);
   self->reservation_count += is_open;
-  pool_unlock(self);
+  pool_unlock_unchanged(self);
   return is_open;
 }
 
-void pool_end_reservation(Task *task) {
-  Scheduler *self = pool_lock(task_pool(task));
-  list_remove(&task_extras(task)->reservation);
+Verdict pool_end_reservation(Task *task, bool submits) {
+  Pool *pool = task_pool(task);
+  if (submits) admission_stamp(scheduler_of(pool), task);
+  Scheduler *self = pool_lock(pool);
+  list_remove(&continuation_in(task)->reservation);
   self->reservation_count--;
-  pool_unlock(self);
+  Verdict verdict = !submits                       ? VERDICT_ACCEPTED
+                    : pool_state(pool) < POOL_STOP ? admit(self, task, true)
+                                                   : VERDICT_SHUT_DOWN;
+  return unlock_with(self, task, verdict);
 }
 
 /* A submitter checks for cancellation under the same lock, so the task cannot be queued later. */
@@ -177,7 +182,7 @@ bool task_cancel(Task *task, bool interrupt) {
   unsigned state = future_lock(&task->future);
   Status status = status_in(state);
   Pool *pool = task_pool(task);
-  interrupt = interrupt && task->run;
+  interrupt = interrupt && (task->run || (state & STATE_EXECUTING && task->flags & TASK_NATIVE));
   if (!status_is_done(status)) {
     state = with_status(state, STATUS_CANCELLED);
     if (interrupt) state = task_flag_interrupt(task, state, STATUS_CANCELLED);

@@ -40,7 +40,9 @@ INTERNAL Verdict pool_fork(Worker *worker, Task *task);
 
 /* Announces a task that is not ready yet, which holds off termination. False after a shutdown. */
 INTERNAL bool pool_reserve(Task *task);
-INTERNAL void pool_end_reservation(Task *task);
+
+/* With `submits`, it also does as pool_submit_exempt; else it returns VERDICT_ACCEPTED. */
+INTERNAL Verdict pool_end_reservation(Task *task, bool submits);
 
 /* future_cancel, for a task. */
 INTERNAL bool task_cancel(Task *task, bool interrupt);

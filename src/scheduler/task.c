@@ -19,7 +19,7 @@ void task_mark_started(Task *task) {
 
 unsigned task_flag_interrupt(Task *task, unsigned state, Status reason) {
   if (state >> STATE_INTERRUPT_SHIFT) return state;
-  task->run->answer_due = clock_now();
+  if (task->run) task->run->answer_due = clock_now();
   return state | (unsigned)reason << STATE_INTERRUPT_SHIFT;
 }
 
@@ -42,9 +42,10 @@ Leftovers task_take_leftovers(Task *task) {
   ASSERT(task->future.state & STATE_LOCKED);
   task->values = NULL;
   if (extras) {
-    leftovers.input = extras->input;
+    Continuation *continuation = task_continuation(task);
+    leftovers.with_inputs = continuation && continuation->has_inputs ? continuation : NULL;
     leftovers.parent = extras->options.parent;
-    extras->input = NULL;
+    if (continuation) continuation->has_inputs = false;
     extras->options.parent = NULL;
   }
   return leftovers;
@@ -52,7 +53,9 @@ Leftovers task_take_leftovers(Task *task) {
 
 void leftovers_release(Leftovers leftovers) {
   message_release(leftovers.values);
-  object_release(leftovers.input);
+  const Continuation *continuation = leftovers.with_inputs;
+  for (uint32_t i = 0; continuation && i < task_options(continuation->task)->input_count; i++)
+    object_release(continuation->ties[i].input);
   object_release(leftovers.parent);
 }
 
@@ -90,12 +93,11 @@ bool task_rewind(Task *task, Message **stale_result) {
 }
 
 Status task_share_values(Task *task, Message **values, Future **input) {
-  Extras *extras = task_extras(task);
   unsigned state = future_lock(&task->future);
   Status status = status_in(state);
   if ((status == STATUS_PENDING || status == STATUS_DRAINED) && task->values) {
     UNDER_LOCK(*values = message_share(task->values)); /* copies at most a task's inline space */
-    *input = *values && extras ? object_retain(extras->input) : NULL;
+    *input = *values ? object_retain(task_input(task)) : NULL;
     status = *values ? STATUS_OK : STATUS_NO_MEMORY;
   } else {
     status = STATUS_FAILED;

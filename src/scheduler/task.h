@@ -11,7 +11,7 @@
 #include "scheduler/limits.h"
 #include "scheduler/worker.h"
 
-/* Every task has room inside it for a result this small. */
+/* Every Lua task has room inside it for a result this small. */
 #define INLINE_RESULT 40
 
 typedef struct Task Task;
@@ -26,6 +26,7 @@ typedef struct {
   Nanos expiry;     /* with `expires`: when the task is cancelled if it is running */
   Limits *limits;   /* retained, as is the scope; either may be NULL */
   Scope *scope;
+  uint32_t input_count; /* of a continuation; else 0 */
   bool expires, fixed_rate, skips_missed_runs, continues_on_error;
 } TaskOptions;
 
@@ -34,21 +35,38 @@ typedef enum {
   ROLE_APPLIES,  /* on success, with the results */
   ROLE_COMPOSES, /* the same; its result is a future */
   ROLE_COMBINES, /* on success, with the two items of an allOf's list */
+  ROLE_FOLLOWS,  /* on success, with nothing */
   ROLE_RECOVERS, /* on failure, with the error */
   ROLE_HANDLES,  /* always, with what pcall would return */
-  ROLE_OBSERVES  /* the same; its results are dropped */
+  ROLE_OBSERVES, /* the same; its results are dropped */
+  ROLE_OUTLASTS  /* always, with nothing */
 } ContinuationRole;
 
 /* What only some tasks need. It lies directly after the Task. */
 typedef struct {
-  TaskOptions options;   /* immutable once submitted, but for `parent` */
-  _Atomic Nanos due;     /* with TASK_SCHEDULED */
-  uint64_t rank;         /* guarded by the pool's lock: order of submission, 0 before that */
-  Future *input;         /* guarded like Task.values: whose outcome a continuation gets */
-  Listener on_input;     /* listens to `input` until the continuation is queued */
-  Link reservation;      /* guarded by the pool's lock: in its `reservations` until then */
-  ContinuationRole role; /* immutable once submitted */
+  TaskOptions options; /* immutable once submitted, but for `parent` */
+  _Atomic Nanos due;   /* with TASK_SCHEDULED */
+  uint64_t rank;       /* guarded by the pool's lock: order of submission, 0 before that */
 } Extras;
+
+/* A continuation's tie to one of the futures that it waits for. */
+typedef struct {
+  Listener listener;
+  Future *input; /* immutable; retained while the continuation `has_inputs` */
+  Task *task;    /* immutable */
+} InputTie;
+
+/* What a continuation has after its Extras, and after its Hold if it has one (continuation.h). */
+typedef struct {
+  Link reservation;    /* guarded by the pool's lock: in its `reservations` until it is queued */
+  Task *task;          /* immutable */
+  atomic_uint missing; /* ties that are listening, and 1 more while it is being started */
+  uint8_t role;        /* immutable: a ContinuationRole */
+  bool has_inputs;     /* guarded like Task.values */
+  InputTie ties[];
+} Continuation;
+
+#define MOST_INPUTS ((size_t)1 << 24)
 
 enum {
   TASK_HAS_EXTRAS = 1,
@@ -56,7 +74,9 @@ enum {
   TASK_NATIVE = 4,   /* a C function */
   TASK_LIMITED = 8,  /* it has limits, and so a Hold */
   TASK_SCHEDULED = 16,
-  TASK_EXEMPT = 32 /* a fork or a continuation, which no handler may discard */
+  TASK_EXEMPT = 32,   /* a fork or a continuation, which no handler may discard */
+  TASK_FOR_HOST = 64, /* it goes to its pool's mailbox (mailbox.h), and never to a worker */
+  TASK_CHARGED = 128  /* a confined state made it, so its results count against a memory limit */
 };
 
 /* A task's bits in its future's state word. */
@@ -83,7 +103,7 @@ struct Task {
 /* Whether a task may block its worker with no timeout. */
 typedef enum {
   STALL_ALLOWED,
-  STALL_ASK_AGAIN, /* soon: a leaving worker has yet to finish its last future */
+  STALL_ASK_AGAIN, /* soon: a leaving worker, or a helper, has yet to finish a future */
   STALL_DEADLOCK   /* every other worker of the pool is stalled already */
 } StallVerdict;
 
@@ -109,7 +129,8 @@ struct Run {
   bool is_in_circle;        /* it was resumed because its wait can never end */
   const Future *blocked_on; /* only compared: the last future that it blocked its worker for */
   Nanos blocked_since;
-  ScopeRun in_scope;           /* the driver's, if the task has a scope */
+  Nanos retry_pause; /* set by the runner with Outcome.again, unless the task is periodic */
+  ScopeRun in_scope; /* the driver's, if the task has a scope */
   Nanos slice_start, time_run; /* the driver's, for metrics and traces */
 };
 
@@ -166,13 +187,34 @@ static inline bool task_may_retry(const Task *task) {
          task_hold(task)->failures + 1 < task_limits(task)->retry.attempts;
 }
 
-/* Of a task with those flags, up to its inline space. */
-static inline size_t task_size(unsigned flags) {
+/* Of a task with those flags and inputs, up to its inline space. */
+static inline size_t task_size(unsigned flags, size_t input_count) {
   return sizeof(Task) + (flags & TASK_HAS_EXTRAS ? sizeof(Extras) : 0) +
-         (flags & TASK_LIMITED ? sizeof(Hold) : 0);
+         (flags & TASK_LIMITED ? sizeof(Hold) : 0) +
+         (input_count ? sizeof(Continuation) + input_count * sizeof(InputTie) : 0);
 }
 
-static inline void *task_inline_space(Task *task) { return (char *)task + task_size(task->flags); }
+static inline void *task_inline_space(Task *task) {
+  return (char *)task + task_size(task->flags, task_options(task)->input_count);
+}
+
+/* For a task that is a continuation. */
+static inline Continuation *continuation_in(const Task *task) {
+  return (Continuation *)(void *)((char *)task + task_size(task->flags, 0));
+}
+
+/* The same for any task, or NULL. */
+static inline Continuation *task_continuation(const Task *task) {
+  return task_options(task)->input_count ? continuation_in(task) : NULL;
+}
+
+/* Guarded like Task.values: the future whose outcome the task's function gets, or NULL. */
+static inline Future *task_input(const Task *task) {
+  const Continuation *continuation = task_continuation(task);
+  bool gets_it = continuation && continuation->has_inputs && continuation->role != ROLE_FOLLOWS &&
+                 continuation->role != ROLE_OUTLASTS;
+  return gets_it ? continuation->ties[0].input : NULL;
+}
 
 /* PENDING -> RUNNING. `run` is NULL when the submitter runs the task. */
 INTERNAL bool task_claim(Task *task, Run *run);
@@ -180,7 +222,7 @@ INTERNAL bool task_claim(Task *task, Run *run);
 /* For the driver of a manual pool, when the run gets its first turn. */
 INTERNAL void task_mark_started(Task *task);
 
-/* With the future's lock held, for a task that has a run. Returns the new state. */
+/* With the future's lock held, for a task that is executing. Returns the new state. */
 INTERNAL unsigned task_flag_interrupt(Task *task, unsigned state, Status reason);
 
 /* Whether the task is running, or suspended, on that worker. */
@@ -205,7 +247,7 @@ INTERNAL Message *task_share_stop(Task *task);
 /* What a task that is done no longer needs. */
 typedef struct {
   Message *values;
-  Future *input;
+  Continuation *with_inputs; /* whose inputs are to be released; the caller keeps its task */
   Task *parent;
 } Leftovers;
 

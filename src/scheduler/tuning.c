@@ -20,6 +20,7 @@ static void pool_clear(Object *object) {
          self->holds.keys.count == 0);
   footprint_remove(pool_bytes(&self->pool.config));
   queue_free(&self->queue);
+  spare_blocks_free(&self->spare_tasks);
   memory_free(self->holds.keys.buckets);
   memory_free(self->deques.all);
   object_release(self->settings.handler);
@@ -27,7 +28,7 @@ static void pool_clear(Object *object) {
   object_release(self->pool.link);
 }
 
-static const ObjectType POOL = {KIND_POOL, false, pool_clear};
+static const ObjectType POOL = {KIND_POOL, false, .clear = pool_clear};
 
 static void init_scheduler(Scheduler *self, const Settings *settings) {
   monitor_init(&self->monitor, LOCK_POOL);

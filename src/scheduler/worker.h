@@ -42,7 +42,7 @@ typedef struct Worker {
   Credit pool_credit;    /* its references to the pool, which its tasks share */
 } Worker;
 
-/* The worker that the calling thread is acting as, or NULL. Safe in a signal handler. */
+/* The worker that the calling thread is acting as, or NULL. */
 static inline Worker *worker_current(void) { return thread_pointer(); }
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/footprint.h"
 #include "base/host_call.h"
+#include "platform/sync.h"
 
 #include <string.h>
 
@@ -18,17 +19,17 @@ static void buffer_clear(Object *object) {
   host_call_release(buffer->release, buffer->release_argument);
 }
 
-static const ObjectType BUFFER = {KIND_BUFFER, true, buffer_clear};
+static const ObjectType BUFFER = {KIND_BUFFER, true, .clear = buffer_clear};
 
 size_t element_width(ElementType type) {
   if (type == ELEMENT_U8) return 1;
   return type == ELEMENT_I32 || type == ELEMENT_F32 ? 4 : 8;
 }
 
-Buffer *buffer_new(ElementType type, size_t length, void *data) {
+static Buffer *buffer_with_room(ElementType type, size_t length, void *data, size_t room) {
   size_t width = element_width(type);
   if (length > (PTRDIFF_MAX - sizeof(Buffer)) / width) return NULL;
-  Buffer *buffer = object_new(&BUFFER, sizeof *buffer + (data ? 0 : length * width));
+  Buffer *buffer = object_new(&BUFFER, sizeof *buffer + (data ? room : length * width));
   if (!buffer) return NULL;
   buffer->type = type;
   buffer->width = width;
@@ -36,6 +37,40 @@ Buffer *buffer_new(ElementType type, size_t length, void *data) {
   buffer->data = data ? data : buffer->own_data;
   if (!data) footprint_add(length * width);
   return buffer;
+}
+
+Buffer *buffer_new(ElementType type, size_t length, void *data) {
+  return buffer_with_room(type, length, data, 0);
+}
+
+Buffer *buffer_lend(ElementType type, size_t length, void *data) {
+  Buffer *buffer = buffer_with_room(type, length, data, sizeof(Loan));
+  if (buffer) buffer->loan = (Loan *)(void *)buffer->own_data;
+  return buffer;
+}
+
+atomic_uint *buffer_begin_use(const Buffer *buffer) {
+  static atomic_uint last_stripe;
+  static THREAD_LOCAL unsigned stripe;
+  if (!stripe) stripe = ++last_stripe;
+  atomic_uint *count = &buffer->loan->users[stripe % LOAN_STRIPES].count;
+  if (buffer->loan->is_taken_back) return NULL; /* so that refused users cannot keep a count up */
+  ++*count;
+  stress_point();
+  if (!buffer->loan->is_taken_back) return count;
+  buffer_end_use(count);
+  return NULL;
+}
+
+/* In a forked child, the parent's users are gone and their counts are not. */
+void buffer_take_back(Buffer *buffer) {
+  bool is_inherited = buffer->object.generation != process_generation % (1U << GENERATION_BITS);
+  Nanos patience_end = is_inherited ? clock_real() + SECOND : NEVER;
+  buffer->loan->is_taken_back = true;
+  for (int i = 0; i < LOAN_STRIPES; i++)
+    for (unsigned attempt = 0; buffer->loan->users[i].count && clock_real() < patience_end;
+         attempt++)
+      spin_backoff(attempt);
 }
 
 void buffer_take_over(Buffer *buffer, void (*release)(void *), void *argument) {

@@ -24,7 +24,7 @@ static void channel_clear(Object *object) {
   memory_free(channel->ring);
 }
 
-static const ObjectType CHANNEL = {KIND_CHANNEL, false, channel_clear};
+static const ObjectType CHANNEL = {KIND_CHANNEL, false, .clear = channel_clear};
 
 Channel *channel_new(size_t capacity) {
   Channel *channel = object_new(&CHANNEL, sizeof *channel);

@@ -42,7 +42,7 @@ static void queue_clear(Object *object) {
   object_release(queue->home);
 }
 
-static const ObjectType COMPLETION_QUEUE = {KIND_COMPLETIONS, false, queue_clear};
+static const ObjectType COMPLETION_QUEUE = {KIND_COMPLETIONS, false, .clear = queue_clear};
 
 CompletionQueue *completions_new(void) {
   CompletionQueue *queue = object_new(&COMPLETION_QUEUE, sizeof *queue);
@@ -73,8 +73,7 @@ static void unlock(CompletionQueue *queue) {
   queue->waking--;
 }
 
-/* The watched futures that have not finished, or NULL when out of memory. */
-static FutureList *list_members(CompletionQueue *queue) {
+FutureList *completions_members(CompletionQueue *queue) {
   FutureList *list;
   lock_completions(queue);
   UNDER_LOCK(list = future_list_new(queue->watching_count)); /* only now is the count known */
@@ -87,36 +86,32 @@ static FutureList *list_members(CompletionQueue *queue) {
   return list;
 }
 
-/* The newest go first, so that a worker which is freed does not start one of the others. */
 ptrdiff_t completions_cancel_all(CompletionQueue *queue, bool interrupt) {
-  FutureList *members = list_members(queue);
-  if (!members) return -1;
-  ptrdiff_t cancelled = 0;
-  for (size_t i = members->count; i-- > 0;)
-    cancelled += future_cancel(members->items[i], interrupt);
-  object_release(members);
-  return cancelled;
+  return future_list_cancel(completions_members(queue), interrupt);
 }
 
 static bool stops_the_rest(const CompletionQueue *queue, const Future *done) {
   return queue->rule == (future_status(done) == STATUS_OK ? STOP_AT_SUCCESS : STOP_AT_FAILURE);
 }
 
+/* With the lock held. Returns the gate that this decides, with a reference; or NULL. */
+static Future *arrive(CompletionQueue *queue, Watch *watch) {
+  Future *gate = queue->gate;
+  list_append(&queue->arrived, &watch->link);
+  queue->gate = NULL;
+  queue->has_tags = true; /* before the gate's waiter can look */
+  if (gate) future_decide(gate, STATUS_OK, true);
+  return gate;
+}
+
 static Future *on_done(Listener *listener, Future *future) {
   Watch *watch = (Watch *)listener;
   CompletionQueue *queue = watch->queue;
-  Future *gate = NULL;
   lock_completions(queue);
   list_remove(&watch->link);
   queue->watching_count--;
   bool arrives = watch->has_arrived = watch->tag != TAG_NONE;
-  if (arrives) {
-    list_append(&queue->arrived, &watch->link);
-    gate = queue->gate;
-    queue->gate = NULL;
-    queue->has_tags = true; /* before the gate's waiter can look */
-    if (gate) future_decide(gate, STATUS_OK, true);
-  }
+  Future *gate = arrives ? arrive(queue, watch) : NULL;
   unlock(queue);
   if (!arrives) memory_free(watch);
   if (stops_the_rest(queue, future) && !atomic_exchange(&queue->has_stopped, true))
@@ -180,6 +175,18 @@ void completions_withdraw(CompletionQueue *queue, Watch *watch) {
   if (was_watching) discard_watches(watch);
 }
 
+bool completions_post(CompletionQueue *queue, int64_t tag) {
+  Watch *watch = memory_alloc(sizeof *watch);
+  if (!watch) return false;
+  *watch = (Watch){.tag = tag, .has_arrived = true};
+  lock_completions(queue);
+  Future *gate = arrive(queue, watch);
+  unlock(queue);
+  if (gate) future_publish(gate);
+  object_release(gate);
+  return true;
+}
+
 int64_t completions_take(CompletionQueue *queue) {
   if (!queue->has_tags) return TAG_NONE;
   lock_completions(queue);
@@ -203,14 +210,19 @@ static void gate_clear(Object *object) {
 
 /* A tag that arrives takes its future off the list, and decides the gate in the same step. */
 static FutureList *members_behind(Future *gate, bool *needs_all) {
-  FutureList *members = list_members(((Gate *)gate)->queue);
+  FutureList *members = completions_members(((Gate *)gate)->queue);
   *needs_all = false;
   if (!future_is_done(gate)) return members;
   object_release(members);
   return NULL;
 }
 
-static const FutureType GATE = {{KIND_FUTURE, false, gate_clear}, .dependencies = members_behind};
+static const FutureType GATE = {{KIND_FUTURE, false, .clear = gate_clear},
+                                .dependencies = members_behind};
+
+bool completions_have_gate(const CompletionQueue *queue, const Future *future) {
+  return future_type(future) == &GATE && ((const Gate *)future)->queue == queue;
+}
 
 /* With the lock held. */
 static Future *open_gate(CompletionQueue *queue, Gate *gate) {

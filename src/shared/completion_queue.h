@@ -29,11 +29,19 @@ INTERNAL Watch *completions_watch(CompletionQueue *queue, Future *future, int64_
 /* For the taker: the watch's tag will not be delivered, and the watch is gone. */
 INTERNAL void completions_withdraw(CompletionQueue *queue, Watch *watch);
 
+/* Delivers a tag that has no future. False when out of memory. */
+INTERNAL bool completions_post(CompletionQueue *queue, int64_t tag);
+
 /* The next tag, or TAG_NONE. Makes no system call when there is none. */
 INTERNAL int64_t completions_take(CompletionQueue *queue);
 
 /* A gate: a future that finishes once there is a tag to take. NULL when out of memory. */
 INTERNAL Future *completions_gate(CompletionQueue *queue);
+
+INTERNAL bool completions_have_gate(const CompletionQueue *queue, const Future *future);
+
+/* The watched futures that have not finished, oldest first; or NULL when out of memory. */
+INTERNAL FutureList *completions_members(CompletionQueue *queue);
 
 /* Cancels the watched futures, and returns how many; or -1 when out of memory. */
 INTERNAL ptrdiff_t completions_cancel_all(CompletionQueue *queue, bool interrupt);

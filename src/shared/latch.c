@@ -1,6 +1,6 @@
 #include "shared/latch.h"
 
-static const ObjectType LATCH = {KIND_LATCH, false, NULL};
+static const ObjectType LATCH = {KIND_LATCH, false, .clear = NULL};
 
 Latch *latch_new(int64_t count) {
   Latch *latch = object_new(&LATCH, sizeof *latch);

@@ -1,7 +1,7 @@
 #include "shared/semaphore.h"
 
 Semaphore *semaphore_new(int64_t permits) {
-  static const ObjectType SEMAPHORE = {KIND_SEMAPHORE, false, NULL};
+  static const ObjectType SEMAPHORE = {KIND_SEMAPHORE, false, .clear = NULL};
   Semaphore *semaphore = object_new(&SEMAPHORE, sizeof *semaphore);
   if (!semaphore) return NULL;
   semaphore->permits = permits;

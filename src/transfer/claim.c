@@ -26,7 +26,7 @@ static void claims_clear(Object *object) {
   }
 }
 
-static const ObjectType CLAIMS = {KIND_OPAQUE, true, claims_clear};
+static const ObjectType CLAIMS = {KIND_OPAQUE, true, .clear = claims_clear};
 
 static Claims *claims_of(const Context *context) { return (Claims *)context->claims; }
 

@@ -373,6 +373,12 @@ const char *decode_text(const Message *message, size_t *length) {
   return message && start_peeking(&decoder, message) > 0 ? get_text(&decoder, length) : NULL;
 }
 
+const char *decode_traceback(const Message *failure, size_t *length) {
+  Decoder decoder;
+  bool has_two = failure && start_peeking(&decoder, failure) > FAILURE_TRACEBACK;
+  return has_two && get_text(&decoder, length) ? get_text(&decoder, length) : NULL;
+}
+
 const char *decode_excuse(const Message *message, size_t *length) {
   Decoder decoder;
   return start_peeking(&decoder, message) == 2 && skip(&decoder, TAG_NIL)

@@ -26,6 +26,9 @@ INTERNAL int decode_outcome(lua_State *L, Context *context, const Future *future
 /* The string that is a message's first value, or NULL. Needs no Lua. Not zero-terminated. */
 INTERNAL const char *decode_text(const Message *message, size_t *length);
 
+/* The same for the traceback in the result of a task that has failed. */
+INTERNAL const char *decode_traceback(const Message *failure, size_t *length);
+
 /* Like decode_text, but gives the reason if the message is an excuse from encode_or_excuse. */
 INTERNAL const char *decode_excuse(const Message *message, size_t *length);
 

@@ -24,10 +24,11 @@ typedef struct Roots {
   bool takes_search;   /* the receiver is to find modules as this state does (search.h) */
   bool has_new_spares; /* the message is kept for long, so uses no reserve */
   bool has_module_spares; /* the values may be what makes a module, so modules have spares too */
+  bool is_charged;        /* while the message lasts, it counts against a confined state's limit */
   bool is_explained;      /* see explain.h */
 } Roots;
 
-INTERNAL const Roots TASK_ROOTS, RESULT_ROOTS;
+INTERNAL const Roots TASK_ROOTS, RESULT_ROOTS, CHARGED_RESULT_ROOTS;
 
 typedef enum {
   NODE_LEAF,

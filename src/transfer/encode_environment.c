@@ -40,7 +40,7 @@ static int call_metamethod(const Lookup *lookup, const char *event, int key, int
   lua_pushvalue(L, lookup->table);
   lua_pushvalue(L, key);
   if (value) lua_pushvalue(L, value);
-  return lua_pcall(L, value ? 3 : 2, 1, 0);
+  return compat_pcall(L, value ? 3 : 2, 1, 0);
 }
 
 static bool has_succeeded(Encoder *encoder, int status, size_t deliveries) {

@@ -7,15 +7,23 @@
 
 #include "context/error.h"
 #include "context/handle.h"
+#include "shared/buffer.h"
 #include "transfer/encode_origins.h"
 #include "transfer/encode_report.h"
 #include "transfer/encode_spares.h"
 #include "transfer/encode_walk.h"
 #include "transfer/refusal.h"
 
-INTERNAL_VARIABLE const Roots TASK_ROOTS = {
-    .noun = "argument", .called = 1, .after_function = true, .takes_search = true};
+INTERNAL_VARIABLE const Roots TASK_ROOTS = {.noun = "argument",
+                                            .called = 1,
+                                            .after_function = true,
+                                            .takes_search = true,
+                                            .is_charged = true};
 INTERNAL_VARIABLE const Roots RESULT_ROOTS = {.noun = "result"};
+INTERNAL_VARIABLE const Roots CHARGED_RESULT_ROOTS = {.noun = "result", .is_charged = true};
+
+/* About what a task or a queue's entry takes beside its values, and what a shared object takes. */
+#define CHARGE_FOR_EACH 128
 
 static void begin(Encoder *encoder, bool is_protected) {
   encoder->is_protected = is_protected;
@@ -70,6 +78,18 @@ static void put_records(Encoder *encoder) {
   if (encoder->has_returning) put_joins(encoder);
 }
 
+/* No byte refers to the charge. */
+static void put_charge(Encoder *encoder) {
+  if (encoder->must_restart || encoder->gave_up || !encoder_may_raise(encoder)) return;
+  size_t bytes = encoder_size(encoder) + 2 * CHARGE_FOR_EACH;
+  for (size_t i = 0; i < encoder->object_count; i++) {
+    const Object *object = encoder->objects[i];
+    bytes += CHARGE_FOR_EACH +
+             (object->type->kind == KIND_BUFFER ? buffer_own_bytes((const Buffer *)object) : 0);
+  }
+  put_object(encoder, pacing_charge(encoder->L, &encoder->context->pacing, bytes));
+}
+
 /* Attachments come last among the objects, and no byte refers to an attachment. */
 static void put_attachments(Encoder *encoder) {
   const Roots *roots = encoder->roots;
@@ -98,6 +118,7 @@ static void put_all(Encoder *encoder) {
     encoder->bytes[0] = room | encoder->header;
     lua_settop(encoder->L, encoder->slots.base - !has_report);
   }
+  if (encoder->context->pacing.account && encoder->roots->is_charged) put_charge(encoder);
   if (encoder->may_require || encoder->roots->attachment) put_attachments(encoder);
 }
 
@@ -120,7 +141,7 @@ static void try_again_protected(Encoder *encoder) {
   lua_pushlightuserdata(L, encoder);
   for (int i = 0; i < encoder->count; i++) lua_pushvalue(L, encoder->first + i);
   begin(encoder, true);
-  int status = lua_pcall(L, encoder->count + 1, encoder->roots->is_explained, 0);
+  int status = compat_pcall(L, encoder->count + 1, encoder->roots->is_explained, 0);
   map_clear(&encoder->decisions);
   if (status == LUA_OK) return;
   abandon(encoder);
@@ -180,7 +201,7 @@ BoxedMessage *encode_or_excuse(lua_State *L, Context *context, int count, const 
   lua_insert(L, first);
   lua_pushlightuserdata(L, context);
   lua_pushlightuserdata(L, (void *)roots);
-  if (lua_pcall(L, count + 2, 1, 0) != LUA_OK) {
+  if (compat_pcall(L, count + 2, 1, 0) != LUA_OK) {
     if (!error_is(L, context, first, "transfer")) lua_error(L);
     lua_pushnil(L);
     lua_getfield(L, first, "message");

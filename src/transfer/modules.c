@@ -141,7 +141,7 @@ static void index_now(lua_State *L, Context *context, int finished) {
   else
     lua_pushnil(L);
   context->is_indexing = true;
-  int status = lua_pcall(L, 2, 0, 0);
+  int status = compat_pcall(L, 2, 0, 0);
   context->is_indexing = false;
   if (status != LUA_OK) lua_error(L);
 }

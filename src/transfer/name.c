@@ -14,7 +14,7 @@ typedef struct {
   size_t length;
 } NameRoute;
 
-static const ObjectType NAME = {KIND_OPAQUE, true, NULL};
+static const ObjectType NAME = {KIND_OPAQUE, true, .clear = NULL};
 
 Name *name_new(const char *routes, size_t routes_size, const char *pattern, size_t pattern_size) {
   static _Atomic lua_Integer last_serial;

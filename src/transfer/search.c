@@ -19,7 +19,7 @@ static void search_clear(Object *object) {
   }
 }
 
-INTERNAL_VARIABLE const ObjectType SEARCH_TYPE = {KIND_OPAQUE, true, search_clear};
+INTERNAL_VARIABLE const ObjectType SEARCH_TYPE = {KIND_OPAQUE, true, .clear = search_clear};
 
 /* Adds the function on top, unless it is a C function or the settings are full. */
 static Finder *add_finder(lua_State *L, Context *context, Search *search, size_t most) {

@@ -67,7 +67,7 @@ static bool decode_searcher(lua_State *L, Context *context, const char *module) 
   lua_pushcfunction(L, decode_finder);
   lua_pushvalue(L, lua_upvalueindex(FINDER));
   context->sought_module = module;
-  int status = lua_pcall(L, 1, 2, 0);
+  int status = compat_pcall(L, 1, 2, 0);
   context->sought_module = outer;
   lua_pushnil(L);
   lua_replace(L, lua_upvalueindex(DECODED));
@@ -186,7 +186,7 @@ void search_adopt(lua_State *L, Context *context, Object *object) {
   int top = lua_gettop(L);
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   adopt_paths(L, context, search);
-  if (!has_same_finders(context->adopted_search.object, search)) {
+  if (!context->is_confined && !has_same_finders(context->adopted_search.object, search)) {
     handle_new(L, context, KIND_OPAQUE)->object = object_retain(object);
     replace_loaders(L, search, top + 1);
     replace_searchers(L, context, search, top + 1);

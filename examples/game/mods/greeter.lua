@@ -1,3 +1,3 @@
--- A mod that behaves. It runs after the other two, on the same worker.
+-- A mod that behaves. It runs after the others, on the same worker.
 
 print("greeter: welcome aboard")

@@ -4,6 +4,9 @@
 local Executors, internal, _, math = ...
 local now, take = Executors.now, internal.take
 
+---The tag that stands for a task from submitToHost.
+local HOST_TASK = -1
+
 ---What to call, and with what, for each tag that the state's completion queue is yet to deliver.
 ---@type table<integer, function>, table<integer, any>
 local callbacks, arguments = {}, {}
@@ -12,7 +15,8 @@ local callbacks, arguments = {}, {}
 local owners = {}
 local lastTag, outstanding, generation, isSimulated = 0, 0, internal.generation()
 
----A timeout must wake `run` and light `pollfd` like any completion, so it is a scheduled task.
+---A timeout must wake `run` and light `pollfd` like any completion, so it is a future. In a host's
+---state it is a task of this daemon pool, so that it cannot hold off the end of the script.
 ---@type executors.Pool?
 local timers
 
@@ -104,14 +108,16 @@ end
 local function poll(budget, unit)
   followGeneration()
   local deadline = internal.deadline(budget, unit)
-  internal.runManualPools(deadline)
-  local most, ran = outstanding, 0
+  local most, ran = internal.runManualPools(deadline) + outstanding, 0
   repeat
     local tag = take()
     if not tag then break end
     if callbacks[tag] then
       ran = ran + 1
       deliver(tag)
+      followGeneration()
+    elseif tag == HOST_TASK and internal.runHostTask() then
+      ran = ran + 1
       followGeneration()
     end
   until ran > 0 and (ran >= most or budget and now() >= deadline)
@@ -134,10 +140,11 @@ local function nothing() end
 ---@param seconds number
 ---@return executors.Future
 local function startTimer(seconds)
+  if Executors.currentPool() then return Executors.delay(seconds) end
   followGeneration()
   timers = timers or Executors.newScheduledThreadPool(0, {
     keepAliveTime = 10,
-    threadFactory = { name = "await-timer", libs = {}, daemon = not Executors.currentPool() },
+    threadFactory = { name = "await-timer", libs = {}, daemon = true },
   })
   return timers:schedule(nothing, seconds)
 end

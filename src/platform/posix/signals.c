@@ -10,15 +10,15 @@
 #include <stdatomic.h>
 
 static atomic_int chosen_signal = SIGURG;
-static atomic_bool is_handler_installed;
+/* Atomic: the signal that has the handler, or 0; or -1 while a thread is installing it. */
+static atomic_int handled_signal;
 static _Atomic(SignalReaction) signal_reaction;
-static pthread_once_t install_once = PTHREAD_ONCE_INIT;
-static struct sigaction earlier_action; /* written once, before our handler can run */
+static struct sigaction earlier_action; /* written before our handler can run */
 
 static void handle_signal(int number, siginfo_t *info, void *context) {
   int saved = errno;
   SignalReaction reaction = atomic_load(&signal_reaction);
-  if (reaction) reaction(thread_pointer());
+  if (reaction) reaction(thread_pointer_in_handler());
   if (earlier_action.sa_handler != SIG_DFL && earlier_action.sa_handler != SIG_IGN) {
     if (earlier_action.sa_flags & SA_SIGINFO)
       earlier_action.sa_sigaction(number, info, context);
@@ -30,12 +30,14 @@ static void handle_signal(int number, siginfo_t *info, void *context) {
 
 /* Go's runtime ends a process in which any handler lacks SA_ONSTACK. */
 static void install_handler(void) {
+  int none = 0;
+  if (!atomic_compare_exchange_strong(&handled_signal, &none, -1)) return;
   struct sigaction action = {.sa_sigaction = handle_signal,
                              .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
   sigemptyset(&action.sa_mask);
   sigaction(chosen_signal, NULL, &earlier_action);
   sigaction(chosen_signal, &action, NULL);
-  is_handler_installed = true;
+  handled_signal = chosen_signal;
 }
 
 bool signals_choose(int number) {
@@ -44,7 +46,7 @@ bool signals_choose(int number) {
   if (number != 0) {
     if (number == SIGKILL || number == SIGSTOP || sigaction(number, NULL, &current) != 0)
       return false;
-    if (is_handler_installed && number != chosen_signal) return false;
+    if (handled_signal && number != handled_signal) return false;
   }
   chosen_signal = number;
   return true;
@@ -64,8 +66,19 @@ void signals_accept(SignalReaction reaction) {
 void signals_send(Thread thread) {
   ASSERT_SLOW_CALL();
   if (!signals_enabled()) return;
-  pthread_once(&install_once, install_handler);
-  pthread_kill((pthread_t)thread.handle, chosen_signal);
+  if (!handled_signal) install_handler();
+  if (handled_signal > 0) pthread_kill((pthread_t)thread.handle, chosen_signal);
+}
+
+static bool remove_handler(void) {
+  struct sigaction current;
+  if (handled_signal <= 0) return true;
+  sigaction(handled_signal, NULL, &current);
+  bool is_first = current.sa_flags & SA_SIGINFO && current.sa_sigaction == handle_signal;
+  if (is_first) sigaction(handled_signal, &earlier_action, NULL);
+  bool is_gone = is_first || current.sa_handler == SIG_DFL || current.sa_handler == SIG_IGN;
+  if (is_gone) handled_signal = 0;
+  return is_gone;
 }
 
 typedef void (*Handler)(int);
@@ -96,6 +109,16 @@ bool signals_count_ctrl_c(void) {
     return false;
   action.sa_handler = count_ctrl_c;
   return sigaction(SIGINT, &action, NULL) == 0;
+}
+
+bool signals_restore(void) {
+  struct sigaction action;
+  if (interpreters_handler && sigaction(SIGINT, NULL, &action) == 0 &&
+      action.sa_handler == count_ctrl_c) {
+    action.sa_handler = interpreters_handler;
+    sigaction(SIGINT, &action, NULL);
+  }
+  return remove_handler();
 }
 
 unsigned signals_ctrl_c_count(void) { return ctrl_c_total; }

@@ -48,16 +48,30 @@ void thread_join(Thread thread) {
   pthread_join((pthread_t)thread.handle, NULL);
 }
 
-static pthread_key_t pointer_key; /* immutable once `has_key` is set */
+static THREAD_LOCAL void *own_pointer;
+
+/* A copy for signal handlers, in which a first use of a THREAD_LOCAL could allocate. Both atomic.
+ */
+static _Atomic(pthread_key_t) pointer_key;
 static atomic_bool has_key;
 
-static void create_key(void) { has_key = pthread_key_create(&pointer_key, NULL) == 0; }
+void thread_pointer_open(void) {
+  pthread_key_t key;
+  if (has_key || pthread_key_create(&key, NULL) != 0) return;
+  pointer_key = key;
+  has_key = true;
+}
 
-void *thread_pointer(void) { return has_key ? pthread_getspecific(pointer_key) : NULL; }
+void thread_pointer_close(void) {
+  if (atomic_exchange(&has_key, false)) pthread_key_delete(pointer_key);
+}
+
+void *thread_pointer(void) { return own_pointer; }
+
+void *thread_pointer_in_handler(void) { return has_key ? pthread_getspecific(pointer_key) : NULL; }
 
 bool thread_set_pointer(void *pointer) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, create_key);
+  own_pointer = pointer;
   return has_key && pthread_setspecific(pointer_key, pointer) == 0;
 }
 

@@ -18,6 +18,7 @@ bool signals_choose(int number) { return number == SIGNAL_DEFAULT || number == S
 bool signals_enabled(void) { return false; }
 void signals_accept(SignalReaction reaction) { (void)reaction; }
 void signals_send(Thread thread) { (void)thread; }
+bool signals_restore(void) { return true; }
 bool signals_count_ctrl_c(void) { return false; }
 unsigned signals_ctrl_c_count(void) { return 0; }
 Nanos signals_ctrl_c_time(void) { return 0; }

@@ -88,5 +88,12 @@ bool signals_count_ctrl_c(void) {
   return is_interpreters;
 }
 
+bool signals_restore(void) {
+  if (!interpreters_handler) return true;
+  Handler handler = signal(SIGINT, interpreters_handler);
+  if (handler != count_ctrl_c && handler != SIG_ERR) signal(SIGINT, handler);
+  return true;
+}
+
 unsigned signals_ctrl_c_count(void) { return ctrl_c_total; }
 Nanos signals_ctrl_c_time(void) { return ctrl_c_time; }

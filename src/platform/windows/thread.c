@@ -55,6 +55,8 @@ void thread_join(Thread thread) {
   CloseHandle((HANDLE)thread.handle);
 }
 
+void thread_pointer_open(void) {}
+void thread_pointer_close(void) {}
 void *thread_pointer(void) { return own_record.pointer; }
 
 bool thread_set_pointer(void *pointer) {

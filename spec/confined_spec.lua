@@ -1,0 +1,94 @@
+local expect = require "spec.support.expect"
+local pools = require "spec.support.pools"
+
+local MEBIBYTE = 1 << 20
+
+local function modPool(kind)
+  return pools[kind or "fixed"](1, { threadFactory = {
+    confined = true, memoryLimit = 8 * MEBIBYTE, libs = { "package", "string", "coroutine" } } })
+end
+
+---As a mod's file would be: it has no upvalue from here.
+local function mod(source)
+  return assert(load("local E = require 'executors' " .. source, "=mod"))
+end
+
+describe("a confined pool's task", function()
+  it("reaches no pool, host or file through the module", function()
+    local pool = modPool()
+    for _, source in ipairs {
+      "E.newFixedThreadPool(1)", "E.newSingleThreadExecutor()", "E.newCachedThreadPool()",
+      "E.newScheduledThreadPool(1)", "E.newSingleThreadScheduledExecutor()",
+      "E.newWorkStealingPool()", "E.newThreadPoolExecutor { corePoolSize = 1 }",
+      "E.submitToHost(print)", "E.startTrace()", "E.stopTrace('x')", "E.dump()",
+      "E.currentPool():setMaximumPoolSize(99)", "E.currentPool():shutdown()",
+      "E.currentPool():shutdownNow()", "E.currentPool():reload()",
+      "E.currentPool():setRejectedExecutionHandler(print)",
+    } do
+      expect.contains(expect.fails("failed", pool:submit(mod(source))).message, "confined pool")
+    end
+  end)
+
+  it("finds no library beyond its pool's", function()
+    package.preload["confined.probe"] = function() return io end
+    finally(function() package.preload["confined.probe"] = nil end)
+    assert.equal("", modPool():submit(mod [[
+      local found = (io or os or debug or dofile or loadfile or package.loadlib) and "a global" or ""
+      for _, name in ipairs { "io", "os", "debug", "lfs", "confined.probe" } do
+        if pcall(require, name) then found = found .. name end
+      end
+      return found]]):get())
+    expect.fails("transfer", modPool():submit(os.getenv, "HOME"))
+  end)
+
+  it("still loads Lua modules, forks, and awaits with a timeout", function()
+    assert.same({ "table", 3, "timeout" }, { modPool("stealing"):submit(mod [[
+      local promise, kind = E.newPromise(), nil
+      coroutine.wrap(function()
+        kind = select(2, pcall(E.await, promise:getFuture(), 0.001)).kind
+      end)()
+      E.run()
+      return type(require "spec.support.vector"), E.fork(string.len, "abc"):get(), kind]]):get() })
+  end)
+
+  for name, source in pairs {
+    ["one buffer"] = "E.newBuffer('u8', 9 << 20)",
+    ["many buffers"] = "local all = {} for i = 1, 20 do all[i] = E.newBuffer('u8', 1 << 20) end",
+    ["a buffer and a string"] = "local b = E.newBuffer('u8', 6 << 20) return #b, #('x'):rep(3 << 20)",
+    ["strings in a queue"] = "local q, s = E.newBlockingQueue(), ('x'):rep(1 << 20) " ..
+      "for _ = 1, 20 do q:put(s) end",
+    ["numbers in a queue"] = "local q = E.newBlockingQueue() for i = 1, 1e6 do q:put(i) end",
+    ["buffers in a queue"] = "local q = E.newBlockingQueue() " ..
+      "for _ = 1, 20 do q:put(E.newBuffer('u8', 1 << 20)) end",
+    ["queued tasks"] = "local s = ('x'):rep(1 << 20) for _ = 1, 20 do E.fork(type, s) end",
+    ["its forks' results"] = "local all = {} " ..
+      "for i = 1, 20 do all[i] = E.fork(string.rep, 'x', 1 << 20) all[i]:wait() end " ..
+      "for i = 1, 20 do all[i]:get() end",
+    ["promised values"] = "local all, s = {}, ('x'):rep(1 << 20) " ..
+      "for i = 1, 20 do all[i] = E.completedFuture(s) end",
+  } do
+    it("has its memory limit count " .. name, function()
+      local pool = modPool("stealing")
+      local _, err = pcall(function() return pool:submit(mod(source)):get() end)
+      expect.contains(tostring(err), "memoryLimit")
+      assert.is_true(pool:awaitQuiescence())
+      assert.equal("number", pool:submit(type, 1):get())
+    end)
+  end
+
+  it("is not charged for what it has dropped, or has returned to the host", function()
+    local pool, kept = modPool(), {}
+    for i = 1, 20 do
+      kept[i] = pool:submit(mod [[
+        local queue = E.newBlockingQueue()
+        for _ = 1, 10 do queue:put(E.newBuffer("u8", 1 << 20)) queue:take() end
+        return E.newBuffer("u8", 1 << 20), ("x"):rep(1 << 20)]])
+    end
+    for i = 1, 20 do assert.equal(MEBIBYTE, #kept[i]:get()) end
+  end)
+
+  it("has no such bounds without the option", function()
+    local pool = pools.fixed(1, { threadFactory = { memoryLimit = MEBIBYTE } })
+    assert.equal(9 * MEBIBYTE, pool:submit(mod "return #E.newBuffer('u8', 9 << 20)"):get())
+  end)
+end)

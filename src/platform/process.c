@@ -1,0 +1,43 @@
+#include "platform/process.h"
+
+#include "platform/shared_library.h"
+#include "platform/signals.h"
+#include "platform/sync.h"
+#include "platform/thread.h"
+
+/* 0, or 1 + the process_generation of its holder, so that a forked child can take it over. */
+static atomic_uint users_lock;
+static size_t user_count; /* guarded by users_lock */
+
+static void lock_users(void) {
+  unsigned held = 1 + process_generation;
+  for (unsigned attempt = 0; atomic_exchange(&users_lock, held) == held; attempt++)
+    spin_backoff(attempt);
+}
+
+void process_enter(void) {
+  process_prepare();
+  lock_users();
+  user_count++;
+  thread_pointer_open();
+  users_lock = 0;
+}
+
+void process_leave(void) {
+  lock_users();
+  bool is_last = --user_count == 0;
+  /* In a forked child the parent's users never leave. */
+  bool must_stay = is_last ? !signals_restore() : process_generation > 0;
+  if (is_last) thread_pointer_close();
+  users_lock = 0;
+  if (must_stay) shared_library_keep_own();
+}
+
+#if defined(__GNUC__) && defined(__ELF__)
+/* NOLINTNEXTLINE(bugprone-reserved-identifier): the C++ runtime's name */
+extern void __gxx_personality_v0(void) __attribute__((weak, visibility("default")));
+
+bool process_may_throw(void) { return __gxx_personality_v0 != NULL; }
+#else
+bool process_may_throw(void) { return true; }
+#endif
