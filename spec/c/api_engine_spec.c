@@ -283,7 +283,6 @@ SPEC(bad_options_name_their_fields) {
       {POOL(.queue = EXECUTORS_SYNCHRONOUS, .capacity = 1), "bad `capacity`"},
       {POOL(.kind = EXECUTORS_CACHED, .queue = EXECUTORS_PRIORITY), "bad `queue`"},
       {POOL(.name = ""), "bad `name`"},
-      {POOL(.stack_size = SIZE_MAX / 3), "bad `stack_size`"},
       {POOL(.memory_limit = 1), "bad `memory_limit`"},
       {POOL(.libs = LIBS), "bad `libs`"},
       {POOL(.continue_periodic_after_shutdown = 1), "bad `continue_periodic_after_shutdown`"},

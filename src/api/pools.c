@@ -126,7 +126,6 @@ static executors_status name_the_field(executors_status status) {
       {"capacity", "capacity"},
       {"workQueue", "queue"},
       {"threadFactory.name", "name"},
-      {"stackSize", "stack_size"},
       {"memoryLimit", "memory_limit"},
       {"libs", "libs"}};
   char text[512];
