@@ -33,7 +33,8 @@ describe("a confined pool's task", function()
     package.preload["confined.probe"] = function() return io end
     finally(function() package.preload["confined.probe"] = nil end)
     assert.equal("", modPool():submit(mod [[
-      local found = (io or os or debug or dofile or loadfile or package.loadlib) and "a global" or ""
+      local found = (io or os or debug or dofile or loadfile or package.loadlib) and "global" or ""
+      if load(string.dump(load "")) or not load "" then found = "bytecode" end
       for _, name in ipairs { "io", "os", "debug", "lfs", "confined.probe" } do
         if pcall(require, name) then found = found .. name end
       end
@@ -54,7 +55,7 @@ describe("a confined pool's task", function()
   for name, source in pairs {
     ["one buffer"] = "E.newBuffer('u8', 9 << 20)",
     ["many buffers"] = "local all = {} for i = 1, 20 do all[i] = E.newBuffer('u8', 1 << 20) end",
-    ["a buffer and a string"] = "local b = E.newBuffer('u8', 6 << 20) return #b, #('x'):rep(3 << 20)",
+    ["a buffer and a string"] = "local b = E.newBuffer('u8', 6 << 20) b[1] = #('x'):rep(3 << 20)",
     ["strings in a queue"] = "local q, s = E.newBlockingQueue(), ('x'):rep(1 << 20) " ..
       "for _ = 1, 20 do q:put(s) end",
     ["numbers in a queue"] = "local q = E.newBlockingQueue() for i = 1, 1e6 do q:put(i) end",
@@ -75,6 +76,28 @@ describe("a confined pool's task", function()
       assert.equal("number", pool:submit(type, 1):get())
     end)
   end
+
+  it("keeps no more of failures or of views' texts than its limit allows", function()
+    local pool = modPool("stealing")
+    for _, make in ipairs { "E.failedFuture(s)", "E.fork(error, s)" } do
+      local ok, kept = pcall(function() return pool:submit(mod([[
+        local all, s, kept = {}, ("x"):rep(1 << 20), 0
+        for i = 1, 40 do all[i] = ]] .. make .. [[ all[i]:wait() end
+        for i = 1, 40 do kept = kept + #all[i]:exceptionNow().message end
+        return kept]])):get() end)
+      -- A fork that meets the limit has its worker open a second state, with a limit of its own.
+      assert.is_true(ok and kept < 16 * MEBIBYTE or not ok and kept.kind == "memoryLimit")
+    end
+    local named = pool:submit(mod "E.currentPool():with { name = ('x'):rep(257) }")
+    expect.contains(expect.fails("failed", named).message, "at most 256 bytes")
+  end)
+
+  it("is never run by its submitter", function()
+    local pool = modPool()
+    expect.refuses("callerRuns", pool.setRejectedExecutionHandler, pool, "callerRuns")
+    expect.refuses("callerRuns", pools.fixed, 1,
+      { handler = "callerRuns", threadFactory = { confined = true } })
+  end)
 
   it("is not charged for what it has dropped, or has returned to the host", function()
     local pool, kept = modPool(), {}

@@ -20,7 +20,8 @@ describe("submitToHost", function()
       return _G.HostScore, Executors.currentPool()
     end
     _G.HostScore = 0
-    for i, pool in ipairs { pools.fixed(2), pools.cached(), pools.scheduled(1), pools.stealing(2) } do
+    local kinds = { pools.fixed(2), pools.cached(), pools.scheduled(1), pools.stealing(2) }
+    for i, pool in ipairs(kinds) do
       assert.same({ 5 * i },
         { serve(pool:submit(function() return Executors.submitToHost(addToScore, 5):get() end)) })
     end

@@ -382,7 +382,8 @@ EXECUTORS_API executors_status executors_wait(executors_future *future, double t
 /*
  * Any thread. As executors_wait, but meanwhile this thread runs the queued C tasks that the future
  * needs, and no others. It starts none after the timeout. It leaves to the workers any task that
- * has a time limit or a retry, and those of single-thread and scheduled pools.
+ * has a time limit or a retry, and those of single-thread and scheduled pools. An interrupt of
+ * the caller's own task does not stop a task that it is helping with.
  */
 EXECUTORS_API executors_status executors_help(executors_future *future, double timeout);
 

@@ -1,7 +1,7 @@
 /*
  * Runs the mods in turn on one confined worker. The last one shows that the worker survived. This
  * keeps a careless mod from harming the game. It is no security sandbox: a hostile mod can still
- * load bytecode that corrupts the process, or stall its worker in one long call.
+ * ship bytecode that corrupts the process, or stall its worker in one long call.
  */
 #include "game.h"
 

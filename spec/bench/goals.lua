@@ -21,7 +21,8 @@ local function pinned(figure) return { "taskset -c 0 " .. figure[1], figure[2] }
 
 local function program(name)
   return function(arguments, column)
-    return { ("%s/bench-%s %s"):format(os.getenv("BUILD") or "build", name, arguments), column or 1 }
+    local folder = os.getenv("BUILD") or "build"
+    return { ("%s/bench-%s %s"):format(folder, name, arguments), column or 1 }
   end
 end
 

@@ -316,3 +316,36 @@ SPEC(bad_options_name_their_fields) {
   executors_pool_release(other);
   close_host(L, pool);
 }
+
+SPEC(a_c_task_that_could_be_retried_is_released_before_it_is_done) {
+  Probe probe = {0};
+  lua_State *L = open_host(NULL);
+  CHECK(run_chunk(L, "local pool = E.newFixedThreadPool(1) "
+                     "return pool, pool:with { retry = { attempts = 3, when = type } }"));
+  executors_pool *pool = executors_to_pool(L, 1);
+  executors_group *group = executors_to_group(L, 2);
+  lua_settop(L, 0);
+  for (int i = 1; i <= 200; i++) {
+    OK(finish(submit(pool, count_run, &probe, TASK(.group = group, .release = count_release))));
+    CHECK(probe.releases.value == i);
+  }
+  executors_group_release(group);
+  close_host(L, pool);
+}
+
+static int fail_slowly(void *never) { return executors_wait(never, 0.15) != EXECUTORS_OK; }
+
+SPEC(a_task_for_the_host_that_may_never_run_is_no_deadlock) {
+  executors_promise *promise;
+  executors_future *never, *last;
+  lua_State *L = open_host(NULL);
+  executors_pool *pool = new_pool(L, POOL(.threads = 1));
+  OK(executors_promise_new(&promise, &never));
+  OK(executors_submit_to_host(pool, double_score, NULL, NULL, NULL));
+  executors_future *first = submit(pool, fail_slowly, never, NULL);
+  OK(executors_submit_to_host(pool, double_score, NULL, TASK(AFTER(first)), &last));
+  CHECK(executors_get(L, last, FOREVER, NULL) == EXECUTORS_FAILED);
+  executors_promise_release(promise);
+  CHECK(finish(first) == finish(last) && finish(never) == EXECUTORS_CANCELLED);
+  close_host(L, pool);
+}

@@ -204,3 +204,102 @@ SPEC(a_pool_knows_of_the_task_that_a_helper_is_running) {
     close_host(L, pool);
   }
 }
+
+static executors_status submit_and(executors_status (*await)(executors_future *, double),
+                                   executors_task task, void *arg) {
+  executors_future *future;
+  executors_status status = executors_submit(executors_current_pool(), task, arg, NULL, &future);
+  if (status == EXECUTORS_OK) status = await(future, FOREVER);
+  if (status == EXECUTORS_OK) status = executors_future_status(future);
+  executors_future_release(future);
+  return status;
+}
+
+static int fork_and_wait(void *probe) {
+  return submit_and(executors_wait, count_run, probe) ? executors_fail(executors_last_error()) : 0;
+}
+
+static int help_a_forker(void *probe) {
+  return submit_and(executors_help, fork_and_wait, probe) ? executors_fail(executors_last_error())
+                                                          : 0;
+}
+
+SPEC(a_task_that_a_worker_helps_with_waits_as_that_workers_own_would) {
+  Probe probe = {0};
+  lua_State *L = open_host(NULL);
+  executors_pool *stealing = new_pool(L, POOL(.kind = EXECUTORS_WORK_STEALING, .threads = 1));
+  executors_pool *fixed = new_pool(L, POOL(.threads = 1));
+  OK(finish(submit(stealing, help_a_forker, &probe, NULL)));
+  FAILS(finish(submit(fixed, help_a_forker, &probe, NULL)), EXECUTORS_FAILED, "needs a worker");
+  executors_pool_release(fixed);
+  close_host(L, stealing);
+}
+
+static int free_worker_and_fork(void *busy) {
+  counter_add(&((Probe *)busy)->gate, 1);
+  while (stats_of(executors_current_pool()).active > 0) thread_yield();
+  return fork_and_wait(busy);
+}
+
+SPEC(a_helped_task_may_submit_whenever_a_workers_may) {
+  for (int is_shut_down = 0; is_shut_down < 2; is_shut_down++) {
+    Probe busy = {0};
+    lua_State *L = open_host(NULL);
+    executors_pool *pool = new_pool(L, POOL(.kind = EXECUTORS_WORK_STEALING, .threads = 1));
+    occupy(pool, &busy);
+    executors_future *future = submit(pool, free_worker_and_fork, &busy, NULL);
+    if (is_shut_down) OK(executors_shutdown(pool));
+    executors_pool_release(pool);
+    OK(executors_help(future, FOREVER));
+    OK(finish(future));
+    close_host(L, NULL);
+  }
+}
+
+#define PROMISES 20
+
+static int complete_all(void *promises) {
+  for (int i = 0; i < PROMISES; i++)
+    executors_promise_complete(((executors_promise **)promises)[i]);
+  return 0;
+}
+
+SPEC(a_helper_finds_a_task_that_is_queued_while_it_sleeps) {
+  Probe busy = {0};
+  TestThread helper;
+  executors_promise *promises[PROMISES];
+  executors_future *tasks[PROMISES], *all;
+  lua_State *L = open_host(NULL);
+  executors_pool *pool = new_pool(L, POOL(.threads = 1));
+  occupy(pool, &busy);
+  for (int i = 0; i < PROMISES; i++) {
+    OK(executors_promise_new(&promises[i], &all));
+    tasks[i] = submit(pool, complete_all, promises, TASK(AFTER(all)));
+    executors_future_release(all);
+  }
+  OK(executors_all_of(tasks, PROMISES, &all));
+  test_thread_start(&helper, help_for_ever, all);
+  CHECK(executors_wait(all, 0.01) == EXECUTORS_TIMEOUT);
+  OK(executors_promise_complete(promises[PROMISES - 1]));
+  test_thread_join(&helper);
+  counter_add(&busy.gate, 1);
+  OK(finish(all));
+  for (int i = 0; i < PROMISES; i++) executors_promise_release(promises[i]), finish(tasks[i]);
+  close_host(L, pool);
+}
+
+static int submit_to_full_pool(void *probe) {
+  return submit_and(executors_wait, run_until_interrupted, probe);
+}
+
+SPEC(a_task_that_its_submitter_runs_stops_with_that_submitter) {
+  Probe probe = {0};
+  lua_State *L = open_host(NULL);
+  executors_pool *pool = new_pool(
+      L, POOL(.threads = 1, .queue = EXECUTORS_SYNCHRONOUS, .handler = EXECUTORS_CALLER_RUNS));
+  executors_future *submitter = submit(pool, submit_to_full_pool, &probe, NULL);
+  counter_await(&probe.runs, 1);
+  CHECK(executors_cancel(submitter, 1) && finish(submitter) == EXECUTORS_CANCELLED);
+  drain(pool);
+  close_host(L, pool);
+}

@@ -80,14 +80,15 @@ static void continue_after(void) {
 static bool always(const Pool *pool) { return (void)pool, true; }
 
 static void help(void) {
+  Help helping;
   Entry *entry = explored_entry();
   Task *task = entry && entry->body == BODY_QUICK && !entry->limits ? task_of(entry->future) : NULL;
-  if (!task || task->flags & TASK_SCHEDULED || !helper_claim(task, always)) return;
+  if (!task || task->flags & TASK_SCHEDULED || !helper_claim(&helping, task, always)) return;
   if (++entry->runs > 1) fail("a task ran twice");
   if (roll(2)) parker_park(&(Parker){0}, clock_after(short_while()));
   REQUIRE(pool_state(scenario.pool) < POOL_TIDYING);
   scenario.ended_runs++;
-  helper_finish(task, (Outcome){.status = STATUS_OK});
+  helper_finish(&helping, (Outcome){.status = STATUS_OK});
 }
 
 static void gather(void) {

@@ -119,14 +119,15 @@ executors_status api_repeat(Attempt attempt, void *argument, double timeout) {
 executors_status api_repeat_until(Attempt attempt, void *argument, Nanos deadline) {
   const Run *run = run_current();
   Simulation *simulation = simulation_current();
-  bool looks = native_current_task() && !run && !simulation;
+  const NativeCall *call = native_current_task();
+  bool looks = call && !call->run && !simulation;
   for (Wait wait; !attempt(argument, NULL);) {
     if (interrupt_notice()) return api_fail(EXECUTORS_INTERRUPTED, "the waiter was interrupted");
     if (clock_passed(deadline)) return api_fail(EXECUTORS_TIMEOUT, "timed out");
     if (simulation && simulation_take_deadlock(simulation))
       return api_fail(EXECUTORS_DEADLOCK, "everything in the simulation is waiting for ever");
     Nanos until = looks ? nanos_min(deadline, clock_after(OUTSIDE_LOOK_AGAIN)) : deadline;
-    wait_begin(&wait, until, until == NEVER && !(run && task_is_timed(run->task)));
+    wait_begin(&wait, until, deadline == NEVER && !(run && task_is_timed(run->task)));
     bool has_succeeded = attempt(argument, &wait);
     bool may_end = has_succeeded || sleep_during(&wait, NULL, NULL);
     wait_end(&wait);

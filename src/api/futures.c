@@ -63,6 +63,7 @@ size_t executors_future_traceback(executors_future *future, char *text, size_t s
 typedef struct {
   Future *future;
   Mailbox *mailbox; /* of the host that is waiting, with no timeout; or NULL */
+  Nanos look_again; /* when the wait ends as if the future were done; or NEVER */
   const char *deadlock;
 } Waiting;
 
@@ -70,6 +71,8 @@ static bool try_waiting_for_future(void *argument, Wait *wait) {
   Waiting *waiting = argument;
   Future *future = waiting->future;
   if (!wait) host_serve_waiter(future);
+  if (clock_passed(waiting->look_again)) return true;
+  if (wait) wait->until = nanos_min(wait->until, waiting->look_again);
   if (wait) blocking_help(future, wait->until);
   if (wait && waiting->mailbox) {
     wait->until = nanos_min(wait->until, clock_after(CIRCLE_DELAY));
@@ -85,14 +88,14 @@ static bool try_waiting_for_future(void *argument, Wait *wait) {
   return result != FUTURE_PENDING;
 }
 
-static executors_status await_for_host(Future *future, Nanos deadline, Mailbox *mailbox) {
-  Waiting waiting = {future, deadline == NEVER && !virtual_current() ? mailbox : NULL, NULL};
+static executors_status await_with(Waiting waiting, Nanos deadline) {
+  if (deadline != NEVER || virtual_current()) waiting.mailbox = NULL;
   executors_status status = api_repeat_until(try_waiting_for_future, &waiting, deadline);
   return waiting.deadlock ? api_fail(EXECUTORS_DEADLOCK, waiting.deadlock) : status;
 }
 
 executors_status api_await(Future *future, Nanos deadline) {
-  return await_for_host(future, deadline, NULL);
+  return await_with((Waiting){future, .look_again = NEVER}, deadline);
 }
 
 executors_status executors_wait(executors_future *future, double timeout) {
@@ -101,12 +104,19 @@ executors_status executors_wait(executors_future *future, double timeout) {
   return api_await((Future *)future, deadline);
 }
 
+/*
+ * Nothing tells a helper that a task has been queued, so it also comes again after pauses that
+ * double. The longest lets the search for a circle begin. In a simulation they would hide a
+ * deadlock.
+ */
 executors_status api_help(Future *const *futures, size_t count, Nanos deadline) {
-  for (Future *next;;) {
+  Future *next;
+  for (Nanos pause = MILLISECOND;;) {
     if (!help_once(futures, count, deadline, &next)) return api_no_memory();
     if (!next) return EXECUTORS_OK;
-    executors_status status = api_await(next, deadline);
-    future_cancel(next, false); /* so that it stops listening */
+    Nanos look_again = virtual_current() ? NEVER : clock_after(pause);
+    executors_status status = await_with((Waiting){next, .look_again = look_again}, deadline);
+    pause = future_cancel(next, false) ? nanos_min(2 * pause, 2 * CIRCLE_DELAY) : MILLISECOND;
     object_release(next);
     if (status != EXECUTORS_OK) return status;
   }
@@ -129,7 +139,9 @@ executors_status executors_get(lua_State *L, executors_future *future, double ti
   const Context *context = lua_checkstack(L, 1) ? context_find(L) : NULL;
   executors_status status =
       api_is_usable(future) && api_read_timeout(timeout, &deadline)
-          ? await_for_host((Future *)future, deadline, context ? context_mailbox(context) : NULL)
+          ? await_with((Waiting){(Future *)future, context ? context_mailbox(context) : NULL,
+                                 .look_again = NEVER},
+                       deadline)
           : EXECUTORS_INVALID;
   if (status == EXECUTORS_OK) status = executors_future_status(future);
   if (status == EXECUTORS_OK) status = api_call(L, push_results, future, 0, EXECUTORS_TRANSFER);

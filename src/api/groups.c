@@ -145,11 +145,12 @@ static executors_status await_group(const View *view, double timeout, bool helps
   Future *newest = helps ? NULL : roster_newest(&((View *)view)->c_tasks);
   executors_status status = await_each(&newest, newest != NULL, deadline);
   object_release(newest);
-  for (size_t count = 1; count > 0 && status == EXECUTORS_OK;) {
+  for (bool is_idle = false; !is_idle && status == EXECUTORS_OK;) {
+    unsigned additions = view->additions;
     FutureList *members = view_members(view);
     if (!members) return api_no_memory();
-    count = members->count;
-    status = (helps ? api_help : await_each)(members->items, count, deadline);
+    is_idle = members->count == 0 && view->additions == additions;
+    status = (helps ? api_help : await_each)(members->items, members->count, deadline);
     object_release(members);
   }
   return view->is_scope && status == EXECUTORS_OK ? await_scope(view->options.scope, deadline)

@@ -124,6 +124,7 @@ static executors_status name_the_field(executors_status status) {
       {"maximumPoolSize", "max_threads"},
       {"corePoolSize", "threads"},
       {"capacity", "capacity"},
+      {"'handler'", "handler"},
       {"workQueue", "queue"},
       {"threadFactory.name", "name"},
       {"memoryLimit", "memory_limit"},

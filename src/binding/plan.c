@@ -160,6 +160,7 @@ void plan_read(Plan *plan, Options options, Context *context) {
   read_libraries(factory, blueprint);
   read_limits(plan, factory, blueprint);
   option_boolean(factory, "confined", &blueprint->is_confined);
+  policy_check_handler(L, blueprint, &plan->settings);
   read_switches(&plan->config, options, factory);
   option_boolean(options, "growFirst", &plan->settings.sizing.grows_first);
   read_checks(options, blueprint);

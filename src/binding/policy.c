@@ -23,6 +23,12 @@ void policy_read_handler(Options options, Context *context, Settings *settings) 
   }
 }
 
+void policy_check_handler(lua_State *L, const Blueprint *blueprint, const Settings *settings) {
+  if (blueprint->is_confined && settings->rejection == REJECT_CALLER_RUNS)
+    luaL_error(L,
+               "bad option 'handler' (\"callerRuns\" would run a confined pool's task outside it)");
+}
+
 void policy_keep_handler(lua_State *L, int pool, int index) {
   pool = lua_absindex(L, pool);
   lua_pushvalue(L, index);

@@ -6,6 +6,7 @@
 #define BINDING_POLICY_H
 
 #include "binding/arguments.h"
+#include "runtime/blueprint.h"
 #include "scheduler/tuning.h"
 
 /* In the order of Rejection; ends with NULL. */
@@ -18,6 +19,10 @@ INTERNAL void policy_read_handler(Options options, Context *context, Settings *s
 
 /* Gives those two values, at `index`, to the pool handle at `pool`. */
 INTERNAL void policy_keep_handler(lua_State *L, int pool, int index);
+
+/* Raises for a handler that a confined pool cannot have. */
+INTERNAL void policy_check_handler(lua_State *L, const Blueprint *blueprint,
+                                   const Settings *settings);
 
 /* False, with nothing pushed, if the pool's handler is not a function. */
 INTERNAL bool policy_push_handler(lua_State *L, Context *context, Pool *pool);

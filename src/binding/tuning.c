@@ -19,6 +19,7 @@ static int configure(lua_State *L) {
   }
   if (option_push(options, "handler")) {
     policy_read_handler(options, context_of(L), &changes);
+    policy_check_handler(L, blueprint_of(pool), &changes);
     if (changes.handler)
       changes.handler_leases = leases_in(message_in((BoxedMessage *)changes.handler), pool);
     fields |= SET_HANDLER;

@@ -7,6 +7,8 @@
   "name, priority, timeLimit, missedRuns, continueOnError, window, progress, key, maxConcurrent, " \
   "rate, retry"
 
+#define LONGEST_CONFINED_TEXT 256
+
 static void view_clear(Object *object) {
   View *view = (View *)object;
   object_release(view->options.name);
@@ -31,10 +33,12 @@ Target check_target(lua_State *L, const Context *context, int index) {
 
 bool target_adopt(Target target, Scope *scope, Future *future) {
   bool is_c_task = task_of(future) && task_of(future)->flags & TASK_NATIVE;
-  for (View *view = (View *)target.view; view; view = view->parent)
+  for (View *view = (View *)target.view; view; view = view->parent) {
     if (is_c_task ? !roster_add(&view->c_tasks, future)
                   : !completions_watch(view->members, future, TAG_NONE))
       return false;
+    view->additions++;
+  }
   return !scope || scope_adopt(scope, future);
 }
 
@@ -101,6 +105,17 @@ static void read_progress(Options options, bool has_parent) {
   lua_setiuservalue(L, 3, VIEW_PROGRESS);
 }
 
+/* A view keeps copies of these, which no memory limit counts. */
+static void refuse_long_texts(Options options) {
+  for (const char *const *key = (const char *const[]){"name", "key", NULL}; *key; key++) {
+    if (!option_push(options, *key)) continue;
+    if (lua_type(options.L, -1) == LUA_TSTRING && lua_rawlen(options.L, -1) > LONGEST_CONFINED_TEXT)
+      luaL_error(options.L, "bad option '%s' (in a confined pool it has at most %d bytes)", *key,
+                 LONGEST_CONFINED_TEXT);
+    lua_pop(options.L, 1);
+  }
+}
+
 /* Leaves the new view at index 3. Its handle keeps the pool's, which holds the original handler. */
 static View *push_view(lua_State *L, const char *allowed) {
   Context *context = context_of(L);
@@ -111,6 +126,7 @@ static View *push_view(lua_State *L, const char *allowed) {
   handle_intern(L, context);
   handle_push(L, context, target.pool);
   lua_setiuservalue(L, 3, VIEW_POOL);
+  if (context->is_confined) refuse_long_texts(options);
   read_options(view, options);
   read_progress(options, target.view != NULL);
   view_limits_read(options, context, &view->options.limits);

@@ -6,13 +6,14 @@
 #include "future/roster.h"
 #include "scheduler/task.h"
 
-/* Immutable, but for what `members` and `c_tasks` hold. */
+/* Immutable, but for its members. */
 typedef struct View {
   Object object;
   Lease *lease;
   struct View *parent;      /* the view it was made from, whose cancelAll reaches its tasks too */
   CompletionQueue *members; /* its unfinished futures, but for C tasks */
   Roster c_tasks;
+  atomic_uint additions; /* rises after each addition to those two */
   TaskOptions options;
   bool has_priority;
   bool is_scope;      /* it made `options.scope`, and did not inherit it */

@@ -51,7 +51,9 @@ static void push_traceback(lua_State *L, const Job *job) {
 }
 
 static Message *encode_fields(lua_State *L, const Job *job, int count) {
-  return encode_message(L, job->context, lua_gettop(L) - count + 1, count, &RESULT_ROOTS);
+  bool is_charged = job->task ? job->task->flags & TASK_CHARGED : !job->state; /* or a promise's */
+  return encode_message(L, job->context, lua_gettop(L) - count + 1, count,
+                        is_charged ? &CHARGED_RESULT_ROOTS : &RESULT_ROOTS);
 }
 
 static Message *encode_stop(lua_State *L, const Job *job, Status status) {

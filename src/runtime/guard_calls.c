@@ -48,9 +48,17 @@ static int guarded_xpcall(lua_State *L) {
   return finish_xpcall(L, status, mark);
 }
 
+/* Sets the mode among the arguments of `load`. */
+static void allow_only_text(lua_State *L) {
+  if (lua_gettop(L) < 3) lua_settop(L, 3);
+  lua_pushliteral(L, "t");
+  lua_replace(L, 3);
+}
+
 /* `load` catches the errors of a reader function. */
 static int guarded_load(lua_State *L) {
   size_t mark = interrupt_mark(context_of_guard(L));
+  if (context_of_guard(L)->is_confined) allow_only_text(L);
   int count = stand_in_call_stock(L, STOCK_LOAD);
   interrupt_pass_on(L, context_of_guard(L), mark);
   return count;

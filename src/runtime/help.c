@@ -38,14 +38,15 @@ static bool takes_helpers(const Pool *pool) {
 }
 
 static bool run_as_helper(HelpPass *pass, Future *future) {
+  Help help;
   Task *task = task_of(future);
   if (!task || !may_help_with(task)) return false;
   pass->must_end = clock_passed(pass->deadline) || interrupt_notice();
-  if (pass->must_end || !helper_claim(task, takes_helpers)) return false;
+  if (pass->must_end || !helper_claim(&help, task, takes_helpers)) return false;
   Outcome outcome = outside_run_native(task, &pass->catcher);
   if (outcome.status == STATUS_FAILED && task->flags & TASK_DETACHED && !task_is_done(task))
     outside_report(task, "a helping thread", outcome.status, outcome.result);
-  helper_finish(task, outcome);
+  helper_finish(&help, outcome);
   return true;
 }
 

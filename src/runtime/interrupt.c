@@ -28,7 +28,7 @@ static Job *job_of_worker(const Worker *worker) {
 Run *run_current(void) {
   const NativeCall *call = native_current_task();
   const Job *job = job_of_worker(worker_current());
-  return call ? call->run : job ? job->run : NULL;
+  return call ? call->active : job ? job->run : NULL;
 }
 
 static void arm_if_interrupted(Job *job) {
@@ -144,24 +144,7 @@ void interrupt_check(lua_State *L, Job *job) {
   interrupt_raise(L, job);
 }
 
-/* No alarm reaches a task that runs outside its pool's workers, so it looks at the pool itself. */
-static bool notice_in_c_task(NativeCall *call) {
-  Task *task = call->task;
-  if (call->run) tick_worker(call->run->worker, call->run, call->ctrl_c_count);
-  Status reason = task_interruption(task);
-  if (!reason && !call->run && !(task->flags & TASK_FOR_HOST) &&
-      pool_state(task_pool(task)) == POOL_STOP)
-    reason = STATUS_INTERRUPTED;
-  if (!reason) return false;
-  if (!call->stopped_by && call->run) watchdog_acknowledge(call->run, clock_after(GRACE));
-  call->stopped_by = reason;
-  return true;
-}
-
-bool interrupt_notice(void) {
-  NativeCall *call = native_current_task();
-  if (call) return notice_in_c_task(call);
-  Job *job = job_of_worker(worker_current());
+static bool notice_in_job(Job *job) {
   if (job) interrupt_tick(job);
   Status reason = job ? job_interruption(job) : 0;
   if (!reason) return false;
@@ -169,6 +152,29 @@ bool interrupt_notice(void) {
   job->stopped_by = reason;
   return true;
 }
+
+/*
+ * No alarm reaches a task that runs outside its pool's workers, so it looks at the pool itself. A
+ * rejected task that its submitter runs stops with that submitter.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as such tasks nest */
+static bool notice_in(NativeCall *call) {
+  if (!call) return notice_in_job(job_of_worker(worker_current()));
+  Task *task = call->task;
+  if (call->run) tick_worker(call->run->worker, call->run, call->ctrl_c_count);
+  Status reason = task_interruption(task);
+  if (!reason && !call->run && !(task->flags & TASK_FOR_HOST)) {
+    bool stops = task->future.state & STATE_IS_HELPED ? pool_state(call->pool) == POOL_STOP
+                                                      : notice_in(native_task_from(call->outer));
+    reason = stops ? STATUS_INTERRUPTED : 0;
+  }
+  if (!reason) return false;
+  if (!call->stopped_by && call->run) watchdog_acknowledge(call->run, clock_after(GRACE));
+  call->stopped_by = reason;
+  return true;
+}
+
+bool interrupt_notice(void) { return notice_in(native_current_task()); }
 
 void interrupt_pass_on(lua_State *L, const Context *context, size_t mark) {
   if (!interrupt_delivered_since(context, mark)) return;

@@ -25,7 +25,7 @@ static inline Status job_interruption(const Job *job) {
   return job->state->runtime->worker->halted ? STATUS_INTERRUPTED : 0;
 }
 
-/* That of the task which the calling thread is running; NULL in a hook, and outside a worker. */
+/* The run that a wait of the calling thread would block; NULL in a hook, and outside a worker. */
 INTERNAL Run *run_current(void);
 
 /* For C code, which stops by returning: whether it should. The task then ends as interrupted. */

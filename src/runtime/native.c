@@ -110,11 +110,12 @@ static NativeCall *unless_buried(NativeCall *call) {
                                                                                        : NULL;
 }
 
-NativeCall *native_current_task(void) {
-  NativeCall *call = unless_buried(innermost_call);
-  while (call && !call->task) call = unless_buried(call->outer);
+NativeCall *native_task_from(NativeCall *call) {
+  while ((call = unless_buried(call)) && !call->task) call = call->outer;
   return call;
 }
+
+NativeCall *native_current_task(void) { return native_task_from(innermost_call); }
 
 void native_set_failure(const char *message) {
   NativeCall *call = unless_buried(innermost_call);

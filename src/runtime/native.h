@@ -44,7 +44,7 @@ typedef struct NativeCall {
   Run *run;   /* NULL unless the thread runs the task as its worker */
   /* What the thread was acting as. While they differ, another task is running on top. */
   const Worker *worker;
-  const Run *active;
+  Run *active;
   unsigned ctrl_c_count; /* at its start */
   int code;
   Status stopped_by; /* the interrupt that it has noticed, or 0 */
@@ -53,6 +53,9 @@ typedef struct NativeCall {
 
 /* The C task that this thread is running, or NULL. A native_call is part of its caller's task. */
 INTERNAL NativeCall *native_current_task(void);
+
+/* The same, beginning with a call further out, which may be NULL. */
+INTERNAL NativeCall *native_task_from(NativeCall *call);
 
 /* Gives the innermost call on this thread a message, for when it fails. */
 INTERNAL void native_set_failure(const char *message);

@@ -218,6 +218,7 @@ static Progress finish_job(Job *job) {
   if (job->task_locals) give_up_task_locals(job);
   if (job->checks) checks_end(job);
   if (task_may_retry(job->task)) retry_consider(job);
+  if (job->task->flags & TASK_NATIVE && !job->outcome.again) native_release_argument(job->task);
   call_hooks(job);
   if (job->context->open_promises) hooks_run(state, let_go_of_promises, job);
   Outcome outcome = job->outcome;

@@ -105,7 +105,7 @@ static int run_native(lua_State *L, Job *job) {
   else
     job->outcome = native_run(job->task, job->state ? &job->state->runtime->catcher : NULL);
   job->outcome.again = job_is_periodic(job) && job_runs_again(job);
-  if (!job->outcome.again && !task_may_retry(job->task)) release_values(job);
+  if (!job->state) native_release_argument(job->task); /* else the runner does, after any retry */
   return 0;
 }
 

@@ -53,7 +53,7 @@ static bool has_work_to_come(const Scheduler *self) {
 static bool is_quiet(const Scheduler *self) {
   const Workers *workers = &self->workers;
   return workers->idle_count == workers->size && workers->idle_with_runs == 0 &&
-         !has_work_to_come(self);
+         !scheduler_has_helper(self) && !has_work_to_come(self);
 }
 
 /*

@@ -119,10 +119,9 @@ static bool is_waiting_for_poll(Future *future, void *argument) {
   PollSearch *search = argument;
   const Task *task = task_of(future);
   if (!task || task_status(task) != STATUS_PENDING) return false;
+  if (task_continuation(task) && continuation_in(task)->missing > 0) return false;
   if (task->flags & TASK_FOR_HOST) return task_pool(task)->link->mailbox == search->mailbox;
-  if (task->flags & (TASK_NATIVE | TASK_LIMITED) ||
-      (task_continuation(task) && continuation_in(task)->missing > 0))
-    return false;
+  if (task->flags & (TASK_NATIVE | TASK_LIMITED)) return false;
   Pool *pool = future_home(future);
   if (pool != search->pool) {
     size_t waiting = pool_steals(pool) ? 0 : count_waiting_senders(search->mailbox, pool);

@@ -24,12 +24,10 @@ StallVerdict stalls_begin(WorkerRecord *record, const Future *awaited) {
   LIST_EACH(link, &self->workers.all) {
     if (worker_at(link)->owes_outcome) return STALL_ASK_AGAIN;
   }
-  bool is_helped =
-      scheduler_has_helper(self); /* read first: a helper leaves after its future ends */
   record->stall = (Stall){record->worker.active->task, awaited};
-  if (!others_are_stalled(self, NULL)) return STALL_ALLOWED;
+  if (scheduler_has_helper(self) || !others_are_stalled(self, NULL)) return STALL_ALLOWED;
   record->stall.task = NULL;
-  return is_helped ? STALL_ASK_AGAIN : STALL_DEADLOCK;
+  return STALL_DEADLOCK;
 }
 
 bool stalls_need(const WorkerRecord *idler) {

@@ -133,7 +133,8 @@ typedef struct {
 typedef struct {
   uint64_t begun;             /* guarded by the pool's lock */
   _Atomic uint64_t completed; /* rises before a task's future is done */
-  _Atomic uint64_t ended;     /* rises afterwards */
+  size_t strangers; /* guarded by the pool's lock: those that other threads than its workers are
+                       running */
 } Helped;
 
 /* The groups are a cache line apart, so that submitters and workers do not write to the same. */
@@ -198,7 +199,7 @@ static inline size_t scheduler_waiting(const Scheduler *self) {
 }
 
 static inline bool scheduler_has_helper(const Scheduler *self) {
-  return self->helped.begun != self->helped.ended;
+  return self->helped.strangers > 0;
 }
 
 static inline bool scheduler_has_room(const Scheduler *self) {

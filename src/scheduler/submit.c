@@ -4,6 +4,7 @@
 #include "scheduler/admission.h"
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
+#include "scheduler/helpers.h"
 #include "scheduler/holds.h"
 #include "scheduler/inbox.h"
 #include "scheduler/lock.h"
@@ -21,6 +22,7 @@ static bool accepts_from_caller(const Scheduler *self) {
   const Pool *pool = &self->pool;
   if (pool_state(pool) != POOL_SHUTDOWN) return pool_state(pool) == POOL_RUNNING;
   const Worker *caller = worker_current();
+  if (helper_is_helping(pool)) return self->policy->takes_forks;
   if (!caller) return false;
   if (caller->pool == pool) return self->policy->takes_forks && caller->active;
   return self->is_lingering && caller->pool->link->group == pool->link->group;
@@ -143,7 +145,7 @@ bool pool_reserve(Task *task) {
   Pool *pool = task_pool(task);
   const Worker *caller = worker_current();
   Scheduler *self = pool_lock(pool);
-  bool is_own_task = caller && caller->pool == pool && caller->active;
+  bool is_own_task = (caller && caller->pool == pool && caller->active) || helper_is_helping(pool);
   bool is_open = accepts_from_caller(self) || (pool_state(pool) == POOL_SHUTDOWN && is_own_task);
   if (is_open) list_append(&self->reservations, &continuation_in(task)->reservation);
   self->reservation_count += is_open;

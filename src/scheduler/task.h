@@ -86,6 +86,7 @@ enum {
   STATE_IS_PARENT = STATE_IS_TASK << 2,
   STATE_UNSTARTED = STATE_IS_TASK << 3,     /* a manual pool's worker has it, and has had no turn */
   STATE_HAS_STOP_NOTE = STATE_IS_TASK << 4, /* see task_note_stop */
+  STATE_IS_HELPED = STATE_IS_TASK << 5,     /* see helpers.h */
   STATE_INTERRUPT_SHIFT = 16                /* above it: the Status that is the reason to stop */
 };
 

@@ -23,7 +23,8 @@ static bool copy_supplier(Encoder *encoder, ThreadLocal *local) {
                     .outer = encoder->roots,
                     .supplied = local,
                     .called = 1,
-                    .has_new_spares = true};
+                    .has_new_spares = true,
+                    .is_charged = true};
   BoxedMessage *copy = encode_or_excuse(L, encoder->context, 1, &supplier);
   size_t length;
   const char *excuse = decode_excuse(message_in(copy), &length);
