@@ -76,7 +76,7 @@ test-plain:
 	@$(AGAIN) run-specs BUILD=$(BUILD)/plain CC=clang C_SPECS= \
 	  CFLAGS='-O0 -pedantic -fgnuc-version=0 -Wno-literal-range -fvisibility=default' \
 	  CPPFLAGS='-DEXECUTORS_UNKNOWN_LUA -DEXECUTORS_ASSERT' SPEC_ARGS=--exclude-tags=slow \
-	  LUA_SPECS='$(patsubst %,spec/%_spec.lua,differential docs examples futures stealing)'
+	  LUA_SPECS='$(patsubst %,spec/%_spec.lua,differential docs examples fork_join futures stealing)'
 
 # PORTS picks some of the targets, and PORT_STRESS_SECONDS adds the stress test.
 test-ports:
@@ -124,10 +124,15 @@ soak:
 	@$(AGAIN) module
 	@$(WITH_MODULE) $(LUA) spec/stress/soak.lua $(SOAK_SECONDS) $(SEED)
 
+# LUA55 is the folder of a Lua 5.5, such as `spec/ports/run.sh --lua-5.5` installs and prints.
 bench:
 	@spec/need.sh $(BENCH_PACKAGES)
-	@$(AGAIN) module $(BUILD)/bench-engine $(BUILD)/bench-tbb
-	@$(WITH_MODULE) BUILD=$(BUILD) $(LUA) spec/bench/run.lua $(ONLY)
+	@$(AGAIN) module $(BUILD)/bench-engine $(BUILD)/bench-tbb $(BUILD)/handle_floor.so
+	$(if $(LUA55),@$(AGAIN) module BUILD=$(BUILD)/lua55 LUA_CFLAGS=-I$(LUA55)/include)
+	@$(WITH_MODULE) BUILD=$(BUILD) LUA55=$(LUA55) $(LUA) spec/bench/run.lua $(ONLY)
+
+$(BUILD)/handle_floor.so: spec/bench/handle_floor.c
+	$(CC) -Wall -Wextra $(WERROR) $(CFLAGS) $(LUA_CFLAGS) -fPIC $(SHARED_LDFLAGS) $< -o $@
 
 $(BUILD)/bench-engine: $(BUILD)/spec/bench/engine.o $(BUILD)/libexecutors.a
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LUA_LIBS) $(SYSTEM_LIBS) -o $@

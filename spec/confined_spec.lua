@@ -58,6 +58,8 @@ describe("a confined pool's task", function()
     ["a buffer and a string"] = "local b = E.newBuffer('u8', 6 << 20) b[1] = #('x'):rep(3 << 20)",
     ["strings in a queue"] = "local q, s = E.newBlockingQueue(), ('x'):rep(1 << 20) " ..
       "for _ = 1, 20 do q:put(s) end",
+    ["frozen tables"] = "local t, all = { ('x'):rep(1 << 20) }, {} " ..
+      "for i = 1, 20 do all[i] = E.freeze(t) end",
     ["numbers in a queue"] = "local q = E.newBlockingQueue() for i = 1, 1e6 do q:put(i) end",
     ["buffers in a queue"] = "local q = E.newBlockingQueue() " ..
       "for _ = 1, 20 do q:put(E.newBuffer('u8', 1 << 20)) end",

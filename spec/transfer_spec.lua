@@ -339,3 +339,61 @@ describe("a random graph of values", function()
     assert.is_false(graphs.isCopy({ 1 }, { 1.0 }))
   end)
 end)
+
+describe("a long string", function()
+  it("arrives whole however often it crosses, while others take its address", function()
+    local pool = pools.fixed(2)
+    for round = 1, 150 do
+      local text = string.char(round):rep(70000)
+      for _ = 1, 2 do
+        local same, first, other = pool:submit(function()
+          if round % 7 == 0 then collectgarbage() end
+          return text, text:byte(1), string.char(text:byte(-1) + 1):rep(#text)
+        end):get()
+        assert(same == text and first == round and other == string.char(round + 1):rep(70000))
+      end
+      if round % 3 == 0 then collectgarbage() end
+    end
+  end)
+
+  it("is not copied when it is sent again, or sent back", function()
+    local pool, text = pools.single(), ("x"):rep(1 << 20)
+    local function address(value) return ("%p"):format(value) end
+    pool:submit(collectgarbage, "stop"):get()
+    pool:submit(tasks.identity, "warm"):get()
+    collectgarbage "stop"
+    finally(function() collectgarbage "restart" end)
+    assert.equal(address(text), address(pool:submit(tasks.identity, text):get()))
+    local function growth(again)
+      local before = collectgarbage "count"
+      return before - (_G.lastCount or before), rawset(_G, "lastCount", before) and #again
+    end
+    pool:submit(growth, text):get()
+    assert.is_true(pool:submit(growth, text):get() < 100)
+  end)
+end)
+
+describe("a new closure", function()
+  it("runs its own code, while other functions come and go at the same addresses", function()
+    local pool, wrong = pools.single(), 0
+    for round = 1, 1500 do
+      local make = load("local n = ... return function() return n + " .. round .. " end")
+      for n = 1, 3 do
+        if pool:submit(make(n)):get() ~= n + round then wrong = wrong + 1 end
+      end
+      if round % 50 == 0 then collectgarbage() end
+    end
+    assert.equal(0, wrong)
+  end)
+
+  it("of large code works on each worker, and after the sender has forgotten that code", function()
+    local pool, long = pools.fixed(2), ("a long constant "):rep(400)
+    local make = load("local n = ... return function() local s = '" .. long .. "' " ..
+      ("n = n + 1 "):rep(1000) .. "return n, s, function() return s end end")
+    local n, text, getter = pool:submit(make(1)):get()
+    for i = 1, 1100 do pool:submit(load("return " .. i)):get() end
+    pool:close()
+    collectgarbage()
+    assert.same({ 1001, long, long }, { n, text, getter() })
+  end)
+end)

@@ -82,6 +82,8 @@ typedef struct executors_process_options {
   int interrupt_signal;
   /* Nonzero makes every pool manual, so that the library starts no thread. */
   size_t manual;
+  /* Nonzero keeps the library from raising glibc's mmap and trim thresholds for large values. */
+  size_t keep_malloc_thresholds;
 } executors_process_options;
 
 /*
@@ -497,6 +499,52 @@ EXECUTORS_API void executors_take_back(executors_loan *loan);
  */
 EXECUTORS_API void *executors_to_buffer(struct lua_State *L, int index, executors_element *type,
                                         size_t *length);
+
+/* ---- Frozen tables ---- */
+
+/* What Executors.freeze returns, or a table inside that. Reference-counted, and needs no state. */
+typedef struct executors_frozen executors_frozen;
+
+typedef enum executors_type {
+  EXECUTORS_NIL = 0,
+  EXECUTORS_BOOLEAN = 1,
+  EXECUTORS_INTEGER = 2,
+  EXECUTORS_FLOAT = 3,
+  EXECUTORS_STRING = 4,
+  EXECUTORS_TABLE = 5
+} executors_type;
+
+/*
+ * A key or a value. The fields that its type does not use are zero. The pointers are no new
+ * references: they last while you hold the table that they came from.
+ */
+typedef struct executors_value {
+  executors_type type;
+  int64_t integer;    /* also a boolean, as 0 or 1 */
+  double number;      /* a float; in a result, also an integer */
+  const char *string; /* in a result, a zero follows its `length` bytes */
+  size_t length;
+  executors_frozen *table;
+} executors_value;
+
+/* A new reference, which you must release; NULL if the value is something else. */
+EXECUTORS_API executors_frozen *executors_to_frozen(struct lua_State *L, int index);
+EXECUTORS_API executors_status executors_push_frozen(struct lua_State *L, executors_frozen *frozen);
+
+/* Any thread, for all the rest. They take NULL for an empty table, so look-ups can be chained. */
+EXECUTORS_API executors_frozen *executors_frozen_retain(executors_frozen *frozen);
+EXECUTORS_API void executors_frozen_release(executors_frozen *frozen);
+
+/* As frozen[key], frozen.name, frozen[index] and #frozen in Lua. */
+EXECUTORS_API executors_value executors_frozen_get(executors_frozen *frozen, executors_value key);
+EXECUTORS_API executors_value executors_frozen_field(executors_frozen *frozen, const char *name);
+EXECUTORS_API executors_value executors_frozen_at(executors_frozen *frozen, int64_t index);
+EXECUTORS_API int64_t executors_frozen_length(executors_frozen *frozen);
+
+/* Start with `*cursor` 0. Gives the next entry, in the order of `pairs`; or returns 0 at the end.
+ */
+EXECUTORS_API int executors_frozen_next(executors_frozen *frozen, size_t *cursor,
+                                        executors_value *key, executors_value *value);
 
 /* ---- Frames ---- */
 

@@ -40,6 +40,15 @@
 #define LUA_CLOSES_RUNNING false
 /* Whether the generational collector counts the long strings that the string library makes. */
 #define LUA_COUNTS_ALL_STRINGS true
+/* Whether a string, and the code of a loaded chunk, may lie in memory that is not Lua's. */
+#define LUA_HAS_EXTERNAL_STRINGS false
+
+/* Calls `release` with the bytes once they are no longer used, even if it raises. */
+static inline void compat_push_external(lua_State *L, const char *bytes, size_t size,
+                                        lua_Alloc release, void *argument) {
+  (void)L, (void)bytes, (void)size, (void)release, (void)argument;
+  UNREACHABLE();
+}
 
 static inline lua_State *compat_new_state(lua_Alloc allocator, void *argument) {
   return lua_newstate(allocator, argument);
@@ -61,6 +70,12 @@ static inline size_t compat_format_float(lua_State *L, int index, char numeral[N
 #define LUA_DUMP_MAY_RAISE true
 #define LUA_CLOSES_RUNNING true
 #define LUA_COUNTS_ALL_STRINGS false
+#define LUA_HAS_EXTERNAL_STRINGS true
+
+static inline void compat_push_external(lua_State *L, const char *bytes, size_t size,
+                                        lua_Alloc release, void *argument) {
+  lua_pushexternalstring(L, bytes, size, release, argument);
+}
 
 static inline lua_State *compat_new_state(lua_Alloc allocator, void *argument) {
   return lua_newstate(allocator, argument, luaL_makeseed(NULL));

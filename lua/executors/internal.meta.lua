@@ -53,6 +53,11 @@
 ---@field mayHoldSettings fun(value: any): boolean, boolean and whether the value is a module
 ---@field isInPackage fun(module: string, package: string): boolean
 ---@field reportCheck fun(place: string, text: string) tells onError, once for each place
+---See src/binding/fork_join.c for these four.
+---@field countCalls fun(fn: executors.Callable, ...: any): integer
+---@field handOver fun(forkJoin: function)
+---@field reclaim fun(handed: lightuserdata): integer, lightuserdata?, executors.Future?
+---@field keepCalls fun()
 local internal = {}
 
 ---@param target executors.Submitter

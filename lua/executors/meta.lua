@@ -708,6 +708,13 @@ function Executors.simulate(fn, options) end
 ---@return executors.Future
 function Executors.fork(fn, ...) end
 
+---Calls `fn` on each argument, and returns their first results in order. In a work-stealing pool,
+---idle workers take some of the calls, as copies.
+---@param fn executors.Callable
+---@param ... any
+---@return any ...
+function Executors.forkJoin(fn, ...) end
+
 ---Has the host's state call `fn` at its next `poll`. In the host's own state it calls `fn` at once.
 ---@param fn executors.Callable
 ---@param ... any
@@ -907,6 +914,23 @@ function Buffer:read(i, j) end
 ---@param i integer
 ---@param bytes string
 function Buffer:write(i, bytes) end
+
+---A read-only snapshot, which is held once in memory and crosses in constant time. It is a
+---userdata that takes indexing, `#`, `pairs` and `ipairs`.
+---@generic T: table
+---@param data T booleans, numbers, strings, and tables that have no metatable
+---@return T
+function Executors.freeze(data) end
+
+---An ordinary deep copy of a frozen table.
+---@generic T: table
+---@param frozen T
+---@return T
+function Executors.thaw(frozen) end
+
+---@param value any
+---@return boolean
+function Executors.isFrozen(value) end
 
 -- Frames and event loops
 

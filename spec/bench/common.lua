@@ -24,6 +24,20 @@ function common.sumRecords(records)
 end
 
 function common.blob() return ("0123456789abcdef"):rep(65536) end
+function common.always(value) return function() return value end end
+
+---Each call makes a string that has never been sent.
+function common.newBlobs()
+  local most = common.blob():sub(2)
+  return function() return "0" .. most end
+end
+
+---The first cycle finalizes the handles, and the second frees them.
+function common.collect()
+  collectgarbage()
+  collectgarbage()
+end
+
 function common.sumBlob(s) return #s + s:byte(1) + s:byte(#s // 2) + s:byte(-1) end
 
 ---A size from this process's status, such as "VmRSS" or its peak "VmHWM".

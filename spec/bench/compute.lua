@@ -51,6 +51,68 @@ local function searchForked(row, columns, left, right)
   return solutions
 end
 
+local forkJoin = Executors.forkJoin
+
+local function fibSplit(n)
+  if n < 2 then return n end
+  local a, b = forkJoin(fibSplit, n - 1, n - 2)
+  return a + b
+end
+
+local function sumAll(first, second, ...)
+  if not second then return first or 0 end
+  return sumAll(first + second, ...)
+end
+
+---Each free square's board, as one number with QUEENS bits for each of its three masks.
+local function boardsAfter(free, columns, left, right)
+  if free == 0 then return end
+  local queen = free & -free
+  return columns | queen | ((left | queen) << 1 & ALL) << QUEENS | (right | queen) >> 1 << 2 * QUEENS,
+    boardsAfter(free ~ queen, columns, left, right)
+end
+
+local function searchSplit(board)
+  local columns, left, right = board & ALL, board >> QUEENS & ALL, board >> 2 * QUEENS
+  if columns == ALL then return 1 end
+  local free = ALL & ~(columns | left | right)
+  if free == 0 then return 0 end
+  return sumAll(forkJoin(searchSplit, boardsAfter(free, columns, left, right)))
+end
+
+---The textbook search, in which a board is a list of queens: { column, row, the earlier queens }.
+local function isSafe(board, column, row)
+  while board do
+    local distance = board[1] - column
+    if distance == 0 or distance == row - board[2] or distance == board[2] - row then return false end
+    board = board[3]
+  end
+  return true
+end
+
+local function searchList(board)
+  local row, solutions = board and board[2] + 1 or 1, 0
+  if row > QUEENS then return 1 end
+  for column = 1, QUEENS do
+    if isSafe(board, column, row) then solutions = solutions + searchList { column, row, board } end
+  end
+  return solutions
+end
+
+local function listsAfter(board, first, row)
+  for column = first, QUEENS do
+    if isSafe(board, column, row) then
+      return { column, row, board }, listsAfter(board, column + 1, row)
+    end
+  end
+end
+
+local function searchListSplit(board)
+  local row = board and board[2] + 1 or 1
+  if row > QUEENS then return 1 end
+  return sumAll(forkJoin(searchListSplit, listsAfter(board, 1, row)))
+end
+
 local function rateOf(job, want)
   local began = now()
   check(job(), want)
@@ -96,9 +158,18 @@ end
 
 function run.queensSerial() return rateOf(function() return search(0, 0, 0) end, SOLUTIONS) end
 
-function run.queensPooled()
-  local pool <close> = pools.warm(Executors.newWorkStealingPool(2), 2)
-  return rateOf(function() return pool:submit(searchForked, 1, 0, 0, 0):get() end, SOLUTIONS)
+function run.listQueensSerial() return rateOf(searchList, SOLUTIONS) end
+function run.fib30Serial() return 1 / rateOf(function() return fib(30) end, 832040) end
+
+local function stealingRate(workers, want, fn, ...)
+  local pool <close> = pools.warm(Executors.newWorkStealingPool(workers), workers)
+  local arguments = { ... }
+  return rateOf(function() return pool:submit(fn, table.unpack(arguments)):get() end, want)
 end
+
+function run.queensPooled() return stealingRate(2, SOLUTIONS, searchForked, 1, 0, 0, 0) end
+function run.queensSplit(workers) return stealingRate(workers, SOLUTIONS, searchSplit, 0) end
+function run.listQueensSplit() return stealingRate(2, SOLUTIONS, searchListSplit) end
+function run.fib30Split() return 1 / stealingRate(2, 832040, fibSplit, 30) end
 
 common.main(run)

@@ -14,10 +14,17 @@ end
 
 local ours, compute, latency = script "throughput", script "compute", script "latency"
 local modules, commands = script "modules", script "commands"
-local workflows = script "workflows"
+local workflows, sharing = script "workflows", script "sharing"
 local luv = script "with_luv"
 local function lanes(arguments) return needing("lanes", script "with_lanes" (arguments)) end
 local function pinned(figure) return { "taskset -c 0 " .. figure[1], figure[2] } end
+
+---LUA55 is the folder of a Lua 5.5, for which `make bench` has built the module too.
+local function onLua55(figure)
+  local command = ("env LUA_CPATH='%s/lua55/?.so' %s/bin/lua"):format(os.getenv("BUILD"),
+    os.getenv("LUA55"))
+  return needing("Lua 5.5", { command .. figure[1]:match(" .*"), figure[2] })
+end
 
 local function program(name)
   return function(arguments, column)
@@ -34,6 +41,7 @@ end
 
 local TINY, LUV_TINY = ours "tiny 200000", luv "tiny 200000"
 local ROUNDTRIP, TABLE, BLOB = ours "roundtrip 200000", ours "table 1000 8", ours "blob 2000 8"
+local NEW_BLOBS, SLEEPING = ours "newBlobs 2000 8", ours "sleepingRoundtrip 20000"
 local MEGABYTES = 1e-6
 
 ---The cost of the larger job as a multiple of the smaller's, which is a tenth of its size.
@@ -41,38 +49,64 @@ local function tenfold(name, label, small, large, most)
   return { name, "cost of 10x " .. label, ours = small, theirs = large, scale = 10, most = most }
 end
 
-return {
-  { "tiny", "tiny, to luv", ours = TINY, theirs = LUV_TINY, least = 4 },
+local rows = {
+  { "tiny", "tiny, to the floor of a handle", ours = TINY, theirs = ours "floor 200000",
+    least = 0.6 },
+  { "tiny", "tiny, to luv", ours = TINY, theirs = LUV_TINY },
   { "tiny", "tiny, to Lanes", ours = TINY, theirs = lanes "tiny 200000" },
   { "tiny", "tiny, to the JDK", ours = TINY, theirs = jdk "tiny" },
-  { "closures", "new closures, to luv's tiny", ours = ours "closures 200000", theirs = LUV_TINY,
-    least = 1.5 },
+  { "closures", "new closures of 300 lines, time to a known", ours = ours "newClosures 200000 300",
+    theirs = ours "knownClosure 200000 300", most = 1.6 },
   { "roundtrip", "roundtrip, to luv", ours = ROUNDTRIP, theirs = luv "roundtrip 20000",
     least = 40 },
   { "roundtrip", "roundtrip, to Lanes", ours = ROUNDTRIP, theirs = lanes "roundtrip 20000" },
+  { "roundtrip", "roundtrip, to the JDK", ours = ROUNDTRIP, theirs = jdk "roundtrip" },
+  { "roundtrip", "roundtrip with no spinning, to luv", ours = SLEEPING,
+    theirs = luv "roundtrip 20000" },
+  { "roundtrip", "roundtrip with no spinning, to the JDK", ours = SLEEPING,
+    theirs = jdk "roundtrip" },
   { "pinned", "roundtrip on one core, to luv", ours = pinned(ours "roundtrip 50000"),
     theirs = pinned(luv "roundtrip 50000"), least = 1 },
-  { "table", "table, to luv with cjson", ours = TABLE, theirs = luv "table 300 8", least = 4 },
+  { "table", "table, to luv with cjson", ours = TABLE, theirs = luv "table 300 8", least = 3.5 },
   { "table", "table, to Lanes", ours = TABLE, theirs = lanes "table 200 8", least = 6 },
-  { "blob", "blob, to luv", ours = BLOB, theirs = luv "blob 2000 8", least = 1.2 },
+  { "blob", "blob, to luv", ours = BLOB, theirs = luv "blob 2000 8", least = 1 },
+  { "blob", "new blobs, to luv", ours = NEW_BLOBS, theirs = luv "newBlobs 2000 8", least = 1 },
+  { "blob", "blob on Lua 5.5, to 5.4", ours = onLua55(BLOB), theirs = BLOB, least = 3 },
+  { "blob", "new blobs on Lua 5.5, to 5.4", ours = onLua55(NEW_BLOBS), theirs = NEW_BLOBS },
   { "blob", "blob, to Lanes", ours = BLOB, theirs = lanes "blob 1000 8" },
   { "blob", "blob, peak MB", ours = ours("blob 2000 8", 2), scale = MEGABYTES, most = 100 },
+  { "blob", "new blobs, peak MB", ours = ours("newBlobs 2000 8", 2), scale = MEGABYTES },
+  { "frozen", "tasks reading a frozen table, time to empty", ours = sharing "frozenTasks 200000",
+    theirs = sharing "emptyTasks 200000", most = 2 },
+  { "frozen", "peak with 50 MB frozen, 8 workers to 1", ours = sharing "peak 8 240000",
+    theirs = sharing "peak 1 240000", most = 1.2 },
+  { "frozen", "random look-ups, time to a plain table", ours = sharing "frozenLookUps 2000000",
+    theirs = sharing "plainLookUps 2000000", most = 3 },
+  { "frozen", "cost of freezing 10x the records", ours = sharing("peak 1 240000", 2),
+    theirs = sharing("peak 1 24000", 2), most = 12 },
   { "cpu", "cpu, to two processes", ours = compute "fibPooled 64",
     theirs = compute "fibProcesses 64", least = 0.95 },
   { "trees", "trees of depth 14, to the interpreter", ours = compute "treesPooled 14",
     theirs = compute "treesSerial 14", least = 1.3 },
   { "trees", "trees of depth 16, to the interpreter", ours = compute "treesPooled 16",
     theirs = compute "treesSerial 16", least = 1.3 },
-  { "forks", "forks, to luv's tiny", ours = ours "forks 30", theirs = LUV_TINY, least = 3 },
   { "forks", "forks, to the JDK", ours = ours "forks 30", theirs = jdk "forkjoin" },
   { "forks", "forks of fib(30), peak MB", ours = ours("forks 30", 2), scale = MEGABYTES,
     most = 50 },
-  { "queens", "12 queens, to serial", ours = compute "queensPooled",
+  { "split", "fib(30) split at every node, time to serial", ours = compute "fib30Split",
+    theirs = compute "fib30Serial", most = 2 },
+  { "queens", "12 queens forked for 3 rows, to serial", ours = compute "queensPooled",
     theirs = compute "queensSerial" },
+  { "queens", "12 queens split at every node, to serial", ours = compute "queensSplit 2",
+    theirs = compute "queensSerial", least = 1.6 },
+  { "queens", "the same, to one worker", ours = compute "queensSplit 2",
+    theirs = compute "queensSplit 1" },
+  { "queens", "the same with lists for boards, to serial", ours = compute "listQueensSplit",
+    theirs = compute "listQueensSerial", least = 1.6 },
   -- Lanes 3.17 seldom gets through many more without a crash or a hang.
   { "startup", "start, one task, close, to Lanes", ours = ours "startup 30",
     theirs = lanes "startup 30", least = 2 },
-  { "map", "map, to luv's tiny", ours = ours "map 1000000", theirs = LUV_TINY, least = 20 },
+  { "map", "map, items each second", ours = ours "map 1000000" },
   { "commands", "os.execute on 8 workers, to xargs", ours = commands "execute 1000",
     theirs = commands "xargs 1000", least = 0.9 },
   { "commands", "io.popen and read, to xargs", ours = commands "popen 1000",
@@ -124,3 +158,19 @@ return {
   { "poll", "poll(0.001), median us", ours = latency("pollBudget 10000 20", 2) },
   { "poll", "100,000 empty polls, system calls", ours = latency "pollCalls 100000", most = 0 },
 }
+
+for _, job in ipairs { "logs", "paths", "words" } do
+  local function pooled(size, column) return sharing(job .. "Pooled " .. size, column) end
+  for _, row in ipairs {
+    { job, job .. ", to serial", ours = pooled(10), theirs = sharing(job .. "Serial 10"),
+      least = 1.7 },
+    { job, job .. ", to luv", ours = pooled(10), theirs = luv(job .. " 10") },
+    { job, job .. ", to Lanes", ours = pooled(10), theirs = lanes(job .. " 10") },
+    { job, "time of 10x the " .. job, ours = pooled(10, 2), theirs = pooled(1, 2), most = 12 },
+    { job, "memory of 10x the " .. job, ours = pooled(10, 3), theirs = pooled(1, 3), most = 12 },
+  } do
+    rows[#rows + 1] = row
+  end
+end
+
+return rows

@@ -15,11 +15,17 @@ local function sumOf(futures)
   return sum
 end
 
+local function submitAll(pool, n, submit)
+  local futures = {}
+  for i = 1, n do futures[i] = submit and submit(i) or pool:submit(add, i, i) end
+  return futures
+end
+
 local function tinyRate(n, workers, options)
   local pool <close> = pools.fixed(workers, options)
-  local futures, began = {}, now()
-  for i = 1, n do futures[i] = pool:submit(add, i, i) end
-  check(sumOf(futures), n * (n + 1))
+  local began = now()
+  check(sumOf(submitAll(pool, n)), n * (n + 1))
+  common.collect()
   return n / (now() - began)
 end
 
@@ -28,24 +34,37 @@ local run = {}
 function run.tiny(n, workers) return tinyRate(n, workers) end
 function run.metrics(n) return tinyRate(n, 2, { metrics = true }) end
 
-function run.closures(n)
-  local pool <close> = pools.fixed()
-  local futures, began = {}, now()
-  for i = 1, n do
-    local a, b = i, i
-    futures[i] = pool:submit(function() return a + b end)
-  end
-  check(sumOf(futures), n * (n + 1))
+function run.floor(n)
+  local pool, began = { submit = require "handle_floor" }, now()
+  check(sumOf(submitAll(pool, n)), n)
+  common.collect()
   return n / (now() - began)
 end
 
-function run.roundtrip(n)
+---The seconds for tasks of that many lines, all but one of which are skipped.
+local function closureSeconds(n, lines, isNew)
   local pool <close> = pools.fixed()
+  local make = load("local a, b = ... return function() if a < 0 then\n" ..
+    ("a = a * 3 + b\n"):rep(lines - 1) .. "end return a + b end")
+  local known, began = make(1, 2), now()
+  check(sumOf(submitAll(pool, n, function() return pool:submit(isNew and make(1, 2) or known) end)),
+    3 * n)
+  return now() - began
+end
+
+function run.newClosures(n, lines) return closureSeconds(n, lines, true) end
+function run.knownClosure(n, lines) return closureSeconds(n, lines, false) end
+
+local function roundtripRate(n, options)
+  local pool <close> = pools.fixed(2, options)
   local sum, began = 0, now()
   for i = 1, n do sum = sum + pool:submit(add, i, i):get() end
   check(sum, n * (n + 1))
   return n / (now() - began)
 end
+
+function run.roundtrip(n) return roundtripRate(n) end
+function run.sleepingRoundtrip(n) return roundtripRate(n, { spin = false }) end
 
 local function echoRate(n, window, payload, checksum)
   local pool <close> = pools.fixed()
@@ -53,21 +72,25 @@ local function echoRate(n, window, payload, checksum)
   for done = 1, n do
     while sent < n and sent - done + 1 < window do
       sent = sent + 1
-      futures[sent] = pool:submit(echo, payload)
+      futures[sent] = pool:submit(echo, payload())
     end
     sum = sum + checksum(futures[done]:get())
     futures[done] = nil
   end
   local seconds = now() - began
-  check(sum, n * checksum(payload))
+  check(sum, n * checksum(payload()))
   return n / seconds, common.bytes("VmHWM")
 end
 
 function run.table(n, window, records)
-  return echoRate(n, window, common.records(records), common.sumRecords)
+  return echoRate(n, window, common.always(common.records(records)), common.sumRecords)
 end
 
-function run.blob(n, window) return echoRate(n, window, common.blob(), common.sumBlob) end
+function run.blob(n, window)
+  return echoRate(n, window, common.always(common.blob()), common.sumBlob)
+end
+
+function run.newBlobs(n, window) return echoRate(n, window, common.newBlobs(), common.sumBlob) end
 
 function run.list(nodes)
   local list
@@ -77,7 +100,7 @@ function run.list(nodes)
     while node do count, node = count + 1, node.next end
     return count
   end
-  return echoRate(1, 1, list, length)
+  return echoRate(1, 1, common.always(list), length)
 end
 
 function run.startup(n)

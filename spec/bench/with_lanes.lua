@@ -56,6 +56,7 @@ function run.tiny(n)
     for k = 2, #got, 2 do sum = sum + got[k + 1] - got[k] end
     left = left - #got // 2
   end
+  common.collect()
   local seconds = now() - began
   stop(pool, jobs)
   check(sum, n * (n + 1) // 2)
@@ -109,5 +110,18 @@ function run.startup(n)
   check(sum, n * (n + 1) // 2)
   return n / seconds
 end
+
+---Each of two lanes gets a copy of the data, and half of the batches.
+require("spec.bench.jobs").offer(run, "", now, function(name, data, batches, addSums)
+  local begin, half = lanes.gen("*", function(job, copy, ...)
+    local sums = {}
+    for _, batch in ipairs { ... } do require("spec.bench.jobs")[job].work(copy, batch, sums) end
+    return sums
+  end), #batches // 2
+  local first = begin(name, data, table.unpack(batches, 1, half))
+  local second = begin(name, data, table.unpack(batches, half + 1))
+  addSums(first[1])
+  addSums(second[1])
+end)
 
 common.main(run)

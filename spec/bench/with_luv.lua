@@ -30,6 +30,7 @@ function run.tiny(n)
   local queue, began = uv.queue_work, now()
   for i = 1, n do queue(work, i, i, i) end
   uv.run()
+  common.collect()
   local seconds = now() - began
   check(sum, n * (n + 1) // 2)
   return n / seconds
@@ -80,11 +81,13 @@ function run.table(n, window)
     function(text) return common.sumRecords(cjson.decode(text)) end, common.sumRecords(records))
 end
 
-function run.blob(n, window)
-  local blob = common.blob()
-  return echoRate(n, window, function(id, s) return id, s end, function() return blob end,
-    common.sumBlob, common.sumBlob(blob))
+local function blobRate(n, window, blob)
+  return echoRate(n, window, function(id, s) return id, s end, blob, common.sumBlob,
+    common.sumBlob(blob()))
 end
+
+function run.blob(n, window) return blobRate(n, window, common.always(common.blob())) end
+function run.newBlobs(n, window) return blobRate(n, window, common.newBlobs()) end
 
 function run.queuedBytes(n)
   warmUp()
@@ -96,5 +99,18 @@ function run.queuedBytes(n)
   uv.run()
   return bytes / n
 end
+
+---The data goes as JSON with each batch, since a task cannot choose its worker, and is decoded once.
+require("spec.bench.jobs").offer(run, "", now, function(name, data, batches, addSums)
+  local cjson = require "cjson"
+  local work = uv.new_work(function(job, text, batch)
+    local json = require "cjson"
+    package.loaded.data = package.loaded.data or json.decode(text)
+    return json.encode(require("spec.bench.jobs")[job].work(package.loaded.data, batch, {}))
+  end, function(sums) addSums(cjson.decode(sums)) end)
+  local text = cjson.encode(data)
+  for _, batch in ipairs(batches) do work:queue(name, text, batch) end
+  uv.run()
+end)
 
 common.main(run)

@@ -14,6 +14,8 @@ local function rateOver(targets, n, whenSubmitted)
   if whenSubmitted then whenSubmitted() end
   for i = 1, n do sum = sum + futures[i]:get() end
   check(sum, n * (n + 1))
+  futures = nil -- luacheck: no unused
+  common.collect()
   return n / (now() - began)
 end
 

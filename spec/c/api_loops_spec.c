@@ -40,8 +40,10 @@ SPEC(a_loop_covers_its_range_once_on_every_lane_and_allocates_nothing_for_a_slic
   is_main_thread = true;
   for (int i = 0; i < 3; i++) {
     lua_State *L = open_host(NULL);
-    executors_pool *pool = new_pool(L, POOL(.kind = KINDS[i], .threads = 4));
-    Sweep sweep = {.expected_lanes = LANES, .grain = 7};
+    executors_pool *pool = new_pool(L, POOL(.kind = KINDS[i], .threads = LANES - 1));
+    Sweep warm_up = {.expected_lanes = LANES, .grain = 7},
+          sweep = {.expected_lanes = LANES, .grain = 7};
+    OK(executors_parallel_for(pool, 5, ITEMS, visit, &warm_up, LOOP(.grain = 7)));
     ledger_fail(&ledger_blocks, 0, 0);
     OK(executors_parallel_for(pool, 5, ITEMS, visit, &sweep, LOOP(.grain = 7, .lanes = LANES)));
     CHECK(has_covered(&sweep, 5) && sweep.slices > 50 && ledger_blocks.attempts < 30);

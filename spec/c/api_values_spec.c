@@ -211,3 +211,48 @@ SPEC(memory_that_cannot_be_a_buffer_is_refused_and_not_released) {
   close_host(L, NULL);
   CHECK(probe.releases.value == 0);
 }
+
+static int sum_frozen_costs(void *frozen) {
+  executors_frozen *units = executors_frozen_field(frozen, "units").table;
+  double sum = 0;
+  for (int64_t i = 1; i <= executors_frozen_length(units); i++)
+    sum += executors_frozen_field(executors_frozen_at(units, i).table, "cost").number;
+  return sum != 3.5;
+}
+
+SPEC(c_reads_a_frozen_table_on_any_thread_and_after_its_state_has_closed) {
+  lua_State *L = open_host(NULL);
+  executors_pool *pool = new_pool(L, POOL(.threads = 1));
+  CHECK(run_chunk(L, "local first = { cost = 1 } "
+                     "return E.freeze { units = { first, { cost = 2.5 } }, [first] = 'a\\0b', "
+                     "  [true] = false, [2] = 1 << 62, [0.5] = true }, {}, E.newAtomic()"));
+  executors_frozen *frozen = executors_to_frozen(L, 1);
+  CHECK(frozen && !executors_to_frozen(L, 2) && !executors_to_frozen(L, 3));
+  OK(finish(submit(pool, sum_frozen_costs, frozen, NULL)));
+  OK(executors_push_frozen(L, frozen));
+  CHECK(lua_rawequal(L, 1, -1));
+  INVALID(executors_push_frozen(L, NULL), "NULL");
+  executors_pool_release(pool);
+  lua_close(L);
+
+  executors_value key, value;
+  int count = 0;
+  for (size_t cursor = 0; executors_frozen_next(frozen, &cursor, &key, &value); count++) {
+    executors_value found = executors_frozen_get(frozen, key);
+    CHECK(found.type == value.type && found.integer == value.integer && found.table == value.table);
+    CHECK(key.type != EXECUTORS_TABLE || (value.length == 3 && !memcmp(value.string, "a\0b", 4)));
+  }
+  CHECK(count == 5);
+  value = executors_frozen_get(frozen, (executors_value){EXECUTORS_FLOAT, .number = 2});
+  CHECK(value.type == EXECUTORS_INTEGER && value.integer == (int64_t)1 << 62);
+  CHECK(executors_frozen_at(executors_frozen_field(frozen, "none").table, 1).type == EXECUTORS_NIL);
+
+  executors_frozen *units = executors_frozen_retain(executors_frozen_field(frozen, "units").table);
+  executors_frozen_release(frozen);
+  L = ledger_open_state();
+  OK(executors_push_frozen(L, units));
+  executors_frozen_release(units);
+  lua_setglobal(L, "Units");
+  CHECK(run_chunk(L, "assert(Units[2].cost == 2.5)"));
+  close_host(L, NULL);
+}

@@ -66,6 +66,14 @@ static const char VALUES[] =
             "end "
             "check(E.explain(get).bytes > 0)";
 
+static const char SHARING[] =
+    PRELUDE "local pool <close> = E.newWorkStealingPool(2) "
+            "local long = ('x'):rep(40000) "
+            "local frozen = E.freeze { E.freeze { 1 }, { long, name = 'n' } } "
+            "local function read(i) return E.thaw(frozen[i])[1] end "
+            "local a, b = pool:submit(E.forkJoin, read, 1, 2):get() "
+            "check(a == 1 and b == long and pool:submit(rawequal, b, long):get())";
+
 static atomic_int unreleased;
 
 static int do_nothing(void *unused) { return (void)unused, 0; }
@@ -155,6 +163,7 @@ SPEC(a_stealing_pool_survives_each_failed_allocation) { sweep(STEALING, &ledger_
 SPEC(a_scheduled_pool_survives_each_failed_allocation) { sweep(SCHEDULED, &ledger_blocks); }
 SPEC(names_and_copies_survive_each_failed_allocation) { sweep(VALUES, &ledger_blocks); }
 SPEC(host_tasks_and_mods_survive_each_failed_allocation) { sweep(ENGINE, &ledger_blocks); }
+SPEC(frozen_tables_and_fork_join_survive_each_failed_allocation) { sweep(SHARING, &ledger_blocks); }
 SPEC(a_graph_from_c_survives_each_failed_allocation) { sweep("graph()", &ledger_blocks); }
 SPEC(a_plain_pool_survives_each_refused_thread) { sweep(PLAIN, &ledger_threads); }
 SPEC(a_stealing_pool_survives_each_refused_thread) { sweep(STEALING, &ledger_threads); }

@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -62,7 +63,7 @@ static pthread_key_t first_free_key(void) {
   return key;
 }
 
-static volatile sig_atomic_t arrivals;
+static atomic_int arrivals;
 
 static void count_arrival(int number) { arrivals += number == SIGURG; }
 

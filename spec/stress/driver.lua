@@ -68,6 +68,23 @@ local function tree(id, depth)
   return id
 end
 
+local DEPTHS = E.freeze { { 1, 2 }, { 2, 2, 1 }, { 3, 2 } }
+
+-- A call may be handed over, taken back, or stopped by its sibling's error.
+local function splitter(id)
+  local function count(depth)
+    if depth == 1 then return 1 end
+    local a, b = E.forkJoin(count, depth - 1, depth - 1)
+    return a + b
+  end
+  ledger.ran(id)
+  pcall(E.forkJoin, function(n) return n == 1 and error("planned", 0) or count(4) end, 1, 2)
+  for i, leaves in ipairs { E.forkJoin(count, table.unpack(DEPTHS[id % 3 + 1])) } do
+    assert(leaves == 1 << DEPTHS[id % 3 + 1][i] - 1)
+  end
+  return count(7) == 64 and id
+end
+
 local function racer(id)
   ledger.ran(id)
   local entrants = {}
@@ -113,7 +130,7 @@ function Driver:recent() return self.tasks[math.max(1, #self.tasks - random(0, 5
 function Driver:submit()
   local id, target = ledger.newEntry(), self:target()
   local body = pick { quick, quick, quick, sleepy, failing, busy, forker }
-  if self.kind == "stealing" and random(4) == 1 then body = pick { tree, tree, racer } end
+  if self.kind == "stealing" and random(4) == 1 then body = pick { tree, tree, racer, splitter } end
   if self.kind == "scheduled" and random(2) == 1 then
     self:track(id, pcall(target.schedule, target, body, random() * 0.002, id))
   else

@@ -32,7 +32,7 @@ plant "a fork that shutdownNow misses" src/scheduler/stealing.c \
   's/pool_state(record->worker.pool) >= POOL_STOP/false/'
 
 plant "a task that is lost with its worker's thread" src/scheduler/steps.c \
-  '/if (status != STATUS_PENDING) worker_settle(worker->pool,/d'
+  's/worker_settle(worker->pool, run->run.task,.*/;/'
 
 plant "a termination that does not wait for a continuation" src/scheduler/lifecycle.c \
   's/ || self->reservation_count > 0//'

@@ -29,11 +29,12 @@ local function cell(value)
 end
 
 ---A table of up to `size` tables and closures that refer to each other and to scalars at random.
-function graphs.generate(seed, size)
+---With `isData` it has no closure and no metatable.
+function graphs.generate(seed, size, isData)
   math.randomseed(seed)
   local nodes, tables, setters = {}, {}, {}
   for i = 1, math.random(size) do
-    if i > 1 and math.random(5) == 1 then
+    if i > 1 and math.random(5) == 1 and not isData then
       nodes[i], setters[#setters + 1] = cell()
     else
       nodes[i] = {}
@@ -49,7 +50,7 @@ function graphs.generate(seed, size)
       if key == key then node[key] = value() end
     end
     node.id = id -- lets the comparison pair up keys that are tables
-    if math.random(6) == 1 then setmetatable(node, pick(tables)) end
+    if math.random(6) == 1 and not isData then setmetatable(node, pick(tables)) end
   end
   return nodes
 end

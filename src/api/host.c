@@ -20,6 +20,7 @@ executors_status executors_configure(const executors_process_options *options) {
     return api_fail(EXECUTORS_INVALID,
                     "that signal cannot be handled, or another is in use already");
   memory_use(chosen.allocator, chosen.allocator_arg);
+  memory_keep_thresholds(chosen.keep_malloc_thresholds != 0);
   pools_make_all_manual(chosen.manual);
   return EXECUTORS_OK;
 }

@@ -27,6 +27,34 @@ bool map_add_to_table(Map *map, uint64_t key, uint64_t value) {
   return true;
 }
 
+/* For a key that is in the map. */
+static MapEntry *map_entry(Map *map, uint64_t key) {
+  MapEntry *entry = map->table ? map_probe(map, key) : map->few;
+  while (entry->key != key) entry++;
+  return entry;
+}
+
+bool map_count_up(Map *map, uint64_t key) {
+  if (!map_get(map, key)) return map_add(map, key, 1);
+  map_entry(map, key)->value++;
+  return true;
+}
+
+/* The entries that follow a removed entry are put in again, since a probe ends at a gap. */
+void map_count_down(Map *map, uint64_t key) {
+  MapEntry *entry = map_entry(map, key);
+  if (--entry->value > 0) return;
+  map->size--;
+  *entry = map->table ? (MapEntry){0} : map->few[map->size];
+  if (!map->table) return;
+  size_t mask = table_length(map->shift) - 1;
+  for (size_t at = (size_t)(entry - map->table); map->table[at = (at + 1) & mask].key;) {
+    MapEntry moved = map->table[at];
+    map->table[at] = (MapEntry){0};
+    *map_probe(map, moved.key) = moved;
+  }
+}
+
 void map_clear(Map *map) {
   memory_free(map->table);
   map->table = NULL;

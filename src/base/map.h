@@ -41,10 +41,15 @@ INTERNAL bool map_add_to_table(Map *map, uint64_t key, uint64_t value);
 
 /* For a key that is not in it. False when out of memory. */
 static inline bool map_add(Map *map, uint64_t key, uint64_t value) {
-  if (map->size >= MAP_FEW) return map_add_to_table(map, key, value);
+  if (map->table || map->size >= MAP_FEW) return map_add_to_table(map, key, value);
   map->few[map->size++] = (MapEntry){key, value};
   return true;
 }
+
+/* For a map of counts, in which a key that is absent has 0. The first is false when out of memory.
+ */
+INTERNAL bool map_count_up(Map *map, uint64_t key);
+INTERNAL void map_count_down(Map *map, uint64_t key);
 
 INTERNAL void map_clear(Map *map);
 

@@ -14,7 +14,10 @@ static size_t box_size(const Message *message) {
          message->size;
 }
 
-static void blob_clear(Object *object) { footprint_remove(((Blob *)object)->size); }
+static void blob_clear(Object *object) {
+  footprint_remove(((Blob *)object)->size);
+  object_release(((Blob *)object)->derived);
+}
 
 static void box_clear(Object *object) {
   Message *message = message_in((BoxedMessage *)object);
@@ -74,6 +77,7 @@ Blob *blob_new(const void *bytes, size_t size) {
   Blob *blob = memory_alloc(sizeof *blob + size + 1);
   if (!blob) return NULL;
   object_init(&blob->object, &BLOB, 1);
+  atomic_init(&blob->derived, NULL);
   blob->size = size;
   footprint_add(size);
   if (bytes) memcpy(blob->bytes, bytes, size);

@@ -61,9 +61,13 @@ INTERNAL Message *message_share(const Message *message);
 INTERNAL void message_release(Message *message);
 INTERNAL void draft_discard(const Draft *draft);
 
+/* A string of this length or more crosses as a Blob. */
+#define BLOB_LENGTH 4096
+
 /* Immutable bytes, with a terminating zero after them. */
 typedef struct {
   Object object;
+  _Atomic(Object *) derived; /* retained, and set at most once: another form of the same bytes */
   size_t size;
   char bytes[];
 } Blob;

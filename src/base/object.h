@@ -30,6 +30,7 @@ typedef enum {
   KIND_LOCAL,
   KIND_PROMISE,
   KIND_SEMAPHORE,
+  KIND_FROZEN, /* no object has this kind: see context/proxy.h */
   KIND_COUNT
 } Kind;
 

@@ -1,5 +1,6 @@
 #include "binding/arguments.h"
 
+#include "context/proxy.h"
 #include "transfer/shape.h"
 
 #include <math.h>
@@ -89,6 +90,9 @@ void check_callable(lua_State *L, int index) {
 
 /* An object with __len, and the { n = 0 } of table.pack, may be empty lists. */
 bool lacks_list_part(lua_State *L, int index) {
+  const FrozenTable *frozen =
+      lua_isuserdata(L, index) ? proxy_test(L, context_find(L), index) : NULL;
+  if (frozen) return frozen->length == 0 && frozen->slot_count > 0;
   if (!lua_istable(L, index) || lua_rawlen(L, index) > 0) return false;
   int top = lua_gettop(L);
   bool has_length = luaL_getmetafield(L, index, "__len") != LUA_TNIL;

@@ -25,13 +25,16 @@ INTERNAL void bind_functions(lua_State *L, Context *context, const luaL_Reg *fun
 /* The same, for functions that one of the built-in Lua scripts returns. It loads on first use. */
 INTERNAL void bind_scripted(lua_State *L, const char *script, const char *const *names);
 
+/* Pushes the chunk of a built-in script. */
+INTERNAL void script_load(lua_State *L, const char *script);
+
 /* Pushes what the script returned when it was run, which is once in each state. */
 INTERNAL void script_push(lua_State *L, const char *script);
 
 /* Functions of the module. */
 INTERNAL_ARRAYS(const luaL_Reg FACTORY_FUNCTIONS[], SHARED_FUNCTIONS[], BUFFER_FUNCTIONS[],
                 FUTURE_FUNCTIONS[], LOCAL_FUNCTIONS[], SUBMIT_FUNCTIONS[], PROMISE_FUNCTIONS[],
-                SEMAPHORE_FUNCTIONS[]);
+                SEMAPHORE_FUNCTIONS[], FROZEN_FUNCTIONS[]);
 
 /* Functions for the built-in scripts and the lab. */
 INTERNAL_ARRAYS(const luaL_Reg INTERNAL_FUNCTIONS[], COMPLETION_FUNCTIONS[], INSPECTION_FUNCTIONS[],
@@ -45,8 +48,13 @@ INTERNAL_ARRAYS(const luaL_Reg POOL_METHODS[], TUNING_METHODS[], STATS_METHODS[]
 
 INTERNAL_ARRAYS(const luaL_Reg POOL_METAMETHODS[], FUTURE_METAMETHODS[], UNIT_METAMETHODS[]);
 
-/* Fills the metatable on top. */
+/* Each fills the metatable on top. */
 INTERNAL void buffer_add_methods(lua_State *L, Context *context);
+INTERNAL void frozen_add_methods(lua_State *L, Context *context);
+
+/* The former adds to the internal functions on top, which the latter needs. */
+INTERNAL void fork_join_add_internals(lua_State *L, Context *context);
+INTERNAL void fork_join_push(lua_State *L, Context *context);
 
 /* The host state's context, made if this is the first use of the library in it. */
 INTERNAL Context *module_context(lua_State *L);

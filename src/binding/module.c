@@ -48,6 +48,7 @@ static void add_methods(lua_State *L, Context *context, Kind kind) {
       [KIND_PROMISE] = {PROMISE_METHODS},
       [KIND_SEMAPHORE] = {SEMAPHORE_METHODS}};
   if (kind == KIND_BUFFER) buffer_add_methods(L, context);
+  if (kind == KIND_FROZEN) frozen_add_methods(L, context);
   if (METAMETHODS[kind]) bind_functions(L, context, METAMETHODS[kind]);
   if (kind == KIND_VIEW) {
     bind_scripted(L, "scope", (const char *const[]){"__close", NULL});
@@ -193,15 +194,25 @@ Context *module_context(lua_State *L) {
 }
 
 static void push_module_table(lua_State *L, Context *context) {
-  static const luaL_Reg *const SETS[] = {
-      FUNCTIONS,        FACTORY_FUNCTIONS, SUBMIT_FUNCTIONS,  FUTURE_FUNCTIONS,    SHARED_FUNCTIONS,
-      BUFFER_FUNCTIONS, LOCAL_FUNCTIONS,   PROMISE_FUNCTIONS, SEMAPHORE_FUNCTIONS, NULL};
+  static const luaL_Reg *const SETS[] = {FUNCTIONS,
+                                         FACTORY_FUNCTIONS,
+                                         SUBMIT_FUNCTIONS,
+                                         FUTURE_FUNCTIONS,
+                                         SHARED_FUNCTIONS,
+                                         BUFFER_FUNCTIONS,
+                                         LOCAL_FUNCTIONS,
+                                         PROMISE_FUNCTIONS,
+                                         SEMAPHORE_FUNCTIONS,
+                                         FROZEN_FUNCTIONS,
+                                         NULL};
   lua_createtable(L, 0, 64);
   for (const luaL_Reg *const *set = SETS; *set; set++) bind_functions(L, context, *set);
   bind_scripted(L, "invoke", (const char *const[]){"asCompleted", NULL});
   bind_scripted(L, "poll", (const char *const[]){"poll", "run", "await", NULL});
   bind_scripted(L, "explain", (const char *const[]){"explain", NULL});
   bind_scripted(L, "dump", (const char *const[]){"dump", NULL});
+  fork_join_push(L, context);
+  lua_setfield(L, -2, "forkJoin");
   push_time_units(L, context);
   lua_setfield(L, -2, "TimeUnit");
 }
@@ -217,9 +228,10 @@ static void add_private_modules(lua_State *L, Context *context) {
     bind_functions(L, context, INSPECTION_FUNCTIONS);
     bind_functions(L, context, SCOPE_FUNCTIONS);
     bind_functions(L, context, DUMP_FUNCTIONS);
+    fork_join_add_internals(L, context);
     lua_pushcfunction(L, refuse_unit);
     lua_setfield(L, -2, "refuseUnit");
-    builtin_name_module(L, context, INTERNAL_MODULE_NAME);
+    builtin_name(L, context, INTERNAL_MODULE_NAME, strlen(INTERNAL_MODULE_NAME));
   }
   lua_setfield(L, -2, INTERNAL_MODULE_NAME);
   lua_pop(L, 2);
@@ -233,7 +245,7 @@ int module_open(lua_State *L) {
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, FUNCTIONS) != LUA_TNIL) return 1;
   lua_pop(L, 1);
   push_module_table(L, context);
-  builtin_name_module(L, context, MODULE_NAME);
+  builtin_name(L, context, MODULE_NAME, strlen(MODULE_NAME));
   lua_pushvalue(L, -1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, FUNCTIONS);
   return 1;

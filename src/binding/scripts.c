@@ -22,12 +22,16 @@ static const char *next_script_line(lua_State *L, void *argument, size_t *size) 
   return line;
 }
 
-/* A script gets the module, the internal functions, and libraries that `libs` may have left out. */
-static void run_script(lua_State *L, const Script *script) {
-  const char *const *lines = script->lines;
-  const char *chunk = lua_pushfstring(L, BUILTIN_CHUNK_PREFIX "%s.lua", script->name);
+void script_load(lua_State *L, const char *name) {
+  const char *const *lines = find_script(name)->lines;
+  const char *chunk = lua_pushfstring(L, BUILTIN_CHUNK_PREFIX "%s.lua", name);
   if (lua_load(L, next_script_line, &lines, chunk, "t") != LUA_OK) lua_error(L);
   lua_remove(L, -2);
+}
+
+/* A script gets the module, the internal functions, and libraries that `libs` may have left out. */
+static void run_script(lua_State *L, const Script *script) {
+  script_load(L, script->name);
   /* Its functions can cross by name only once it is among the loaded modules. */
   luaL_requiref(L, MODULE_NAME, module_open, false);
   lua_pop(L, 1);

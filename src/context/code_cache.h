@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
   CodeEntry *entries;
   size_t count, capacity, bytes;
+  size_t kept_bytes;       /* of the code that Lua uses in place; see factory.c */
   unsigned epoch;          /* rises when it starts again */
   Map by_address, by_hash; /* to 1 + the entry's index */
   char *dump;

@@ -15,7 +15,8 @@ static const Weakness WEAKNESSES[TABLE_COUNT] = {
     [TABLE_MEMBERS] = BY_VALUES,  [TABLE_DETOURS] = BY_KEYS,    [TABLE_EXTENSIONS] = BY_KEYS,
     [TABLE_REGISTRIES] = BY_KEYS, [TABLE_RESOLVED] = BY_VALUES, [TABLE_ORIGINS] = BY_BOTH,
     [TABLE_ARRIVALS] = BY_KEYS,   [TABLE_CLAIMED] = BY_KEYS,    [TABLE_SCOPES] = BY_KEYS,
-    [TABLE_DEPARTURES] = BY_KEYS, [TABLE_GLOBALS] = BY_KEYS,    [TABLE_DEFINITIONS] = BY_KEYS};
+    [TABLE_DEPARTURES] = BY_KEYS, [TABLE_GLOBALS] = BY_KEYS,    [TABLE_DEFINITIONS] = BY_KEYS,
+    [TABLE_PROXIES] = BY_VALUES,  [TABLE_TEXTS] = BY_VALUES,    [TABLE_PROTOTYPES] = BY_VALUES};
 
 /* lua_error knows this very string, and raises it as a memory error. */
 _Noreturn int raise_no_memory(lua_State *L) {
@@ -80,6 +81,13 @@ void context_set(lua_State *L, Context *context, ContextTable table, int key) {
   lua_pushvalue(L, -3);
   lua_rawset(L, -3);
   lua_pop(L, 2);
+}
+
+void context_file_at(lua_State *L, Context *context, ContextTable table, const void *address) {
+  context_push_writable(L, context, table);
+  lua_pushvalue(L, -2);
+  lua_rawsetp(L, -2, address);
+  lua_pop(L, 1);
 }
 
 void context_note_name(lua_State *L, Context *context, int index) {

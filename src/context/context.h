@@ -94,6 +94,9 @@ typedef enum {
   TABLE_SCOPES,      /* busted.c */
   TABLE_LOCALS,      /* binding/local.c */
   TABLE_DEFINITIONS, /* class.h */
+  TABLE_PROXIES,     /* weak: a frozen table's address -> its proxy (proxy.h) */
+  TABLE_TEXTS,       /* texts.c */
+  TABLE_PROTOTYPES,  /* code.c */
   TABLE_WATCHES,     /* binding/completions.c */
   TABLE_COUNT
 } ContextTable;
@@ -153,6 +156,7 @@ struct Context {
   uint64_t audience;                       /* see name.h; 0 in a host's state */
   uint64_t last_origin;                    /* the last identifier that origin.c gave out here */
   uint64_t last_task_serial;               /* likewise for PinnedClosure.task_serial */
+  Object *externals;                       /* see texts.c; or NULL */
   Object *claims;                          /* see claim.c; or NULL */
   Credit search, adopted_search; /* this state's settings, and the last received; see search.h */
   StandIn stand_ins[MOST_STAND_INS];
@@ -210,6 +214,20 @@ static inline int context_get(lua_State *L, const Context *context, ContextTable
   lua_replace(L, -2);
   return type;
 }
+
+/* The same for an address as the key. */
+static inline int context_get_at(lua_State *L, const Context *context, ContextTable table,
+                                 const void *address) {
+  context_push(L, context, table);
+  int type = lua_rawgetp(L, -1, address);
+  lua_copy(L, -1, -2);
+  lua_pop(L, 1);
+  return type;
+}
+
+/* Stores the value on top, which stays there, in the table under the address. */
+INTERNAL void context_file_at(lua_State *L, Context *context, ContextTable table,
+                              const void *address);
 
 /* Pops a value, and stores it in the table under the value at the index. */
 INTERNAL void context_set(lua_State *L, Context *context, ContextTable table, int key);

@@ -18,7 +18,8 @@ static const char *const NAMES[KIND_COUNT] = {[KIND_OPAQUE] = "executors.Private
                                               [KIND_UNIT] = "executors.TimeUnit",
                                               [KIND_LOCAL] = "executors.ThreadLocal",
                                               [KIND_PROMISE] = "executors.Promise",
-                                              [KIND_SEMAPHORE] = "executors.Semaphore"};
+                                              [KIND_SEMAPHORE] = "executors.Semaphore",
+                                              [KIND_FROZEN] = "executors.FrozenTable"};
 
 static const Handle *handle_of_kind(lua_State *L, const Context *context, int index, Kind kind) {
   const Handle *handle = lua_touserdata(L, index);
@@ -74,13 +75,7 @@ static lua_CFunction finalizer_of(Kind kind) {
   return kind == KIND_COMPLETIONS ? finalize_completions : finalize_object;
 }
 
-static void define_metatable(lua_State *L, Context *context, Kind kind) {
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
-  lua_createtable(L, 0, 8);
-  lua_pushstring(L, NAMES[kind]);
-  lua_pushvalue(L, -1);
-  lua_setfield(L, -3, "__name");
-  lua_setfield(L, -2, "__metatable");
+static void add_finalizer(lua_State *L, Context *context, Kind kind) {
   lua_pushlightuserdata(L, context);
   lua_pushcclosure(L, finalizer_of(kind), 1);
   lua_pushvalue(L, -1);
@@ -89,6 +84,16 @@ static void define_metatable(lua_State *L, Context *context, Kind kind) {
     lua_setfield(L, -2, "__close");
   else
     lua_pop(L, 1);
+}
+
+static void define_metatable(lua_State *L, Context *context, Kind kind) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_createtable(L, 0, 8);
+  lua_pushstring(L, NAMES[kind]);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -3, "__name");
+  lua_setfield(L, -2, "__metatable");
+  if (kind != KIND_FROZEN) add_finalizer(L, context, kind);
   context->library->add_methods(L, context, kind);
   const void *address = lua_topointer(L, -1);
   int reference = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -100,18 +105,15 @@ static void define_metatable(lua_State *L, Context *context, Kind kind) {
 
 const char *handle_type_name(Kind kind) { return NAMES[kind]; }
 
-void handle_push_methods(lua_State *L, Context *context, Kind kind) {
+void handle_push_metatable(lua_State *L, Context *context, Kind kind) {
   if (!context->metatables[kind]) define_metatable(L, context, kind);
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->metatables[kind]);
-  lua_getfield(L, -1, METHODS_FIELD);
-  lua_remove(L, -2);
 }
 
-static void file_under(lua_State *L, Context *context, const void *key) {
-  context_push(L, context, TABLE_HANDLES);
-  lua_pushvalue(L, -2);
-  lua_rawsetp(L, -2, key);
-  lua_pop(L, 1);
+void handle_push_methods(lua_State *L, Context *context, Kind kind) {
+  handle_push_metatable(L, context, kind);
+  lua_getfield(L, -1, METHODS_FIELD);
+  lua_remove(L, -2);
 }
 
 static Handle *push_empty(lua_State *L, Context *context, Kind kind) {
@@ -135,7 +137,7 @@ static Handle *push_empty(lua_State *L, Context *context, Kind kind) {
 Handle *handle_new(lua_State *L, Context *context, Kind kind) {
   Handle *handle = push_empty(L, context, kind);
   bool is_in_finalizer = lua_gc(L, LUA_GCISRUNNING) < 0;
-  if (is_in_finalizer) file_under(L, context, handle);
+  if (is_in_finalizer) context_file_at(L, context, TABLE_HANDLES, handle);
   return handle;
 }
 
@@ -145,7 +147,7 @@ void *handle_fill(lua_State *L, Handle *handle, void *object) {
 }
 
 void handle_intern(lua_State *L, Context *context) {
-  file_under(L, context, ((Handle *)lua_touserdata(L, -1))->object);
+  context_file_at(L, context, TABLE_HANDLES, ((Handle *)lua_touserdata(L, -1))->object);
 }
 
 static void finalize_all_in(lua_State *L, Context *context, ContextTable table) {

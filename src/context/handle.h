@@ -45,6 +45,8 @@ INTERNAL void handle_push(lua_State *L, Context *context, void *object);
 /* Such as "executors.Future". */
 INTERNAL const char *handle_type_name(Kind kind);
 
+INTERNAL void handle_push_metatable(lua_State *L, Context *context, Kind kind);
+
 /* Pushes the table of that kind's methods, or nil. */
 INTERNAL void handle_push_methods(lua_State *L, Context *context, Kind kind);
 

@@ -16,7 +16,8 @@ static int close_context(lua_State *L) {
     context->library->close_pools(context);
   code_cache_free(&context->codes);
   object_release(context->claims);
-  context->claims = NULL;
+  object_release(context->externals);
+  context->claims = context->externals = NULL;
   map_clear(&context->named_addresses);
   credit_replace(&context->search, NULL);
   credit_replace(&context->adopted_search, NULL);

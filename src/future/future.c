@@ -15,10 +15,13 @@ FutureList *future_list_new(size_t capacity) {
   return list;
 }
 
-/* The newest go first, so that a worker which is freed does not start one of the others. */
+/* Running tasks go last, and else the newest first, so that a freed worker starts none of them. */
 ptrdiff_t future_list_cancel(FutureList *list, bool interrupt) {
   if (!list) return -1;
   ptrdiff_t cancelled = 0;
+  for (size_t i = list->count; i-- > 0;)
+    if (future_status(list->items[i]) == STATUS_PENDING)
+      cancelled += future_cancel(list->items[i], interrupt);
   for (size_t i = list->count; i-- > 0;) cancelled += future_cancel(list->items[i], interrupt);
   object_release(list);
   return cancelled;

@@ -13,6 +13,9 @@
 /* Immutable while the library is in use. */
 static Allocator host_allocator;
 static void *host_context;
+static bool keeps_thresholds;
+
+void memory_keep_thresholds(bool keeps) { keeps_thresholds = keeps; }
 
 void memory_use(Allocator allocator, void *context) {
   host_allocator = allocator;
@@ -43,7 +46,7 @@ void *memory_resize(void *block, size_t size) {
  */
 void memory_expect_churn(size_t size) {
   static atomic_size_t shown;
-  if (size < CHURN_LEAST || host_allocator) return;
+  if (size < CHURN_LEAST || host_allocator || keeps_thresholds) return;
   size_t wanted = size < CHURN_MOST / CHURN_BLOCKS ? size * CHURN_BLOCKS : CHURN_MOST;
   if (wanted <= shown) return;
   shown = wanted;

@@ -4,6 +4,7 @@
 
 #include "platform/compiler.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #define CACHE_LINE 64
@@ -15,6 +16,9 @@ typedef void *(*Allocator)(void *context, void *block, size_t size);
 
 /* Only while nothing is allocated and no other thread is in the library. NULL restores libc's. */
 INTERNAL void memory_use(Allocator allocator, void *context);
+
+/* Likewise. With true, memory_expect_churn does nothing. */
+INTERNAL void memory_keep_thresholds(bool keeps);
 
 INTERNAL void *memory_alloc(size_t size);
 INTERNAL void *memory_zeroed(size_t size);

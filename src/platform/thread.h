@@ -38,8 +38,10 @@ INTERNAL void thread_detach(Thread thread);
 /* A pointer for each thread, at first NULL. */
 INTERNAL void *thread_pointer(void);
 
-/* The same for a signal handler, on the systems that have them. */
+#ifndef _WIN32
+/* The same for a signal handler. */
 INTERNAL void *thread_pointer_in_handler(void);
+#endif
 
 /* For process.c: the pointer can be set only between these two. Opening it again does nothing. */
 INTERNAL void thread_pointer_open(void);

@@ -1,4 +1,5 @@
 /* A worker's pcall, xpcall and load, which do not hold an interrupt back. */
+#include "runtime/handovers.h"
 #include "runtime/interrupt.h"
 #include "runtime/stand_in.h"
 
@@ -10,7 +11,9 @@ static Context *context_of_guard(lua_State *L) { return state_of(L)->context; }
 /* Everything from `first` up is a result, and the first of them is already `true`. */
 static int finish_call(lua_State *L, int status, lua_KContext mark, int first) {
   if (status == LUA_OK || status == LUA_YIELD) return lua_gettop(L) - first + 1;
-  interrupt_pass_on(L, context_of_guard(L), (size_t)mark);
+  const Context *context = context_of_guard(L);
+  if (context->job) handovers_unwind(L, context->job);
+  interrupt_pass_on(L, context, (size_t)mark);
   compat_name_exception(L, status);
   lua_pushboolean(L, false);
   lua_insert(L, -2);
@@ -33,6 +36,8 @@ static int guarded_pcall(lua_State *L) {
   int status = lua_pcallk(L, lua_gettop(L) - 2, LUA_MULTRET, 0, mark, finish_pcall);
   return finish_pcall(L, status, mark);
 }
+
+int guard_pcall(lua_State *L) { return guarded_pcall(L); }
 
 static int guarded_xpcall(lua_State *L) {
   const Context *context = context_of_guard(L);

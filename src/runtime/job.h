@@ -95,6 +95,7 @@ typedef struct State {
   void (*on_delivery)(Job *job); /* ends the job's commands; NULL until the state has started one */
   int written_files; /* a registry reference: the weak set of files that may need a flush */
   Crowding crowding;
+  Nanos handovers_owe; /* until when the time that was wasted on hand-overs is being made up for */
   StateMemory memory;
 } State;
 
@@ -147,8 +148,10 @@ struct Job {
   Phase phase;
   int call_status;
   Blob *traceback;
-  int task_locals; /* a registry reference, or 0: see internal.taskLocals */
-  int checks;      /* likewise: see checks.h */
+  int task_locals;            /* a registry reference, or 0: see internal.taskLocals */
+  int checks;                 /* likewise: see checks.h */
+  struct Handover *handovers; /* see handovers.h */
+  bool keeps_calls;           /* its forkJoins hand nothing over any more */
   SavedHook saved_hook;
   Outcome outcome;
 };

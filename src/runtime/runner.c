@@ -5,6 +5,7 @@
 #include "runtime/checks.h"
 #include "runtime/commands.h"
 #include "runtime/crowding.h"
+#include "runtime/handovers.h"
 #include "runtime/hooks.h"
 #include "runtime/interrupt.h"
 #include "runtime/outside.h"
@@ -214,6 +215,11 @@ static int let_go_of_promises(lua_State *L) {
 static Progress finish_job(Job *job) {
   State *state = job->state;
   job->outcome.again |= survives_overrun(job);
+  if (job->outcome.status == STATUS_TRANSFER && task_options(job->task)->has_fallback) {
+    message_release(job->outcome.result);
+    job->outcome = (Outcome){.status = STATUS_OK};
+  }
+  while (job->handovers) handovers_drop(job);
   commands_after_job(job);
   if (job->task_locals) give_up_task_locals(job);
   if (job->checks) checks_end(job);

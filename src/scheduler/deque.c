@@ -82,11 +82,20 @@ Deque *deques_adopt(Deques *deques) {
   return &deques->all[index];
 }
 
-Task *deques_steal(Deques *deques, const Deque *own) {
+Task *deques_steal(Deques *deques, Deque *own) {
   int count = deques->in_use, first = (int)(own - deques->all);
-  Task *task = NULL;
-  for (int i = 0; !task && i < count; i++) task = deque_pop(&deques->all[(first + i) % count]);
-  return task;
+  for (int i = 0; i < count; i++) {
+    Task *task = deque_pop(&deques->all[(first + i) % count]);
+    if (task && i > 0) own->steals++;
+    if (task) return task;
+  }
+  return NULL;
+}
+
+uint64_t deques_steals(const Deques *deques) {
+  uint64_t steals = 0;
+  for (int i = 0, count = deques->in_use; i < count; i++) steals += deques->all[i].steals;
+  return steals;
 }
 
 void deques_lock(Deques *deques) {

@@ -10,10 +10,11 @@
 
 typedef struct {
   Mutex lock;
-  bool is_owned;      /* guarded by the pool's lock */
-  Link tasks;         /* guarded by `lock`; each has a reference */
-  atomic_size_t size; /* written under `lock` */
-  char apart_from_the_next[2 * CACHE_LINE - 32];
+  bool is_owned;           /* guarded by the pool's lock */
+  Link tasks;              /* guarded by `lock`; each has a reference */
+  atomic_size_t size;      /* written under `lock` */
+  _Atomic uint64_t steals; /* by its owners; written by its owner, or for it while it is idle */
+  char apart_from_the_next[2 * CACHE_LINE - 40];
 } Deque;
 
 /* Zeroed in a pool that has none. */
@@ -25,8 +26,9 @@ typedef struct {
 /* False when out of memory. */
 INTERNAL bool deques_init(Deques *deques, int count);
 
-/* Any thread, for these five. */
+/* Any thread, for these seven. */
 INTERNAL size_t deques_size(const Deques *deques);
+INTERNAL uint64_t deques_steals(const Deques *deques);
 
 /* To the deque that the task names, with the caller's reference. False after shutdownNow. */
 INTERNAL bool deques_push(Deques *deques, Task *task);
@@ -40,9 +42,11 @@ INTERNAL Task *deque_pop(Deque *deque);
 /* The same for the newest child of `parent`. */
 INTERNAL Task *deque_pop_child(Deque *deque, const Task *parent);
 
+/* The same for the oldest task of any deque, beginning with the thief's own. */
+INTERNAL Task *deques_steal(Deques *deques, Deque *own);
+
 /* These need the pool's lock. */
 INTERNAL Deque *deques_adopt(Deques *deques);
-INTERNAL Task *deques_steal(Deques *deques, const Deque *own);
 INTERNAL void deques_lock(Deques *deques);
 INTERNAL void deques_unlock(Deques *deques);
 

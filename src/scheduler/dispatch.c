@@ -34,11 +34,8 @@ static Task *next_task(WorkerRecord *record) {
   Scheduler *self = workers_scheduler(record);
   if (self->queue.size == 0) inbox_collect(self);
   Nanos allowed = queue_allowed_from(&self->queue);
-  if (allowed != 0 && !clock_passed(allowed)) {
-    Task *stolen = record->deque ? deques_steal(&self->deques, record->deque) : NULL;
-    self->steal_count += stolen && &self->deques.all[stolen->deque - 1] != record->deque;
-    return stolen;
-  }
+  if (allowed != 0 && !clock_passed(allowed))
+    return record->deque ? deques_steal(&self->deques, record->deque) : NULL;
   Task *task = queue_first(&self->queue);
   queue_remove(&self->queue, task);
   return task;
@@ -96,8 +93,16 @@ static bool needs_forks(const Scheduler *self) {
   return workers->searching_count == 0 && (workers->parked_count > 0 || may_grow);
 }
 
+static void count_spare_workers(Scheduler *self) {
+  const Workers *workers = &self->workers;
+  bool may_grow = workers->size < self->settings.sizing.core && pool_state(&self->pool) < POOL_STOP;
+  int spare = workers->idle_count + (may_grow ? self->settings.sizing.core - workers->size : 0);
+  if (self->spare_workers != spare) self->spare_workers = spare;
+}
+
 static void attend_to_forks(Scheduler *self) {
   for (;;) {
+    count_spare_workers(self);
     bool is_wanted = needs_forks(self);
     if (self->wants_forks != is_wanted) self->wants_forks = is_wanted;
     stress_point();

@@ -7,12 +7,14 @@ INTERNAL_VARIABLE Link inbox_closed_marker;
 /* A policy that takes posts keeps its tasks in the queue's list, in the order of arrival. */
 static void queue_chain(Queue *queue, Link *newest) {
   Link *tail = queue->list.prev;
+  size_t size = queue->size;
   for (Link *link = newest, *older; link; link = older) {
     older = link->next;
     list_insert_after(tail, link);
     ((Task *)future_of(link))->is_queued = true;
-    queue->size++;
+    size++;
   }
+  queue_set_size(queue, size);
 }
 
 void inbox_collect(Scheduler *self) {

@@ -56,11 +56,11 @@ static bool is_empty(const Effects *effects) {
 static bool is_in_order(const Scheduler *self) {
   const Workers *workers = &self->workers;
   return self->inbox_is_open && workers->idle_count == 0 && !self->wants_forks &&
-         inbox_may_open(self) && !workers->has_overstayer && !self->was_refused &&
-         self->holds.count == 0 && self->traced_depth == 0 && alarms_due(self) == NEVER &&
-         list_is_empty(&self->monitor.woken) && list_is_empty(&self->starts) &&
-         list_is_empty(&self->decided) && list_is_empty(&self->room_waiters) &&
-         list_is_empty(&self->hold_waiters);
+         self->spare_workers == 0 && inbox_may_open(self) && !workers->has_overstayer &&
+         !self->was_refused && self->holds.count == 0 && self->traced_depth == 0 &&
+         alarms_due(self) == NEVER && list_is_empty(&self->monitor.woken) &&
+         list_is_empty(&self->starts) && list_is_empty(&self->decided) &&
+         list_is_empty(&self->room_waiters) && list_is_empty(&self->hold_waiters);
 }
 
 static NOINLINE void restore_and_unlock(Scheduler *self) {

@@ -12,8 +12,8 @@ typedef struct QueuePolicy QueuePolicy;
 
 typedef struct {
   const QueuePolicy *policy; /* immutable */
-  size_t size;
-  unsigned pushes; /* only compared */
+  atomic_size_t size;        /* a thief reads it without the lock, as a hint */
+  unsigned pushes;           /* only compared */
   /* Each policy uses what it needs. */
   Link list;
   Heap heap;
@@ -54,10 +54,14 @@ struct QueuePolicy {
   bool takes_forks;  /* each worker also has a deque (deque.h), and may suspend tasks */
 };
 
+static inline void queue_set_size(Queue *queue, size_t size) {
+  atomic_store_explicit(&queue->size, size, memory_order_relaxed);
+}
+
 static inline bool queue_push(Queue *queue, Task *task) {
   ASSERT(!task->is_queued);
   task->is_queued = queue->policy->push(queue, task);
-  queue->size += task->is_queued;
+  queue_set_size(queue, queue->size + task->is_queued);
   queue->pushes++;
   return task->is_queued;
 }
@@ -66,7 +70,7 @@ static inline void queue_remove(Queue *queue, Task *task) {
   ASSERT(task->is_queued && queue->size > 0);
   queue->policy->remove(queue, task);
   task->is_queued = false;
-  queue->size--;
+  queue_set_size(queue, queue->size - 1);
 }
 
 static inline Task *queue_first(const Queue *queue) {

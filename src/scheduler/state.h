@@ -142,7 +142,8 @@ struct Scheduler {
   Pool pool;
   const QueuePolicy *policy; /* immutable: the queue's */
   Deques deques;
-  atomic_bool wants_forks; /* written under the lock: a worker would wake or start for a fork */
+  atomic_bool wants_forks;  /* written under the lock: a worker would wake or start for a fork */
+  atomic_int spare_workers; /* likewise, with forks: those that are idle, or are yet to start */
   char apart_from_reads[CACHE_LINE];
 
   _Atomic(Link *) inbox; /* see inbox.h */
@@ -169,7 +170,7 @@ struct Scheduler {
   Alarms alarms;
 
   /* stats.c reads these. */
-  uint64_t completed_by_leavers, rejected_count, steal_count;
+  uint64_t completed_by_leavers, rejected_count;
   size_t traced_depth;
   Metrics *metrics_of_leavers;
   Helped helped;

@@ -16,7 +16,7 @@ PoolStats pool_stats(Pool *pool) {
                      .largest = self->workers.largest,
                      .queued = scheduler_waiting(self) + deques_size(&self->deques),
                      .reserved = self->reservation_count,
-                     .steals = self->steal_count,
+                     .steals = deques_steals(&self->deques),
                      .completed = self->completed_by_leavers,
                      .rejected = self->rejected_count};
   LIST_EACH(link, &self->workers.all) {

@@ -121,9 +121,16 @@ static bool choose_when_full(WorkerRecord *record, Step *step) {
   return record->sleeps_full;
 }
 
-static RunRecord *take_own_fork(WorkerRecord *record) {
-  if (++record->turns % FORKS_PER_QUEUE_TURN == 0) return NULL;
+static bool has_submissions(const Scheduler *self) {
+  const Link *newest = atomic_load_explicit(&self->inbox, memory_order_relaxed);
+  return (newest && newest != INBOX_CLOSED) || self->queue.size > 0;
+}
+
+static RunRecord *take_fork(WorkerRecord *record) {
+  Scheduler *self = workers_scheduler(record);
+  if (++record->turns % FORKS_PER_QUEUE_TURN == 0 && has_submissions(self)) return NULL;
   Task *task = deque_pop(record->deque);
+  if (!task && !has_submissions(self)) task = deques_steal(&self->deques, record->deque);
   return task ? claim_unlocked(record, task) : NULL;
 }
 
@@ -133,7 +140,7 @@ bool stealing_choose(WorkerRecord *record, Step *step) {
   RunRecord *run = suspension_take_ready(record);
   if (!run && (suspensions->count >= suspensions->capacity || !runs_reserve(record)))
     return choose_when_full(record, step);
-  if (!run) run = take_own_fork(record);
+  if (!run) run = take_fork(record);
   if (!run && clock_passed(suspensions->examine_at)) examine_suspended(record, false);
   *step = step_run(run ? &run->run : NULL);
   return run || record->runs.has_ready;

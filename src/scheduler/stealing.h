@@ -14,7 +14,7 @@
 #include "scheduler/state.h"
 #include "scheduler/step.h"
 
-/* False if the worker is to look in the pool's queue, and at other workers' forks. */
+/* False if the worker is to look in the pool's queue, or to become idle. */
 INTERNAL bool stealing_choose(WorkerRecord *record, Step *step);
 
 /* Claims the future for the worker, if it is a task that is waiting in the same pool. */

@@ -140,6 +140,14 @@ Verdict pool_fork(Worker *worker, Task *task) {
   return VERDICT_ACCEPTED;
 }
 
+const atomic_int *pool_spare_workers(Pool *pool) { return &scheduler_of(pool)->spare_workers; }
+
+int pool_wanted_forks(Pool *pool) {
+  const Scheduler *self = scheduler_of(pool);
+  size_t spare = (size_t)self->spare_workers, waiting = deques_size(&self->deques);
+  return spare > waiting ? (int)(spare - waiting) : 0;
+}
+
 /* A pool's own running task may reserve even after a shutdown, just as it may fork. */
 bool pool_reserve(Task *task) {
   Pool *pool = task_pool(task);

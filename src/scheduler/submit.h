@@ -38,6 +38,13 @@ INTERNAL Verdict pool_submit_exempt(Pool *pool, Task *task);
 INTERNAL void pool_prepare_fork(Worker *worker, Task *task);
 INTERNAL Verdict pool_fork(Worker *worker, Task *task);
 
+/*
+ * Hints, which take no lock. The count of a work-stealing pool's workers that are idle or yet to
+ * start, to be read as long as the pool lives; and how many of those no waiting fork will occupy.
+ */
+INTERNAL const atomic_int *pool_spare_workers(Pool *pool);
+INTERNAL int pool_wanted_forks(Pool *pool);
+
 /* Announces a task that is not ready yet, which holds off termination. False after a shutdown. */
 INTERNAL bool pool_reserve(Task *task);
 

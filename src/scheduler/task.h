@@ -27,6 +27,7 @@ typedef struct {
   Limits *limits;   /* retained, as is the scope; either may be NULL */
   Scope *scope;
   uint32_t input_count; /* of a continuation; else 0 */
+  bool has_fallback;    /* its submitter can do without it, so what cannot cross is no failure */
   bool expires, fixed_rate, skips_missed_runs, continues_on_error;
 } TaskOptions;
 

@@ -31,8 +31,8 @@ static void remember(lua_State *L, Context *context, int value) {
   context_set(L, context, TABLE_KNOWN, value);
 }
 
-void builtin_name_module(lua_State *L, Context *context, const char *module) {
-  lua_pushstring(L, module);
+void builtin_name(lua_State *L, Context *context, const char *name, size_t length) {
+  lua_pushlstring(L, name, length);
   remember(L, context, lua_gettop(L) - 1);
 }
 

@@ -9,7 +9,7 @@
 #include "context/context.h"
 
 /* Gives the value on top, which stays there, that name. */
-INTERNAL void builtin_name_module(lua_State *L, Context *context, const char *module);
+INTERNAL void builtin_name(lua_State *L, Context *context, const char *name, size_t length);
 
 /*
  * If the C function or userdata on top is built in, pushes its name, keeps the name in TABLE_KNOWN

@@ -6,6 +6,11 @@
 
 enum { LAYOUT_UNTRIED, LAYOUT_KNOWN, LAYOUT_UNKNOWN };
 
+/* Atomic: whether the word at PROTOTYPE_OFFSET in a Lua closure has been seen to be its prototype.
+ */
+static atomic_bool knows_prototypes;
+#define PROTOTYPE_OFFSET (3 * sizeof(void *))
+
 /* Atomic. EXECUTORS_UNKNOWN_LUA lets the specs try the portable way on a known Lua. */
 #ifdef EXECUTORS_UNKNOWN_LUA
 static atomic_int chunk_layout = LAYOUT_UNKNOWN;
@@ -54,8 +59,37 @@ static bool reads_sample(lua_State *L) {
          factory_matches(dump.bytes, dump.size);
 }
 
+static const void *prototype_word(lua_State *L, int index) {
+  const void *word;
+  memcpy((void *)&word, (const char *)lua_topointer(L, index) + PROTOTYPE_OFFSET, sizeof word);
+  return word;
+}
+
+/*
+ * Two closures of each of two functions, which share one upvalue and differ in the other. The word
+ * that is tried lies within any such closure. It must be alike in each pair, and in no other way.
+ */
+static bool finds_prototypes(lua_State *L) {
+  static const char PAIRS[] = "local shared local function make(own)"
+                              "  return function() return shared, own end,"
+                              "    function() return shared, own end "
+                              "end local a, b = make() return a, b, make()";
+  if (luaL_loadbufferx(L, PAIRS, strlen(PAIRS), "=sample", "t") != LUA_OK) lua_error(L);
+  lua_call(L, 0, 4);
+  const void *first = prototype_word(L, -4), *second = prototype_word(L, -3);
+  bool is_found = first && second && first != second && first == prototype_word(L, -2) &&
+                  second == prototype_word(L, -1);
+  lua_pop(L, 4);
+  return is_found;
+}
+
+const void *chunk_prototype_of(lua_State *L, int index) {
+  return knows_prototypes ? prototype_word(L, index) : NULL;
+}
+
 void chunk_probe(lua_State *L) {
   if (chunk_layout != LAYOUT_UNTRIED) return;
+  knows_prototypes = finds_prototypes(L);
   if (luaL_loadbufferx(L, SAMPLE, strlen(SAMPLE), "=sample", "t") != LUA_OK) lua_error(L);
   lua_call(L, 0, 1);
   chunk_layout = reads_sample(L) ? LAYOUT_KNOWN : LAYOUT_UNKNOWN;
@@ -80,9 +114,9 @@ static int load_again(lua_State *L) {
   return luaL_loadbufferx(L, dump, size, "=factory", "b") == LUA_OK ? 1 : lua_error(L);
 }
 
-void chunk_push_factory(lua_State *L, const Blob *code) {
+void chunk_push_factory(lua_State *L, Context *context, Blob *code) {
   if (chunk_layout == LAYOUT_KNOWN) {
-    factory_push(L, code->bytes, code->size - 1);
+    factory_push(L, context, code);
   } else {
     lua_pushlstring(L, code->bytes, code->size - 1);
     lua_pushcclosure(L, load_again, 1);

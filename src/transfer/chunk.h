@@ -8,11 +8,18 @@
 #define TRANSFER_CHUNK_H
 
 #include "base/message.h"
+#include "context/context.h"
 #include "transfer/chunk_uses.h"
 
 /* Tries the known layout on a sample, once for the process. Until then it is not used. May raise.
  */
 INTERNAL void chunk_probe(lua_State *L);
+
+/*
+ * What all closures of one function have in common, and no other closure has while they live. NULL
+ * if this Lua's closures have an unknown layout. The value at the index is a Lua function.
+ */
+INTERNAL const void *chunk_prototype_of(lua_State *L, int index);
 
 static inline int chunk_upvalue_count(const Blob *code) {
   return (unsigned char)code->bytes[code->size - 1];
@@ -26,6 +33,6 @@ INTERNAL void chunk_visit_uses(lua_State *L, const char *code, size_t size, UseV
                                void *argument);
 
 /* Pushes a function that returns a new closure of the code, whose upvalues the caller must set. */
-INTERNAL void chunk_push_factory(lua_State *L, const Blob *code);
+INTERNAL void chunk_push_factory(lua_State *L, Context *context, Blob *code);
 
 #endif

@@ -108,8 +108,31 @@ const char *code_push_dump(lua_State *L, Context *context) {
   return lua_pushlstring(L, context->codes.dump, context->codes.dump_size);
 }
 
+/* Replaces the closure on top with what TABLE_KNOWN has for it. */
+static CodeEntry *look_up_closure(lua_State *L, const Context *context, int known) {
+  return lua_rawget(L, known) == LUA_TNUMBER ? &context->codes.entries[lua_tointeger(L, -1)] : NULL;
+}
+
+/*
+ * TABLE_PROTOTYPES leads weakly from a prototype to one of its closures in TABLE_KNOWN. While that
+ * closure lives, so does the prototype, and no other prototype has its address.
+ */
+CodeEntry *code_recognise(lua_State *L, const Context *context, int index) {
+  int known = lua_gettop(L) + 1;
+  if (index < 0) index += known;
+  context_push(L, context, TABLE_KNOWN);
+  lua_pushvalue(L, index);
+  CodeEntry *entry = look_up_closure(L, context, known);
+  const void *prototype = entry || lua_iscfunction(L, index) ? NULL : chunk_prototype_of(L, index);
+  if (prototype && context_get_at(L, context, TABLE_PROTOTYPES, prototype) != LUA_TNIL)
+    entry = look_up_closure(L, context, known);
+  lua_settop(L, known - 1);
+  return entry;
+}
+
 CodeEntry *code_find(lua_State *L, Context *context) {
-  uint64_t hash = LUA_DUMP_MAY_RAISE ? 0 : dump_function(L, &context->codes);
+  bool dumps = !LUA_DUMP_MAY_RAISE && !chunk_prototype_of(L, -1);
+  uint64_t hash = dumps ? dump_function(L, &context->codes) : 0;
   return hash ? find_dump(&context->codes, hash) : NULL;
 }
 
@@ -130,9 +153,16 @@ static void remember_closure(lua_State *L, Context *context, const CodeEntry *en
   lua_pop(L, 1);
 }
 
+/* For the closure on top. Making the table may run finalizers, so no entry may be in use yet. */
+static void remember_prototype(lua_State *L, Context *context) {
+  const void *prototype = chunk_prototype_of(L, -1);
+  if (prototype) context_file_at(L, context, TABLE_PROTOTYPES, prototype);
+}
+
 CodeEntry *code_intern(lua_State *L, Context *context) {
   STACK_MARK(L);
   CodeCache *cache = &context->codes;
+  remember_prototype(L, context);
   empty_if_full(L, context);
   uint64_t hash = dump_function(L, cache);
   CodeEntry *entry = hash ? find_dump(cache, hash) : NULL;
@@ -151,7 +181,7 @@ CodeEntry *code_entry_of(Context *context, const void *code) {
 /* Loading may run finalizers that use the cache, so the entry is looked up after it. */
 static void load_factory(lua_State *L, Context *context, Blob *code) {
   empty_if_full(L, context);
-  chunk_push_factory(L, code);
+  chunk_push_factory(L, context, code);
   CodeEntry *entry = code_entry_of(context, code);
   if (!entry) entry = add_code_entry(&context->codes, code);
   if (!entry) {

@@ -7,7 +7,14 @@
 
 #include "context/context.h"
 
-/* The entry for the code of the Lua function on top, or NULL if none is at hand. Never raises. */
+/*
+ * The entry for the function at the index, if it has been sent before, or another closure of its
+ * prototype has; else NULL. Never raises.
+ */
+INTERNAL CodeEntry *code_recognise(lua_State *L, const Context *context, int index);
+
+/* Where prototypes are unknown, finds the entry of the Lua function on top by dumping it; or NULL.
+ * Never raises. */
 INTERNAL CodeEntry *code_find(lua_State *L, Context *context);
 
 /* Like code_find, but makes a missing entry. TABLE_KNOWN then maps the closure to the entry. */

@@ -2,6 +2,7 @@
 
 #include "context/error.h"
 #include "context/handle.h"
+#include "context/proxy.h"
 #include "transfer/builtin.h"
 #include "transfer/class.h"
 #include "transfer/code.h"
@@ -94,16 +95,17 @@ static void push_rare_value(Decoder *decoder, Tag tag) {
   lua_State *L = decoder->L;
   Context *context = decoder->context;
   lua_Integer identity;
-  const Blob *blob;
   void *pointer;
   switch (tag) {
   case TAG_POINTER:
     get_bytes(decoder, &pointer, sizeof pointer);
     lua_pushlightuserdata(L, pointer);
     break;
-  case TAG_BLOB:
-    blob = get_object(decoder);
-    lua_pushlstring(L, blob->bytes, blob->size);
+  case TAG_BLOB: text_push(L, context, get_object(decoder)); break;
+  case TAG_FROZEN:
+    get_bytes(decoder, &pointer, sizeof pointer);
+    get_object(decoder);
+    proxy_push(L, context, pointer);
     break;
   case TAG_KEEP:
     push_value(decoder);

@@ -2,6 +2,7 @@
 
 #include "base/host_call.h"
 #include "context/handle.h"
+#include "context/proxy.h"
 #include "transfer/class.h"
 #include "transfer/decode.h"
 #include "transfer/encode_classes.h"
@@ -63,6 +64,17 @@ static void put_handle(Encoder *encoder, Kind kind) {
   put_byte(encoder, kind == KIND_POOL ? TAG_POOL : TAG_HANDLE);
   put_object(encoder, kind == KIND_POOL ? lease_new((Pool *)object) : object_retain(object));
   if (encoder->is_protected) encoder_add_slot(encoder, NODE_LEAF);
+}
+
+/* It takes no slot, since the receiver has one proxy for the table anyway. */
+static void put_frozen(Encoder *encoder) {
+  const FrozenTable *table = proxy_peek(encoder->L, -1);
+  if (!table) {
+    encoder_refuse(encoder, -1, "it has been finalized");
+    return;
+  }
+  put_tagged(encoder, TAG_FROZEN, (const void *)&table, sizeof(FrozenTable *));
+  put_object(encoder, object_retain(table->snapshot));
 }
 
 /* Takes the context, the encode function and the userdata; returns the box. */
@@ -166,7 +178,7 @@ void put_userdata(Encoder *encoder) {
   lua_State *L = encoder->L;
   Kind kind = handle_kind(L, encoder->context, -1);
   if (kind != KIND_COUNT) {
-    put_handle(encoder, kind);
+    kind == KIND_FROZEN ? put_frozen(encoder) : put_handle(encoder, kind);
     return;
   }
   if (!encoder_may_raise(encoder)) return;

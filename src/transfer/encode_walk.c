@@ -1,6 +1,7 @@
 #include "transfer/encode_walk.h"
 
 #include "context/error.h"
+#include "context/texts.h"
 #include "transfer/chunk.h"
 #include "transfer/claim.h"
 #include "transfer/code.h"
@@ -14,9 +15,8 @@
 
 /* Past this many keys, a key is more likely a dictionary's than a field that repeats. */
 #define MOST_KEPT_KEYS 256
-/* A string of KEPT_LENGTH is sent once however often used; a string of BLOB_LENGTH, as a Blob. */
+/* A string of this length is sent once however often used. */
 #define KEPT_LENGTH 128
-#define BLOB_LENGTH 4096
 
 static inline void put_number_value(Encoder *encoder, int index) {
   if (!lua_isinteger(encoder->L, index)) {
@@ -32,16 +32,21 @@ static inline void put_number_value(Encoder *encoder, int index) {
     put_tagged(encoder, TAG_INTEGER, &integer, sizeof integer);
 }
 
-static void put_text(Encoder *encoder, const char *bytes, size_t length) {
-  if (length < BLOB_LENGTH) {
-    put_byte(encoder, TAG_STRING);
-    put_number(encoder, (uint32_t)length);
-    put_bytes(encoder, bytes, length);
-  } else {
-    put_byte(encoder, TAG_BLOB);
-    put_object(encoder, blob_new(bytes, length));
-    encoder->weight += length;
-  }
+static void put_short_text(Encoder *encoder, const char *bytes, size_t length) {
+  put_byte(encoder, TAG_STRING);
+  put_number(encoder, (uint32_t)length);
+  put_bytes(encoder, bytes, length);
+}
+
+/* For the string on top. */
+static void put_blob(Encoder *encoder, const char *bytes, size_t length) {
+  Context *context = encoder->context;
+  put_byte(encoder, TAG_BLOB);
+  bool is_remembered = text_is_remembered(context, length);
+  Blob *blob = is_remembered ? text_find(encoder->L, context, bytes) : blob_new(bytes, length);
+  if (is_remembered && !blob && encoder_may_raise(encoder)) blob = text_share(encoder->L, context);
+  put_object(encoder, blob);
+  encoder->weight += length;
 }
 
 static void put_kept_string(Encoder *encoder, NodeKind kind) {
@@ -49,7 +54,7 @@ static void put_kept_string(Encoder *encoder, NodeKind kind) {
   const char *bytes = lua_tolstring(encoder->L, -1, &length);
   put_byte(encoder, TAG_KEEP);
   encoder_add_slot(encoder, kind);
-  put_text(encoder, bytes, length);
+  (length < BLOB_LENGTH ? put_short_text : put_blob)(encoder, bytes, length);
 }
 
 static void put_error_identity(Encoder *encoder) {
@@ -112,17 +117,10 @@ static void put_unknown_closure(Encoder *encoder, const void *address) {
   put_closure(encoder, entry);
 }
 
-/* The code of the closure at the index, if the closure has been sent before. */
+/* The code of the closure at the index, if that code has been sent before. */
 static inline CodeEntry *find_known_code(const Encoder *encoder, int index, const void *address) {
-  lua_State *L = encoder->L;
   CodeEntry *entry = code_of_task(encoder->context, address);
-  if (entry) return entry;
-  context_push(L, encoder->context, TABLE_KNOWN);
-  lua_pushvalue(L, index < 0 ? index - 1 : index);
-  if (lua_rawget(L, -2) == LUA_TNUMBER)
-    entry = &encoder->context->codes.entries[lua_tointeger(L, -1)];
-  lua_pop(L, 2);
-  return entry;
+  return entry ? entry : code_recognise(encoder->L, encoder->context, index);
 }
 
 static void put_unseen_function(Encoder *encoder, const void *address) {
@@ -186,7 +184,7 @@ static void put_reference(Encoder *encoder, int type) {
 static bool put_if_short(Encoder *encoder, int index) {
   size_t length;
   const char *bytes = lua_tolstring(encoder->L, index, &length);
-  if (length < KEPT_LENGTH) put_text(encoder, bytes, length);
+  if (length < KEPT_LENGTH) put_short_text(encoder, bytes, length);
   return length < KEPT_LENGTH;
 }
 
@@ -251,7 +249,7 @@ static inline bool put_key(Encoder *encoder) {
   const char *key = lua_tolstring(L, -2, &length);
   bool is_special = key[0] == '_' && key[1] == '_';
   if (length < KEPT_LENGTH && (!encoder->is_protected || encoder->kept_keys++ >= MOST_KEPT_KEYS)) {
-    put_text(encoder, key, length);
+    put_short_text(encoder, key, length);
   } else {
     lua_pushvalue(L, -2);
     put_kept_string(encoder, is_special ? NODE_SPECIAL_KEY : NODE_LEAF);

@@ -23,7 +23,7 @@ INTERNAL_VARIABLE const Roots RESULT_ROOTS = {.noun = "result"};
 INTERNAL_VARIABLE const Roots CHARGED_RESULT_ROOTS = {.noun = "result", .is_charged = true};
 
 /* About what a task or a queue's entry takes beside its values, and what a shared object takes. */
-#define CHARGE_FOR_EACH 128
+#define CHARGE_FOR_EACH ((size_t)128)
 
 static void begin(Encoder *encoder, bool is_protected) {
   encoder->is_protected = is_protected;

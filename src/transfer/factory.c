@@ -1,5 +1,6 @@
 #include "transfer/factory.h"
 
+#include "context/texts.h"
 #include "transfer/chunk_format.h"
 
 #include <string.h>
@@ -9,6 +10,8 @@
 #define NEXT_REGISTER 0x80U
 /* More than all that the factory adds to the dump. */
 #define FACTORY_BYTES 48
+/* A state loads any further code by copying it. */
+#define MOST_KEPT_BYTES ((size_t)8 << 20)
 
 bool factory_matches(const char *dump, size_t size) {
   ChunkReader reader = chunk_reader(dump, size);
@@ -63,12 +66,13 @@ static void rebind_upvalues(unsigned char *descriptor, unsigned char count) {
   }
 }
 
-void factory_push(lua_State *L, const char *dump, size_t size) {
+/* Writes the factory's chunk, and returns its size. */
+static size_t write_factory(unsigned char *bytes, const char *dump, size_t size) {
   ChunkReader reader = chunk_reader(dump, size);
   size_t function = reader.at;
   Prototype prototype = chunk_read_prototype(&reader);
   unsigned char cells = (unsigned char)prototype.upvalue_count;
-  ChunkWriter writer = {lua_newuserdatauv(L, size + FACTORY_BYTES, 0), 0};
+  ChunkWriter writer = {bytes, 0};
   write_to_chunk(&writer, dump, CHUNK_HEADER_SIZE);
   write_opening(&writer, cells);
   unsigned char *nested = writer.bytes + writer.size;
@@ -77,7 +81,37 @@ void factory_push(lua_State *L, const char *dump, size_t size) {
   if (LUA_HAS_COMPACT_CHUNKS) write_no_source(&writer);
   write_small_counts(&writer, 0, 4); /* no debug information */
   ASSERT(writer.size <= size + FACTORY_BYTES);
-  if (luaL_loadbufferx(L, (const char *)writer.bytes, writer.size, "=factory", "b") != LUA_OK)
-    lua_error(L);
-  lua_remove(L, -2);
+  return writer.size;
+}
+
+/* The first state to need the chunk writes it for all. Lua ignores the zeros after its end. */
+static Blob *factory_chunk(lua_State *L, Blob *code) {
+  if (code->derived) return (Blob *)code->derived;
+  Blob *chunk = blob_new(NULL, code->size + FACTORY_BYTES);
+  if (!chunk) raise_no_memory(L);
+  size_t size = write_factory((unsigned char *)chunk->bytes, code->bytes, code->size - 1);
+  memset(chunk->bytes + size, 0, chunk->size - size);
+  Object *none = NULL;
+  if (!atomic_compare_exchange_strong(&code->derived, &none, &chunk->object)) object_release(chunk);
+  return (Blob *)code->derived;
+}
+
+/*
+ * Whether Lua may use the chunk in place. Nothing tells when the last closure of such code has
+ * gone, so the state then keeps the chunk until it closes.
+ */
+static bool keeps_chunk(lua_State *L, Context *context, Blob *chunk) {
+  if (!LUA_HAS_EXTERNAL_STRINGS || chunk->size < BLOB_LENGTH || context->pacing.limit ||
+      context->codes.kept_bytes + chunk->size > MOST_KEPT_BYTES)
+    return false;
+  context->codes.kept_bytes += chunk->size;
+  text_push_external(L, context, chunk);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, chunk);
+  return true;
+}
+
+void factory_push(lua_State *L, Context *context, Blob *code) {
+  Blob *chunk = factory_chunk(L, code);
+  const char *mode = keeps_chunk(L, context, chunk) ? "B" : "b";
+  if (luaL_loadbufferx(L, chunk->bytes, chunk->size, "=factory", mode) != LUA_OK) lua_error(L);
 }

@@ -6,10 +6,13 @@
 #ifndef TRANSFER_FACTORY_H
 #define TRANSFER_FACTORY_H
 
+#include "base/message.h"
+#include "context/context.h"
 #include "lua_compat.h"
 
-/* Pushes a function that returns a new closure of `dump`, whose upvalues the caller must set. */
-INTERNAL void factory_push(lua_State *L, const char *dump, size_t size);
+/* Pushes a function that returns a new closure of the code (chunk.h), whose upvalues the caller
+ * must set. */
+INTERNAL void factory_push(lua_State *L, Context *context, Blob *code);
 
 /*
  * Whether Lua's compiler wrote those two instructions for `return function() ... end`, at the end

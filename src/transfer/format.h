@@ -53,6 +53,7 @@ typedef enum {
   TAG_ERROR,        /* identity, value */
   TAG_ERROR_METATABLE,
   TAG_HANDLE,       /* object */
+  TAG_FROZEN,       /* the address of a frozen table, object: its snapshot */
   TAG_OWN_LOCAL,    /* the address of the thread local whose supplier this message is */
   TAG_POOL,         /* object: a lease */
   TAG_FIRST_RESULTS /* all the objects, which are futures */

@@ -67,37 +67,42 @@ static void prepend(lua_State *L, int path) {
   lua_settop(L, path);
 }
 
-static size_t depth_of(const Encoder *encoder, uint32_t parent) {
-  size_t depth = 0;
-  for (uint32_t slot = parent; slot != NO_PARENT; slot = encoder->nodes[slot].parent) depth++;
-  return depth;
-}
-
-static void push_full_path(const Encoder *encoder, uint32_t parent) {
-  lua_State *L = encoder->L;
+void path_push_steps(lua_State *L, const Ancestry *ancestry, uint32_t parent) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
   int child = lua_gettop(L);
   int path = child + 1;
-  size_t depth = depth_of(encoder, parent);
+  size_t depth = 0;
+  for (uint32_t node = parent; node != NO_PARENT; node = ancestry->parent_of(ancestry->graph, node))
+    depth++;
   lua_pushliteral(L, "");
-  uint32_t slot = parent;
-  for (size_t step = 0; step < depth; step++, slot = encoder->nodes[slot].parent) {
-    slots_push(L, &encoder->slots, slot);
+  for (size_t step = 0; step < depth; step++) {
+    ancestry->push(ancestry->graph, parent);
     if (step < STEPS_SHOWN || depth - step <= STEPS_SHOWN)
       (lua_istable(L, -1) ? push_table_step : push_upvalue_step)(L, path + 1, child);
     else
       lua_pushstring(L, step == STEPS_SHOWN ? " ... " : "");
     lua_copy(L, path + 1, child);
     prepend(L, path);
+    parent = ancestry->parent_of(ancestry->graph, parent);
   }
-  push_root_step(encoder, child);
-  prepend(L, path);
+}
+
+static uint32_t parent_of_slot(const void *encoder, uint32_t slot) {
+  return ((const Encoder *)encoder)->nodes[slot].parent;
+}
+
+static void push_slot(const void *graph, uint32_t slot) {
+  const Encoder *encoder = graph;
+  slots_push(encoder->L, &encoder->slots, slot);
 }
 
 void encoder_push_path(const Encoder *encoder, uint32_t parent) {
   static const char OWN_UPVALUE[] = "task upvalue";
   lua_State *L = encoder->L;
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
-  push_full_path(encoder, parent);
+  int value = lua_gettop(L);
+  path_push_steps(L, &(Ancestry){encoder, parent_of_slot, push_slot}, parent);
+  push_root_step(encoder, value);
+  prepend(L, value + 1);
   const char *path = lua_tostring(L, -1);
   lua_pushstring(L, strncmp(path, OWN_UPVALUE, sizeof OWN_UPVALUE - 1) == 0 ? path + sizeof "task"
                                                                             : path);

@@ -137,41 +137,23 @@ const void *shape_chunk_of(lua_State *L, int function) {
   return info.source;
 }
 
-static uint64_t mix(uint64_t digest, uint64_t word) {
-  digest = (digest ^ word) * 0x9E3779B97F4A7C15U;
-  digest = (digest ^ digest >> 32) * 0xD6E8FEB86659FD93U;
-  return digest ^ digest >> 29;
-}
-
-uint64_t digest_bytes(uint64_t seed, const void *bytes, size_t size) {
-  uint64_t digest = mix(seed, size);
-  uint64_t word;
-  const char *at = bytes;
-  for (; size >= sizeof word; size -= sizeof word, at += sizeof word) {
-    memcpy(&word, at, sizeof word);
-    digest = mix(digest, word);
-  }
-  word = 0;
-  if (size) memcpy(&word, at, size);
-  return mix(digest + 1, word);
-}
-
 uint64_t digest_value(lua_State *L, int index) {
   enum { INTEGER_SEED = LUA_NUMTYPES };
   int type = lua_type(L, index);
-  uint64_t seed = mix(0, (uint64_t)type + 2);
+  uint64_t seed = digest_mix(0, (uint64_t)type + 2);
   size_t length;
   if (type == LUA_TSTRING) {
     const char *bytes = lua_tolstring(L, index, &length);
     return digest_bytes(seed, bytes, length);
   }
-  if (lua_isinteger(L, index)) return mix(seed + INTEGER_SEED, (uint64_t)lua_tointeger(L, index));
+  if (lua_isinteger(L, index))
+    return digest_mix(seed + INTEGER_SEED, (uint64_t)lua_tointeger(L, index));
   if (type == LUA_TNUMBER) {
     lua_Number number = lua_tonumber(L, index);
     return digest_bytes(seed, &number, sizeof number);
   }
-  return mix(seed, type == LUA_TBOOLEAN ? (uint64_t)lua_toboolean(L, index)
-                                        : (uintptr_t)lua_topointer(L, index));
+  return digest_mix(seed, type == LUA_TBOOLEAN ? (uint64_t)lua_toboolean(L, index)
+                                               : (uintptr_t)lua_topointer(L, index));
 }
 
 /* A table's digest is a sum, so that it does not depend on the order of the entries. */
@@ -180,11 +162,11 @@ uint64_t digest_contents(lua_State *L, int index) {
   index = lua_absindex(L, index);
   if (lua_isfunction(L, index)) {
     for (int i = 1; lua_getupvalue(L, index, i); i++, lua_pop(L, 1))
-      digest = mix(digest + 1, digest_value(L, -1));
+      digest = digest_mix(digest + 1, digest_value(L, -1));
     return digest;
   }
   for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
-    digest += mix(digest_value(L, -2) * 3, digest_value(L, -1));
+    digest += digest_mix(digest_value(L, -2) * 3, digest_value(L, -1));
   if (!lua_getmetatable(L, index)) return digest;
   digest += digest_value(L, -1);
   lua_pop(L, 1);

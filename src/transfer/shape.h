@@ -2,6 +2,7 @@
 #ifndef TRANSFER_SHAPE_H
 #define TRANSFER_SHAPE_H
 
+#include "base/digest.h"
 #include "lua_compat.h"
 
 #include <stdbool.h>
@@ -49,8 +50,6 @@ INTERNAL void shape_insert_sorted(lua_State *L, int list);
 
 /* The same pointer for all the Lua functions of one chunk. */
 INTERNAL const void *shape_chunk_of(lua_State *L, int function);
-
-INTERNAL uint64_t digest_bytes(uint64_t seed, const void *bytes, size_t size);
 
 /* Of a scalar's value, which gives the same digest in every state; else of the address. */
 INTERNAL uint64_t digest_value(lua_State *L, int index);

@@ -128,8 +128,8 @@ local function findRepeated(poolId, fn, ...)
   if not found then return nil end
   local place = found.path .. " of the task at " .. (internal.where(fn) or "?")
   return { place = place, text = place .. " (" .. found.bytes .. " bytes) is copied for task " ..
-    "after task. Make it once for each worker, in a module or with Executors.newThreadLocal, " ..
-    "or keep its numbers in a Buffer" }
+    "after task. Share it with Executors.freeze, or make it once for each worker, in a module " ..
+    "or with Executors.newThreadLocal, or keep its numbers in a Buffer" }
 end
 
 ---@param poolId integer

@@ -1,0 +1,27 @@
+#include "context/proxy.h"
+
+static bool push_known_proxy(lua_State *L, const Context *context, const FrozenTable *table) {
+  bool is_known = context_get_at(L, context, TABLE_PROXIES, table) != LUA_TNIL && proxy_peek(L, -1);
+  if (!is_known) lua_pop(L, 1);
+  return is_known;
+}
+
+static NOINLINE void push_new_proxy(lua_State *L, Context *context, const FrozenTable *table) {
+  luaL_checkstack(L, LUA_MINSTACK / 2, NULL);
+  Proxy *proxy = lua_newuserdatauv(L, sizeof *proxy, 1);
+  handle_push(L, context, table->snapshot);
+  *proxy = (Proxy){{(void *)table}, lua_touserdata(L, -1)};
+  lua_setiuservalue(L, -2, 1);
+  handle_push_metatable(L, context, KIND_FROZEN);
+  lua_setmetatable(L, -2);
+  if (push_known_proxy(L, context, table)) /* a finalizer has made it meanwhile */
+    lua_replace(L, -2);
+  else
+    context_file_at(L, context, TABLE_PROXIES, table);
+}
+
+void proxy_push(lua_State *L, Context *context, const FrozenTable *table) {
+  STACK_MARK(L);
+  if (!push_known_proxy(L, context, table)) push_new_proxy(L, context, table);
+  ASSERT_PUSHED(L, 1);
+}

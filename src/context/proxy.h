@@ -1,0 +1,56 @@
+/*
+ * A proxy is the userdata that stands for a frozen table, and a state has at most one for each. It
+ * has no finalizer, so it is cheap: its user value is the handle that keeps the snapshot alive.
+ */
+#ifndef CONTEXT_PROXY_H
+#define CONTEXT_PROXY_H
+
+#include "context/handle.h"
+#include "context/texts.h"
+#include "shared/frozen.h"
+
+typedef struct {
+  Handle table;        /* a FrozenTable, which is no Object, so only handle_kind may be given it */
+  const Handle *owner; /* its user value */
+} Proxy;
+
+/* The caller keeps the table's snapshot alive meanwhile. */
+INTERNAL void proxy_push(lua_State *L, Context *context, const FrozenTable *table);
+
+/* Of a value that is a proxy. NULL if its snapshot's handle has been finalized. */
+static inline const FrozenTable *proxy_peek(lua_State *L, int index) {
+  const Proxy *proxy = lua_touserdata(L, index);
+  return proxy->owner->object ? proxy->table.object : NULL;
+}
+
+/* Raises instead. */
+static inline const FrozenTable *proxy_table(lua_State *L, int index) {
+  const FrozenTable *table = proxy_peek(L, index);
+  if (table) return table;
+  luaL_error(L, "this frozen table has been finalized, and cannot be used");
+  UNREACHABLE();
+}
+
+/* The same for any value: NULL if it is no proxy. */
+static inline const FrozenTable *proxy_test(lua_State *L, const Context *context, int index) {
+  return handle_kind(L, context, index) == KIND_FROZEN ? proxy_table(L, index) : NULL;
+}
+
+static inline void proxy_push_value(lua_State *L, Context *context, FrozenValue value) {
+  if (value.type == FROZEN_INTEGER)
+    lua_pushinteger(L, value.as.integer);
+  else if (value.type == FROZEN_TABLE)
+    proxy_push(L, context, value.as.table);
+  else if (value.type == FROZEN_STRING && !frozen_blob(value.as.string))
+    lua_pushlstring(L, value.as.string->bytes, value.as.string->size);
+  else if (value.type == FROZEN_STRING)
+    text_push(L, context, frozen_blob(value.as.string));
+  else if (value.type == FROZEN_FLOAT)
+    lua_pushnumber(L, value.as.number);
+  else if (value.type == FROZEN_BOOLEAN)
+    lua_pushboolean(L, (int)value.as.integer);
+  else
+    lua_pushnil(L);
+}
+
+#endif

@@ -1,0 +1,211 @@
+#include "transfer/freeze.h"
+
+#include "context/error.h"
+#include "transfer/path.h"
+#include "transfer/shape.h"
+
+/* A string of this length is copied only once. A shorter one is, while it is among the recent. */
+#define UNIQUE_LENGTH 128
+#define RECENT_STRINGS 256
+
+/*
+ * A table gets its room where it is first mentioned, and is filled later, breadth first. Nothing in
+ * between makes a Lua object, so no finalizer can run and change the table meanwhile.
+ */
+typedef struct {
+  lua_State *L;
+  Context *context;
+  Snapshot *snapshot;
+  int queue; /* the stack index of a list of each table, and after it the number of its parent */
+  uint32_t queued, parent;
+  size_t long_bytes; /* in Blobs */
+  struct {
+    const char *original;
+    const FrozenString *copy;
+  } recent[RECENT_STRINGS];
+} Freezer;
+
+static void push_queued(const void *graph, uint32_t number) {
+  const Freezer *freezer = graph;
+  lua_rawgeti(freezer->L, freezer->queue, 2 * (lua_Integer)number + 1);
+}
+
+static uint32_t parent_of_queued(const void *graph, uint32_t number) {
+  const Freezer *freezer = graph;
+  lua_rawgeti(freezer->L, freezer->queue, 2 * (lua_Integer)number + 2);
+  uint32_t parent = (uint32_t)lua_tointeger(freezer->L, -1);
+  lua_pop(freezer->L, 1);
+  return parent;
+}
+
+static _Noreturn void refuse_freezing(Freezer *freezer, int value, const char *reason) {
+  lua_State *L = freezer->L;
+  lua_pushvalue(L, value);
+  path_push_steps(L, &(Ancestry){freezer, parent_of_queued, push_queued}, freezer->parent);
+  const char *path = lua_pushfstring(L, "argument #1%s", lua_tostring(L, -1));
+  lua_pushfstring(L, "%s cannot be frozen: %s", path, reason);
+  error_make(L, freezer->context, "transfer");
+  lua_pushstring(L, path);
+  lua_setfield(L, -2, "path");
+  error_locate(L);
+  lua_error(L);
+  UNREACHABLE();
+}
+
+static const void *copy_of(const Freezer *freezer, const void *original) {
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): a Map's values are numbers */
+  return (const void *)(uintptr_t)map_get(&freezer->snapshot->copies, (uintptr_t)original);
+}
+
+static const void *note_copy(Freezer *freezer, const void *original, const void *copy) {
+  if (!copy || !map_add(&freezer->snapshot->copies, (uintptr_t)original, (uintptr_t)copy))
+    raise_no_memory(freezer->L);
+  return copy;
+}
+
+static const FrozenString *freeze_string(Freezer *freezer, int index) {
+  size_t size;
+  const char *bytes = lua_tolstring(freezer->L, index, &size);
+  if (size >= UNIQUE_LENGTH) {
+    const FrozenString *copy = copy_of(freezer, bytes);
+    freezer->long_bytes += !copy && size >= BLOB_LENGTH ? size : 0;
+    return copy ? copy
+                : note_copy(freezer, bytes, snapshot_add_string(freezer->snapshot, bytes, size));
+  }
+  size_t place = (size_t)(digest_mix(0, (uintptr_t)bytes) % RECENT_STRINGS);
+  if (freezer->recent[place].original != bytes) {
+    freezer->recent[place].original = bytes;
+    freezer->recent[place].copy = snapshot_add_string(freezer->snapshot, bytes, size);
+  }
+  if (!freezer->recent[place].copy) raise_no_memory(freezer->L);
+  return freezer->recent[place].copy;
+}
+
+static size_t list_length_of(lua_State *L, int table) {
+  size_t length = 0;
+  for (; lua_rawgeti(L, table, (lua_Integer)length + 1) != LUA_TNIL; lua_pop(L, 1)) length++;
+  lua_pop(L, 1);
+  return length;
+}
+
+static const FrozenTable *freeze_table(Freezer *freezer, int table) {
+  lua_State *L = freezer->L;
+  const FrozenTable *known = copy_of(freezer, lua_topointer(L, table));
+  if (known) return known;
+  if (shape_has_metatable(L, table))
+    refuse_freezing(freezer, table,
+                    "it has a metatable, which a frozen table would lose; freeze its data alone");
+  size_t list_length = list_length_of(L, table), count = shape_count(L, table, SIZE_MAX);
+  if (count > FROZEN_MOST_ENTRIES || freezer->queued == FROZEN_MOST_ENTRIES)
+    refuse_freezing(freezer, table, "the limit is 2^31 - 1 tables, with as many entries each");
+  FrozenTable *copy = snapshot_add_table(freezer->snapshot, list_length, count - list_length);
+  note_copy(freezer, lua_topointer(L, table), copy);
+  copy->length = (int64_t)lua_rawlen(L, table);
+  lua_pushvalue(L, table);
+  lua_rawseti(L, freezer->queue, 2 * (lua_Integer)freezer->queued + 1);
+  lua_pushinteger(L, freezer->parent);
+  lua_rawseti(L, freezer->queue, 2 * (lua_Integer)freezer->queued++ + 2);
+  return copy;
+}
+
+/* A table that is frozen already stays where it is. */
+static const FrozenTable *refer_to_frozen(Freezer *freezer, int index) {
+  lua_State *L = freezer->L;
+  const FrozenTable *table = proxy_test(L, freezer->context, index);
+  if (!table)
+    refuse_freezing(freezer, index,
+                    lua_pushfstring(L,
+                                    "it is a %s, and a frozen table holds only booleans, numbers, "
+                                    "strings and tables; pass it beside the frozen table",
+                                    luaL_typename(L, index)));
+  if (copy_of(freezer, table->snapshot)) return table;
+  if (!snapshot_hold(freezer->snapshot, object_retain(table->snapshot))) raise_no_memory(L);
+  note_copy(freezer, table->snapshot, table->snapshot);
+  return table;
+}
+
+static FrozenValue freeze_value(Freezer *freezer, int index) {
+  lua_State *L = freezer->L;
+  switch (lua_type(L, index)) {
+  case LUA_TBOOLEAN: return (FrozenValue){{lua_toboolean(L, index)}, FROZEN_BOOLEAN};
+  case LUA_TNUMBER:
+    return lua_isinteger(L, index)
+               ? (FrozenValue){{lua_tointeger(L, index)}, FROZEN_INTEGER}
+               : (FrozenValue){{.number = lua_tonumber(L, index)}, FROZEN_FLOAT};
+  case LUA_TSTRING: return (FrozenValue){{.string = freeze_string(freezer, index)}, FROZEN_STRING};
+  case LUA_TTABLE: return frozen_table_value(freeze_table(freezer, index));
+  default: return frozen_table_value(refer_to_frozen(freezer, index));
+  }
+}
+
+static void fill_frozen(Freezer *freezer) {
+  lua_State *L = freezer->L;
+  push_queued(freezer, freezer->parent);
+  int table = lua_gettop(L);
+  FrozenTable *copy = (FrozenTable *)copy_of(freezer, lua_topointer(L, table));
+  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
+    FrozenValue key = freeze_value(freezer, table + 1);
+    frozen_set(copy, key, freeze_value(freezer, table + 2));
+  }
+  lua_pop(L, 1);
+}
+
+/* In a confined state the snapshot counts against the limit, for as long as any state holds it. */
+void freeze_push(lua_State *L, Context *context, int table) {
+  STACK_MARK(L);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  Handle *box = handle_new(L, context, KIND_OPAQUE);
+  Snapshot *snapshot = handle_fill(L, box, snapshot_new());
+  handle_intern(L, context);
+  lua_newtable(L);
+  Freezer freezer = {L, context, snapshot, .queue = lua_gettop(L), .parent = NO_PARENT};
+  const FrozenTable *root = freeze_table(&freezer, table);
+  for (freezer.parent = 0; freezer.parent < freezer.queued; freezer.parent++) fill_frozen(&freezer);
+  map_clear(&snapshot->copies);
+  lua_pop(L, 1);
+  if (context->pacing.account &&
+      !snapshot_hold(snapshot,
+                     pacing_charge(L, &context->pacing, snapshot->bytes + freezer.long_bytes)))
+    raise_no_memory(L);
+  proxy_push(L, context, root);
+  lua_replace(L, -2);
+  pacing_look(L, &context->pacing);
+  ASSERT_PUSHED(L, 1);
+}
+
+/* `copies` has each table's copy under its address, and in its list the addresses to fill. */
+static void push_thawed(lua_State *L, Context *context, int copies, FrozenValue value,
+                        lua_Integer *queued) {
+  if (value.type != FROZEN_TABLE) {
+    proxy_push_value(L, context, value);
+    return;
+  }
+  const FrozenTable *table = value.as.table;
+  if (lua_rawgetp(L, copies, table) != LUA_TNIL) return;
+  lua_createtable(L, (int)table->list_length, (int)((table->slot_count + 1) / 3 * 2 & INT_MAX));
+  lua_copy(L, -1, -2);
+  lua_rawsetp(L, copies, table);
+  lua_pushlightuserdata(L, (void *)table);
+  lua_rawseti(L, copies, ++*queued);
+}
+
+void thaw_push(lua_State *L, Context *context, const FrozenTable *table) {
+  STACK_MARK(L);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_newtable(L);
+  int copies = lua_gettop(L);
+  lua_Integer queued = 0;
+  push_thawed(L, context, copies, frozen_table_value(table), &queued);
+  for (lua_Integer filled = 1; filled <= queued; filled++, lua_pop(L, 2)) {
+    lua_rawgeti(L, copies, filled);
+    table = lua_touserdata(L, -1);
+    lua_rawgetp(L, copies, table);
+    FrozenValue key, value;
+    for (size_t position = 0; frozen_next(table, &position, &key, &value); lua_rawset(L, -3)) {
+      push_thawed(L, context, copies, key, &queued);
+      push_thawed(L, context, copies, value, &queued);
+    }
+  }
+  lua_replace(L, copies);
+  ASSERT_PUSHED(L, 1);
+}
