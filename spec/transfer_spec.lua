@@ -345,7 +345,7 @@ describe("a long string", function()
     local pool = pools.fixed(2)
     for round = 1, 150 do
       local text = string.char(round):rep(70000)
-      for _ = 1, 2 do
+      for _ = 1, 3 do
         local same, first, other = pool:submit(function()
           if round % 7 == 0 then collectgarbage() end
           return text, text:byte(1), string.char(text:byte(-1) + 1):rep(#text)
@@ -356,20 +356,34 @@ describe("a long string", function()
     end
   end)
 
-  it("is not copied when it is sent again, or sent back", function()
+  it("is no longer copied once it has been sent twice", function()
     local pool, text = pools.single(), ("x"):rep(1 << 20)
     local function address(value) return ("%p"):format(value) end
+    local function addresses()
+      local there, back = pool:submit(function() return address(text), text end):get()
+      return { there, address(back) }
+    end
     pool:submit(collectgarbage, "stop"):get()
-    pool:submit(tasks.identity, "warm"):get()
     collectgarbage "stop"
     finally(function() collectgarbage "restart" end)
-    assert.equal(address(text), address(pool:submit(tasks.identity, text):get()))
-    local function growth(again)
-      local before = collectgarbage "count"
-      return before - (_G.lastCount or before), rawset(_G, "lastCount", before) and #again
+    addresses()
+    local second = addresses()
+    assert.equal(address(text), second[2])
+    if _VERSION == "Lua 5.4" then assert.same(second, addresses()) end
+  end)
+
+  it("is freed after a few collections, however often it was sent", function()
+    local pool = pools.single()
+    local function settled()
+      for _ = 1, 4 do collectgarbage() end
+      return collectgarbage "count"
     end
-    pool:submit(growth, text):get()
-    assert.is_true(pool:submit(growth, text):get() < 100)
+    local before = settled()
+    do
+      local text = ("x"):rep(8 << 20)
+      for _ = 1, 3 do assert.equal(#text, #pool:submit(tasks.identity, text):get()) end
+    end
+    assert.is_true(settled() < before + 4096 and pool:submit(settled):get() < 4096)
   end)
 end)
 

@@ -28,8 +28,11 @@ function common.always(value) return function() return value end end
 
 ---Each call makes a string that has never been sent.
 function common.newBlobs()
-  local most = common.blob():sub(2)
-  return function() return "0" .. most end
+  local rest, made = common.blob():sub(10), 0
+  return function()
+    made = made + 1
+    return ("0%08d"):format(made) .. rest
+  end
 end
 
 ---The first cycle finalizes the handles, and the second frees them.
@@ -49,6 +52,15 @@ end
 function common.percentile(samples, fraction)
   table.sort(samples)
   return samples[math.max(1, math.ceil(#samples * fraction))]
+end
+
+---The lower rate of a workload of this script that two processes run at once. Each process times
+---itself, so their start-up is left out.
+function common.slowerOfTwo(workload)
+  local command = ("%s %s %s"):format(arg[-1], arg[0], workload)
+  local first <close>, second = assert(io.popen(command)), assert(io.popen(command))
+  local _ <close> = second
+  return math.min(first:read("n"), second:read("n"))
 end
 
 ---Runs the workload that the command line names, with its numbers, and prints what it returns.

@@ -129,13 +129,7 @@ function run.fibSerial(n)
   end, n * FIB_VALUE)
 end
 
----Each process times itself, so their start-up is left out. The slower one sets the rate.
-function run.fibProcesses(n)
-  local command = ("%s %s fibSerial %d"):format(arg[-1], arg[0], n // 2)
-  local first <close>, second = assert(io.popen(command)), assert(io.popen(command))
-  local _ <close> = second
-  return 2 * math.min(first:read("n"), second:read("n"))
-end
+function run.fibProcesses(n) return 2 * common.slowerOfTwo("fibSerial " .. n // 2) end
 
 function run.fibPooled(n)
   local pool <close> = pools.fixed()

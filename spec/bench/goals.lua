@@ -55,8 +55,10 @@ local rows = {
   { "tiny", "tiny, to luv", ours = TINY, theirs = LUV_TINY },
   { "tiny", "tiny, to Lanes", ours = TINY, theirs = lanes "tiny 200000" },
   { "tiny", "tiny, to the JDK", ours = TINY, theirs = jdk "tiny" },
-  { "closures", "new closures of 300 lines, time to a known", ours = ours "newClosures 200000 300",
-    theirs = ours "knownClosure 200000 300", most = 1.6 },
+  { "closures", "new closures of 300 lines, time to a known",
+    ours = ours "newClosures 200000 300 0", theirs = ours "knownClosure 200000 300 0", most = 1.6 },
+  { "closures", "the same, with the closures made ahead", ours = ours "newClosures 200000 300 200000",
+    theirs = ours "knownClosure 200000 300 200000" },
   { "roundtrip", "roundtrip, to luv", ours = ROUNDTRIP, theirs = luv "roundtrip 20000",
     least = 40 },
   { "roundtrip", "roundtrip, to Lanes", ours = ROUNDTRIP, theirs = lanes "roundtrip 20000" },
@@ -159,11 +161,13 @@ local rows = {
   { "poll", "100,000 empty polls, system calls", ours = latency "pollCalls 100000", most = 0 },
 }
 
-for _, job in ipairs { "logs", "paths", "words" } do
+for _, job in ipairs(require("spec.bench.jobs").NAMES) do
   local function pooled(size, column) return sharing(job .. "Pooled " .. size, column) end
   for _, row in ipairs {
     { job, job .. ", to serial", ours = pooled(10), theirs = sharing(job .. "Serial 10"),
       least = 1.7 },
+    { job, job .. " in two processes, to serial", ours = sharing(job .. "Processes 10"),
+      theirs = sharing(job .. "Serial 10") },
     { job, job .. ", to luv", ours = pooled(10), theirs = luv(job .. " 10") },
     { job, job .. ", to Lanes", ours = pooled(10), theirs = lanes(job .. " 10") },
     { job, "time of 10x the " .. job, ours = pooled(10, 2), theirs = pooled(1, 2), most = 12 },

@@ -1,7 +1,9 @@
--- Three whole jobs, as every contestant does them. A job has data that all of its work reads, and
+-- Whole jobs, as every contestant does them. A job has data that all of its work reads, and
 -- BATCHES strings of input. Its `work` adds what it finds in one batch to a table of numbers.
 
-local jobs = { logs = {}, paths = {}, words = {} }
+local jobs = { logs = {}, records = {}, paths = {}, words = {} }
+
+jobs.NAMES = { "logs", "records", "paths", "words" }
 
 local BATCHES = 8
 local CLIENTS, SIDE, VOCABULARY = 100000, 200, 10000
@@ -22,9 +24,9 @@ local function address(number)
   return ("10.%d.%d.%d"):format(number >> 16, number >> 8 & 255, number & 255)
 end
 
-function jobs.logs.make(size)
+local function makeLogs(size, describe)
   local clients = {}
-  for i = 1, CLIENTS do clients[address(i)] = { country = "country " .. i % 150, plan = i % 4 } end
+  for i = 1, CLIENTS do clients[address(i)] = describe("country " .. i % 150, i) end
   return clients, batchesOf(size * 8000, function()
     return ('%s - - [10/Oct/2025:13:55:36 +0000] "GET /item/%d HTTP/1.1" %d %d\n'):format(
       address(math.random(CLIENTS)), math.random(5000), math.random(9) > 1 and 200 or 404,
@@ -32,18 +34,28 @@ function jobs.logs.make(size)
   end)
 end
 
----The bytes that each country has been sent, and the errors on each plan.
-function jobs.logs.work(clients, text, sums)
+---The bytes that each country has been sent, and the count of each status.
+local function summarise(text, sums, countryOf)
   for from, status, bytes in text:gmatch('(%S+) %S+ %S+ %b[] "[^"]*" (%d+) (%d+)\n') do
-    local client = clients[from]
-    local country = client.country
-    sums[country] = (sums[country] or 0) + tonumber(bytes)
-    if status ~= "200" then
-      local key = "errors on plan " .. math.floor(client.plan)
-      sums[key] = (sums[key] or 0) + 1
-    end
+    local country = countryOf(from)
+    sums[country], sums[status] = (sums[country] or 0) + tonumber(bytes), (sums[status] or 0) + 1
   end
   return sums
+end
+
+function jobs.logs.make(size) return makeLogs(size, function(country) return country end) end
+
+function jobs.logs.work(countries, text, sums)
+  return summarise(text, sums, function(from) return countries[from] end)
+end
+
+---The same job, with a table for each client.
+function jobs.records.make(size)
+  return makeLogs(size, function(country, id) return { country = country, id = id } end)
+end
+
+function jobs.records.work(clients, text, sums)
+  return summarise(text, sums, function(from) return clients[from].country end)
 end
 
 function jobs.paths.make(size)
@@ -129,7 +141,7 @@ end
 ---`contestant(name, data, batches, add)` calls `add` with the sums of each batch; it is serial if nil.
 function jobs.offer(workloads, suffix, now, contestant)
   local common = require "spec.bench.common"
-  for _, name in ipairs { "logs", "paths", "words" } do
+  for _, name in ipairs(jobs.NAMES) do
     workloads[name .. suffix] = function(size)
       local data, batches = jobs[name].make(size)
       collectgarbage()

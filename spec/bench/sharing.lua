@@ -77,6 +77,13 @@ end
 
 jobs.offer(run, "Serial", now)
 
+---What this machine can do at best: two processes that share nothing, with half of the input each.
+for _, name in ipairs(jobs.NAMES) do
+  run[name .. "Processes"] = function(size)
+    return common.slowerOfTwo(("%sSerial %d"):format(name, size // 2))
+  end
+end
+
 ---The time includes starting the pool, and freezing.
 jobs.offer(run, "Pooled", now, function(name, data, batches, add)
   local pool <close> = Executors.newFixedThreadPool(2)

@@ -41,19 +41,23 @@ function run.floor(n)
   return n / (now() - began)
 end
 
----The seconds for tasks of that many lines, all but one of which are skipped.
-local function closureSeconds(n, lines, isNew)
+---The seconds for tasks of that many lines, which are skipped but for the last. Each closure is sent
+---just once if `areNew`. With `madeAhead` 0 the time includes making them, and collecting them.
+local function closureSeconds(n, lines, madeAhead, areNew)
   local pool <close> = pools.fixed()
   local make = load("local a, b = ... return function() if a < 0 then\n" ..
     ("a = a * 3 + b\n"):rep(lines - 1) .. "end return a + b end")
+  local closures = {}
+  for i = 1, madeAhead do closures[i] = make(1, 2) end
   local known, began = make(1, 2), now()
-  check(sumOf(submitAll(pool, n, function() return pool:submit(isNew and make(1, 2) or known) end)),
-    3 * n)
+  check(sumOf(submitAll(pool, n, function(i)
+    return pool:submit(areNew and (closures[i] or make(1, 2)) or known)
+  end)), 3 * n)
   return now() - began
 end
 
-function run.newClosures(n, lines) return closureSeconds(n, lines, true) end
-function run.knownClosure(n, lines) return closureSeconds(n, lines, false) end
+function run.newClosures(n, lines, madeAhead) return closureSeconds(n, lines, madeAhead, true) end
+function run.knownClosure(n, lines, madeAhead) return closureSeconds(n, lines, madeAhead) end
 
 local function roundtripRate(n, options)
   local pool <close> = pools.fixed(2, options)

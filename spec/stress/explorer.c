@@ -131,8 +131,8 @@ static bool may_start(const Entry *entry) {
 
 /* A suspended task has to wait while another task blocks its worker. */
 static bool could_answer(const Task *task) {
-  const Run *active = task->run->worker->active;
-  return task_interruption(task) && (!active || active == task->run);
+  const Run *active = task_run(task)->worker->active;
+  return task_interruption(task) && (!active || active == task_run(task));
 }
 
 /* While every other thread sleeps, nothing may be left that a thread could have done. */

@@ -77,6 +77,7 @@ Blob *blob_new(const void *bytes, size_t size) {
   Blob *blob = memory_alloc(sizeof *blob + size + 1);
   if (!blob) return NULL;
   object_init(&blob->object, &BLOB, 1);
+  blob->is_repeated = false;
   atomic_init(&blob->derived, NULL);
   blob->size = size;
   footprint_add(size);

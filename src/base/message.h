@@ -67,6 +67,7 @@ INTERNAL void draft_discard(const Draft *draft);
 /* Immutable bytes, with a terminating zero after them. */
 typedef struct {
   Object object;
+  bool is_repeated;          /* immutable once shared: a state is likely to get it many times */
   _Atomic(Object *) derived; /* retained, and set at most once: another form of the same bytes */
   size_t size;
   char bytes[];

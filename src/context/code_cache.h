@@ -18,6 +18,10 @@ typedef struct {
   size_t kept_bytes;       /* of the code that Lua uses in place; see factory.c */
   unsigned epoch;          /* rises when it starts again */
   Map by_address, by_hash; /* to 1 + the entry's index */
+  /* The last task without upvalues that was sent. It holds nothing, so it is kept alive at no harm.
+   */
+  const void *last_bare;
+  size_t last_bare_entry;
   char *dump;
   size_t dump_size, dump_capacity;
 } CodeCache;

@@ -135,6 +135,8 @@ void context_reset(lua_State *L, Context *context, ContextTable table) {
 void context_install(lua_State *L, Context *context) {
   lua_newtable(L);
   context->empty_table = luaL_ref(L, LUA_REGISTRYINDEX);
+  lua_pushboolean(L, false);
+  context->last_bare = luaL_ref(L, LUA_REGISTRYINDEX);
   for (int table = TABLE_MODULES; table < TABLE_COUNT; table++)
     context->tables[table] = context->empty_table;
   for (int table = 0; table < TABLE_MODULES; table++) {

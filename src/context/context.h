@@ -67,6 +67,7 @@ typedef struct {
 } StandIn;
 
 #define MOST_STAND_INS 32
+#define RECENT_TEXTS 16
 
 /* The context's Lua tables. Each is described by the module that is named beside it. */
 typedef enum {
@@ -139,6 +140,7 @@ struct Context {
   CompletionQueue *completions; /* retained: what `poll` takes from, or NULL */
 
   int tables[TABLE_COUNT];    /* registry references */
+  int last_bare;              /* likewise, of CodeCache.last_bare */
   int empty_table;            /* likewise */
   int metatables[KIND_COUNT]; /* likewise, or 0 */
   const void *metatable_addresses[KIND_COUNT];
@@ -156,8 +158,9 @@ struct Context {
   uint64_t audience;                       /* see name.h; 0 in a host's state */
   uint64_t last_origin;                    /* the last identifier that origin.c gave out here */
   uint64_t last_task_serial;               /* likewise for PinnedClosure.task_serial */
-  Object *externals;                       /* see texts.c; or NULL */
-  Object *claims;                          /* see claim.c; or NULL */
+  uint64_t recent_texts[RECENT_TEXTS], texts_sent; /* see texts.c */
+  Object *externals;                               /* see texts.c; or NULL */
+  Object *claims;                                  /* see claim.c; or NULL */
   Credit search, adopted_search; /* this state's settings, and the last received; see search.h */
   StandIn stand_ins[MOST_STAND_INS];
 

@@ -22,6 +22,8 @@ static NOINLINE void push_new_proxy(lua_State *L, Context *context, const Frozen
 
 void proxy_push(lua_State *L, Context *context, const FrozenTable *table) {
   STACK_MARK(L);
+  for (size_t line = 0; line < 3; line++) /* a small table arrives while its proxy is looked up */
+    PREFETCH((const char *)table + line * CACHE_LINE);
   if (!push_known_proxy(L, context, table)) push_new_proxy(L, context, table);
   ASSERT_PUSHED(L, 1);
 }

@@ -1,15 +1,21 @@
 #include "context/texts.h"
 
+#include "base/digest.h"
 #include "context/handle.h"
 
 /* A shorter string is copied faster than it is remembered. */
 #define REMEMBERED_LENGTH ((size_t)32 << 10)
+#define SAMPLE_BYTES 64
 
 /*
- * A pair is a userdata that nothing but TABLE_TEXTS refers to, under the address of the string's
- * bytes and that of the Blob. So it keeps both only until the next collection.
+ * A userdata that holds a Blob, and as its user value the equal string. Nothing but TABLE_TEXTS
+ * refers to a pair, under the address of the string's bytes and that of the Blob. So a pair lasts
+ * only as long as it is used between one collection and the next.
  */
-enum { PAIR_STRING = 1, PAIR_BOX, PAIR_USER_VALUES = PAIR_BOX };
+typedef struct {
+  Handle blob;
+  bool is_used;
+} Pair;
 
 /* A state's external strings. Lua frees strings after the context has closed, so each retains it.
  */
@@ -47,22 +53,56 @@ bool text_is_remembered(const Context *context, size_t size) {
 /* Pushes what TABLE_TEXTS has, and returns the pair's Blob, or NULL. */
 static Blob *push_pair(lua_State *L, const Context *context, const void *address) {
   if (context_get_at(L, context, TABLE_TEXTS, address) == LUA_TNIL) return NULL;
-  return (*(Handle **)lua_touserdata(L, -1))->object;
+  Pair *pair = lua_touserdata(L, -1);
+  pair->is_used = true;
+  return pair->blob.object;
+}
+
+/* For the pair on top. */
+static void file_pair(lua_State *L, Context *context) {
+  lua_getiuservalue(L, -1, 1);
+  const char *bytes = lua_tostring(L, -1);
+  lua_pop(L, 1);
+  context_file_at(L, context, TABLE_TEXTS, ((Pair *)lua_touserdata(L, -1))->blob.object);
+  context_file_at(L, context, TABLE_TEXTS, bytes);
+}
+
+static int finalize_pair(lua_State *L) {
+  Context *context = context_find(L);
+  Pair *pair = lua_touserdata(L, 1);
+  if (pair->is_used && pair->blob.object && !context->is_closed) {
+    pair->is_used = false;
+    lua_getmetatable(L, 1);
+    lua_setmetatable(L, 1); /* so that it is finalized again */
+    file_pair(L, context);
+  } else {
+    object_release(pair->blob.object);
+    pair->blob.object = NULL;
+  }
+  return 0;
 }
 
 /* For the string on top. `blob` is NULL for a new copy. Returns the pair's Blob. */
 static Blob *remember_pair(lua_State *L, Context *context, Blob *blob) {
+  static const char METATABLE_KEY = 0;
   size_t size;
   const char *bytes = lua_tolstring(L, -1, &size);
   luaL_checkstack(L, LUA_MINSTACK / 2, NULL);
-  Handle **pair = lua_newuserdatauv(L, sizeof(Handle *), PAIR_USER_VALUES);
-  *pair = handle_new(L, context, KIND_OPAQUE);
-  blob = handle_fill(L, *pair, blob ? object_retain(blob) : blob_new(bytes, size));
-  lua_setiuservalue(L, -2, PAIR_BOX);
+  Pair *pair = lua_newuserdatauv(L, sizeof *pair, 1);
+  *pair = (Pair){.is_used = true};
   lua_pushvalue(L, -2);
-  lua_setiuservalue(L, -2, PAIR_STRING);
-  context_file_at(L, context, TABLE_TEXTS, bytes);
-  context_file_at(L, context, TABLE_TEXTS, blob);
+  lua_setiuservalue(L, -2, 1);
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &METATABLE_KEY) == LUA_TNIL) {
+    lua_createtable(L, 0, 1);
+    lua_pushcfunction(L, finalize_pair);
+    lua_setfield(L, -2, "__gc");
+    lua_copy(L, -1, -2);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &METATABLE_KEY);
+  }
+  lua_setmetatable(L, -2);
+  blob = handle_fill(L, &pair->blob, blob ? object_retain(blob) : blob_new(bytes, size));
+  file_pair(L, context);
+  pacing_look(L, &context->pacing);
   lua_pop(L, 1);
   return blob;
 }
@@ -70,7 +110,7 @@ static Blob *remember_pair(lua_State *L, Context *context, Blob *blob) {
 static bool push_remembered(lua_State *L, const Context *context, const Blob *blob) {
   bool is_found = push_pair(L, context, blob) == blob;
   if (is_found) {
-    lua_getiuservalue(L, -1, PAIR_STRING);
+    lua_getiuservalue(L, -1, 1);
     lua_insert(L, -2);
   }
   lua_pop(L, 1);
@@ -88,7 +128,7 @@ void text_push(lua_State *L, Context *context, Blob *blob) {
       text_push_external(L, context, blob);
     } else {
       lua_pushlstring(L, blob->bytes, blob->size);
-      remember_pair(L, context, blob);
+      if (blob->is_repeated) remember_pair(L, context, blob);
     }
   }
   ASSERT_PUSHED(L, 1);
@@ -103,6 +143,25 @@ Blob *text_find(lua_State *L, const Context *context, const char *bytes) {
   return blob;
 }
 
+/*
+ * Whether this is probably a string that has been sent lately. A pair for any other would only keep
+ * memory from being used again while it is in the cache.
+ */
+static bool is_sent_again(Context *context, const char *bytes, size_t size) {
+  uint64_t digest = digest_bytes((uintptr_t)bytes + size, bytes, SAMPLE_BYTES);
+  digest = digest_bytes(digest, bytes + size / 2, SAMPLE_BYTES);
+  digest = digest_bytes(digest, bytes + size - SAMPLE_BYTES, SAMPLE_BYTES);
+  for (int i = 0; i < RECENT_TEXTS; i++)
+    if (context->recent_texts[i] == digest) return true;
+  context->recent_texts[context->texts_sent++ % RECENT_TEXTS] = digest;
+  return false;
+}
+
 Blob *text_share(lua_State *L, Context *context) {
-  return object_retain(remember_pair(L, context, NULL));
+  size_t size;
+  const char *bytes = lua_tolstring(L, -1, &size);
+  if (!is_sent_again(context, bytes, size)) return blob_new(bytes, size);
+  Blob *blob = remember_pair(L, context, NULL);
+  blob->is_repeated = true;
+  return object_retain(blob);
 }

@@ -50,7 +50,7 @@ Progress execute_run(Run *run) {
   ASSERT(worker == worker_current());
   if (!was_blocked) run->slice_start = worker->metrics || trace_is_on() ? clock_now() : NEVER;
   if (worker->metrics && !run->job)
-    histogram_record(&worker->metrics->wait, run->slice_start - run->task->ready_since);
+    histogram_record(&worker->metrics->wait, run->slice_start - run->ready_since);
   if (worker->pool->config.manual && !run->job) task_mark_started(run->task);
   Scope *scope = task_options(run->task)->scope;
   if (!run->job && scope) scope_enter_run(scope, &run->in_scope, &run->task->future);

@@ -131,7 +131,7 @@ static void wake_up(Carrier *carrier) {
 
 /* A periodic task that overruns is always due, and must not keep a call from returning. */
 static Nanos start_of(const Run *run) {
-  return !run->job && task_options(run->task)->period ? run->task->ready_since : 0;
+  return !run->job && task_options(run->task)->period ? run->ready_since : 0;
 }
 
 static void go_to_sleep(Carrier *carrier) {

@@ -89,7 +89,7 @@ static void leave_node(DependencyWalk *walk, DependencyNode *node) {
         ->round++; /* what was found below may have assumed that the node could not finish */
   }
   DependencySearch *search = walk->search;
-  if (search->shows_all && !walk->has_ended && !future_is_done(node->future))
+  if (search->shows_all && search->accepts && !walk->has_ended && !future_is_done(node->future))
     walk->has_ended = search->accepts(node->future, search->argument);
   node->round = search->round;
   walk->top = node->parent;

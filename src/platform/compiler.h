@@ -10,6 +10,7 @@
 #define NOINLINE __attribute__((noinline))
 #define MAYBE_UNUSED __attribute__((unused))
 #define UNREACHABLE() __builtin_unreachable()
+#define PREFETCH(address) __builtin_prefetch(address)
 #define PREFETCH_FOR_WRITING(address) __builtin_prefetch(address, 1)
 #define STACK_POSITION() ((uintptr_t)__builtin_frame_address(0))
 
@@ -22,6 +23,7 @@ static inline int highest_bit(uint64_t word) { return 63 - __builtin_clzll(word)
 #define MAYBE_UNUSED
 #define UNREACHABLE()                                                                              \
   for (;;) continue
+#define PREFETCH(address) ((void)(address))
 #define PREFETCH_FOR_WRITING(address) ((void)(address))
 #define STACK_POSITION() ((uintptr_t)(char[1]){0})
 

@@ -71,7 +71,7 @@ AdmissionResult admission_admit(Scheduler *self, Task *task, bool is_exempt) {
 void admission_admit_released(Scheduler *self) {
   for (Task *task; (task = holds_take_released(self));) {
     if (!task_is_done(task) && place_task(self, task, true) == ADMITTED &&
-        (task->is_queued || task->run)) {
+        (task->is_queued || task_run(task))) {
       atomic_fetch_sub(&task->future.object.references, 1);
       continue;
     }
@@ -97,10 +97,10 @@ Status admission_repeat(Scheduler *self, Task *task, Nanos pause, Message **stal
   bool is_retry = !extras->options.period;
   ASSERT(extras == task_extras(task));
   if (!is_retry) extras->due = next_due(extras);
-  admission_stamp(self, task);
   if (pool_state(&self->pool) >= POOL_STOP || is_shut_out(self, task) ||
       !task_rewind(task, stale_result))
     return STATUS_SHUT_OUT;
+  admission_stamp(self, task);
   if (!(task->flags & TASK_LIMITED))
     return queue_push(&self->queue, task) ? STATUS_PENDING : STATUS_NO_MEMORY;
   holds_leave(self, task, is_retry);

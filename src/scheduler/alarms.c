@@ -67,13 +67,14 @@ void alarms_interrupt(RunRecord *run, Status reason) {
 void alarms_interrupt_task(Scheduler *self, Task *task, Status reason) {
   ASSERT_POOL_LOCKED(self);
   unsigned state = future_lock(&task->future);
-  WorkerRecord *record = task->run ? record_of(task->run->worker) : NULL;
+  WorkerRecord *record = task_run(task) ? record_of(task_run(task)->worker) : NULL;
   future_unlock(&task->future, state);
   if (!record) return;
   runs_lock(record);
   state = future_lock(&task->future);
-  RunRecord *run =
-      task->run && run_record(task->run)->place != RUN_FINISHED ? run_record(task->run) : NULL;
+  RunRecord *run = task_run(task) && run_record(task_run(task))->place != RUN_FINISHED
+                       ? run_record(task_run(task))
+                       : NULL;
   future_unlock(&task->future, state);
   if (run) alarms_interrupt(run, reason);
   runs_unlock(record);
@@ -157,7 +158,8 @@ static bool has_unanswering_ancestor(Task *task, Nanos now) {
     unsigned parents_state = future_lock(&parent->future);
     future_unlock(&task->future, state);
     state = parents_state;
-    is_found = state >> STATE_INTERRUPT_SHIFT && parent->run && parent->run->answer_due <= now;
+    is_found =
+        state >> STATE_INTERRUPT_SHIFT && task_run(parent) && task_run(parent)->answer_due <= now;
   }
   future_unlock(&task->future, state);
   return is_found;

@@ -42,7 +42,7 @@ typedef struct {
   char name[sizeof((Worker *)0)->name];
   size_t count;
   Sighting sightings[];
-} Snapshot;
+} WorkerSightings;
 
 typedef struct {
   const Task *task;
@@ -58,7 +58,8 @@ static bool is_on_this_thread(const Worker *worker) {
 }
 
 /* With the worker's lock held. A manual pool's task that has had no turn is not running yet. */
-static size_t list_runs(WorkerRecord *record, const Task *only, Snapshot *into, bool is_readable) {
+static size_t list_runs(WorkerRecord *record, const Task *only, WorkerSightings *into,
+                        bool is_readable) {
   Link *lists[] = {&record->runs.executing, &record->runs.ready, &record->runs.suspended};
   size_t count = 0;
   for (int i = 0; i < 3; i++) {
@@ -76,7 +77,7 @@ static size_t list_runs(WorkerRecord *record, const Task *only, Snapshot *into, 
 
 /* With the pool's lock and the worker's, which the count of runs needs; so it allocates under them.
  */
-static Snapshot *take_snapshot(RunInspection *inspection, WorkerRecord *record) {
+static WorkerSightings *take_snapshot(RunInspection *inspection, WorkerRecord *record) {
   Worker *worker = &record->worker;
   int expected = REST_BEGUN;
   bool is_still = inspection->is_still || is_on_this_thread(worker);
@@ -87,7 +88,7 @@ static Snapshot *take_snapshot(RunInspection *inspection, WorkerRecord *record) 
     if (inspection->pokes) UNDER_LOCK(worker->pool->link->driver->poke(worker));
     return NULL;
   }
-  Snapshot *snapshot;
+  WorkerSightings *snapshot;
   UNDER_LOCK(snapshot = map_add(&inspection->seen, worker->id, true)
                             ? memory_alloc(sizeof *snapshot + record->runs.count * sizeof(Sighting))
                             : NULL);
@@ -100,8 +101,8 @@ static Snapshot *take_snapshot(RunInspection *inspection, WorkerRecord *record) 
   return snapshot;
 }
 
-static Snapshot *next_snapshot(Pool *pool, RunInspection *inspection) {
-  Snapshot *snapshot = NULL;
+static WorkerSightings *next_snapshot(Pool *pool, RunInspection *inspection) {
+  WorkerSightings *snapshot = NULL;
   Scheduler *self = pool_lock(pool);
   inspection->must_come_again = false;
   LIST_EACH(link, &self->workers.all) {
@@ -123,7 +124,7 @@ bool pool_inspect(Pool *pool, const Task *task, bool is_still,
   for (unsigned naps = 0; !inspection.has_failed;) {
     inspection.pokes = naps % NAPS_PER_POKE == 0;
     inspection.is_late = clock_real() >= inspection.deadline;
-    Snapshot *snapshot = next_snapshot(pool, &inspection);
+    WorkerSightings *snapshot = next_snapshot(pool, &inspection);
     if (!snapshot && !inspection.must_come_again) break;
     if (!snapshot) {
       naps++;

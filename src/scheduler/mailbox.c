@@ -100,7 +100,7 @@ static size_t count_waiting_senders(Mailbox *mailbox, const Pool *pool) {
     Task *sender = entry->sender;
     if (!sender || task_pool(sender) != pool || task_is_done(entry->task)) continue;
     unsigned state = future_lock(&sender->future);
-    count += sender->run && sender->run->examined == &entry->task->future &&
+    count += task_run(sender) && task_run(sender)->examined == &entry->task->future &&
              !(state >> STATE_INTERRUPT_SHIFT);
     future_unlock(&sender->future, state);
   }

@@ -23,7 +23,7 @@ static size_t size_of_c_task(Task *task) {
 static void task_clear(Object *object) {
   Task *task = (Task *)object;
   const Extras *extras = task_extras(task);
-  ASSERT(!task->run && !task->is_queued);
+  ASSERT(!task_run(task) && !task->is_queued);
   /* The watchdog may have come to a parent from its child, and holds no reference (alarms.c). */
   if (task->future.state & STATE_IS_PARENT)
     future_unlock(&task->future, future_lock(&task->future));
@@ -84,7 +84,8 @@ static FutureList *list_inputs(Task *task, const Continuation *continuation) {
  */
 static Future *awaited_by(Task *task) {
   unsigned state = future_lock(&task->future);
-  Future *awaited = task->run && !(state >> STATE_INTERRUPT_SHIFT) ? task->run->examined : NULL;
+  Future *awaited =
+      task_run(task) && !(state >> STATE_INTERRUPT_SHIFT) ? task_run(task)->examined : NULL;
   awaited = awaited && !future_is_done(awaited) ? object_retain(awaited) : NULL;
   future_unlock(&task->future, state);
   bool may_be_held = task->flags & TASK_LIMITED && status_in(state) == STATUS_PENDING;
@@ -147,7 +148,6 @@ static void init_task(Task *task, Pool *pool, unsigned flags) {
   future->listeners = NULL;
   future->result = NULL;
   future->home = &pool->object;
-  task->run = NULL;
   task->ready_since = 0;
   task->heap_index = 0;
   task->deque = 0;

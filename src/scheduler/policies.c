@@ -96,9 +96,10 @@ static bool push_by_due_time(Queue *queue, Task *task) {
 
 /* A task that never falls due would hold off termination for ever. */
 static bool timer_outlives_shutdown(const PoolConfig *config, const Task *task) {
-  if (due_time(task) == NEVER) return false;
+  Nanos due = task->flags & TASK_SCHEDULED ? task_extras(task)->due : 0;
+  if (due == NEVER) return false;
   if (task_options(task)->period) return config->keeps_periodic;
-  return config->keeps_delayed || clock_passed(due_time(task));
+  return config->keeps_delayed || clock_passed(due);
 }
 
 static const QueuePolicy DELAY = {place_for_later,

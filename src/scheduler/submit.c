@@ -192,7 +192,8 @@ bool task_cancel(Task *task, bool interrupt) {
   unsigned state = future_lock(&task->future);
   Status status = status_in(state);
   Pool *pool = task_pool(task);
-  interrupt = interrupt && (task->run || (state & STATE_EXECUTING && task->flags & TASK_NATIVE));
+  interrupt =
+      interrupt && (task_run(task) || (state & STATE_EXECUTING && task->flags & TASK_NATIVE));
   if (!status_is_done(status)) {
     state = with_status(state, STATUS_CANCELLED);
     if (interrupt) state = task_flag_interrupt(task, state, STATUS_CANCELLED);

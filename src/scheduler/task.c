@@ -7,8 +7,9 @@ bool task_claim(Task *task, Run *run) {
   unsigned bits = STATE_EXECUTING | (run && run->worker->pool->config.manual ? STATE_UNSTARTED : 0);
   unsigned state = future_lock(&task->future);
   bool is_pending = status_in(state) == STATUS_PENDING;
-  ASSERT(!is_pending || (!task->run && !(state & EXECUTION_BITS)));
-  if (is_pending) task->run = run;
+  ASSERT(!is_pending || !(state & EXECUTION_BITS));
+  if (is_pending && run) run->ready_since = task->ready_since;
+  if (is_pending) task->executor = run;
   future_unlock(&task->future, is_pending ? with_status(state, STATUS_RUNNING) | bits : state);
   return is_pending;
 }
@@ -19,13 +20,13 @@ void task_mark_started(Task *task) {
 
 unsigned task_flag_interrupt(Task *task, unsigned state, Status reason) {
   if (state >> STATE_INTERRUPT_SHIFT) return state;
-  if (task->run) task->run->answer_due = clock_now();
+  if (task_run(task)) task_run(task)->answer_due = clock_now();
   return state | (unsigned)reason << STATE_INTERRUPT_SHIFT;
 }
 
 bool task_is_on(Task *task, const Worker *worker) {
   unsigned state = future_lock(&task->future);
-  bool is_on = task->run && task->run->worker == worker;
+  bool is_on = task_run(task) && task_run(task)->worker == worker;
   future_unlock(&task->future, state);
   return is_on;
 }
@@ -72,7 +73,6 @@ void task_finish(Task *task, Status status, Message *result) {
     future->result = result;
   }
   bool has_listeners = future->listeners != NULL;
-  task->run = NULL;
   future_unlock(future, with_status(state & ~EXECUTION_BITS, status));
   if (has_listeners) future_publish(future);
   leftovers_release(leftovers);
@@ -85,7 +85,7 @@ bool task_rewind(Task *task, Message **stale_result) {
   if (is_running) {
     *stale_result = task->future.result;
     task->future.result = NULL;
-    task->run = NULL;
+    task->ready_since = task->executor->ready_since;
     state = with_status(state & ~EXECUTION_BITS, STATUS_PENDING);
   }
   future_unlock(&task->future, state);

@@ -12,7 +12,7 @@
 #include "scheduler/worker.h"
 
 /* Every Lua task has room inside it for a result this small. */
-#define INLINE_RESULT 40
+#define INLINE_RESULT 32
 
 typedef struct Task Task;
 typedef struct Run Run;
@@ -93,9 +93,12 @@ enum {
 
 struct Task {
   Future future;
-  Message *values;      /* the executor's alone while it executes; else under the future's lock */
-  Run *run;             /* guarded by the future's lock; NULL unless a worker has the task */
-  Nanos ready_since;    /* guarded by its queue's lock: from when it may start; 0 if not kept */
+  Message *values; /* the executor's alone while it executes; else under the future's lock */
+  union {          /* one word for both keeps a small task within 128 bytes of malloc's */
+    Run *executor; /* with STATE_EXECUTING: see task_run */
+    Nanos
+        ready_since; /* else, guarded by its queue's lock: from when it may start; 0 if not kept */
+  };
   HeapIndex heap_index; /* guarded by the pool's lock */
   uint16_t deque;       /* immutable once submitted: 1 + the deque it was forked to, or 0 */
   bool is_queued;       /* guarded by the lock of its queue or deque */
@@ -120,7 +123,8 @@ typedef struct {
 struct Run {
   Task *task; /* immutable, and retained */
   Worker *worker;
-  Nanos claimed_at; /* by clock_coarse */
+  Nanos ready_since; /* the task's, when it was claimed */
+  Nanos claimed_at;  /* by clock_coarse */
   /* From when the task owes an answer to its interrupt. An answer moves this to its grace's end. */
   _Atomic Nanos answer_due;
   Future *examined; /* guarded by the future's lock, and retained: see circles.h */
@@ -145,6 +149,11 @@ static inline Task *task_of(Future *future) {
 
 /* For the task's submitter, its executor, and whoever finds it queued. Only a handler moves it. */
 static inline Pool *task_pool(const Task *task) { return (Pool *)task->future.home; }
+
+/* Guarded by the future's lock. NULL unless a worker has the task. */
+static inline Run *task_run(const Task *task) {
+  return task->future.state & STATE_EXECUTING ? task->executor : NULL;
+}
 
 static inline Status task_status(const Task *task) { return future_status(&task->future); }
 static inline bool task_is_done(const Task *task) { return future_is_done(&task->future); }

@@ -71,6 +71,7 @@ const FrozenString *snapshot_add_string(Snapshot *snapshot, const char *bytes, s
   bool is_long = size >= BLOB_LENGTH;
   Blob *blob = is_long ? blob_new(bytes, size) : NULL;
   if (is_long && !snapshot_hold(snapshot, blob)) return NULL;
+  if (is_long) blob->is_repeated = true;
   FrozenString *string = snapshot_allocate(snapshot, sizeof *string + (is_long ? 0 : size + 1));
   if (string)
     *string = (FrozenString){size, is_long ? blob->bytes : memcpy(string + 1, bytes, size)};

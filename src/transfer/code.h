@@ -35,11 +35,24 @@ INTERNAL void code_push_closure(lua_State *L, Context *context, Blob *code, Pinn
 /* Pushes the single cached closure of code without upvalues, whose closures are all alike. */
 INTERNAL void code_push_bare_closure(lua_State *L, Context *context, Blob *code);
 
-/* The entry of the running task's own function, if the function is at `address`; else NULL. */
+/* The entry of the function at `address`, if that is the running task's, or `last_bare`; else NULL.
+ */
 static inline CodeEntry *code_of_task(const Context *context, const void *address) {
+  const CodeCache *cache = &context->codes;
+  if (address == cache->last_bare) return &cache->entries[cache->last_bare_entry];
   const PinnedClosure *pin = context->task_function;
-  bool is_it = pin && pin->address == address && pin->epoch == context->codes.epoch;
-  return is_it ? &context->codes.entries[pin->entry] : NULL;
+  bool is_it = pin && pin->address == address && pin->epoch == cache->epoch;
+  return is_it ? &cache->entries[pin->entry] : NULL;
+}
+
+/* For a task's function at the index, which has no upvalues and that entry. Never raises. */
+static inline void code_note_bare(lua_State *L, Context *context, int index, const void *address,
+                                  const CodeEntry *entry) {
+  if (address == context->codes.last_bare) return;
+  lua_pushvalue(L, index);
+  lua_rawseti(L, LUA_REGISTRYINDEX, context->last_bare);
+  context->codes.last_bare = address;
+  context->codes.last_bare_entry = (size_t)(entry - context->codes.entries);
 }
 
 /* message_release, for a state that has decoded the message. */

@@ -188,8 +188,17 @@ static void fill_table(Decoder *decoder) {
     push_value(decoder);
     lua_rawseti(L, -2, index);
   }
-  while (!skip(decoder, TAG_END)) {
+  uint32_t place = 0;
+  for (uint32_t shaped = *decoder->at++; place < shaped; place++) {
+    slots_push(L, &decoder->slots, decoder->shape[place]);
     push_value(decoder);
+    lua_rawset(L, -3);
+  }
+  for (; !skip(decoder, TAG_END); place++) {
+    if (place < SHAPE_KEYS && !decoder->is_in_spares && skip(decoder, TAG_SLOT))
+      slots_push(L, &decoder->slots, decoder->shape[place] = get_number(decoder));
+    else
+      push_value(decoder);
     push_value(decoder);
     lua_rawset(L, -3);
   }
@@ -308,13 +317,11 @@ static inline int decode_values(lua_State *L, Context *context, const Message *m
   if (pin) pin->task_serial = decoder.task_serial;
   int height = header ? make_room(&decoder, header, memo) : 0;
   for (int i = 0; i < count; i++, decoder.pin = NULL) push_value(&decoder);
-  if (height == 0) {
-    ASSERT_PUSHED(L, count);
-    return count;
+  if (height > 0) {
+    if (count == total) apply_records(&decoder, header);
+    for (int i = -count; i < 0; i++) lua_copy(L, i, i - height);
+    lua_pop(L, height);
   }
-  if (count == total) apply_records(&decoder, header);
-  for (int i = -count; i < 0; i++) lua_copy(L, i, i - height);
-  lua_pop(L, height);
   ASSERT_PUSHED(L, count);
   return count;
 }

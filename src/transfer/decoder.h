@@ -39,7 +39,8 @@ typedef struct {
   Trailer trailer;
   uint64_t task_serial; /* 0 unless the message is a task that a worker is about to run */
   bool is_in_spares;
-  uint32_t part_slot; /* the slot of the part that is being decoded */
+  uint32_t shape[SHAPE_KEYS]; /* the slots of the keys; see format.h */
+  uint32_t part_slot;         /* the slot of the part that is being decoded */
 } Decoder;
 
 static inline void get_bytes(Decoder *decoder, void *bytes, size_t size) {

@@ -77,7 +77,9 @@ typedef struct {
   uint32_t parent, kept_keys, first_spare_slot, named_count, refusals;
   const void *harmless_metatable, *bare_function;
   Map seen;
-  Map decisions; /* the set of a table's address plus a Decision; outlasts a restart */
+  Map decisions;       /* the set of a table's address plus a Decision; outlasts a restart */
+  uint32_t shape_size; /* the places beyond this are yet to be set */
+  const void *shape[SHAPE_KEYS]; /* NULL for a key that starts with two underscores */
   Object *few_objects[8];
   Node few_nodes[STACK_SLOTS];
   unsigned char few_bytes[256];

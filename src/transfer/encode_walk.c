@@ -227,15 +227,23 @@ void put_value_at(Encoder *encoder, int index) {
   if (!put_if_plain(encoder, index, type)) put_reference_at(encoder, index, type);
 }
 
+/* The decoder takes any key that is mentioned by its slot into the shape. `key` may be NULL. */
+static void set_shape_key(Encoder *encoder, uint32_t place, const void *key) {
+  if (place >= SHAPE_KEYS || encoder->is_in_spares) return;
+  while (encoder->shape_size <= place) encoder->shape[encoder->shape_size++] = NULL;
+  encoder->shape[place] = key;
+}
+
 /*
  * The key lies below its value. In a small message a slot for the key costs more than it saves.
  * Returns whether the key starts with two underscores.
  */
-static inline bool put_key(Encoder *encoder) {
+static inline bool put_key(Encoder *encoder, uint32_t place) {
   lua_State *L = encoder->L;
   int type = lua_type(L, -2);
   if (type != LUA_TSTRING) {
     if (!put_if_plain(encoder, -2, type)) put_reference_at(encoder, -2, type);
+    set_shape_key(encoder, place, NULL);
     return false;
   }
   uint64_t number =
@@ -243,7 +251,9 @@ static inline bool put_key(Encoder *encoder) {
   if (number) {
     put_byte(encoder, TAG_SLOT);
     put_number(encoder, (uint32_t)number - 1);
-    return encoder->nodes[number - 1].kind == NODE_SPECIAL_KEY;
+    bool is_special = encoder->nodes[number - 1].kind == NODE_SPECIAL_KEY;
+    set_shape_key(encoder, place, is_special ? NULL : lua_topointer(L, -2));
+    return is_special;
   }
   size_t length;
   const char *key = lua_tolstring(L, -2, &length);
@@ -276,6 +286,12 @@ static bool key_is(lua_State *L, lua_Integer index) {
   return lua_isinteger(L, -2) && lua_tointeger(L, -2) == index;
 }
 
+static inline bool has_shape_key(const Encoder *encoder, uint32_t place) {
+  return place < encoder->shape_size && !encoder->is_in_spares &&
+         lua_topointer(encoder->L, -2) == encoder->shape[place] &&
+         lua_type(encoder->L, -2) == LUA_TSTRING;
+}
+
 /*
  * Relies on `next` alone, since the length of a table with holes can be anything. Returns whether
  * the table is empty.
@@ -289,9 +305,13 @@ static bool put_entries(Encoder *encoder, int table, uint32_t slot) {
   for (; more && !encoder->gave_up && key_is(L, sizes[0] + 1);
        more = lua_next(L, table), sizes[0]++)
     put_and_pop(encoder);
-  put_byte(encoder, TAG_END);
+  put_tagged(encoder, TAG_END, "", 1);
+  size_t shaped = (size_t)(encoder->at - encoder->bytes) - 1;
+  for (; more && has_shape_key(encoder, sizes[1]); more = lua_next(L, table), sizes[1]++)
+    put_and_pop(encoder);
+  if (sizes[1]) encoder->bytes[shaped] = (unsigned char)sizes[1];
   for (; more && !encoder->gave_up; more = lua_next(L, table), sizes[1]++) {
-    if (put_key(encoder)) {
+    if (put_key(encoder, sizes[1])) {
       has_special_key = true;
       put_special_value(encoder);
     } else {
@@ -334,7 +354,7 @@ static void put_table_body(Encoder *encoder, uint32_t slot) {
   bool is_empty = false;
   if (encoder->gave_up) return;
   if (weakness) {
-    put_byte(encoder, TAG_END);
+    put_tagged(encoder, TAG_END, "", 1);
     put_byte(encoder, TAG_END);
     encoder_add_weak_table(encoder, slot, weakness);
   } else {
@@ -421,6 +441,7 @@ static bool put_if_familiar_task(Encoder *encoder) {
     put_closure(encoder, entry);
     lua_pop(encoder->L, 1);
   } else {
+    code_note_bare(encoder->L, encoder->context, encoder->first, address, entry);
     encoder->bare_function = address;
     put_byte(encoder, TAG_BARE_FUNCTION);
     put_object(encoder, credit_take(&entry->code));

@@ -42,7 +42,7 @@ static void begin(Encoder *encoder, bool is_protected) {
   encoder->node_capacity = STACK_SLOTS;
   encoder->parent = NO_PARENT;
   encoder->first_spare_slot = UINT32_MAX;
-  encoder->kept_keys = encoder->named_count = encoder->refusals = 0;
+  encoder->shape_size = encoder->kept_keys = encoder->named_count = encoder->refusals = 0;
   encoder->harmless_metatable = encoder->bare_function = NULL;
   encoder->seen.size = 0;
   encoder->seen.table = NULL;

@@ -66,7 +66,8 @@ typedef enum {
 } Fallback;
 
 typedef enum {
-  RECORD_TABLE,     /* slot number, list values, END, keys and values, END, metatable */
+  RECORD_TABLE, /* slot number, list values, END, a count, that many values (see SHAPE_KEYS), keys
+                   and values, END, metatable */
   RECORD_FUNCTION,  /* slot number, a count, a value or SHARED_UPVALUE for each upvalue */
   RECORD_ENTRY,     /* table, key, value */
   RECORD_METATABLE, /* table, metatable */
@@ -75,6 +76,15 @@ typedef enum {
   RECORD_JOIN,      /* slot number, its upvalue, the upvalue of an ancestor, that lineage */
   RECORD_END
 } Record;
+
+/*
+ * Records of one shape send their keys once. Both sides keep the shape: for each of the first
+ * places among a table's other keys, the last key there that was a string with a slot, and was
+ * mentioned by that slot. A count byte says how many of a table's first keys are the shape's, and
+ * those keys are left out. Within spares, which are decoded in any order, the count is 0 and the
+ * shape stays.
+ */
+#define SHAPE_KEYS 32
 
 /* In the header byte, above the slot room. */
 enum { HEADER_ROOM = 0x3f, HEADER_NEEDS_WORK = 0x40, HEADER_HAS_SPARES = 0x80 };

@@ -6,7 +6,9 @@
 
 /* A string of this length is copied only once. A shorter one is, while it is among the recent. */
 #define UNIQUE_LENGTH 128
-#define RECENT_STRINGS 256
+#define RECENT_STRINGS 1024
+
+enum { QUEUE_ORIGINAL = 1, QUEUE_COPY, QUEUE_PARENT, QUEUE_FIELDS = QUEUE_PARENT };
 
 /*
  * A table gets its room where it is first mentioned, and is filled later, breadth first. Nothing in
@@ -16,7 +18,7 @@ typedef struct {
   lua_State *L;
   Context *context;
   Snapshot *snapshot;
-  int queue; /* the stack index of a list of each table, and after it the number of its parent */
+  int queue; /* the stack index of a list with QUEUE_FIELDS values for each table */
   uint32_t queued, parent;
   size_t long_bytes; /* in Blobs */
   struct {
@@ -25,14 +27,17 @@ typedef struct {
   } recent[RECENT_STRINGS];
 } Freezer;
 
-static void push_queued(const void *graph, uint32_t number) {
-  const Freezer *freezer = graph;
-  lua_rawgeti(freezer->L, freezer->queue, 2 * (lua_Integer)number + 1);
+static void push_queued_field(const Freezer *freezer, uint32_t number, int field) {
+  lua_rawgeti(freezer->L, freezer->queue, QUEUE_FIELDS * (lua_Integer)number + field);
+}
+
+static void push_queued(const void *freezer, uint32_t number) {
+  push_queued_field(freezer, number, QUEUE_ORIGINAL);
 }
 
 static uint32_t parent_of_queued(const void *graph, uint32_t number) {
   const Freezer *freezer = graph;
-  lua_rawgeti(freezer->L, freezer->queue, 2 * (lua_Integer)number + 2);
+  push_queued_field(freezer, number, QUEUE_PARENT);
   uint32_t parent = (uint32_t)lua_tointeger(freezer->L, -1);
   lua_pop(freezer->L, 1);
   return parent;
@@ -101,10 +106,13 @@ static const FrozenTable *freeze_table(Freezer *freezer, int table) {
   FrozenTable *copy = snapshot_add_table(freezer->snapshot, list_length, count - list_length);
   note_copy(freezer, lua_topointer(L, table), copy);
   copy->length = (int64_t)lua_rawlen(L, table);
+  lua_Integer before = QUEUE_FIELDS * (lua_Integer)freezer->queued++;
   lua_pushvalue(L, table);
-  lua_rawseti(L, freezer->queue, 2 * (lua_Integer)freezer->queued + 1);
+  lua_rawseti(L, freezer->queue, before + QUEUE_ORIGINAL);
+  lua_pushlightuserdata(L, copy);
+  lua_rawseti(L, freezer->queue, before + QUEUE_COPY);
   lua_pushinteger(L, freezer->parent);
-  lua_rawseti(L, freezer->queue, 2 * (lua_Integer)freezer->queued++ + 2);
+  lua_rawseti(L, freezer->queue, before + QUEUE_PARENT);
   return copy;
 }
 
@@ -140,14 +148,15 @@ static FrozenValue freeze_value(Freezer *freezer, int index) {
 
 static void fill_frozen(Freezer *freezer) {
   lua_State *L = freezer->L;
+  push_queued_field(freezer, freezer->parent, QUEUE_COPY);
+  FrozenTable *copy = lua_touserdata(L, -1);
   push_queued(freezer, freezer->parent);
   int table = lua_gettop(L);
-  FrozenTable *copy = (FrozenTable *)copy_of(freezer, lua_topointer(L, table));
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
     FrozenValue key = freeze_value(freezer, table + 1);
     frozen_set(copy, key, freeze_value(freezer, table + 2));
   }
-  lua_pop(L, 1);
+  lua_pop(L, 2);
 }
 
 /* In a confined state the snapshot counts against the limit, for as long as any state holds it. */

@@ -28,11 +28,14 @@ local function forkJoin(fn, ...)
   local results
   if last == 2 then
     local a, b = ...
-    a, current = fn(a), 2
-    if not handed then return a, (fn(b)) end
-    results = { a, b }
+    local first = fn(a)
+    current = 2
+    if not handed then return first, (fn(b)) end
+    results = { first, b }
   elseif last == 1 then
     return (fn((...)))
+  elseif last == 0 then
+    return
   else
     results = { ... }
     if last < 0 then
