@@ -60,6 +60,9 @@ describe("a confined pool's task", function()
       "for _ = 1, 20 do q:put(s) end",
     ["frozen tables"] = "local t, all = { ('x'):rep(1 << 20) }, {} " ..
       "for i = 1, 20 do all[i] = E.freeze(t) end",
+    ["a frozen table that outgrows its original"] = "local t = {} " ..
+      "for i = 1, 1e5 do t[i] = t[i - 9000] or ('x'):rep(99) .. i end " ..
+      "E.freeze(t)",
     ["numbers in a queue"] = "local q = E.newBlockingQueue() for i = 1, 1e6 do q:put(i) end",
     ["buffers in a queue"] = "local q = E.newBlockingQueue() " ..
       "for _ = 1, 20 do q:put(E.newBuffer('u8', 1 << 20)) end",

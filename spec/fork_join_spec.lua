@@ -94,6 +94,15 @@ describe("forkJoin", function()
     assert.equal(2, forkJoin(setmetatable({}, { __call = function(_, x) return 2 * x end }), 1))
   end)
 
+  it("crosses as itself although a module holds it", function()
+    package.loaded["spec.splitter"] = load("local forkJoin = ... " ..
+      "return { both = function(...) return forkJoin(...) end }")(forkJoin)
+    finally(function() package.loaded["spec.splitter"] = nil end)
+    local pool = pools.stealing(2)
+    assert.equal(1, pool:submit(forkJoin, tasks.identity, 1):get())
+    assert.is_true(pool:submit(function() return forkJoin == require("executors").forkJoin end):get())
+  end)
+
   it("copies nothing and makes no task while no worker is idle", function()
     local pool = pools.stealing(2)
     local gate = pools.occupy(pool)
@@ -187,6 +196,27 @@ describe("forkJoin with idle workers #threads", function()
     started:await()
     future:cancel(true)
     expect.eventually(0, pool.getActiveCount, pool)
+  end)
+
+  it("stops them too when the task is stopped while it waits for them", function()
+    local pool, meet = pools.stealing(2), together(2, tasks.identity)
+    local future = pool:submit(forkJoin, function(n)
+      if meet(n) == 2 then Executors.newCountDownLatch(1):await() end
+    end, 1, 2)
+    expect.eventually(true, function()
+      for _, task in ipairs(Executors.dump()) do
+        if task.future == future and task.state == "suspended" then return true end
+      end
+    end)
+    future:cancel(true)
+    expect.eventually(0, pool.getActiveCount, pool)
+  end)
+
+  it("fails for a call's memory as it would in place", function()
+    local pool = pools.stealing(2, { threadFactory = { memoryLimit = 4 << 20 } })
+    expect.fails("memoryLimit", pool:submit(forkJoin, together(2, function(n)
+      return n == 2 and ("x"):rep(8 << 20)
+    end), 1, 2))
   end)
 
   it("runs in place what cannot cross: arguments, upvalues, results and errors", function()

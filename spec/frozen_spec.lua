@@ -68,6 +68,7 @@ describe("a frozen table", function()
     assert.equal("3 1 2", table.concat(list, " "))
     local pool = pools.single()
     assert.same({ 3, 1, 2 }, pool:map(tasks.identity, list))
+    assert.same({}, pool:map(tasks.identity, freeze(table.pack())))
     expect.refuses("no list part", pool.map, pool, tasks.identity, freeze { name = "x" })
   end)
 
@@ -120,13 +121,26 @@ describe("a frozen table", function()
     assert.equal(200000, length)
   end)
 
-  it("raises, and reads no freed memory, for a finalizer that comes too late", function()
-    local message
-    setmetatable({}, { __gc = function(self)
-      message = select(2, pcall(function() return self.frozen[1] end))
-    end }).frozen = freeze { 1 }
-    for _ = 1, 3 do collectgarbage() end
-    expect.contains(message, "has been finalized")
+  it("can be read by a finalizer, and after one has brought it back", function()
+    assert.equal("300\n", process.output [[
+      collectgarbage "incremental"
+      local saved, right = {}, 0
+      local KEEPER = { __gc = function(self) saved[#saved + 1] = self.frozen[1] and self.frozen end }
+      for _ = 1, 300 do
+        local data = {}
+        for i = 1, 200 do data[i] = { i } end
+        setmetatable({}, KEEPER).frozen = Executors.freeze(data)
+        while not saved[1] do local _ = {} end
+        right = right + Executors.thaw(table.remove(saved))[200][1] // 200
+      end
+      print(right)
+    ]])
+  end)
+
+  it("keeps its entries in the weak tables that cross with it", function()
+    local key = freeze {}
+    local notes, list = setmetatable({ [key] = 1 }, { __mode = "k" }), setmetatable({ key }, { __mode = "v" })
+    assert.is_true(pools.single():submit(function() return notes[key] == 1 and list[1] == key end):get())
   end)
 
   it("is freed, since the collector hears of its memory #linux #slow", function()

@@ -279,3 +279,30 @@ describe("the handler", function()
     assert.is_true(pool:submit(tasks.nothing):isCancelled())
   end)
 end)
+
+describe("a handler that retries", function()
+  it("can do so any number of times", function()
+    local tries, pool, gate = 0, nil, nil
+    pool, gate = pools.saturated(function(task, full)
+      tries = tries + 1
+      if tries == 5000 then gate:countDown() end
+      if tries >= 5000 then Executors.sleep(0.001) end
+      full:execute(task)
+    end)
+    assert.equal("late", pool:submit(tasks.identity, "late"):get())
+    assert.is_true(tries >= 5000 and pool:getStats().rejectedCount == tries)
+  end)
+
+  it("can give up after many, by leaving the task or by raising", function()
+    for _, giveUp in ipairs { tasks.nothing, error } do
+      local tries = 0
+      local pool = pools.saturated(function(task, full)
+        tries = tries + 1
+        if tries < 1000 then return full:execute(task) end
+        giveUp("enough")
+      end)
+      local ok, future = pcall(pool.submit, pool, tasks.nothing)
+      assert.is_true(tries == 1000 and (ok and future:isCancelled() or future:find "enough" ~= nil))
+    end
+  end)
+end)

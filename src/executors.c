@@ -88,6 +88,7 @@
 #include "scheduler/submit.c"
 #include "scheduler/suspension.c"
 #include "scheduler/task.c"
+#include "scheduler/traces.c"
 #include "scheduler/tuning.c"
 #include "scheduler/watchdog.c"
 #include "scheduler/workers.c"
@@ -110,6 +111,7 @@
 #include "context/handle.c"
 #include "context/layout.c"
 #include "context/lifetime.c"
+#include "context/lingering.c"
 #include "context/pacing.c"
 
 #include "context/proxy.c"
@@ -196,9 +198,13 @@
 #include "runtime/warnings.c"
 
 #include "lab/backlog.c"
+#include "lab/clients.c"
+#include "lab/columns.c"
 #include "lab/model.c"
+#include "lab/model_holds.c"
 #include "lab/simulator.c"
 #include "lab/tally.c"
+#include "lab/traffic.c"
 #include "lab/workload.c"
 
 #include "binding/arguments.c"

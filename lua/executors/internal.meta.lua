@@ -53,11 +53,14 @@
 ---@field mayHoldSettings fun(value: any): boolean, boolean and whether the value is a module
 ---@field isInPackage fun(module: string, package: string): boolean
 ---@field reportCheck fun(place: string, text: string) tells onError, once for each place
----See src/binding/fork_join.c for these four.
+---See src/binding/fork_join.c for these five.
 ---@field countCalls fun(fn: executors.Callable, ...: any): integer
 ---@field handOver fun(forkJoin: function)
 ---@field reclaim fun(handed: lightuserdata): integer, lightuserdata?, executors.Future?
----@field keepCalls fun()
+---@field endHandover fun(wasOfUse: boolean)
+---@field runCalls fun(fn: executors.Callable, ...: any): boolean, any
+---@field pools fun(): executors.Pool[] those that this state and its tasks have made
+---@field letOthersRun fun() in a simulation: until every other thread waits
 local internal = {}
 
 ---@param target executors.Submitter

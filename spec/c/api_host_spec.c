@@ -150,6 +150,7 @@ SPEC(a_workers_lua_memory_comes_from_the_hosts_allocator) {
   lua_State *L = open_host(HOST(.arg = &sink, .error = record_error));
   executors_pool *pool = new_pool(L, POOL(.threads = 1));
   OK(finish(submit_chunk(L, pool, "", NULL)));
+  lua_gc(L, LUA_GCCOLLECT); /* the ledger counts the host's garbage too */
   long before = ledger_blocks.live;
   OK(finish(submit_chunk(L, pool, "T = {} for i = 1, 200 do T[i] = ('x'):rep(1e5) end", NULL)));
   CHECK(ledger_blocks.live >= before + 150);

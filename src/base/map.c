@@ -40,10 +40,17 @@ bool map_count_up(Map *map, uint64_t key) {
   return true;
 }
 
-/* The entries that follow a removed entry are put in again, since a probe ends at a gap. */
 void map_count_down(Map *map, uint64_t key) {
+  if (map_get(map, key) > 1)
+    map_entry(map, key)->value--;
+  else
+    map_remove(map, key);
+}
+
+/* The entries that follow a removed entry are put in again, since a probe ends at a gap. */
+void map_remove(Map *map, uint64_t key) {
+  if (!map_get(map, key)) return;
   MapEntry *entry = map_entry(map, key);
-  if (--entry->value > 0) return;
   map->size--;
   *entry = map->table ? (MapEntry){0} : map->few[map->size];
   if (!map->table) return;

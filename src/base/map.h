@@ -46,6 +46,9 @@ static inline bool map_add(Map *map, uint64_t key, uint64_t value) {
   return true;
 }
 
+/* Does nothing if the key is absent. */
+INTERNAL void map_remove(Map *map, uint64_t key);
+
 /* For a map of counts, in which a key that is absent has 0. The first is false when out of memory.
  */
 INTERNAL bool map_count_up(Map *map, uint64_t key);

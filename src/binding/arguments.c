@@ -88,11 +88,20 @@ void check_callable(lua_State *L, int index) {
   luaL_argexpected(L, is_callable(L, index), index, "function or callable table");
 }
 
+static bool frozen_lacks_list_part(const FrozenTable *table) {
+  FrozenValue key, value;
+  for (size_t position = 0; table->length == 0 && frozen_next(table, &position, &key, &value);)
+    if (key.type != FROZEN_STRING || strcmp(key.as.string->bytes, "n") != 0 ||
+        value.type != FROZEN_INTEGER || value.as.integer != 0)
+      return true;
+  return false;
+}
+
 /* An object with __len, and the { n = 0 } of table.pack, may be empty lists. */
 bool lacks_list_part(lua_State *L, int index) {
   const FrozenTable *frozen =
       lua_isuserdata(L, index) ? proxy_test(L, context_find(L), index) : NULL;
-  if (frozen) return frozen->length == 0 && frozen->slot_count > 0;
+  if (frozen) return frozen_lacks_list_part(frozen);
   if (!lua_istable(L, index) || lua_rawlen(L, index) > 0) return false;
   int top = lua_gettop(L);
   bool has_length = luaL_getmetafield(L, index, "__len") != LUA_TNIL;

@@ -199,16 +199,16 @@ static int reclaim(lua_State *L) {
   bool is_back =
       !task || (!job->state->blueprint->has_checks && task_status(task) == STATUS_PENDING &&
                 pool_remove(context->own_pool, &task->future));
-  if (!is_back) handle_push(L, context, task);
-  handover->task = NULL;
-  object_release(task);
-  handovers_drop(job);
+  is_back ? handovers_drop(job) : handle_push(L, context, task);
   return 3 - is_back;
 }
 
-/* After calls have run for nothing, since their results could not cross. */
-static int keep_calls(lua_State *L) {
-  context_of(L)->job->keeps_calls = true;
+/* (whether it was of use): after reclaim's future has ended. Until then an interrupt must find it.
+ */
+static int end_handover(lua_State *L) {
+  Job *job = context_of(L)->job;
+  job->keeps_calls |= !lua_toboolean(L, 1);
+  handovers_drop(job);
   return 0;
 }
 
@@ -221,7 +221,7 @@ static const atomic_int *demand_in(const Context *context) {
 
 void fork_join_add_internals(lua_State *L, Context *context) {
   static const luaL_Reg INTERNALS[] = {
-      {"runCalls", run_calls}, {"reclaim", reclaim}, {"keepCalls", keep_calls}, {0}};
+      {"runCalls", run_calls}, {"reclaim", reclaim}, {"endHandover", end_handover}, {0}};
   bind_functions(L, context, INTERNALS);
   lua_pushlightuserdata(L, context);
   lua_pushlightuserdata(L, (void *)demand_in(context));

@@ -2,6 +2,7 @@
 #include "binding/plan.h"
 #include "binding/submit.h"
 #include "driver/manual.h"
+#include "driver/simulation.h"
 #include "platform/stream.h"
 #include "platform/thread.h"
 #include "runtime/host_tasks.h"
@@ -155,6 +156,26 @@ static int is_pool_quiet(lua_State *L) {
   return 1;
 }
 
+/* () -> a list of the pools that this state and its tasks have made, but for the library's own */
+static int list_pools(lua_State *L) {
+  Context *context = context_of(L);
+  PoolGroup *group = context_group(L, context);
+  Handle *box = handle_new(L, context, KIND_OPAQUE);
+  lua_newtable(L);
+  for (Pool *pool; (pool = box->object = group_next_pool(group, box->object));) {
+    if (pool->config.only_times) continue;
+    handle_push(L, context, pool);
+    lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+  }
+  return 1;
+}
+
+static int let_others_run(lua_State *L) {
+  (void)L;
+  if (simulation_current()) simulation_let_others_run(simulation_current());
+  return 0;
+}
+
 static int is_future(lua_State *L) {
   lua_pushboolean(L, handle_test(L, context_of(L), 1, KIND_FUTURE) != NULL);
   return 1;
@@ -306,6 +327,8 @@ INTERNAL_VARIABLE const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_loc
                                                          {"cancelled", cancelled},
                                                          {"shape", shape},
                                                          {"isQuiet", is_pool_quiet},
+                                                         {"pools", list_pools},
+                                                         {"letOthersRun", let_others_run},
                                                          {"isFuture", is_future},
                                                          {"isCallable", can_be_called},
                                                          {"describeNonList", describe_non_list},

@@ -7,12 +7,22 @@
 #include "scheduler/stats.h"
 #include "transfer/decode.h"
 
+/*
+ * A handler that offers its task to a full pool is called again inside that call. From this depth
+ * on it is called again only after it has returned, so that it can retry any number of times.
+ */
+#define NESTED_HANDLERS 32
+/* In a simulation, retries that let no time pass would never end. */
+#define MOST_RETRIES_AT_ONCE 100000
+
 /* A rejected task that this state's thread is dealing with. They nest, on the C stack. */
 typedef struct Rejecting {
   struct Rejecting *outer;
   Context *context;
   lua_State *coroutine;
-  Offer offer; /* its task is retained, since a closing state may finalize the handle first */
+  Offer offer;   /* its task is retained, since a closing state may finalize the handle first */
+  int depth;     /* how many calls of this task's handler enclose this */
+  bool is_again; /* the pool has rejected the task again, and the handler is yet to hear of it */
   bool is_in_handler;
   bool is_taken; /* a pool has it now */
 } Rejecting;
@@ -67,8 +77,16 @@ static int follow_verdict(lua_State *L) {
   Rejecting *rejecting = lua_touserdata(L, 1);
   Context *context = rejecting->context;
   Offer *offer = &rejecting->offer;
-  while (offer->verdict == VERDICT_CUSTOM)
-    if (call_handler(L, rejecting)) return 0;
+  Nanos instant = 0;
+  for (int at_once = 0; offer->verdict == VERDICT_CUSTOM; at_once++) {
+    if (call_handler(L, rejecting) && !rejecting->is_again) return 0;
+    rejecting->is_again = false;
+    if (instant != clock_now()) at_once = 0;
+    instant = clock_now();
+    if (at_once == MOST_RETRIES_AT_ONCE)
+      return luaL_error(
+          L, "stack overflow: the handler resubmits to a full pool, and lets no time pass");
+  }
   if (offer->verdict == VERDICT_MUST_WAIT &&
       !blocking_repeat(L, context, try_for_room, offer, offer->deadline, NULL))
     return 0;
@@ -174,7 +192,12 @@ void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *futur
   Task *task = handler->offer.task;
   if (pool != handler->offer.pool) check_unlimited(L, task, "another pool");
   if (handler->is_taken || !task_move(task, pool)) return;
-  Rejecting again = {.context = context, .offer = {pool, task, pool_submit(pool, task), NEVER}};
+  Rejecting again = {.context = context,
+                     .offer = {pool, task, pool_submit(pool, task), NEVER},
+                     .depth = handler->depth + 1};
+  handler->is_again = again.offer.verdict == VERDICT_CUSTOM && again.depth >= NESTED_HANDLERS &&
+                      pool == handler->offer.pool && pool_state(pool) == POOL_RUNNING;
+  if (handler->is_again) return;
   int status = follow_protected(L, &again);
   handler->is_taken = again.is_taken;
   if (status != LUA_OK) lua_error(L);
@@ -183,8 +206,9 @@ void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *futur
 static int run(lua_State *L) {
   Context *context = context_of(L);
   Future *task = handle_check(L, context, 1, KIND_FUTURE);
-  const Rejecting *handler = check_in_handler(L, context, task, "task:run()");
+  Rejecting *handler = check_in_handler(L, context, task, "task:run()");
   check_unlimited(L, handler->offer.task, "task:run()");
+  handler->is_again = false;
   if (!handler->is_taken) run_here(L, context, handler->offer.task);
   return 0;
 }

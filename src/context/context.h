@@ -96,7 +96,7 @@ typedef enum {
   TABLE_LOCALS,      /* binding/local.c */
   TABLE_DEFINITIONS, /* class.h */
   TABLE_PROXIES,     /* weak: a frozen table's address -> its proxy (proxy.h) */
-  TABLE_TEXTS,       /* texts.c */
+  TABLE_LINGERING,   /* lingering.h */
   TABLE_PROTOTYPES,  /* code.c */
   TABLE_WATCHES,     /* binding/completions.c */
   TABLE_COUNT

@@ -160,7 +160,7 @@ static void finalize_all_in(lua_State *L, Context *context, ContextTable table) 
 void handles_finalize_late(lua_State *L, Context *context) {
   finalize_all_in(L, context, TABLE_FUTURES);
   finalize_all_in(L, context, TABLE_HANDLES);
-  finalize_all_in(L, context, TABLE_TEXTS);
+  finalize_all_in(L, context, TABLE_LINGERING);
 }
 
 /* Left to itself, Lua would keep a table that is mostly holes in its slower hash part. */

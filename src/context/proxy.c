@@ -6,10 +6,22 @@ static bool push_known_proxy(lua_State *L, const Context *context, const FrozenT
   return is_known;
 }
 
+Snapshot *proxy_push_new_snapshot(lua_State *L, Context *context) {
+  Lingering *owner = lingering_new(L, context);
+  Snapshot *snapshot = handle_fill(L, &owner->handle, snapshot_new());
+  lingering_file(L, context);
+  return snapshot;
+}
+
 static NOINLINE void push_new_proxy(lua_State *L, Context *context, const FrozenTable *table) {
   luaL_checkstack(L, LUA_MINSTACK / 2, NULL);
   Proxy *proxy = lua_newuserdatauv(L, sizeof *proxy, 1);
-  handle_push(L, context, table->snapshot);
+  if (!lingering_find(L, context, table->snapshot)) {
+    lua_pop(L, 1);
+    Lingering *owner = lingering_new(L, context);
+    owner->handle.object = object_retain(table->snapshot);
+    lingering_file(L, context);
+  }
   *proxy = (Proxy){{(void *)table}, lua_touserdata(L, -1)};
   lua_setiuservalue(L, -2, 1);
   handle_push_metatable(L, context, KIND_FROZEN);

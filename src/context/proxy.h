@@ -1,18 +1,22 @@
 /*
  * A proxy is the userdata that stands for a frozen table, and a state has at most one for each. It
- * has no finalizer, so it is cheap: its user value is the handle that keeps the snapshot alive.
+ * has no finalizer, so it is cheap: its user value is a lingering handle that keeps the snapshot
+ * alive.
  */
 #ifndef CONTEXT_PROXY_H
 #define CONTEXT_PROXY_H
 
-#include "context/handle.h"
+#include "context/lingering.h"
 #include "context/texts.h"
 #include "shared/frozen.h"
 
 typedef struct {
-  Handle table;        /* a FrozenTable, which is no Object, so only handle_kind may be given it */
-  const Handle *owner; /* its user value */
+  Handle table;     /* a FrozenTable, which is no Object, so only handle_kind may be given it */
+  Lingering *owner; /* its user value */
 } Proxy;
+
+/* Pushes the handle of a new, empty snapshot. */
+INTERNAL Snapshot *proxy_push_new_snapshot(lua_State *L, Context *context);
 
 /* The caller keeps the table's snapshot alive meanwhile. */
 INTERNAL void proxy_push(lua_State *L, Context *context, const FrozenTable *table);
@@ -20,7 +24,7 @@ INTERNAL void proxy_push(lua_State *L, Context *context, const FrozenTable *tabl
 /* Of a value that is a proxy. NULL if its snapshot's handle has been finalized. */
 static inline const FrozenTable *proxy_peek(lua_State *L, int index) {
   const Proxy *proxy = lua_touserdata(L, index);
-  return proxy->owner->object ? proxy->table.object : NULL;
+  return lingering_use(proxy->owner) ? proxy->table.object : NULL;
 }
 
 /* Raises instead. */

@@ -1,21 +1,11 @@
 #include "context/texts.h"
 
 #include "base/digest.h"
-#include "context/handle.h"
+#include "context/lingering.h"
 
 /* A shorter string is copied faster than it is remembered. */
 #define REMEMBERED_LENGTH ((size_t)32 << 10)
 #define SAMPLE_BYTES 64
-
-/*
- * A userdata that holds a Blob, and as its user value the equal string. Nothing but TABLE_TEXTS
- * refers to a pair, under the address of the string's bytes and that of the Blob. So a pair lasts
- * only as long as it is used between one collection and the next.
- */
-typedef struct {
-  Handle blob;
-  bool is_used;
-} Pair;
 
 /* A state's external strings. Lua frees strings after the context has closed, so each retains it.
  */
@@ -50,65 +40,25 @@ bool text_is_remembered(const Context *context, size_t size) {
   return size >= REMEMBERED_LENGTH && !context->pacing.limit;
 }
 
-/* Pushes what TABLE_TEXTS has, and returns the pair's Blob, or NULL. */
-static Blob *push_pair(lua_State *L, const Context *context, const void *address) {
-  if (context_get_at(L, context, TABLE_TEXTS, address) == LUA_TNIL) return NULL;
-  Pair *pair = lua_touserdata(L, -1);
-  pair->is_used = true;
-  return pair->blob.object;
-}
-
-/* For the pair on top. */
-static void file_pair(lua_State *L, Context *context) {
-  lua_getiuservalue(L, -1, 1);
-  const char *bytes = lua_tostring(L, -1);
-  lua_pop(L, 1);
-  context_file_at(L, context, TABLE_TEXTS, ((Pair *)lua_touserdata(L, -1))->blob.object);
-  context_file_at(L, context, TABLE_TEXTS, bytes);
-}
-
-static int finalize_pair(lua_State *L) {
-  Context *context = context_find(L);
-  Pair *pair = lua_touserdata(L, 1);
-  if (pair->is_used && pair->blob.object && !context->is_closed) {
-    pair->is_used = false;
-    lua_getmetatable(L, 1);
-    lua_setmetatable(L, 1); /* so that it is finalized again */
-    file_pair(L, context);
-  } else {
-    object_release(pair->blob.object);
-    pair->blob.object = NULL;
-  }
-  return 0;
-}
-
-/* For the string on top. `blob` is NULL for a new copy. Returns the pair's Blob. */
+/*
+ * A pair is a lingering handle of a Blob, with the equal string as its user value. Nothing refers
+ * to a pair, so it lasts only while it is in use. This makes one for the string on top, with a new
+ * copy if `blob` is NULL, and returns the pair's Blob.
+ */
 static Blob *remember_pair(lua_State *L, Context *context, Blob *blob) {
-  static const char METATABLE_KEY = 0;
   size_t size;
   const char *bytes = lua_tolstring(L, -1, &size);
-  luaL_checkstack(L, LUA_MINSTACK / 2, NULL);
-  Pair *pair = lua_newuserdatauv(L, sizeof *pair, 1);
-  *pair = (Pair){.is_used = true};
+  Lingering *pair = lingering_new(L, context);
   lua_pushvalue(L, -2);
   lua_setiuservalue(L, -2, 1);
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &METATABLE_KEY) == LUA_TNIL) {
-    lua_createtable(L, 0, 1);
-    lua_pushcfunction(L, finalize_pair);
-    lua_setfield(L, -2, "__gc");
-    lua_copy(L, -1, -2);
-    lua_rawsetp(L, LUA_REGISTRYINDEX, &METATABLE_KEY);
-  }
-  lua_setmetatable(L, -2);
-  blob = handle_fill(L, &pair->blob, blob ? object_retain(blob) : blob_new(bytes, size));
-  file_pair(L, context);
-  pacing_look(L, &context->pacing);
+  blob = handle_fill(L, &pair->handle, blob ? object_retain(blob) : blob_new(bytes, size));
+  lingering_file(L, context);
   lua_pop(L, 1);
   return blob;
 }
 
 static bool push_remembered(lua_State *L, const Context *context, const Blob *blob) {
-  bool is_found = push_pair(L, context, blob) == blob;
+  bool is_found = lingering_find(L, context, blob) == blob;
   if (is_found) {
     lua_getiuservalue(L, -1, 1);
     lua_insert(L, -2);
@@ -138,7 +88,7 @@ Blob *text_find(lua_State *L, const Context *context, const char *bytes) {
   const Externals *externals = (Externals *)context->externals;
   if (externals && map_get(&externals->counts, (uintptr_t)bytes))
     return object_retain(CONTAINER_OF(bytes, Blob, bytes));
-  Blob *blob = object_retain(push_pair(L, context, bytes));
+  Blob *blob = object_retain(lingering_find(L, context, bytes));
   lua_pop(L, 1);
   return blob;
 }

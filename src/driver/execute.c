@@ -29,6 +29,15 @@ void execute_leave(Worker *worker) {
   runner->detach(worker);
 }
 
+/* A task has processor time of its own only on a thread of its own, and on the real clock. */
+static void begin_slice(Run *run) {
+  const Worker *worker = run->worker;
+  bool is_traced = trace_is_on();
+  run->slice_start = worker->metrics || is_traced ? clock_now() : NEVER;
+  run->slice_cpu_start =
+      is_traced && !worker->pool->config.manual && !virtual_current() ? clock_thread_time() : -1;
+}
+
 static void record_slice(Run *run, Progress progress) {
   const Worker *worker = run->worker;
   const Blob *name = task_options(run->task)->name;
@@ -36,9 +45,16 @@ static void record_slice(Run *run, Progress progress) {
   Nanos end = clock_now();
   run->time_run += end - run->slice_start;
   if (worker->metrics && has_ended) histogram_record(&worker->metrics->run, run->time_run);
-  if (trace_is_on())
-    trace_slice(&(TraceSlice){worker->pool->id, worker->id, worker->name, name ? name->bytes : NULL,
-                              run->slice_start, end, has_ended ? progress.status : STATUS_RUNNING});
+  if (!trace_is_on()) return;
+  Nanos cpu_time = run->slice_cpu_start < 0 ? -1 : clock_thread_time() - run->slice_cpu_start;
+  trace_slice(&(TraceSlice){worker->pool->id,
+                            worker->id,
+                            worker->name,
+                            name ? name->bytes : NULL,
+                            run->slice_start,
+                            end,
+                            {(uintptr_t)run->task, cpu_time},
+                            has_ended ? progress.status : STATUS_RUNNING});
 }
 
 /* A run's time leaves out its suspensions. A blocked run stays active, and its slice goes on. */
@@ -48,7 +64,7 @@ Progress execute_run(Run *run) {
   Run *outer = was_blocked ? NULL : worker->active;
   ASSERT_UNLOCKED();
   ASSERT(worker == worker_current());
-  if (!was_blocked) run->slice_start = worker->metrics || trace_is_on() ? clock_now() : NEVER;
+  if (!was_blocked) begin_slice(run);
   if (worker->metrics && !run->job)
     histogram_record(&worker->metrics->wait, run->slice_start - run->ready_since);
   if (worker->pool->config.manual && !run->job) task_mark_started(run->task);

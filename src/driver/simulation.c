@@ -156,6 +156,11 @@ void simulation_switch(Simulation *simulation) {
   simulation_preempt(simulation, false);
 }
 
+void simulation_let_others_run(Simulation *simulation) {
+  ASSERT_UNLOCKED();
+  while (simulation->runnable_count > 0) simulation_preempt(simulation, false);
+}
+
 bool simulation_take_deadlock(Simulation *simulation) {
   if (simulation->running != &simulation->root || !simulation->is_deadlocked) return false;
   simulation->is_deadlocked = false;

@@ -32,6 +32,9 @@ INTERNAL bool simulation_start_thread(Simulation *simulation, size_t stack_size,
 /* A point at which the seed may give another thread a turn. */
 INTERNAL void simulation_switch(Simulation *simulation);
 
+/* Returns when every other thread sleeps. No time passes. */
+INTERNAL void simulation_let_others_run(Simulation *simulation);
+
 /* True once for the root, if it was woken because every thread sleeps with no deadline. */
 INTERNAL bool simulation_take_deadlock(Simulation *simulation);
 

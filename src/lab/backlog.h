@@ -1,26 +1,26 @@
-/* A simulated pool's queue: first in first out, or by priority and then by arrival. One thread. */
+/* A simulated pool's queue: first in first out, or by priority and then so. One thread. */
 #ifndef LAB_BACKLOG_H
 #define LAB_BACKLOG_H
 
-#include "base/heap.h"
 #include "lab/task.h"
 
-/* A zeroed Backlog is an empty FIFO. */
 typedef struct {
   bool by_priority;
   size_t size;
-  ModelTask *ring;
-  size_t head, capacity; /* the capacity is 0 or a power of two */
+  Link list;
   Heap heap;
+  uint64_t pushes;
 } Backlog;
 
 /* False when out of memory. */
-INTERNAL bool backlog_push(Backlog *backlog, ModelTask task, double priority);
+INTERNAL bool backlog_push(Backlog *backlog, ModelTask *task);
+INTERNAL void backlog_remove(Backlog *backlog, ModelTask *task);
 
-/* Position 0 runs next. The others are in order after backlog_sort, until the next change. */
-INTERNAL ModelTask backlog_at(const Backlog *backlog, size_t position);
-INTERNAL ModelTask backlog_take(Backlog *backlog, size_t position);
+/* The task that runs next, or NULL. */
+INTERNAL ModelTask *backlog_first(const Backlog *backlog);
+
+/* The task after that one, or NULL. They are in order after backlog_sort, until the next change. */
+INTERNAL ModelTask *backlog_after(const Backlog *backlog, const ModelTask *task);
 INTERNAL void backlog_sort(Backlog *backlog);
-INTERNAL void backlog_free(Backlog *backlog);
 
 #endif

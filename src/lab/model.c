@@ -19,11 +19,12 @@ typedef struct {
   HeapIndex index;
   Link link; /* while idle */
   bool is_caller;
-  Nanos arrival; /* of its task */
+  ModelTask *task;
+  Nanos start;
 } Server;
 
 static Load load_of(const Model *model) {
-  return (Load){model->workers, model->idle, model->backlog.size, 0};
+  return (Load){model->workers, model->idle, model->backlog.size, model->holds.count};
 }
 
 static Server *server_at(const Heap *heap, size_t position) {
@@ -37,26 +38,34 @@ static bool enter_model(Model *model, Heap *heap, Server *server, Nanos key) {
   return false;
 }
 
-static void run_in_model(Model *model, Server *server, ModelTask task) {
-  histogram_record(&model->tally.wait, model->now - task.arrival);
-  server->arrival = task.arrival;
-  enter_model(model, &model->running, server, nanos_add(model->work, task.service));
+static void run_in_model(Model *model, Server *server, ModelTask *task) {
+  server->task = task;
+  server->start = model->now;
+  task->stage = STAGE_RUNNING;
+  if (model_is_limited(task)) model_holds_note_start(&model->holds, task);
+  enter_model(model, &model->running, server, nanos_add(model->work, task->demand.service));
 }
 
-static void run_on_new_server(Model *model, ModelTask task, bool is_caller) {
+static ModelTask *take_first_queued(Model *model) {
+  ModelTask *task = backlog_first(&model->backlog);
+  backlog_remove(&model->backlog, task);
+  return task;
+}
+
+static Server *new_server(Model *model, bool is_caller) {
   Server *server = memory_alloc(sizeof *server);
-  if (!server) {
-    model->failure = NO_MEMORY;
-    return;
-  }
+  if (!server) model->failure = NO_MEMORY;
+  if (!server) return NULL;
   server->is_caller = is_caller;
-  run_in_model(model, server, task);
+  model->workers += !is_caller;
+  if (model->workers > model->largest) model->largest = model->workers;
+  if (model->workers > MOST_WORKERS) model->failure = TOO_MANY_WORKERS;
+  return server;
 }
 
-static void start_model_worker(Model *model, ModelTask task) {
-  if (++model->workers > model->largest) model->largest = model->workers;
-  if (model->workers > MOST_WORKERS) model->failure = TOO_MANY_WORKERS;
-  run_on_new_server(model, task, false);
+static void run_on_new_server(Model *model, ModelTask *task, bool is_caller) {
+  Server *server = new_server(model, is_caller);
+  if (server) run_in_model(model, server, task);
 }
 
 static void retire_model_worker(Model *model, Server *worker) {
@@ -85,33 +94,67 @@ static Server *end_idling(Model *model, Server *worker) {
 static void review_idle(Model *model, Server *worker, bool timed_out) {
   if (rules_retire(&model->sizing, load_of(model), timed_out)) {
     retire_model_worker(model, end_idling(model, worker));
-  } else {
-    heap_remove(&model->keep_alives, worker->index);
-    enter_model(model, &model->keep_alives, worker, keep_alive_end(model));
+    return;
   }
+  bool overstays = timed_out && model->holds.count > 0;
+  model->has_overstayer |= overstays;
+  heap_change_key(&model->keep_alives, worker->index, overstays ? NEVER : keep_alive_end(model));
+}
+
+static void review_all_idle(Model *model) {
+  Link *end = &model->idle_workers;
+  for (Link *link = end->next, *next; link != end; link = next) {
+    next = link->next;
+    review_idle(model, CONTAINER_OF(link, Server, link), false);
+  }
+}
+
+static void place_in_model(Model *model, ModelTask *task) {
+  if (rules_admit(&model->sizing, load_of(model)) == ADMIT_START)
+    run_on_new_server(model, task, false);
+  else if (model->idle > 0)
+    run_in_model(model, end_idling(model, CONTAINER_OF(model->idle_workers.prev, Server, link)),
+                 task);
+  else if (!backlog_push(&model->backlog, task))
+    model->failure = NO_MEMORY;
+}
+
+/* After each change, as a real pool does before it unlocks. */
+static void restore_model(Model *model) {
+  for (ModelTask *task; !model->failure && (task = model_holds_take_released(&model->holds));)
+    place_in_model(model, task);
+  size_t waiting = model->backlog.size + model->holds.count;
+  if (waiting > model->largest_queue) model->largest_queue = waiting;
+  if (waiting > MOST_QUEUED) model->failure = TOO_MANY_QUEUED;
+  if (model->holds.lacks_memory) model->failure = NO_MEMORY;
+  if (!model->has_overstayer || waiting > 0) return;
+  model->has_overstayer = false;
+  review_all_idle(model);
 }
 
 static void find_next_task(Model *model, Server *worker) {
   if (rules_retire(&model->sizing, load_of(model), false))
     retire_model_worker(model, worker);
   else if (model->backlog.size > 0)
-    run_in_model(model, worker, backlog_take(&model->backlog, 0));
+    run_in_model(model, worker, take_first_queued(model));
   else
     begin_idling(model, worker);
 }
 
+/* A worker looks for its next task before the last task's key and places go to others. */
 static void finish_first(Model *model) {
-  Server *server = server_at(&model->running, 0);
+  Server *server = server_at(&model->running, 0), ended = *server;
   model->work = model->running.entries[0].key;
   heap_remove(&model->running, 0);
-  histogram_record(&model->tally.latency, model->now - server->arrival);
-  model->completed++;
-  if (server->is_caller) {
+  if (ended.is_caller) {
     model->caller_is_busy = false;
     memory_free(server);
   } else {
+    model->completed++;
     find_next_task(model, server);
   }
+  if (model_is_limited(ended.task)) model_holds_leave(&model->holds, ended.task);
+  traffic_note_run(&model->traffic, ended.task, ended.start, model->now, ended.is_caller);
 }
 
 static bool is_contended(const Model *model) { return model->running.size > model->cores; }
@@ -133,70 +176,109 @@ static void move_clocks(Model *model, Nanos time) {
   model->now = time;
 }
 
-/* Handles the next event, unless it comes after `limit`. */
-static bool step(Model *model, Nanos limit) {
+bool model_step(Model *model, Nanos limit) {
   if (model->failure) return false;
-  Nanos finish = next_finish(model);
+  Nanos finish = next_finish(model), opening = model_holds_due(&model->holds);
   Nanos time_out = model->idle > 0 ? model->keep_alives.entries[0].key : NEVER;
-  Nanos time = nanos_min(finish, time_out);
+  Nanos time = nanos_min(nanos_min(finish, opening), time_out);
   if (time > limit || time == NEVER) return false;
   move_clocks(model, time);
-  if (finish <= time_out)
+  if (finish == time)
     finish_first(model);
+  else if (opening == time)
+    model_holds_ring(&model->holds);
   else
     review_idle(model, server_at(&model->keep_alives, 0), true);
+  restore_model(model);
   return true;
 }
 
-/* For a wait that only the end of a running task can end. */
+/* For a wait that only an event in the pool can end. */
 static bool must_step(Model *model) {
-  if (!step(model, NEVER) && !model->failure) model->failure = TOO_LONG;
+  if (!model_step(model, NEVER) && !model->failure) model->failure = TOO_LONG;
   return !model->failure;
 }
 
 void model_advance(Model *model, Nanos until) {
   if (until == NEVER) model->failure = TOO_LONG;
   until = nanos_max(until, model->now);
-  while (step(model, until)) continue;
+  while (model_step(model, until)) continue;
   if (!model->failure) move_clocks(model, until);
 }
 
-void model_run_in_caller(Model *model, ModelTask task) {
+void model_run_in_caller(Model *model, ModelTask *task) {
   if (model->failure) return;
-  model->caller_ran++;
   model->caller_is_busy = true;
   run_on_new_server(model, task, true);
   while (model->caller_is_busy && must_step(model)) continue;
 }
 
-void model_wait_for_room(Model *model) {
-  while (rules_admit(&model->sizing, load_of(model)) == ADMIT_REJECT && must_step(model)) continue;
+static bool would_be_held(const Model *model, const ModelTask *task) {
+  return model_is_limited(task) && model_holds_would_wait(&model->holds, task);
+}
+
+/* A task that is held back can use no free worker, and a synchronous queue takes any number. */
+static bool has_room_in_model(const Model *model, const ModelTask *task) {
+  if (!would_be_held(model, task))
+    return rules_admit(&model->sizing, load_of(model)) != ADMIT_REJECT;
+  return model->sizing.capacity == 0 || rules_backlog(load_of(model)) < model->sizing.capacity;
+}
+
+void model_wait_for_room(Model *model, const ModelTask *task) {
+  while (!has_room_in_model(model, task) && must_step(model)) continue;
 }
 
 void model_drain(Model *model) {
-  while (model->running.size > 0 && must_step(model)) continue;
+  while (model->running.size + model->holds.count > 0 && must_step(model)) continue;
 }
 
-static void enqueue_in_model(Model *model, ModelTask task, double priority) {
-  if (model->idle > 0)
-    run_in_model(model, end_idling(model, CONTAINER_OF(model->idle_workers.prev, Server, link)),
-                 task);
-  else if (model->backlog.size == MOST_QUEUED)
-    model->failure = TOO_MANY_QUEUED;
-  else if (!backlog_push(&model->backlog, task, priority))
-    model->failure = NO_MEMORY;
-  if (model->backlog.size > model->largest_queue) model->largest_queue = model->backlog.size;
-}
-
-bool model_offer(Model *model, ModelTask task, double priority) {
-  if (model->failure) return true;
-  Admission admission = rules_admit(&model->sizing, load_of(model));
-  if (admission == ADMIT_REJECT) return false;
-  if (admission == ADMIT_START)
-    start_model_worker(model, task);
+static void accept_in_model(Model *model, ModelTask *task) {
+  Server *keeper =
+      model->workers == 0 && would_be_held(model, task) ? new_server(model, false) : NULL;
+  if (keeper) begin_idling(model, keeper);
+  if (model_is_limited(task))
+    model_holds_add(&model->holds, task);
   else
-    enqueue_in_model(model, task, priority);
+    place_in_model(model, task);
+  restore_model(model);
+}
+
+bool model_offer(Model *model, ModelTask *task) {
+  if (model->failure) return true;
+  bool has_room = has_room_in_model(model, task);
+  if (has_room) accept_in_model(model, task);
+  return has_room;
+}
+
+ModelTask *model_next_waiting(Model *model, const ModelTask *task) {
+  bool is_among_queued = !task || task->stage == STAGE_QUEUED;
+  ModelTask *queued = !task             ? backlog_first(&model->backlog)
+                      : is_among_queued ? backlog_after(&model->backlog, task)
+                                        : NULL;
+  if (queued) return queued;
+  Link *held = is_among_queued ? model->holds.all.next : task->held.next;
+  return held == &model->holds.all ? NULL : CONTAINER_OF(held, ModelTask, held);
+}
+
+static bool take_out_of_model(Model *model, ModelTask *task) {
+  if (model->failure || task->stage == STAGE_OUTSIDE || task->stage > STAGE_QUEUED) return false;
+  if (task->stage == STAGE_QUEUED) backlog_remove(&model->backlog, task);
+  if (model_is_limited(task)) model_holds_leave(&model->holds, task);
+  task->stage = STAGE_OUTSIDE;
   return true;
+}
+
+bool model_remove(Model *model, ModelTask *task) {
+  bool was_waiting = take_out_of_model(model, task);
+  restore_model(model);
+  return was_waiting;
+}
+
+ModelTask *model_replace_oldest(Model *model, ModelTask *task) {
+  ModelTask *oldest = model_next_waiting(model, NULL);
+  if (!oldest || !take_out_of_model(model, oldest)) return NULL;
+  accept_in_model(model, task);
+  return oldest;
 }
 
 void model_count_rejection(Model *model) {
@@ -208,15 +290,11 @@ void model_resize(Model *model, Sizing sizing) {
   Sizing old = model->sizing;
   model->sizing = sizing;
   while (!model->failure && model->workers < sizing.core && model->backlog.size > 0)
-    start_model_worker(model, backlog_take(&model->backlog, 0));
+    run_on_new_server(model, take_first_queued(model), false);
   if (sizing.core == old.core && model->workers <= sizing.max &&
       sizing.keep_alive >= old.keep_alive && sizing.core_times_out == old.core_times_out)
     return;
-  Link *end = &model->idle_workers;
-  for (Link *link = end->next, *next; link != end && !model->failure; link = next) {
-    next = link->next;
-    review_idle(model, CONTAINER_OF(link, Server, link), false);
-  }
+  review_all_idle(model);
 }
 
 void model_init(Model *model, Sizing sizing, size_t cores, bool by_priority, Nanos duration) {
@@ -224,7 +302,11 @@ void model_init(Model *model, Sizing sizing, size_t cores, bool by_priority, Nan
   model->cores = cores;
   model->backlog.by_priority = by_priority;
   model->tally.duration = duration;
+  model->holds.now = &model->now;
   list_init(&model->idle_workers);
+  list_init(&model->backlog.list);
+  list_init(&model->holds.all);
+  list_init(&model->holds.released);
 }
 
 static void free_servers(Heap *heap) {
@@ -235,6 +317,8 @@ static void free_servers(Heap *heap) {
 void model_free(Model *model) {
   free_servers(&model->running);
   free_servers(&model->keep_alives);
-  backlog_free(&model->backlog);
+  heap_free(&model->backlog.heap);
+  model_holds_free(&model->holds);
+  traffic_free(&model->traffic);
   model->failure = "the simulation is over";
 }

@@ -12,7 +12,9 @@
 
 #include "base/list.h"
 #include "lab/backlog.h"
+#include "lab/model_holds.h"
 #include "lab/tally.h"
+#include "lab/traffic.h"
 
 typedef struct {
   Sizing sizing;
@@ -21,29 +23,45 @@ typedef struct {
   int workers, idle, largest;
   size_t largest_queue;
   Backlog backlog;
+  ModelHolds holds;
   Heap running;      /* by the `work` at which each ends */
   Heap keep_alives;  /* every idle worker, by when it times out */
   Link idle_workers; /* the one that fell idle last is at the end */
   bool caller_is_busy;
-  int64_t completed, caller_ran, rejected;
+  bool has_overstayer;         /* a worker that has timed out is staying for held tasks */
+  int64_t completed, rejected; /* the former, by workers */
   const char *failure;
+  Traffic traffic;
   Tally tally;
 } Model;
 
-/* `model` is zeroed. `cores` is SIZE_MAX for tasks that only wait. */
+/* `model` is zeroed. `cores` is SIZE_MAX for tasks that only wait. The caller sets up `traffic`. */
 INTERNAL void model_init(Model *model, Sizing sizing, size_t cores, bool by_priority,
                          Nanos duration);
 INTERNAL void model_free(Model *model);
 
 /* False if the pool is full. */
-INTERNAL bool model_offer(Model *model, ModelTask task, double priority);
+INTERNAL bool model_offer(Model *model, ModelTask *task);
+
+/* Accepts the task in place of the first that waits, and returns that; or does nothing, for NULL.
+ */
+INTERNAL ModelTask *model_replace_oldest(Model *model, ModelTask *task);
+
 INTERNAL void model_count_rejection(Model *model);
 INTERNAL void model_resize(Model *model, Sizing sizing);
 
-/* These let time pass. */
+/* The waiting task after that one, or for NULL the first; or NULL. The held come after the queued.
+ */
+INTERNAL ModelTask *model_next_waiting(Model *model, const ModelTask *task);
+
+/* Takes the task out of the pool, if it is waiting there. */
+INTERNAL bool model_remove(Model *model, ModelTask *task);
+
+/* These let time pass. The first handles the next event, unless that comes after `limit`. */
+INTERNAL bool model_step(Model *model, Nanos limit);
 INTERNAL void model_advance(Model *model, Nanos until);
-INTERNAL void model_run_in_caller(Model *model, ModelTask task);
-INTERNAL void model_wait_for_room(Model *model);
+INTERNAL void model_run_in_caller(Model *model, ModelTask *task);
+INTERNAL void model_wait_for_room(Model *model, const ModelTask *task);
 INTERNAL void model_drain(Model *model);
 
 #endif

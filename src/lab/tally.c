@@ -24,7 +24,7 @@ void tally_load(Tally *tally, Nanos time, Load load) {
   for (int i = bin_of(tally, tally->time); i <= last && i < TALLY_BINS; i++) {
     Bin *bin = &tally->bins[i];
     if (load.workers > bin->workers) bin->workers = load.workers;
-    if (load.queued > bin->queued) bin->queued = load.queued;
+    if (load.queued + load.held > bin->queued) bin->queued = load.queued + load.held;
   }
   tally->time = time;
 }
@@ -32,6 +32,12 @@ void tally_load(Tally *tally, Nanos time, Load load) {
 void tally_rejections(Tally *tally, Nanos time, int64_t count) {
   int bin = bin_of(tally, time);
   if (bin < TALLY_BINS) tally->bins[bin].rejected += count;
+}
+
+void tally_submission(Tally *tally, Nanos time, Nanos delay) {
+  int bin = bin_of(tally, time);
+  if (bin < TALLY_BINS) tally->bins[bin].attempts++;
+  histogram_record(&tally->producer_delay, delay);
 }
 
 static void set_tally_summary(lua_State *L, const char *key, const Histogram *histogram) {
@@ -65,33 +71,36 @@ static void set_percentiles(lua_State *L, const Histogram *latency) {
 static void set_timeline(lua_State *L, const Tally *tally) {
   lua_createtable(L, TALLY_BINS, 0);
   for (int i = 0; i < TALLY_BINS; i++) {
-    lua_createtable(L, 0, 4);
+    lua_createtable(L, 0, 5);
     field_set_number(L, "time", nanos_to_seconds(tally->duration) * i / TALLY_BINS);
     field_set_integer(L, "workers", tally->bins[i].workers);
     field_set_integer(L, "queued", (lua_Integer)tally->bins[i].queued);
     field_set_integer(L, "rejected", tally->bins[i].rejected);
+    field_set_integer(L, "attempts", tally->bins[i].attempts);
     lua_rawseti(L, -2, i + 1);
   }
   lua_setfield(L, -2, "timeline");
+}
+
+void tally_set_times(lua_State *L, const Histogram *wait, const Histogram *latency) {
+  set_tally_summary(L, "wait", wait);
+  set_tally_summary(L, "latency", latency);
+  set_percentiles(L, latency);
 }
 
 void tally_push(const Tally *tally, lua_State *L) {
   lua_newtable(L);
   field_set_number(L, "utilization",
                    tally->worker_time > 0 ? fmin(tally->busy_time / tally->worker_time, 1) : 0);
-  set_tally_summary(L, "wait", &tally->wait);
-  set_tally_summary(L, "latency", &tally->latency);
+  tally_set_times(L, &tally->wait, &tally->latency);
   set_tally_summary(L, "producerDelay", &tally->producer_delay);
-  set_percentiles(L, &tally->latency);
   set_timeline(L, tally);
 }
 
-static Tally *check_tally(lua_State *L) { return luaL_checkudata(L, 1, TALLY_TYPE); }
-static Nanos check_nanos(lua_State *L, int arg) {
-  return nanos_from_seconds(luaL_checknumber(L, arg));
-}
+Tally *tally_check(lua_State *L, int index) { return luaL_checkudata(L, index, TALLY_TYPE); }
 
-/* tally:load(time, workers, queued). Samples would misjudge busy time, so completions bring it. */
+static Tally *check_tally(lua_State *L) { return tally_check(L, 1); }
+/* tally:load(time, workers, queued). Samples would misjudge busy time, so `busy` brings it. */
 static int add_load(lua_State *L) {
   int workers = (int)luaL_checkinteger(L, 3);
   Load load = {.workers = workers, .idle = workers, .queued = (size_t)luaL_checkinteger(L, 4)};
@@ -105,17 +114,22 @@ static int add_rejections(lua_State *L) {
   return 0;
 }
 
-/* tally:submission(delay) */
+/* tally:submission(time) */
 static int add_submission(lua_State *L) {
-  histogram_record(&check_tally(L)->producer_delay, check_nanos(L, 2));
+  tally_submission(check_tally(L), check_nanos(L, 2), 0);
   return 0;
 }
 
-/* tally:completion(wait, latency, seconds on a worker) */
+/* tally:completion(wait, latency) */
 static int add_completion(lua_State *L) {
   histogram_record(&check_tally(L)->wait, check_nanos(L, 2));
   histogram_record(&check_tally(L)->latency, check_nanos(L, 3));
-  check_tally(L)->busy_time += (double)check_nanos(L, 4);
+  return 0;
+}
+
+/* tally:busy(seconds on a worker) */
+static int add_busy_time(lua_State *L) {
+  check_tally(L)->busy_time += (double)check_nanos(L, 2);
   return 0;
 }
 
@@ -129,14 +143,12 @@ int tally_new(lua_State *L) {
                                      {"rejections", add_rejections},
                                      {"submission", add_submission},
                                      {"completion", add_completion},
+                                     {"busy", add_busy_time},
                                      {"result", result},
                                      {NULL, NULL}};
   Nanos duration = check_nanos(L, 1);
   Tally *tally = memset(lua_newuserdatauv(L, sizeof *tally, 0), 0, sizeof *tally);
   tally->duration = duration;
-  luaL_newmetatable(L, TALLY_TYPE);
-  luaL_newlib(L, METHODS);
-  lua_setfield(L, -2, "__index");
-  lua_setmetatable(L, -2);
+  field_give_type(L, TALLY_TYPE, METHODS, NULL);
   return 1;
 }

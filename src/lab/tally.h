@@ -11,7 +11,7 @@
 typedef struct {
   int workers;   /* the most at once */
   size_t queued; /* likewise */
-  int64_t rejected;
+  int64_t rejected, attempts;
 } Bin;
 
 /* Zeroed, and given a duration, it is ready. */
@@ -27,10 +27,17 @@ typedef struct {
 INTERNAL void tally_load(Tally *tally, Nanos time, Load load);
 INTERNAL void tally_rejections(Tally *tally, Nanos time, int64_t count);
 
+/* A task is submitted at `time`, that long after it was due. */
+INTERNAL void tally_submission(Tally *tally, Nanos time, Nanos delay);
+
+/* Sets `wait`, `latency` and `percentiles` in the table on top. */
+INTERNAL void tally_set_times(lua_State *L, const Histogram *wait, const Histogram *latency);
+
 /* Pushes {utilization, wait, latency, producerDelay, percentiles, timeline}. */
 INTERNAL void tally_push(const Tally *tally, lua_State *L);
 
-/* tally(duration): a Tally that Lua fills, for runs on real threads. */
+/* tally(duration): a Tally that Lua fills, for runs of real pools and for traces. */
 INTERNAL int tally_new(lua_State *L);
+INTERNAL Tally *tally_check(lua_State *L, int index);
 
 #endif

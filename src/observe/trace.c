@@ -3,6 +3,7 @@
 #include "platform/memory.h"
 #include "platform/process.h"
 #include "platform/sync.h"
+#include "platform/thread.h"
 #include "platform/virtual.h"
 
 #include <errno.h>
@@ -14,6 +15,8 @@
 #define NAMED_SLOTS 256
 
 INTERNAL_VARIABLE atomic_bool trace_on;
+INTERNAL_VARIABLE atomic_uint trace_number;
+INTERNAL_VARIABLE atomic_int trace_processors;
 
 /* The innermost lock: nothing else is locked, allocated or written to a file while it is held. */
 static Mutex recorder_lock;
@@ -28,12 +31,13 @@ static struct {
 } recorder;
 
 /* Once one event has been dropped so are all later ones, which leaves a trace without holes. */
-static bool append_event(TraceEvent event, const char *name, size_t length) {
+static bool append_event(TraceEvent event, const void *details, const char *name, size_t length) {
   TraceLog *log = &recorder.log;
   event.name_length = (uint8_t)(length < NAME_LIMIT ? length : NAME_LIMIT);
   if (log->counts.dropped > 0 || trace_event_size(&event) > LOG_BYTES - log->used) return false;
   memcpy(log->bytes + log->used, &event, sizeof event);
-  memcpy(log->bytes + log->used + sizeof event, name, event.name_length);
+  if (details) memcpy(log->bytes + log->used + sizeof event, details, event.details_size);
+  memcpy(log->bytes + log->used + sizeof event + event.details_size, name, event.name_length);
   log->used += trace_event_size(&event);
   return true;
 }
@@ -42,7 +46,7 @@ static bool introduce(uint64_t *named, uint64_t id, TraceEvent event, const char
                       size_t length) {
   if (named[id % NAMED_SLOTS] == id) return true;
   named[id % NAMED_SLOTS] = id;
-  return append_event(event, name, length);
+  return append_event(event, NULL, name, length);
 }
 
 static bool introduce_pool(uint64_t id, const char *name, size_t length) {
@@ -54,7 +58,7 @@ static bool introduce_pool(uint64_t id, const char *name, size_t length) {
 static bool introduce_worker(const TraceSlice *slice) {
   const char *name = slice->worker_name, *dash = strrchr(name, '-');
   TraceEvent event = {
-      .kind = EVENT_WORKER_NAME, .pool_id = slice->pool_id, .worker_id = slice->worker_id};
+      .kind = EVENT_WORKER_NAME, .pool_id = slice->pool_id, .subject = slice->worker_id};
   return introduce_pool(slice->pool_id, name, dash ? (size_t)(dash - name) : strlen(name)) &&
          introduce(recorder.named_workers, slice->worker_id, event, name, strlen(name));
 }
@@ -79,36 +83,54 @@ void trace_slice(const TraceSlice *slice) {
   TraceEvent event = {.kind = EVENT_SLICE,
                       .status = (uint8_t)slice->status,
                       .pool_id = slice->pool_id,
-                      .worker_id = slice->worker_id};
+                      .subject = slice->worker_id,
+                      .details_size = sizeof slice->run};
   size_t length = strlen(name);
   Nanos offset;
   mutex_lock(&recorder_lock, LOCK_LEAF);
   if (find_offset(&offset) && nanos_add(slice->end, offset) >= recorder.log.origin) {
     event.at = nanos_max(nanos_add(slice->begin, offset), recorder.log.origin);
     event.amount = nanos_add(slice->end, offset) - event.at;
-    count(introduce_worker(slice) && append_event(event, name, length));
+    count(introduce_worker(slice) && append_event(event, &slice->run, name, length));
   }
   mutex_unlock(&recorder_lock);
 }
 
-static void record_for_pool(TraceEvent event, const char *pool_name) {
+/* A pool's state, like its name, only describes the events, and is not counted among them. */
+static void record_for_pool(TraceEvent event, const char *pool_name, const void *details,
+                            const char *name) {
   Nanos offset;
   mutex_lock(&recorder_lock, LOCK_LEAF);
   if (find_offset(&offset)) {
     event.at = nanos_add(clock_now(), offset);
-    count(introduce_pool(event.pool_id, pool_name, strlen(pool_name)) &&
-          append_event(event, "", 0));
+    bool is_recorded = introduce_pool(event.pool_id, pool_name, strlen(pool_name)) &&
+                       append_event(event, details, name, strlen(name));
+    if (event.kind != EVENT_POOL_STATE) count(is_recorded);
   }
   mutex_unlock(&recorder_lock);
 }
 
 void trace_queue_depth(uint64_t pool_id, const char *pool_name, size_t depth) {
   TraceEvent event = {.kind = EVENT_QUEUE_DEPTH, .pool_id = pool_id, .amount = (int64_t)depth};
-  record_for_pool(event, pool_name);
+  record_for_pool(event, pool_name, NULL, "");
 }
 
-void trace_rejection(uint64_t pool_id, const char *pool_name) {
-  record_for_pool((TraceEvent){.kind = EVENT_REJECTION, .pool_id = pool_id}, pool_name);
+void trace_offer(const TraceOffer *offer) {
+  const TraceTask *details = &offer->details;
+  size_t size = offsetof(TraceTask, limits) + offer->limit_count * sizeof details->limits[0];
+  bool has_details = details->priority != 0 || details->key || offer->limit_count > 0;
+  TraceEvent event = {.kind = offer->is_rejected ? EVENT_REJECTION : EVENT_SUBMISSION,
+                      .pool_id = offer->pool_id,
+                      .subject = offer->task,
+                      .amount = offer->due ? nanos_max(offer->due - clock_now(), 0) : 0,
+                      .status = offer->is_repeat,
+                      .details_size = has_details ? (uint16_t)size : 0};
+  record_for_pool(event, offer->pool_name, details, offer->task_name ? offer->task_name : "");
+}
+
+void trace_pool(uint64_t pool_id, const char *pool_name, const TracePool *state) {
+  TraceEvent event = {.kind = EVENT_POOL_STATE, .pool_id = pool_id, .details_size = sizeof *state};
+  record_for_pool(event, pool_name, state, "");
 }
 
 /* The thread that held the lock, or was writing, did not come along. */
@@ -119,6 +141,7 @@ static void enter_child(void) {
 
 TraceResult trace_start(void) {
   process_on_fork(enter_child);
+  trace_processors = processors_available();
   char *bytes = memory_alloc(LOG_BYTES);
   if (!bytes) return TRACE_NO_MEMORY;
   mutex_lock(&recorder_lock, LOCK_LEAF);
@@ -127,6 +150,7 @@ TraceResult trace_start(void) {
     memset(&recorder, 0, sizeof recorder);
     recorder.log = (TraceLog){.bytes = bytes, .origin = clock_now()};
     recorder.system = virtual_id();
+    trace_number++;
     trace_on = true;
   }
   mutex_unlock(&recorder_lock);

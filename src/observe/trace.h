@@ -19,13 +19,33 @@ typedef struct {
   const char *worker_name;
   const char *task_name; /* may be NULL */
   Nanos begin, end;
+  TraceRun run;
   Status status; /* STATUS_RUNNING if the task was only suspended */
 } TraceSlice;
 
-/* These may be called just after tracing has stopped, and the last two with a pool's lock held. */
+/* A task that a pool has been offered. The strings last only for the call. */
+typedef struct {
+  uint64_t pool_id;
+  const char *pool_name;
+  const char *task_name;       /* may be NULL */
+  uint64_t task;               /* its address */
+  Nanos due;                   /* 0 for at once */
+  bool is_rejected, is_repeat; /* the latter, if its handler has offered it again */
+  size_t limit_count;
+  TraceTask details;
+} TraceOffer;
+
+/* These may be called just after tracing has stopped, and the last three with a pool's lock held.
+ */
 INTERNAL void trace_slice(const TraceSlice *slice);
 INTERNAL void trace_queue_depth(uint64_t pool_id, const char *pool_name, size_t depth);
-INTERNAL void trace_rejection(uint64_t pool_id, const char *pool_name);
+INTERNAL void trace_offer(const TraceOffer *offer);
+INTERNAL void trace_pool(uint64_t pool_id, const char *pool_name, const TracePool *state);
+
+/* Atomic. The first rises when a trace starts; the second is how many processors there were then.
+ */
+INTERNAL atomic_uint trace_number;
+INTERNAL atomic_int trace_processors;
 
 typedef enum {
   TRACE_OK,

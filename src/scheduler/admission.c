@@ -2,6 +2,7 @@
 
 #include "scheduler/holds.h"
 #include "scheduler/runs.h"
+#include "scheduler/traces.h"
 #include "scheduler/workers.h"
 
 void admission_discard(Scheduler *self, Task *task, Status status) {
@@ -101,6 +102,7 @@ Status admission_repeat(Scheduler *self, Task *task, Nanos pause, Message **stal
       !task_rewind(task, stale_result))
     return STATUS_SHUT_OUT;
   admission_stamp(self, task);
+  if (trace_is_on()) traces_note_offer(self, task, is_retry ? clock_after(pause) : 0, false);
   if (!(task->flags & TASK_LIMITED))
     return queue_push(&self->queue, task) ? STATUS_PENDING : STATUS_NO_MEMORY;
   holds_leave(self, task, is_retry);

@@ -28,10 +28,12 @@ Limits *limits_new(const Limits *like) {
 }
 
 bool limits_add_limiter(Limits *limits, size_t most, Nanos interval) {
+  static _Atomic uint64_t last_id;
   static const ObjectType LIMITER = {KIND_OPAQUE, false, .clear = limiter_clear};
   Limiter *limiter = object_new(&LIMITER, sizeof *limiter);
   if (!limiter) return false;
   limiter->outer = limits->limiter;
+  limiter->id = ++last_id;
   limiter->most = most;
   limiter->interval = interval;
   list_init(&limiter->waiting);

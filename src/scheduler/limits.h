@@ -17,6 +17,7 @@ typedef struct Limiter {
   Object object;
   /* Immutable. */
   struct Limiter *outer; /* retained: the next that a task must pass, or NULL */
+  uint64_t id;           /* for traces */
   size_t most;
   Nanos interval;
   /* Guarded by the lock of its view's pool. */

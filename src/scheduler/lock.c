@@ -1,11 +1,11 @@
 #include "scheduler/lock.h"
 
-#include "observe/trace.h"
 #include "scheduler/admission.h"
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
 #include "scheduler/inbox.h"
 #include "scheduler/lifecycle.h"
+#include "scheduler/traces.h"
 #include "scheduler/workers.h"
 
 static void release_overstayers(Scheduler *self) {
@@ -13,15 +13,6 @@ static void release_overstayers(Scheduler *self) {
   self->workers.has_overstayer = false;
   self->workers.idle_epoch++;
   workers_rouse_all(self);
-}
-
-static void trace_depth(Scheduler *self) {
-  if (!trace_is_on()) {
-    self->traced_depth = 0; /* a new trace starts from nothing */
-  } else if (self->traced_depth != scheduler_waiting(self)) {
-    self->traced_depth = scheduler_waiting(self);
-    trace_queue_depth(self->pool.id, self->pool.config.name, self->traced_depth);
-  }
 }
 
 static void restore_invariants(Scheduler *self, Effects *effects) {
@@ -35,7 +26,7 @@ static void restore_invariants(Scheduler *self, Effects *effects) {
       (self->holds.has_loosened || scheduler_has_room_to_hold(self)))
     monitor_wake_all(&self->monitor, &self->hold_waiters);
   self->holds.has_loosened = false;
-  trace_depth(self);
+  traces_note_state(self);
   if (pool_state(&self->pool) != POOL_RUNNING) lifecycle_conclude(self, effects);
   if (self->alarms.has_watchdog || alarms_due(self) != NEVER) alarms_call_watchdog(self, effects);
   self->was_refused = false;
@@ -57,7 +48,7 @@ static bool is_in_order(const Scheduler *self) {
   const Workers *workers = &self->workers;
   return self->inbox_is_open && workers->idle_count == 0 && !self->wants_forks &&
          self->spare_workers == 0 && inbox_may_open(self) && !workers->has_overstayer &&
-         !self->was_refused && self->holds.count == 0 && self->traced_depth == 0 &&
+         !self->was_refused && self->holds.count == 0 && self->traced.depth == 0 &&
          alarms_due(self) == NEVER && list_is_empty(&self->monitor.woken) &&
          list_is_empty(&self->starts) && list_is_empty(&self->decided) &&
          list_is_empty(&self->room_waiters) && list_is_empty(&self->hold_waiters);

@@ -7,6 +7,7 @@
 #define SCHEDULER_STATE_H
 
 #include "base/spare_blocks.h"
+#include "observe/trace_log.h"
 #include "scheduler/deque.h"
 #include "scheduler/effects.h"
 #include "scheduler/keys.h"
@@ -137,6 +138,13 @@ typedef struct {
                        running */
 } Helped;
 
+/* traces.c: what the trace was last told. */
+typedef struct {
+  unsigned number; /* of that trace */
+  size_t depth;
+  TracePool pool;
+} Traced;
+
 /* The groups are a cache line apart, so that submitters and workers do not write to the same. */
 struct Scheduler {
   Pool pool;
@@ -171,9 +179,9 @@ struct Scheduler {
 
   /* stats.c reads these. */
   uint64_t completed_by_leavers, rejected_count;
-  size_t traced_depth;
   Metrics *metrics_of_leavers;
   Helped helped;
+  Traced traced;
 };
 
 static inline Scheduler *scheduler_of(Pool *pool) { return (Scheduler *)pool; }

@@ -1,6 +1,5 @@
 #include "scheduler/submit.h"
 
-#include "observe/trace.h"
 #include "scheduler/admission.h"
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
@@ -9,13 +8,16 @@
 #include "scheduler/inbox.h"
 #include "scheduler/lock.h"
 #include "scheduler/stalls.h"
+#include "scheduler/traces.h"
 
 static Verdict admit(Scheduler *self, Task *task, bool is_exempt) {
   static const Verdict VERDICTS[] = {[ADMITTED] = VERDICT_ACCEPTED,
                                      [ADMISSION_FULL] = VERDICT_FULL,
                                      [ADMISSION_NO_MEMORY] = VERDICT_NO_MEMORY};
   inbox_collect(self); /* the posted tasks came first */
-  return VERDICTS[admission_admit(self, task, is_exempt)];
+  AdmissionResult result = admission_admit(self, task, is_exempt);
+  if (result == ADMITTED && trace_is_on()) traces_note_offer(self, task, 0, false);
+  return VERDICTS[result];
 }
 
 static bool accepts_from_caller(const Scheduler *self) {
@@ -58,9 +60,10 @@ static Verdict discard_oldest(Scheduler *self, Task *task, Verdict why) {
 static Verdict reject(Scheduler *self, Task *task, Verdict why) {
   bool blocks = self->settings.rejection == REJECT_BLOCK ||
                 (self->settings.rejection == REJECT_CALLER_RUNS && task->flags & TASK_LIMITED);
-  if (blocks && why == VERDICT_FULL) return VERDICT_MUST_WAIT;
+  bool waits = blocks && why == VERDICT_FULL;
+  if (trace_is_on()) traces_note_offer(self, task, 0, !waits);
+  if (waits) return VERDICT_MUST_WAIT;
   self->rejected_count++;
-  if (trace_is_on()) trace_rejection(self->pool.id, self->pool.config.name);
   switch (self->settings.rejection) {
   case REJECT_CALLER_RUNS:
     return why == VERDICT_FULL ? VERDICT_CALLER_RUNS : discard(self, task, why);
@@ -74,7 +77,7 @@ static Verdict reject(Scheduler *self, Task *task, Verdict why) {
 /* Only this thread can have the task's reference count in its cache yet, so retaining is cheap. */
 static bool post(Pool *pool, Task *task) {
   admission_stamp(scheduler_of(pool), task);
-  if (task->flags & TASK_LIMITED) return false;
+  if (task->flags & TASK_LIMITED || trace_is_on()) return false;
   object_retain(task);
   if (inbox_post(scheduler_of(pool), task)) return true;
   object_release(task);
@@ -97,10 +100,10 @@ Verdict pool_submit(Pool *pool, Task *task) {
   return unlock_with(self, task, verdict);
 }
 
-static Verdict enlist_for_room(Scheduler *self, const Task *task, Waiter *waiter,
-                               StallVerdict *stall) {
+static Verdict enlist_for_room(Scheduler *self, Task *task, Waiter *waiter, StallVerdict *stall) {
   if (stall) *stall = stalls_begin(record_of(worker_current()), NULL);
   if (stall && *stall == STALL_DEADLOCK) return VERDICT_DEADLOCK;
+  if (trace_is_on()) traces_note_offer(self, task, 0, false);
   bool would_be_held = task->flags & TASK_LIMITED && holds_would_wait(self, task);
   pool_enlist(self, would_be_held ? &self->hold_waiters : &self->room_waiters, waiter);
   return VERDICT_MUST_WAIT;
@@ -132,6 +135,7 @@ Verdict pool_fork(Worker *worker, Task *task) {
   Scheduler *self = scheduler_of(worker->pool);
   if (!task->deque) return pool_submit_exempt(worker->pool, task);
   admission_stamp(self, task);
+  if (trace_is_on()) traces_note_offer(self, task, 0, false);
   if (!deques_push(&self->deques, object_retain(task))) {
     object_release(task);
     return VERDICT_SHUT_DOWN;

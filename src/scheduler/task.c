@@ -86,7 +86,7 @@ bool task_rewind(Task *task, Message **stale_result) {
     *stale_result = task->future.result;
     task->future.result = NULL;
     task->ready_since = task->executor->ready_since;
-    state = with_status(state & ~EXECUTION_BITS, STATUS_PENDING);
+    state = with_status(state & ~(EXECUTION_BITS | STATE_IS_TRACED), STATUS_PENDING);
   }
   future_unlock(&task->future, state);
   return is_running;
@@ -112,6 +112,7 @@ bool task_move(Task *task, Pool *pool) {
   bool is_pending = status_in(state) == STATUS_PENDING;
   if (is_pending) {
     unused = task->future.home;
+    if (unused != &pool->object) state &= ~(unsigned)STATE_IS_TRACED;
     task->future.home = &pool->object;
   }
   future_unlock(&task->future, state);

@@ -88,7 +88,9 @@ enum {
   STATE_UNSTARTED = STATE_IS_TASK << 3,     /* a manual pool's worker has it, and has had no turn */
   STATE_HAS_STOP_NOTE = STATE_IS_TASK << 4, /* see task_note_stop */
   STATE_IS_HELPED = STATE_IS_TASK << 5,     /* see helpers.h */
-  STATE_INTERRUPT_SHIFT = 16                /* above it: the Status that is the reason to stop */
+  STATE_IS_TRACED =
+      STATE_IS_TASK << 6,    /* a trace has its submission, to this pool and for this run */
+  STATE_INTERRUPT_SHIFT = 16 /* above it: the Status that is the reason to stop */
 };
 
 struct Task {
@@ -137,7 +139,7 @@ struct Run {
   Nanos blocked_since;
   Nanos retry_pause; /* set by the runner with Outcome.again, unless the task is periodic */
   ScopeRun in_scope; /* the driver's, if the task has a scope */
-  Nanos slice_start, time_run; /* the driver's, for metrics and traces */
+  Nanos slice_start, slice_cpu_start, time_run; /* the driver's, for metrics and traces */
 };
 
 /* NULL if the future is not a task. */

@@ -66,15 +66,17 @@ static void put_handle(Encoder *encoder, Kind kind) {
   if (encoder->is_protected) encoder_add_slot(encoder, NODE_LEAF);
 }
 
-/* It takes no slot, since the receiver has one proxy for the table anyway. */
+/* As a handle, it takes a slot only in a message that may have weak tables. */
 static void put_frozen(Encoder *encoder) {
   const FrozenTable *table = proxy_peek(encoder->L, -1);
   if (!table) {
     encoder_refuse(encoder, -1, "it has been finalized");
     return;
   }
+  if (encoder->is_protected) put_byte(encoder, TAG_KEEP);
   put_tagged(encoder, TAG_FROZEN, (const void *)&table, sizeof(FrozenTable *));
   put_object(encoder, object_retain(table->snapshot));
+  if (encoder->is_protected) encoder_add_slot(encoder, NODE_LEAF);
 }
 
 /* Takes the context, the encode function and the userdata; returns the box. */

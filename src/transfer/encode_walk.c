@@ -126,7 +126,8 @@ static inline CodeEntry *find_known_code(const Encoder *encoder, int index, cons
 static void put_unseen_function(Encoder *encoder, const void *address) {
   const Context *context = encoder->context;
   bool is_c_function = lua_iscfunction(encoder->L, -1);
-  if ((is_c_function && put_if_builtin(encoder)) || !encoder_update_names(encoder)) return;
+  bool may_be_builtin = is_c_function || context_may_name(context, address);
+  if ((may_be_builtin && put_if_builtin(encoder)) || !encoder_update_names(encoder)) return;
   if ((is_c_function || (context_may_name(context, address) && !encoder_is_task_code(encoder))) &&
       put_if_named(encoder))
     return;

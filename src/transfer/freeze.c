@@ -146,6 +146,15 @@ static FrozenValue freeze_value(Freezer *freezer, int index) {
   }
 }
 
+/* In a confined state the snapshot counts against the limit, for as long as any state holds it. */
+static void charge_for_snapshot(const Freezer *freezer) {
+  size_t bytes = freezer->snapshot->bytes + freezer->long_bytes;
+  if (!snapshot_hold(freezer->snapshot,
+                     pacing_charge(freezer->L, &freezer->context->pacing, bytes)))
+    raise_no_memory(freezer->L);
+}
+
+/* The charge for a snapshot that has outgrown the whole limit raises at once. */
 static void fill_frozen(Freezer *freezer) {
   lua_State *L = freezer->L;
   push_queued_field(freezer, freezer->parent, QUEUE_COPY);
@@ -155,27 +164,24 @@ static void fill_frozen(Freezer *freezer) {
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
     FrozenValue key = freeze_value(freezer, table + 1);
     frozen_set(copy, key, freeze_value(freezer, table + 2));
+    const Pacing *pacing = &freezer->context->pacing;
+    if (pacing->account && freezer->snapshot->bytes + freezer->long_bytes > pacing->limit)
+      charge_for_snapshot(freezer);
   }
   lua_pop(L, 2);
 }
 
-/* In a confined state the snapshot counts against the limit, for as long as any state holds it. */
 void freeze_push(lua_State *L, Context *context, int table) {
   STACK_MARK(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  Handle *box = handle_new(L, context, KIND_OPAQUE);
-  Snapshot *snapshot = handle_fill(L, box, snapshot_new());
-  handle_intern(L, context);
+  Snapshot *snapshot = proxy_push_new_snapshot(L, context);
   lua_newtable(L);
   Freezer freezer = {L, context, snapshot, .queue = lua_gettop(L), .parent = NO_PARENT};
   const FrozenTable *root = freeze_table(&freezer, table);
   for (freezer.parent = 0; freezer.parent < freezer.queued; freezer.parent++) fill_frozen(&freezer);
   map_clear(&snapshot->copies);
   lua_pop(L, 1);
-  if (context->pacing.account &&
-      !snapshot_hold(snapshot,
-                     pacing_charge(L, &context->pacing, snapshot->bytes + freezer.long_bytes)))
-    raise_no_memory(L);
+  if (context->pacing.account) charge_for_snapshot(&freezer);
   proxy_push(L, context, root);
   lua_replace(L, -2);
   pacing_look(L, &context->pacing);

@@ -5,16 +5,19 @@ local internal = ...
 local countCalls, handOver, spread = internal.countCalls, internal.handOver, internal.spread
 local reclaim = internal.reclaim
 
----Keeps the results of a hand-over's task, or raises the error of one of its calls.
+---Keeps the results of a hand-over's task, or raises the error of one of its calls. If values could
+---not cross, or that worker lacked memory, it is for the calls in place to decide the outcome.
 ---@param results any[]
 ---@param first integer
----@param ok? boolean nil if something could not cross
+---@param ok? boolean nil if values could not cross
 ---@param ... any
----@return boolean? ok
+---@return boolean areKept
 local function keep(results, first, ok, ...)
-  if ok == false then error((...), 0) end
-  internal.gather(results, first, 0, ...)
-  return ok
+  local hasRaised = ok == false and ... ~= "not enough memory"
+  internal.endHandover(ok or hasRaised)
+  if hasRaised then error((...), 0) end
+  if ok then internal.gather(results, first, 0, ...) end
+  return ok == true
 end
 
 ---While call `current` runs, the calls after it up to `last` are pending. handOver, in this or a
@@ -51,11 +54,7 @@ local function forkJoin(fn, ...)
     if not handed then return spread(results, last) end
     local upTo, future
     upTo, handed, future = reclaim(handed)
-    if future and keep(results, current, future:get()) then
-      current = upTo + 1
-    elseif future then
-      internal.keepCalls()
-    end
+    if future and keep(results, current, future:get()) then current = upTo + 1 end
     last = upTo
   end
 end

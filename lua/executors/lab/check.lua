@@ -73,6 +73,29 @@ function check.integer(value, field, least, most)
   return integer --[[@as integer]]
 end
 
+---@return boolean
+function check.boolean(value, field)
+  if type(value) ~= "boolean" then check.refuse(field, "true or false", value) end
+  return value
+end
+
+---@return function
+function check.callable(value, field)
+  if type(value) ~= "function" then check.refuse(field, "a function", value) end
+  return value
+end
+
+---Refuses those keys of the table at `field`.
+---@param given table
+---@param field string
+---@param reason string
+---@param keys string[]
+function check.absent(given, field, reason, keys)
+  for _, key in ipairs(keys) do
+    if given[key] ~= nil then check.fail(field .. "." .. key, "has no effect when %s", reason) end
+  end
+end
+
 ---@param choices string[]
 ---@param otherwise? string what else the field could have been
 ---@return string

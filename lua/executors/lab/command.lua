@@ -3,13 +3,12 @@
 local Executors = require "executors"
 local argparse = require "argparse"
 local check = require "executors.lab.check"
-local real = require "executors.lab.real"
 local report = require "executors.lab.report"
 local scenario = require "executors.lab.scenario"
+local suggest = require "executors.lab.suggest"
 local sweep = require "executors.lab.sweep"
 local text = require "executors.lab.text"
 local trial = require "executors.lab.trial"
-local virtual = require "executors.lab.virtual"
 
 local FORMATS = { "json", "csv", "html" }
 local RENDER = { json = report.json, csv = report.csv, html = require "executors.lab.page" }
@@ -17,17 +16,31 @@ local now = Executors.now
 
 local function newParser()
   local parser = argparse("executors-lab", "Shows what thread pools do under a load.",
-    "The exit status is 1 after an error, and 2 if no pool meets a sweep's target.")
-  parser:usage("Usage: executors-lab SCENARIO.lua [options]")
-  parser:argument("scenario", "A Lua file that returns a scenario."):args("?")
+    "The exit status is 1 after an error, and 2 if no pool meets the target.")
+  parser:usage("Usage: executors-lab SCENARIO.lua|TRACE.json|RECORDING.csv [options]")
+  parser:argument("scenario", "A Lua file that returns a scenario, a trace, or a recording."):args("?")
   parser:flag("--real", "Run on real threads instead of in virtual time.")
   parser:option("--seed", "Use this seed instead of the scenario's."):convert(tonumber)
   parser:option("--duration", "Use this many seconds instead."):convert(tonumber)
+  parser:option("--speed", "Replay a trace or a recording this many times as fast."):convert(tonumber)
+  parser:option("--pool", "Replay the trace's pool of this name."):argname("<name>")
   for _, format in ipairs(FORMATS) do
     parser:option("--" .. format, ("Write %s to the file, or instead of the table.")
       :format(format:upper())):args("?"):argname("<file>")
   end
   return parser
+end
+
+---@param path string
+---@return string start of the file, if it can be read twice
+local function startOf(path)
+  local file <close> = io.open(path, "rb")
+  return file and file:seek("end") and file:seek("set") and file:read(4096) or ""
+end
+
+local function isTrace(path)
+  local start = startOf(path):gsub("^\u{FEFF}", "")
+  return start:find("^%s*{") ~= nil and start:find('"traceEvents"', 1, true) ~= nil
 end
 
 local function parseArguments(words)
@@ -46,6 +59,12 @@ local function parseArguments(words)
     end
   end
   if not arguments.scenario then parser:error("missing argument 'scenario'") end
+  for _, format in ipairs(FORMATS) do
+    local path = arguments[format] and arguments[format][1]
+    if path and isTrace(path) or path == arguments.scenario then
+      parser:error("--" .. format .. " will not write over a trace or the input")
+    end
+  end
   return arguments
 end
 
@@ -59,25 +78,43 @@ local function isRelative(path)
 end
 
 -- A recording is looked for beside the scenario that names it.
-local function anchorRecording(load, directory)
-  local holder, key = load, "csv"
-  if type(load.csv) == "table" then holder, key = load.csv, "path" end
-  if type(holder[key]) == "string" and isRelative(holder[key]) then
-    holder[key] = directory .. holder[key]
+local function anchorRecordings(load, directory)
+  if type(load) ~= "table" then return end
+  local function anchor(holder, key)
+    if type(holder[key]) == "string" and isRelative(holder[key]) then
+      holder[key] = directory .. holder[key]
+    end
+  end
+  anchor(load, "trace")
+  if type(load.csv) == "table" then anchor(load.csv, "path") else anchor(load, "csv") end
+  for _, class in ipairs(type(load.classes) == "table" and load.classes or {}) do
+    anchorRecordings(class, directory)
   end
 end
 
-local function loadScenario(arguments)
-  local path = arguments.scenario
+local function runScenarioFile(path)
   local chunk, problem = loadfile(path, "t")
   if not chunk then error(problem, 0) end
   local given = chunk()
   if type(given) ~= "table" then check.refuse(path, "it to return a table", given) end
-  if type(given.load) == "table" then
-    anchorRecording(given.load, path:match("^.*[" .. SEPARATORS .. "]") or "")
-  end
-  given.seed, given.duration = arguments.seed or given.seed, arguments.duration or given.duration
+  anchorRecordings(given.load, path:match("^.*[" .. SEPARATORS .. "]") or "")
   return given
+end
+
+local KEYS_BY_EXTENSION = { json = "trace", csv = "csv", tsv = "csv" }
+
+-- The second result is true for a trace or a recording alone.
+local function loadScenario(arguments)
+  local path = arguments.scenario
+  local key = KEYS_BY_EXTENSION[path:lower():match("%.(%w+)$")] or isTrace(path) and "trace"
+  local given = key and { load = { [key] = path, loop = arguments.duration ~= nil } }
+    or runScenarioFile(path)
+  given.seed, given.duration = arguments.seed or given.seed, arguments.duration or given.duration
+  for _, flag in ipairs { "speed", "pool" } do
+    if arguments[flag] and type(given.load) ~= "table" then check.fail("--" .. flag, "needs a load") end
+    if arguments[flag] then given.load[flag] = arguments[flag] end
+  end
+  return given, key
 end
 
 -- Silent for the first second. One line that grows reads well in a terminal and in a log.
@@ -97,29 +134,51 @@ local function newProgress(label)
   })
 end
 
-local function runSweep(plan, given)
-  local progress <close> = newProgress("sweeping")
-  return sweep(plan, given.sweep, progress)
+-- Calls `step` with a function that shows its progress.
+local function showing(label, step)
+  local progress <close> = newProgress(label)
+  return step(progress)
 end
 
 local function measure(arguments)
-  local given = loadScenario(arguments)
-  local plan = scenario.plan(given, arguments.real and given.sweep == nil)
-  local pools = (given.pools ~= nil or given.sweep == nil) and scenario.pools(given) or {}
-  local finding = given.sweep ~= nil and runSweep(plan, given) or nil
-  if finding then
-    pools[#pools + 1] = scenario.pool(finding.options, "sweep.pool")
-    pools[#pools].name = finding.met and "cheapest" or "closest"
+  local given, isBare = loadScenario(arguments)
+  local isReal = arguments.real or false
+  local plan = showing("reading", function(progress)
+    return scenario.plan(given, { isOnlyReal = isReal and given.sweep == nil, onReading = progress })
+  end)
+  local note = isBare and showing("comparing", function(progress) return suggest(given, plan, progress) end)
+  local pools = (given.pools ~= nil or given.sweep == nil) and scenario.pools(given, plan) or {}
+  local finding, answer
+  if given.sweep ~= nil then
+    finding, answer = showing("sweeping", function(progress) return sweep.run(given, plan, progress) end)
+    pools[#pools + 1] = answer
   end
-  local progress <close> = newProgress(arguments.real and "running" or "simulating")
+  local results = showing(isReal and "running" or "simulating",
+    function(progress) return trial.all(isReal, plan, pools, progress) end)
+  if finding then
+    if isReal then sweep.confirm(given, finding, answer, results[#results]) end
+    results[#results].name = finding.met and "cheapest" or finding.metInSimulation and "unconfirmed"
+      or "closest"
+  end
+  local longest = 0
+  for _, result in ipairs(results) do longest = math.max(longest, result.elapsed) end
   return {
     name = text.valid(given.name or arguments.scenario:match("[^" .. SEPARATORS .. "]*$")),
-    mode = arguments.real and "real" or "simulated",
-    duration = plan.duration,
+    mode = isReal and "real" or "simulated",
+    duration = plan.duration or longest,
     seed = plan.seed,
-    pools = trial.all(arguments.real and real or virtual, plan, pools, progress),
+    note = note or nil,
+    pools = results,
     sweep = finding,
   }
+end
+
+local function meetsTarget(data)
+  if data.sweep then return data.sweep.met end
+  for _, result in ipairs(data.pools) do
+    if result.met ~= false then return true end
+  end
+  return false
 end
 
 local function write(file, name, content)
@@ -140,7 +199,7 @@ local function main(words)
       write(file, path, RENDER[format](data))
     end
   end
-  return data.sweep and not data.sweep.met and 2 or 0
+  return meetsTarget(data) and 0 or 2
 end
 
 ---@param words string[] the command's arguments

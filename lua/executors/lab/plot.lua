@@ -33,6 +33,8 @@ local function countAxis(most)
   return linearAxis(math.max(math.ceil(most / step), 1) * step, step, count)
 end
 
+local function fixed(number) return text.decimal("%.1f", number) end
+
 -- Returns the parts of the picture so far, and the function that places a point in it.
 local function frame(title, width, height, across, up)
   local function place(x, y)
@@ -45,15 +47,19 @@ local function frame(title, width, height, across, up)
   }
   for _, tick in ipairs(up.ticks) do
     local _, y = place(across.low, tick[1])
-    parts[#parts + 1] = ('<path class="grid" d="M%d %.1fH%d"/><text x="%d" y="%.1f" '
-      .. 'text-anchor="end">%s</text>'):format(LEFT, y, width - RIGHT, LEFT - 5, y + 4, tick[2])
+    parts[#parts + 1] = ('<path class="grid" d="M%d %sH%d"/><text x="%d" y="%s" '
+      .. 'text-anchor="end">%s</text>')
+      :format(LEFT, fixed(y), width - RIGHT, LEFT - 5, fixed(y + 4), tick[2])
   end
   for _, tick in ipairs(across.ticks) do
     local x, y = place(tick[1], up.low)
-    parts[#parts + 1] = ('<path class="grid" d="M%.1f %.1fv4"/><text x="%.1f" y="%.1f" '
-      .. 'text-anchor="middle">%s</text>'):format(x, y, x, y + 15, tick[2])
+    parts[#parts + 1] = ('<path class="grid" d="M%s %sv4"/><text x="%s" y="%s" '
+      .. 'text-anchor="middle">%s</text>'):format(fixed(x), fixed(y), fixed(x), fixed(y + 15), tick[2])
   end
-  return parts, function(x, y) return ("%.1f,%.1f"):format(place(x, y)) end
+  return parts, function(x, y)
+    x, y = place(x, y)
+    return fixed(x) .. "," .. fixed(y)
+  end
 end
 
 ---Steps over time, one for each of `values`.
@@ -82,27 +88,31 @@ local function latencyAxis(results)
   local low, high = math.huge, -math.huge
   for _, result in ipairs(results) do
     local curve = result.percentiles
-    low = math.min(low, math.floor(decades(curve[1].latency)))
-    high = math.max(high, math.ceil(decades(curve[#curve].latency)), low + 1)
+    if result.completed > 0 then
+      low = math.min(low, math.floor(decades(curve[1].latency)))
+      high = math.max(high, math.ceil(decades(curve[#curve].latency)), low + 1)
+    end
   end
+  if low > high then low, high = -3, 0 end
   local axis = { low = low, high = high, ticks = {} }
   for power = low, high do axis.ticks[#axis.ticks + 1] = { power, text.duration(10 ^ power) } end
   return axis
 end
 
 ---Each result's latency against the percentile, both on logarithmic scales.
----@param results executors.lab.Result[]
+---@param results executors.lab.ClassResult[]
 ---@param classOf fun(index: integer): string
+---@param scale executors.lab.ClassResult[] those of all the plots that share this one's scale
 ---@return string
-function plot.percentiles(results, classOf)
+function plot.percentiles(results, classOf, scale)
   local across = { low = nines(0.5), high = 4.03, ticks = {} }
   for i, percent in ipairs { 50, 90, 99, 99.9, 99.99 } do
-    across.ticks[i] = { nines(percent / 100), "p" .. percent }
+    across.ticks[i] = { nines(percent / 100), "p" .. text.decimal("%g", percent) }
   end
-  local parts, point = frame("Latency by percentile", 1120, 220, across, latencyAxis(results))
+  local parts, point = frame("Latency by percentile", 360, 190, across, latencyAxis(scale))
   for index, result in ipairs(results) do
     local points = {}
-    for i, at in ipairs(result.percentiles) do
+    for i, at in ipairs(result.completed > 0 and result.percentiles or {}) do
       points[i] = point(nines(at.fraction), decades(at.latency))
     end
     parts[#parts + 1] = ('<polyline class="curve %s" points="%s"/>'):format(classOf(index),

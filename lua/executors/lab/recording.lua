@@ -2,11 +2,16 @@
 
 local cells = require "executors.lab.cells"
 local check = require "executors.lab.check"
+local input = require "executors.lab.input"
+local simulator = require "executors.lab.simulator"
 local text = require "executors.lab.text"
 
-local MOST_BYTES = 64 << 20
+local fail, rows = input.fail, simulator.rows
+
+local MOST_MEBIBYTES = 64
 local MOST_ROWS = 1000000
 local HEADER_WITHIN = 50 -- rows
+local HEADINGS_TRIED = 50000
 local LONGEST_SERVICE = 1e6
 local SERIAL_2000, SERIAL_2050 = 36526, 54789 -- as spreadsheets count days
 local DELIMITERS = { ",", ";", "\t", "|" }
@@ -16,34 +21,21 @@ local PER_SECOND = {
   ns = 1e9, nanos = 1e9, nanoseconds = 1e9,
 }
 
-local function fail(source, line, message, ...)
-  local place = text.printable(source.path) .. (line and ":" .. line or "")
-  check.fail("load.csv", "%s: %s", place, message:format(...))
-end
-
-local function checkSource(csv)
-  local source = check.record(type(csv) == "string" and { path = csv } or csv, "load.csv",
+local function checkSource(csv, field, progress)
+  local given = check.record(type(csv) == "string" and { path = csv } or csv, field,
     { "path", "arrival", "service", "unit", "decimal" })
-  check.string(source.path, "load.csv.path", 4096)
-  if source.arrival ~= nil then check.string(source.arrival, "load.csv.arrival", 200) end
-  if source.service ~= nil then check.string(source.service, "load.csv.service", 200) end
-  if source.unit ~= nil then
-    check.choice(source.unit, "load.csv.unit", { "s", "ms", "us", "ns" })
-  end
-  if source.decimal ~= nil then check.choice(source.decimal, "load.csv.decimal", { ".", "," }) end
-  return source
+  check.string(given.path, field .. ".path", 4096)
+  if given.arrival ~= nil then check.string(given.arrival, field .. ".arrival", 200) end
+  if given.service ~= nil then check.string(given.service, field .. ".service", 200) end
+  if given.unit ~= nil then check.choice(given.unit, field .. ".unit", { "s", "ms", "us", "ns" }) end
+  if given.decimal ~= nil then check.choice(given.decimal, field .. ".decimal", { ".", "," }) end
+  return setmetatable({ field = field, progress = progress }, { __index = given })
 end
 
-local function readContent(source)
-  local file <close>, problem = io.open(source.path, "rb")
-  if not file then return check.fail("load.csv", "%s", text.printable(problem or "")) end
-  local content, reason = file:read(MOST_BYTES + 1)
-  if not content then fail(source, nil, "%s", reason or "the file is empty") end
-  if #content > MOST_BYTES then fail(source, nil, "larger than the limit of 64 MiB") end
+local function refuseBinary(source, content)
   if content:find("\0", 1, true) then
     fail(source, nil, 'not UTF-8 text (UTF-16, or a workbook?); save it as "CSV UTF-8"')
   end
-  return content:gsub("^\u{FEFF}", ""):gsub("\r\n?", "\n") .. "\n"
 end
 
 -- "Service time (ms)", "service_ms" and "serviceTimeMs" all give "service" and 1000.
@@ -59,7 +51,7 @@ end
 
 local function findColumns(source, row, role)
   local found = {}
-  for index, heading in ipairs(row) do
+  for index, heading in pairs(row) do
     if #heading <= 200 then
       local name, perSecond = parseHeading(heading)
       if source[role] and heading:lower() == source[role]:lower()
@@ -73,8 +65,8 @@ local function findColumns(source, row, role)
 end
 
 -- The header, if this row has a column for each role.
-local function asHeader(source, line, row, roles)
-  local header = { line = line, width = #row }
+local function asHeader(source, line, width, row, roles)
+  local header = { line = line, width = width }
   for i, role in ipairs(roles) do
     local found = findColumns(source, row, role)
     if #found == 0 then return nil end
@@ -85,143 +77,138 @@ local function asHeader(source, line, row, roles)
 end
 
 -- The header decides the delimiter, and whatever stands above it is a title.
-local function findHeader(source, content, roles)
-  local top = content:sub(1, 1 << 20) .. "\n"
+local function findHeader(source, top, roles)
+  local budget = HEADINGS_TRIED
   for _, delimiter in ipairs(DELIMITERS) do
     local seen = 0
-    for line, row in cells.rows(top, delimiter) do
-      local header = row and asHeader(source, line, row, roles)
+    for line, width, row in rows(top, delimiter) do
+      local header = width and asHeader(source, line, width, row, roles)
       if header and header.repeated then
         fail(source, line, "two columns could be the %s; rename one", header.repeated)
       end
       if header then return header, delimiter end
-      seen = seen + 1
-      if seen == HEADER_WITHIN then break end
+      seen, budget = seen + 1, budget - (width or 0)
+      if seen == HEADER_WITHIN or budget < 0 then break end
     end
   end
   local wanted = {}
   for i, role in ipairs(roles) do wanted[i] = text.excerpt(source[role] or role) end
   fail(source, nil, "no header row with %s (the file starts with %s); add one, or name the "
     .. "columns with load.csv.arrival and load.csv.service",
-    table.concat(wanted, " and "), text.excerpt(top:match("[^\n]+") or ""))
+    table.concat(wanted, " and "), text.excerpt(top:match("[^\r\n]+") or ""))
 end
 
--- Fills each column with its cells, and returns the rows' line numbers.
-local function readRows(source, content, header, delimiter)
-  local lines = {}
-  for line, row in cells.rows(content, delimiter) do
-    if not row then return fail(source, line, "a quote is never closed") end
-    if line > header.line then
-      if #row > header.width then
-        fail(source, line, "%d cells under a header of %d; if those are decimal commas, quote "
-          .. "the numbers or separate the cells with semicolons", #row, header.width)
-      end
-      if #lines == MOST_ROWS then fail(source, line, "more than the limit of %d rows", #lines) end
-      lines[#lines + 1] = line
-      for _, column in ipairs(header) do column[#lines] = row[column.index] or "" end
+-- Iterates over the lines below the header, each with its width and the cells of the columns.
+local function body(content, header, delimiter, withCells)
+  local first, second = withCells and header[1].index or 0, withCells and header[2]
+  local nextRow = rows(content, delimiter, first, second and second.index or 0)
+  repeat until nextRow() == header.line
+  return nextRow
+end
+
+local function countRows(source, content, header, delimiter)
+  local count = 0
+  for line, width in body(content, header, delimiter) do
+    if not width then fail(source, line, "a quote is never closed") end
+    if width > header.width then
+      fail(source, line, "%d cells under a header of %d; if those are decimal commas, quote "
+        .. "the numbers or separate the cells with semicolons", width, header.width)
     end
+    if count == MOST_ROWS then fail(source, line, "more than the limit of %d rows", count) end
+    count = count + 1
   end
-  if #lines == 0 then fail(source, nil, "no rows under the header") end
-  return lines
+  if count == 0 then fail(source, nil, "no rows under the header") end
+  return count
+end
+
+-- The mark that alone makes the cell a number; or else whether the two marks give two numbers.
+local function judgeMark(cell)
+  if not cell:find("[.,]") or cell:find(":", 1, true) then return nil, false end
+  if cell:find("^[1-9]%d?%d?[.,]%d%d%d$") then return nil, true end
+  local point, comma = cells.number(cell, "."), cells.number(cell, ",")
+  return point and not comma and "." or comma and not point and "," or nil, point ~= comma
 end
 
 -- One number that can only be read one way, such as 0,25, settles the whole file.
-local function findDecimalMark(source, header, lines, delimiter)
-  local doubt
-  for row, line in ipairs(lines) do
-    for _, column in ipairs(header) do
-      local cell = column[row]
-      local point, comma = cells.number(cell, "."), cells.number(cell, ",")
-      if point and not comma then return "." end
-      if comma and not point then return "," end
-      local plain = delimiter == "," and not cell:find(",", 1, true)
-      if point ~= comma and not plain then doubt = doubt or { line, cell, point, comma } end
+local function findDecimalMark(source, content, header, delimiter)
+  if delimiter == "," and not content:find('"', 1, true) then return "." end
+  local doubted, doubtedLine
+  for line, _, arrival, service in body(content, header, delimiter, true) do
+    for i = 1, #header do
+      local cell = i == 1 and arrival or service
+      local mark, isDoubtful = judgeMark(cell)
+      if mark then return mark end
+      if isDoubtful and not doubted and (delimiter ~= "," or cell:find(",", 1, true)) then
+        doubted, doubtedLine = cell, line
+      end
     end
   end
-  if doubt then
-    fail(source, doubt[1], '%s could be %.10g or %.10g; set load.csv.decimal to "." or ","',
-      text.excerpt(doubt[2]), doubt[3], doubt[4])
+  if doubted then
+    fail(source, doubtedLine, '%s could be %s or %s; set load.csv.decimal to "." or ","',
+      text.excerpt(doubted), text.decimal("%.10g", cells.number(doubted, ".") or 0),
+      text.decimal("%.10g", cells.number(doubted, ",") or 0))
   end
   return "."
 end
 
 -- Arrivals without a unit are seconds, unless they look like something else.
-local function refuseDoubtfulUnit(source, column, line, mark)
-  local first = not column.perSecond and cells.number(column[1], mark)
+local function refuseDoubtfulUnit(source, column, line, cell, mark)
+  local first = not column.perSecond and cells.number(cell, mark)
   if first and first >= 1e11 then
     fail(source, line, "the arrival %s is too large for seconds; set load.csv.unit, or put the "
-      .. 'unit in the heading, as in "arrival (ms)"', text.excerpt(column[1]))
+      .. 'unit in the heading, as in "arrival (ms)"', text.excerpt(cell))
   elseif first and first >= SERIAL_2000 and first < SERIAL_2050 then
     fail(source, line, "the arrival %s could be seconds or a spreadsheet's date; head the column "
-      .. '"arrival (s)", or format it as 2025-01-31 12:00:00.250', text.excerpt(column[1]))
+      .. '"arrival (s)", or format it as 2025-01-31 12:00:00.250', text.excerpt(cell))
   end
 end
 
-local function toSeconds(source, column, lines, mark)
-  local stamped = column.role == "arrival" and column[1]:find("%d:%d")
-  local expected = stamped and "a time like 2025-01-31 12:00:00.250"
+-- A function that gives a cell of the column in seconds. `first` is the column's first cell.
+local function newReader(source, column, first, mark)
+  local stamp = column.role == "arrival" and first:find("%d:%d") and cells.newTimestampReader()
+  local number, perSecond = cells.number, column.perSecond or 1
+  local expected = stamp and "a time like 2025-01-31 12:00:00.250"
     or ('a number with the decimal mark "%s"'):format(mark)
-  for row, line in ipairs(lines) do
-    local cell = column[row]
-    local value
-    if stamped then value = cells.timestamp(cell) else value = cells.number(cell, mark) end
+  return function(cell, line)
+    local value = stamp and stamp(cell) or not stamp and number(cell, mark)
     if not value then
       fail(source, line, "the %s is %s; expected %s", column.role, text.excerpt(cell), expected)
     end
-    if not stamped then value = value / (column.perSecond or 1) end
-    if column.role == "service" and (value < 0 or value > LONGEST_SERVICE) then
-      fail(source, line, "the service is %s; expected 0 to 1000000 seconds", text.excerpt(cell))
-    end
-    column[row] = value
+    return stamp and value or value / perSecond
   end
 end
-
--- Logs are often written as tasks end, so the rows need not be in order.
-local function arrivalOrder(arrivals)
-  local order, sorted = {}, true
-  for row = 1, #arrivals do
-    order[row] = row
-    sorted = sorted and (row == 1 or arrivals[row - 1] <= arrivals[row])
-  end
-  if not sorted then
-    table.sort(order, function(a, b)
-      return arrivals[a] < arrivals[b] or arrivals[a] == arrivals[b] and a < b
-    end)
-  end
-  return order
-end
-
-local function pack(column, order, origin)
-  local packed = {}
-  for i, row in ipairs(order) do packed[i] = string.pack("d", column[row] - origin) end
-  return table.concat(packed)
-end
-
----@class executors.lab.Recording
----@field arrivalTimes string packed doubles: seconds since the first arrival, in order
----@field serviceTimes? string packed doubles
----@field count integer
----@field span number seconds from the first arrival to the last
 
 ---@param csv string|executors.lab.Csv
+---@param field string
 ---@param withService boolean
+---@param progress fun(fraction: number)
 ---@return executors.lab.Recording
-return function(csv, withService)
-  local source = checkSource(csv)
-  local content = readContent(source)
-  local roles = withService and { "arrival", "service" } or { "arrival" }
-  local header, delimiter = findHeader(source, content, roles)
-  local lines = readRows(source, content, header, delimiter) --[[@as integer[] ]]
-  local arrivals, services = table.unpack(header)
-  local mark = source.decimal or findDecimalMark(source, header, lines, delimiter)
-  refuseDoubtfulUnit(source, arrivals, lines[1], mark)
-  for _, column in ipairs(header) do toSeconds(source, column, lines, mark) end
-  local order = arrivalOrder(arrivals)
-  local origin = arrivals[order[1]]
-  return {
-    arrivalTimes = pack(arrivals, order, origin),
-    serviceTimes = services and pack(services, order, 0),
-    count = #order,
-    span = arrivals[order[#order]] - origin,
-  }
+return function(csv, field, withService, progress)
+  local source = checkSource(csv, field, progress)
+  local header, delimiter
+  local content = input.read(source, MOST_MEBIBYTES, function(top)
+    refuseBinary(source, top)
+    header, delimiter = findHeader(source, top, { "arrival", withService and "service" or nil })
+  end)
+  refuseBinary(source, content)
+  local total = countRows(source, content, header, delimiter)
+  local mark = source.decimal or findDecimalMark(source, content, header, delimiter)
+  local firstLine, _, firstArrival = body(content, header, delimiter, true)()
+  refuseDoubtfulUnit(source, header[1], firstLine, firstArrival, mark)
+  local readArrival = newReader(source, header[1], firstArrival, mark)
+  local readService = withService and newReader(source, header[2], "", mark)
+  local arrivals, services, count = {}, withService and {} or nil, 0
+  for line, _, arrival, service in body(content, header, delimiter, true) do
+    count = count + 1
+    arrivals[count] = readArrival(arrival, line)
+    if readService and services then
+      local seconds = readService(service, line)
+      if seconds < 0 or seconds > LONGEST_SERVICE then
+        fail(source, line, "the service is %s; expected 0 to 1000000 seconds", text.excerpt(service))
+      end
+      services[count] = seconds
+    end
+    if count % input.ROWS_BETWEEN_REPORTS == 0 then progress(count / total) end
+  end
+  return (input.record(arrivals, services))
 end

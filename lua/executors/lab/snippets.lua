@@ -1,6 +1,7 @@
 -- A pool as source code, ready to paste. A function appears as a name for the reader to define.
 
 local scenario = require "executors.lab.scenario"
+local text = require "executors.lab.text"
 
 local snippets = {}
 
@@ -13,7 +14,8 @@ local function sortedKeys(options)
   for key in pairs(options) do keys[#keys + 1] = key end
   table.sort(keys, function(a, b)
     local rankA, rankB = LEADING[a] or math.huge, LEADING[b] or math.huge
-    return rankA < rankB or rankA == rankB and a < b
+    if rankA ~= rankB then return rankA < rankB end
+    return type(a) == type(b) and a < b or type(a) < type(b)
   end)
   return keys
 end
@@ -28,7 +30,7 @@ local function luaValue(value, key)
   if type(value) == "string" then return luaString(value) end
   if type(value) == "function" or getmetatable(value) then return key end
   if value == math.huge then return "math.huge" end
-  if type(value) == "number" then return ("%.14g"):format(value) end
+  if type(value) == "number" then return text.decimal("%.14g", value) end
   if type(value) ~= "table" then return tostring(value) end
   local items = {}
   for i, inner in ipairs(sortedKeys(value)) do
@@ -41,12 +43,14 @@ end
 ---@return string
 function snippets.lua(pool)
   local options = scenario.copy(pool.options)
-  options.unit, options.keepAliveTime = nil, pool.settings.keepAliveTime
-  local lines = { "local pool = Executors.newThreadPoolExecutor {" }
+  local isProgram = pool.plan and pool.plan.program
+  if not isProgram then options.unit, options.keepAliveTime = nil, pool.settings.keepAliveTime end
+  local lines = { isProgram and "local options = {" or "local pool = Executors.newThreadPoolExecutor {" }
   for _, key in ipairs(sortedKeys(options)) do
     lines[#lines + 1] = ("  %s = %s,"):format(key, luaValue(options[key], key))
   end
   return table.concat(lines, "\n") .. "\n}"
+    .. (pool.view and "\nlocal view = pool:with " .. luaValue(pool.view, "view") or "")
 end
 
 local JAVA_HANDLERS = {
@@ -96,6 +100,8 @@ function snippets.java(pool)
       javaDuration(settings.keepAliveTime), javaQueue(settings),
       JAVA_HANDLERS[settings.handler] or "handler",
       settings.allowCoreThreadTimeOut and "\npool.allowCoreThreadTimeOut(true);" or "")
+    .. (settings.growFirst and "\n// The JDK has no growFirst: this pool grows only when its queue is full." or "")
+    .. (pool.view and "\n// The JDK has no views: limit the rate and the concurrency yourself." or "")
 end
 
 return snippets

@@ -4,8 +4,8 @@ local Executors = require "executors"
 local check = require "executors.lab.check"
 local scenario = require "executors.lab.scenario"
 
--- As deep as a real handler can go, resubmitting to a full pool, before Lua's C stack overflows.
-local DEEPEST = 200
+-- As in src/binding/rejection.c. Once a handler has retried without end, it is given fewer tries.
+local NESTED_HANDLERS, MOST_RETRIES_AT_ONCE, FEWER_RETRIES = 32, 100000, 200
 
 local COUNTS = {
   getPoolSize = "poolSize", getActiveCount = "activeCount", getQueueSize = "queueSize",
@@ -28,7 +28,10 @@ local SETTERS = {
 ---@field standIn table
 ---@field task? table the stand-in for the rejected task
 ---@field spent? boolean whether that task has been run, accepted or cancelled
+---@field isLimited? boolean whether it has a key or a limiter
+---@field isAgain? boolean the pool has rejected it again, and the handler is yet to hear of that
 ---@field depth integer
+---@field patience integer how often the handler may retry while no time passes
 ---@field unsupported? string the first thing the handler asked for that has no stand-in
 local Handling = {}
 Handling.__index = Handling
@@ -46,33 +49,43 @@ end
 
 function Handling:spend()
   if self.spent then error("the task has already been run, resubmitted or cancelled", 0) end
-  self.spent = true
+  self.spent, self.isAgain = true, false
 end
 
 local function body() error("a simulated task has no body; use task:run()", 0) end
 
-function Handling:newTask(service, number)
+function Handling:newTask(service, number, attempt)
   local task = {}
   function task.getTask() return body, service, number end
   function task.run()
     if task ~= self.task then self:refuse("running a queued task") end
+    if self.isLimited then error("task:run() would break the task's key, maxConcurrent or rate", 0) end
     self:spend()
     self.simulation:runInCaller()
   end
   function task.cancel()
-    if task ~= self.task then return self.simulation:remove(number) end
+    if task ~= self.task then return self.simulation:remove(number, attempt) end
     local pending = not self.spent
-    self.spent = true
+    self.spent, self.isAgain = true, false
     return pending or self.simulation:remove(number)
   end
   return self:only("task", task)
 end
 
 function Handling:callHandler()
-  if self.depth == DEEPEST then error("stack overflow: the handler resubmits to a full pool", 0) end
-  self.spent, self.depth = false, self.depth + 1
-  local ok, err = pcall(self.settings.handler, self.task, self.standIn)
-  self.spent, self.depth = true, self.depth - 1
+  local instant, atOnce, ok, err = nil, 0, true, nil
+  self.depth = self.depth + 1
+  repeat
+    self.spent, self.isAgain = false, false
+    ok, err = pcall(self.settings.handler, self.task, self.standIn)
+    local _, now = self.simulation:stats()
+    instant, atOnce = now, now == instant and atOnce + 1 or 0
+    if ok and self.isAgain and atOnce >= self.patience then
+      self.patience = FEWER_RETRIES
+      ok, err = false, "stack overflow: the handler resubmits to a full pool, and lets no time pass"
+    end
+  until not (ok and self.isAgain)
+  self.spent, self.isAgain, self.depth = true, false, self.depth - 1
   if not ok then error(err, 0) end
 end
 
@@ -102,13 +115,17 @@ function Handling:newPool()
   function pool.remove(_, task) return task:cancel() end
   function pool.getQueue()
     local queue = simulation:queued()
-    for i, task in ipairs(queue) do queue[i] = self:newTask(task.service, task.number) end
+    for i, task in ipairs(queue) do
+      queue[i] = self:newTask(task.service, task.number, task.attempt)
+    end
     return queue
   end
   function pool.execute(_, task)
     if task ~= self.task then self:refuse("pool:execute of anything but the rejected task") end
     self:spend()
-    if not simulation:resubmit() then self:callHandler() end
+    if simulation:resubmit() then return end
+    if self.depth < NESTED_HANDLERS then return self:callHandler() end
+    self.spent, self.isAgain = false, true
   end
   return self:only("pool", pool)
 end
@@ -132,9 +149,9 @@ end
 ---Gives the task that the simulation has just rejected to the handler.
 ---@return boolean ok
 ---@return any err what the handler raised, which a real submitter would get
-function Handling:handle(service, number)
+function Handling:handle(service, number, isLimited)
   local _ <close> = self:virtualClock()
-  self.task = self:newTask(service, number)
+  self.task, self.isLimited = self:newTask(service, number), isLimited
   local ok, err = pcall(self.callHandler, self)
   if self.unsupported then
     check.fail(self.pool.field .. ".handler", "%s cannot be simulated; use a real run",
@@ -147,7 +164,8 @@ end
 ---@param pool executors.lab.Pool
 ---@return executors.lab.Handling
 return function(simulation, pool)
-  local handling = { simulation = simulation, pool = pool, settings = pool.settings, depth = 0 }
+  local handling = { simulation = simulation, pool = pool, settings = pool.settings, depth = 0,
+    patience = MOST_RETRIES_AT_ONCE }
   setmetatable(handling, Handling)
   handling.standIn = handling:newPool()
   return handling

@@ -2,15 +2,19 @@
 -- is skipped, because a larger queue or core size can make a pool worse as well as better.
 
 local check = require "executors.lab.check"
+local program = require "executors.lab.program"
 local scenario = require "executors.lab.scenario"
 local snippets = require "executors.lab.snippets"
 local target = require "executors.lab.target"
 local trial = require "executors.lab.trial"
-local virtual = require "executors.lab.virtual"
+local variations = require "executors.lab.variations"
 
 local MOST_CANDIDATES = 20000
 local MOST_TASKS = 1e10 -- over all candidates
+local MOST_PROGRAM_TASKS = 1e8
 local LARGEST = 100000000
+
+local sweeping = {}
 
 local function steppedRange(given, field, least)
   check.record(given, field, { "from", "to", "step" })
@@ -41,42 +45,71 @@ local function range(sweep, key, least)
 end
 
 local function isCheaper(a, b)
-  if a.max ~= b.max then return a.max < b.max end
-  if a.core ~= b.core then return a.core < b.core end
-  return a.capacity < b.capacity
+  for _, key in ipairs { "cost", "max", "core", "capacity", "order" } do
+    if a[key] ~= b[key] then return a[key] < b[key] end
+  end
+  return false
 end
 
-local function listCandidates(sweep, base)
-  local cores = range(sweep, "corePoolSize", 0)
+-- Each path of `vary` with its values, in the order of the alphabet.
+local function variedPaths(sweep)
+  local paths = {}
+  if sweep.vary ~= nil and type(sweep.vary) ~= "table" then
+    check.refuse("sweep.vary", "a table from paths to values", sweep.vary)
+  end
+  for path, given in pairs(sweep.vary or {}) do
+    local field = ("sweep.vary[%q]"):format(tostring(path))
+    local isRange = type(given) == "table" and given.from ~= nil
+    paths[#paths + 1] = { path = check.string(path, field, 500), field = field,
+      values = isRange and steppedRange(given, field, 0) or check.list(given, field, MOST_CANDIDATES) }
+  end
+  table.sort(paths, function(a, b) return a.path < b.path end)
+  return paths
+end
+
+-- A program may leave the sizes out. `false` then stands for each.
+local function listCandidates(given, plan, base)
+  local sweep = given.sweep
+  local hasSizes = not plan.program or sweep.corePoolSize ~= nil or sweep.vary == nil
+  if not hasSizes then
+    check.absent(sweep, "sweep", "there is no sweep.corePoolSize", { "maximumPoolSize" })
+  end
+  local cores = hasSizes and range(sweep, "corePoolSize", 0) or { false }
   local maxima = sweep.maximumPoolSize ~= nil and range(sweep, "maximumPoolSize", 1)
   local capacities = sweep.capacity ~= nil and range(sweep, "capacity", 0)
-    or { base.settings.queueCapacity }
-  local combinations = #cores * (maxima and #maxima or 1) * #capacities
+    or { not plan.program and base.settings.queueCapacity }
+  local paths = variedPaths(sweep)
+  local combinations = (#cores + 0.0) * (maxima and #maxima or 1) * #capacities
+  for _, path in ipairs(paths) do combinations = combinations * #path.values end
   if combinations > MOST_CANDIDATES then
-    check.fail("sweep", "%d combinations, and the limit is %d; use larger steps", combinations,
+    check.fail("sweep", "%.0f combinations, and the limit is %d; use larger steps", combinations,
       MOST_CANDIDATES)
   end
   local candidates = {}
-  for _, core in ipairs(cores) do
-    for _, max in ipairs(maxima or { math.max(core, 1) }) do
-      for _, capacity in ipairs(core <= max and capacities or {}) do
-        candidates[#candidates + 1] = { core = core, max = max, capacity = capacity }
+  for order, variation in ipairs(variations(given, plan, paths)) do
+    for _, core in ipairs(cores) do
+      for _, max in ipairs(maxima or { core and math.max(core, 1) }) do
+        for _, capacity in ipairs((not core or core <= max) and capacities or {}) do
+          candidates[#candidates + 1] =
+            { core = core, max = max, capacity = capacity, order = order, variation = variation }
+        end
       end
     end
   end
   if #candidates == 0 then check.fail("sweep.maximumPoolSize", "is always below corePoolSize") end
-  table.sort(candidates, isCheaper)
   return candidates
 end
 
-local function basePool(sweep)
-  if sweep.pool ~= nil and type(sweep.pool) ~= "table" then
-    check.refuse("sweep.pool", "a table of pool options", sweep.pool)
+-- The options that the candidates share, with sizes that make them valid.
+local function basePool(sweep, shared, plan)
+  if shared ~= nil and type(shared) ~= "table" then
+    check.refuse("sweep.pool", "a table of pool options", shared)
   end
-  local options = scenario.copy(sweep.pool or {})
-  for _, key in ipairs { "corePoolSize", "maximumPoolSize" } do
+  local options = scenario.copy(shared or {})
+  for _, key in ipairs(sweep.corePoolSize and { "corePoolSize", "maximumPoolSize" } or {}) do
     if options[key] ~= nil then check.fail("sweep.pool." .. key, "give it as sweep.%s", key) end
   end
+  if plan.program then options = { workQueue = options.workQueue } end
   options.corePoolSize = 1
   local queue = options.workQueue == "array" and { type = "array" } or options.workQueue
   if sweep.capacity ~= nil and type(queue) == "table" and queue.type ~= "synchronous" then
@@ -93,61 +126,95 @@ local function queueOf(base, capacity)
   return { type = kind, capacity = bound, priority = base.settings.priority }
 end
 
-local function poolOf(base, candidate)
-  local options = scenario.copy(base.options)
-  options.corePoolSize, options.maximumPoolSize = candidate.core, candidate.max
-  options.workQueue = queueOf(base, candidate.capacity)
-  return scenario.pool(options, "sweep.pool")
+local function poolOf(sweep, candidate)
+  local variation = candidate.variation
+  local options, plan = scenario.copy(variation.pool or {}), variation.plan
+  if candidate.core then options.corePoolSize, options.maximumPoolSize = candidate.core, candidate.max end
+  if candidate.capacity then
+    variation.base = variation.base or basePool(sweep, variation.pool, plan)
+    local capacity = sweep.capacity ~= nil and candidate.capacity or variation.base.settings.queueCapacity
+    options.workQueue = queueOf(variation.base, capacity)
+  end
+  local pool = scenario.pool(options, "sweep.pool", plan)
+  pool.plan, pool.summary = plan, pool.summary .. variation.summary
+  return pool
 end
 
 -- Of many candidates near the target, one will meet it by luck on a single seed.
-local function judge(plan, pool, limits, seeds, progress)
-  local reseeded, first = scenario.copy(plan), nil
+local function judge(sweep, pool, seeds, progress)
+  local reseeded, limits = scenario.copy(pool.plan), target.limits(pool.plan, sweep.target)
+  local verdict = { pool = pool, limits = limits }
   for offset = 0, seeds - 1 do
-    reseeded.seed = plan.seed + offset
-    local result = trial.one(virtual, reseeded, pool, progress)
+    reseeded.seed = pool.plan.seed + offset
+    local result = trial.one(false, reseeded, pool, progress)
     local distance, reason = target.miss(limits, result)
-    first = first or result
+    verdict.result, verdict.distance = verdict.result or result, distance
     if distance > 0 then
-      if offset > 0 then reason = ("%s with seed %d"):format(reason, reseeded.seed) end
-      return { pool = pool, result = first, distance = distance, reason = reason }
+      verdict.reason = offset > 0 and ("%s with seed %d"):format(reason, reseeded.seed) or reason
+      break
     end
   end
-  return { pool = pool, result = first, distance = 0 }
+  return verdict
 end
 
-local function refuseIfEndless(tasks, candidates)
-  if tasks * #candidates > MOST_TASKS then
+local function refuseIfEndless(plan, tasks, candidates)
+  local most = plan.program and MOST_PROGRAM_TASKS or MOST_TASKS
+  if tasks * #candidates > most then
     check.fail("sweep", "%d candidates of %.0f tasks each pass the limit of %.0f tasks in all; "
-      .. "use larger steps or a shorter duration", #candidates, tasks, MOST_TASKS)
+      .. "use larger steps or a shorter duration", #candidates, tasks, most)
   end
 end
 
+local function setMet(finding, pool, isMet)
+  finding.met = isMet
+  finding.lua = isMet and snippets.lua(pool) or nil
+  finding.java = isMet and not pool.plan.program and snippets.java(pool) or nil
+end
+
+---@param given executors.lab.Scenario
 ---@param plan executors.lab.Plan
----@param sweep executors.lab.Sweep
 ---@param progress? fun(fraction: number)
 ---@return executors.lab.Finding
-return function(plan, sweep, progress)
-  check.record(sweep, "sweep",
-    { "corePoolSize", "maximumPoolSize", "capacity", "pool", "target", "seeds" })
-  local limits, base = target.limits(sweep.target), basePool(sweep)
+---@return executors.lab.Pool answer
+function sweeping.run(given, plan, progress)
+  local sweep = check.record(given.sweep, "sweep",
+    { "corePoolSize", "maximumPoolSize", "capacity", "vary", "pool", "target", "seeds" })
+  target.limits(plan, sweep.target)
   local seeds = sweep.seeds == nil and 3 or check.integer(sweep.seeds, "sweep.seeds", 1, 100)
-  local candidates = listCandidates(sweep, base)
-  refuseIfEndless(plan.expectedTasks or 0, candidates)
+  local candidates = listCandidates(given, plan, basePool(sweep, sweep.pool, plan))
+  refuseIfEndless(plan, plan.expectedTasks, candidates)
+  for _, candidate in ipairs(plan.program and candidates or {}) do
+    candidate.cost = program.cost(candidate.variation.plan, poolOf(sweep, candidate))
+  end
+  table.sort(candidates, isCheaper)
   local best, tried
   for i, candidate in ipairs(candidates) do
     local report = progress and function() progress((i - 1) / #candidates) end
-    local verdict = judge(plan, poolOf(base, candidate), limits, seeds, report)
+    local verdict = judge(sweep, poolOf(sweep, candidate), seeds, report)
+    verdict.varied, tried = candidate.variation.values, i
     if not best or verdict.distance < best.distance then best = verdict end
-    tried = i
     if verdict.distance == 0 then break end
-    refuseIfEndless(verdict.result.submitted, candidates)
+    refuseIfEndless(plan, verdict.result.submitted, candidates)
     if report then report() end
   end
-  local met = best.distance == 0
-  return {
-    met = met, target = target.describe(limits), miss = best.reason,
-    candidates = #candidates, tried = tried, options = best.pool.options, result = best.result,
-    lua = met and snippets.lua(best.pool) or nil, java = met and snippets.java(best.pool) or nil,
+  local finding = {
+    target = target.describe(best.limits), miss = best.reason, candidates = #candidates,
+    tried = tried, options = best.pool.options, varied = best.varied, result = best.result,
   }
+  setMet(finding, best.pool, best.distance == 0)
+  return finding, best.pool
 end
+
+---Makes the finding say what a run of its answer on real threads has shown.
+---@param given executors.lab.Scenario
+---@param finding executors.lab.Finding
+---@param answer executors.lab.Pool
+---@param result executors.lab.Result
+function sweeping.confirm(given, finding, answer, result)
+  local distance, _, excess = target.miss(target.limits(answer.plan, given.sweep.target), result)
+  finding.metInSimulation, finding.result = finding.met, result
+  finding.miss = distance > 0 and excess or nil
+  setMet(finding, answer, distance == 0)
+end
+
+return sweeping

@@ -31,11 +31,19 @@ function text.excerpt(bytes)
   return '"' .. text.printable(bytes:sub(1, 60)) .. (#bytes > 60 and '..."' or '"')
 end
 
+---string.format for one number, with a decimal point whatever the locale.
+---@param format string
+---@param number number
+---@return string
+function text.decimal(format, number)
+  return (format:format(number):gsub("[^-+0-9a-z]+", "."))
+end
+
 ---Three significant digits, or all of a whole part that is longer.
 ---@param number number
 ---@return string
 function text.number(number)
-  return (number >= 100 and "%.0f" or "%.3g"):format(number)
+  return text.decimal(number >= 100 and "%.0f" or "%.3g", number)
 end
 
 ---@param seconds number

@@ -4,6 +4,8 @@ local Executors = require "executors"
 local text = require "executors.lab.text"
 
 local NOTICEABLE_DELAY = 0.01
+local LONG_QUEUE = 20
+local STORM = 1.5 -- attempts for each task
 
 ---@class executors.lab.Mishaps
 ---@field real? boolean
@@ -12,7 +14,8 @@ local NOTICEABLE_DELAY = 0.01
 
 local traps = {}
 
-function traps.unreachableMax(result, settings)
+function traps.unreachableMax(result, settings, plan)
+  if plan.program or settings.growFirst then return end
   local reached = math.max(settings.corePoolSize, 1)
   if settings.queueCapacity < math.huge or settings.maximumPoolSize <= reached then return end
   return ("maximumPoolSize %.0f is never reached: a pool grows past corePoolSize only when its "
@@ -20,7 +23,28 @@ function traps.unreachableMax(result, settings)
     .. "corePoolSize."):format(settings.maximumPoolSize, result.largestPoolSize)
 end
 
-function traps.queueGrows(result, settings, plan)
+-- For a queue that something other than the number of workers may make grow.
+local function keepsGrowing(result)
+  local timeline = result.timeline
+  local quarter, half, last = timeline[#timeline // 4].queued, timeline[#timeline // 2].queued,
+    timeline[#timeline].queued
+  return last >= LONG_QUEUE and last > 1.5 * half and half > 1.5 * quarter
+end
+
+local function findGrowingQueue(result, settings)
+  for _, part in ipairs(result.pools or { result }) do
+    if keepsGrowing(part) and part.largestQueueSize < (settings.queueCapacity or math.huge) then
+      return ("The queue%s keeps growing: %d tasks were waiting at the end, and a longer run would "
+        .. "show longer waits."):format(result.pools and " of " .. text.excerpt(part.name) or "",
+        part.timeline[#part.timeline].queued)
+    end
+  end
+end
+
+function traps.queueGrows(result, settings, plan, _, pool)
+  local hasOtherCauses = plan.program or plan.hasKeys or plan.retries or #plan.limiters > 0 or pool.view
+  local growing = hasOtherCauses and findGrowingQueue(result, settings)
+  if growing or plan.program then return growing end
   local servers = math.min(result.largestPoolSize, plan.cores or math.huge)
   local left = result.timeline[#result.timeline].queued
   local filled = result.largestQueueSize >= settings.queueCapacity
@@ -37,6 +61,25 @@ function traps.callerRuns(result)
     .. "itself and fell up to %s behind. The waits here include that; the pool's own metrics "
     .. "would not."):format(text.percent(result.callerRan, result.submitted),
     text.duration(result.producerDelay.max))
+end
+
+function traps.retryStorm(result)
+  if result.attempts < STORM * math.max(result.submitted, 1) then return end
+  return ("Retries multiply the load: clients sent %s tasks for each that they needed, and %s of "
+    .. "the tasks that ran did so for nobody. Cancel what has timed out, bound the queue, or back "
+    .. "off for longer."):format(text.number(result.attempts / result.submitted),
+    text.percent(result.wasted, math.max(result.wasted + result.completed, 1)))
+end
+
+function traps.priorityIgnored(_, settings, plan)
+  if not plan.hasPriorities or settings.queueType == "priority" then return end
+  return 'The classes have priorities, which only a workQueue of the type "priority" heeds.'
+end
+
+function traps.taskIgnored(_, _, plan, mishaps)
+  if not plan.task or mishaps.real then return end
+  return "A simulation does not run load.task: these figures come from the service times alone. "
+    .. "Confirm them with --real."
 end
 
 function traps.producerLate(result, settings, _, mishaps)
@@ -56,7 +99,9 @@ end
 
 function traps.handlerRaised(_, _, _, mishaps) return raised("The handler", mishaps.handler) end
 
-function traps.taskRaised(_, _, _, mishaps) return raised("load.task", mishaps.task) end
+function traps.taskRaised(_, _, plan, mishaps)
+  return raised(plan.program and "The program's tasks" or "load.task", mishaps.task)
+end
 
 function traps.coresDiffer(_, _, plan, mishaps)
   if not (mishaps.real and plan.cores) or plan.cores == Executors.availableProcessors() then
@@ -67,19 +112,19 @@ function traps.coresDiffer(_, _, plan, mishaps)
 end
 
 local KINDS = {
-  "unreachableMax", "queueGrows", "callerRuns", "producerLate", "handlerRaised", "taskRaised",
-  "coresDiffer",
+  "taskIgnored", "unreachableMax", "priorityIgnored", "queueGrows", "retryStorm", "callerRuns",
+  "producerLate", "handlerRaised", "taskRaised", "coresDiffer",
 }
 
 ---@param result executors.lab.Result
----@param settings table
+---@param pool executors.lab.Pool
 ---@param plan executors.lab.Plan
 ---@param mishaps executors.lab.Mishaps
 ---@return executors.lab.Warning[]
-return function(result, settings, plan, mishaps)
-  local warnings = {}
+return function(result, pool, plan, mishaps)
+  local warnings = table.move(plan.warnings, 1, #plan.warnings, 1, {})
   for _, kind in ipairs(KINDS) do
-    local message = traps[kind](result, settings, plan, mishaps)
+    local message = traps[kind](result, pool.settings, plan, mishaps, pool)
     if message then warnings[#warnings + 1] = { kind = kind, message = text.valid(message) } end
   end
   return warnings
