@@ -2,6 +2,8 @@
 -- Each host gets its requests one at a time, in order, and at a limited rate.
 -- Sockets and database connections cannot cross states, so each is made where it is used.
 -- Needs LuaSocket, dkjson and LuaSQL's SQLite driver.
+--
+--   lua5.4 examples/fetcher.lua [FETCHERS [PAGES [TRACE.json]]]
 
 local Executors = require "executors"
 local json = require "dkjson"
@@ -9,7 +11,8 @@ local sqlite = require "luasql.sqlite3"
 local socket = require "socket"
 local http = require "socket.http"
 
-local PAGES, PAGE_SIZE, FETCHERS, HOSTS, REQUESTS_A_SECOND = 24, 25, 4, 3, 200
+local FETCHERS, PAGES, TRACE = tonumber(arg[1] or 4), tonumber(arg[2] or 24), arg[3]
+local PAGE_SIZE, HOSTS, REQUESTS_A_SECOND = 25, 3, 200
 local BUSY_MILLISECONDS = 30000
 
 ---@param page integer
@@ -78,7 +81,8 @@ assert(database:get():execute("create table items (id integer primary key, name,
 
 local servers <close> = Executors.newFixedThreadPool(HOSTS)
 local serving <close>, ports = servers:scope(), Executors.newBlockingQueue()
-local fetchers <close> = Executors.newFixedThreadPool(FETCHERS)
+local fetchers <close> =
+  Executors.newFixedThreadPool(FETCHERS, { threadFactory = { name = "fetchers" } })
 local fetching <close> = fetchers:scope { timeLimit = 30 }
 
 local hosts = {}
@@ -88,12 +92,14 @@ for i = 1, HOSTS do
   hosts[i] = { name = name, view = fetching:with { key = name, rate = REQUESTS_A_SECOND } }
 end
 
+if TRACE then Executors.startTrace() end
 local pages = {}
 for page = 1, PAGES do
   local host = hosts[page % HOSTS + 1]
   pages[page] = host.view:submit(fetchAndStore, ("http://%s/items/%d"):format(host.name, page))
 end
 fetching:join()
+if TRACE then Executors.stopTrace(TRACE) end
 serving:cancelAll(true)
 
 local unpriced = 0

@@ -100,7 +100,9 @@ describe("forkJoin", function()
     finally(function() package.loaded["spec.splitter"] = nil end)
     local pool = pools.stealing(2)
     assert.equal(1, pool:submit(forkJoin, tasks.identity, 1):get())
-    assert.is_true(pool:submit(function() return forkJoin == require("executors").forkJoin end):get())
+    assert.is_true(pool:submit(function()
+      return forkJoin == require("executors").forkJoin
+    end):get())
   end)
 
   it("copies nothing and makes no task while no worker is idle", function()
@@ -121,7 +123,8 @@ describe("forkJoin", function()
     assert.same({ 0, 55, 3 }, { pool:submit(function()
       local total = 0
       forkJoin(function(n) total = total + n end, 1)
-      return total, fib(10), select(2, forkJoin(function(x) return x.n or 0 end, io.stdout, { n = 3 }))
+      return total, fib(10),
+        select(2, forkJoin(function(x) return x.n or 0 end, io.stdout, { n = 3 }))
     end):get() })
     expect.contains(reports:poll(30), "upvalue 'total'")
   end)
@@ -131,7 +134,8 @@ describe("forkJoin with idle workers #threads", function()
   it("spreads the calls over all of them at once", function()
     local call = together(7, function(n) return n .. Executors.currentThreadName() end)
     local names = {}
-    for i, result in ipairs { pools.stealing(7):submit(forkJoin, call, 1, 2, 3, 4, 5, 6, 7):get() } do
+    local future = pools.stealing(7):submit(forkJoin, call, 1, 2, 3, 4, 5, 6, 7)
+    for i, result in ipairs { future:get() } do
       assert.equal(tostring(i), result:sub(1, 1))
       assert.is_nil(names[result:sub(2)])
       names[result:sub(2)] = true
@@ -158,7 +162,8 @@ describe("forkJoin with idle workers #threads", function()
   it("raises another worker's error as it was raised", function()
     for _, raised in ipairs { "text", { code = 7 }, false } do
       local call = together(2, function(n) return n == 2 and error(raised, 0) end)
-      assert.same({ false, raised }, { pools.stealing(2):submit(pcall, forkJoin, call, 1, 2):get() })
+      assert.same({ false, raised },
+        { pools.stealing(2):submit(pcall, forkJoin, call, 1, 2):get() })
     end
   end)
 
@@ -172,7 +177,8 @@ describe("forkJoin with idle workers #threads", function()
       local ended = Executors.newCountDownLatch(1)
       local meet = together(2, tasks.identity)
       local future = pools.stealing(2):submit(body, function(n)
-        local _ <close> = n == 2 and setmetatable({}, { __close = function() ended:countDown() end })
+        local _ <close> = n == 2
+          and setmetatable({}, { __close = function() ended:countDown() end })
         if meet(n) == 1 then error "first" end
         Executors.newCountDownLatch(1):await()
       end, ended)
@@ -182,7 +188,8 @@ describe("forkJoin with idle workers #threads", function()
 
   it("goes on with its own hand-overs after a call has caught an error", function()
     local call = together(2, function(n)
-      return n == 1 and select(2, pcall(forkJoin, function(e) error(e, 0) end, "caught", "later")) or n
+      return n == 1 and select(2, pcall(forkJoin, function(e) error(e, 0) end, "caught", "later"))
+        or n
     end)
     assert.same({ "caught", 2 }, { pools.stealing(3):submit(forkJoin, call, 1, 2):get() })
   end)
@@ -223,7 +230,8 @@ describe("forkJoin with idle workers #threads", function()
     local scope <close> = pools.stealing(2):scope()
     local function run(fn) return scope:submit(fn):get() end
     assert.equal("suspended", run(function()
-      return (select(2, forkJoin(coroutine.status, coroutine.create(print), coroutine.create(print))))
+      return (select(2, forkJoin(coroutine.status,
+        coroutine.create(print), coroutine.create(print))))
     end))
     assert.equal("suspended", run(function()
       local held = coroutine.create(print)

@@ -125,7 +125,8 @@ describe("a frozen table", function()
     assert.equal("300\n", process.output [[
       collectgarbage "incremental"
       local saved, right = {}, 0
-      local KEEPER = { __gc = function(self) saved[#saved + 1] = self.frozen[1] and self.frozen end }
+      local KEEPER =
+        { __gc = function(self) saved[#saved + 1] = self.frozen[1] and self.frozen end }
       for _ = 1, 300 do
         local data = {}
         for i = 1, 200 do data[i] = { i } end
@@ -139,8 +140,11 @@ describe("a frozen table", function()
 
   it("keeps its entries in the weak tables that cross with it", function()
     local key = freeze {}
-    local notes, list = setmetatable({ [key] = 1 }, { __mode = "k" }), setmetatable({ key }, { __mode = "v" })
-    assert.is_true(pools.single():submit(function() return notes[key] == 1 and list[1] == key end):get())
+    local notes = setmetatable({ [key] = 1 }, { __mode = "k" })
+    local list = setmetatable({ key }, { __mode = "v" })
+    assert.is_true(pools.single():submit(function()
+      return notes[key] == 1 and list[1] == key
+    end):get())
   end)
 
   it("is freed, since the collector hears of its memory #linux #slow", function()

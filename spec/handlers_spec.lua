@@ -282,7 +282,8 @@ end)
 
 describe("a handler that retries", function()
   it("can do so any number of times", function()
-    local tries, pool, gate = 0, nil, nil
+    local tries = 0
+    local pool, gate
     pool, gate = pools.saturated(function(task, full)
       tries = tries + 1
       if tries == 5000 then gate:countDown() end

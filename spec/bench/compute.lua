@@ -68,7 +68,8 @@ end
 local function boardsAfter(free, columns, left, right)
   if free == 0 then return end
   local queen = free & -free
-  return columns | queen | ((left | queen) << 1 & ALL) << QUEENS | (right | queen) >> 1 << 2 * QUEENS,
+  return columns | queen | ((left | queen) << 1 & ALL) << QUEENS
+    | (right | queen) >> 1 << 2 * QUEENS,
     boardsAfter(free ~ queen, columns, left, right)
 end
 
@@ -84,7 +85,9 @@ end
 local function isSafe(board, column, row)
   while board do
     local distance = board[1] - column
-    if distance == 0 or distance == row - board[2] or distance == board[2] - row then return false end
+    if distance == 0 or distance == row - board[2] or distance == board[2] - row then
+      return false
+    end
     board = board[3]
   end
   return true

@@ -66,7 +66,9 @@ function jobs.paths.make(size)
     local isWall = x == 0 or y == 0 or x == SIDE - 1 or y == SIDE - 1 or x % 2 + y % 2 == 0
     costs[cell] = not isWall and math.random(5)
   end
-  local function corridor() return (2 * math.random(SIDE // 2 - 1) - 1) * SIDE + math.random(2, 99) end
+  local function corridor()
+    return (2 * math.random(SIDE // 2 - 1) - 1) * SIDE + math.random(2, 99)
+  end
   return costs, batchesOf(size * 2, function() return corridor() .. " " .. corridor() .. "\n" end)
 end
 
@@ -121,7 +123,8 @@ end
 function jobs.words.make(size)
   local words = {}
   for i = 1, VOCABULARY do
-    words[i] = tostring(i * 7919):gsub(".", function(d) return string.char(d:byte() + 49) end) .. " "
+    words[i] = tostring(i * 7919):gsub(".", function(d) return string.char(d:byte() + 49) end)
+      .. " "
   end
   return {}, batchesOf(size * 40000, function() return words[VOCABULARY ^ math.random() // 1] end)
 end
@@ -138,7 +141,7 @@ local function serially(name, data, batches)
 end
 
 ---Adds a workload for each job, which gives its rate, its seconds and the peak of memory.
----`contestant(name, data, batches, add)` calls `add` with the sums of each batch; it is serial if nil.
+---`contestant(name, data, batches, add)` calls `add` with each batch's sums. Nil means serial.
 function jobs.offer(workloads, suffix, now, contestant)
   local common = require "spec.bench.common"
   for _, name in ipairs(jobs.NAMES) do

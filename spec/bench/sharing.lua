@@ -88,7 +88,9 @@ end
 jobs.offer(run, "Pooled", now, function(name, data, batches, add)
   local pool <close> = Executors.newFixedThreadPool(2)
   local frozen, futures = Executors.freeze(data), {}
-  for i, batch in ipairs(batches) do futures[i] = pool:submit(jobs[name].work, frozen, batch, {}) end
+  for i, batch in ipairs(batches) do
+    futures[i] = pool:submit(jobs[name].work, frozen, batch, {})
+  end
   for future in Executors.asCompleted(futures) do add(future:get()) end
 end)
 

@@ -41,7 +41,7 @@ function run.floor(n)
   return n / (now() - began)
 end
 
----The seconds for tasks of that many lines, which are skipped but for the last. Each closure is sent
+---The seconds for tasks of that many lines, of which only the last runs. Each closure is sent
 ---just once if `areNew`. With `madeAhead` 0 the time includes making them, and collecting them.
 local function closureSeconds(n, lines, madeAhead, areNew)
   local pool <close> = pools.fixed()

@@ -100,7 +100,7 @@ function run.queuedBytes(n)
   return bytes / n
 end
 
----The data goes as JSON with each batch, since a task cannot choose its worker, and is decoded once.
+---The data goes as JSON with each batch, since a task cannot choose its worker. It is decoded once.
 require("spec.bench.jobs").offer(run, "", now, function(name, data, batches, addSums)
   local cjson = require "cjson"
   local work = uv.new_work(function(job, text, batch)

@@ -112,17 +112,33 @@ static void review_all_idle(Model *model) {
 static void place_in_model(Model *model, ModelTask *task) {
   if (rules_admit(&model->sizing, load_of(model)) == ADMIT_START)
     run_on_new_server(model, task, false);
-  else if (model->idle > 0)
-    run_in_model(model, end_idling(model, CONTAINER_OF(model->idle_workers.prev, Server, link)),
-                 task);
   else if (!backlog_push(&model->backlog, task))
     model->failure = NO_MEMORY;
+}
+
+/* A task that is held back can use no free worker, and a synchronous queue takes any number. */
+static bool has_room_in_model(const Model *model, bool is_to_hold) {
+  if (!is_to_hold) return rules_admit(&model->sizing, load_of(model)) != ADMIT_REJECT;
+  return model->sizing.capacity == 0 || rules_backlog(load_of(model)) < model->sizing.capacity;
+}
+
+/* Wakes a blocked producer whenever scheduler/lock.c would, even if the room is soon gone again. */
+static void note_room(Model *model) {
+  if (model->producer == PRODUCER_AWAKE) return;
+  bool is_to_hold = model->producer == PRODUCER_WAITS_TO_HOLD;
+  if (has_room_in_model(model, is_to_hold) || (is_to_hold && model->holds.has_loosened))
+    model->producer = PRODUCER_AWAKE;
 }
 
 /* After each change, as a real pool does before it unlocks. */
 static void restore_model(Model *model) {
   for (ModelTask *task; !model->failure && (task = model_holds_take_released(&model->holds));)
     place_in_model(model, task);
+  while (model->idle > 0 && model->backlog.size > 0) {
+    Server *latest = CONTAINER_OF(model->idle_workers.prev, Server, link);
+    run_in_model(model, end_idling(model, latest), take_first_queued(model));
+  }
+  note_room(model);
   size_t waiting = model->backlog.size + model->holds.count;
   if (waiting > model->largest_queue) model->largest_queue = waiting;
   if (waiting > MOST_QUEUED) model->failure = TOO_MANY_QUEUED;
@@ -152,6 +168,7 @@ static void finish_first(Model *model) {
   } else {
     model->completed++;
     find_next_task(model, server);
+    note_room(model);
   }
   if (model_is_limited(ended.task)) model_holds_leave(&model->holds, ended.task);
   traffic_note_run(&model->traffic, ended.task, ended.start, model->now, ended.is_caller);
@@ -183,10 +200,10 @@ bool model_step(Model *model, Nanos limit) {
   Nanos time = nanos_min(nanos_min(finish, opening), time_out);
   if (time > limit || time == NEVER) return false;
   move_clocks(model, time);
-  if (finish == time)
-    finish_first(model);
-  else if (opening == time)
+  if (opening == time)
     model_holds_ring(&model->holds);
+  else if (finish == time)
+    finish_first(model);
   else
     review_idle(model, server_at(&model->keep_alives, 0), true);
   restore_model(model);
@@ -217,15 +234,12 @@ static bool would_be_held(const Model *model, const ModelTask *task) {
   return model_is_limited(task) && model_holds_would_wait(&model->holds, task);
 }
 
-/* A task that is held back can use no free worker, and a synchronous queue takes any number. */
-static bool has_room_in_model(const Model *model, const ModelTask *task) {
-  if (!would_be_held(model, task))
-    return rules_admit(&model->sizing, load_of(model)) != ADMIT_REJECT;
-  return model->sizing.capacity == 0 || rules_backlog(load_of(model)) < model->sizing.capacity;
-}
-
 void model_wait_for_room(Model *model, const ModelTask *task) {
-  while (!has_room_in_model(model, task) && must_step(model)) continue;
+  while (!model->failure && !has_room_in_model(model, would_be_held(model, task))) {
+    model->producer = would_be_held(model, task) ? PRODUCER_WAITS_TO_HOLD : PRODUCER_WAITS;
+    model->holds.has_loosened = false;
+    while (model->producer != PRODUCER_AWAKE && must_step(model)) continue;
+  }
 }
 
 void model_drain(Model *model) {
@@ -245,7 +259,7 @@ static void accept_in_model(Model *model, ModelTask *task) {
 
 bool model_offer(Model *model, ModelTask *task) {
   if (model->failure) return true;
-  bool has_room = has_room_in_model(model, task);
+  bool has_room = has_room_in_model(model, would_be_held(model, task));
   if (has_room) accept_in_model(model, task);
   return has_room;
 }

@@ -27,6 +27,7 @@ typedef struct {
   Heap running;      /* by the `work` at which each ends */
   Heap keep_alives;  /* every idle worker, by when it times out */
   Link idle_workers; /* the one that fell idle last is at the end */
+  enum { PRODUCER_AWAKE, PRODUCER_WAITS, PRODUCER_WAITS_TO_HOLD } producer; /* for room */
   bool caller_is_busy;
   bool has_overstayer;         /* a worker that has timed out is staying for held tasks */
   int64_t completed, rejected; /* the former, by workers */

@@ -78,6 +78,9 @@ void model_holds_add(ModelHolds *holds, ModelTask *task) {
   list_append(&holds->all, &task->held);
   holds->count++;
   move_on(holds, task);
+  if (task->stage != STAGE_RELEASED) return;
+  list_remove(&task->link); /* it has not been held, so it goes before those that a drop released */
+  list_insert_after(&holds->released, &task->link);
 }
 
 static void end_holding(ModelHolds *holds, ModelTask *task) {
@@ -115,6 +118,7 @@ static void pass_key_on(ModelHolds *holds, ModelTask *task) {
 }
 
 void model_holds_leave(ModelHolds *holds, ModelTask *task) {
+  holds->has_loosened = true;
   if (task->stage < STAGE_QUEUED) end_holding(holds, task);
   if (task->stage == STAGE_ON_LIMITER) time_limiter(holds, limiter_at(holds, task->next_limiter));
   for (uint32_t number = task->demand.marks.limiter; number != task->next_limiter;) {

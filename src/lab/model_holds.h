@@ -25,6 +25,7 @@ typedef struct {
   Heap timers; /* the limiters at which tasks wait only for the time */
   Link all, released;
   size_t count; /* of `all`, which includes the released */
+  bool has_loosened; /* a task has given up its key or its places since this was cleared */
   bool lacks_memory;
 } ModelHolds;
 

@@ -18,7 +18,8 @@ end
 ---@param mark string "." or ","
 ---@return number?
 function cells.number(cell, mark)
-  local plain = not cell:find(NOT_PLAIN[mark]) and tonumber(mark == "." and cell or (cell:gsub(",", ".")))
+  local plain = not cell:find(NOT_PLAIN[mark])
+    and tonumber(mark == "." and cell or (cell:gsub(",", ".")))
   if plain then return plain < math.huge and plain + 0.0 or nil end
   local at = cell:find(mark, 1, true)
   local whole, fraction = cell, ""

@@ -18,11 +18,13 @@ local function newParser()
   local parser = argparse("executors-lab", "Shows what thread pools do under a load.",
     "The exit status is 1 after an error, and 2 if no pool meets the target.")
   parser:usage("Usage: executors-lab SCENARIO.lua|TRACE.json|RECORDING.csv [options]")
-  parser:argument("scenario", "A Lua file that returns a scenario, a trace, or a recording."):args("?")
+  parser:argument("scenario", "A Lua file that returns a scenario, a trace, or a recording.")
+    :args("?")
   parser:flag("--real", "Run on real threads instead of in virtual time.")
   parser:option("--seed", "Use this seed instead of the scenario's."):convert(tonumber)
   parser:option("--duration", "Use this many seconds instead."):convert(tonumber)
-  parser:option("--speed", "Replay a trace or a recording this many times as fast."):convert(tonumber)
+  parser:option("--speed", "Replay a trace or a recording this many times as fast.")
+    :convert(tonumber)
   parser:option("--pool", "Replay the trace's pool of this name."):argname("<name>")
   for _, format in ipairs(FORMATS) do
     parser:option("--" .. format, ("Write %s to the file, or instead of the table.")
@@ -111,7 +113,9 @@ local function loadScenario(arguments)
     or runScenarioFile(path)
   given.seed, given.duration = arguments.seed or given.seed, arguments.duration or given.duration
   for _, flag in ipairs { "speed", "pool" } do
-    if arguments[flag] and type(given.load) ~= "table" then check.fail("--" .. flag, "needs a load") end
+    if arguments[flag] and type(given.load) ~= "table" then
+      check.fail("--" .. flag, "needs a load")
+    end
     if arguments[flag] then given.load[flag] = arguments[flag] end
   end
   return given, key
@@ -144,13 +148,16 @@ local function measure(arguments)
   local given, isBare = loadScenario(arguments)
   local isReal = arguments.real or false
   local plan = showing("reading", function(progress)
-    return scenario.plan(given, { isOnlyReal = isReal and given.sweep == nil, onReading = progress })
+    return scenario.plan(given,
+      { isOnlyReal = isReal and given.sweep == nil, onReading = progress })
   end)
-  local note = isBare and showing("comparing", function(progress) return suggest(given, plan, progress) end)
+  local note = isBare
+    and showing("comparing", function(progress) return suggest(given, plan, progress) end)
   local pools = (given.pools ~= nil or given.sweep == nil) and scenario.pools(given, plan) or {}
   local finding, answer
   if given.sweep ~= nil then
-    finding, answer = showing("sweeping", function(progress) return sweep.run(given, plan, progress) end)
+    finding, answer = showing("sweeping",
+      function(progress) return sweep.run(given, plan, progress) end)
     pools[#pools + 1] = answer
   end
   local results = showing(isReal and "running" or "simulating",

@@ -14,7 +14,8 @@ local LONGEST_PAUSE = 0.1 -- between two samples, on the real clock
 ---What the producer feeds. Its times are by Executors.now.
 ---@class executors.lab.Subject
 ---Gives a future that tells of the task, or nil if the task was dropped; and what `withdraw` takes.
----@field submit fun(service: number, number: integer, class: integer, limiter: integer, key: integer|false, priority: number|false): executors.Future?, any
+---After the number come the task's class, limiter or 0, key or false, and priority or false.
+---@field submit fun(service: number, number: integer, ...: any): executors.Future?, any
 ---@field withdraw fun(handle: any)
 ---Gives the task's start, its end, and whether the producer ran it; or nil, and whether it failed.
 ---@field outcome fun(future: executors.Future): number?, number|boolean|nil, boolean?
@@ -61,7 +62,8 @@ function Run:wait(now, due)
   local pause = math.max(self.pause, (now - self.plan.duration) / SAMPLES)
   local ends = due or now < self.plan.duration and self.plan.duration or math.huge
   local seconds = math.min(ends - now, pause)
-  if not due and self.inFlight > 0 and now - self.lastNews > (self.subject.patience or math.huge) then
+  local isOverdue = now - self.lastNews > (self.subject.patience or math.huge)
+  if not due and self.inFlight > 0 and isOverdue then
     check.fail("program", "%d of its futures were not done after %.0f s in which none ended",
       self.inFlight, now - self.lastNews)
   end
@@ -90,15 +92,18 @@ end
 return function(plan, newSubject, progress)
   local _ <close> = scenario.seeded(plan)
   local tally = simulator.tally(plan.duration)
-  local clients <close> = plan.expectedTasks <= MOST_TASKS and simulator.clients(plan, tally, MOST_TASKS)
+  local clients <close> = plan.expectedTasks <= MOST_TASKS
+    and simulator.clients(plan, tally, MOST_TASKS)
   if not clients then
     check.fail("load", "a real run takes at most %d tasks; shorten the duration", MOST_TASKS)
   end
   local completions <close>, _, isSimulated = internal.newCompletionQueue(), internal.generation()
   local run = setmetatable({
-    plan = plan, clients = clients, tally = tally, completions = completions, subject = newSubject(),
+    plan = plan, clients = clients, tally = tally, completions = completions,
+    subject = newSubject(),
     pause = math.min(plan.duration / SAMPLES, isSimulated and math.huge or LONGEST_PAUSE),
-    flights = {}, byTask = {}, inFlight = 0, lastTag = 0, lastEnd = 0, lastNews = 0, work = 0, runs = 0,
+    flights = {}, byTask = {}, inFlight = 0, lastTag = 0, lastEnd = 0, lastNews = 0,
+    work = 0, runs = 0,
   }, Run)
   run.origin = Executors.now()
   run:produce(progress)

@@ -14,7 +14,8 @@ local trial = require "executors.lab.trial"
 ---@field sweep? executors.lab.Sweep
 ---@field program? fun(options: table): executors.lab.Submit? makes pools of its own
 
----@alias executors.lab.Submit fun(service: number, number: integer, class: string?): executors.Future
+---Returns the future of the task.
+---@alias executors.lab.Submit fun(service: number, number: integer, class: string?): any
 
 ---@class executors.lab.Tasks
 ---@field rate? number tasks a second
@@ -106,7 +107,7 @@ local trial = require "executors.lab.trial"
 ---@field utilization number the share of the workers' lifetimes spent on tasks
 ---@field elapsed number
 ---@field producerDelay executors.lab.Times
----@field timeline { time: number, workers: integer, queued: integer, rejected: integer, attempts: integer }[]
+---@field timeline table<"time"|"workers"|"queued"|"rejected"|"attempts", number>[]
 ---@field warnings executors.lab.Warning[]
 ---@field classes? executors.lab.ClassResult[]
 ---@field pools? executors.lab.Result[] those that a program made

@@ -1,4 +1,4 @@
--- Runs one real pool: on real threads, or under Executors.simulate if the caller is in a simulation.
+-- Runs one real pool: on real threads, or in virtual time if the caller is in a simulation.
 
 local Executors = require "executors"
 local check = require "executors.lab.check"
@@ -21,7 +21,8 @@ local function newTask(body, className)
   return function(service, number)
     local start = Executors.now()
     local ok, err = pcall(body, service, number, className)
-    return start, Executors.now(), Executors.currentThreadName() == producer, not ok and tostring(err)
+    local finish, isInCaller = Executors.now(), Executors.currentThreadName() == producer
+    return start, finish, isInCaller, not ok and tostring(err)
   end
 end
 

@@ -17,7 +17,9 @@ local NO_CLIENT = { attempts = 1 }
 local STREAM_KEYS = {
   "rate", "arrivals", "bursts", "csv", "service", "speed", "loop", "keys", "view",
 }
-local function keysWith(...) return table.move(STREAM_KEYS, 1, #STREAM_KEYS, #{ ... } + 1, { ... }) end
+local function keysWith(...)
+  return table.move(STREAM_KEYS, 1, #STREAM_KEYS, #{ ... } + 1, { ... })
+end
 local LOAD_KEYS = keysWith("classes", "trace", "pool", "client", "cores", "task")
 local CLASS_KEYS = keysWith("name", "priority", "client", "target")
 
@@ -62,7 +64,8 @@ local function readTraced(plan, given)
   local source = { field = "load.trace", path = check.string(given.trace, "load.trace", 4096),
     progress = plan.onReading }
   local wanted = given.pool ~= nil and check.string(given.pool, "load.pool", 700) or nil
-  local pools, dropped = cached(plan, "trace " .. source.path, function() return readTrace(source) end)
+  local pools, dropped = cached(plan, "trace " .. source.path,
+    function() return readTrace(source) end)
   return (cached(plan, ("pool %q %q"):format(source.path, wanted),
     function() return replay(source, pools, dropped, wanted) end))
 end
@@ -71,16 +74,18 @@ local function planRecording(plan, stream, given)
   local key = given.trace ~= nil and "trace" or "csv"
   check.absent(given, stream.field, ("%s.%s gives the arrivals"):format(stream.field, key),
     { "rate", "arrivals", "bursts", key == "trace" and "csv" or nil })
-  stream.speed = given.speed == nil and 1 or check.number(given.speed, stream.field .. ".speed", 1e-6, 1e6)
+  stream.speed = given.speed == nil and 1
+    or check.number(given.speed, stream.field .. ".speed", 1e-6, 1e6)
   local loops = given.loop ~= nil and check.boolean(given.loop, stream.field .. ".loop")
   if loops and not plan.duration then check.fail("duration", "needed when a recording loops") end
   local recording = key == "trace" and readTraced(plan, given) or readCsv(plan, given, stream.field)
   stream.arrivals, stream.arrivalTimes = "recorded", recording.arrivalTimes
   stream.service, stream.serviceTimes = "recorded", recording.serviceTimes
-  stream.recording, stream.marks, stream.lap = recording, recording.marks, loops and recording.length
+  stream.recording, stream.marks = recording, recording.marks
+  stream.lap = loops and recording.length
   if not plan.duration and recording.length / stream.speed > load.LONGEST_RUN then
-    check.fail(stream.field .. "." .. key, "the arrivals span %.0f days, and the limit is 30; if they "
-      .. "are not in seconds, set load.csv.unit", recording.length / stream.speed / 86400)
+    check.fail(stream.field .. "." .. key, "the arrivals span %.0f days, and the limit is 30; "
+      .. "if they are not in seconds, set load.csv.unit", recording.length / stream.speed / 86400)
   end
 end
 
@@ -151,18 +156,23 @@ local function planClient(plan, given, field)
   if given == nil then return NO_CLIENT end
   check.record(given, field, { "timeout", "cancel", "attempts", "delay", "factor", "jitter" })
   local function number(key, default, least, most)
-    return given[key] == nil and default or check.number(given[key], field .. "." .. key, least, most)
+    return given[key] == nil and default
+      or check.number(given[key], field .. "." .. key, least, most)
   end
   local client = {
     timeout = number("timeout", 0, 1e-9, LONGEST_SERVICE),
     cancel = given.cancel ~= nil and check.boolean(given.cancel, field .. ".cancel"),
-    attempts = given.attempts == nil and 1 or check.integer(given.attempts, field .. ".attempts", 1, 10000),
+    attempts = given.attempts == nil and 1
+      or check.integer(given.attempts, field .. ".attempts", 1, 10000),
     delay = number("delay", 0, 0, LONGEST_SERVICE),
     factor = number("factor", 2, 1, 1e9),
     jitter = number("jitter", 0, 0, 1),
   }
-  if client.cancel and client.timeout == 0 then check.fail(field .. ".cancel", "needs a timeout") end
-  plan.timesOut, plan.retries = plan.timesOut or client.timeout > 0, plan.retries or client.attempts > 1
+  if client.cancel and client.timeout == 0 then
+    check.fail(field .. ".cancel", "needs a timeout")
+  end
+  plan.timesOut = plan.timesOut or client.timeout > 0
+  plan.retries = plan.retries or client.attempts > 1
   return client
 end
 
@@ -176,7 +186,8 @@ local function planClasses(plan, given)
     isTaken[name] = true
     planStream(plan, class, field)
     plan.classes[i] = { name = text.valid(name), field = field, target = class.target,
-      client = planClient(plan, class.client or given.client, (class.client and field or "load") .. ".client") }
+      client = planClient(plan, class.client or given.client,
+        (class.client and field or "load") .. ".client") }
   end
   plan.namesClasses = true
 end
@@ -184,7 +195,9 @@ end
 local function planTraced(plan, given, stream, client)
   check.absent(given, "load", "the trace gives each task's limits", { "keys", "view" })
   local recording = stream.recording
-  for i, name in ipairs(recording.classNames) do plan.classes[i] = { name = name, client = client } end
+  for i, name in ipairs(recording.classNames) do
+    plan.classes[i] = { name = name, client = client }
+  end
   table.move(recording.warnings, 1, #recording.warnings, 1, plan.warnings)
   plan.namesClasses, plan.traced = #plan.classes > 1, recording.pool
   plan.limiters, plan.hasKeys = recording.limiters, recording.hasKeys
@@ -193,8 +206,9 @@ local function planTraced(plan, given, stream, client)
   plan.cores = recording.computes and recording.processors or nil
   if not recording.computes and needed > 0.8 * recording.processors then
     plan.warnings[#plan.warnings + 1] = { kind = "needsProcessors", message = ("The traced tasks "
-      .. "are replayed as waiting, but at this speed they would also compute on %s of %d processors. "
-      .. "Set load.cores to see the worst case."):format(text.number(needed), recording.processors) }
+      .. "are replayed as waiting, but at this speed they would also compute on %s of %d "
+      .. "processors. Set load.cores to see the worst case.")
+      :format(text.number(needed), recording.processors) }
   end
 end
 
@@ -234,14 +248,17 @@ end
 ---@param given executors.lab.Load
 function load.plan(plan, given)
   check.record(given, "load", LOAD_KEYS)
-  if plan.program then check.absent(given, "load", "a program runs the tasks", { "task", "cores" }) end
+  if plan.program then
+    check.absent(given, "load", "a program runs the tasks", { "task", "cores" })
+  end
   if given.trace == nil then check.absent(given, "load", "there is no load.trace", { "pool" }) end
   plan.task = given.task ~= nil and check.callable(given.task, "load.task") or nil
   if given.cores ~= nil then plan.cores = check.integer(given.cores, "load.cores", 1, 1000000) end
   if given.classes ~= nil then
     planClasses(plan, given)
   else
-    local stream, client = planStream(plan, given, "load"), planClient(plan, given.client, "load.client")
+    local stream = planStream(plan, given, "load")
+    local client = planClient(plan, given.client, "load.client")
     plan.classes[1] = { client = client }
     if given.trace ~= nil then planTraced(plan, given, stream, client) end
   end

@@ -77,7 +77,8 @@ function observed.result(pool, duration)
   end
   tally:busy(work)
   addChanges(result, tally, pool)
-  result.refused, result.offeredLoad = math.min(everRejected, #tasks - result.completed), work / duration
+  result.refused = math.min(everRejected, #tasks - result.completed)
+  result.offeredLoad = work / duration
   if pool.settings and pool.settings.handler == "callerRuns" then
     result.callerRan, result.completed = result.refused, result.completed + result.refused
   end

@@ -44,7 +44,8 @@ polyline { fill: none; stroke: var(--pool); stroke-width: 1.2; stroke-linejoin: 
     border-top: 1px solid var(--rule) }
   tr.part { border-top: 0; border-left: 2px solid var(--pool); padding: 2px 0 4px 10px }
   tr td, .whole td, .part td { border: 0; padding: 1px 0; text-align: left; font-weight: 400 }
-  tr > td:first-child, tr.part > td:first-child { grid-column: 1 / -1; font-weight: 600; padding: 0 }
+  tr > td:first-child, tr.part > td:first-child { grid-column: 1 / -1; font-weight: 600;
+    padding: 0 }
   td:empty { display: none }
   td[title]::before { content: attr(title); display: block; font-size: 11px; color: var(--soft) } }
 .c0 { --pool: #1f7fc4 } .c1 { --pool: #d55e00 } .c2 { --pool: #b765a0 } .c3 { --pool: #009e73 }
@@ -62,7 +63,8 @@ end
 
 local function addTable(add, data)
   local rows, headings = report.rows(data.pools)
-  add('<div class="scroll"><table><tr><th>pool</th><th>%s</th></tr>', table.concat(headings, "</th><th>"))
+  add('<div class="scroll"><table><tr><th>pool</th><th>%s</th></tr>',
+    table.concat(headings, "</th><th>"))
   for i, row in ipairs(rows) do
     local hasParts = not row.part and rows[i + 1] and rows[i + 1].part
     add('<tr class="%s %s"><td%s>%s%s</td>', classOf(row.index),
@@ -74,8 +76,10 @@ local function addTable(add, data)
   add("</table></div>")
   if data.note then add("<p>%s</p>", plain(data.note)) end
   for _, remark in ipairs(report.remarks(data.pools)) do
-    local whose = remark.name and plain(remark.name) .. (remark.label == "missed" and " misses" or "")
-    add('<p class="warning">%s%s</p>', whose and "<b>" .. whose .. ":</b> " or "", plain(remark.message))
+    local whose = remark.name
+      and plain(remark.name) .. (remark.label == "missed" and " misses" or "")
+    add('<p class="warning">%s%s</p>', whose and "<b>" .. whose .. ":</b> " or "",
+      plain(remark.message))
   end
 end
 
@@ -108,7 +112,8 @@ local function plottersOf(data)
 end
 
 local function addSection(add, plotters, result, index, heading)
-  add('<section class="%s">%s<p class="soft">%s</p>', classOf(index), heading:format(plain(result.name)),
+  add('<section class="%s">%s<p class="soft">%s</p>', classOf(index),
+    heading:format(plain(result.name)),
     result.name == result.pool and "" or plain(result.pool))
   for _, draw in ipairs(plotters) do add("%s", draw(result)) end
   add("</section>")
@@ -122,7 +127,9 @@ local function addTimelines(add, data)
     if result.pools then
       add('<h2 class="key %s">%s</h2><p class="soft">%s</p><div class="columns">', classOf(index),
         plain(result.name), result.name == result.pool and "" or plain(result.pool))
-      for _, part in ipairs(result.pools) do addSection(add, plotters, part, index, "<h3>%s</h3>") end
+      for _, part in ipairs(result.pools) do
+        addSection(add, plotters, part, index, "<h3>%s</h3>")
+      end
       add("</div>")
     else
       addSection(add, plotters, result, index, '<h2 class="key">%s</h2>')

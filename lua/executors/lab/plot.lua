@@ -54,7 +54,8 @@ local function frame(title, width, height, across, up)
   for _, tick in ipairs(across.ticks) do
     local x, y = place(tick[1], up.low)
     parts[#parts + 1] = ('<path class="grid" d="M%s %sv4"/><text x="%s" y="%s" '
-      .. 'text-anchor="middle">%s</text>'):format(fixed(x), fixed(y), fixed(x), fixed(y + 15), tick[2])
+      .. 'text-anchor="middle">%s</text>')
+      :format(fixed(x), fixed(y), fixed(x), fixed(y + 15), tick[2])
   end
   return parts, function(x, y)
     x, y = place(x, y)

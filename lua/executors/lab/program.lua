@@ -95,7 +95,7 @@ local function runTraced(plan, pool, path, errors, progress)
   return result
 end
 
-local KINDS = { scheduled = "scheduled, %d workers", stealing = "work-stealing, %d workers" }
+local KINDS = { scheduled = "scheduled, core %d", stealing = "work-stealing, parallelism %d" }
 
 -- A default name has a number that rises with every run, so it is replaced by the pool's place.
 local function describePools(traced, duration)
@@ -105,7 +105,8 @@ local function describePools(traced, duration)
       local part, options = observed.result(pool, duration), observed.options(pool)
       local kind = KINDS[pool.settings.order]
       if pool.settings.handler == "function" then options.handler = print end
-      part.pool = kind and kind:format(options.corePoolSize) or scenario.pool(options, "program").summary
+      part.pool = kind and kind:format(options.corePoolSize)
+        or scenario.pool(options, "program").summary
       parts[#parts + 1] = part
       if part.name:find("^pool%-%d+%-thread$") then part.name = "pool " .. #parts end
     end
@@ -133,7 +134,7 @@ end
 -- Without a load, the program's tasks are those of all its pools.
 local function combine(parts)
   local result, slowest = {}, parts[1]
-  for _, key in ipairs { "submitted", "completed", "refused", "timedOut", "failed", "attempts", "wasted" } do
+  for key in ("submitted completed refused timedOut failed attempts wasted"):gmatch("%a+") do
     result[key] = sum(parts, key)
   end
   for _, part in ipairs(parts) do
@@ -141,13 +142,15 @@ local function combine(parts)
   end
   result.latency, result.percentiles = worstTimes(parts, "latency"), slowest.percentiles
   result.producerDelay, result.elapsed, result.timeline = slowest.producerDelay, slowest.elapsed, {}
-  for i, bin in ipairs(slowest.timeline) do result.timeline[i] = { time = bin.time, attempts = 0 } end
+  for i, bin in ipairs(slowest.timeline) do
+    result.timeline[i] = { time = bin.time, attempts = 0 }
+  end
   return result
 end
 
 local function addPools(result, parts)
   local busy = 0
-  for _, key in ipairs { "rejected", "callerRan", "largestPoolSize", "largestQueueSize", "offeredLoad" } do
+  for key in ("rejected callerRan largestPoolSize largestQueueSize offeredLoad"):gmatch("%a+") do
     result[key] = sum(parts, key)
   end
   for _, part in ipairs(parts) do busy = busy + part.utilization * part.largestPoolSize end
@@ -157,7 +160,7 @@ local function addPools(result, parts)
   for i, bin in ipairs(result.timeline) do
     local bins = {}
     for n, part in ipairs(parts) do bins[n] = part.timeline[i] end
-    bin.workers, bin.queued, bin.rejected = sum(bins, "workers"), sum(bins, "queued"), sum(bins, "rejected")
+    for _, key in ipairs { "workers", "queued", "rejected" } do bin[key] = sum(bins, key) end
   end
 end
 

@@ -27,7 +27,9 @@ local function checkSource(csv, field, progress)
   check.string(given.path, field .. ".path", 4096)
   if given.arrival ~= nil then check.string(given.arrival, field .. ".arrival", 200) end
   if given.service ~= nil then check.string(given.service, field .. ".service", 200) end
-  if given.unit ~= nil then check.choice(given.unit, field .. ".unit", { "s", "ms", "us", "ns" }) end
+  if given.unit ~= nil then
+    check.choice(given.unit, field .. ".unit", { "s", "ms", "us", "ns" })
+  end
   if given.decimal ~= nil then check.choice(given.decimal, field .. ".decimal", { ".", "," }) end
   return setmetatable({ field = field, progress = progress }, { __index = given })
 end
@@ -204,7 +206,8 @@ return function(csv, field, withService, progress)
     if readService and services then
       local seconds = readService(service, line)
       if seconds < 0 or seconds > LONGEST_SERVICE then
-        fail(source, line, "the service is %s; expected 0 to 1000000 seconds", text.excerpt(service))
+        fail(source, line, "the service is %s; expected 0 to 1000000 seconds",
+          text.excerpt(service))
       end
       services[count] = seconds
     end

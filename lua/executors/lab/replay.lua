@@ -35,7 +35,9 @@ local function countNames(tasks, rename)
     if not counts[name] then names[#names + 1] = name end
     counts[name] = (counts[name] or 0) + 1
   end
-  table.sort(names, function(a, b) return counts[a] > counts[b] or counts[a] == counts[b] and a < b end)
+  table.sort(names, function(a, b)
+    return counts[a] > counts[b] or counts[a] == counts[b] and a < b
+  end)
   return names
 end
 
@@ -160,7 +162,8 @@ return function(source, pools, dropped, wanted)
   for i, task in ipairs(tasks) do arrivals[i] = task.due end
   -- With more workers than processors, a task's length includes its waits for a processor.
   local usesCpu = computes and observed.result(pool, last + 1).largestPoolSize > processors
-  local recording, order = input.record(arrivals, serviceTimes(source, tasks, classes, usesCpu, warn))
+  local services = serviceTimes(source, tasks, classes, usesCpu, warn)
+  local recording, order = input.record(arrivals, services)
   recording.length = math.max(recording.length, last - arrivals[order[1]])
   recording.marks, recording.limiters, recording.hasKeys = packMarks(tasks, classes, order)
   recording.classNames, recording.warnings, recording.pool = names, warnings, pool

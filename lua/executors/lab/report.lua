@@ -29,13 +29,17 @@ end
 local COLUMNS = {
   { "completed", plain("completed") },
   { "rejected", share("refused") },
-  { "timed out", share("timedOut"), when = function(result) return result.timedOut + result.wasted > 0 end },
+  { "timed out", share("timedOut"),
+    when = function(result) return result.timedOut + result.wasted > 0 end },
   { "failed", share("failed"), when = function(result) return result.failed > 0 end },
-  { "attempts", function(result) return text.number(result.attempts / math.max(result.submitted, 1)) end,
+  { "attempts",
+    function(result) return text.number(result.attempts / math.max(result.submitted, 1)) end,
     when = function(result) return result.attempts > result.submitted end },
   { "workers", plain("largestPoolSize") },
   { "queue", plain("largestQueueSize") },
-  { "busy", function(result) return result.utilization and ("%.0f%%"):format(100 * result.utilization) end },
+  { "busy", function(result)
+    return result.utilization and ("%.0f%%"):format(100 * result.utilization)
+  end },
   { "mean wait", time("wait", "mean") },
   { "p99 wait", time("wait", "p99") },
   { "p50 latency", time("latency", "p50") },
@@ -66,7 +70,9 @@ function report.rows(results)
     local isShown = not column.when
     for _, result in ipairs(results) do isShown = isShown or column.when(result) end
     headings[#headings + 1] = isShown and column[1] or nil
-    for _, row in ipairs(isShown and rows or {}) do row.cells[#headings] = column[2](row.result) or "" end
+    for _, row in ipairs(isShown and rows or {}) do
+      row.cells[#headings] = column[2](row.result) or ""
+    end
   end
   return rows, headings
 end
@@ -86,7 +92,8 @@ function report.remarks(results)
       local isCommon = #results > 1 and counts[warning.message] == #results
       if not isCommon or index == 1 then
         remarks[#remarks + 1] =
-          { label = "warning", name = not isCommon and result.name or nil, message = warning.message }
+          { label = "warning", name = not isCommon and result.name or nil,
+            message = warning.message }
       end
     end
     if result.miss then

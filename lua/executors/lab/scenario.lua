@@ -47,7 +47,8 @@ local MOST_POOLS = 32
 function scenario.plan(given, planning)
   check.record(given, "", { "name", "duration", "seed", "load", "pools", "sweep", "program" })
   planning = planning or {}
-  local plan = { seed = 1, streams = {}, classes = {}, limiters = {}, warnings = {}, expectedTasks = 0,
+  local plan = { seed = 1, streams = {}, classes = {}, limiters = {}, warnings = {},
+    expectedTasks = 0,
     isOnlyReal = planning.isOnlyReal, files = planning.files or {},
     onReading = planning.onReading or function() end }
   if given.name ~= nil then check.string(given.name, "name", 200) end
@@ -81,7 +82,8 @@ function scenario.summary(settings, view)
     queue, type(handler) == "string" and handler or "Lua handler")
     .. (settings.growFirst and ", grows first" or "")
     .. (view.maxConcurrent and (", %d at once"):format(view.maxConcurrent) or "")
-    .. ((view.rate or math.huge) < math.huge and ", " .. text.number(view.rate) .. " a second" or "")
+    .. ((view.rate or math.huge) < math.huge and ", " .. text.number(view.rate) .. " a second"
+      or "")
 end
 
 -- Such as "parsers 2, storers 4".
@@ -126,7 +128,8 @@ end
 ---@param plan executors.lab.Plan
 ---@return executors.lab.Pool[]
 function scenario.pools(given, plan)
-  local pools, list = {}, given.pools == nil and plan.program and { { name = "program" } } or given.pools
+  local pools = {}
+  local list = given.pools == nil and plan.program and { { name = "program" } } or given.pools
   for i, options in ipairs(check.list(list, "pools", MOST_POOLS)) do
     pools[i] = scenario.pool(options, ("pools[%d]"):format(i), plan)
   end

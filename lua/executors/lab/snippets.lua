@@ -45,7 +45,8 @@ function snippets.lua(pool)
   local options = scenario.copy(pool.options)
   local isProgram = pool.plan and pool.plan.program
   if not isProgram then options.unit, options.keepAliveTime = nil, pool.settings.keepAliveTime end
-  local lines = { isProgram and "local options = {" or "local pool = Executors.newThreadPoolExecutor {" }
+  local lines =
+    { isProgram and "local options = {" or "local pool = Executors.newThreadPoolExecutor {" }
   for _, key in ipairs(sortedKeys(options)) do
     lines[#lines + 1] = ("  %s = %s,"):format(key, luaValue(options[key], key))
   end
@@ -100,8 +101,10 @@ function snippets.java(pool)
       javaDuration(settings.keepAliveTime), javaQueue(settings),
       JAVA_HANDLERS[settings.handler] or "handler",
       settings.allowCoreThreadTimeOut and "\npool.allowCoreThreadTimeOut(true);" or "")
-    .. (settings.growFirst and "\n// The JDK has no growFirst: this pool grows only when its queue is full." or "")
-    .. (pool.view and "\n// The JDK has no views: limit the rate and the concurrency yourself." or "")
+    .. (settings.growFirst
+      and "\n// The JDK has no growFirst: this pool grows only when its queue is full." or "")
+    .. (pool.view
+      and "\n// The JDK has no views: limit the rate and the concurrency yourself." or "")
 end
 
 return snippets

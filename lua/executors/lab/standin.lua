@@ -59,7 +59,9 @@ function Handling:newTask(service, number, attempt)
   function task.getTask() return body, service, number end
   function task.run()
     if task ~= self.task then self:refuse("running a queued task") end
-    if self.isLimited then error("task:run() would break the task's key, maxConcurrent or rate", 0) end
+    if self.isLimited then
+      error("task:run() would break the task's key, maxConcurrent or rate", 0)
+    end
     self:spend()
     self.simulation:runInCaller()
   end
@@ -73,7 +75,8 @@ function Handling:newTask(service, number, attempt)
 end
 
 function Handling:callHandler()
-  local instant, atOnce, ok, err = nil, 0, true, nil
+  local instant, atOnce = nil, 0
+  local ok, err
   self.depth = self.depth + 1
   repeat
     self.spent, self.isAgain = false, false

@@ -32,7 +32,8 @@ local function describeTraced(plan)
   local result = observed.result(pool, plan.duration)
   local notes = { ("In the trace itself, %s ran %d tasks with a p99 latency of %s."):format(
     text.excerpt(pool.name), result.completed, text.duration(result.latency.p99)) }
-  notes[2] = plan.cores and ("They mostly computed, so here they share %d cores."):format(plan.cores)
+  notes[2] = plan.cores
+    and ("They mostly computed, so here they share %d cores."):format(plan.cores)
     or "Here each takes as long as it did there, however many run at once."
   if pool.settings and pool.settings.handler == "function" then
     notes[3] = "The pool's Lua handler is not in the trace; here a rejected task is lost."
@@ -50,7 +51,8 @@ return function(given, plan, progress)
   local hasPriorities = recorded and type(recorded.workQueue) == "table"
     and recorded.workQueue.type == "priority"
   local queue = hasPriorities and "priority" or "linked"
-  local widest = simulate(plan, { corePoolSize = 1, maximumPoolSize = MOST_WORKERS, growFirst = true })
+  local widest = simulate(plan,
+    { corePoolSize = 1, maximumPoolSize = MOST_WORKERS, growFirst = true })
   local sizes, tried, latencies, best = sizesUpTo(widest.largestPoolSize), {}, {}, math.huge
   for i, size in ipairs(sizes) do
     local isHopeless = size < widest.offeredLoad / 2 and i < #sizes
@@ -69,7 +71,8 @@ return function(given, plan, progress)
     pools[#pools + 1] = { name = "elastic", corePoolSize = average, maximumPoolSize = enough,
       growFirst = true, workQueue = queue }
   end
-  pools[#pools + 1] = { name = "with headroom", corePoolSize = enough + (enough + 1) // 2, workQueue = queue }
+  pools[#pools + 1] =
+    { name = "with headroom", corePoolSize = enough + (enough + 1) // 2, workQueue = queue }
   given.pools, given.sweep = pools, {
     corePoolSize = tried, pool = { workQueue = queue }, seeds = 1,
     target = { latency = { p99 = limit } },

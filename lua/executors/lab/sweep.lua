@@ -61,7 +61,8 @@ local function variedPaths(sweep)
     local field = ("sweep.vary[%q]"):format(tostring(path))
     local isRange = type(given) == "table" and given.from ~= nil
     paths[#paths + 1] = { path = check.string(path, field, 500), field = field,
-      values = isRange and steppedRange(given, field, 0) or check.list(given, field, MOST_CANDIDATES) }
+      values = isRange and steppedRange(given, field, 0)
+        or check.list(given, field, MOST_CANDIDATES) }
   end
   table.sort(paths, function(a, b) return a.path < b.path end)
   return paths
@@ -129,10 +130,13 @@ end
 local function poolOf(sweep, candidate)
   local variation = candidate.variation
   local options, plan = scenario.copy(variation.pool or {}), variation.plan
-  if candidate.core then options.corePoolSize, options.maximumPoolSize = candidate.core, candidate.max end
+  if candidate.core then
+    options.corePoolSize, options.maximumPoolSize = candidate.core, candidate.max
+  end
   if candidate.capacity then
     variation.base = variation.base or basePool(sweep, variation.pool, plan)
-    local capacity = sweep.capacity ~= nil and candidate.capacity or variation.base.settings.queueCapacity
+    local capacity = sweep.capacity ~= nil and candidate.capacity
+      or variation.base.settings.queueCapacity
     options.workQueue = queueOf(variation.base, capacity)
   end
   local pool = scenario.pool(options, "sweep.pool", plan)

@@ -71,7 +71,9 @@ function target.ofClasses(plan, overall)
     if class.target ~= nil then
       local subject = subjectOf(plan, i)
       local given = checkTarget(class.target, subject)
-      if plan.program then check.absent(given, subject.field, "a program runs the tasks", { "wait" }) end
+      if plan.program then
+        check.absent(given, subject.field, "a program runs the tasks", { "wait" })
+      end
       addTimeLimits(limits, subject, given, "wait")
       addTimeLimits(limits, subject, given, "latency")
       for _, share in ipairs(SHARES) do
@@ -135,7 +137,8 @@ function target.miss(limits, result)
     if value > limit.most then
       add((value - limit.most) / (value + (limit.most > 0 and 0 or 0.01)),
         limit.label .. " " .. limit.show(value),
-        (" (%s over the target of %s)"):format(limit.show(value - limit.most), limit.show(limit.most)))
+        (" (%s over the target of %s)"):format(limit.show(value - limit.most),
+          limit.show(limit.most)))
     end
   end
   for _, warning in ipairs(result.warnings) do

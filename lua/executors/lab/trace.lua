@@ -93,7 +93,8 @@ end
 
 local function sniff(source, start)
   if start:find("\0", 1, true) then
-    input.fail(source, nil, "not UTF-8 text (compressed, or UTF-16?); give it as stopTrace wrote it")
+    input.fail(source, nil,
+      "not UTF-8 text (compressed, or UTF-16?); give it as stopTrace wrote it")
   elseif not (start:find("^%s*{") and start:find('"traceEvents"', 1, true)) then
     input.fail(source, nil, "not a trace of Executors.stopTrace (it starts with %s)",
       text.excerpt(start:match("%S[^\r\n]*") or ""))

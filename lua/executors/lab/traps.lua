@@ -42,7 +42,8 @@ local function findGrowingQueue(result, settings)
 end
 
 function traps.queueGrows(result, settings, plan, _, pool)
-  local hasOtherCauses = plan.program or plan.hasKeys or plan.retries or #plan.limiters > 0 or pool.view
+  local hasOtherCauses = plan.program or plan.hasKeys or plan.retries
+    or #plan.limiters > 0 or pool.view
   local growing = hasOtherCauses and findGrowingQueue(result, settings)
   if growing or plan.program then return growing end
   local servers = math.min(result.largestPoolSize, plan.cores or math.huge)

@@ -39,11 +39,13 @@ end
 
 local function show(value, position)
   if type(value) == "number" then return text.decimal("%.10g", value) end
-  return (type(value) == "table" or type(value) == "function") and "#" .. position or tostring(value)
+  return (type(value) == "table" or type(value) == "function") and "#" .. position
+    or tostring(value)
 end
 
 -- These are in scenario.summary already.
-local SHOWN = { ["pool.growFirst"] = true, ["pool.view.rate"] = true, ["pool.view.maxConcurrent"] = true }
+local SHOWN =
+  { ["pool.growFirst"] = true, ["pool.view.rate"] = true, ["pool.view.maxConcurrent"] = true }
 
 ---In the order of the values, of which the last path's change fastest.
 ---@param given executors.lab.Scenario
@@ -73,7 +75,8 @@ return function(given, plan, paths)
   for _, variation in ipairs(all) do
     local changed = scenario.copy(given)
     changed.load = variation.root.load
-    plans[changed.load or false] = plans[changed.load or false] or scenario.plan(changed, { files = plan.files })
+    plans[changed.load or false] = plans[changed.load or false]
+      or scenario.plan(changed, { files = plan.files })
     variation.plan, variation.pool = plans[changed.load or false], variation.root.pool
   end
   return all
