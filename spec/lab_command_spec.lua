@@ -75,6 +75,59 @@ describe("executors-lab", function()
     expect.contains(outcome.out, "None of 2 pools has rejected at most 0%. The closest is core 2")
   end)
 
+  it("lets the real run judge the target, and says by how much it misses", function()
+    local SLOWER = [[return { duration = 0.05, sweep = { corePoolSize = 2, target = TARGET },
+      load = { rate = 20, arrivals = "constant", service = 0.001,
+        task = function() require("executors").sleep(0.1) end } }]]
+    local tight = SLOWER:gsub("TARGET", "{ latency = { p99 = 0.05 } }")
+    local simulated, real = runScenario(tight), runScenario(tight, "--real")
+    assert.same({ 0, 2 }, { simulated.status, real.status })
+    expect.contains(simulated.out, "A simulation does not run load.task")
+    assert.matches("Not confirmed.* over the target of 50 ms", (real.out:gsub("%s+", " ")))
+    assert.is_nil(real.out:find("newThreadPoolExecutor"))
+    local sweep = json.decode(runScenario(tight, "--real", "--json").out).sweep
+    assert.same({ false, true }, { sweep.met, sweep.metInSimulation })
+    local loose = runScenario(SLOWER:gsub("TARGET", "{ latency = { p99 = 600 } }"), "--real")
+    expect.contains(process.succeeded(loose):gsub("%s+", " "), "Real threads confirm it.")
+  end)
+
+  it("exits with 2 when no pool meets the targets of the classes", function()
+    local outcome = runScenario [[return { duration = 9, pools = { { corePoolSize = 9 } }, load = {
+      classes = { { name = "a", rate = 1, service = 1,
+        target = { latency = { max = 0.5 } } } } } }]]
+    assert.equal(2, outcome.status)
+    expect.contains(outcome.out:gsub("%s+", " "), "a max latency 1 s (500 ms over the target")
+  end)
+
+  it("shows a task that is rejected many times as one task", function()
+    local out = process.succeeded(runScenario [[local Executors = require "executors"
+      return { duration = 1, load = { rate = 10, arrivals = "constant", service = 1 },
+        pools = { { name = "patient", corePoolSize = 1, workQueue = "synchronous",
+          handler = function(task, pool) Executors.sleep(0.001) pool:execute(task) end } } }]])
+    assert.matches("\npatient +10 +0%% ", out)
+  end)
+
+  it("reads and writes the same numbers under a locale with decimal commas #linux #libraries",
+    function()
+      local folder <close> = process.tempFolder()
+      folder:write("map",
+        "<code_set_name> T\n<escape_char> /\nCHARMAP\n<U002C> /x2c\nEND CHARMAP\n")
+      folder:write("source", 'LC_NUMERIC\ndecimal_point ","\nthousands_sep ""\ngrouping -1\n'
+        .. "END LC_NUMERIC\n")
+      os.execute(("cd %s && localedef --quiet -c -f map -i source ./comma"):format(folder.path))
+      folder:write("log.csv", "arrival,service\n0.5,0.025\n0.625,1.5e-2\n")
+      local function run(locale, format)
+        folder:write("s.lua", ([[assert(os.setlocale(%q, "numeric"))
+          return { load = { csv = "log.csv" }, sweep = { corePoolSize = 1, target = {},
+            pool = { keepAliveTime = 0.5 } } }]]):format(locale))
+        return (process.succeeded(process.runFile("lua/executors-lab",
+          { folder.path .. "/s.lua", format }, nil, "LOCPATH=" .. folder.path)))
+      end
+      for _, format in ipairs { "--csv", "--json", "--html" } do
+        assert.equal(run("C", format), run("comma", format))
+      end
+    end)
+
   it("explains a failure in one line", function()
     local function fails(part, outcome)
       assert.equal(1, outcome.status)
@@ -89,7 +142,7 @@ describe("executors-lab", function()
 
   for name in lfs.dir("examples/scenarios") do
     if name:find("%.lua$") then
-      it("runs the example " .. name, function()
+      it("runs the example " .. name .. (name == "stages.lua" and " #libraries" or ""), function()
         expect.contains(process.succeeded(command("examples/scenarios/" .. name)), "p99 latency")
       end)
     end

@@ -68,6 +68,26 @@ describe("a trace", function()
     assert.equal(3, #only(events, "i", "rejected"))
   end)
 
+  it("has when each task was submitted, whether it then ran or was rejected", function()
+    local pool = pools.new { corePoolSize = 1, workQueue = { type = "priority", capacity = 1 },
+      handler = "discard" }
+    local gate = pools.occupy(pool)
+    Executors.startTrace()
+    pool:with({ name = "kept", priority = 1.5, key = "k" }):submit(tasks.nothing)
+    pool:with({ name = "dropped" }):submit(tasks.nothing)
+    gate:countDown()
+    pool:close()
+    local events = stop()
+    local kept, dropped = only(events, "i", "submitted")[1], only(events, "i", "rejected")[1]
+    local slice, settings = only(events, "X", "kept")[1], only(events, "M", "pool")[1].args
+    assert.same({ "kept", 1.5, "string", "dropped" },
+      { kept.args.name, kept.args.priority, type(kept.args.key), dropped.args.name })
+    assert.equal(kept.args.task, slice.args.task)
+    assert.is_true(kept.args.task ~= dropped.args.task and kept.ts <= slice.ts)
+    assert.same({ 1, 1, 1, "priority", "discard" },
+      { settings.core, settings.max, settings.capacity, settings.order, settings.handler })
+  end)
+
   it("is valid JSON whatever the names hold", function()
     local names = {
       ['="<é>"\\\n\1😀'] = '="<é>"\\\n\1😀',

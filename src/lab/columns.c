@@ -1,18 +1,21 @@
 #include "lab/columns.h"
 
+#include <float.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* A row's list leaves out the cells after these, which is as many as a spreadsheet has. */
 #define MOST_LISTED_CELLS 16384
+#define MOST_PLAIN_DIGITS 19
 
 typedef struct {
   const char *at, *end;
   lua_Integer line; /* of `at` */
   lua_Integer wanted[2];
   bool lists;
-  char delimiter;
+  char delimiter, mark;
 } RowReader;
 
 /* With its quotes, of which `quote_end` is just after the last; NULL if it has none. */
@@ -71,6 +74,24 @@ static void push_cell(lua_State *L, const RawCell *cell) {
   luaL_pushresultsize(&text, kept);
 }
 
+/* Both operands of the division are exact, so the number is what tonumber would give. */
+static bool push_plain_number(lua_State *L, const RawCell *cell, char decimal_mark) {
+  size_t size = (size_t)(cell->end - cell->begin);
+  const char *mark = memchr(cell->begin, decimal_mark, size);
+  uint64_t digits = 0;
+  double scale = 1;
+  if (size > MOST_PLAIN_DIGITS || size == (size_t)(mark != NULL)) return false;
+  for (const char *at = cell->begin; at < cell->end; at++) {
+    if (at == mark) continue;
+    if (*at < '0' || *at > '9') return false;
+    digits = 10 * digits + (uint64_t)(*at - '0');
+    if (mark && at > mark) scale *= 10;
+  }
+  if (digits >> DBL_MANT_DIG) return false;
+  lua_pushnumber(L, (double)digits / scale);
+  return true;
+}
+
 /* Returns the row's width, or -1 for an open quote. With `lists`, it fills the table on top. */
 static lua_Integer read_row_cells(lua_State *L, RowReader *reader, RawCell chosen[2]) {
   lua_Integer width = 0;
@@ -109,7 +130,8 @@ static int next_csv_row(lua_State *L) {
   if (reader->lists) lua_pushvalue(L, -3);
   int count = reader->lists;
   for (; !reader->lists && count < 2 && reader->wanted[count]; count++)
-    push_cell(L, &chosen[count]);
+    if (!reader->mark || !push_plain_number(L, &chosen[count], reader->mark))
+      push_cell(L, &chosen[count]);
   return 2 + count;
 }
 
@@ -121,7 +143,8 @@ int columns_rows(lua_State *L) {
                       1,
                       {luaL_optinteger(L, 3, 0), luaL_optinteger(L, 4, 0)},
                       lua_isnoneornil(L, 3),
-                      *luaL_checkstring(L, 2)};
+                      *luaL_checkstring(L, 2),
+                      *luaL_optstring(L, 5, "")};
   lua_settop(L, 1);
   *(RowReader *)lua_newuserdatauv(L, sizeof reader, 0) = reader;
   lua_pushcclosure(L, next_csv_row, 2);

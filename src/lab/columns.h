@@ -6,10 +6,12 @@
 #include "platform/compiler.h"
 
 /*
- * rows(text, delimiter, first, second) -> an iterator over the rows of CSV that are not empty. It
- * gives a row's line, its width without trailing empty cells, and its trimmed cells in those two
- * columns, where 0 is no column. With `first` nil it gives instead a table of the cells that are
- * not empty. A quote that is never closed gives `false` for the width, and ends the iteration.
+ * rows(text, delimiter, first, second, mark) -> an iterator over the rows of CSV that are not
+ * empty. It gives a row's line, its width without trailing empty cells, and its trimmed cells in
+ * those two columns, where 0 is no column. With `first` nil it gives instead a table of the cells
+ * that are not empty. A quote that is never closed gives `false` for the width, and ends the
+ * iteration. With a decimal `mark`, a cell that has only a few digits and that mark comes as a
+ * number.
  */
 INTERNAL int columns_rows(lua_State *L);
 

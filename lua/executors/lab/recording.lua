@@ -101,9 +101,9 @@ local function findHeader(source, top, roles)
 end
 
 -- Iterates over the lines below the header, each with its width and the cells of the columns.
-local function body(content, header, delimiter, withCells)
+local function body(content, header, delimiter, withCells, mark)
   local first, second = withCells and header[1].index or 0, withCells and header[2]
-  local nextRow = rows(content, delimiter, first, second and second.index or 0)
+  local nextRow = rows(content, delimiter, first, second and second.index or 0, mark)
   repeat until nextRow() == header.line
   return nextRow
 end
@@ -165,6 +165,10 @@ local function refuseDoubtfulUnit(source, column, line, cell, mark)
   end
 end
 
+local function quote(cell)
+  return text.excerpt(type(cell) == "number" and text.decimal("%.16g", cell) or cell)
+end
+
 -- A function that gives a cell of the column in seconds. `first` is the column's first cell.
 local function newReader(source, column, first, mark)
   local stamp = column.role == "arrival" and first:find("%d:%d") and cells.newTimestampReader()
@@ -172,9 +176,10 @@ local function newReader(source, column, first, mark)
   local expected = stamp and "a time like 2025-01-31 12:00:00.250"
     or ('a number with the decimal mark "%s"'):format(mark)
   return function(cell, line)
-    local value = stamp and stamp(cell) or not stamp and number(cell, mark)
+    if not stamp and type(cell) == "number" then return cell / perSecond end
+    local value = stamp and stamp(tostring(cell)) or not stamp and number(cell, mark)
     if not value then
-      fail(source, line, "the %s is %s; expected %s", column.role, text.excerpt(cell), expected)
+      fail(source, line, "the %s is %s; expected %s", column.role, quote(cell), expected)
     end
     return stamp and value or value / perSecond
   end
@@ -200,14 +205,13 @@ return function(csv, field, withService, progress)
   local readArrival = newReader(source, header[1], firstArrival, mark)
   local readService = withService and newReader(source, header[2], "", mark)
   local arrivals, services, count = {}, withService and {} or nil, 0
-  for line, _, arrival, service in body(content, header, delimiter, true) do
+  for line, _, arrival, service in body(content, header, delimiter, true, mark) do
     count = count + 1
     arrivals[count] = readArrival(arrival, line)
     if readService and services then
       local seconds = readService(service, line)
       if seconds < 0 or seconds > LONGEST_SERVICE then
-        fail(source, line, "the service is %s; expected 0 to 1000000 seconds",
-          text.excerpt(service))
+        fail(source, line, "the service is %s; expected 0 to 1000000 seconds", quote(service))
       end
       services[count] = seconds
     end

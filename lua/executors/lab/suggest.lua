@@ -35,7 +35,9 @@ local function describeTraced(plan)
   notes[2] = plan.cores
     and ("They mostly computed, so here they share %d cores."):format(plan.cores)
     or "Here each takes as long as it did there, however many run at once."
-  if pool.settings and pool.settings.handler == "function" then
+  if not pool.settings then
+    notes[3] = 'The pool\'s options are not in the trace; "recorded" has its number of threads.'
+  elseif pool.settings.handler == "function" then
     notes[3] = "The pool's Lua handler is not in the trace; here a rejected task is lost."
   end
   return table.concat(notes, " ")

@@ -82,10 +82,11 @@ local function addEvent(pool, event)
   elseif event.ph == "C" then
     pool.changes[#pool.changes + 1] = { time = seconds(event.ts), queued = count(event.args.depth) }
   elseif event.name == "process_name" then
-    pool.name = name(event.args.name)
+    pool.name = assert(name(event.args.name))
   elseif event.name == "pool" then
     local args = event.args
     assert(count(args.core) and count(args.max) and count(args.processors) and args.keepAlive >= 0)
+    assert(args.capacity == nil or count(args.capacity))
     pool.settings = args
     pool.changes[#pool.changes + 1] = { time = seconds(event.ts), workers = count(args.workers) }
   end
