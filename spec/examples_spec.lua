@@ -6,6 +6,7 @@ local lfs = require "lfs"
 local EXPECTED = {
   ["build.lua"] = "packaged\nbuilt\n",
   ["cqueues_loop.lua"] = "fib(28) = 317811",
+  ["service.lua"] = "served 400 requests",
   ["fetcher.lua"] = "stored 600 items from 24 pages; 60 have no price",
   ["heartbeat.lua"] = "silence after beat 5",
   ["log_summary.lua"] = "status 404",

@@ -166,6 +166,18 @@ describe("executors-lab with a trace alone #libraries", function()
     assert.same({ "cheapest", 6, 0 }, { last.name, last.largestPoolSize, last.lost })
   end)
 
+  it("warns if its replay of the recorded pool is far from the trace", function()
+    local file <close> = traceOf(function()
+      local pool <close> = newPool("web", { corePoolSize = 1 })
+      for _ = 1, 9 do pool:execute(Executors.sleep, 1) end
+      Executors.sleep(7.5)
+      pool:configure { corePoolSize = 9, maximumPoolSize = 9 }
+    end)
+    local faithful <close> = traceOf(overloaded)
+    expect.contains(command(file.path).out, "recorded pool gives a p99 latency of 1 s")
+    assert.is_nil(command(faithful.path).out:find("Replaying"))
+  end)
+
   it("keeps names as text in the page, the CSV and the JSON", function()
     local NAME = '=A1+"<script>"&\27%s'
     local file <close> = traceOf(function()

@@ -6,7 +6,8 @@ local text = require "executors.lab.text"
 local trial = require "executors.lab.trial"
 
 local MOST_WORKERS = 4096
-local NEAR_THE_BEST = 1.1
+local NEAR_THE_BEST, NEAR_THE_TRACE = 1.1, 1.25
+local WAKING = 0.0005 -- seconds; the simulator charges nothing for waking a thread
 
 local function simulate(plan, options)
   return trial.one(false, plan, scenario.pool(options, "pools[1]"))
@@ -27,14 +28,27 @@ local function roundUp(seconds)
   return math.ceil(seconds / unit) * unit
 end
 
-local function describeTraced(plan)
+-- A replay that gets the recorded pool wrong says little about other pools.
+local function compareWithTrace(given, plan, traced)
+  local asRecorded = scenario.plan({ load = { trace = given.load.trace, pool = given.load.pool } },
+    { files = plan.files })
+  local replayed = simulate(asRecorded, observed.options(plan.traced)).latency.p99
+  local low, high = math.min(replayed, traced), math.max(replayed, traced)
+  if high <= NEAR_THE_TRACE * low + WAKING then return end
+  plan.warnings[#plan.warnings + 1] = { kind = "replayDiffers", message = ("Replaying the recorded "
+    .. "pool gives a p99 latency of %s, but the trace shows %s. Something that a replay lacks "
+    .. "mattered, such as a busy machine or tasks that wait for each other: try the answer in the "
+    .. "program itself."):format(text.duration(replayed), text.duration(traced)) }
+end
+
+local function describeTraced(plan, result)
   local pool = plan.traced
-  local result = observed.result(pool, plan.duration)
   local notes = { ("In the trace itself, %s ran %d tasks with a p99 latency of %s."):format(
     text.excerpt(pool.name), result.completed, text.duration(result.latency.p99)) }
   notes[2] = plan.cores
     and ("They mostly computed, so here they share %d cores."):format(plan.cores)
-    or "Here each takes as long as it did there, however many run at once."
+    or "Here each takes as long as it did there, however many run at once: if they share a lock or "
+    .. "a database, trace the program again at the new size."
   if not pool.settings then
     notes[3] = 'The pool\'s options are not in the trace; "recorded" has its number of threads.'
   elseif pool.settings.handler == "function" then
@@ -50,6 +64,8 @@ end
 ---@return string? note
 return function(given, plan, progress)
   local recorded = plan.traced and observed.options(plan.traced)
+  local traced = recorded and observed.result(plan.traced, plan.duration)
+  if traced then compareWithTrace(given, plan, traced.latency.p99) end
   local hasPriorities = recorded and type(recorded.workQueue) == "table"
     and recorded.workQueue.type == "priority"
   local queue = hasPriorities and "priority" or "linked"
@@ -63,13 +79,15 @@ return function(given, plan, progress)
     best, tried[#tried + 1] = math.min(best, latencies[i]), not isHopeless and size or nil
     progress(i / #sizes)
   end
-  local limit, first = roundUp(NEAR_THE_BEST * best), 1
+  local limit, first = roundUp(math.max(NEAR_THE_BEST * best, best + WAKING)), 1
   while latencies[first] > limit do first = first + 1 end
   local enough, average = sizes[first], math.max(math.ceil(widest.offeredLoad), 1)
   local pools = {}
   if recorded then pools[1], recorded.name = recorded, "recorded" end
   if average < enough then
-    pools[#pools + 1] = { name = "for the average", corePoolSize = average, workQueue = queue }
+    local isRecorded = recorded and recorded.maximumPoolSize == average
+    pools[#pools + 1] = not isRecorded
+      and { name = "for the average", corePoolSize = average, workQueue = queue } or nil
     pools[#pools + 1] = { name = "elastic", corePoolSize = average, maximumPoolSize = enough,
       growFirst = true, workQueue = queue }
   end
@@ -79,7 +97,7 @@ return function(given, plan, progress)
     corePoolSize = tried, pool = { workQueue = queue }, seeds = 1,
     target = { latency = { p99 = limit } },
   }
-  return (recorded and describeTraced(plan) .. " " or "")
-    .. ("The target is within %s of the best p99 latency that any number of workers gives.")
-    :format(text.percent(NEAR_THE_BEST - 1))
+  return (traced and describeTraced(plan, traced) .. " " or "")
+    .. ("The target is within %s of the best p99 latency that any number of workers gives."):format(
+      limit < best + 2 * WAKING and "a millisecond" or text.percent(NEAR_THE_BEST - 1))
 end

@@ -35,7 +35,7 @@ end
 local function name(value) return value and text.valid(value:sub(1, 600)) end
 local function count(value) return assert(value >= 0 and math.tointeger(value)) end
 
--- Without a number, as in a trace of release 1.0, each event is a task of its own.
+-- Without a number, as in a trace of the first release, each event is a task of its own.
 local function taskOf(pool, event)
   local number = event.args and event.args.task
   local task = pool.numbered[number or false]
