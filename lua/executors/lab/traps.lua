@@ -68,7 +68,8 @@ function traps.retryStorm(result)
   if result.attempts < STORM * math.max(result.submitted, 1) then return end
   return ("Retries multiply the load: clients sent %s tasks for each that they needed, and %s of "
     .. "the tasks that ran did so for nobody. Bound the queue, so that what it accepts is "
-    .. "served in time, or back off for longer."):format(text.number(result.attempts / result.submitted),
+    .. "served in time, or back off for longer."):format(
+    text.number(result.attempts / result.submitted),
     text.percent(result.wasted, math.max(result.wasted + result.completed, 1)))
 end
 
