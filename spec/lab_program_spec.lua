@@ -74,13 +74,44 @@ describe("a scenario's program #libraries", function()
       sweep = { vary = {}, target = { rejected = 1 } } }).met)
   end)
 
+  it("does not pass with a pool that is too small, or that drops tasks on the side", function()
+    local function cheapest(program)
+      return lab.sweep({ duration = 10, load = { arrivals = "constant", rate = 2, service = 1.1 },
+        program = program, sweep = { vary = { ["pool.size"] = { from = 1, to = 5 } }, target = {} },
+      }).options.size
+    end
+    assert.equal(3, cheapest(function(options)
+      local pool = Executors.newFixedThreadPool(options.size)
+      return function(service) return pool:submit(Executors.sleep, service) end
+    end))
+    assert.equal(3, cheapest(function(options)
+      local main, side = Executors.newFixedThreadPool(1), Executors.newThreadPoolExecutor {
+        corePoolSize = options.size, workQueue = "synchronous", handler = "discard" }
+      return function(service)
+        side:execute(Executors.sleep, service)
+        return main:submit(math.abs, 1)
+      end
+    end))
+  end)
+
+  it("gets a warning if its tasks only compute", function()
+    local result = simulate(function()
+      local pool = Executors.newFixedThreadPool(1)
+      return function() return pool:submit(math.abs, 1) end
+    end, EVERY_SECOND)
+    assert.equal("noServiceTime", result.warnings[1].kind)
+  end)
+
   it("runs on real threads too #threads", function()
-    local result = lab.run({ duration = 0.01, load = { arrivals = "constant", rate = 300 },
+    local results = lab.run { duration = 0.01, load = { arrivals = "constant", rate = 300 },
+      pools = { {}, {}, {} },
       program = function()
         local pool = Executors.newFixedThreadPool(1, named "only")
         return function() return pool:submit(math.abs, 1) end
-      end })[1]
-    assert.same({ 3, { only = 3 } }, { result.completed, completedByPool(result) })
+      end }
+    for i = 1, 3 do
+      assert.same({ 3, { only = 3 } }, { results[i].completed, completedByPool(results[i]) })
+    end
   end)
 
   it("is told what it has done wrong, and leaves no trace running", function()

@@ -57,6 +57,34 @@ describe("classes of task", function()
   end)
 end)
 
+describe("a target", function()
+  it("is not met by a class that has no completed task", function()
+    local load = twoClasses()
+    load.classes[2].arrivals, load.classes[2].target = atOnce(0), { latency = { p99 = 9 } }
+    local result = simulate(load)
+    assert.is_false(result.met)
+    expect.contains(result.miss, "no completed task for the urgent p99 latency")
+  end)
+
+  it("is not met by a pool that holds its producer up more and more", function()
+    for handler, workers in pairs { block = 5, callerRuns = 4 } do
+      local finding = lab.sweep {
+        duration = 20, load = { arrivals = "constant", rate = 41, service = 0.1 },
+        sweep = { corePoolSize = { from = 1, to = 9 }, capacity = 20, pool = { handler = handler },
+          target = { latency = { p99 = 600 }, rejected = 1 } },
+      }
+      assert.equal(workers, finding.options.corePoolSize)
+    end
+  end)
+end)
+
+describe("load.speed", function()
+  it("multiplies the rate and the rate of bursts", function()
+    assert.equal(3 * (80 + 100), simulate({ arrivals = "constant", rate = 10, service = 0,
+      speed = 3, bursts = { every = 5, length = 1, rate = 50 } }).submitted)
+  end)
+end)
+
 describe("clients", function()
   local function counts(client, pool)
     local result = simulate({ arrivals = atOnce(4), service = 1, client = client }, pool)

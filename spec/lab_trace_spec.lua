@@ -112,6 +112,26 @@ describe("a replayed trace #libraries", function()
       { trace = file.path, pool = "post" })
   end)
 
+  it("has a warning if the pool held up its submitter, or retried tasks", function()
+    local function warnings(options, view)
+      local file <close> = traceOf(function()
+        local pool <close> = newPool("web", options)
+        for _ = 1, 4 do
+          pool:with(view):submit(function() error(Executors.sleep(1)) end)
+        end
+      end)
+      return kinds(replay { trace = file.path })
+    end
+    for _, handler in ipairs { "block", "callerRuns" } do
+      local queue = { type = "array", capacity = 1 }
+      assert.is_true(warnings({ corePoolSize = 1, workQueue = queue, handler = handler }, {})
+        .trafficWasHeldUp)
+    end
+    assert.same({}, warnings({ corePoolSize = 1, handler = "block" }, {}))
+    assert.same({ retriesAreTasks = true },
+      warnings({ corePoolSize = 1 }, { retry = { attempts = 2, delay = 1 } }))
+  end)
+
   it("may be from the first release, with a warning", function()
     local file <close> = process.tempFile(WITHOUT_SUBMISSIONS)
     local result = replay { trace = file.path }

@@ -23,8 +23,7 @@ local function newParser()
   parser:flag("--real", "Run on real threads instead of in virtual time.")
   parser:option("--seed", "Use this seed instead of the scenario's."):convert(tonumber)
   parser:option("--duration", "Use this many seconds instead."):convert(tonumber)
-  parser:option("--speed", "Replay a trace or a recording this many times as fast.")
-    :convert(tonumber)
+  parser:option("--speed", "Let the tasks arrive this many times as fast."):convert(tonumber)
   parser:option("--pool", "Replay the trace's pool of this name."):argname("<name>")
   for _, format in ipairs(FORMATS) do
     parser:option("--" .. format, ("Write %s to the file, or instead of the table.")
@@ -103,6 +102,14 @@ local function runScenarioFile(path)
   return given
 end
 
+local function applyFlags(load, arguments)
+  if type(load) ~= "table" then check.fail("load", "--speed and --pool need one") end
+  load.pool = arguments.pool or load.pool
+  for _, tasks in ipairs(type(load.classes) == "table" and load.classes or { load }) do
+    if type(tasks) == "table" then tasks.speed = arguments.speed or tasks.speed end
+  end
+end
+
 local KEYS_BY_EXTENSION = { json = "trace", csv = "csv", tsv = "csv" }
 
 -- The second result is true for a trace or a recording alone.
@@ -112,12 +119,7 @@ local function loadScenario(arguments)
   local given = key and { load = { [key] = path, loop = arguments.duration ~= nil } }
     or runScenarioFile(path)
   given.seed, given.duration = arguments.seed or given.seed, arguments.duration or given.duration
-  for _, flag in ipairs { "speed", "pool" } do
-    if arguments[flag] and type(given.load) ~= "table" then
-      check.fail("--" .. flag, "needs a load")
-    end
-    if arguments[flag] then given.load[flag] = arguments[flag] end
-  end
+  if arguments.speed or arguments.pool then applyFlags(given.load, arguments) end
   return given, key
 end
 

@@ -22,7 +22,7 @@ local trial = require "executors.lab.trial"
 ---@field arrivals? "poisson"|"constant"|fun(time: number, number: integer): number
 ---@field bursts? { every: number, length: number, rate: number }
 ---@field csv? string|executors.lab.Csv
----@field speed? number how many times as fast a recording's tasks arrive
+---@field speed? number how many times as fast the tasks arrive
 ---@field loop? boolean whether a recording starts again until the duration is over
 ---@field service? number|executors.lab.Distribution|fun(time: number, number: integer): number
 ---@field keys? integer|fun(time: number, number: integer): string|number|nil
@@ -81,7 +81,7 @@ local trial = require "executors.lab.trial"
 ---@field timedOut? number likewise
 
 ---@alias executors.lab.Times { mean: number, p50: number, p90: number, p99: number, max: number }
----@alias executors.lab.Warning { kind: string, message: string }
+---@alias executors.lab.Warning { kind: string, message: string, keepsGrowing: true? }
 
 ---@class executors.lab.ClassResult
 ---@field name string

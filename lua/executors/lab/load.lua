@@ -35,7 +35,7 @@ local function planBursts(stream, bursts)
   check.record(bursts, field, { "every", "length", "rate" })
   stream.period = check.number(bursts.every, field .. ".every", 1e-6, load.LONGEST_RUN)
   stream.burstLength = check.number(bursts.length, field .. ".length", 1e-6, stream.period)
-  stream.burstRate = check.number(bursts.rate, field .. ".rate", 1e-6, HIGHEST_RATE)
+  stream.burstRate = check.number(bursts.rate, field .. ".rate", 1e-6, HIGHEST_RATE) * stream.speed
 end
 
 local function planRate(stream, given)
@@ -43,6 +43,7 @@ local function planRate(stream, given)
   stream.arrivals = check.choice(given.arrivals == nil and "poisson" or given.arrivals,
     field .. ".arrivals", { "poisson", "constant" }, "a function")
   stream.rate = check.number(given.rate, field .. ".rate", given.bursts and 0 or 1e-6, HIGHEST_RATE)
+    * stream.speed
   if given.bursts ~= nil then planBursts(stream, given.bursts) end
 end
 
@@ -74,8 +75,6 @@ local function planRecording(plan, stream, given)
   local key = given.trace ~= nil and "trace" or "csv"
   check.absent(given, stream.field, ("%s.%s gives the arrivals"):format(stream.field, key),
     { "rate", "arrivals", "bursts", key == "trace" and "csv" or nil })
-  stream.speed = given.speed == nil and 1
-    or check.number(given.speed, stream.field .. ".speed", 1e-6, 1e6)
   local loops = given.loop ~= nil and check.boolean(given.loop, stream.field .. ".loop")
   if loops and not plan.duration then check.fail("duration", "needed when a recording loops") end
   local recording = key == "trace" and readTraced(plan, given) or readCsv(plan, given, stream.field)
@@ -90,10 +89,13 @@ local function planRecording(plan, stream, given)
 end
 
 local function planArrivals(plan, stream, given)
+  stream.speed = given.speed == nil and 1
+    or check.number(given.speed, stream.field .. ".speed", 1e-6, 1e6)
   if given.csv ~= nil or given.trace ~= nil then return planRecording(plan, stream, given) end
-  check.absent(given, stream.field, "there is no recording", { "speed", "loop" })
+  check.absent(given, stream.field, "there is no recording", { "loop" })
   if type(given.arrivals) ~= "function" then return planRate(stream, given) end
-  check.absent(given, stream.field, stream.field .. ".arrivals is a function", { "rate", "bursts" })
+  check.absent(given, stream.field, stream.field .. ".arrivals is a function",
+    { "rate", "bursts", "speed" })
   stream.arrivals, stream.nextGap = "function", given.arrivals
 end
 

@@ -27,7 +27,9 @@ local function start(plan, pool)
     return own
   end
   return ownPools, closing(function()
-    for _, made in ipairs(ownPools()) do made:shutdownNow() end
+    local own = ownPools()
+    for _, made in ipairs(own) do made:shutdownNow() end
+    for _, made in ipairs(own) do made:awaitTermination(LEAST_GRACE) end -- before the next trace
   end), function()
     local ok, submit = pcall(plan.program, scenario.copy(pool.options))
     if not ok then check.fail("program", "%s", submit) end
@@ -101,7 +103,7 @@ local KINDS = { scheduled = "scheduled, core %d", stealing = "work-stealing, par
 local function describePools(traced, duration)
   local parts = {}
   for _, pool in ipairs(traced) do
-    if pool.name ~= CLOCK_POOL and #pool.tasks > 0 then
+    if pool.name ~= CLOCK_POOL then
       local part, options = observed.result(pool, duration), observed.options(pool)
       local kind = KINDS[pool.settings.order]
       if pool.settings.handler == "function" then options.handler = print end

@@ -13,7 +13,7 @@ local function choosePool(source, pools, wanted, warn)
   local busiest, names = nil, {}
   for _, pool in ipairs(pools) do
     if pool.name == wanted or wanted and pool.name == wanted .. "-thread" then return pool end
-    if #pool.tasks > 0 then names[#names + 1] = text.excerpt(pool.name) end
+    names[#names + 1] = text.excerpt(pool.name)
     if #pool.tasks > (busiest and #busiest.tasks or 0) then busiest = pool end
   end
   local list = table.concat(names, ", ", 1, math.min(#names, 20)) .. (#names > 20 and ", ..." or "")
@@ -123,9 +123,29 @@ local function packMarks(tasks, classes, order)
   return table.concat(packed), limiters, keyCount > 0
 end
 
-local function warnOfGaps(pool, tasks, dropped, warn)
-  local unsubmitted, settings = 0, pool.settings or {}
-  for _, task in ipairs(tasks) do unsubmitted = unsubmitted + (task.isSubmitted and 0 or 1) end
+-- A wait for room leaves no mark of its own, so a pool that was ever full may have caused one.
+local function mayHaveHeldUp(settings, result)
+  if settings.handler == "function" then return result.rejected > 0 end
+  return (settings.handler == "block" or settings.handler == "callerRuns") and settings.capacity
+    and result.largestQueueSize >= settings.capacity
+    and (settings.capacity > 0 or result.largestPoolSize >= settings.max)
+end
+
+local function warnOfGaps(pool, tasks, dropped, result, warn)
+  local unsubmitted, delayed, settings = 0, 0, pool.settings or {}
+  for _, task in ipairs(tasks) do
+    unsubmitted = unsubmitted + (task.isSubmitted and 0 or 1)
+    delayed = delayed + (task.isDelayed and 1 or 0)
+  end
+  if mayHaveHeldUp(settings, result) then
+    warn("trafficWasHeldUp", "The traced pool was full, and its handler can hold up submitters. So "
+      .. "the trace may show only the traffic that the pool let through, and any size found from "
+      .. "it may be far too small: trace the program with an unbounded queue.")
+  end
+  if delayed > 0 and settings.order ~= "scheduled" then
+    warn("retriesAreTasks", "%d of the trace's %d tasks are retries. Each is replayed and counted "
+      .. "as a task of its own, due when it was due in the trace.", delayed, #tasks)
+  end
   if unsubmitted > 0 then
     warn("noSubmissionTimes", "The trace lacks submission times for %s, so those arrive when they "
       .. "started. That hides bursts and backlogs: %s.",
@@ -158,10 +178,11 @@ return function(source, pools, dropped, wanted)
   local processors = pool.settings and math.tointeger(pool.settings.processors) or 1
   local used, possible = processorUse(tasks, processors)
   local computes, arrivals = used > COMPUTING_SHARE * possible, {}
-  warnOfGaps(pool, tasks, dropped, warn)
+  local result = observed.result(pool, last + 1)
+  warnOfGaps(pool, tasks, dropped, result, warn)
   for i, task in ipairs(tasks) do arrivals[i] = task.due end
   -- With more workers than processors, a task's length includes its waits for a processor.
-  local usesCpu = computes and observed.result(pool, last + 1).largestPoolSize > processors
+  local usesCpu = computes and result.largestPoolSize > processors
   local services = serviceTimes(source, tasks, classes, usesCpu, warn)
   local recording, order = input.record(arrivals, services)
   recording.length = math.max(recording.length, last - arrivals[order[1]])

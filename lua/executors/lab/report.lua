@@ -243,7 +243,8 @@ end
 -- Every key, in a fixed order, so that one seed gives one file.
 local KEY_ORDER = {
   "name", "mode", "duration", "seed", "note", "pools", "pool", "time", "workers", "queued",
-  "fraction", "kind", "message", "met", "metInSimulation", "target", "miss", "candidates", "tried",
+  "fraction", "kind", "message", "keepsGrowing",
+  "met", "metInSimulation", "target", "miss", "candidates", "tried",
   "lua", "java",
 }
 for _, keys in ipairs {

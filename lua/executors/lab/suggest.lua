@@ -99,5 +99,6 @@ return function(given, plan, progress)
   }
   return (traced and describeTraced(plan, traced) .. " " or "")
     .. ("The target is within %s of the best p99 latency that any number of workers gives."):format(
-      limit < best + 2 * WAKING and "a millisecond" or text.percent(NEAR_THE_BEST - 1))
+      NEAR_THE_BEST * best < best + WAKING and "half a millisecond"
+      or text.percent(NEAR_THE_BEST - 1))
 end

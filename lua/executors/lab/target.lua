@@ -11,7 +11,7 @@ local STATISTICS = { "mean", "p50", "p90", "p99", "max" }
 ---@field label string
 ---@field most number
 ---@field show fun(value: number): string
----@field read fun(result: executors.lab.Result): number
+---@field read fun(result: executors.lab.Result): number? nil if no task has given a figure
 
 -- Whose figures a target is about: all tasks, or one class's.
 local function subjectOf(plan, index)
@@ -34,7 +34,10 @@ local function addTimeLimits(limits, subject, given, measure)
         label = subject.prefix .. statistic .. " " .. measure,
         most = check.number(given[measure][statistic], field .. "." .. statistic, 0, 1e9),
         show = text.duration,
-        read = function(result) return subject.pick(result)[measure][statistic] end,
+        read = function(result)
+          local own = subject.pick(result)
+          return own.completed > 0 and own[measure][statistic] or nil
+        end,
       }
     end
   end
@@ -54,6 +57,21 @@ local function addShareLimit(limits, subject, share, most)
       return subject.pick(result)[count] / math.max(subject.pick(result).submitted, 1)
     end,
   }
+end
+
+---If a program's pools dropped more tasks than the load's futures tell of: the largest share that
+---any pool dropped, and that pool's name. Else 0.
+---@param result executors.lab.Result
+---@return number
+---@return string?
+function target.sideLoss(result)
+  local untold, worst, name = result.completed + result.wasted - result.attempts, 0, nil
+  for _, pool in ipairs(result.pools or {}) do
+    local dropped = pool.refused - pool.callerRan
+    untold = untold + dropped
+    if dropped > worst * pool.submitted then worst, name = dropped / pool.submitted, pool.name end
+  end
+  return untold > 0 and worst or 0, name
 end
 
 local function checkTarget(given, subject)
@@ -103,6 +121,10 @@ function target.limits(plan, given)
       if class.target == nil then addShareLimit(limits, subjectOf(plan, i), share, nil) end
     end
   end
+  if plan.program then
+    limits[#limits + 1] = { label = "dropped by any pool", most = given.rejected or 0,
+      show = text.percent, read = target.sideLoss }
+  end
   local ofClasses = target.ofClasses(plan, given)
   return table.move(ofClasses, 1, #ofClasses, #limits + 1, limits)
 end
@@ -134,7 +156,9 @@ function target.miss(limits, result)
   end
   for _, limit in ipairs(limits) do
     local value = limit.read(result)
-    if value > limit.most then
+    if not value then
+      add(1, "no completed task for the " .. limit.label, "")
+    elseif value > limit.most then
       add((value - limit.most) / (value + (limit.most > 0 and 0 or 0.01)),
         limit.label .. " " .. limit.show(value),
         (" (%s over the target of %s)"):format(limit.show(value - limit.most),
@@ -143,6 +167,7 @@ function target.miss(limits, result)
   end
   for _, warning in ipairs(result.warnings) do
     if DISQUALIFYING[warning.kind] then add(1, DISQUALIFYING[warning.kind], "") end
+    if warning.keepsGrowing then add(1, "a producer that keeps falling behind", "") end
   end
   if result.submitted == 0 then add(1, "no task to judge it by", "") end
   return distance, table.concat(reasons, ", "), table.concat(excess, ", ")

@@ -120,8 +120,18 @@ local function decode(source)
   return trace
 end
 
+local function withTasks(pools)
+  local busy, uses = {}, {}
+  for _, pool in ipairs(pools) do busy[#busy + 1] = #pool.tasks > 0 and pool or nil end
+  for _, pool in ipairs(busy) do
+    uses[pool.name] = (uses[pool.name] or 0) + 1
+    if uses[pool.name] > 1 then pool.name = ("%s (%d)"):format(pool.name, uses[pool.name]) end
+  end
+  return busy
+end
+
 ---@param source executors.lab.Source
----@return executors.lab.TracedPool[] pools in the order of their first events, with distinct names
+---@return executors.lab.TracedPool[] pools with tasks, in the order of first events, named apart
 ---@return number dropped how many events the trace had no room for
 return function(source)
   local trace, pools, byId, at = decode(source), {}, {}, 0
@@ -143,10 +153,5 @@ return function(source)
     end
     source.progress(at / #events)
   end
-  local uses = {}
-  for _, pool in ipairs(pools) do
-    uses[pool.name] = (uses[pool.name] or 0) + 1
-    if uses[pool.name] > 1 then pool.name = ("%s (%d)"):format(pool.name, uses[pool.name]) end
-  end
-  return pools, trace.otherData.droppedEvents
+  return withTasks(pools), trace.otherData.droppedEvents
 end

@@ -1,6 +1,7 @@
 -- Warnings about a result: the known traps of pool sizing, and reasons to doubt a measurement.
 
 local Executors = require "executors"
+local target = require "executors.lab.target"
 local text = require "executors.lab.text"
 
 local NOTICEABLE_DELAY = 0.01
@@ -33,10 +34,14 @@ end
 
 local function findGrowingQueue(result, settings)
   for _, part in ipairs(result.pools or { result }) do
-    if keepsGrowing(part) and part.largestQueueSize < (settings.queueCapacity or math.huge) then
+    local left = part.timeline[#part.timeline].queued
+    local isTooSmall = result.pools and left > 0 and part.refused == 0
+      and part.offeredLoad > part.largestPoolSize
+    local hasFilled = part.largestQueueSize >= (settings.queueCapacity or math.huge)
+    if isTooSmall or keepsGrowing(part) and not hasFilled then
       return ("The queue%s keeps growing: %d tasks were waiting at the end, and a longer run would "
         .. "show longer waits."):format(result.pools and " of " .. text.excerpt(part.name) or "",
-        part.timeline[#part.timeline].queued)
+        left)
     end
   end
 end
@@ -49,11 +54,25 @@ function traps.queueGrows(result, settings, plan, _, pool)
   local servers = math.min(result.largestPoolSize, plan.cores or math.huge)
   local left = result.timeline[#result.timeline].queued
   local filled = result.largestQueueSize >= settings.queueCapacity
+    and (result.rejected > 0 or result.producerDelay.max > 0)
   if filled or left == 0 or result.offeredLoad <= servers then return end
   return ("The queue grows %s: the load needs %s %s on average and has %d. %d tasks were queued "
     .. "at the end, and a longer run would show longer waits."):format(
     settings.queueCapacity == math.huge and "without end" or "until it is full",
     text.number(result.offeredLoad), servers == plan.cores and "cores" or "workers", servers, left)
+end
+
+function traps.sideLoss(result)
+  local share, name = target.sideLoss(result)
+  return share > 0 and ("%s dropped %s of its tasks, which the load's futures do not show.")
+    :format(text.excerpt(name or ""), text.percent(share)) or nil
+end
+
+function traps.noServiceTime(result, _, plan)
+  if not (plan.traced or plan.program) then return end
+  if result.completed == 0 or result.offeredLoad > 0 then return end
+  return "No task took any time, so any pool would do. Under Executors.simulate only waiting takes "
+    .. "time: let a sleep stand for what a task computes."
 end
 
 function traps.callerRuns(result)
@@ -113,9 +132,24 @@ function traps.coresDiffer(_, _, plan, mishaps)
     plan.cores, Executors.availableProcessors())
 end
 
+-- A full queue does not grow, but the tasks that a held-up producer has yet to submit do.
+local function noteBacklog(warning, result, settings, plan)
+  local canHoldUp = settings.handler == "block" or type(settings.handler) == "function"
+  if not (warning.kind == "callerRuns" or warning.kind == "producerLate" and canHoldUp) then
+    return
+  end
+  local servers = result.largestPoolSize + math.min(result.callerRan, 1)
+  local served = result.offeredLoad * result.completed / math.max(result.submitted, 1)
+  if plan.program or served <= math.min(servers, plan.cores or math.huge) then return end
+  warning.keepsGrowing = true
+  warning.message = ("%s The load needs %s workers on average, so in a longer run the producer "
+    .. "would fall further behind."):format(warning.message, text.number(result.offeredLoad))
+end
+
 local KINDS = {
   "taskIgnored", "unreachableMax", "priorityIgnored", "queueGrows", "retryStorm", "callerRuns",
-  "producerLate", "handlerRaised", "taskRaised", "coresDiffer",
+  "producerLate", "sideLoss", "noServiceTime", "handlerRaised", "taskRaised",
+  "coresDiffer",
 }
 
 ---@param result executors.lab.Result
@@ -127,7 +161,10 @@ return function(result, pool, plan, mishaps)
   local warnings = table.move(plan.warnings, 1, #plan.warnings, 1, {})
   for _, kind in ipairs(KINDS) do
     local message = traps[kind](result, pool.settings, plan, mishaps, pool)
-    if message then warnings[#warnings + 1] = { kind = kind, message = text.valid(message) } end
+    if message then
+      warnings[#warnings + 1] = { kind = kind, message = text.valid(message) }
+      noteBacklog(warnings[#warnings], result, pool.settings, plan)
+    end
   end
   return warnings
 end
