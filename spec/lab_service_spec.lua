@@ -69,7 +69,7 @@ describe("a target", function()
   it("is not met by a pool that holds its producer up more and more", function()
     for handler, workers in pairs { block = 5, callerRuns = 4 } do
       local finding = lab.sweep {
-        duration = 20, load = { arrivals = "constant", rate = 41, service = 0.1 },
+        duration = 20, load = { arrivals = "constant", rate = 45, service = 0.1 },
         sweep = { corePoolSize = { from = 1, to = 9 }, capacity = 20, pool = { handler = handler },
           target = { latency = { p99 = 600 }, rejected = 1 } },
       }

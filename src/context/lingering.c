@@ -1,7 +1,7 @@
 #include "context/lingering.h"
 
 /* It is under its own address too, since a closing state must find every one (handle.h). */
-void lingering_file(lua_State *L, Context *context) {
+static void file_lingering(lua_State *L, Context *context) {
   Lingering *lingering = lua_touserdata(L, -1);
   lua_getiuservalue(L, -1, 1);
   const char *bytes = lua_tostring(L, -1);
@@ -11,6 +11,12 @@ void lingering_file(lua_State *L, Context *context) {
   if (bytes) context_file_at(L, context, TABLE_LINGERING, bytes);
 }
 
+/* If filing raises, the handle stays unused, so that its finalizer lets go without allocating. */
+void lingering_file(lua_State *L, Context *context) {
+  file_lingering(L, context);
+  lingering_use(lua_touserdata(L, -1));
+}
+
 static int finalize_lingering(lua_State *L) {
   Context *context = context_find(L);
   Lingering *lingering = lua_touserdata(L, 1);
@@ -18,7 +24,7 @@ static int finalize_lingering(lua_State *L) {
     lingering->is_used = false;
     lua_getmetatable(L, 1);
     lua_setmetatable(L, 1); /* so that it is finalized again */
-    lingering_file(L, context);
+    file_lingering(L, context);
   } else {
     object_release(lingering->handle.object);
     lingering->handle.object = NULL;
@@ -31,7 +37,7 @@ Lingering *lingering_new(lua_State *L, Context *context) {
   context_check_open(L, context);
   luaL_checkstack(L, LUA_MINSTACK / 2, NULL);
   Lingering *lingering = lua_newuserdatauv(L, sizeof *lingering, 1);
-  *lingering = (Lingering){.is_used = true};
+  *lingering = (Lingering){.is_used = false};
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, &METATABLE_KEY) == LUA_TNIL) {
     lua_createtable(L, 0, 1);
     lua_pushcfunction(L, finalize_lingering);

@@ -227,7 +227,7 @@ static int remove_queued(lua_State *L) {
 static int stats(lua_State *L) {
   const Model *model = &check_simulation(L)->model;
   int64_t completed = model->completed;
-  lua_Integer waiting = (lua_Integer)(model->backlog.size + model->holds.count);
+  lua_Integer waiting = (lua_Integer)model->backlog.size + (lua_Integer)model->holds.count;
   int active = model->workers - model->idle;
   lua_createtable(L, 0, 8);
   field_set_integer(L, "poolSize", model->workers);

@@ -190,6 +190,7 @@ static void fill_table(Decoder *decoder) {
   }
   uint32_t place = 0;
   for (uint32_t shaped = *decoder->at++; place < shaped; place++) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): an earlier table has set these places */
     slots_push(L, &decoder->slots, decoder->shape[place]);
     push_value(decoder);
     lua_rawset(L, -3);
