@@ -113,7 +113,7 @@ static bool try_submitting_again(void *argument, Wait *wait) {
 
 static executors_status run_in_c_caller(Task *task) {
   if (!task_claim(task, NULL)) return EXECUTORS_OK; /* its group has cancelled it */
-  Outcome outcome = outside_run_native(task, NULL);
+  Outcome outcome = outside_run_native(task);
   task_finish(task, outcome.status, outcome.result);
   return task->flags & TASK_DETACHED ? executors_future_status((executors_future *)task)
                                      : EXECUTORS_OK;

@@ -1,6 +1,6 @@
 /*
  * The tasks of a simulated pool that a key or a limiter holds back, by the rules of
- * scheduler/holds.h. One thread.
+ * the scheduler's holds. One thread.
  */
 #ifndef LAB_MODEL_HOLDS_H
 #define LAB_MODEL_HOLDS_H

@@ -15,6 +15,7 @@ static void blueprint_clear(Object *object) {
   blueprint_drop_hooks(blueprint);
   message_release(blueprint->priority);
   map_clear(&blueprint->reported_places);
+  catcher_free(&blueprint->catcher);
   object_release(blueprint->search);
   object_release(blueprint->embedding);
 }

@@ -7,6 +7,7 @@
 
 #include "context/context.h"
 #include "platform/sync.h"
+#include "runtime/catcher.h"
 
 /* They cross as one message, so that they may share upvalues. */
 typedef enum { HOOK_INIT, HOOK_FINALIZE, HOOK_BEFORE, HOOK_AFTER, HOOK_ERROR, HOOK_COUNT } Hook;
@@ -28,6 +29,7 @@ typedef struct {
   Message *hooks, *terminated, *priority; /* each may be NULL */
   Mutex places_lock;                      /* nests in no other lock */
   Map reported_places;                    /* guarded by places_lock: see checks.h */
+  Catcher catcher;                        /* for threads that are not workers; guards itself */
 } Blueprint;
 
 static inline Blueprint *blueprint_of(const Pool *pool) {

@@ -15,26 +15,36 @@ static int call_caught(lua_State *L) {
   return 0;
 }
 
+static lua_State *take_spare_state(Catcher *catcher) {
+  lua_State *L = NULL;
+  for (int i = 0; catcher && !L && i < CATCHER_SPARES; i++)
+    if (catcher->spares[i]) L = atomic_exchange(&catcher->spares[i], NULL);
+  return L;
+}
+
+static bool keep_spare_state(Catcher *catcher, lua_State *L) {
+  for (int i = 0; catcher && i < CATCHER_SPARES; i++) {
+    lua_State *none = NULL;
+    if (atomic_compare_exchange_strong(&catcher->spares[i], &none, L)) return true;
+  }
+  return false;
+}
+
 /* Without memory for the state, the function runs unprotected. */
 bool catcher_protect(Catcher *catcher, void (*function)(void *), void *argument) {
   CaughtCall call = {function, argument, false};
-  lua_State *L = catcher ? catcher->spare : NULL;
+  lua_State *L = take_spare_state(catcher);
   bool has_returned = false;
-  if (L) catcher->spare = NULL;
   if (L || (L = compat_new_state(memory_resize_for_lua, NULL))) {
     lua_pushcfunction(L, call_caught);
     lua_pushlightuserdata(L, &call);
     has_returned = lua_pcall(L, 1, 0, 0) == LUA_OK;
-    if (has_returned && catcher && !catcher->spare)
-      catcher->spare = L;
-    else
-      lua_close(L);
+    if (!has_returned || !keep_spare_state(catcher, L)) lua_close(L);
   }
   if (!call.has_begun) function(argument);
   return has_returned || !call.has_begun;
 }
 
 void catcher_free(Catcher *catcher) {
-  if (catcher->spare) lua_close(catcher->spare);
-  catcher->spare = NULL;
+  for (lua_State *L; (L = take_spare_state(catcher));) lua_close(L);
 }

@@ -9,12 +9,19 @@
 #include "lua_compat.h"
 #include "platform/process.h"
 
-/* Keeps the bare state from call to call, for one thread. Zeroed to begin with. */
+#include <stdatomic.h>
+
+#define CATCHER_SPARES 4
+
+/*
+ * Keeps bare states from call to call: several, since calls nest and threads may share a catcher.
+ * Zeroed to begin with.
+ */
 typedef struct {
-  lua_State *spare;
+  _Atomic(lua_State *) spares[CATCHER_SPARES]; /* whoever exchanges a state out owns the state */
 } Catcher;
 
-/* False if an exception has escaped `function`. `catcher` may be NULL. Calls may nest. */
+/* False if an exception has escaped `function`. `catcher` may be NULL. */
 INTERNAL bool catcher_protect(Catcher *catcher, void (*function)(void *), void *argument);
 
 /* The same, but in a process that cannot throw it only calls the function. */

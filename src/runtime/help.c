@@ -18,7 +18,6 @@
 typedef struct {
   Nanos deadline;
   bool must_end;
-  Catcher catcher;
   Future **left; /* in the order of the pass; the search or the caller keeps them alive */
   size_t left_count, capacity;
 } HelpPass;
@@ -43,7 +42,7 @@ static bool run_as_helper(HelpPass *pass, Future *future) {
   if (!task || !may_help_with(task)) return false;
   pass->must_end = clock_passed(pass->deadline) || interrupt_notice();
   if (pass->must_end || !helper_claim(&help, task, takes_helpers)) return false;
-  Outcome outcome = outside_run_native(task, &pass->catcher);
+  Outcome outcome = outside_run_native(task);
   if (outcome.status == STATUS_FAILED && task->flags & TASK_DETACHED && !task_is_done(task))
     outside_report(task, "a helping thread", outcome.status, outcome.result);
   helper_finish(&help, outcome);
@@ -91,7 +90,6 @@ bool help_once(Future *const *futures, size_t count, Nanos deadline, Future **ne
   while (count > 0 && future_is_done(futures[count - 1])) count--;
   *next = count > 0 ? next_to_await(&pass, futures[count - 1]) : NULL;
   dependency_search_free(&search);
-  catcher_free(&pass.catcher);
   memory_free(pass.left);
   return count == 0 || *next;
 }

@@ -2,6 +2,7 @@
 
 #include "base/host_call.h"
 #include "platform/signals.h"
+#include "runtime/job.h"
 #include "scheduler/new_task.h"
 #include "transfer/encode.h"
 
@@ -75,16 +76,23 @@ static void call_function(void *argument) {
   call->code = call->native.function(call->native.argument);
 }
 
-Outcome native_run(Task *task, Catcher *catcher) {
+/* A worker has a catcher of its own. Other threads share the pool's. */
+static inline Outcome make_call(NativeCall *call) {
+  WorkerRuntime *runtime = call->worker ? call->worker->runtime : NULL;
+  Catcher *catcher = runtime ? &runtime->catcher : &blueprint_of(call->pool)->catcher;
+  return leave_call(call, !catcher_call(catcher, call_function, call));
+}
+
+Outcome native_run(Task *task) {
   NativeCall call;
   enter_call(&call, task_pool(task), task);
-  return leave_call(&call, !catcher_call(catcher, call_function, &call));
+  return make_call(&call);
 }
 
 Outcome native_call(Pool *pool, Native native) {
   NativeCall call = {.native = native};
   enter_call(&call, pool, NULL);
-  return leave_call(&call, !catcher_call(NULL, call_function, &call));
+  return make_call(&call);
 }
 
 static int call_host_function(lua_State *L) {

@@ -2,7 +2,7 @@
 #ifndef RUNTIME_NATIVE_H
 #define RUNTIME_NATIVE_H
 
-#include "runtime/catcher.h"
+#include "lua_compat.h"
 #include "scheduler/steps.h"
 
 /* It is the bytes of the task's values. */
@@ -20,9 +20,9 @@ INTERNAL Task *native_new(Pool *pool, Native native, void (*release)(void *),
 
 /*
  * For whoever has claimed the task. A task that has noticed its interrupt has not succeeded,
- * whatever it returns. `catcher` may be NULL. The second may raise.
+ * whatever it returns. The second may raise.
  */
-INTERNAL Outcome native_run(Task *task, Catcher *catcher);
+INTERNAL Outcome native_run(Task *task);
 INTERNAL Outcome native_run_for_host(lua_State *L, Task *task);
 
 /* The same for a function that is no task, but works for the pool. */

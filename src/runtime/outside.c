@@ -19,10 +19,10 @@ void outside_run_end(Task *task, ScopeRun *in_scope) {
   if (task_options(task)->scope) scope_leave_run(in_scope);
 }
 
-Outcome outside_run_native(Task *task, Catcher *catcher) {
+Outcome outside_run_native(Task *task) {
   ScopeRun in_scope;
   outside_run_begin(task, &in_scope);
-  Outcome outcome = native_run(task, catcher);
+  Outcome outcome = native_run(task);
   native_release_argument(task);
   outside_run_end(task, &in_scope);
   return outcome;

@@ -8,8 +8,8 @@
 INTERNAL void outside_run_begin(Task *task, ScopeRun *in_scope);
 INTERNAL void outside_run_end(Task *task, ScopeRun *in_scope);
 
-/* The whole run of a claimed C task, but for ending its future. `catcher` may be NULL. */
-INTERNAL Outcome outside_run_native(Task *task, Catcher *catcher);
+/* The whole run of a claimed C task, but for ending its future. */
+INTERNAL Outcome outside_run_native(Task *task);
 
 /* Gives the host's `error` callback a failure that no future will show, with no use of Lua. */
 INTERNAL void outside_report(const Task *task, const char *thread, Status status,

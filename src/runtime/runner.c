@@ -284,8 +284,8 @@ static Outcome run_without_state(WorkerRuntime *runtime, Run *run) {
   Task *task = run->task;
   bool is_timed = task_is_timed(task);
   runtime->stateless_runs++;
-  Outcome outcome = is_timed && !start_timing(run) ? (Outcome){.status = STATUS_NO_WATCHDOG}
-                                                   : native_run(task, &runtime->catcher);
+  Outcome outcome =
+      is_timed && !start_timing(run) ? (Outcome){.status = STATUS_NO_WATCHDOG} : native_run(task);
   runtime->stateless_runs--;
   if (outcome.status != STATUS_OK || is_timed || task->flags & TASK_SCHEDULED)
     outcome = conclude_without_state(run, outcome);

@@ -103,7 +103,7 @@ static int run_native(lua_State *L, Job *job) {
   if (job->task->flags & TASK_FOR_HOST)
     job->outcome = native_run_for_host(L, job->task);
   else
-    job->outcome = native_run(job->task, job->state ? &job->state->runtime->catcher : NULL);
+    job->outcome = native_run(job->task);
   job->outcome.again = job_is_periodic(job) && job_runs_again(job);
   if (!job->state) native_release_argument(job->task); /* else the runner does, after any retry */
   return 0;
