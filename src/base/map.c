@@ -62,6 +62,13 @@ void map_remove(Map *map, uint64_t key) {
   }
 }
 
+void map_each(const Map *map, void (*visit)(MapEntry entry)) {
+  const MapEntry *entries = map->table ? map->table : map->few;
+  size_t length = map->table ? table_length(map->shift) : map->size;
+  for (size_t i = 0; i < length; i++)
+    if (entries[i].key) visit(entries[i]);
+}
+
 void map_clear(Map *map) {
   memory_free(map->table);
   map->table = NULL;

@@ -54,6 +54,9 @@ INTERNAL void map_remove(Map *map, uint64_t key);
 INTERNAL bool map_count_up(Map *map, uint64_t key);
 INTERNAL void map_count_down(Map *map, uint64_t key);
 
+/* `visit` must not change the map. */
+INTERNAL void map_each(const Map *map, void (*visit)(MapEntry entry));
+
 INTERNAL void map_clear(Map *map);
 
 #endif

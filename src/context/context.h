@@ -96,7 +96,8 @@ typedef enum {
   TABLE_LOCALS,      /* binding/local.c */
   TABLE_DEFINITIONS, /* class.h */
   TABLE_PROXIES,     /* weak: a frozen table's address -> its proxy (proxy.h) */
-  TABLE_LINGERING,   /* lingering.h */
+  TABLE_LINGERING,   /* weak: an address -> a lingering handle (lingering.h) */
+  TABLE_LINGERERS,   /* weak: every lingering handle -> true */
   TABLE_PROTOTYPES,  /* code.c */
   TABLE_WATCHES,     /* binding/completions.c */
   TABLE_COUNT
@@ -168,7 +169,8 @@ struct Context {
   Pacing pacing;
   Layout layout; /* unknown in a host's state */
   CodeCache codes;
-  Map named_addresses; /* of each value that has a name, or had one until it was collected */
+  Map lingering_counts; /* an object -> how many lingering handles refer to the object */
+  Map named_addresses;  /* of each value that has a name, or had one until it was collected */
 };
 
 /* Raises if the context has been finalized, as it is late in lua_close. */

@@ -29,45 +29,28 @@ static const Handle *handle_of_kind(lua_State *L, const Context *context, int in
   return same ? handle : NULL;
 }
 
-/* The metatables are hidden from scripts, so these are called with handles only. */
-static void *empty_handle(lua_State *L, Context *context) {
-  Handle *handle = lua_touserdata(L, 1);
+static inline void empty_handle(Context *context, Handle *handle, Kind kind) {
   void *object = handle->object;
   handle->object = NULL;
   context->pacing.finalized_handles++;
-  return object;
-}
-
-static Context *finalizer_context(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
-
-static int finalize_object(lua_State *L) {
-  object_release(empty_handle(L, finalizer_context(L)));
-  return 0;
-}
-
-static int finalize_future(lua_State *L) {
-  Context *context = finalizer_context(L);
-  context->live_futures--;
-  object_release(empty_handle(L, context));
-  return 0;
-}
-
-static int finalize_pool(lua_State *L) {
-  Context *context = finalizer_context(L);
-  Pool *pool = empty_handle(L, context);
-  if (pool && pool != context->own_pool)
-    pool_end_lease(pool);
+  context->live_futures -= kind == KIND_FUTURE;
+  if (object && kind == KIND_COMPLETIONS) completions_close(object);
+  if (object && kind == KIND_POOL && object != context->own_pool)
+    pool_end_lease(object);
   else
-    object_release(pool);
+    object_release(object);
+}
+
+/* The metatables are hidden from scripts, so a finalizer is called with handles only. */
+static inline int finalize_as(lua_State *L, Kind kind) {
+  empty_handle(lua_touserdata(L, lua_upvalueindex(1)), lua_touserdata(L, 1), kind);
   return 0;
 }
 
-static int finalize_completions(lua_State *L) {
-  CompletionQueue *queue = empty_handle(L, finalizer_context(L));
-  if (queue) completions_close(queue);
-  object_release(queue);
-  return 0;
-}
+static int finalize_object(lua_State *L) { return finalize_as(L, KIND_OPAQUE); }
+static int finalize_future(lua_State *L) { return finalize_as(L, KIND_FUTURE); }
+static int finalize_pool(lua_State *L) { return finalize_as(L, KIND_POOL); }
+static int finalize_completions(lua_State *L) { return finalize_as(L, KIND_COMPLETIONS); }
 
 static lua_CFunction finalizer_of(Kind kind) {
   if (kind == KIND_FUTURE) return finalize_future;
@@ -150,17 +133,26 @@ void handle_intern(lua_State *L, Context *context) {
   context_file_at(L, context, TABLE_HANDLES, ((Handle *)lua_touserdata(L, -1))->object);
 }
 
+/* Of the handle on top. */
+static Kind kind_of_handle(lua_State *L, const Context *context) {
+  for (int kind = 0; kind < KIND_COUNT; kind++)
+    if (handle_of_kind(L, context, -1, (Kind)kind)) return (Kind)kind;
+  return KIND_OPAQUE;
+}
+
+/* Calls no Lua function, since a call may need memory. */
 static void finalize_all_in(lua_State *L, Context *context, ContextTable table) {
   context_push(L, context, table);
-  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
-    if (((Handle *)lua_touserdata(L, -1))->object && luaL_callmeta(L, -1, "__gc")) lua_pop(L, 1);
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    Handle *handle = lua_touserdata(L, -1);
+    if (handle->object) empty_handle(context, handle, kind_of_handle(L, context));
+  }
   lua_pop(L, 1);
 }
 
 void handles_finalize_late(lua_State *L, Context *context) {
   finalize_all_in(L, context, TABLE_FUTURES);
   finalize_all_in(L, context, TABLE_HANDLES);
-  finalize_all_in(L, context, TABLE_LINGERING);
 }
 
 /* Left to itself, Lua would keep a table that is mostly holes in its slower hash part. */

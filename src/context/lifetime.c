@@ -1,6 +1,6 @@
 #include "context/lifetime.h"
 
-#include "context/handle.h"
+#include "context/lingering.h"
 
 static atomic_int open_contexts;
 
@@ -11,6 +11,7 @@ static int close_context(lua_State *L) {
   context->library->abandon_calls(context, NULL);
   context->is_closed = true;
   if (context->globals) handles_finalize_late(L, context);
+  if (context->globals) lingering_release_all(L, context);
   if (context->completions) completions_close(context->completions);
   if (context->is_host && context->group && !object_is_stale(context->group))
     context->library->close_pools(context);

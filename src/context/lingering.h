@@ -21,13 +21,17 @@ static inline void *lingering_use(Lingering *lingering) {
 }
 
 /* Pushes an empty one, which has a user value. */
-INTERNAL Lingering *lingering_new(lua_State *L, Context *context);
+INTERNAL void lingering_new(lua_State *L, Context *context);
 
 /*
- * For the filled one on top: lets lingering_find find it by its object, and if its user value is a
+ * Gives the empty handle on top a reference to the object, and returns the object; NULL raises a
+ * memory error. lingering_find then finds the handle by its object, and if its user value is a
  * string by the address of that string's bytes.
  */
-INTERNAL void lingering_file(lua_State *L, Context *context);
+INTERNAL void *lingering_fill(lua_State *L, Context *context, void *object);
+
+/* For a closing state: empties every lingering handle. */
+INTERNAL void lingering_release_all(lua_State *L, Context *context);
 
 /* Pushes the one with that address and returns its object, or else pushes anything. Never raises.
  */

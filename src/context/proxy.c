@@ -7,10 +7,8 @@ static bool push_known_proxy(lua_State *L, const Context *context, const FrozenT
 }
 
 Snapshot *proxy_push_new_snapshot(lua_State *L, Context *context) {
-  Lingering *owner = lingering_new(L, context);
-  Snapshot *snapshot = handle_fill(L, &owner->handle, snapshot_new());
-  lingering_file(L, context);
-  return snapshot;
+  lingering_new(L, context);
+  return lingering_fill(L, context, snapshot_new());
 }
 
 static NOINLINE void push_new_proxy(lua_State *L, Context *context, const FrozenTable *table) {
@@ -18,9 +16,8 @@ static NOINLINE void push_new_proxy(lua_State *L, Context *context, const Frozen
   Proxy *proxy = lua_newuserdatauv(L, sizeof *proxy, 1);
   if (!lingering_find(L, context, table->snapshot)) {
     lua_pop(L, 1);
-    Lingering *owner = lingering_new(L, context);
-    owner->handle.object = object_retain(table->snapshot);
-    lingering_file(L, context);
+    lingering_new(L, context);
+    lingering_fill(L, context, object_retain(table->snapshot));
   }
   *proxy = (Proxy){{(void *)table}, lua_touserdata(L, -1)};
   lua_setiuservalue(L, -2, 1);

@@ -48,11 +48,10 @@ bool text_is_remembered(const Context *context, size_t size) {
 static Blob *remember_pair(lua_State *L, Context *context, Blob *blob) {
   size_t size;
   const char *bytes = lua_tolstring(L, -1, &size);
-  Lingering *pair = lingering_new(L, context);
+  lingering_new(L, context);
   lua_pushvalue(L, -2);
   lua_setiuservalue(L, -2, 1);
-  blob = handle_fill(L, &pair->handle, blob ? object_retain(blob) : blob_new(bytes, size));
-  lingering_file(L, context);
+  blob = lingering_fill(L, context, blob ? object_retain(blob) : blob_new(bytes, size));
   lua_pop(L, 1);
   return blob;
 }
