@@ -42,6 +42,8 @@
 #define LUA_COUNTS_ALL_STRINGS true
 /* Whether a string, and the code of a loaded chunk, may lie in memory that is not Lua's. */
 #define LUA_HAS_EXTERNAL_STRINGS false
+/* Whether lua_getlocal counts a local for `...`, after the named parameters. */
+#define LUA_HAS_VARARG_LOCAL false
 
 /* Calls `release` with the bytes once they are no longer used, even if it raises. */
 static inline void compat_push_external(lua_State *L, const char *bytes, size_t size,
@@ -71,6 +73,7 @@ static inline size_t compat_format_float(lua_State *L, int index, char numeral[N
 #define LUA_CLOSES_RUNNING true
 #define LUA_COUNTS_ALL_STRINGS false
 #define LUA_HAS_EXTERNAL_STRINGS true
+#define LUA_HAS_VARARG_LOCAL true
 
 static inline void compat_push_external(lua_State *L, const char *bytes, size_t size,
                                         lua_Alloc release, void *argument) {

@@ -12,7 +12,7 @@
 #include "transfer/builtin.h"
 
 /* The locals of forkJoin. */
-enum { LOCAL_FUNCTION = 1, LOCAL_LAST, LOCAL_CURRENT, LOCAL_HANDED };
+enum { LOCAL_FUNCTION = 1, LOCAL_LAST = 2 + LUA_HAS_VARARG_LOCAL, LOCAL_CURRENT, LOCAL_HANDED };
 
 /*
  * A hand-over pays if its calls are not needed back for this many times its cost. Time that falls
