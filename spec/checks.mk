@@ -119,10 +119,11 @@ explore-asan:
 stress-planted:
 	@spec/stress/planted.sh
 
+# With that threshold glibc keeps no large freed block, which would count as growth.
 soak:
 	@spec/need.sh $(TEST_PACKAGES)
 	@$(AGAIN) module
-	@$(WITH_MODULE) $(LUA) spec/stress/soak.lua $(SOAK_SECONDS) $(SEED)
+	@$(WITH_MODULE) MALLOC_MMAP_THRESHOLD_=65536 $(LUA) spec/stress/soak.lua $(SOAK_SECONDS) $(SEED)
 
 # LUA55 is the folder of a Lua 5.5, such as `spec/ports/run.sh --lua-5.5` installs and prints.
 bench:

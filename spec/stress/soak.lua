@@ -66,22 +66,33 @@ local function runBatch(pools)
   end
 end
 
----With every worker idle and every dropped pipe collected.
+---The KiB that the pool's states hold after a collection, which closes every dropped pipe.
+local function collectInWorkers(pool)
+  local together, futures, total = Executors.newCountDownLatch(pool:getCorePoolSize()), {}, 0
+  for i = 1, pool:getCorePoolSize() do
+    futures[i] = pool:submit(function()
+      together:countDown()
+      together:await()
+      collectgarbage()
+      return math.floor(collectgarbage("count"))
+    end)
+  end
+  for _, future in ipairs(futures) do total = total + future:get(30) end
+  return total
+end
+
+---With every worker idle. A worker's state keeps a varying number of freed pages, so Lua counts the
+---state's memory, and the rest of the process is measured with fresh states.
 local function measure(pools)
+  local inStates = 0
   for _, pool in ipairs(pools) do
-    local together, futures = Executors.newCountDownLatch(pool:getCorePoolSize()), {}
-    for i = 1, pool:getCorePoolSize() do
-      futures[i] = pool:submit(function()
-        together:countDown()
-        together:await()
-        collectgarbage()
-      end)
-    end
-    Executors.allOf(futures):get(30)
+    inStates = inStates + collectInWorkers(pool)
+    pool:reload()
+    collectInWorkers(pool)
   end
   collectgarbage()
   local sleepers = tonumber(output(("pgrep -cf '[s]%s'"):format(SLEEP:sub(2))))
-  local figures = { KiB = proc.status "VmRSS", threads = proc.status "Threads",
+  local figures = { KiB = proc.status "VmRSS" + inStates, threads = proc.status "Threads",
     descriptors = proc.descriptorCount(), left = #proc.children() + sleepers }
   print(("%d KiB, %d threads, %d descriptors, %d processes left"):format(figures.KiB,
     figures.threads, figures.descriptors, figures.left))
