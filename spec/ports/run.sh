@@ -125,7 +125,8 @@ port_lua55() {
 
 # shellcheck disable=SC2046
 port_windows() {
-  need gcc-mingw-w64-x86-64-win32 wine64 wine
+  # Without the preloader, the C heap of a new process can lie at an address that Wine must map.
+  need gcc-mingw-w64-x86-64-win32 wine64 wine64-preloader wine
   CC=x86_64-w64-mingw32-gcc EMULATOR=wine LUA_LIBS="-L$OUT -llua54" CPATH_OF_PORT="Z:$OUT/?.dll"
   [ -f "$OUT/lua.exe" ] || (
     cd "$OUT"
