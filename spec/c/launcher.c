@@ -56,7 +56,10 @@ static int run_script(lua_State *L) {
   }
   lua_setglobal(L, "arg");
   if (luaL_loadfile(L, argv[1]) != LUA_OK) return lua_error(L);
-  for (; argv[count + 2]; count++) lua_pushstring(L, argv[count + 2]);
+  for (; argv[count + 2]; count++) {
+    luaL_checkstack(L, 1, "too many arguments");
+    lua_pushstring(L, argv[count + 2]);
+  }
   lua_call(L, count, 0);
   return 0;
 }

@@ -57,6 +57,7 @@ void lingering_new(lua_State *L, Context *context) {
 }
 
 static void release_counted(MapEntry entry) {
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): a Map's keys are numbers */
   while (entry.value-- > 0) object_release((void *)(uintptr_t)entry.key);
 }
 

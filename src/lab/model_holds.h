@@ -24,7 +24,7 @@ typedef struct {
   Map keys;    /* a key -> the task that has it */
   Heap timers; /* the limiters at which tasks wait only for the time */
   Link all, released;
-  size_t count; /* of `all`, which includes the released */
+  size_t count;      /* of `all`, which includes the released */
   bool has_loosened; /* a task has given up its key or its places since this was cleared */
   bool lacks_memory;
 } ModelHolds;

@@ -86,17 +86,21 @@ function Run:produce(progress)
 end
 
 ---@param plan executors.lab.Plan
+---@param tally userdata
+---@return any clients
+local function newClients(plan, tally)
+  return plan.expectedTasks <= MOST_TASKS and simulator.clients(plan, tally, MOST_TASKS)
+    or check.fail("load", "a real run takes at most %d tasks; shorten the duration", MOST_TASKS)
+end
+
+---@param plan executors.lab.Plan
 ---@param newSubject fun(): executors.lab.Subject called once the tasks have been drawn
 ---@param progress fun(fraction: number)
 ---@return table result without what only the pool knows
 return function(plan, newSubject, progress)
   local _ <close> = scenario.seeded(plan)
   local tally = simulator.tally(plan.duration)
-  local clients <close> = plan.expectedTasks <= MOST_TASKS
-    and simulator.clients(plan, tally, MOST_TASKS)
-  if not clients then
-    check.fail("load", "a real run takes at most %d tasks; shorten the duration", MOST_TASKS)
-  end
+  local clients <close> = newClients(plan, tally)
   local completions <close>, _, isSimulated = internal.newCompletionQueue(), internal.generation()
   local run = setmetatable({
     plan = plan, clients = clients, tally = tally, completions = completions,

@@ -28,7 +28,7 @@ function observed.options(pool)
   for _ in pairs(pool.threads) do threads = threads + 1 end
   if not given then return { corePoolSize = math.max(threads, 1) } end
   if given.order == "scheduled" or given.order == "stealing" then
-    return { corePoolSize = math.max(math.tointeger(given.core), 1) }
+    return { corePoolSize = math.max(math.tointeger(given.core) or 1, 1) }
   end
   local queue = { type = given.order == "priority" and "priority" or "linked" }
   queue.capacity = math.tointeger(given.capacity)

@@ -18,6 +18,7 @@ local function choosePool(source, pools, wanted, warn)
   end
   local list = table.concat(names, ", ", 1, math.min(#names, 20)) .. (#names > 20 and ", ..." or "")
   if not busiest then input.fail(source, nil, "the trace has no task") end
+  ---@cast busiest -nil
   if wanted then
     input.fail(source, nil, "no pool is named %s; it has %s", text.excerpt(wanted), list)
   end
@@ -118,7 +119,7 @@ local function packMarks(tasks, classes, order)
       keyNumbers[task.key] = keyCount
     end
     packed[position] = string.pack("I8dI4I4", keyNumbers[task.key or false] or 0,
-      task.priority or 0 / 0, limiterOf(task.limits, 1), classes[i] - 1)
+      task.priority or (0 / 0), limiterOf(task.limits, 1), classes[i] - 1)
   end
   return table.concat(packed), limiters, keyCount > 0
 end

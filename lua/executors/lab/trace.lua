@@ -33,7 +33,9 @@ local function seconds(microseconds)
 end
 
 local function name(value) return value and text.valid(value:sub(1, 600)) end
-local function count(value) return assert(value >= 0 and math.tointeger(value)) end
+
+---@return integer
+local function count(value) return (assert(value >= 0 and math.tointeger(value) or nil)) end
 
 -- Without a number, as in a trace of the first release, each event is a task of its own.
 local function taskOf(pool, event)
