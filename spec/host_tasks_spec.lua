@@ -12,7 +12,11 @@ local function serve(future)
 end
 
 describe("submitToHost", function()
-  after_each(function() _G.HostScore = nil end)
+  after_each(function()
+    pools.stopAll()
+    Executors.poll() -- so that no later spec finds a task for the host
+    _G.HostScore = nil
+  end)
 
   it("runs a copy of the function in the host's state, from any kind of pool", function()
     local function addToScore(points)
