@@ -174,6 +174,20 @@ describe("freeze", function()
     end)
   end
 
+  it("names the path at every depth, beside tables that are shallow and deep", function()
+    local function nested(depth, innermost)
+      for _ = 1, depth do innermost = { {}, innermost, { { 1 } } } end
+      return innermost
+    end
+    for depth = 0, 28 do
+      local plain = { nested(20, "fine"), nested(depth, print), nested(3, "fine") }
+      assert.equal("argument #1" .. ("[2]"):rep(depth + 1),
+        expect.raises("transfer", freeze, plain).path)
+      plain[2] = nested(depth, plain[1])
+      assert.same(plain, thaw(freeze(plain)))
+    end
+  end)
+
   it("takes only tables, as thaw takes only frozen ones", function()
     expect.refuses("table expected", freeze, "text")
     expect.refuses("FrozenTable expected", thaw, {})

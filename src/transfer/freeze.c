@@ -8,17 +8,26 @@
 #define UNIQUE_LENGTH 128
 #define RECENT_STRINGS 1024
 
+/* A table that is nested no deeper than this is filled at once, while it is in the cache. */
+#define FREEZE_DEPTH 8
+#define SLOTS_FOR_FILLING 3
+
 enum { QUEUE_ORIGINAL = 1, QUEUE_COPY, QUEUE_PARENT, QUEUE_FIELDS = QUEUE_PARENT };
 
 /*
- * A table gets its room where it is first mentioned, and is filled later, breadth first. Nothing in
- * between makes a Lua object, so no finalizer can run and change the table meanwhile.
+ * A table gets its room where it is first mentioned. A deep table is filled later, from the queue.
+ * Nothing in between makes a Lua object, so no finalizer can run and change the table meanwhile.
  */
 typedef struct {
   lua_State *L;
   Context *context;
   Snapshot *snapshot;
-  int queue; /* the stack index of a list with QUEUE_FIELDS values for each table */
+  /*
+   * The stack index of a list with QUEUE_FIELDS values for each table that is unfilled or leads to
+   * such a table. A filled table's copy is NULL there.
+   */
+  int queue;
+  int depth;
   uint32_t queued, parent;
   size_t long_bytes; /* in Blobs */
   struct {
@@ -93,6 +102,8 @@ static size_t list_length_of(lua_State *L, int table) {
   return length;
 }
 
+static void fill_frozen(Freezer *freezer, int table, FrozenTable *copy, uint32_t number);
+
 static const FrozenTable *freeze_table(Freezer *freezer, int table) {
   lua_State *L = freezer->L;
   const FrozenTable *known = copy_of(freezer, lua_topointer(L, table));
@@ -106,13 +117,18 @@ static const FrozenTable *freeze_table(Freezer *freezer, int table) {
   FrozenTable *copy = snapshot_add_table(freezer->snapshot, list_length, count - list_length);
   note_copy(freezer, lua_topointer(L, table), copy);
   copy->length = (int64_t)lua_rawlen(L, table);
-  lua_Integer before = QUEUE_FIELDS * (lua_Integer)freezer->queued++;
+  uint32_t number = freezer->queued++;
+  lua_Integer before = QUEUE_FIELDS * (lua_Integer)number;
+  bool is_deep = freezer->depth == FREEZE_DEPTH;
   lua_pushvalue(L, table);
   lua_rawseti(L, freezer->queue, before + QUEUE_ORIGINAL);
-  lua_pushlightuserdata(L, copy);
+  lua_pushlightuserdata(L, is_deep ? copy : NULL);
   lua_rawseti(L, freezer->queue, before + QUEUE_COPY);
   lua_pushinteger(L, freezer->parent);
   lua_rawseti(L, freezer->queue, before + QUEUE_PARENT);
+  if (is_deep) return copy;
+  fill_frozen(freezer, table, copy, number);
+  if (freezer->queued == number + 1) freezer->queued = number;
   return copy;
 }
 
@@ -155,30 +171,41 @@ static void charge_for_snapshot(const Freezer *freezer) {
 }
 
 /* The charge for a snapshot that has outgrown the whole limit raises at once. */
-static void fill_frozen(Freezer *freezer) {
+static void fill_frozen(Freezer *freezer, int table, FrozenTable *copy, uint32_t number) {
   lua_State *L = freezer->L;
-  push_queued_field(freezer, freezer->parent, QUEUE_COPY);
-  FrozenTable *copy = lua_touserdata(L, -1);
-  push_queued(freezer, freezer->parent);
-  int table = lua_gettop(L);
+  uint32_t parent = freezer->parent;
+  int top = lua_gettop(L);
+  freezer->parent = number;
+  freezer->depth++;
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
-    FrozenValue key = freeze_value(freezer, table + 1);
-    frozen_set(copy, key, freeze_value(freezer, table + 2));
+    FrozenValue key = freeze_value(freezer, top + 1);
+    frozen_set(copy, key, freeze_value(freezer, top + 2));
     const Pacing *pacing = &freezer->context->pacing;
     if (pacing->account && freezer->snapshot->bytes + freezer->long_bytes > pacing->limit)
       charge_for_snapshot(freezer);
   }
-  lua_pop(L, 2);
+  freezer->depth--;
+  freezer->parent = parent;
+}
+
+static void fill_deep_tables(Freezer *freezer) {
+  lua_State *L = freezer->L;
+  for (uint32_t number = 0; number < freezer->queued; number++, lua_pop(L, 2)) {
+    push_queued_field(freezer, number, QUEUE_COPY);
+    push_queued(freezer, number);
+    FrozenTable *copy = lua_touserdata(L, -2);
+    if (copy) fill_frozen(freezer, lua_gettop(L), copy, number);
+  }
 }
 
 void freeze_push(lua_State *L, Context *context, int table) {
   STACK_MARK(L);
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK + SLOTS_FOR_FILLING * FREEZE_DEPTH, NULL);
   Snapshot *snapshot = proxy_push_new_snapshot(L, context);
   lua_newtable(L);
   Freezer freezer = {L, context, snapshot, .queue = lua_gettop(L), .parent = NO_PARENT};
   const FrozenTable *root = freeze_table(&freezer, table);
-  for (freezer.parent = 0; freezer.parent < freezer.queued; freezer.parent++) fill_frozen(&freezer);
+  fill_deep_tables(&freezer);
   map_clear(&snapshot->copies);
   lua_pop(L, 1);
   if (context->pacing.account) charge_for_snapshot(&freezer);
