@@ -128,7 +128,7 @@ soak:
 # LUA55 is the folder of a Lua 5.5, such as `spec/ports/run.sh --lua-5.5` installs and prints.
 bench:
 	@spec/need.sh $(BENCH_PACKAGES)
-	@$(AGAIN) module $(BUILD)/bench-engine $(BUILD)/bench-tbb $(BUILD)/handle_floor.so
+	@$(AGAIN) module $(SPEC_MODULES) $(addprefix $(BUILD)/,bench-engine bench-tbb handle_floor.so)
 	$(if $(LUA55),@$(AGAIN) module BUILD=$(BUILD)/lua55 LUA_CFLAGS=-I$(LUA55)/include)
 	@$(WITH_MODULE) BUILD=$(BUILD) LUA55=$(LUA55) $(LUA) spec/bench/run.lua $(ONLY)
 
