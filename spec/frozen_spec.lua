@@ -49,6 +49,21 @@ describe("a frozen table", function()
     assert.is_nil(freeze {}.anything)
   end)
 
+  it("tells apart string keys of any length that differ in one byte or in a last zero", function()
+    local plain = {}
+    for length = 0, 20 do
+      local zeros = ("\0"):rep(length)
+      plain[zeros] = length
+      for at = 1, length do
+        local key = zeros:sub(2, at) .. "\255" .. zeros:sub(at + 1)
+        plain[key] = key
+        assert.is_nil(freeze { [key] = true }[zeros])
+      end
+    end
+    assert.same(plain, readOut(freeze(plain), {}))
+    assert.same(plain, thaw(freeze(plain)))
+  end)
+
   it("finds each of 100,000 keys, and no other", function()
     local plain, wrong = {}, 0
     for i = 1, 50000 do plain["key " .. i], plain[i * 1024] = i, -i end
@@ -70,6 +85,7 @@ describe("a frozen table", function()
     assert.same({ 3, 1, 2 }, pool:map(tasks.identity, list))
     assert.same({}, pool:map(tasks.identity, freeze(table.pack())))
     expect.refuses("no list part", pool.map, pool, tasks.identity, freeze { name = "x" })
+    expect.refuses("no list part", pool.map, pool, tasks.identity, freeze { ["n\0"] = 0 })
   end)
 
   it("is a snapshot, which cannot be changed", function()

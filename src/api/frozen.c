@@ -86,9 +86,9 @@ int64_t executors_frozen_length(executors_frozen *frozen) {
 
 int executors_frozen_next(executors_frozen *frozen, size_t *cursor, executors_value *key,
                           executors_value *value) {
-  FrozenValue own_key, own_value;
-  if (!frozen || !cursor || !frozen_next(table_of(frozen), cursor, &own_key, &own_value)) return 0;
-  if (key) *key = public_value(own_key);
-  if (value) *value = public_value(own_value);
+  FrozenEntry entry;
+  if (!frozen || !cursor || !frozen_next(table_of(frozen), cursor, &entry)) return 0;
+  if (key) *key = public_value(entry.key);
+  if (value) *value = public_value(entry.value);
   return 1;
 }

@@ -89,10 +89,11 @@ void check_callable(lua_State *L, int index) {
 }
 
 static bool frozen_lacks_list_part(const FrozenTable *table) {
-  FrozenValue key, value;
-  for (size_t position = 0; table->length == 0 && frozen_next(table, &position, &key, &value);)
-    if (key.type != FROZEN_STRING || strcmp(key.as.string->bytes, "n") != 0 ||
-        value.type != FROZEN_INTEGER || value.as.integer != 0)
+  FrozenEntry entry;
+  for (size_t position = 0; table->length == 0 && frozen_next(table, &position, &entry);)
+    if (entry.key.type != FROZEN_STRING || entry.key.as.string->size != 1 ||
+        entry.key.as.string->bytes[0] != 'n' || entry.value.type != FROZEN_INTEGER ||
+        entry.value.as.integer != 0)
       return true;
   return false;
 }

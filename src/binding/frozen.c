@@ -75,13 +75,13 @@ static int next_frozen(lua_State *L) {
   size_t position = lua_isnoneornil(L, 2) ? 0 : find_key(L, table);
   luaL_argcheck(L, position != FROZEN_ABSENT, 2, "the table has no such key");
   position += !lua_isnoneornil(L, 2);
-  FrozenValue key, value;
-  if (!frozen_next(table, &position, &key, &value)) {
+  FrozenEntry entry;
+  if (!frozen_next(table, &position, &entry)) {
     lua_pushnil(L);
     return 1;
   }
-  proxy_push_value(L, context_of(L), key);
-  proxy_push_value(L, context_of(L), value);
+  proxy_push_value(L, context_of(L), entry.key);
+  proxy_push_value(L, context_of(L), entry.value);
   return 2;
 }
 

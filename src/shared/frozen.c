@@ -97,16 +97,31 @@ void frozen_set(FrozenTable *table, FrozenValue key, FrozenValue value) {
   uint32_t hash = frozen_hash(table, key);
   FrozenSlot *slot = &table->slots[frozen_probe(table, key, hash)];
   ASSERT(slot->key_type == FROZEN_NIL);
-  *slot = (FrozenSlot){hash, (uint8_t)key.type, (uint8_t)value.type, key.as, value.as};
+  slot->value_type = (uint8_t)value.type;
+  slot->value = value.as;
+  if (frozen_is_inline(key)) {
+    slot->key_type = (uint8_t)(FROZEN_INLINE + key.as.string->size);
+    memcpy(slot->inline_key, key.as.string->bytes, key.as.string->size);
+  } else {
+    slot->key_type = (uint8_t)key.type;
+    slot->hash = hash;
+    slot->key = key.as;
+  }
 }
 
-bool frozen_next(const FrozenTable *table, size_t *position, FrozenValue *key, FrozenValue *value) {
+static FrozenValue key_of_slot(const FrozenSlot *slot, FrozenString *inline_key) {
+  if (slot->key_type < FROZEN_INLINE) return (FrozenValue){slot->key, slot->key_type};
+  *inline_key = (FrozenString){(size_t)slot->key_type - FROZEN_INLINE, slot->inline_key};
+  return (FrozenValue){{.string = inline_key}, FROZEN_STRING};
+}
+
+bool frozen_next(const FrozenTable *table, size_t *position, FrozenEntry *entry) {
   size_t list = table->list_length;
   for (size_t at = *position; at < list + table->slot_count; at++) {
-    *key = at < list ? (FrozenValue){{(int64_t)at + 1}, FROZEN_INTEGER}
-                     : (FrozenValue){table->slots[at - list].key, table->slots[at - list].key_type};
-    if (key->type == FROZEN_NIL) continue;
-    *value = frozen_value_at(table, at);
+    entry->key = at < list ? (FrozenValue){{(int64_t)at + 1}, FROZEN_INTEGER}
+                           : key_of_slot(&table->slots[at - list], &entry->inline_key);
+    if (entry->key.type == FROZEN_NIL) continue;
+    entry->value = frozen_value_at(table, at);
     *position = at + 1;
     return true;
   }

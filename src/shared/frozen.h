@@ -39,12 +39,31 @@ typedef struct {
   FrozenType type;
 } FrozenValue;
 
+/* A string key of at most this size is kept in its slot, which saves a look-up a cache miss. */
+#define FROZEN_INLINE_SIZE 13
+#define FROZEN_INLINE (FROZEN_TABLE + 1)
+
 /* An entry outside the list. It is free while its key is nil. */
-typedef struct {
-  uint32_t hash;
-  uint8_t key_type, value_type;
-  FrozenPayload key, value;
+typedef union {
+  struct {
+    uint8_t key_type; /* a FrozenType, or FROZEN_INLINE plus the size of `inline_key` */
+    uint8_t value_type;
+    uint32_t hash;
+    FrozenPayload key, value;
+  };
+  struct {
+    uint8_t types[2];
+    char inline_key[FROZEN_INLINE_SIZE + 1]; /* in place of `hash` and `key`; ends with a zero */
+  };
 } FrozenSlot;
+
+_Static_assert(offsetof(FrozenSlot, inline_key) + FROZEN_INLINE_SIZE < offsetof(FrozenSlot, value),
+               "an inline key ends before the value");
+
+typedef struct {
+  FrozenValue key, value;
+  FrozenString inline_key; /* what `key` points to if it is kept in its slot */
+} FrozenEntry;
 
 typedef struct {
   Object object;
@@ -81,7 +100,10 @@ INTERNAL const FrozenString *snapshot_add_string(Snapshot *snapshot, const char 
 /* An empty table, with room for exactly those entries. */
 INTERNAL FrozenTable *snapshot_add_table(Snapshot *snapshot, size_t list_length, size_t others);
 
-/* For a key that the table lacks, and has room for. A float key has no integer's value. */
+/*
+ * For a key that the table lacks, and has room for. A float key has no integer's value. An inline
+ * key is copied; any other string must be the snapshot's own.
+ */
 INTERNAL void frozen_set(FrozenTable *table, FrozenValue key, FrozenValue value);
 
 /* ---- Reading, by any thread that keeps the snapshot alive. ---- */
@@ -112,8 +134,22 @@ static inline uint32_t frozen_hash(const FrozenTable *table, FrozenValue key) {
                         : digest_mix(seed, (uint64_t)key.as.integer));
 }
 
+static inline bool frozen_is_inline(FrozenValue key) {
+  return key.type == FROZEN_STRING && key.as.string->size <= FROZEN_INLINE_SIZE;
+}
+
+/* Compares two words at most, which is faster than a call of memcmp. */
+static inline bool frozen_has_inline_key(const FrozenSlot *slot, const FrozenString *key) {
+  const unsigned char *own = (const void *)slot->inline_key, *other = (const void *)key->bytes;
+  size_t head = key->size > sizeof(uint64_t) ? sizeof(uint64_t) : 0, rest = key->size - head;
+  return slot->key_type == FROZEN_INLINE + key->size &&
+         digest_tail(own + head, rest) == digest_tail(other + head, rest) &&
+         (!head || memcmp(own, other, sizeof(uint64_t)) == 0);
+}
+
 static inline bool frozen_slot_has(const FrozenSlot *slot, FrozenValue key, uint32_t hash) {
-  if (slot->hash != hash || slot->key_type != key.type) return false;
+  if (frozen_is_inline(key)) return frozen_has_inline_key(slot, key.as.string);
+  if (slot->key_type != key.type || slot->hash != hash) return false;
   if (key.type != FROZEN_STRING) return slot->key.integer == key.as.integer;
   const FrozenString *own = slot->key.string;
   return own->size == key.as.string->size &&
@@ -150,8 +186,7 @@ static inline FrozenValue frozen_value_at(const FrozenTable *table, size_t posit
 }
 
 /* Gives the first entry from the position on, and moves the position past it. False at the end. */
-INTERNAL bool frozen_next(const FrozenTable *table, size_t *position, FrozenValue *key,
-                          FrozenValue *value);
+INTERNAL bool frozen_next(const FrozenTable *table, size_t *position, FrozenEntry *entry);
 
 /* The Blob that has the string's bytes, or NULL if the string is short. */
 static inline Blob *frozen_blob(const FrozenString *string) {

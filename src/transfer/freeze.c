@@ -162,6 +162,14 @@ static FrozenValue freeze_value(Freezer *freezer, int index) {
   }
 }
 
+/* An inline key needs no copy of its own: `text` then describes Lua's string. */
+static FrozenValue freeze_key(Freezer *freezer, int index, FrozenString *text) {
+  if (lua_type(freezer->L, index) != LUA_TSTRING) return freeze_value(freezer, index);
+  text->bytes = lua_tolstring(freezer->L, index, &text->size);
+  FrozenValue key = {{.string = text}, FROZEN_STRING};
+  return frozen_is_inline(key) ? key : freeze_value(freezer, index);
+}
+
 /* In a confined state the snapshot counts against the limit, for as long as any state holds it. */
 static void charge_for_snapshot(const Freezer *freezer) {
   size_t bytes = freezer->snapshot->bytes + freezer->long_bytes;
@@ -178,7 +186,8 @@ static void fill_frozen(Freezer *freezer, int table, FrozenTable *copy, uint32_t
   freezer->parent = number;
   freezer->depth++;
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
-    FrozenValue key = freeze_value(freezer, top + 1);
+    FrozenString text;
+    FrozenValue key = freeze_key(freezer, top + 1, &text);
     frozen_set(copy, key, freeze_value(freezer, top + 2));
     const Pacing *pacing = &freezer->context->pacing;
     if (pacing->account && freezer->snapshot->bytes + freezer->long_bytes > pacing->limit)
@@ -242,10 +251,10 @@ void thaw_push(lua_State *L, Context *context, const FrozenTable *table) {
     lua_rawgeti(L, copies, filled);
     table = lua_touserdata(L, -1);
     lua_rawgetp(L, copies, table);
-    FrozenValue key, value;
-    for (size_t position = 0; frozen_next(table, &position, &key, &value); lua_rawset(L, -3)) {
-      push_thawed(L, context, copies, key, &queued);
-      push_thawed(L, context, copies, value, &queued);
+    FrozenEntry entry;
+    for (size_t position = 0; frozen_next(table, &position, &entry); lua_rawset(L, -3)) {
+      push_thawed(L, context, copies, entry.key, &queued);
+      push_thawed(L, context, copies, entry.value, &queued);
     }
   }
   lua_replace(L, copies);

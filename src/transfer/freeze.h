@@ -1,4 +1,4 @@
-/* Between Lua's tables and frozen tables (shared/frozen.h). Neither direction recurses. */
+/* Between Lua's tables and frozen tables (shared/frozen.h). Both directions take any depth. */
 #ifndef TRANSFER_FREEZE_H
 #define TRANSFER_FREEZE_H
 
