@@ -1,5 +1,5 @@
--- Counts the words in the Lua sources on this machine, first serially and then on a pool.
--- Usage: lua5.4 examples/wordcount.lua [DIRECTORY...]
+-- Counts the words in the Lua sources under some directories, first serially and then on a pool.
+-- Usage: lua5.4 examples/wordcount.lua [DIRECTORY...] (default: the current directory)
 
 local Executors = require "executors"
 
@@ -57,7 +57,7 @@ local function timed(count, ...)
   return counts, best
 end
 
-local paths = findSources(arg[1] and arg or { "/usr/share/lua", "." })
+local paths = findSources(arg[1] and arg or { "." })
 assert(#paths > 0, "no Lua sources found")
 local workers = Executors.availableProcessors()
 local serial, serialTime = timed(countWords, paths)
