@@ -60,7 +60,7 @@ test-asan:
 # The C specs and the stress test keep the signal.
 test-tsan:
 	@spec/need.sh $(TEST_PACKAGES)
-	@LAUNCHER_NO_SIGNAL=1 $(AGAIN) run-specs $(TSAN) $(LIGHT),signal \
+	@LAUNCHER_NO_SIGNAL=1 $(AGAIN) run-specs $(TSAN) $(LIGHT),signal,serial \
 	  SPEC_LUA=$(abspath $(BUILD))/tsan/launcher
 
 test-posix:

@@ -7,7 +7,7 @@ local function agree(scenario)
     scenarios.counts(lab.simulate(scenario)[1]), "seed " .. scenario.seed)
 end
 
-describe("the fast simulator and a real pool on a virtual clock #threads", function()
+describe("the fast simulator and a real pool on a virtual clock #threads #serial", function()
   it("agree on each count and on the mean latency, for random scenarios", function()
     for seed = 1, 120 do agree(scenarios.random(seed)) end
   end)

@@ -142,7 +142,8 @@ describe("executors-lab", function()
 
   for name in lfs.dir("examples/scenarios") do
     if name:find("%.lua$") then
-      it("runs the example " .. name .. (name == "stages.lua" and " #libraries" or ""), function()
+      local tags = name == "stages.lua" and " #serial #libraries" or " #serial"
+      it("runs the example " .. name .. tags, function()
         expect.contains(process.succeeded(command("examples/scenarios/" .. name)), "p99 latency")
       end)
     end

@@ -56,7 +56,7 @@ describe("a wrong scenario names the field:", function()
   end)
 end)
 
-describe("a recording", function()
+describe("a recording #serial", function()
   local function replay(content, csv, service)
     local file <close> = process.tempFile(content)
     csv = csv or {}
