@@ -5,7 +5,6 @@
 
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define PRELUDE                                                                                    \
@@ -151,17 +150,11 @@ static bool run_with_fault(const char *source, Resource *resource, long first, l
   return has_failed;
 }
 
-/*
- * Each N is tried failing alone, and failing along with everything after it. With FAULT_STRIDE=K,
- * only every Kth allocation is tried.
- */
+/* Each N is tried failing alone, and failing along with everything after it. */
 static void sweep(const char *source, Resource *resource) {
-  const char *setting = resource == &ledger_blocks ? getenv("FAULT_STRIDE") : NULL;
-  long n = 1, stride = setting ? strtol(setting, NULL, 10) : 1;
-  CHECK(stride > 0);
+  long n = 1;
   ledger_install();
-  for (; run_with_fault(source, resource, n, n); n += stride)
-    run_with_fault(source, resource, n, LONG_MAX);
+  while (run_with_fault(source, resource, n, n)) run_with_fault(source, resource, n++, LONG_MAX);
   CHECK(n > 1);
 }
 
