@@ -41,6 +41,23 @@ describe("a work-stealing pool", function()
     assert.equal(3, workers)
   end)
 
+  it("lets a fork be removed or stolen, never both #threads", function()
+    local pool, runs = pools.stealing(3), Executors.newAtomic()
+    local kept = pool:submit(function()
+      local count = 0
+      for _ = 1, 300 do
+        local forks = {}
+        for i = 1, 8 do forks[i] = Executors.fork(runs.add, runs, 1) end
+        for _, fork in ipairs(forks) do
+          if not pool:remove(fork) then count = count + 1 end
+        end
+      end
+      return count
+    end):get()
+    pool:close()
+    assert.equal(kept, runs:get())
+  end)
+
   it("starts outside submissions in order", function()
     local pool, log = pools.stealing(1), Executors.newBlockingQueue()
     local gate = pools.occupy(pool)

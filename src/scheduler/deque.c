@@ -19,7 +19,7 @@ bool deques_push(Deques *deques, Task *task) {
   mutex_lock(&deque->lock, LOCK_DEQUE);
   bool is_open = pool_state(task_pool(task)) < POOL_STOP;
   if (is_open) {
-    task->is_queued = true;
+    task->is_in_deque = true;
     list_append(&deque->tasks, &task->future.link);
     deque->size++;
   }
@@ -29,9 +29,9 @@ bool deques_push(Deques *deques, Task *task) {
 
 static Task *unlink_task(Deque *deque, Task *task) {
   ASSERT_HELD(&deque->lock);
-  ASSERT(task->is_queued);
+  ASSERT(task->is_in_deque);
   list_remove(&task->future.link);
-  task->is_queued = false;
+  task->is_in_deque = false;
   size_t size = atomic_load_explicit(&deque->size, memory_order_relaxed);
   atomic_store_explicit(&deque->size, size - 1, memory_order_relaxed);
   return task;
@@ -68,7 +68,7 @@ Task *deque_pop_child(Deque *deque, const Task *parent) {
 bool deques_remove(Deques *deques, Task *task) {
   Deque *deque = &deques->all[task->deque - 1];
   mutex_lock(&deque->lock, LOCK_DEQUE);
-  bool was_queued = task->is_queued;
+  bool was_queued = task->is_in_deque;
   if (was_queued) unlink_task(deque, task);
   mutex_unlock(&deque->lock);
   return was_queued;

@@ -23,7 +23,7 @@ static size_t size_of_c_task(Task *task) {
 static void task_clear(Object *object) {
   Task *task = (Task *)object;
   const Extras *extras = task_extras(task);
-  ASSERT(!task_run(task) && !task->is_queued);
+  ASSERT(!task_run(task) && !task_is_enqueued(task));
   /* The watchdog may have come to a parent from its child, and holds no reference (alarms.c). */
   if (task->future.state & STATE_IS_PARENT)
     future_unlock(&task->future, future_lock(&task->future));

@@ -59,7 +59,7 @@ static inline void queue_set_size(Queue *queue, size_t size) {
 }
 
 static inline bool queue_push(Queue *queue, Task *task) {
-  ASSERT(!task->is_queued);
+  ASSERT(!task->is_queued && !task->deque);
   task->is_queued = queue->policy->push(queue, task);
   queue_set_size(queue, queue->size + task->is_queued);
   queue->pushes++;

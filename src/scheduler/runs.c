@@ -51,7 +51,7 @@ static void assert_guarded(WorkerRecord *record) {
 static RunRecord *claim(WorkerRecord *record, Task *task) {
   WorkerRuns *runs = &record->runs;
   assert_guarded(record);
-  ASSERT(runs->spare_count > 0 && !task->is_queued);
+  ASSERT(runs->spare_count > 0 && !task_is_enqueued(task));
   RunRecord *run = run_at(runs->spares.next);
   ASSERT(!run->run.examined && !timer_is_set(&run->alarm));
   run->run.task = task;

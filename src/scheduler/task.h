@@ -101,10 +101,14 @@ struct Task {
     Nanos
         ready_since; /* else, guarded by its queue's lock: from when it may start; 0 if not kept */
   };
-  HeapIndex heap_index; /* guarded by the pool's lock */
-  uint16_t deque;       /* immutable once submitted: 1 + the deque it was forked to, or 0 */
-  bool is_queued;       /* guarded by the lock of its queue or deque */
-  uint8_t flags;        /* immutable once submitted */
+  union {
+    HeapIndex heap_index; /* without `deque`; guarded by the pool's lock */
+    bool is_in_deque;     /* with `deque`; guarded by that deque's lock */
+  };
+  /* A compiler may read these three in one load, so no other lock may guard any of them. */
+  uint16_t deque; /* immutable once submitted: 1 + the deque it was forked to, or 0 */
+  bool is_queued; /* guarded by the pool's lock: in the pool's queue, so never with `deque` */
+  uint8_t flags;  /* immutable once submitted */
 };
 
 /* Whether a task may block its worker with no timeout. */
@@ -151,6 +155,11 @@ static inline Task *task_of(Future *future) {
 
 /* For the task's submitter, its executor, and whoever finds it queued. Only a handler moves it. */
 static inline Pool *task_pool(const Task *task) { return (Pool *)task->future.home; }
+
+/* In a deque or in the pool's queue. For whoever holds that lock, or has taken the task out. */
+static inline bool task_is_enqueued(const Task *task) {
+  return task->deque ? task->is_in_deque : task->is_queued;
+}
 
 /* Guarded by the future's lock. NULL unless a worker has the task. */
 static inline Run *task_run(const Task *task) {
