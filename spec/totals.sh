@@ -1,5 +1,6 @@
 #!/bin/bash
 # Usage: totals.sh COMMAND...   Runs the suites, JOBS at a time, and ends with the sum of their totals.
+# Suites that fail are shown again just before the sum, so that the end of a log names each of them.
 run_suite() {
   local output
   output=$($1 2>&1)
@@ -8,9 +9,19 @@ run_suite() {
 export -f run_suite
 
 printf '%s\n' "$@" | xargs -d '\n' -n1 -P"${JOBS:-2}" bash -c 'run_suite "$1"' "$0" | awk '
+  function show(line) { print line; fflush(); shown = shown line "\n" }
   { sub(/\r$/, "") }
-  /^[0-9]+ passed, [0-9]+ failed$/ { passed += $1; failures = $3; print "ok " $1 ", not ok " $3; next }
-  /^exit status [1-9]/ && !failures { print "FAILED with " $0 }
-  /^exit status [0-9]+$/ { failed += failures ? failures : $3 != 0; failures = 0; next }
-  { print; fflush() }
-  END { printf "%d passed, %d failed\n", passed, failed; exit failed > 0 }'
+  !suite { suite = substr($0, 4) }
+  /^[0-9]+ passed, [0-9]+ failed$/ { passed += $1; failures = $3; show("ok " $1 ", not ok " $3); next }
+  /^exit status [0-9]+$/ {
+    if ($3 && !failures) { failures = 1; show("FAILED " suite ", with " $0) }
+    if (failures) again = again shown
+    failed += failures; failures = 0; suite = shown = ""
+    next
+  }
+  { show($0) }
+  END {
+    if (failed) printf "\nThe suites that failed:\n%s", again
+    printf "%d passed, %d failed\n", passed, failed
+    exit failed > 0
+  }'
