@@ -347,10 +347,11 @@ describe("an interrupt #posix", function()
 
   it("by a time limit frees the worker, and gives no partial output", function()
     local pool, log = pools.single(), Executors.newBlockingQueue()
-    local future = pool:with { timeLimit = 0.1 }:submit(function()
+    local function task()
       local _ <close> = tasks.guard(log)
       log:put(output("echo part; sleep 3600"))
-    end)
+    end
+    local future = pools.timeLimited(pool, task):submit(task)
     expect.fails("timeLimit", future)
     expect.delivers({ "interrupted" }, log)
   end)

@@ -78,7 +78,10 @@ describe("a dump", function()
   end)
 
   it("lists a task in a C call without waiting for it #realtime #threads", function()
-    local future = pools.start(pools.single(), stuckHere, native.sleep, 0.5)
+    local sleep = native.sleep
+    local future = pools.start(pools.single(), stuckHere, function()
+      while true do sleep(0.5) end
+    end)
     expect.eventually("in a C call", stateOf, future)
   end)
 

@@ -168,11 +168,10 @@ end
 
 describe("a continuation's target", function()
   it("gives it a pool, a name and a time limit", function()
-    local view = pools.single { threadFactory = { name = "other" } }
-      :with { name = "step", timeLimit = 0.01 }
+    local view = pools.single { threadFactory = { name = "other" } }:with { name = "step" }
     local first = pools.single():submit(tasks.nothing)
     assert.equal("other-1", first:thenApply(Executors.currentThreadName, view):get())
-    local endless = first:thenApply(tasks.spin, view)
+    local endless = first:thenApply(tasks.spin, view:with { timeLimit = 0.01 })
     assert.equal("step", endless:getName())
     expect.fails("timeLimit", endless)
   end)

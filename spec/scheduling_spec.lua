@@ -208,14 +208,16 @@ for _, method in ipairs(PERIODIC) do
       expect.steadily(3, count.get, count)
     end)
 
-    it("applies a time limit to each run, not to their sum", function()
-      local pool, count = pools.scheduled(1, { onError = tasks.nothing }), Executors.newAtomic()
-      local view = pool:with { timeLimit = 0.3 }
-      local future = view[method](view, function()
-        if count:add(1) == 2 then Executors.sleep(HOUR) end
-      end, 0, 0.35)
-      expect.fails("timeLimit", future)
-      assert.equal(2, count:get())
+    it("applies a time limit to each run, not to their sum #realtime", function()
+      Executors.simulate(function()
+        local pool = Executors.newScheduledThreadPool(1, { onError = tasks.nothing })
+        local view, count = pool:with { timeLimit = 0.3 }, Executors.newAtomic()
+        local future = view[method](view, function()
+          if count:add(1) == 2 then Executors.sleep(HOUR) end
+        end, 0, 0.35)
+        expect.fails("timeLimit", future)
+        assert.equal(2, count:get())
+      end)
     end)
 
     it("does not wrap a huge period around", function()

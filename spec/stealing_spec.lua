@@ -369,16 +369,17 @@ describe("a task in a work-stealing pool that waits", function()
 
   it("in the cleanup after its time limit may use map", function()
     local pool, log = pools.stealing(2), Executors.newBlockingQueue()
-    -- With an unknown Lua, a global would make the worker load busted within the time limit.
+    -- With an unknown Lua, a global would make a second worker load busted within the time limit.
     local setmetatable = setmetatable
     local function cleanUp()
       local whole = Executors.currentTask()
       log:put(pool:map(function() return whole:wait() end, { 1 }))
     end
-    pool:with { timeLimit = 0.2 }:submit(function()
+    local function task()
       local _ <close> = setmetatable({}, { __close = cleanUp })
       tasks.spin()
-    end)
+    end
+    pools.timeLimited(pool, task):submit(task)
     expect.delivers({ { true } }, log)
   end)
 end)

@@ -57,6 +57,13 @@ function pools.start(pool, fn, ...)
   return future
 end
 
+---A view for a spec in which `fn` must get some way before a real time limit ends it. The worker
+---first loads all that `fn` needs, which on a busy machine can take longer than a short limit.
+function pools.timeLimited(pool, fn)
+  pool:submit(tasks.nothing, fn):get()
+  return pool:with { timeLimit = 1 }
+end
+
 ---A pool whose one worker is held and whose one queue slot is taken.
 ---@return table pool
 ---@return table gate releases the worker
