@@ -83,7 +83,7 @@ static int keep_value(lua_State *L, int status, lua_KContext unused) {
   context_push_writable(L, context, TABLE_LOCALS);
   drop_dead_entries(L, LOCALS);
   lua_createtable(L, ENTRY_VALUE, 0);
-  handle_new(L, context, KIND_OPAQUE)->object = object_retain(local->lifetime);
+  handle_push_box(L, context, local->lifetime);
   lua_rawseti(L, -2, ENTRY_BOX);
   lua_pushvalue(L, VALUE);
   lua_rawseti(L, -2, ENTRY_VALUE);

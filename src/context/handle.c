@@ -129,6 +129,12 @@ void *handle_fill(lua_State *L, Handle *handle, void *object) {
   return handle->object = object;
 }
 
+/* In two statements: in one, a compiler may retain first, and handle_new may then raise. */
+void handle_push_box(lua_State *L, Context *context, void *object) {
+  Handle *box = handle_new(L, context, KIND_OPAQUE);
+  box->object = object_retain(object);
+}
+
 void handle_intern(lua_State *L, Context *context) {
   context_file_at(L, context, TABLE_HANDLES, ((Handle *)lua_touserdata(L, -1))->object);
 }

@@ -26,6 +26,9 @@ INTERNAL Handle *handle_new(lua_State *L, Context *context, Kind kind);
 /* Fills the handle on top, or raises for want of memory if `object` is NULL. */
 INTERNAL void *handle_fill(lua_State *L, Handle *handle, void *object);
 
+/* Pushes a handle of KIND_OPAQUE that holds a new reference to the object. */
+INTERNAL void handle_push_box(lua_State *L, Context *context, void *object);
+
 /* Makes the filled handle on top the one that handle_push finds. */
 INTERNAL void handle_intern(lua_State *L, Context *context);
 

@@ -187,7 +187,7 @@ void search_adopt(lua_State *L, Context *context, Object *object) {
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   adopt_paths(L, context, search);
   if (!context->is_confined && !has_same_finders(context->adopted_search.object, search)) {
-    handle_new(L, context, KIND_OPAQUE)->object = object_retain(object);
+    handle_push_box(L, context, object);
     replace_loaders(L, search, top + 1);
     replace_searchers(L, context, search, top + 1);
     context->has_new_settings = true;
