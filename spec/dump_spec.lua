@@ -80,7 +80,10 @@ describe("a dump", function()
   it("lists a task in a C call without waiting for it #realtime #threads", function()
     local sleep = native.sleep
     local future = pools.start(pools.single(), stuckHere, function()
-      while true do sleep(0.5) end
+      while true do
+        sleep(0.5)
+        Executors.sleep(0) -- where an interrupt without a signal can end the loop
+      end
     end)
     expect.eventually("in a C call", stateOf, future)
   end)
