@@ -39,11 +39,13 @@ static const char SCHEDULED[] = PRELUDE
     "if type(err) ~= 'table' or err.cause ~= 'enough' then error(err, 0) end "
     "check(queue:take() == 1 and queue:take() == 2)";
 
-static const char ENGINE[] =
+static const char HOST_TASK[] =
     PRELUDE "local pool <close> = E.newFixedThreadPool(1) "
             "local asked = pool:submit(function() return E.submitToHost(math.abs, -2):get() end) "
-            "while not asked:wait(0.001) do E.poll() end check(asked:get() == 2) "
-            "local mods <close> = E.newFixedThreadPool(1, "
+            "while not asked:wait(0.001) do E.poll() end check(asked:get() == 2)";
+
+static const char CONFINED[] =
+    PRELUDE "local mods <close> = E.newFixedThreadPool(1, "
             "  { threadFactory = { confined = true, memoryLimit = 1 << 22 } }) "
             "check(mods:submit(function() return #E.fork(type, E.newBuffer('u8', 9)):getState() "
             "end):get() > 0)";
@@ -150,7 +152,10 @@ static bool run_with_fault(const char *source, Resource *resource, long first, l
   return has_failed;
 }
 
-/* Each N is tried failing alone, and failing along with everything after it. */
+/*
+ * Each N is tried failing alone, and failing along with everything after it. The time grows with
+ * the square of a source's allocations, so unrelated features get a source each.
+ */
 static void sweep(const char *source, Resource *resource) {
   long n = 1;
   ledger_install();
@@ -162,7 +167,8 @@ SPEC(a_plain_pool_survives_each_failed_allocation) { sweep(PLAIN, &ledger_blocks
 SPEC(a_stealing_pool_survives_each_failed_allocation) { sweep(STEALING, &ledger_blocks); }
 SPEC(a_scheduled_pool_survives_each_failed_allocation) { sweep(SCHEDULED, &ledger_blocks); }
 SPEC(names_and_copies_survive_each_failed_allocation) { sweep(VALUES, &ledger_blocks); }
-SPEC(host_tasks_and_mods_survive_each_failed_allocation) { sweep(ENGINE, &ledger_blocks); }
+SPEC(a_task_for_the_host_survives_each_failed_allocation) { sweep(HOST_TASK, &ledger_blocks); }
+SPEC(a_confined_pool_survives_each_failed_allocation) { sweep(CONFINED, &ledger_blocks); }
 SPEC(frozen_tables_and_fork_join_survive_each_failed_allocation) { sweep(SHARING, &ledger_blocks); }
 SPEC(a_graph_from_c_survives_each_failed_allocation) { sweep("graph()", &ledger_blocks); }
 SPEC(a_plain_pool_survives_each_refused_thread) { sweep(PLAIN, &ledger_threads); }
