@@ -53,9 +53,12 @@ LIBRARY_CFLAGS = -std=c11 -Wall -Wextra $(WERROR) -Isrc $(LUA_CFLAGS) $(SYSTEM_C
 
 # src/executors.c lists the sources, and is the library. With PARTS=yes each source is compiled by
 # itself instead, which is quicker after a change, and lets the specs reach the inner functions.
+# JOINED=yes makes one part of all but src/platform, which halves the time of a first build.
 SOURCES := $(shell sed -n 's|^.include "\(.*\.c\)".*|src/\1|p' src/executors.c)
 OTHER_SYSTEMS = $(foreach other,$(filter-out $(SYSTEM),posix windows web),src/platform/$(other)/%)
-PART_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(filter-out $(OTHER_SYSTEMS),$(SOURCES)))
+JOINED_SOURCES = $(if $(JOINED),$(filter-out src/platform/%,$(SOURCES)))
+PART_OBJECTS = $(if $(JOINED),$(BUILD)/joined.o) \
+  $(patsubst %.c,$(BUILD)/%.o,$(filter-out $(OTHER_SYSTEMS) $(JOINED_SOURCES),$(SOURCES)))
 OBJECTS = $(if $(PARTS),$(PART_OBJECTS),$(BUILD)/src/executors.o)
 LUA_MODULES = executors/meta.lua $(patsubst lua/%,%,$(wildcard lua/executors/lab/*.lua))
 

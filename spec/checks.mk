@@ -160,6 +160,11 @@ LINK_PROGRAM = $(CC) $(CFLAGS) $(LDFLAGS) $(if $(EXE),-static-libgcc,-rdynamic) 
 
 $(BUILD)/spec/%.o: LIBRARY_CFLAGS += $(if $(EXE),,-D_POSIX_C_SOURCE=200809L)
 
+$(BUILD)/joined.o: src/executors.c | scripts
+	@mkdir -p $(@D)
+	printf '#include "%s"\n' $(JOINED_SOURCES:src/%=%) > $(@:.o=.c)
+	$(CC) $(LIBRARY_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $(@:.o=.c) -o $@
+
 $(BUILD)/spec_%$(suffix $(MODULE)): spec/support/%.c
 	@mkdir -p $(@D)
 	$(CC) -Wall -Wextra $(WERROR) $(LUA_CFLAGS) $(LDFLAGS) -fPIC \
@@ -201,8 +206,9 @@ API_SPECS = $(filter-out spec/lab_% $(patsubst %,spec/%_spec.lua,commands deadlo
 run-specs: spec-programs $(PLUGIN_SPEC) $(if $(filter %/launcher,$(SPEC_LUA)),$(BUILD)/launcher)
 	@$(WITH_MODULE) LUA=$(SPEC_LUA) JOBS=$(JOBS) PLUGIN_A=$(BUILD)/plugin-a.so \
 	  PLUGIN_B=$(BUILD)/plugin-b.so spec/totals.sh \
+	  $(filter %/faults_spec,$(C_SPECS)) \
 	  $(foreach file,$(LUA_SPECS),'$(SPEC_LUA) spec/support/run.lua $(SPEC_ARGS) $(file)') \
-	  $(C_SPECS) $(PLUGIN_SPEC)
+	  $(filter-out %/faults_spec,$(C_SPECS)) $(PLUGIN_SPEC)
 
 run-modes: module $(SPEC_MODULES) $(BUILD)/launcher
 	@$(WITH_MODULE) LUA=$(LUA) JOBS=$(JOBS) spec/totals.sh \
