@@ -45,7 +45,7 @@ describe("a work-stealing pool", function()
     local pool, runs = pools.stealing(3), Executors.newAtomic()
     local kept = pool:submit(function()
       local count = 0
-      for _ = 1, 300 do
+      for _ = 1, 2000 do
         local forks = {}
         for i = 1, 8 do forks[i] = Executors.fork(runs.add, runs, 1) end
         for _, fork in ipairs(forks) do
