@@ -186,3 +186,31 @@ SPEC(a_task_waits_for_an_existing_worker_when_no_other_can_start) {
                              "check(not ok and err.kind == 'rejected')"));
   lua_close(L);
 }
+
+/* Makes another state raise the footprint, and then fails every allocation. */
+static int grow_and_exhaust(lua_State *L) {
+  lua_State *other = lua_touserdata(L, lua_upvalueindex(1));
+  CHECK(run_chunk(other, PRELUDE "KEPT = E.newBuffer('u8', 1 << 23)"));
+  ledger_fail(&ledger_blocks, 1, LONG_MAX);
+  return 0;
+}
+
+/* The state has never called so deep, so Lua has no spare frame for the dropped latch's __gc. */
+SPEC(a_collection_that_the_library_forces_without_memory_loses_no_finalizer) {
+  ledger_install();
+  lua_State *L = ledger_open_state();
+  lua_State *other = ledger_open_state();
+  lua_pushlightuserdata(L, other);
+  lua_pushcclosure(L, grow_and_exhaust, 1);
+  lua_setglobal(L, "growAndExhaust");
+  CHECK(run_chunk(L, PRELUDE "local ballast, latch = ('x'):rep(1 << 20), E.newCountDownLatch(1) "
+                             "local function descend(n) "
+                             "  if n > 0 then return 1 + descend(n - 1) end "
+                             "  growAndExhaust() E.newCountDownLatch(1) return 0 end "
+                             "collectgarbage() latch = nil "
+                             "check(select(2, pcall(descend, 100)) == 'not enough memory')"));
+  ledger_fail(&ledger_blocks, 0, 0);
+  lua_close(L);
+  lua_close(other);
+  CHECK(ledger_blocks.live == 0);
+}

@@ -8,7 +8,21 @@
 #define PACE_HANDLES 256
 #define PACE_BYTES ((size_t)64 << 10)
 
-static bool is_collecting(lua_State *L) { return lua_gc(L, LUA_GCISRUNNING) == 1; }
+static int return_nothing(lua_State *L) { return (void)L, 0; }
+
+/*
+ * False if the collector is stopped, or could not call a finalizer. Lua drops a finalizer that it
+ * has no memory to call, and the handle's object would leak. An empty call leaves behind the frame
+ * that the finalizers then use; but a call hook would see that call.
+ */
+static bool prepare_to_collect(lua_State *L) {
+  if (lua_gc(L, LUA_GCISRUNNING) != 1 || !lua_checkstack(L, 2 * LUA_MINSTACK)) return false;
+  if (lua_gethookmask(L) & (LUA_MASKCALL | LUA_MASKRET)) return true;
+  lua_pushcfunction(L, return_nothing);
+  bool has_frame = lua_pcall(L, 0, 0, 0) == LUA_OK;
+  if (!has_frame) lua_pop(L, 1);
+  return has_frame;
+}
 
 /*
  * Steps suffice for the incremental collector. The generational one frees an old handle only in a
@@ -26,7 +40,7 @@ static void report(lua_State *L, Pacing *pacing, size_t bytes) {
 void pacing_report_growth(lua_State *L, Pacing *pacing) {
   ptrdiff_t total = pacing->seen = footprint_total();
   if (pacing->reported > total + TRAFFIC_BYTES) pacing->reported = total + TRAFFIC_BYTES;
-  if (total - pacing->reported < REPORT_BYTES || !is_collecting(L)) return;
+  if (total - pacing->reported < REPORT_BYTES || !prepare_to_collect(L)) return;
   report(L, pacing, (size_t)(total - pacing->reported));
   ptrdiff_t left = footprint_total();
   pacing->reported = left < total ? left : total;
@@ -49,7 +63,7 @@ static void keep_within_limit(lua_State *L, Pacing *pacing, size_t wanted) {
   if (used < pacing->live) pacing->live = used;
   size_t room = pacing->limit > pacing->live ? pacing->limit - pacing->live : 0;
   bool is_short = wanted > 0 && !has_room_for(pacing, wanted);
-  if ((!is_short && used + wanted - pacing->live < room / 2 + PACE_BYTES) || !is_collecting(L))
+  if ((!is_short && used + wanted - pacing->live < room / 2 + PACE_BYTES) || !prepare_to_collect(L))
     return;
   lua_gc(L, LUA_GCCOLLECT);
   lua_gc(L, LUA_GCCOLLECT);
@@ -74,5 +88,5 @@ void pacing_before_handle(lua_State *L, Pacing *pacing) {
   if (pacing->finalized_handles < PACE_HANDLES || ++pacing->new_handles < PACE_HANDLES) return;
   pacing->finalized_handles -= PACE_HANDLES;
   pacing->new_handles = 0;
-  if (is_collecting(L)) compat_collect_step(L, PACE_BYTES);
+  if (prepare_to_collect(L)) compat_collect_step(L, PACE_BYTES);
 }
