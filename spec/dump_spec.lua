@@ -99,6 +99,20 @@ describe("a dump", function()
     end):get())
   end)
 
+  it("waits 250 ms for a starved worker #realtime #threads #posix #signal", function()
+    local started = Executors.newCountDownLatch(1)
+    local future = pools.single():submit(function()
+      started:countDown()
+      while true do native.starve(0.15) end
+    end)
+    started:await()
+    for _ = 1, 3 do
+      local began = Executors.now()
+      assert.is_true(future:getStackTrace() ~= nil or Executors.now() - began >= 0.25)
+    end
+    future:cancel(true)
+  end)
+
   it("has no task that is pending", function()
     local pool = pools.single()
     pools.occupy(pool)

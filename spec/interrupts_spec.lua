@@ -1,5 +1,6 @@
 local Executors = require "executors"
 local expect = require "spec.support.expect"
+local native = require "spec_native"
 local pools = require "spec.support.pools"
 local process = require "spec.support.process"
 local tasks = require "spec.support.tasks"
@@ -322,6 +323,24 @@ describe("timeLimit", function()
     local future = pools.timeLimited(pools.single(), task):submit(task)
     expect.contains(expect.fails("timeLimit", future).traceback, "interrupts_spec.lua")
   end)
+
+  it("gives that traceback when the limit is enforced late #realtime", function()
+    local pool = pools.single { manual = true }
+    local function task() Executors.sleep(math.huge) end
+    local future = pools.timeLimited(pool, task):submit(task)
+    repeat pool:runPending(0) until future:getState() ~= "pending"
+    native.sleep(1.05)
+    expect.contains(expect.fails("timeLimit", future).traceback, "interrupts_spec.lua")
+  end)
+
+  it("waits 250 ms for the traceback of a starved worker #realtime #threads #posix #signal",
+    function()
+      local function task() native.starve(1.1) spin() end
+      local view = pools.timeLimited(pools.single(), task)
+      local began = Executors.now()
+      local err = expect.fails("timeLimit", view:submit(task))
+      assert.is_true(err.traceback ~= nil or Executors.now() - began >= 1.25)
+    end)
 
   it("counts neither time in the queue nor time after the task #realtime", function()
     Executors.simulate(function()

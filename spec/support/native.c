@@ -104,6 +104,17 @@ static int wait_until_ready(int descriptor, int milliseconds) {
 
 static int ctrl_c(lua_State *L) { return (void)L, kill(getpid(), SIGINT), 0; }
 
+/* (seconds): the thread hears no interrupt for that long, as if the system did not run it. */
+static int starve(lua_State *L) {
+  sigset_t interrupt;
+  sigemptyset(&interrupt);
+  sigaddset(&interrupt, SIGURG);
+  pthread_sigmask(SIG_BLOCK, &interrupt, NULL);
+  sleep_milliseconds((unsigned)(luaL_checknumber(L, 1) * 1000));
+  pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
+  return 0;
+}
+
 #endif
 
 /* A sanitizer's own handler tells more. */
@@ -151,6 +162,8 @@ int luaopen_spec_native(lua_State *L) {
 
                                        {"pid", process_id},
                                        {"isAlive", is_alive},
+#else
+                                       {"starve", starve},
 #endif
                                        {0}};
   luaL_newlib(L, FUNCTIONS);

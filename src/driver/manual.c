@@ -77,9 +77,9 @@ static void perform_manually(Pool *pool, Effects *effects) {
 }
 
 /* A manual pool's tasks look at their flags by themselves, every so many instructions. */
-static void poke_nothing(Worker *worker) { (void)worker; }
+static void count_poke(Worker *worker) { worker->pokes_heard++; }
 
-INTERNAL_VARIABLE const Driver MANUAL_DRIVER = {perform_manually, poke_nothing};
+INTERNAL_VARIABLE const Driver MANUAL_DRIVER = {perform_manually, count_poke};
 
 /* ---- A turn ---- */
 

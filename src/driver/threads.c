@@ -12,6 +12,12 @@
 /* Threads run out before memory does, so each weighs this much beside its Lua state. */
 #define THREAD_FOOTPRINT ((size_t)256 << 10)
 
+/* The carrier of a worker, outside a simulation. */
+typedef struct {
+  Thread thread;        /* immutable */
+  Nanos processor_time; /* guarded by the pool's lock: the thread's, at the last poke */
+} WorkerThread;
+
 static void sleep_until_called(Worker *worker, Step step) {
   if (worker_is_called(worker)) return;
   Nanos long_from = clock_after(LONG_SLEEP);
@@ -38,7 +44,7 @@ static void end_thread(PoolGroup *group, ThreadEnd end) {
 static void *worker_main(void *argument) {
   Worker *worker = argument;
   PoolGroup *group = object_retain(group_of(worker->pool));
-  Thread self = thread_self();
+  WorkerThread self = {.thread = thread_self()};
   worker->stack_start = STACK_POSITION();
   worker->carrier = group->simulation ? NULL : &self;
   worker_act_as(worker);
@@ -80,10 +86,16 @@ static void perform(Pool *pool, Effects *effects) {
   perform_effects(pool, effects, &STARTER);
 }
 
-/* A simulation's thread needs no signal: it is in a call of the library, and looks afterwards. */
+/*
+ * The signal's handler counts the poke. Without a signal the worker looks up by itself, whenever it
+ * runs; and a simulation's thread is in a call of the library, and looks afterwards.
+ */
 static void signal_worker(Worker *worker) {
-  const Thread *thread = worker->carrier;
-  if (thread) signals_send(*thread);
+  WorkerThread *carrier = worker->carrier;
+  if (carrier && signals_enabled())
+    signals_send(carrier->thread);
+  else if (!carrier || !thread_is_starved(carrier->thread, &carrier->processor_time))
+    worker->pokes_heard++;
 }
 
 INTERNAL_VARIABLE const Driver THREAD_DRIVER = {perform, signal_worker};

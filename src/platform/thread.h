@@ -2,6 +2,7 @@
 #ifndef PLATFORM_THREAD_H
 #define PLATFORM_THREAD_H
 
+#include "platform/clock.h"
 #include "platform/compiler.h"
 
 #include <stdbool.h>
@@ -17,6 +18,7 @@
 typedef struct {
   uintptr_t handle;
   struct ThreadRecord *record; /* on Windows, what another thread needs to interrupt this thread */
+  int id;                      /* on Linux, its number in /proc */
 } Thread;
 
 /*
@@ -55,6 +57,12 @@ INTERNAL void thread_set_name(const char *name);
 
 /* Asks that the calling thread's timed sleeps are not rounded up to save power. */
 INTERNAL void thread_sharpen_timers(void);
+
+/*
+ * Whether the thread waits for a processor, and has had none since the call that last set
+ * `processor_time`. The thread must not exit during the call. Only Linux tells.
+ */
+INTERNAL bool thread_is_starved(Thread thread, Nanos *processor_time);
 
 /* Lets another thread have the processor. */
 INTERNAL void thread_yield(void);

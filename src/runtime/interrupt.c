@@ -39,9 +39,11 @@ static void arm_if_interrupted(Job *job) {
   debug_hook_arm(job->state, job->running, may_start ? START_INSTRUCTIONS : 1);
 }
 
-static void on_signal(void *worker) {
+static void on_signal(void *pointer) {
+  Worker *worker = pointer;
+  if (worker) worker->pokes_heard++;
   Job *job = job_of_worker(worker);
-  if (job && ((Worker *)worker)->wanted_until && !job_interruption(job))
+  if (job && worker->wanted_until && !job_interruption(job))
     debug_hook_arm(job->state, job->running, 1);
   if (job) arm_if_interrupted(job);
 }
@@ -115,14 +117,16 @@ void interrupt_set_grace(Job *job, Nanos grace) {
   if (job->run) watchdog_acknowledge(job->run, job->grace_end);
 }
 
+/* The watchdog hears of the answer last: it may then settle the future, which needs the note. */
 void interrupt_deliver(lua_State *L, Job *job) {
   bool is_first = job->deliveries++ == 0;
   job->last_delivery = ++job->context->deliveries;
   Nanos grace = job->deliveries <= DELIVERIES_WITH_GRACE ? LATER_GRACE : 0;
   job->stopped_by = job_interruption(job);
+  job->grace_end = NEVER;
+  if (is_first) failure_note_interrupt(L, job);
   interrupt_set_grace(job, is_first ? GRACE : grace);
   if (!grace) debug_hook_arm(job->state, L, 1);
-  if (is_first) failure_note_interrupt(L, job);
   if (job->state->on_delivery) job->state->on_delivery(job);
 }
 

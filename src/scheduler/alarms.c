@@ -5,7 +5,6 @@
 
 #define FIRST_REPEAT MILLISECOND
 #define SLOWEST_REPEAT (50 * MILLISECOND)
-#define STUCK_AFTER (250 * MILLISECOND)
 /* A task past its limit gets this long to unwind before its future settles without it. */
 #define LIMIT_SLACK (20 * MILLISECOND)
 #define HOOK_GRACE SECOND
@@ -114,25 +113,39 @@ void alarms_renew_hook_grace(Scheduler *self) {
   if (self->alarms.next_halt != NEVER) self->alarms.next_halt = clock_after(HOOK_GRACE);
 }
 
+/* True while only the want of a processor may be keeping the run from its traceback. */
+static bool is_about_to_answer(const RunRecord *run, Nanos now) {
+  const WorkerRecord *record = worker_of(run);
+  if (run->run.answer_due > now) return false;
+  if (run->place != RUN_EXECUTING) return list_is_empty(&record->runs.executing);
+  return !worker_could_answer(&record->worker, run->pokes_heard_at_limit);
+}
+
 /* When the future of an interrupted task is settled without waiting for the task any longer. */
-static Nanos overdue_at(const Scheduler *self, const RunRecord *run) {
+static Nanos overdue_at(const Scheduler *self, const RunRecord *run, Nanos now) {
   const Task *task = run->run.task;
   if (task_is_done(task)) return NEVER;
   if (task_interruption(task) != STATUS_TIME_LIMIT || task_may_retry(task))
     return nanos_add(run->run.answer_due, STUCK_AFTER);
   bool runs_again = task_options(task)->period && task_options(task)->continues_on_error;
-  return runs_again && pool_state(&self->pool) < POOL_STOP ? NEVER
-                                                           : nanos_add(run->limit, LIMIT_SLACK);
+  if (runs_again && pool_state(&self->pool) < POOL_STOP) return NEVER;
+  return nanos_add(run->limit, is_about_to_answer(run, now) ? STUCK_AFTER : LIMIT_SLACK);
+}
+
+/* The slack counts from now, since the watchdog may itself be late. */
+static void enforce_limit(RunRecord *run, Nanos now) {
+  const TaskOptions *options = task_options(run->run.task);
+  bool has_expired = options->expires && options->expiry == run->limit;
+  run->limit = now;
+  run->pokes_heard_at_limit = run->run.worker->pokes_heard;
+  alarms_interrupt(run, has_expired ? STATUS_CANCELLED : STATUS_TIME_LIMIT);
 }
 
 /* True if the task owes an answer to its interrupt. */
 static bool ring(Scheduler *self, RunRecord *run, Nanos now) {
   Task *task = run->run.task;
-  const TaskOptions *options = task_options(task);
-  if (!task_interruption(task))
-    alarms_interrupt(run, options->expires && options->expiry == run->limit ? STATUS_CANCELLED
-                                                                            : STATUS_TIME_LIMIT);
-  Nanos overdue = overdue_at(self, run), age = now - run->run.answer_due;
+  if (!task_interruption(task)) enforce_limit(run, now);
+  Nanos overdue = overdue_at(self, run, now), age = now - run->run.answer_due;
   if (overdue > now)
     ring_by(run, overdue);
   else if (future_decide(&task->future, task_interruption(task), false))

@@ -22,7 +22,8 @@ typedef struct Driver {
   void (*perform)(Pool *pool, Effects *effects);
   /*
    * With the pool's lock held, which keeps the worker from leaving: makes the worker look up from
-   * the code that it is running. The call may be missed, and is then repeated.
+   * the code that it is running. The call may be missed, and is then repeated. A poke that the
+   * worker hears, or that it has no need of, must be counted in Worker.pokes_heard.
    */
   void (*poke)(Worker *worker);
 } Driver;

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-/* How long a worker has to answer. */
+/* How long a worker has to answer, if the system runs it. */
 #define INSPECTION_PATIENCE (50 * MILLISECOND)
 #define INSPECTION_NAP (100 * MICROSECOND)
 /* A poke may be missed. */
@@ -46,9 +46,9 @@ typedef struct {
 
 typedef struct {
   const Task *task;
-  bool is_still, is_late, pokes, must_come_again, has_failed;
-  Nanos deadline;
-  Map seen; /* the ids of workers */
+  bool is_still, pokes, must_come_again, has_failed;
+  Nanos began, now; /* by clock_real */
+  Map seen;         /* the ids of workers */
 } RunInspection;
 
 static bool is_on_this_thread(const Worker *worker) {
@@ -75,6 +75,19 @@ static size_t list_runs(WorkerRecord *record, const Task *only, WorkerSightings 
   return count;
 }
 
+/* With the pool's lock. Asks the worker to rest; false if it has had its time to. */
+static bool ask_to_rest(const RunInspection *inspection, WorkerRecord *record) {
+  Worker *worker = &record->worker;
+  Nanos waited = inspection->now - inspection->began;
+  if (worker->wanted_until < inspection->now) record->pokes_heard_when_wanted = worker->pokes_heard;
+  bool could_answer = worker_could_answer(worker, record->pokes_heard_when_wanted);
+  bool asks = waited < (could_answer ? INSPECTION_PATIENCE : STUCK_AFTER);
+  worker->wanted_until = asks ? inspection->now + INSPECTION_PATIENCE : 0;
+  if (asks && (inspection->pokes || waited >= INSPECTION_PATIENCE))
+    UNDER_LOCK(worker->pool->link->driver->poke(worker));
+  return asks;
+}
+
 /* With the pool's lock and the worker's, which the count of runs needs; so it allocates under them.
  */
 static WorkerSightings *take_snapshot(RunInspection *inspection, WorkerRecord *record) {
@@ -82,10 +95,8 @@ static WorkerSightings *take_snapshot(RunInspection *inspection, WorkerRecord *r
   int expected = REST_BEGUN;
   bool is_still = inspection->is_still || is_on_this_thread(worker);
   bool is_held = !is_still && atomic_compare_exchange_strong(&worker->rest, &expected, REST_HELD);
-  if (!is_still && !is_held && !inspection->is_late) {
+  if (!is_still && !is_held && ask_to_rest(inspection, record)) {
     inspection->must_come_again = true;
-    worker->wanted_until = inspection->deadline;
-    if (inspection->pokes) UNDER_LOCK(worker->pool->link->driver->poke(worker));
     return NULL;
   }
   WorkerSightings *snapshot;
@@ -120,10 +131,10 @@ static WorkerSightings *next_snapshot(Pool *pool, RunInspection *inspection) {
 
 bool pool_inspect(Pool *pool, const Task *task, bool is_still,
                   void (*visit)(const Sighting *sighting, void *argument), void *argument) {
-  RunInspection inspection = {task, is_still, .deadline = clock_real() + INSPECTION_PATIENCE};
+  RunInspection inspection = {task, is_still, .began = clock_real()};
   for (unsigned naps = 0; !inspection.has_failed;) {
     inspection.pokes = naps % NAPS_PER_POKE == 0;
-    inspection.is_late = clock_real() >= inspection.deadline;
+    inspection.now = clock_real();
     WorkerSightings *snapshot = next_snapshot(pool, &inspection);
     if (!snapshot && !inspection.must_come_again) break;
     if (!snapshot) {

@@ -25,7 +25,8 @@ typedef struct {
   bool is_watched; /* `alarm` may be set; written under both locks */
   /* Guarded by the pool's lock (alarms.c). */
   Timer alarm;
-  Nanos limit; /* when its time limit or its expiry comes, or NEVER */
+  Nanos limit; /* when its time limit or its expiry comes or was enforced, or NEVER */
+  unsigned pokes_heard_at_limit;
   /* The worker's own, while the run is suspended or ready (suspension.c). */
   Listener listener;
   Timer timeout;
@@ -75,8 +76,9 @@ typedef struct {
   WorkerMode mode;
   bool is_idle_with_runs; /* it has suspended runs, and counts in Workers.idle_with_runs */
   bool raised_largest;
-  RunRecord *handed; /* claimed for the worker while it was idle */
-  Waiter call;       /* through which the pool's monitor wakes it */
+  unsigned pokes_heard_when_wanted; /* inspect.c: when it was asked to rest */
+  RunRecord *handed;                /* claimed for the worker while it was idle */
+  Waiter call;                      /* through which the pool's monitor wakes it */
   Nanos idle_deadline;
   unsigned idle_epoch;
   Stall stall;

@@ -26,6 +26,7 @@ typedef struct Worker {
   Sleeper sleeper;           /* it sleeps on this, with or without a task; interrupts signal it */
   atomic_bool halted;        /* a hook that it is running should stop */
   atomic_uint untimed_waits; /* odd during a sleep that only another thread can end */
+  atomic_uint pokes_heard;   /* see worker_could_answer */
   _Atomic(void *) carrier;   /* the driver's; NULL until the worker has begun */
 
   atomic_int rest;            /* see inspect.h */
@@ -41,6 +42,18 @@ typedef struct Worker {
   uintptr_t stack_start; /* set by the driver: where its thread's stack begins; 0 with no thread */
   Credit pool_credit;    /* its references to the pool, which its tasks share */
 } Worker;
+
+/* A worker that the system does not run is waited for this long, and then counts as stuck. */
+#define STUCK_AFTER (250 * MILLISECOND)
+
+/*
+ * Whether the system has run the worker since `pokes_heard` had the given value. Time alone cannot
+ * tell a worker in a C call from a worker that waits for a processor, but only the first hears
+ * pokes. Several are needed, since a worker can lose its processor just after a poke.
+ */
+static inline bool worker_could_answer(const Worker *worker, unsigned pokes_heard_before) {
+  return worker->pokes_heard - pokes_heard_before >= 3;
+}
 
 /* The worker that the calling thread is acting as, or NULL. */
 static inline Worker *worker_current(void) { return thread_pointer(); }

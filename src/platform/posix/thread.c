@@ -40,7 +40,6 @@ bool thread_start(size_t stack_size, void *(*body)(void *), void *argument) {
   return error == 0;
 }
 
-Thread thread_self(void) { return (Thread){.handle = (uintptr_t)pthread_self()}; }
 void thread_detach(Thread thread) { pthread_detach((pthread_t)thread.handle); }
 
 void thread_join(Thread thread) {
@@ -94,9 +93,41 @@ void thread_relax(void) {
 
 #if PLATFORM_LINUX
 
+#include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define LONGEST_THREAD_NAME 15
+
+Thread thread_self(void) {
+  return (Thread){.handle = (uintptr_t)pthread_self(), .id = (int)syscall(SYS_gettid)};
+}
+
+/* The line is "ID (NAME) STATE ...", and the name may hold any character. */
+static bool is_runnable(Thread thread) {
+  char text[64];
+  snprintf(text, sizeof text, "/proc/self/task/%d/stat", thread.id);
+  int descriptor = open(text, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  ssize_t length = read(descriptor, text, sizeof text - 1);
+  close(descriptor);
+  text[length > 0 ? length : 0] = '\0';
+  const char *rest = strrchr(text, ')');
+  return rest && strncmp(rest, ") R", 3) == 0;
+}
+
+bool thread_is_starved(Thread thread, Nanos *processor_time) {
+  clockid_t clock;
+  struct timespec used;
+  ASSERT_SLOW_CALL();
+  if (pthread_getcpuclockid((pthread_t)thread.handle, &clock) != 0 ||
+      clock_gettime(clock, &used) != 0)
+    return false;
+  Nanos before = *processor_time;
+  *processor_time = (Nanos)used.tv_sec * SECOND + used.tv_nsec;
+  return *processor_time == before && is_runnable(thread);
+}
 
 /* A long name loses its middle, since the number at its end tells workers apart. */
 void thread_set_name(const char *name) {
@@ -116,6 +147,12 @@ void thread_sharpen_timers(void) { prctl(PR_SET_TIMERSLACK, 1UL); }
 #ifdef __FreeBSD__
 #include <pthread_np.h>
 #endif
+
+Thread thread_self(void) { return (Thread){.handle = (uintptr_t)pthread_self()}; }
+
+bool thread_is_starved(Thread thread, Nanos *processor_time) {
+  return (void)thread, (void)processor_time, false;
+}
 
 void thread_set_name(const char *name) {
 #if defined(__APPLE__)

@@ -46,7 +46,10 @@ bool thread_start(size_t stack_size, void *(*body)(void *), void *argument) {
 
 void thread_mark_as_ours(void) {}
 
-Thread thread_self(void) { return (Thread){(uintptr_t)own_record.handle, &own_record}; }
+Thread thread_self(void) {
+  return (Thread){.handle = (uintptr_t)own_record.handle, .record = &own_record};
+}
+
 void thread_detach(Thread thread) { CloseHandle((HANDLE)thread.handle); }
 
 void thread_join(Thread thread) {
@@ -76,6 +79,10 @@ void thread_set_name(const char *name) {
 
 /* The tick of timed waits is the host's to choose, with timeBeginPeriod. */
 void thread_sharpen_timers(void) {}
+
+bool thread_is_starved(Thread thread, Nanos *processor_time) {
+  return (void)thread, (void)processor_time, false;
+}
 
 void thread_yield(void) { SwitchToThread(); }
 void thread_relax(void) { YieldProcessor(); }
