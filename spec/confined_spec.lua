@@ -35,11 +35,15 @@ describe("a confined pool's task", function()
     assert.equal("", modPool():submit(mod [[
       local found = (io or os or debug or dofile or loadfile or package.loadlib) and "global" or ""
       if load(string.dump(load "")) or not load "" then found = "bytecode" end
-      for _, name in ipairs { "io", "os", "debug", "lfs", "confined.probe" } do
+      for _, name in ipairs { "io", "os", "debug", "confined.probe" } do
         if pcall(require, name) then found = found .. name end
       end
       return found]]):get())
     expect.fails("transfer", modPool():submit(os.getenv, "HOME"))
+  end)
+
+  it("loads no C module #dynamic", function()
+    assert.is_false((modPool():submit(mod "return (pcall(require, 'lfs'))"):get()))
   end)
 
   it("still loads Lua modules, forks, and awaits with a timeout", function()

@@ -22,9 +22,9 @@ local function quote(word)
 end
 
 -- With forward slashes, which Windows takes too, so that it can stand in a Lua string.
+---The file that os.tmpname makes must stay: it keeps other processes from getting the same name.
 local function tempName()
   local path = os.tmpname()
-  os.remove(path)
   -- The older C library of Windows gives a name in the drive's root.
   if path:find("^\\[^\\]") then path = os.getenv("TEMP") .. path .. "tmp" end
   return (path:gsub("\\", "/"))
@@ -77,15 +77,19 @@ local function removeAll(path)
   assert(lfs.rmdir(path))
 end
 
-function TempFolder:__close() removeAll(self.path) end
+function TempFolder:__close()
+  local _ <close> = self.reservation
+  removeAll(self.path)
+end
 
 function TempFolder:write(name, text) TempFile.write({ path = self.path .. "/" .. name }, text) end
 
 ---An empty folder at `.path`, removed with its files when the value is closed.
 function process.tempFolder()
-  local path = tempName()
+  local reservation = process.tempFile()
+  local path = reservation.path .. "_folder"
   assert(lfs.mkdir(path))
-  return setmetatable({ path = path }, TempFolder)
+  return setmetatable({ path = path, reservation = reservation }, TempFolder)
 end
 
 ---@class Outcome
