@@ -22,9 +22,14 @@ local function quote(word)
 end
 
 -- With forward slashes, which Windows takes too, so that it can stand in a Lua string.
----The file that os.tmpname makes must stay: it keeps other processes from getting the same name.
 local function tempName()
   local path = os.tmpname()
+  os.remove(path)
+  -- Emscripten makes the name from the clock's milliseconds, so two processes can get the same.
+  if os.getenv("SPEC_ON_WEB") then
+    local random <close> = assert(io.open("/dev/urandom", "rb"))
+    path = ("%s%x"):format(path, (string.unpack("j", random:read(8))))
+  end
   -- The older C library of Windows gives a name in the drive's root.
   if path:find("^\\[^\\]") then path = os.getenv("TEMP") .. path .. "tmp" end
   return (path:gsub("\\", "/"))
@@ -77,19 +82,15 @@ local function removeAll(path)
   assert(lfs.rmdir(path))
 end
 
-function TempFolder:__close()
-  local _ <close> = self.reservation
-  removeAll(self.path)
-end
+function TempFolder:__close() removeAll(self.path) end
 
 function TempFolder:write(name, text) TempFile.write({ path = self.path .. "/" .. name }, text) end
 
 ---An empty folder at `.path`, removed with its files when the value is closed.
 function process.tempFolder()
-  local reservation = process.tempFile()
-  local path = reservation.path .. "_folder"
+  local path = tempName()
   assert(lfs.mkdir(path))
-  return setmetatable({ path = path, reservation = reservation }, TempFolder)
+  return setmetatable({ path = path }, TempFolder)
 end
 
 ---@class Outcome
