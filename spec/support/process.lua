@@ -26,7 +26,7 @@ local function tempName()
   local path = os.tmpname()
   os.remove(path)
   -- Emscripten makes the name from the clock's milliseconds, so two processes can get the same.
-  if os.getenv("SPEC_ON_WEB") then
+  if process.WEB then
     local random <close> = assert(io.open("/dev/urandom", "rb"))
     path = ("%s%x"):format(path, (string.unpack("j", random:read(8))))
   end
