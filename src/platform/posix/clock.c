@@ -7,7 +7,7 @@
 static Nanos read_clock(clockid_t clock) {
   struct timespec now;
   clock_gettime(clock, &now);
-  return (Nanos)now.tv_sec * SECOND + now.tv_nsec;
+  return nanos_of_timespec(now);
 }
 
 Nanos clock_real(void) { return read_clock(CLOCK_MONOTONIC); }

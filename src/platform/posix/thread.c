@@ -4,6 +4,7 @@
 
 #include "platform/lock_order.h"
 #include "platform/posix/fork.h"
+#include "platform/posix/timespec.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -125,7 +126,7 @@ bool thread_is_starved(Thread thread, Nanos *processor_time) {
       clock_gettime(clock, &used) != 0)
     return false;
   Nanos before = *processor_time;
-  *processor_time = (Nanos)used.tv_sec * SECOND + used.tv_nsec;
+  *processor_time = nanos_of_timespec(used);
   return *processor_time == before && is_runnable(thread);
 }
 

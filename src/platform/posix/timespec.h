@@ -12,4 +12,8 @@ static inline struct timespec timespec_of(Nanos nanos) {
                            .tv_nsec = (long)(nanos % SECOND)};
 }
 
+static inline Nanos nanos_of_timespec(struct timespec time) {
+  return (Nanos)time.tv_sec * SECOND + time.tv_nsec;
+}
+
 #endif
