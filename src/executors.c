@@ -117,7 +117,6 @@
 #include "context/proxy.c"
 #include "context/texts.c"
 #include "transfer/builtin.c"
-#include "transfer/busted.c"
 #include "transfer/cells.c"
 #include "transfer/chunk.c"
 #include "transfer/chunk_format.c"

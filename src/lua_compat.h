@@ -34,8 +34,6 @@
 
 /* The layout of binary chunks that transfer/chunk_format.h expects. */
 #define LUA_HAS_COMPACT_CHUNKS false
-/* Whether lua_dump allocates in the state. */
-#define LUA_DUMP_MAY_RAISE false
 /* Whether coroutine.close takes the running coroutine, and no argument for it. */
 #define LUA_CLOSES_RUNNING false
 /* Whether the generational collector counts the long strings that the string library makes. */
@@ -69,7 +67,6 @@ static inline size_t compat_format_float(lua_State *L, int index, char numeral[N
 #else
 
 #define LUA_HAS_COMPACT_CHUNKS true
-#define LUA_DUMP_MAY_RAISE true
 #define LUA_CLOSES_RUNNING true
 #define LUA_COUNTS_ALL_STRINGS false
 #define LUA_HAS_EXTERNAL_STRINGS true

@@ -5,7 +5,7 @@
 void code_cache_release_entries(CodeCache *cache) {
   for (size_t i = 0; i < cache->count; i++) credit_replace(&cache->entries[i].code, NULL);
   cache->count = cache->bytes = 0;
-  cache->last_bare = NULL;
+  map_clear(&cache->by_prototype);
   map_clear(&cache->by_address);
   map_clear(&cache->by_hash);
 }

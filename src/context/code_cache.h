@@ -9,19 +9,14 @@ typedef struct {
   Credit code; /* a Blob */
   int upvalues;
   int factory, bare_closure, global_names; /* registry references, or 0 */
-  const void *last_closure;
+  const void *kept_prototype; /* which `factory` or `bare_closure` keeps alive, or NULL */
 } CodeEntry;
 
 typedef struct {
   CodeEntry *entries;
   size_t count, capacity, bytes;
-  size_t kept_bytes;       /* of the code that Lua uses in place; see factory.c */
-  unsigned epoch;          /* rises when it starts again */
-  Map by_address, by_hash; /* to 1 + the entry's index */
-  /* The last task without upvalues that was sent. It holds nothing, so it is kept alive at no harm.
-   */
-  const void *last_bare;
-  size_t last_bare_entry;
+  size_t kept_bytes;                     /* of the code that Lua uses in place; see factory.c */
+  Map by_address, by_prototype, by_hash; /* to 1 + the entry's index */
   char *dump;
   size_t dump_size, dump_capacity;
 } CodeCache;

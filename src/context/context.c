@@ -10,14 +10,13 @@ typedef enum { STRONG, BY_KEYS, BY_VALUES, BY_BOTH, WEAKNESS_COUNT } Weakness;
 static const char *const MODES[WEAKNESS_COUNT] = {NULL, "k", "v", "kv"};
 
 static const Weakness WEAKNESSES[TABLE_COUNT] = {
-    [TABLE_KNOWN] = BY_KEYS,      [TABLE_CLASSES] = BY_KEYS,     [TABLE_HANDLES] = BY_VALUES,
-    [TABLE_FUTURES] = BY_VALUES,  [TABLE_ERRORS] = BY_BOTH,      [TABLE_OWNERS] = BY_KEYS,
-    [TABLE_MEMBERS] = BY_VALUES,  [TABLE_DETOURS] = BY_KEYS,     [TABLE_EXTENSIONS] = BY_KEYS,
-    [TABLE_REGISTRIES] = BY_KEYS, [TABLE_RESOLVED] = BY_VALUES,  [TABLE_ORIGINS] = BY_BOTH,
-    [TABLE_ARRIVALS] = BY_KEYS,   [TABLE_CLAIMED] = BY_KEYS,     [TABLE_SCOPES] = BY_KEYS,
-    [TABLE_DEPARTURES] = BY_KEYS, [TABLE_GLOBALS] = BY_KEYS,     [TABLE_DEFINITIONS] = BY_KEYS,
-    [TABLE_PROXIES] = BY_VALUES,  [TABLE_LINGERING] = BY_VALUES, [TABLE_PROTOTYPES] = BY_VALUES,
-    [TABLE_LINGERERS] = BY_KEYS};
+    [TABLE_KNOWN] = BY_KEYS,       [TABLE_CLASSES] = BY_KEYS,      [TABLE_HANDLES] = BY_VALUES,
+    [TABLE_FUTURES] = BY_VALUES,   [TABLE_ERRORS] = BY_BOTH,       [TABLE_OWNERS] = BY_KEYS,
+    [TABLE_MEMBERS] = BY_VALUES,   [TABLE_DETOURS] = BY_KEYS,      [TABLE_EXTENSIONS] = BY_KEYS,
+    [TABLE_REGISTRIES] = BY_KEYS,  [TABLE_RESOLVED] = BY_VALUES,   [TABLE_ORIGINS] = BY_BOTH,
+    [TABLE_ARRIVALS] = BY_KEYS,    [TABLE_CLAIMED] = BY_KEYS,      [TABLE_DEPARTURES] = BY_KEYS,
+    [TABLE_GLOBALS] = BY_KEYS,     [TABLE_DEFINITIONS] = BY_KEYS,  [TABLE_PROXIES] = BY_VALUES,
+    [TABLE_LINGERING] = BY_VALUES, [TABLE_PROTOTYPES] = BY_VALUES, [TABLE_LINGERERS] = BY_KEYS};
 
 /* lua_error knows this very string, and raises it as a memory error. */
 _Noreturn int raise_no_memory(lua_State *L) {
@@ -136,8 +135,6 @@ void context_reset(lua_State *L, Context *context, ContextTable table) {
 void context_install(lua_State *L, Context *context) {
   lua_newtable(L);
   context->empty_table = luaL_ref(L, LUA_REGISTRYINDEX);
-  lua_pushboolean(L, false);
-  context->last_bare = luaL_ref(L, LUA_REGISTRYINDEX);
   for (int table = TABLE_MODULES; table < TABLE_COUNT; table++)
     context->tables[table] = context->empty_table;
   for (int table = 0; table < TABLE_MODULES; table++) {

@@ -53,12 +53,10 @@ static inline bool embedding_sets_up_workers(const Embedding *embedding) {
 /* Gives the text to the host's `error` callback, or else to stderr. `embedding` may be NULL. */
 INTERNAL void embedding_report(const Embedding *embedding, const char *text);
 
-/* A closure that something keeps alive, so that its address leads to its code. */
+/* What a worker's state keeps of a task's arrival while the task runs. */
 typedef struct {
-  const void *address;
-  unsigned entry, epoch;
-  uint64_t task_serial; /* of the task that was decoded with this pin; see origin.h */
-} PinnedClosure;
+  uint64_t serial; /* tells the task's copies from those of other tasks; see origin.h */
+} Arriving;
 
 /* A function that a worker has in place of a standard one. */
 typedef struct {
@@ -71,11 +69,12 @@ typedef struct {
 
 /* The context's Lua tables. Each is described by the module that is named beside it. */
 typedef enum {
-  TABLE_KNOWN,       /* weak: a value -> its built-in name (builtin.h), or its code's entry */
+  TABLE_KNOWN,       /* weak: a value -> its built-in name (builtin.h) */
   TABLE_CLASSES,     /* a registered name, and weakly a metatable -> the registration */
   TABLE_HANDLES,     /* weak: an object's address -> its handle */
   TABLE_FUTURES,     /* weak: a future's handle_slot -> the handle that submit returned */
   TABLE_ERRORS,      /* weak: an error that has crossed <-> its identity */
+  TABLE_PROTOTYPES,  /* weak: a prototype's address -> one of its closures (code.c) */
   TABLE_MODULES,     /* modules.h */
   TABLE_PENDING,     /* modules.h */
   TABLE_OWNERS,      /* owners.h */
@@ -92,13 +91,11 @@ typedef enum {
   TABLE_ARRIVALS,    /* origin.h */
   TABLE_DEPARTURES,  /* origin.h */
   TABLE_SEARCH,      /* search.c */
-  TABLE_SCOPES,      /* busted.c */
   TABLE_LOCALS,      /* binding/local.c */
   TABLE_DEFINITIONS, /* class.h */
   TABLE_PROXIES,     /* weak: a frozen table's address -> its proxy (proxy.h) */
   TABLE_LINGERING,   /* weak: an address -> a lingering handle (lingering.h) */
   TABLE_LINGERERS,   /* weak: every lingering handle -> true */
-  TABLE_PROTOTYPES,  /* code.c */
   TABLE_WATCHES,     /* binding/completions.c */
   TABLE_COUNT
 } ContextTable;
@@ -119,7 +116,6 @@ struct Context {
   bool is_host, is_closed;
   bool is_confined;     /* see runtime/confinement.h */
   size_t open_promises; /* that this state has got and not settled since its last task ended */
-  bool sends_code;      /* so it is worth remembering the code of closures that arrive */
   bool has_classes;
   bool has_copies;       /* TABLE_ARRIVALS has had an entry */
   bool has_registries;   /* likewise TABLE_REGISTRIES */
@@ -136,12 +132,10 @@ struct Context {
   bool pull_may_wait;            /* if not, that coroutine's waits yield instead of sleeping */
   struct Rejecting *rejecting;   /* the binding's: the innermost running rejection handler */
   struct Simulating *simulating; /* the binding's: the running call of `simulate`, or NULL */
-  const PinnedClosure
-      *task_function; /* the function of `job`, which a recursive task submits again; or NULL */
-  CompletionQueue *completions; /* retained: what `poll` takes from, or NULL */
+  Arriving *arriving;            /* that of `job`, or NULL */
+  CompletionQueue *completions;  /* retained: what `poll` takes from, or NULL */
 
   int tables[TABLE_COUNT];    /* registry references */
-  int last_bare;              /* likewise, of CodeCache.last_bare */
   int empty_table;            /* likewise */
   int metatables[KIND_COUNT]; /* likewise, or 0 */
   const void *metatable_addresses[KIND_COUNT];
@@ -156,9 +150,8 @@ struct Context {
   unsigned claims_epoch;      /* the modules_epoch that the claims are right for */
   const char *sought_module;  /* what `require` seeks, while an inherited searcher is decoded */
   unsigned resolved_epoch, resolved_count; /* of TABLE_RESOLVED */
-  uint64_t audience;                       /* see name.h; 0 in a host's state */
   uint64_t last_origin;                    /* the last identifier that origin.c gave out here */
-  uint64_t last_task_serial;               /* likewise for PinnedClosure.task_serial */
+  uint64_t last_task_serial;               /* likewise for Arriving.serial */
   uint64_t recent_texts[RECENT_TEXTS], texts_sent; /* see texts.c */
   Object *externals;                               /* see texts.c; or NULL */
   Object *claims;                                  /* see claim.c; or NULL */

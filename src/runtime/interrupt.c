@@ -72,7 +72,7 @@ static void set_current(Context *context, WorkerRuntime *runtime, Job *job) {
   context->job = job;
   runtime->job = job;
   atomic_signal_fence(memory_order_seq_cst);
-  context->task_function = job ? &job->function : NULL;
+  context->arriving = job ? &job->arriving : NULL;
   if (job) watch_running(job);
 }
 

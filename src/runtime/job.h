@@ -135,7 +135,7 @@ struct Job {
   lua_State *coroutine;        /* its own, if it may be suspended */
   lua_State *volatile running; /* the coroutine that an interrupt must reach */
   lua_State *yieldable;        /* in a manual pool: the coroutine whose yield reaches the pool */
-  PinnedClosure function;      /* the task's own, while the job's stack holds it */
+  Arriving arriving;
   bool is_timed;
   unsigned ctrl_c_count; /* at its start, if it runs on the interpreter's own time */
   Nanos grace_end;

@@ -10,7 +10,6 @@
 #include "runtime/task.h"
 #include "runtime/warnings.h"
 #include "transfer/decode.h"
-#include "transfer/name.h"
 
 /* Takes the state and the pool. Nothing here runs the user's code. */
 static int furnish(lua_State *L) {
@@ -21,7 +20,6 @@ static int furnish(lua_State *L) {
   context->embedding = object_retain(state->blueprint->embedding);
   context->own_pool = pool;
   context->state = state;
-  context->audience = name_audience(pool);
   context->layout = layout_probe(L);
   context->pacing.used = &state->memory.used;
   context->pacing.limit = state->blueprint->memory_limit;

@@ -32,11 +32,11 @@ static void release_values(const Job *job) {
 static int choose_results(lua_State *L, const Job *job, int count) {
   ContinuationRole role = continuation_in(job->task)->role;
   if (role != ROLE_COMPOSES) return role == ROLE_OBSERVES ? 0 : count;
-  if (count > 0 && handle_test(L, job->context, 2, KIND_PROMISE))
+  if (count > 0 && handle_test(L, job->context, 1, KIND_PROMISE))
     luaL_error(L, "thenCompose's function must return a future: use the promise's getFuture()");
-  if (count == 0 || !handle_test(L, job->context, 2, KIND_FUTURE))
+  if (count == 0 || !handle_test(L, job->context, 1, KIND_FUTURE))
     luaL_error(L, "thenCompose's function must return a future, and returned %s",
-               count ? lua_pushfstring(L, "a %s value", luaL_typename(L, 2)) : "nothing");
+               count ? lua_pushfstring(L, "a %s value", luaL_typename(L, 1)) : "nothing");
   return 1;
 }
 
@@ -54,10 +54,9 @@ static int push_input(lua_State *L, const Job *job, const Future *input) {
   return 2;
 }
 
-/* They lie above the place of the pinned function. */
 static int send_results(lua_State *L, int status, lua_KContext argument) {
   Job *job = job_of(L);
-  int count = lua_gettop(L) - 1;
+  int count = lua_gettop(L);
   (void)status, (void)argument;
   if (task_continuation(job->task)) count = choose_results(L, job, count);
   job->outcome.status = STATUS_OK;
@@ -65,7 +64,7 @@ static int send_results(lua_State *L, int status, lua_KContext argument) {
   job->phase = PHASE_CROSSING;
   Encoder encoder;
   const Roots *roots = job->task->flags & TASK_CHARGED ? &CHARGED_RESULT_ROOTS : &RESULT_ROOTS;
-  Draft draft = encode(&encoder, L, job->context, 2, count, roots);
+  Draft draft = encode(&encoder, L, job->context, 1, count, roots);
   job->outcome.result = task_make_result(job->task, &draft);
   encoder_free(&encoder);
   return job->outcome.result ? 0 : raise_no_memory(L);
@@ -121,9 +120,8 @@ static int run_body(lua_State *L) {
   const Extras *extras = task_extras(task);
   search_adopt_from(L, job->context, task->values);
   if (extras && job->state && job_is_periodic(job)) return run_periodic(L, job);
-  lua_pushnil(L);
-  int count = decode_task(L, job->context, task->values, &job->function);
-  if (job->function.address) lua_copy(L, 2, 1); /* since a tail call would let go of it */
+  Arriving *arriving = job->context->is_host ? NULL : &job->arriving;
+  int count = decode_task(L, job->context, task->values, arriving);
   if (job->state && job->state->blueprint->has_checks) checks_begin(L, job, count);
   if (task_input(task)) count += push_input(L, job, task_input(task));
   job->phase = PHASE_RUNNING;
@@ -134,7 +132,6 @@ static int run_body(lua_State *L) {
 
 /* A task that was interrupted has not succeeded, even if something swallowed the error. */
 static void conclude(lua_State *L, Job *job, int status) {
-  job->function.address = NULL;
   if (status == LUA_OK && job->stopped_by && job->outcome.status != job->stopped_by) {
     lua_pushnil(L);
     status = LUA_ERRRUN;

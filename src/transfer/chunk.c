@@ -89,10 +89,11 @@ const void *chunk_prototype_of(lua_State *L, int index) {
 
 void chunk_probe(lua_State *L) {
   if (chunk_layout != LAYOUT_UNTRIED) return;
-  knows_prototypes = finds_prototypes(L);
   if (luaL_loadbufferx(L, SAMPLE, strlen(SAMPLE), "=sample", "t") != LUA_OK) lua_error(L);
   lua_call(L, 0, 1);
-  chunk_layout = reads_sample(L) ? LAYOUT_KNOWN : LAYOUT_UNKNOWN;
+  bool is_known = reads_sample(L);
+  knows_prototypes = is_known && finds_prototypes(L);
+  chunk_layout = is_known ? LAYOUT_KNOWN : LAYOUT_UNKNOWN;
   lua_pop(L, 1);
 }
 

@@ -8,22 +8,18 @@
 #include <string.h>
 
 #define MOST_CLAIMS 8192
-#define MOST_RESERVED_BYTES ((size_t)32 << 20)
 #define MOST_LATE_ROUTES 4
 
 /* Only its own state refers to it, so it may move. */
 typedef struct {
   Object object;
-  size_t count, capacity, reserved_bytes;
+  size_t count, capacity;
   Claim items[];
 } Claims;
 
 static void claims_clear(Object *object) {
   Claims *claims = (Claims *)object;
-  for (size_t i = 0; i < claims->count; i++) {
-    object_release(claims->items[i].name);
-    message_release(claims->items[i].reserve);
-  }
+  for (size_t i = 0; i < claims->count; i++) object_release(claims->items[i].name);
 }
 
 static const ObjectType CLAIMS = {KIND_OPAQUE, true, .clear = claims_clear};
@@ -63,12 +59,6 @@ Claim *claim_find(lua_State *L, const Context *context) {
   lua_pop(L, 3);
   ASSERT_PUSHED(L, 0);
   return is_loaded ? claim : NULL;
-}
-
-void claim_set_reserve(Context *context, Claim *claim, Message *reserve) {
-  message_release(claim->reserve);
-  claim->reserve = reserve;
-  claims_of(context)->reserved_bytes += message_weight(reserve);
 }
 
 /*
@@ -296,7 +286,7 @@ static Claim *next_claim(lua_State *L, Context *context) {
     if (!larger) raise_no_memory(L);
     if (!claims) {
       object_init(&larger->object, &CLAIMS, 1);
-      larger->count = larger->reserved_bytes = 0;
+      larger->count = 0;
     }
     larger->capacity = capacity;
     context->claims = &larger->object;
@@ -333,7 +323,7 @@ static Claim *add_claim(lua_State *L, Context *context, int value, uint64_t dige
   name->load_time = load_time;
   name->is_object = is_object;
   name->is_c_function = lua_iscfunction(L, value);
-  *claim = (Claim){name, NULL, name->is_c_function ? NULL : module, digest};
+  *claim = (Claim){name, name->is_c_function ? NULL : module, digest};
   lua_Integer number = (lua_Integer)++claims_of(context)->count;
   context_push(L, context, TABLE_CLAIMS);
   lua_insert(L, -2);
@@ -362,8 +352,7 @@ Claim *claim_make(lua_State *L, Context *context) {
   const Claims *claims = claims_of(context);
   uint64_t digest = 0;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
-  if (claims && (claims->count >= MOST_CLAIMS || claims->reserved_bytes > MOST_RESERVED_BYTES))
-    forget_all(L, context);
+  if (claims && claims->count >= MOST_CLAIMS) forget_all(L, context);
   push_routes(L, context, value);
   bool has_name = lua_rawlen(L, -1) > 0 && push_pattern(L, context, value, &digest);
   Claim *claim = has_name ? add_claim(L, context, value, digest) : NULL;

@@ -13,7 +13,6 @@
 
 typedef struct {
   Name *name;         /* retained */
-  Message *reserve;   /* a copy of the value as it once was, or NULL */
   const void *module; /* what package.loaded must hold under the module's name, or NULL for any */
   uint64_t digest;    /* of an object, when the name was made */
 } Claim;
@@ -34,8 +33,5 @@ INTERNAL Claim *claim_find(lua_State *L, const Context *context);
 
 /* A new claim for the value on top, or NULL if no loaded module owns the value. */
 INTERNAL Claim *claim_make(lua_State *L, Context *context);
-
-/* Takes over the message as the claim's reserve. */
-INTERNAL void claim_set_reserve(Context *context, Claim *claim, Message *reserve);
 
 #endif

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define MOST_ENTRIES 1024
+#define MOST_PROTOTYPES 4096
 #define MOST_BYTES ((size_t)8 << 20)
 
 static CodeEntry *entry_in(CodeCache *cache, const Map *map, uint64_t key) {
@@ -12,30 +13,18 @@ static CodeEntry *entry_in(CodeCache *cache, const Map *map, uint64_t key) {
   return number ? &cache->entries[number - 1] : NULL;
 }
 
-/* The names stay, since a message that is being written may have more modules to send. */
-static void forget_closures(lua_State *L, const Context *context) {
-  context_push(L, context, TABLE_KNOWN);
-  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
-    if (!lua_isinteger(L, -1)) continue;
-    lua_pushvalue(L, -2);
-    lua_pushnil(L);
-    lua_rawset(L, -5);
-  }
-  lua_pop(L, 1);
-}
-
 static void empty_if_full(lua_State *L, Context *context) {
   CodeCache *cache = &context->codes;
-  if (!cache->entries || (cache->count < MOST_ENTRIES && cache->bytes < MOST_BYTES)) return;
+  if (cache->count < MOST_ENTRIES && cache->by_prototype.size < MOST_PROTOTYPES &&
+      cache->bytes < MOST_BYTES)
+    return;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  forget_closures(L, context);
   for (size_t i = 0; i < cache->count; i++) {
     const CodeEntry *entry = &cache->entries[i];
     if (entry->factory) luaL_unref(L, LUA_REGISTRYINDEX, entry->factory);
     if (entry->bare_closure) luaL_unref(L, LUA_REGISTRYINDEX, entry->bare_closure);
     if (entry->global_names) luaL_unref(L, LUA_REGISTRYINDEX, entry->global_names);
   }
-  cache->epoch++;
   code_cache_release_entries(cache);
 }
 
@@ -108,32 +97,25 @@ const char *code_push_dump(lua_State *L, Context *context) {
   return lua_pushlstring(L, context->codes.dump, context->codes.dump_size);
 }
 
-/* Replaces the closure on top with what TABLE_KNOWN has for it. */
-static CodeEntry *look_up_closure(lua_State *L, const Context *context, int known) {
-  return lua_rawget(L, known) == LUA_TNUMBER ? &context->codes.entries[lua_tointeger(L, -1)] : NULL;
-}
-
 /*
- * TABLE_PROTOTYPES leads weakly from a prototype to one of its closures in TABLE_KNOWN. While that
- * closure lives, so does the prototype, and no other prototype has its address.
+ * Another prototype may take the address of a collected prototype. So an address counts only if the
+ * entry itself keeps the prototype alive, or while the closure in TABLE_PROTOTYPES is alive.
  */
-CodeEntry *code_recognise(lua_State *L, const Context *context, int index) {
-  int known = lua_gettop(L) + 1;
-  if (index < 0) index += known;
-  context_push(L, context, TABLE_KNOWN);
-  lua_pushvalue(L, index);
-  CodeEntry *entry = look_up_closure(L, context, known);
-  const void *prototype = entry || lua_iscfunction(L, index) ? NULL : chunk_prototype_of(L, index);
-  if (prototype && context_get_at(L, context, TABLE_PROTOTYPES, prototype) != LUA_TNIL)
-    entry = look_up_closure(L, context, known);
-  lua_settop(L, known - 1);
-  return entry;
+CodeEntry *code_recognise(lua_State *L, Context *context, int index) {
+  const void *prototype = lua_iscfunction(L, index) ? NULL : chunk_prototype_of(L, index);
+  CodeCache *cache = &context->codes;
+  CodeEntry *entry = prototype ? entry_in(cache, &cache->by_prototype, (uintptr_t)prototype) : NULL;
+  if (!entry || entry->kept_prototype == prototype) return entry;
+  bool is_alive = context_get_at(L, context, TABLE_PROTOTYPES, prototype) != LUA_TNIL;
+  lua_pop(L, 1);
+  return is_alive ? entry : NULL;
 }
 
-CodeEntry *code_find(lua_State *L, Context *context) {
-  bool dumps = !LUA_DUMP_MAY_RAISE && !chunk_prototype_of(L, -1);
-  uint64_t hash = dumps ? dump_function(L, &context->codes) : 0;
-  return hash ? find_dump(&context->codes, hash) : NULL;
+static void file_prototype(lua_State *L, CodeCache *cache, const void *prototype,
+                           const CodeEntry *entry) {
+  map_remove(&cache->by_prototype, (uintptr_t)prototype);
+  if (!map_add(&cache->by_prototype, (uintptr_t)prototype, (uint64_t)(entry - cache->entries) + 1))
+    raise_no_memory(L);
 }
 
 /* Code whose hash is taken by other code is cached all the same, but never found by its hash. */
@@ -145,31 +127,27 @@ static CodeEntry *add_dump(CodeCache *cache, uint64_t hash) {
   return entry;
 }
 
-static void remember_closure(lua_State *L, Context *context, const CodeEntry *entry) {
-  context_push(L, context, TABLE_KNOWN);
-  lua_pushvalue(L, -2);
-  lua_pushinteger(L, entry - context->codes.entries);
-  lua_rawset(L, -3);
-  lua_pop(L, 1);
-}
-
-/* For the closure on top. Making the table may run finalizers, so no entry may be in use yet. */
-static void remember_prototype(lua_State *L, Context *context) {
+/* A closure without upvalues holds no values, so keeping it alive does no harm. */
+static void remember_prototype(lua_State *L, Context *context, CodeEntry *entry) {
   const void *prototype = chunk_prototype_of(L, -1);
-  if (prototype) context_file_at(L, context, TABLE_PROTOTYPES, prototype);
+  if (!prototype) return;
+  file_prototype(L, &context->codes, prototype, entry);
+  context_file_at(L, context, TABLE_PROTOTYPES, prototype);
+  if (entry->upvalues || entry->bare_closure || entry->kept_prototype) return;
+  lua_pushvalue(L, -1);
+  entry->bare_closure = luaL_ref(L, LUA_REGISTRYINDEX);
+  entry->kept_prototype = prototype;
 }
 
 CodeEntry *code_intern(lua_State *L, Context *context) {
   STACK_MARK(L);
   CodeCache *cache = &context->codes;
-  remember_prototype(L, context);
   empty_if_full(L, context);
   uint64_t hash = dump_function(L, cache);
   CodeEntry *entry = hash ? find_dump(cache, hash) : NULL;
   if (!entry && hash) entry = add_dump(cache, hash);
   if (!entry) raise_no_memory(L);
-  remember_closure(L, context, entry);
-  context->sends_code = !context->is_host;
+  remember_prototype(L, context, entry);
   ASSERT_PUSHED(L, 0);
   return entry;
 }
@@ -192,26 +170,38 @@ static void load_factory(lua_State *L, Context *context, Blob *code) {
   }
 }
 
-static void make_closure(lua_State *L, Context *context, Blob *code) {
-  const CodeEntry *entry = code_entry_of(context, code);
-  if (entry && entry->factory)
-    lua_rawgeti(L, LUA_REGISTRYINDEX, entry->factory);
-  else
-    load_factory(L, context, code);
+/* The entry's factory keeps the prototype of the closure on top alive. */
+static void remember_loaded_prototype(lua_State *L, Context *context, const Blob *code) {
+  CodeEntry *entry = code_entry_of(context, code);
+  const void *prototype = chunk_prototype_of(L, -1);
+  if (!entry || !entry->factory || !prototype) return;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, entry->factory);
+  bool is_from_that_factory = lua_rawequal(L, -1, -3);
+  lua_pop(L, 1);
+  if (!is_from_that_factory) return;
+  file_prototype(L, &context->codes, prototype, entry);
+  entry->kept_prototype = prototype;
+}
+
+static void call_factory(lua_State *L, const Context *context) {
   bool were_allowed = layout_allow_hooks(&context->layout, L, false); /* a factory has no lines */
   lua_call(L, 0, 1);
   layout_allow_hooks(&context->layout, L, were_allowed);
 }
 
-void code_push_closure(lua_State *L, Context *context, Blob *code, PinnedClosure *pin) {
+void code_push_closure(lua_State *L, Context *context, Blob *code) {
   STACK_MARK(L);
-  make_closure(L, context, code);
-  const CodeEntry *entry = context->sends_code ? code_entry_of(context, code) : NULL;
-  if (entry && pin)
-    *pin = (PinnedClosure){lua_topointer(L, -1), (unsigned)(entry - context->codes.entries),
-                           context->codes.epoch, pin->task_serial};
-  else if (entry)
-    remember_closure(L, context, entry);
+  const CodeEntry *entry = code_entry_of(context, code);
+  if (entry && entry->factory) {
+    lua_rawgeti(L, LUA_REGISTRYINDEX, entry->factory);
+    call_factory(L, context);
+  } else {
+    load_factory(L, context, code);
+    lua_pushvalue(L, -1);
+    call_factory(L, context);
+    remember_loaded_prototype(L, context, code);
+    lua_replace(L, -2);
+  }
   ASSERT_PUSHED(L, 1);
 }
 
@@ -223,7 +213,7 @@ void code_push_bare_closure(lua_State *L, Context *context, Blob *code) {
     ASSERT_PUSHED(L, 1);
     return;
   }
-  make_closure(L, context, code);
+  code_push_closure(L, context, code);
   entry = code_entry_of(context, code);
   ASSERT_PUSHED(L, 1);
   if (!entry || entry->bare_closure) return;

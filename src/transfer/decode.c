@@ -157,7 +157,7 @@ static void push_any_value(Decoder *decoder, Tag tag) {
   case TAG_TABLE: push_table(decoder); break;
   case TAG_GLOBALS: lua_pushglobaltable(L); break;
   case TAG_FUNCTION:
-    code_push_closure(L, decoder->context, get_object(decoder), decoder->pin);
+    code_push_closure(L, decoder->context, get_object(decoder));
     decoder_keep(decoder);
     break;
   case TAG_BARE_FUNCTION: code_push_bare_closure(L, decoder->context, get_object(decoder)); break;
@@ -270,8 +270,8 @@ static inline void start(Decoder *decoder, const Message *message) {
   decoder->is_in_spares = false;
 }
 
-/* Returns how many stack places the room takes. `memo` is a nested message's, or else 0. */
-static int make_room(Decoder *decoder, unsigned header, int memo) {
+/* Returns how many stack places the room takes. */
+static int make_room(Decoder *decoder, unsigned header) {
   lua_State *L = decoder->L;
   int top = lua_gettop(L);
   int room = (int)(header & HEADER_ROOM);
@@ -279,7 +279,6 @@ static int make_room(Decoder *decoder, unsigned header, int memo) {
   decoder->memo = top + 1;
   decoder->slots.base = top + (header & HEADER_NEEDS_WORK ? 3 : 1);
   lua_settop(L, decoder->slots.base + direct - 1);
-  if (memo && header & HEADER_NEEDS_WORK) lua_copy(L, memo, decoder->memo);
   if (room > direct) {
     int magnitude = room - direct < LARGEST_MAGNITUDE ? room - direct : LARGEST_MAGNITUDE;
     lua_createtable(L, STACK_SLOTS << magnitude, 0);
@@ -302,7 +301,7 @@ static void apply_records(Decoder *decoder, unsigned header) {
 
 /* If there are more than `most` values, only `most` are decoded, and no table is filled. */
 static inline int decode_values(lua_State *L, Context *context, const Message *message,
-                                PinnedClosure *pin, int memo, int most) {
+                                uint64_t task_serial, int most) {
   STACK_MARK(L);
   Decoder decoder;
   start(&decoder, message);
@@ -313,11 +312,9 @@ static inline int decode_values(lua_State *L, Context *context, const Message *m
   luaL_checkstack(L, count + WORKING_ROOM, "too many values to receive");
   decoder.L = L;
   decoder.context = context;
-  decoder.pin = pin;
-  decoder.task_serial = pin && !context->is_host ? ++context->last_task_serial : 0;
-  if (pin) pin->task_serial = decoder.task_serial;
-  int height = header ? make_room(&decoder, header, memo) : 0;
-  for (int i = 0; i < count; i++, decoder.pin = NULL) push_value(&decoder);
+  decoder.task_serial = task_serial;
+  int height = header ? make_room(&decoder, header) : 0;
+  for (int i = 0; i < count; i++) push_value(&decoder);
   if (height > 0) {
     if (count == total) apply_records(&decoder, header);
     for (int i = -count; i < 0; i++) lua_copy(L, i, i - height);
@@ -327,20 +324,19 @@ static inline int decode_values(lua_State *L, Context *context, const Message *m
   return count;
 }
 
-int decode_task(lua_State *L, Context *context, const Message *message, PinnedClosure *pin) {
-  return decode_values(L, context, message, pin, 0, INT_MAX);
+int decode_task(lua_State *L, Context *context, const Message *message, Arriving *task) {
+  if (task) task->serial = ++context->last_task_serial;
+  return decode_values(L, context, message, task ? task->serial : 0, INT_MAX);
 }
 
 int decode(lua_State *L, Context *context, const Message *message) {
   return message ? decode_task(L, context, message, NULL) : 0;
 }
 
-/* Takes the context, the message or NULL, how many values to decode at most, and a memo or nil. */
+/* Takes the context, the message or NULL, and how many values to decode at most. */
 static int decode_call(lua_State *L) {
   const Message *message = lua_touserdata(L, 2);
-  return message
-             ? decode_values(L, lua_touserdata(L, 1), message, NULL, 4, (int)lua_tointeger(L, 3))
-             : 0;
+  return message ? decode_values(L, lua_touserdata(L, 1), message, 0, (int)lua_tointeger(L, 3)) : 0;
 }
 
 void decoder_prepare_call(lua_State *L, Context *context, const Message *message, int most) {
@@ -356,8 +352,7 @@ void decoder_prepare_call(lua_State *L, Context *context, const Message *message
 int decode_nested(lua_State *L, Context *context, const Message *message) {
   int top = lua_gettop(L);
   decoder_prepare_call(L, context, message, INT_MAX);
-  lua_pushnil(L);
-  lua_call(L, 4, LUA_MULTRET);
+  lua_call(L, 3, LUA_MULTRET);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   return lua_gettop(L) - top;
 }

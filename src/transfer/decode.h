@@ -7,9 +7,8 @@
 /* Pushes the values, none for NULL, and returns how many. Leaves room for a few more. */
 INTERNAL int decode(lua_State *L, Context *context, const Message *message);
 
-/* Like `decode`, and may pin a first value that is a Lua function (see code_push_closure). */
-INTERNAL int decode_task(lua_State *L, Context *context, const Message *message,
-                         PinnedClosure *pin);
+/* Like `decode`, for a task that is about to run. `task` is NULL in a host's state. */
+INTERNAL int decode_task(lua_State *L, Context *context, const Message *message, Arriving *task);
 
 /* Like `decode`, for a message within a message. Goes through a Lua call, so Lua limits depth. */
 INTERNAL int decode_nested(lua_State *L, Context *context, const Message *message);

@@ -47,8 +47,7 @@ static int decode_failure(lua_State *L, Context *context, const Message *result)
   int top = lua_gettop(L);
   for (int most = FAILURE_FIELDS;; most = FAILURE_CAUSE, lua_pop(L, 1)) {
     decoder_prepare_call(L, context, result, most);
-    lua_pushnil(L);
-    if (context_try(L, context, 4, LUA_MULTRET)) break;
+    if (context_try(L, context, 3, LUA_MULTRET)) break;
     if (most == FAILURE_CAUSE || !error_is(L, context, -1, "transfer")) lua_error(L);
   }
   luaL_checkstack(L, LUA_MINSTACK, NULL);

@@ -63,12 +63,6 @@ static void push_spare_copy(Decoder *decoder) {
   push_part(decoder, 2 * (decoder->is_in_spares ? decoder->part_slot : decoder->slots.count) + 1);
 }
 
-static void push_reserve(Decoder *decoder, BoxedMessage *reserve) {
-  decoder_prepare_call(decoder->L, decoder->context, message_in(reserve), 1);
-  lua_pushvalue(decoder->L, decoder->memo);
-  lua_call(decoder->L, 4, 1);
-}
-
 /* With the reason on top. */
 static void refuse_name(Decoder *decoder, const Name *name) {
   lua_State *L = decoder->L;
@@ -92,12 +86,11 @@ static bool push_earlier_copy(const Decoder *decoder, const Name *name) {
 
 void push_owned(Decoder *decoder) {
   lua_State *L = decoder->L;
-  Fallback fallback = *decoder->at++;
+  bool has_spare = *decoder->at++;
   Name *name = get_object(decoder);
-  BoxedMessage *reserve = fallback == FALLBACK_RESERVE ? get_object(decoder) : NULL;
   if (push_earlier_copy(decoder, name) || name_resolve(L, decoder->context, name, decoder->memo))
     return;
-  if (fallback == FALLBACK_NONE) refuse_name(decoder, name);
+  if (!has_spare) refuse_name(decoder, name);
   if (lua_isnil(L, decoder->memo)) {
     lua_newtable(L);
     lua_replace(L, decoder->memo);
@@ -107,10 +100,7 @@ void push_owned(Decoder *decoder) {
   lua_pushfstring(L, "%s had to be copied, because %s", name_push_text(L, name), reason);
   lua_rawseti(L, -3, 1);
   lua_pop(L, 3);
-  if (reserve)
-    push_reserve(decoder, reserve);
-  else
-    push_spare_copy(decoder);
+  push_spare_copy(decoder);
   lua_pushvalue(L, -1);
   lua_rawsetp(L, decoder->memo, name);
 }

@@ -1,7 +1,7 @@
 /*
  * What the files of the decoder share. The recursion among these files is inherent: decode.c walks
  * a message and hands some tags to the other files, which call back into the walk because a spare
- * holds further values, and a reserve, a class's definition or an allOf's result holds a message.
+ * holds further values, and a class's definition or an allOf's result holds a message.
  */
 #ifndef TRANSFER_DECODER_H
 #define TRANSFER_DECODER_H
@@ -29,11 +29,10 @@ typedef struct {
   const unsigned char *at;
   Object *const *object;
   Slots slots;
-  PinnedClosure *pin; /* for the value that comes next */
   /*
-   * With HEADER_NEEDS_WORK, the stack index of two tables, each nil until needed. The first
-   * table is shared with nested messages, and has the modules that failed to load, by name, and the
-   * copies that stand for names, by the Name's address. The second holds the Work tables.
+   * With HEADER_NEEDS_WORK, the stack index of two tables, each nil until needed. The first table
+   * has the modules that failed to load, by name, and the copies that stand for names, by the
+   * Name's address. The second holds the Work tables.
    */
   int memo;
   Trailer trailer;
@@ -82,10 +81,7 @@ static inline int decoder_push_work(Decoder *decoder, DecoderWork work) {
 INTERNAL void decoder_push_value(Decoder *decoder);
 INTERNAL bool decoder_apply_record(Decoder *decoder); /* false at RECORD_END */
 
-/*
- * Pushes a function that decodes at most `most` values, and the function's first three arguments.
- * The caller adds a memo or nil, and calls the function.
- */
+/* Pushes a function that decodes at most `most` values, and the function's three arguments. */
 INTERNAL void decoder_prepare_call(lua_State *L, Context *context, const Message *message,
                                    int most);
 

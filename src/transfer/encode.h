@@ -1,7 +1,7 @@
 /*
  * Lua values into a message; encoder.c has these entry points. The encoder's own files call
- * encode_message, encode_boxed and encode_or_excuse too, and that recursion is inherent: a reserve,
- * a class's definition, a codec's output and a supplier are each a message within a message.
+ * encode_message, encode_boxed and encode_or_excuse too, and that recursion is inherent: a class's
+ * definition, a codec's output and a supplier are each a message within a message.
  */
 #ifndef TRANSFER_ENCODE_H
 #define TRANSFER_ENCODE_H
@@ -22,7 +22,6 @@ typedef struct Roots {
   int called;          /* how many of the first values are functions that the receiver will call */
   bool after_function; /* the first value is the task's function, and has no number */
   bool takes_search;   /* the receiver is to find modules as this state does (search.h) */
-  bool has_new_spares; /* the message is kept for long, so uses no reserve */
   bool has_module_spares; /* the values may be what makes a module, so modules have spares too */
   bool is_charged;        /* while the message lasts, it counts against a confined state's limit */
   bool is_explained;      /* see explain.h */

@@ -22,8 +22,7 @@ static void make_definition(Encoder *encoder, int first_field, int count) {
   for (int i = 0; i < count; i++) lua_rawgeti(L, registration, first_field + i);
   Roots roots = {.names = count == 1 ? METATABLE : CODEC_NAMES,
                  .defined = lua_topointer(L, registration),
-                 .outer = encoder->roots,
-                 .has_new_spares = true};
+                 .outer = encoder->roots};
   encode_or_excuse(L, encoder->context, count, &roots);
   lua_pushboolean(L, true);
   context_set(L, encoder->context, TABLE_DEFINITIONS, registration);

@@ -3,11 +3,10 @@
  * it falls back on are partial: each arrives empty, and gets the entries that a look-up of a used
  * name touches. If the message turns out to need one of those tables whole, the encoder restarts.
  */
-#include "transfer/busted.h"
 #include "transfer/encode_names.h"
 #include "transfer/encode_walk.h"
 #include "transfer/environment.h"
-#include "transfer/owners.h"
+#include "transfer/owners_walk.h"
 #include "transfer/shape.h"
 
 /* Lua itself gives up on a longer chain of __index tables. */
@@ -116,12 +115,16 @@ static Writes try_writing(const Lookup *lookup) {
   return has_landed ? WRITES_GLOBALS : WRITES_APART;
 }
 
-/* Where the writes go, for a table whose __newindex is a function. */
+/*
+ * Where the writes go, for a table whose __newindex is a function. The test runner busted keeps a
+ * spec's writes apart, but to the spec's author they are writes to the globals.
+ */
 static Writes writes_of(const Lookup *lookup) {
   lua_State *L = lookup->encoder->L;
   int top = lua_gettop(L);
   Writes writes = WRITES_UNKNOWN;
-  if (busted_is_environment(L, lookup->table)) {
+  push_metamethod(L, lookup->table, "__newindex");
+  if (walk_is_defined_by(L, top + 1, "busted.environment")) {
     writes = WRITES_GLOBALS;
   } else if (environment_push_rules(L, lookup->table)) {
     writes = lua_rawgeti(L, -1, RULE_FOR_WRITES) == LUA_TNIL ? WRITES_APART : WRITES_GLOBALS;
@@ -362,29 +365,19 @@ static void put_write(Lookup lookup) {
   lua_settop(L, lookup.table - 1);
 }
 
-EnvironmentWay put_environment(Encoder *encoder, const Blob *code, int upvalue) {
+bool put_if_partial_environment(Encoder *encoder, const Blob *code, int upvalue) {
   lua_State *L = encoder->L;
   int environment = lua_gettop(L);
-  if (!lua_checkstack(L, 2 * LUA_MINSTACK)) encoder_out_of_memory(encoder);
-  if (encoder->gave_up) return ENVIRONMENT_WHOLE;
-  Context *context = encoder->context;
-  bool has_names =
-      environment_push_names(L, context, code, upvalue, encoder->is_protected) == LUA_TTABLE;
-  EnvironmentWay way = ENVIRONMENT_WHOLE;
-  if (has_names &&
-      busted_lacks_names(L, context, environment, environment + 1, encoder->is_protected)) {
-    encoder->may_require = true;
-    put_byte(encoder, TAG_GLOBALS);
-    way = ENVIRONMENT_GLOBALS;
-  } else if (encoder_update_names(encoder) && !is_whole(encoder, environment) &&
-             encoder_may_raise(encoder) && has_names) {
-    uint32_t parent = encoder->parent;
-    put_partial(encoder, environment);
-    encoder->parent = parent;
-    way = ENVIRONMENT_PARTIAL;
-  }
+  if (!encoder_update_names(encoder) || is_whole(encoder, environment) ||
+      !encoder_may_raise(encoder))
+    return false;
+  luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
+  bool has_names = environment_push_names(L, encoder->context, code, upvalue, true) == LUA_TTABLE;
+  uint32_t parent = encoder->parent;
+  if (has_names) put_partial(encoder, environment);
+  encoder->parent = parent;
   lua_settop(L, environment);
-  return way;
+  return has_names;
 }
 
 void put_environment_entries(Encoder *encoder, const Blob *code, int upvalue) {

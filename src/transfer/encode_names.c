@@ -53,58 +53,29 @@ static void put_builtin(Encoder *encoder) {
 }
 
 bool put_if_builtin(Encoder *encoder) {
-  bool is_builtin = context_get(encoder->L, encoder->context, TABLE_KNOWN, -1) == LUA_TSTRING;
+  bool is_builtin = context_get(encoder->L, encoder->context, TABLE_KNOWN, -1) != LUA_TNIL;
   is_builtin ? put_builtin(encoder) : lua_pop(encoder->L, 1);
   return is_builtin;
 }
 
-/*
- * A new spare shows the value as it is now, and shares what it should with the rest of the message.
- * A reserve costs nothing, but shows a module's private state as it once was. So a reserve is only
- * for receivers that have had the same value so far.
- */
-static bool wants_new_spare(const Encoder *encoder, const Name *name) {
-  const Roots *roots = encoder->roots;
-  return roots->has_new_spares || roots->is_explained || encoder->is_in_spares ||
-         name->is_refuted || !name_is_confirmed(name, roots->pool ? name_audience(roots->pool) : 0);
+static bool needs_spare(const Encoder *encoder, const Name *name) {
+  return !name->is_c_function && !lua_isuserdata(encoder->L, -1) &&
+         (name->pattern_size || encoder->roots->has_module_spares);
 }
 
-static Fallback choose_fallback(const Encoder *encoder, const Name *name) {
-  if (name->is_c_function || lua_isuserdata(encoder->L, -1)) return FALLBACK_NONE;
-  if (!name->pattern_size && !encoder->roots->has_module_spares) return FALLBACK_NONE;
-  return wants_new_spare(encoder, name) ? FALLBACK_SPARE : FALLBACK_RESERVE;
-}
-
-/* Returns the claim, which encoding may have replaced; or NULL, if encoding has dropped it. */
-static Claim *make_reserve(Encoder *encoder) {
-  lua_State *L = encoder->L;
-  int value = lua_gettop(L);
-  if (!owners_push_path(L, encoder->context, value)) return NULL;
-  const char *text = owners_push_text(L, lua_tostring(L, -1), lua_rawlen(L, -1));
-  Roots roots = {.names = &text, .outer = encoder->roots, .has_new_spares = true};
-  Message *reserve = encode_message(L, encoder->context, value, 1, &roots);
-  lua_settop(L, value);
-  Claim *current = claim_find(encoder->L, encoder->context);
-  if (current)
-    claim_set_reserve(encoder->context, current, reserve);
-  else
-    message_release(reserve);
-  return current;
-}
-
-static void put_owned(Encoder *encoder, const Claim *claim, Fallback fallback) {
-  Name *name = claim->name;
+static void put_owned(Encoder *encoder, Name *name) {
+  bool has_spare = needs_spare(encoder, name);
+  if (has_spare && !encoder_may_raise(encoder)) return;
   encoder->may_require = true;
   encoder->header |= HEADER_NEEDS_WORK;
   begin_named(encoder, TAG_OWNED);
-  put_byte(encoder, fallback);
+  put_byte(encoder, has_spare);
   put_object(encoder, object_retain(name));
-  if (fallback == FALLBACK_RESERVE) put_object(encoder, object_retain(message_box(claim->reserve)));
   if (encoder->roots->is_explained) {
     name_push_text(encoder->L, name);
     note_name(encoder);
   }
-  end_named(encoder, fallback == FALLBACK_SPARE ? NODE_CANDIDATE : NODE_NAMED);
+  end_named(encoder, has_spare ? NODE_CANDIDATE : NODE_NAMED);
 }
 
 /* False if the claim is no longer right. */
@@ -115,11 +86,7 @@ static bool put_if_claimed(Encoder *encoder, Claim *claim) {
     if (!(claim = claim_find(encoder->L, encoder->context)) || claim->digest != digest)
       return false;
   }
-  Fallback fallback = choose_fallback(encoder, claim->name);
-  bool needs_reserve = fallback == FALLBACK_RESERVE && !claim->reserve;
-  if ((fallback == FALLBACK_SPARE || needs_reserve) && !encoder_may_raise(encoder)) return true;
-  if (needs_reserve && !(claim = make_reserve(encoder))) return false;
-  put_owned(encoder, claim, fallback);
+  put_owned(encoder, claim->name);
   return true;
 }
 
@@ -153,8 +120,8 @@ bool put_if_named(Encoder *encoder) {
     modules_rescan(L, context);
     claims_update(L, context);
   }
-  const Claim *made = claim_make(L, context); /* which no receiver has confirmed yet */
-  if (made) put_owned(encoder, made, choose_fallback(encoder, made->name));
+  const Claim *made = claim_make(L, context);
+  if (made) put_owned(encoder, made->name);
   return made != NULL;
 }
 

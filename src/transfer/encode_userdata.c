@@ -20,12 +20,8 @@ static bool copy_supplier(Encoder *encoder, ThreadLocal *local) {
   int handle = lua_gettop(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_getiuservalue(L, handle, LOCAL_SUPPLIER);
-  Roots supplier = {.names = NAME,
-                    .outer = encoder->roots,
-                    .supplied = local,
-                    .called = 1,
-                    .has_new_spares = true,
-                    .is_charged = true};
+  Roots supplier = {
+      .names = NAME, .outer = encoder->roots, .supplied = local, .called = 1, .is_charged = true};
   BoxedMessage *copy = encode_or_excuse(L, encoder->context, 1, &supplier);
   size_t length;
   const char *excuse = decode_excuse(message_in(copy), &length);

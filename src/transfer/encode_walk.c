@@ -103,24 +103,10 @@ static void put_closure(Encoder *encoder, CodeEntry *entry) {
   encoder_add_node(encoder, (uintptr_t)lua_topointer(encoder->L, -1), NODE_FUNCTION, code);
 }
 
-/* A closure is remembered only when it is sent twice running, since most are sent just once. */
-static void put_unknown_closure(Encoder *encoder, const void *address) {
-  if (encoder->is_protected) {
-    put_closure(encoder, code_intern(encoder->L, encoder->context));
-    return;
-  }
-  CodeEntry *entry = code_find(encoder->L, encoder->context);
-  encoder->gave_up |= !entry || entry->last_closure == address;
-  if (!entry || encoder->gave_up) return;
-  entry->last_closure = address;
-  encoder->context->sends_code = !encoder->context->is_host;
-  put_closure(encoder, entry);
-}
-
-/* The code of the closure at the index, if that code has been sent before. */
-static inline CodeEntry *find_known_code(const Encoder *encoder, int index, const void *address) {
-  CodeEntry *entry = code_of_task(encoder->context, address);
-  return entry ? entry : code_recognise(encoder->L, encoder->context, index);
+static void put_lua_function(Encoder *encoder) {
+  CodeEntry *entry = code_recognise(encoder->L, encoder->context, -1);
+  if (!entry && encoder_may_raise(encoder)) entry = code_intern(encoder->L, encoder->context);
+  if (entry) put_closure(encoder, entry);
 }
 
 static void put_unseen_function(Encoder *encoder, const void *address) {
@@ -136,8 +122,7 @@ static void put_unseen_function(Encoder *encoder, const void *address) {
                    "it is a C function that no module owns; make it inside the task, or once for "
                    "each worker with Executors.newThreadLocal");
   } else if (!context->has_copies || !put_if_returning(encoder)) {
-    CodeEntry *entry = find_known_code(encoder, -1, address);
-    entry ? put_closure(encoder, entry) : put_unknown_closure(encoder, address);
+    put_lua_function(encoder);
   }
 }
 
@@ -156,7 +141,7 @@ void put_copy(Encoder *encoder) {
   if (lua_istable(encoder->L, -1))
     put_table_copy(encoder, lua_topointer(encoder->L, -1));
   else
-    put_closure(encoder, code_intern(encoder->L, encoder->context));
+    put_lua_function(encoder);
 }
 
 /* For the values that may take a slot. */
@@ -403,14 +388,13 @@ static void put_function_body(Encoder *encoder, uint32_t slot) {
   put_byte(encoder, (unsigned)count);
   for (int number = 1; number <= count && !encoder->gave_up; number++) {
     uintptr_t cell = (uintptr_t)lua_upvalueid(L, -1, number);
-    EnvironmentWay way = is_own_environment(encoder, lua_getupvalue(L, -1, number))
-                             ? put_environment(encoder, code, number)
-                             : ENVIRONMENT_WHOLE;
-    if (way == ENVIRONMENT_PARTIAL) partial_environment = number;
-    if (way == ENVIRONMENT_WHOLE)
-      put_upvalue(encoder, slot, number, cell);
-    else
+    if (is_own_environment(encoder, lua_getupvalue(L, -1, number)) &&
+        put_if_partial_environment(encoder, code, number)) {
+      partial_environment = number;
       lua_pop(L, 1);
+    } else {
+      put_upvalue(encoder, slot, number, cell);
+    }
   }
   if (partial_environment) put_environment_entries(encoder, code, partial_environment);
 }
@@ -434,7 +418,7 @@ static bool put_if_familiar_task(Encoder *encoder) {
       (context_may_name(context, address) && owners_has(encoder->L, context, encoder->first) &&
        !owners_is_hidden(encoder->L, context, encoder->first)))
     return false;
-  CodeEntry *entry = find_known_code(encoder, encoder->first, address);
+  CodeEntry *entry = code_recognise(encoder->L, encoder->context, encoder->first);
   if (!entry) return false;
   if (entry->upvalues) {
     encoder_make_slot_room(encoder);
@@ -442,7 +426,6 @@ static bool put_if_familiar_task(Encoder *encoder) {
     put_closure(encoder, entry);
     lua_pop(encoder->L, 1);
   } else {
-    code_note_bare(encoder->L, encoder->context, encoder->first, address, entry);
     encoder->bare_function = address;
     put_byte(encoder, TAG_BARE_FUNCTION);
     put_object(encoder, credit_take(&entry->code));

@@ -22,8 +22,7 @@ INTERNAL bool put_weak_entries(Encoder *encoder); /* true if the entries have ad
 INTERNAL void put_registry_entries(Encoder *encoder);
 
 /* encode_environment.c. `code` belongs to the function below the environment, or on top. */
-typedef enum { ENVIRONMENT_WHOLE, ENVIRONMENT_GLOBALS, ENVIRONMENT_PARTIAL } EnvironmentWay;
-INTERNAL EnvironmentWay put_environment(Encoder *encoder, const Blob *code, int upvalue);
+INTERNAL bool put_if_partial_environment(Encoder *encoder, const Blob *code, int upvalue);
 INTERNAL void put_environment_entries(Encoder *encoder, const Blob *code, int upvalue);
 INTERNAL void encoder_check_partials(Encoder *encoder);
 

@@ -40,7 +40,7 @@ typedef enum {
   TAG_END,
   TAG_GLOBALS,
   TAG_BUILTIN,      /* name */
-  TAG_OWNED,        /* object: a Name; a Fallback */
+  TAG_OWNED,        /* a byte that says whether it has a spare, object: a Name */
   TAG_RETURNING,    /* a lineage; it has a spare */
   TAG_SPARE,        /* slot number; only within spares */
   TAG_SPARE_CELL,   /* 8 bytes that identify an upvalue, a value; only within spares */
@@ -58,12 +58,6 @@ typedef enum {
   TAG_POOL,         /* object: a lease */
   TAG_FIRST_RESULTS /* all the objects, which are futures */
 } Tag;
-
-typedef enum {
-  FALLBACK_NONE,
-  FALLBACK_SPARE,
-  FALLBACK_RESERVE /* object: a message with the value and its spare */
-} Fallback;
 
 typedef enum {
   RECORD_TABLE, /* slot number, list values, END, a count, that many values (see SHAPE_KEYS), keys

@@ -28,21 +28,6 @@ Name *name_new(const char *routes, size_t routes_size, const char *pattern, size
   return name;
 }
 
-bool name_is_confirmed(const Name *name, uint64_t audience) {
-  if (!audience) return name->is_confirmed;
-  for (int i = 0; i < NAME_AUDIENCES; i++)
-    if (name->audiences[i] == audience) return true;
-  return false;
-}
-
-static void confirm(Name *name, uint64_t audience) {
-  if (name_is_confirmed(name, audience)) return;
-  name->is_confirmed = true;
-  if (!audience) return;
-  for (int i = NAME_AUDIENCES - 1; i > 0; i--) name->audiences[i] = name->audiences[i - 1];
-  name->audiences[0] = audience;
-}
-
 static NameRoute read_route(const char *at) {
   NameRoute route = {.path = at + sizeof route.length};
   memcpy(&route.length, at, sizeof route.length);
@@ -219,15 +204,9 @@ static void keep_resolved(lua_State *L, Context *context, const Name *name) {
 bool name_resolve(lua_State *L, Context *context, Name *name, int failures) {
   STACK_MARK(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (!push_resolved(L, context, name)) {
-    if (!follow_routes(L, context, name, failures)) {
-      name->is_refuted = true;
-      ASSERT_PUSHED(L, 1);
-      return false;
-    }
-    keep_resolved(L, context, name);
-  }
-  confirm(name, context->audience);
+  bool is_known = push_resolved(L, context, name);
+  bool is_found = is_known || follow_routes(L, context, name, failures);
+  if (is_found && !is_known) keep_resolved(L, context, name);
   ASSERT_PUSHED(L, 1);
-  return true;
+  return is_found;
 }

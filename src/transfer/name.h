@@ -3,17 +3,12 @@
  * load, the path to follow, and the pattern that the value there must match.
  *
  * A sender cannot know whether a receiver has the same value, so a copy goes along, which only a
- * receiver without that value decodes (format.h). Receivers note their verdicts in the name, so
- * that the sender can stop making a new copy for each message. An audience is a number for the
- * states that are likely to agree: those of one pool between two reloads.
+ * receiver without that value decodes (format.h).
  */
 #ifndef TRANSFER_NAME_H
 #define TRANSFER_NAME_H
 
 #include "context/context.h"
-#include "scheduler/pool.h"
-
-#define NAME_AUDIENCES 4
 
 /*
  * A route is one way to the value: the length of a path as a size_t, the path and a zero byte, the
@@ -24,30 +19,20 @@ typedef enum {
   NEED_EXTENSION = 'x' /* a module that adds to that module */
 } Need;
 
+/* Immutable. */
 typedef struct {
   Object object;
-  /* Immutable. */
   lua_Integer serial;
   lua_Integer load_time; /* the sender's modules_load_time */
   bool is_object;        /* see pattern_is_of_object */
   bool is_c_function;
   size_t routes_size, pattern_size; /* a module's table has no pattern */
-  /* Atomic, and only ever hints. */
-  atomic_bool is_confirmed, is_refuted; /* by any receiver */
-  _Atomic uint64_t audiences[NAME_AUDIENCES];
-  char bytes[]; /* immutable: the routes, then the pattern */
+  char bytes[];                     /* the routes, then the pattern */
 } Name;
 
 /* NULL when out of memory. */
 INTERNAL Name *name_new(const char *routes, size_t routes_size, const char *pattern,
                         size_t pattern_size);
-
-static inline uint64_t name_audience(const Pool *pool) {
-  return (pool->id + 1) << 24 | (pool->reloads & 0xffffff);
-}
-
-/* An audience of 0 stands for any receiver. */
-INTERNAL bool name_is_confirmed(const Name *name, uint64_t audience);
 
 /* The module at which the name's first route starts, or NULL if the object is no Name. */
 INTERNAL const char *name_module_of(const Object *object);

@@ -105,7 +105,7 @@ static lua_Integer task_copy_key(const Lineage *lineage, uint64_t task_serial) {
 }
 
 bool origin_push_task_copy(lua_State *L, const Context *context, const Lineage *lineage) {
-  uint64_t serial = context->task_function ? context->task_function->task_serial : 0;
+  uint64_t serial = context->arriving ? context->arriving->serial : 0;
   return serial && origin_push(L, context, &(Lineage){{task_copy_key(lineage, serial)}, 1});
 }
 

@@ -24,8 +24,7 @@ INTERNAL_VARIABLE const ObjectType SEARCH_TYPE = {KIND_OPAQUE, true, .clear = se
 /* Adds the function on top, unless it is a C function or the settings are full. */
 static Finder *add_finder(lua_State *L, Context *context, Search *search, size_t most) {
   static const char *const NAME[] = {"searcher"};
-  static const Roots ROOTS = {
-      .names = NAME, .called = 1, .has_new_spares = true, .has_module_spares = true};
+  static const Roots ROOTS = {.names = NAME, .called = 1, .has_module_spares = true};
   const Finder *inherited = search_proxied_finder(L);
   if (search->count == most || (!inherited && (lua_iscfunction(L, -1) || !lua_topointer(L, -1))))
     return NULL;
