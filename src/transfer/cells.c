@@ -7,7 +7,7 @@
 #include <limits.h>
 
 static void note_use(void *usages, const UpvalueUse *use) {
-  if (use->kind == USE_READ) return;
+  if (!use->upvalue || use->kind == USE_READ) return;
   ((unsigned char *)usages)[use->upvalue] |=
       use->kind == USE_ASSIGN ? CELL_IS_ASSIGNED : CELL_IS_EXPOSED;
 }

@@ -28,7 +28,7 @@ static const char SAMPLE[] = "local a, b return function(p)"
                              "  a['" LONG_KEY "'] = p" FOUR_TIMES(FOUR_TIMES(
                                  FOUR_TIMES("\n\n\n"))) "  return function() return a.read, p end "
                                                         "end";
-static const char SAMPLE_USES[] = "1r:read 1w:write 2a: 2o: 2r: 2r: 2o: 1w:" LONG_KEY " 1r:read ";
+static const char SAMPLE_USES[] = "1r:read 1r:read 1w:write 2a: 2o: 2r: 2r: 2o: 1w:" LONG_KEY " ";
 
 typedef struct {
   char bytes[2048];
@@ -45,9 +45,10 @@ static int add_to_sample(lua_State *L, const void *bytes, size_t size, void *arg
 }
 
 static void describe_use(void *text, const UpvalueUse *use) {
+  if (!use->upvalue) return;
   const char opening[] = {(char)('0' + use->upvalue), "rwao"[use->kind], ':'};
   add_to_sample(NULL, opening, sizeof opening, text);
-  if (use->key) add_to_sample(NULL, use->key, use->key_length, text);
+  if (use->key.bytes) add_to_sample(NULL, use->key.bytes, use->key.length, text);
   add_to_sample(NULL, " ", 1, text);
 }
 
@@ -106,7 +107,10 @@ void chunk_visit_uses(lua_State *L, const char *code, size_t size, UseVisitor vi
   }
   for (int upvalue = 1; upvalue <= (unsigned char)code[size - 1]; upvalue++)
     visit(argument, &(UpvalueUse){.upvalue = upvalue, .kind = USE_READ});
+  visit(argument, &(UpvalueUse){.kind = USE_METHOD});
 }
+
+bool chunk_is_readable(void) { return chunk_layout == LAYOUT_KNOWN; }
 
 /* Its upvalue is the dump. */
 static int load_again(lua_State *L) {

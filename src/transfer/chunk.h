@@ -32,6 +32,9 @@ static inline int chunk_upvalue_count(const Blob *code) {
 INTERNAL void chunk_visit_uses(lua_State *L, const char *code, size_t size, UseVisitor visit,
                                void *argument);
 
+/* Whether this Lua's dumps have the layout that chunk_uses.h reads. */
+INTERNAL bool chunk_is_readable(void);
+
 /* Pushes a function that returns a new closure of the code, whose upvalues the caller must set. */
 INTERNAL void chunk_push_factory(lua_State *L, Context *context, Blob *code);
 

@@ -93,7 +93,9 @@ Prototype chunk_read_prototype(ChunkReader *reader) {
   if (!LUA_HAS_COMPACT_CHUNKS) read_chunk_string(reader, true); /* the source */
   chunk_read_count(reader);                                     /* the first and last lines */
   chunk_read_count(reader);
-  skip_items(reader, 3, 1); /* parameters, flags, stack size */
+  prototype.parameters = read_chunk_byte(reader);
+  read_chunk_byte(reader); /* flags */
+  prototype.registers = read_chunk_byte(reader);
   prototype.code_count = chunk_read_count(reader);
   prototype.code = skip_words(reader, prototype.code_count);
   prototype.constant_count = chunk_read_count(reader);
@@ -109,7 +111,7 @@ static void skip_counts(ChunkReader *reader, size_t count) {
   for (; count > 0 && !reader->has_failed; count--) chunk_read_count(reader);
 }
 
-void chunk_skip_trailer(ChunkReader *reader) {
+size_t chunk_skip_trailer(ChunkReader *reader) {
   if (LUA_HAS_COMPACT_CHUNKS) read_chunk_string(reader, true); /* the source */
   skip_items(reader, chunk_read_count(reader), 1);             /* the steps from line to line */
   size_t absolute_lines = chunk_read_count(reader);
@@ -117,12 +119,27 @@ void chunk_skip_trailer(ChunkReader *reader) {
     skip_words(reader, 2 * absolute_lines);
   else
     skip_counts(reader, 2 * absolute_lines);
+  size_t first_local = reader->at;
   for (size_t locals = chunk_read_count(reader); locals > 0 && !reader->has_failed; locals--) {
     read_chunk_string(reader, true);
     skip_counts(reader, 2);
   }
   for (size_t names = chunk_read_count(reader); names > 0 && !reader->has_failed; names--)
     read_chunk_string(reader, true);
+  return first_local;
+}
+
+/* The locals are in the order of their first instructions. */
+unsigned chunk_active_locals(const ChunkReader *reader, size_t locals, size_t position) {
+  ChunkReader again = *reader;
+  unsigned active = 0;
+  again.at = locals;
+  for (size_t count = chunk_read_count(&again); count > 0 && !again.has_failed; count--) {
+    read_chunk_string(&again, false);
+    if (chunk_read_count(&again) > position) break;
+    active += chunk_read_count(&again) > position;
+  }
+  return active;
 }
 
 uint32_t chunk_instruction(const ChunkReader *reader, const Prototype *prototype, size_t position) {

@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
   size_t code, constants, upvalues; /* an upvalue's descriptor has three bytes */
   size_t code_count, constant_count, upvalue_count;
+  unsigned parameters, registers;
 } Prototype;
 
 typedef struct {
@@ -45,7 +46,10 @@ INTERNAL size_t chunk_strings_bytes(const ChunkReader *reader);
 /* A function is a prototype, a count of nested functions, those functions, and a trailer. */
 INTERNAL Prototype chunk_read_prototype(ChunkReader *reader);
 INTERNAL size_t chunk_read_count(ChunkReader *reader);
-INTERNAL void chunk_skip_trailer(ChunkReader *reader);
+INTERNAL size_t chunk_skip_trailer(ChunkReader *reader); /* returns the offset of the locals */
+
+/* How many of a function's registers hold local variables at that instruction. */
+INTERNAL unsigned chunk_active_locals(const ChunkReader *reader, size_t locals, size_t position);
 
 /* Moves `*offset` past a constant that the reader has passed, and returns it if it is a string. */
 INTERNAL ChunkString chunk_constant_at(const ChunkReader *reader, size_t *offset);

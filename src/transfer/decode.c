@@ -8,6 +8,7 @@
 #include "transfer/code.h"
 #include "transfer/decoder.h"
 #include "transfer/environment.h"
+#include "transfer/shape.h"
 
 #include <limits.h>
 
@@ -40,6 +41,7 @@ static void push_table(Decoder *decoder) {
   uint32_t sizes[2];
   get_bytes(decoder, sizes, sizeof sizes);
   lua_createtable(decoder->L, (int)(sizes[0] & INT_MAX), (int)(sizes[1] & INT_MAX));
+  if (sizes[0] & LIST_HAS_HOLES) shape_fix_length(decoder->L, sizes[0] & INT_MAX);
   decoder_keep(decoder);
 }
 

@@ -278,6 +278,18 @@ static inline bool has_shape_key(const Encoder *encoder, uint32_t place) {
          lua_type(encoder->L, -2) == LUA_TSTRING;
 }
 
+/* Makes the sizes of a table with holes those that give its copy the same length. */
+static void allow_for_holes(lua_State *L, int table, uint32_t sizes[2]) {
+  lua_Unsigned length = lua_rawlen(L, table);
+  if (length == sizes[0]) return;
+  if (shape_fits_list(length, (size_t)sizes[0] + sizes[1])) {
+    sizes[0] = (uint32_t)length | LIST_HAS_HOLES;
+  } else {
+    sizes[1] += sizes[0];
+    sizes[0] = 0;
+  }
+}
+
 /*
  * Relies on `next` alone, since the length of a table with holes can be anything. Returns whether
  * the table is empty.
@@ -306,6 +318,7 @@ static bool put_entries(Encoder *encoder, int table, uint32_t slot) {
   }
   if (encoder->gave_up) return false;
   put_byte(encoder, TAG_END);
+  if (sizes[1]) allow_for_holes(L, table, sizes);
   memcpy(encoder->bytes + encoder->nodes[slot].position, sizes, sizeof sizes);
   if (has_special_key && shape_is_class(L, table))
     encoder->has_classes = encoder->nodes[slot].is_class = true;

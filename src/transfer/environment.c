@@ -15,9 +15,9 @@ static void collect_name(void *argument, const UpvalueUse *use) {
   Collector *collector = argument;
   lua_State *L = collector->L;
   if (use->upvalue != collector->upvalue) return;
-  collector->is_dynamic |= !use->key;
+  collector->is_dynamic |= !use->key.bytes;
   if (collector->is_dynamic) return;
-  const char *name = lua_pushlstring(L, use->key, use->key_length);
+  const char *name = lua_pushlstring(L, use->key.bytes, use->key.length);
   lua_pushvalue(L, -1);
   lua_rawget(L, collector->places);
   lua_Integer place = lua_tointeger(L, -1);

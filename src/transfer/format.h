@@ -33,7 +33,7 @@ typedef enum {
   TAG_BLOB,           /* object */
   TAG_KEEP,           /* a value, which takes a slot */
   TAG_SLOT,           /* slot number */
-  TAG_TABLE,          /* uint32 list length, uint32 number of other keys */
+  TAG_TABLE,          /* uint32 list length (see LIST_HAS_HOLES), uint32 number of other keys */
   TAG_FUNCTION,       /* object: the code */
   TAG_BARE_FUNCTION,  /* the same, for a task's function that has no upvalues; it takes no slot */
   TAG_SHARED_UPVALUE, /* slot number, upvalue number */
@@ -79,6 +79,9 @@ typedef enum {
  * shape stays.
  */
 #define SHAPE_KEYS 32
+
+/* In a table's list length: some items below that length are nil. */
+#define LIST_HAS_HOLES 0x80000000U
 
 /* In the header byte, above the slot room. */
 enum { HEADER_ROOM = 0x3f, HEADER_NEEDS_WORK = 0x40, HEADER_HAS_SPARES = 0x80 };

@@ -224,6 +224,17 @@ void freeze_push(lua_State *L, Context *context, int table) {
   ASSERT_PUSHED(L, 1);
 }
 
+static void push_room_for(lua_State *L, const FrozenTable *table) {
+  size_t others = (table->slot_count + 1) / 3 * 2;
+  bool has_holes = table->length != table->list_length;
+  if (has_holes && !shape_fits_list((lua_Unsigned)table->length, table->list_length + others)) {
+    lua_createtable(L, 0, (int)((table->list_length + others) & INT_MAX));
+    return;
+  }
+  lua_createtable(L, (int)table->length, (int)(others & INT_MAX));
+  if (has_holes) shape_fix_length(L, table->length);
+}
+
 /* `copies` has each table's copy under its address, and in its list the addresses to fill. */
 static void push_thawed(lua_State *L, Context *context, int copies, FrozenValue value,
                         lua_Integer *queued) {
@@ -233,7 +244,7 @@ static void push_thawed(lua_State *L, Context *context, int copies, FrozenValue 
   }
   const FrozenTable *table = value.as.table;
   if (lua_rawgetp(L, copies, table) != LUA_TNIL) return;
-  lua_createtable(L, (int)table->list_length, (int)((table->slot_count + 1) / 3 * 2 & INT_MAX));
+  push_room_for(L, table);
   lua_copy(L, -1, -2);
   lua_rawsetp(L, copies, table);
   lua_pushlightuserdata(L, (void *)table);

@@ -262,9 +262,28 @@ static ModuleOutcome push_module(lua_State *L, Context *context, const char *nam
   return fail(L, name);
 }
 
+/* Loads the parents of a module such as "a.b.c", from "a" on. True if any parent was new. */
+static bool load_parents(lua_State *L, Context *context, const char *name) {
+  int top = lua_gettop(L);
+  bool has_loaded = false;
+  for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.'), lua_settop(L, top)) {
+    lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+    const char *parent = lua_pushlstring(L, name, (size_t)(dot - name));
+    if (!shape_has_field(L, top + 1, parent))
+      has_loaded |= push_module(L, context, parent) == MODULE_LOADED;
+  }
+  return has_loaded;
+}
+
+/* Some submodules load only while their parent loads, or only after it. */
 ModuleOutcome modules_require(lua_State *L, Context *context, const char *name) {
   STACK_MARK(L);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
   ModuleOutcome outcome = push_module(L, context, name);
+  if (outcome != MODULE_LOADED && load_parents(L, context, name)) {
+    lua_pop(L, 1);
+    outcome = push_module(L, context, name);
+  }
   ASSERT_PUSHED(L, 1);
   return outcome;
 }

@@ -1,34 +1,16 @@
 #include "transfer/path.h"
 
-#include <ctype.h>
+#include "transfer/shape.h"
+
 #include <string.h>
 
 /* A longer path keeps this many steps at each end. */
 #define STEPS_SHOWN 16
 
-static bool is_identifier(const char *text, size_t length) {
-  for (size_t i = 0; i < length; i++)
-    if (!isalnum((unsigned char)text[i]) && text[i] != '_') return false;
-  return length > 0 && !isdigit((unsigned char)text[0]);
-}
-
-static void push_key_step(lua_State *L, int key) {
-  size_t length;
-  int type = lua_type(L, key);
-  if (type == LUA_TSTRING) {
-    const char *text = lua_tolstring(L, key, &length);
-    lua_pushfstring(L, is_identifier(text, length) ? ".%s" : "[\"%s\"]", text);
-  } else if (type == LUA_TNUMBER || type == LUA_TBOOLEAN) {
-    lua_pushfstring(L, "[%s]", luaL_tolstring(L, key, NULL));
-  } else {
-    lua_pushfstring(L, "[<%s>]", lua_typename(L, type));
-  }
-}
-
 static void push_table_step(lua_State *L, int table, int child) {
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
     if (lua_rawequal(L, -1, child)) {
-      push_key_step(L, lua_gettop(L) - 1);
+      shape_push_step(L, lua_gettop(L) - 1);
       return;
     }
     if (lua_rawequal(L, -2, child)) {

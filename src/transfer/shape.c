@@ -1,5 +1,6 @@
 #include "transfer/shape.h"
 
+#include <ctype.h>
 #include <string.h>
 
 /* In a larger table, the metamethods are looked up instead of searched for. */
@@ -46,6 +47,39 @@ size_t shape_count(lua_State *L, int table, size_t most) {
 }
 
 bool shape_is_empty(lua_State *L, int table) { return shape_count(L, table, 0) == 0; }
+
+/* Lua 5.5 remembers the last length that it found, and starts its next search there. */
+void shape_fix_length(lua_State *L, lua_Integer length) {
+  for (lua_Integer i = 1; i <= length; i++) {
+    lua_pushboolean(L, true);
+    lua_rawseti(L, -2, i);
+  }
+  lua_rawlen(L, -1);
+  for (lua_Integer i = 1; i <= length; i++) {
+    lua_pushnil(L);
+    lua_rawseti(L, -2, i);
+  }
+}
+
+static bool is_identifier(const char *text, size_t length) {
+  for (size_t i = 0; i < length; i++)
+    if (!isalnum((unsigned char)text[i]) && text[i] != '_') return false;
+  return length > 0 && !isdigit((unsigned char)text[0]);
+}
+
+void shape_push_step(lua_State *L, int key) {
+  size_t length;
+  int type = lua_type(L, key);
+  if (type == LUA_TSTRING) {
+    const char *text = lua_tolstring(L, key, &length);
+    lua_pushfstring(L, is_identifier(text, length) ? ".%s" : "[\"%s\"]", text);
+  } else if (type == LUA_TNUMBER || type == LUA_TBOOLEAN) {
+    lua_pushfstring(L, "[%s]", luaL_tolstring(L, key, NULL));
+    lua_replace(L, -2);
+  } else {
+    lua_pushfstring(L, "[<%s>]", lua_typename(L, type));
+  }
+}
 
 static bool is_metamethod(const char *special_key) {
   const char *const *name = METAMETHODS;

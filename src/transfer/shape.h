@@ -31,6 +31,23 @@ INTERNAL bool shape_is_empty(lua_State *L, int table);
 INTERNAL size_t shape_count(lua_State *L, int table, size_t most);
 
 /*
+ * Whether a copy can keep its items up to `length` in its list part. If not, the original is so
+ * sparse that its items are in its hash part, where the copy's items then belong too.
+ */
+static inline bool shape_fits_list(lua_Unsigned length, size_t entries) {
+  return length <= INT_MAX && length <= (1U << 24) + 4 * (lua_Unsigned)entries;
+}
+
+/*
+ * For the new table on top, whose list part has room for exactly `length` items: makes `#` give
+ * that length once the last item is set, whichever other items stay nil.
+ */
+INTERNAL void shape_fix_length(lua_State *L, lua_Integer length);
+
+/* Pushes a key as a step of a path for people, such as `.name` or `[1]`. */
+INTERNAL void shape_push_step(lua_State *L, int key);
+
+/*
  * A class is a table that has a metamethod, or that keeps such a table under a key with two leading
  * underscores, as libraries do whose classes and instance metatables are apart.
  */
