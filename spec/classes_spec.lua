@@ -65,7 +65,10 @@ describe("a script's class", function()
 
   it("is a copy in a fork, even on the worker that has its ancestor", function()
     local Class = newClass()
-    local function change() Class.changed = true end
+    local function change()
+      Class.changed = true
+      return true
+    end
     local function child() Executors.fork(change):get() end
     assert.is_nil(pools.stealing(1):submit(function()
       Executors.fork(child):get()

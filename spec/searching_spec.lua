@@ -123,7 +123,7 @@ describe("a searcher", function()
     it("may be a module's, with a path of its own, at place " .. place, function()
       local files <close> = modules.open()
       local compiler = files:load("compiler", [[
-        Loads = (Loads or 0) + 1
+        package.loads = (package.loads or 0) + 1
         local M = { path = "./?.lisp" }
         function M.searcher(name)
           local path = package.searchpath(name, M.path)
@@ -138,7 +138,8 @@ describe("a searcher", function()
       files.folder:write("program.lisp", "8")
       compiler.path = files.folder.path .. "/?.lisp"
       assert.same({ true, 8, 1 }, { pool:submit(function()
-        return require("compiler") == require("program").by, answerOf("program"), _G.Loads
+        return require("compiler") == require("program").by, answerOf("program"),
+          rawget(package, "loads")
       end):get() })
     end)
   end

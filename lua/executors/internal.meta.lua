@@ -5,6 +5,15 @@
 ---Collects the tags of futures as they finish.
 ---@class executors.CompletionQueue
 
+---A function's bytecode. Each table but `code` counts from 0.
+---@class executors.Prototype
+---@field code integer[]
+---@field strings table<integer, string> the constants that are strings
+---@field upvalues table<integer, integer> a register of the enclosing function, or ~ its upvalue
+---@field nested table<integer, executors.Prototype>
+---@field parameters integer
+---@field registers integer
+
 ---@class executors.Internal
 ---@field newCompletionQueue fun(cancelsTheRestAt?: "success"|"failure"): executors.CompletionQueue
 ---@field taskLocals fun(metatable: table): table? the task's, closed if that does not succeed
@@ -48,10 +57,21 @@
 ---@field where fun(fn: any): string? a Lua function's file and line
 ---@field isCopy fun(value: any): boolean a strong table or a Lua function that crosses by copy
 ---@field contents fun(table: table): integer, table? a digest of its entries, and its metatable
----@field digest fun(value: any): integer? the same in every state; nil for a worker's stand-in
----@field loadedModules fun(): table<any, any> package.loaded
----@field mayHoldSettings fun(value: any): boolean, boolean and whether the value is a module
----@field isInPackage fun(module: string, package: string): boolean
+---@field digest fun(value: any): integer of a scalar's value, or else of its address
+---@field parameter fun(fn: any, number: integer): string?
+---@field prototype fun(fn: function): executors.Prototype
+---@field metatable fun(value: any): table? even if it is protected
+---See src/binding/inspection.c for these nine.
+---@field digestCopies fun(value: any): integer
+---@field holdsShared fun(table: table): boolean
+---@field addReached fun(set: table, value: any)
+---@field meetsReached fun(set: table, value: any): boolean
+---@field standardLibrary fun(name: string): table?
+---@field hasBrought fun(name: string): boolean
+---@field watchCalls fun(isDiscarded?: boolean, fn: executors.Callable, ...: any): executors.Watch?
+---@field stopWatching fun(key: integer)
+---@field raiseLostWork fun(path: string)
+---@field newComparison fun(): integer submissions with that number compare each module only once
 ---@field reportCheck fun(place: string, text: string) tells onError, once for each place
 ---See src/binding/fork_join.c for these five.
 ---@field countCalls fun(fn: executors.Callable, ...: any): integer
@@ -66,21 +86,23 @@ local internal = {}
 ---@param target executors.Submitter
 ---@param waitsForRoom boolean whatever the handler
 ---@param deadline number when the caller gives up on the task
+---@param comparison integer
 ---@param fn executors.Callable
 ---@param ... any
 ---@return executors.Future
-function internal.submit(target, waitsForRoom, deadline, fn, ...) end
+function internal.submit(target, waitsForRoom, deadline, comparison, fn, ...) end
 
 ---Waits for room. A priority function gets the first item alone.
 ---@param target executors.Submitter
 ---@param firstItem integer its place among the arguments of `fn`
 ---@param deadline number
+---@param comparison integer
 ---@param mostBytes number unless it is 0, values that are larger raise `false`
 ---@param fn executors.Callable
 ---@param ... any
 ---@return executors.Future
 ---@return integer bytes
-function internal.submitChunk(target, firstItem, deadline, mostBytes, fn, ...) end
+function internal.submitChunk(target, firstItem, deadline, comparison, mostBytes, fn, ...) end
 
 ---@param target executors.Submitter
 ---@return integer workers

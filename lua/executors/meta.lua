@@ -162,6 +162,7 @@ Executors.TimeUnit = {}
 ---@field chunkSize? integer items for each task; by default it adapts
 ---@field timeout? number seconds for the whole call
 ---@field progress? boolean|fun(done: integer, total: integer) `true` draws a bar on stderr
+---@field reduce? fun(a: any, b: any): any combines the results in order; must be associative
 
 -- Making pools
 
@@ -238,7 +239,7 @@ function Submitter:invokeAny(fns, timeout, unit) end
 ---@param fn executors.Callable
 ---@param list any[]
 ---@param options? executors.MapOptions
----@return any[]
+---@return any results a list, or with `reduce` the combined result
 function Submitter:map(fn, list, options) end
 
 ---Maps an iterator lazily and in order: `for i, result in pool:imap(fn, io.lines(path))`.
@@ -264,8 +265,9 @@ function Submitter:scope(options) end
 ---Calls `fn(from, to)` on ranges that cover `first` to `last` once, and waits.
 ---@param first integer
 ---@param last integer
----@param fn (fun(from: integer, to: integer))|table
+---@param fn (fun(from: integer, to: integer): any)|table
 ---@param options? executors.MapOptions
+---@return any combined only with `reduce`
 function Submitter:parallelFor(first, last, fn, options) end
 
 ---Runs `fn` once after a delay, in a scheduled pool.
@@ -753,6 +755,8 @@ function ThreadLocal:get() end
 ---@field bytes integer what would be copied, apart from code
 ---@field parts { path: string, bytes: integer }[] the largest first
 ---@field named { path: string, name: string }[] what arrives as the receiver's own
+---@field settings { path: string, value: any }[] the globals and settings that go along
+---@field staying { path: string, reason: string }[] the globals and modules that stay behind
 ---@field refused { path: string, reason: string }[] what cannot cross
 
 ---Says what `submit(fn, ...)` would send, and sends nothing.

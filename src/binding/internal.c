@@ -72,20 +72,30 @@ static int deadline(lua_State *L) {
   return push_seconds(L, check_deadline(L, context_of(L), 1, NEVER));
 }
 
+/* () -> a number with which all the submissions of a bulk call compare each module only once */
+static int new_comparison(lua_State *L) {
+  lua_pushinteger(L, (lua_Integer)++context_of(L)->last_comparison);
+  return 1;
+}
+
 static Request request_by(lua_State *L, Route route) {
-  return (Request){check_target(L, context_of(L), 1), .first = 4, .route = route, .is_child = true,
+  return (Request){check_target(L, context_of(L), 1),
+                   .first = 5,
+                   .comparison = (uint64_t)lua_tointeger(L, 4),
+                   .route = route,
+                   .is_child = true,
                    .deadline = nanos_from_seconds(luaL_checknumber(L, 3))};
 }
 
-/* (target, waits for room whatever the handler, deadline, function, ...) */
+/* (target, waits for room whatever the handler, deadline, comparison, function, ...) */
 static int submit_for_script(lua_State *L) {
   Request request = request_by(L, lua_toboolean(L, 2) ? ROUTE_WAITING : ROUTE_HANDLER);
   return submit_request(L, context_of(L), &request);
 }
 
 /*
- * (target, which argument is the first item, deadline, most bytes or 0, function, ...) -> future,
- * bytes
+ * (target, which argument is the first item, deadline, comparison, most bytes or 0, function, ...)
+ * -> future, bytes
  */
 static int submit_chunk(lua_State *L) {
   Request request = request_by(L, ROUTE_WAITING);
@@ -320,6 +330,7 @@ INTERNAL_VARIABLE const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_loc
                                                          {"runManualPools", run_manual_pools},
                                                          {"runHostTask", run_host_task},
                                                          {"deadline", deadline},
+                                                         {"newComparison", new_comparison},
                                                          {"submit", submit_for_script},
                                                          {"submitChunk", submit_chunk},
                                                          {"memoryRoom", memory_room},

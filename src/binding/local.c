@@ -4,7 +4,7 @@
  */
 #include "transfer/local.h"
 #include "binding/arguments.h"
-#include "transfer/decode.h"
+#include "transfer/prelude.h"
 
 /* The fields of an entry. The box keeps the Lifetime's address from being used again. */
 enum { ENTRY_BOX = 1, ENTRY_VALUE };
@@ -108,7 +108,7 @@ static int get_local(lua_State *L) {
   if (lua_getiuservalue(L, 1, LOCAL_SUPPLIER) == LUA_TNIL) {
     lua_pop(L, 1);
     if (!local->supplier) refuse_missing_supplier(L);
-    decode(L, context, message_in(local->supplier));
+    prelude_decode(L, context, message_in(local->supplier));
   }
   lua_callk(L, 0, 1, 0, keep_value);
   return keep_value(L, LUA_OK, 0);

@@ -15,6 +15,7 @@
 #include "transfer/chunk.h"
 #include "transfer/class.h"
 #include "transfer/modules.h"
+#include "transfer/prelude.h"
 #include "transfer/search.h"
 
 #include <errno.h>
@@ -182,9 +183,9 @@ static void abandon_calls(Context *context, lua_State *waiting) {
 }
 
 Context *module_context(lua_State *L) {
-  static const Library LIBRARY = {
-      module_open,   add_methods,          script_push, search_current, script_end_close_pools,
-      abandon_calls, simulate_switch_point};
+  static const Library LIBRARY = {module_open,    add_methods,          script_push,
+                                  search_current, prelude_current,      script_end_close_pools,
+                                  abandon_calls,  simulate_switch_point};
   Context *context = context_find(L);
   if (context) return context;
   chunk_probe(L);

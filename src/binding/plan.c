@@ -57,7 +57,8 @@ static void read_queue(Plan *plan, Options options, Context *context, Blueprint 
     luaL_error(L, "'workQueue.priority' needs a workQueue of type \"priority\"");
   plan->priority = lua_gettop(L);
   lua_pushvalue(L, -1);
-  BoxedMessage *copy = encode_or_excuse(L, context, 1, &(Roots){.names = NAME, .called = 1});
+  BoxedMessage *copy = encode_or_excuse(
+      L, context, 1, &(Roots){.names = NAME, .changes = CHANGES_LAST, .called = 1});
   blueprint->priority = message_in(object_retain(copy));
 }
 
@@ -113,11 +114,13 @@ static bool read_hooks(Options options, Options factory, Context *context, Bluep
   bool has_init = !lua_isnil(L, first + HOOK_INIT);
   blueprint->has_hooks = any;
   if (any)
-    blueprint->hooks = encode_message(L, context, first, HOOK_COUNT,
-                                      &(Roots){.names = NAMES, .called = HOOK_COUNT});
+    blueprint->hooks =
+        encode_message(L, context, first, HOOK_COUNT,
+                       &(Roots){.names = NAMES, .changes = CHANGES_LAST, .called = HOOK_COUNT});
   if (option_function(options, NAMES[HOOK_COUNT]))
-    blueprint->terminated = encode_message(L, context, lua_gettop(L), 1,
-                                           &(Roots){.names = NAMES + HOOK_COUNT, .called = 1});
+    blueprint->terminated =
+        encode_message(L, context, lua_gettop(L), 1,
+                       &(Roots){.names = NAMES + HOOK_COUNT, .changes = CHANGES_LAST, .called = 1});
   return has_init || embedding_sets_up_workers(blueprint->embedding);
 }
 

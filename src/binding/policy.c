@@ -1,8 +1,8 @@
 #include "binding/policy.h"
 
 #include "runtime/blueprint.h"
-#include "transfer/decode.h"
 #include "transfer/encode.h"
+#include "transfer/prelude.h"
 
 #include <math.h>
 
@@ -16,7 +16,9 @@ void policy_read_handler(Options options, Context *context, Settings *settings) 
     lua_pushvalue(L, -1);
     settings->rejection = REJECT_CUSTOM;
     settings->handler =
-        &encode_or_excuse(L, context, 1, &(Roots){.names = NAME, .called = 1})->object;
+        &encode_or_excuse(L, context, 1,
+                          &(Roots){.names = NAME, .changes = CHANGES_LAST, .called = 1})
+             ->object;
   } else {
     settings->rejection = option_choice(options, "handler", REJECTION_NAMES, " or a function");
     lua_settop(L, lua_gettop(L) + 2);
@@ -38,7 +40,7 @@ void policy_keep_handler(lua_State *L, int pool, int index) {
 }
 
 static void push_copy(lua_State *L, Context *context, const Message *message, const char *what) {
-  if (decode(L, context, message) == 1) return;
+  if (prelude_decode(L, context, message) == 1) return;
   lua_pushfstring(L, "the pool's %s is needed outside the state that gave it, but %s", what,
                   lua_tostring(L, -1));
   error_make(L, context, "transfer");

@@ -3,8 +3,8 @@
 #include "runtime/blocking.h"
 #include "shared/channel.h"
 #include "shared/latch.h"
-#include "transfer/decode.h"
 #include "transfer/encode.h"
+#include "transfer/prelude.h"
 #include "transfer/search.h"
 
 #include <math.h>
@@ -160,7 +160,8 @@ static int finish_offer(lua_State *L, int status, lua_KContext unused) {
 }
 
 static int put_until(lua_State *L, Nanos deadline, lua_KFunction finish) {
-  static const Roots VALUE = {.noun = "argument", .takes_search = true, .is_charged = true};
+  static const Roots VALUE = {
+      .noun = "argument", .changes = CHANGES_LAST, .takes_search = true, .is_charged = true};
   luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "nil cannot be put in a queue");
   encode_boxed(L, context_of(L), 2, 1, &VALUE);
   lua_toclose(L, -1);
@@ -178,7 +179,7 @@ static int finish_take(lua_State *L, int status, lua_KContext unused) {
     return 1;
   }
   search_adopt_from(L, context, message_in(transit.box->object));
-  return decode(L, context, message_in(transit.box->object));
+  return prelude_decode(L, context, message_in(transit.box->object));
 }
 
 static int take_until(lua_State *L, Nanos deadline) {

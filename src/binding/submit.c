@@ -19,6 +19,8 @@ static Task *make_task(lua_State *L, Context *context, const Request *request, i
   bool is_for_workers = !(request->flags & TASK_FOR_HOST);
   if (is_for_workers) blueprint_expect_lua(blueprint_of(pool));
   roots.pool = is_for_workers ? pool : NULL;
+  if (!is_for_workers || blueprint_of(pool)->is_confined) roots.changes = CHANGES_STAY;
+  roots.comparison = request->comparison;
   roots.called += request->first_item != 0;
   roots.most_bytes = request->most_bytes;
   if (is_for_workers && blueprint_of(pool)->has_checks)

@@ -18,6 +18,7 @@ typedef struct {
   const TaskOptions *options; /* if set, these instead of the view's */
   Future *const *after;       /* if set, the inputs of a continuation, which `options` counts */
   size_t most_bytes;          /* see Roots.most_bytes */
+  uint64_t comparison;        /* see Roots.comparison */
   int first;                  /* the function; its arguments are everything above it */
   int first_item;             /* set for a chunk of map, whose first argument is its function */
   uint8_t flags;              /* of the task */

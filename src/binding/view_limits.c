@@ -73,7 +73,8 @@ static void read_retry(Options options, Context *context, Retry *retry) {
   option_between(given, "jitter", 0, 1, "a number from 0 to 1", &retry->jitter);
   if (option_function(given, "when"))
     retry->when = message_box(encode_message(
-        L, context, lua_gettop(L), 1, &(Roots){.names = NAME, .called = 1, .is_charged = true}));
+        L, context, lua_gettop(L), 1,
+        &(Roots){.names = NAME, .changes = CHANGES_LAST, .called = 1, .is_charged = true}));
 }
 
 void view_limits_read(Options options, Context *context, Limits **limits) {

@@ -8,8 +8,10 @@
 typedef struct {
   Credit code; /* a Blob */
   int upvalues;
-  int factory, bare_closure, global_names; /* registry references, or 0 */
-  const void *kept_prototype; /* which `factory` or `bare_closure` keeps alive, or NULL */
+  int factory, bare_closure, uses; /* registry references, or 0 */
+  bool uses_nothing;               /* known only with `uses` */
+  unsigned char traits;            /* see transfer/chunk_uses.h */
+  const void *kept_prototype;      /* which `factory` or `bare_closure` keeps alive, or NULL */
 } CodeEntry;
 
 typedef struct {

@@ -25,6 +25,7 @@ typedef struct {
   void (*add_methods)(lua_State *L, Context *context, Kind kind); /* to the metatable on top */
   void (*push_script)(lua_State *L, const char *name);            /* what a built-in returns */
   Object *(*search_settings)(lua_State *L, Context *context, bool may_raise); /* search_current */
+  Object *(*prelude)(lua_State *L, Context *context, bool may_raise);         /* prelude_current */
   void (*close_pools)(const Context *context); /* script_end_close_pools */
   /*
    * os.exit can close the state from a callback, and the calls of the library below that callback
@@ -55,7 +56,12 @@ INTERNAL void embedding_report(const Embedding *embedding, const char *text);
 
 /* What a worker's state keeps of a task's arrival while the task runs. */
 typedef struct {
-  uint64_t serial; /* tells the task's copies from those of other tasks; see origin.h */
+  uint64_t serial;  /* tells the task's copies from those of other tasks; see origin.h */
+  int changes;      /* a registry reference to its changes by name, or 0; see overlay.h */
+  bool has_prelude; /* see prelude.h */
+  /* What has been copied for it; see runtime/lost_work.h. */
+  bool has_tables, may_assign, may_store;
+  uint64_t code_digest;
 } Arriving;
 
 /* A function that a worker has in place of a standard one. */
@@ -91,6 +97,16 @@ typedef enum {
   TABLE_ARRIVALS,    /* origin.h */
   TABLE_DEPARTURES,  /* origin.h */
   TABLE_SEARCH,      /* search.c */
+  TABLE_STANDARD,    /* standard.h */
+  TABLE_BASELINES,   /* baseline.h */
+  TABLE_RECENT,      /* baseline.h */
+  TABLE_REPLACED,    /* baseline.h */
+  TABLE_LASTING,     /* overlay.h */
+  TABLE_APPLIED,     /* overlay.h */
+  TABLE_KEPT,        /* overlay.h */
+  TABLE_NOTICES,     /* overlay.h */
+  TABLE_EARLY,       /* early.c */
+  TABLE_PRELUDE,     /* prelude.c */
   TABLE_LOCALS,      /* binding/local.c */
   TABLE_DEFINITIONS, /* class.h */
   TABLE_PROXIES,     /* weak: a frozen table's address -> its proxy (proxy.h) */
@@ -156,6 +172,14 @@ struct Context {
   Object *externals;                               /* see texts.c; or NULL */
   Object *claims;                                  /* see claim.c; or NULL */
   Credit search, adopted_search; /* this state's settings, and the last received; see search.h */
+  Credit prelude; /* a host's own, or the last that a worker has received; see prelude.h */
+  uint64_t last_comparison;              /* see Roots.comparison */
+  bool has_marked_places;                /* see standard_mark */
+  bool has_lasting_changes, has_notices; /* TABLE_LASTING and TABLE_NOTICES have entries */
+  bool has_early_aside;                  /* see early_set_aside */
+  bool is_setting_up;                    /* `open_state` or `init` is running */
+  int overlay;                           /* the Arriving.changes that are applied, or 0 */
+  lua_State *overlay_thread;             /* see overlay.c; or NULL */
   StandIn stand_ins[MOST_STAND_INS];
 
   uint32_t future_cursor, future_capacity, live_futures;
@@ -163,6 +187,7 @@ struct Context {
   Layout layout; /* unknown in a host's state */
   CodeCache codes;
   Map lingering_counts; /* an object -> how many lingering handles refer to the object */
+  Map harmless_calls;   /* see runtime/lost_work.c */
   Map named_addresses;  /* of each value that has a name, or had one until it was collected */
 };
 
@@ -175,6 +200,11 @@ static inline void context_check_open(lua_State *L, const Context *context) {
 static inline void context_check_unconfined(lua_State *L, const Context *context,
                                             const char *action) {
   if (context->is_confined) luaL_error(L, "a task of a confined pool cannot %s", action);
+}
+
+/* Whether this state applies the globals and settings that come with a message. */
+static inline bool context_takes_changes(const Context *context) {
+  return context->arriving && !context->is_confined;
 }
 
 /* In a simulation, lets the seed choose another thread to go on first. */

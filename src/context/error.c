@@ -84,12 +84,20 @@ int error_raise(lua_State *L, Context *context, const char *kind, const char *fo
   return lua_error(L);
 }
 
-int error_raise_transfer(lua_State *L, Context *context) {
-  lua_pushfstring(L, "%s cannot cross states: %s", lua_tostring(L, -2), lua_tostring(L, -1));
+void error_push_transfer_text(lua_State *L, int path, int reason) {
+  lua_pushfstring(L, "%s cannot cross states: %s", lua_tostring(L, path), lua_tostring(L, reason));
+}
+
+void error_push_transfer(lua_State *L, Context *context) {
+  error_push_transfer_text(L, -2, -1);
   error_make(L, context, "transfer");
   lua_pushvalue(L, -3);
   lua_setfield(L, -2, "path");
   error_locate(L);
+}
+
+int error_raise_transfer(lua_State *L, Context *context) {
+  error_push_transfer(L, context);
   return lua_error(L);
 }
 

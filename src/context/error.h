@@ -15,7 +15,11 @@ INTERNAL void error_locate(lua_State *L);
 /* The format is lua_pushfstring's. */
 INTERNAL int error_raise(lua_State *L, Context *context, const char *kind, const char *format, ...);
 
-/* Raises a "transfer" error from a path and, above it, a reason. */
+/* Pushes the message of a "transfer" error from a path and a reason at those indices. */
+INTERNAL void error_push_transfer_text(lua_State *L, int path, int reason);
+
+/* Pushes, or raises, a "transfer" error from a path and, on top, a reason. */
+INTERNAL void error_push_transfer(lua_State *L, Context *context);
 INTERNAL int error_raise_transfer(lua_State *L, Context *context);
 
 /* With `kind` NULL, any of ours. */

@@ -20,6 +20,8 @@ static int close_context(lua_State *L) {
   object_release(context->externals);
   context->claims = context->externals = NULL;
   map_clear(&context->named_addresses);
+  map_clear(&context->harmless_calls);
+  credit_replace(&context->prelude, NULL);
   credit_replace(&context->search, NULL);
   credit_replace(&context->adopted_search, NULL);
   object_release(context->completions);

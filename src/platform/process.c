@@ -2,6 +2,7 @@
 
 #include "platform/shared_library.h"
 #include "platform/signals.h"
+#include "platform/stream.h"
 #include "platform/sync.h"
 #include "platform/thread.h"
 
@@ -17,6 +18,7 @@ static void lock_users(void) {
 
 void process_enter(void) {
   process_prepare();
+  stream_note_opening();
   lock_users();
   user_count++;
   thread_pointer_open();

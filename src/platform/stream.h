@@ -25,6 +25,15 @@ typedef enum { FOR_READING, FOR_WRITING } Direction;
 /* Like fopen for writing, but no child program inherits the file. */
 INTERNAL FILE *stream_create(const char *path);
 
+/* For process_enter. Only the first call does anything. */
+INTERNAL void stream_note_opening(void);
+
+/*
+ * Whether emptying the file would lose this program's data: it is a regular file that the process
+ * has open, or that is not empty and has been written since the library was first opened.
+ */
+INTERNAL bool stream_file_is_in_use(const char *path);
+
 INTERNAL bool stream_is_terminal(FILE *stream);
 
 /* Before the first read of a child's pipe: keeps "\r\n" as it is. */

@@ -29,17 +29,16 @@ Object *checks_push_notes(lua_State *L, Context *context, Pool *pool, int first,
   Notes *notes = handle_fill(L, box, object_new(&NOTES, sizeof *notes));
   push_function(L, context, "takeNotes", count);
   lua_pushinteger(L, (lua_Integer)pool->id);
-  lua_pushboolean(L, pool == context->own_pool);
   for (int i = 0; i < count; i++) lua_pushvalue(L, first + i);
-  lua_call(L, count + 2, 1);
+  lua_call(L, count + 1, 1);
   notes->values = encode_message(L, context, lua_gettop(L), 1, &RESULT_ROOTS);
   lua_pop(L, 1);
   return &notes->object;
 }
 
-/* Only the search settings can come after the notes. */
+/* Only the prelude and the search settings can come after the notes. */
 static const Message *find_notes(const Message *values) {
-  for (size_t back = 1; back <= 2 && back <= values->object_count; back++) {
+  for (size_t back = 1; back <= 3 && back <= values->object_count; back++) {
     const Object *object = values->objects[values->object_count - back];
     if (object->type == &NOTES) return ((const Notes *)object)->values;
   }
@@ -79,3 +78,15 @@ void checks_report(lua_State *L, Context *context, const char *place, const char
   if (!has_room) raise_no_memory(L);
   if (is_new) hooks_report_check(state, text);
 }
+
+static int report_notices(lua_State *L) {
+  Context *context = lua_touserdata(L, 1);
+  context_push(L, context, TABLE_NOTICES);
+  context_reset(L, context, TABLE_NOTICES);
+  context->has_notices = false;
+  for (lua_pushnil(L); lua_next(L, 2); lua_pop(L, 1))
+    checks_report(L, context, lua_tostring(L, -2), lua_tostring(L, -1));
+  return 0;
+}
+
+void checks_report_notices(State *state) { hooks_run(state, report_notices, state->context); }

@@ -20,6 +20,9 @@ INTERNAL void checks_begin(lua_State *L, Job *job, int count);
 /* After a job for which checks_begin was called, however the job ended. */
 INTERNAL void checks_end(Job *job);
 
+/* Reports the options that have not arrived (transfer/overlay.h), with or without `checks`. */
+INTERNAL void checks_report_notices(State *state);
+
 /* From the script, on a worker: tells onError, unless the pool has been told of that place. */
 INTERNAL void checks_report(lua_State *L, Context *context, const char *place, const char *text);
 

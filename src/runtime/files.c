@@ -4,12 +4,11 @@
 #include "runtime/pipe.h"
 #include "runtime/reader.h"
 #include "runtime/stand_in.h"
+#include "transfer/modules.h"
+#include "transfer/overlay.h"
 
 #include <string.h>
 
-/* Where Lua's io library keeps the default files. */
-#define DEFAULT_INPUT "_IO_input"
-#define DEFAULT_OUTPUT "_IO_output"
 /* As in Lua's own file:lines. */
 #define MOST_FORMATS 250
 
@@ -32,8 +31,14 @@ static Source source_at(lua_State *L, int index) {
   return (Source){may_be_stdin && open_file_at(L, index) ? stdin : NULL, NULL};
 }
 
+/* Raises if the script has redirected that default file. */
+static void push_default_file(lua_State *L, const char *key) {
+  lua_getfield(L, LUA_REGISTRYINDEX, key);
+  overlay_check_file(L, -1);
+}
+
 static Source default_source(lua_State *L) {
-  lua_getfield(L, LUA_REGISTRYINDEX, DEFAULT_INPUT);
+  push_default_file(L, DEFAULT_INPUT);
   Source source = source_at(L, -1);
   lua_pop(L, 1);
   return source;
@@ -106,7 +111,7 @@ static int file_write(lua_State *L) {
 }
 
 static int io_write(lua_State *L) {
-  lua_getfield(L, LUA_REGISTRYINDEX, DEFAULT_OUTPUT);
+  push_default_file(L, DEFAULT_OUTPUT);
   return write_to_top(L, 1, STOCK_IO_WRITE);
 }
 
@@ -116,7 +121,7 @@ static int file_flush(lua_State *L) {
 }
 
 static int io_flush(lua_State *L) {
-  lua_getfield(L, LUA_REGISTRYINDEX, DEFAULT_OUTPUT);
+  push_default_file(L, DEFAULT_OUTPUT);
   Pipe *pipe = pipe_test(L, -1, FOR_WRITING);
   return pipe ? pipe_flush(L, pipe) : stand_in_call_stock(L, STOCK_IO_FLUSH);
 }
@@ -178,8 +183,36 @@ static int open_privately(lua_State *L, Stock stock) {
   return count;
 }
 
-static int io_open(lua_State *L) { return open_privately(L, STOCK_IO_OPEN); }
-static int io_output(lua_State *L) { return open_privately(L, STOCK_IO_OUTPUT); }
+/*
+ * Each worker loads a module again, and would empty the file that the script's instance of the
+ * module has opened. A file that this state has created while loading is its own to empty.
+ */
+static void check_emptying(lua_State *L) {
+  static const char CREATED_KEY[] = "executors.created";
+  const char *path = lua_type(L, 1) == LUA_TSTRING ? lua_tostring(L, 1) : NULL;
+  if (!path || !modules_any_is_loading(L, state_of(L)->context, 1)) return;
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, CREATED_KEY);
+  if (lua_getfield(L, -1, path) == LUA_TNIL && stream_file_is_in_use(path))
+    luaL_error(L,
+               "each worker loads this module again, and would empty '%s', which this program is "
+               "writing. Open the file with mode \"a\", or on first use, or let the script alone "
+               "write it",
+               path);
+  lua_pushboolean(L, true);
+  lua_setfield(L, -3, path);
+  lua_pop(L, 2);
+}
+
+static int io_open(lua_State *L) {
+  if (lua_type(L, 2) == LUA_TSTRING && lua_tostring(L, 2)[0] == 'w') check_emptying(L);
+  return open_privately(L, STOCK_IO_OPEN);
+}
+
+static int io_output(lua_State *L) {
+  if (lua_isnoneornil(L, 1)) return push_default_file(L, DEFAULT_OUTPUT), 1;
+  check_emptying(L);
+  return open_privately(L, STOCK_IO_OUTPUT);
+}
 
 void files_adjust_library(lua_State *L, State *state) {
   static const Replacement FUNCTIONS[] = {

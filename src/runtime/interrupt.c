@@ -8,6 +8,7 @@
 #include "runtime/native.h"
 #include "scheduler/inspect.h"
 #include "scheduler/watchdog.h"
+#include "transfer/overlay.h"
 
 #define GRACE SECOND
 /* After cleanup that would not end, outer cleanup still gets a few short chances. */
@@ -73,6 +74,8 @@ static void set_current(Context *context, WorkerRuntime *runtime, Job *job) {
   runtime->job = job;
   atomic_signal_fence(memory_order_seq_cst);
   context->arriving = job ? &job->arriving : NULL;
+  if (context->overlay != (job ? job->arriving.changes : 0) && !overlay_switch(context) && job)
+    job->stopped_by = STATUS_NO_MEMORY;
   if (job) watch_running(job);
 }
 

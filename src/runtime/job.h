@@ -48,6 +48,7 @@ typedef struct {
 typedef enum {
   STOCK_UNUSED,
   STOCK_LOAD,
+  STOCK_REQUIRE,
   STOCK_SETLOCALE,
   STOCK_CLOSE,
   STOCK_IO_OPEN,

@@ -5,6 +5,10 @@
 #include "runtime/files.h"
 #include "runtime/interrupt.h"
 #include "runtime/stand_in.h"
+#include "transfer/baseline.h"
+#include "transfer/modules.h"
+#include "transfer/overlay.h"
+#include "transfer/prelude.h"
 
 #include <stdio.h>
 
@@ -46,9 +50,48 @@ static int keep_module_loaded(lua_State *L) {
   return 0;
 }
 
+/* Whether this call of `require` has to load a module, and no other call is loading one. */
+static bool starts_outermost_load(lua_State *L, const Context *context) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  lua_getfield(L, -1, lua_tostring(L, 1));
+  bool is_loaded = lua_toboolean(L, -1);
+  lua_pop(L, 2);
+  return !is_loaded && !modules_any_is_loading(L, context, 1);
+}
+
+/* Once the modules have loaded, they get the script's settings. What `init` loads is its own. */
+static int require_with_settings(lua_State *L) {
+  Context *context = state_of(L)->context;
+  luaL_checkstring(L, 1);
+  if (context->is_closed || !starts_outermost_load(L, context))
+    return stand_in_call_stock(L, STOCK_REQUIRE);
+  standard_begin_load(L, context);
+  prelude_begin_load(L, context, 1);
+  int count = stand_in_call_stock(L, STOCK_REQUIRE);
+  lua_pushnil(L); /* so that this call no longer looks like one that is loading */
+  lua_replace(L, 2);
+  modules_index(L, context);
+  if (!context->is_setting_up) standard_end_load(L, context);
+  prelude_end_load(L, context);
+  baseline_end_load(L, context);
+  overlay_end_load(L, context);
+  return count;
+}
+
+/* The standard `require` finds the package library, which is on top, in its upvalue. */
+static void replace_require(lua_State *L, State *state) {
+  static const Replacement REQUIRE[] = {{"require", require_with_settings, STOCK_REQUIRE}, {0}};
+  lua_pushglobaltable(L);
+  stand_in_install(L, state, LUA_GNAME, REQUIRE);
+  lua_pushvalue(L, -2);
+  lua_pushcclosure(L, require_with_settings, 1);
+  lua_setfield(L, -2, "require");
+  lua_pop(L, 1);
+}
+
 /* A C module may have left threads or destructors behind, so its code is never unloaded. */
 static void adjust_package(lua_State *L, State *state) {
-  (void)state;
+  replace_require(L, state);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, "_CLIBS");
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, keep_module_loaded);

@@ -3,6 +3,7 @@
 #include "driver/group.h"
 #include "runtime/hooks.h"
 #include "transfer/decode.h"
+#include "transfer/prelude.h"
 
 #include <math.h>
 
@@ -16,7 +17,7 @@ static const Retry *retry_of(const Job *job) { return &task_limits(job->task)->r
 static int call_when(lua_State *L) {
   RetryQuestion *question = lua_touserdata(L, 1);
   const Job *job = question->job;
-  decode(L, job->context, message_in(retry_of(job)->when));
+  prelude_decode(L, job->context, message_in(retry_of(job)->when));
   decode_error(L, job->context, job->outcome.status, job->outcome.result);
   lua_call(L, 1, 1);
   question->says_yes = lua_toboolean(L, -1);

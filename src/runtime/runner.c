@@ -219,10 +219,13 @@ static Progress finish_job(Job *job) {
     message_release(job->outcome.result);
     job->outcome = (Outcome){.status = STATUS_OK};
   }
+  if (job->arriving.changes && lua_checkstack(state->L, 2))
+    luaL_unref(state->L, LUA_REGISTRYINDEX, job->arriving.changes);
   while (job->handovers) handovers_drop(job);
   commands_after_job(job);
   if (job->task_locals) give_up_task_locals(job);
   if (job->checks) checks_end(job);
+  if (job->context->has_notices) checks_report_notices(state);
   if (task_may_retry(job->task)) retry_consider(job);
   if (job->task->flags & TASK_NATIVE && !job->outcome.again) native_release_argument(job->task);
   call_hooks(job);

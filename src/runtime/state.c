@@ -9,7 +9,10 @@
 #include "runtime/libraries.h"
 #include "runtime/task.h"
 #include "runtime/warnings.h"
-#include "transfer/decode.h"
+#include "transfer/early.h"
+#include "transfer/modules.h"
+#include "transfer/overlay.h"
+#include "transfer/prelude.h"
 
 /* Takes the state and the pool. Nothing here runs the user's code. */
 static int furnish(lua_State *L) {
@@ -36,9 +39,16 @@ static int furnish(lua_State *L) {
 static int receive_hooks(lua_State *L) {
   State *state = lua_touserdata(L, 1);
   const Embedding *embedding = state->blueprint->embedding;
-  if (embedding && embedding->open_state) embedding->open_state(L, embedding->argument);
+  if (embedding && embedding->open_state) {
+    state->context->is_setting_up = true;
+    embedding->open_state(L, embedding->argument);
+    state->context->is_setting_up = false;
+    modules_index(L, state->context);
+    early_exempt_loaded(L, state->context);
+  }
   job_switch(state->context->job, L); /* open_state may have set a debug hook */
-  for (int hook = decode(L, state->context, state->blueprint->hooks) - 1; hook >= 0; hook--) {
+  for (int hook = prelude_decode(L, state->context, state->blueprint->hooks) - 1; hook >= 0;
+       hook--) {
     int reference = luaL_ref(L, LUA_REGISTRYINDEX);
     state->hooks[hook] = reference == LUA_REFNIL ? 0 : reference;
   }
@@ -55,7 +65,13 @@ static int call_with_name(lua_State *L, const State *state, Hook hook) {
 static int initialise(lua_State *L) {
   const State *state = lua_touserdata(L, 1);
   receive_hooks(L);
-  return call_with_name(L, state, HOOK_INIT);
+  Context *context = state->context;
+  context->is_setting_up = true;
+  call_with_name(L, state, HOOK_INIT);
+  context->is_setting_up = false;
+  if (state->hooks[HOOK_INIT] || embedding_sets_up_workers(context->embedding))
+    overlay_keep_own(L, context);
+  return 0;
 }
 
 static int finalize(lua_State *L) { return call_with_name(L, lua_touserdata(L, 1), HOOK_FINALIZE); }
@@ -117,7 +133,7 @@ State *state_open(WorkerRuntime *runtime, Outcome *failure) {
 static int call_terminated(lua_State *L) {
   const State *state = lua_touserdata(L, 1);
   receive_hooks(L);
-  decode(L, state->context, state->blueprint->terminated);
+  prelude_decode(L, state->context, state->blueprint->terminated);
   lua_call(L, 0, 0);
   return 0;
 }

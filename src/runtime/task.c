@@ -8,11 +8,13 @@
 #include "runtime/failure.h"
 #include "runtime/hooks.h"
 #include "runtime/interrupt.h"
+#include "runtime/lost_work.h"
 #include "runtime/native.h"
 #include "runtime/outside.h"
 #include "transfer/code.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
+#include "transfer/prelude.h"
 #include "transfer/search.h"
 
 #define MOST_SPARE_JOBS 64
@@ -54,10 +56,22 @@ static int push_input(lua_State *L, const Job *job, const Future *input) {
   return 2;
 }
 
-static int send_results(lua_State *L, int status, lua_KContext argument) {
+static bool discards_results(const Job *job) {
+  return job->task->flags & TASK_DETACHED ||
+         (task_continuation(job->task) && continuation_in(job->task)->role == ROLE_OBSERVES);
+}
+
+/* If the task `is_watched` for lost work, the watch lies below the results. */
+static int send_results(lua_State *L, int status, lua_KContext is_watched) {
   Job *job = job_of(L);
+  (void)status;
+  if (is_watched && !job->stopped_by) {
+    job->phase = PHASE_CROSSING;
+    lost_work_check(L, job->context, 1, lua_gettop(L) > 1 && !discards_results(job));
+    job->phase = PHASE_RUNNING;
+  }
+  if (is_watched) lua_remove(L, 1);
   int count = lua_gettop(L);
-  (void)status, (void)argument;
   if (task_continuation(job->task)) count = choose_results(L, job, count);
   job->outcome.status = STATUS_OK;
   if (count == 0 || job->task->flags & TASK_DETACHED || task_is_done(job->task)) return 0;
@@ -88,7 +102,7 @@ static int finish_periodic(lua_State *L, int status, lua_KContext count) {
 
 /* The function and arguments stay on the stack, to be sent on to the next run as they now are. */
 static int run_periodic(lua_State *L, Job *job) {
-  int count = decode(L, job->context, job->task->values);
+  int count = decode_task(L, job->context, job->task->values, &job->arriving, true);
   /* Its upvalues are its state, so they may change. */
   if (job->state->blueprint->has_checks) checks_begin(L, job, 0);
   job->phase = PHASE_RUNNING;
@@ -119,15 +133,22 @@ static int run_body(lua_State *L) {
   if (task->flags & TASK_NATIVE) return run_native(L, job);
   const Extras *extras = task_extras(task);
   search_adopt_from(L, job->context, task->values);
+  if (job->state) prelude_adopt_from(L, job->context, task->values);
   if (extras && job->state && job_is_periodic(job)) return run_periodic(L, job);
-  Arriving *arriving = job->context->is_host ? NULL : &job->arriving;
-  int count = decode_task(L, job->context, task->values, arriving);
+  int count = decode_task(L, job->context, task->values, &job->arriving, false);
   if (job->state && job->state->blueprint->has_checks) checks_begin(L, job, count);
-  if (task_input(task)) count += push_input(L, job, task_input(task));
+  if (task_input(task)) {
+    count += push_input(L, job, task_input(task));
+    job->arriving.has_tables |= lua_istable(L, -1);
+  }
   job->phase = PHASE_RUNNING;
   if (!task_may_retry(task)) release_values(job);
-  lua_callk(L, count - 1, LUA_MULTRET, 0, send_results);
-  return send_results(L, LUA_OK, 0);
+  bool is_watched =
+      lost_work_is_possible(&job->arriving) &&
+      lost_work_push_watch(L, job->context, &job->arriving, count, discards_results(job));
+  if (is_watched) lua_insert(L, 1);
+  lua_callk(L, count - 1, LUA_MULTRET, is_watched, send_results);
+  return send_results(L, LUA_OK, is_watched);
 }
 
 /* A task that was interrupted has not succeeded, even if something swallowed the error. */

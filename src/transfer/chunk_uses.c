@@ -145,10 +145,12 @@ static void describe_entry(const ScannedCode *code, size_t position, UpvalueUse 
   Fate fate = fate_of(code, position);
   bool is_called = fate.kind == FATE_CALLED;
   bool is_set_raw = is_called && loads_global(code, position - 1, "rawset");
-  if (is_called && !is_set_raw && !loads_global(code, position - 1, "rawget"))
+  bool is_raw = is_set_raw || (is_called && loads_global(code, position - 1, "rawget"));
+  if (is_called && !is_raw)
     use->argument = fate.string;
   else
     use->field = fate.string;
+  use->indexes_value = !use->field.bytes && (fate.kind == FATE_READ || (is_raw && !is_set_raw));
   use->writes_field = fate.kind == FATE_WRITTEN || is_set_raw;
 }
 

@@ -21,6 +21,7 @@ typedef struct {
   ChunkString field;    /* `upvalue[key].field`, or `rawget(upvalue[key], "field")` */
   ChunkString argument; /* `value "argument"` or `pcall(value, "argument")` */
   bool writes_field;
+  bool indexes_value;    /* `upvalue[key][computed]` */
   bool writes_parameter; /* with USE_WRITE: the value is a parameter of the function */
 } UpvalueUse;
 
@@ -43,10 +44,7 @@ enum {
 /* For a dump with the layout of chunk_format.h. */
 INTERNAL unsigned chunk_scan_traits(const char *dump, size_t size);
 
-/*
- * Pushes a dump with that layout as a table: `code` is a list of the instructions; `strings` has
- * the string constants, `upvalues` the descriptors, and `nested` such tables, each from 0.
- */
+/* Pushes a dump with that layout as an executors.Prototype (lua/executors/internal.meta.lua). */
 INTERNAL void chunk_push_prototype(lua_State *L, const char *dump, size_t size);
 
 #endif

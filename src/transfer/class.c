@@ -28,7 +28,7 @@ void class_forget_definitions(lua_State *L, Context *context) {
   STACK_MARK(L);
   context_push(L, context, TABLE_DEFINITIONS);
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
-    for (int field = CLASS_DEFINITION; field <= CLASS_CODEC_DEFINITION; field++) {
+    for (int field = CLASS_DEFINITION; field <= CLASS_REACH; field++) {
       lua_pushnil(L);
       lua_rawseti(L, -3, field);
     }

@@ -16,7 +16,8 @@ enum {
   CLASS_FOREIGN,          /* a ForeignType */
   CLASS_DEFINITION,       /* boxed: the metatable */
   CLASS_CODEC_DEFINITION, /* boxed: the two functions */
-  CLASS_FIELDS = CLASS_CODEC_DEFINITION
+  CLASS_REACH,            /* see reach_survey_class */
+  CLASS_FIELDS = CLASS_REACH
 };
 
 /* How a C host's userdata crosses. With no `pack`, its bytes are copied. */

@@ -23,9 +23,13 @@ static void empty_if_full(lua_State *L, Context *context) {
     const CodeEntry *entry = &cache->entries[i];
     if (entry->factory) luaL_unref(L, LUA_REGISTRYINDEX, entry->factory);
     if (entry->bare_closure) luaL_unref(L, LUA_REGISTRYINDEX, entry->bare_closure);
-    if (entry->global_names) luaL_unref(L, LUA_REGISTRYINDEX, entry->global_names);
+    if (entry->uses) luaL_unref(L, LUA_REGISTRYINDEX, entry->uses);
   }
   code_cache_release_entries(cache);
+}
+
+static unsigned traits_of(const Blob *code) {
+  return chunk_is_readable() ? chunk_scan_traits(code->bytes, code->size - 1) : 0;
 }
 
 /* Retains the code. NULL when out of memory. */
@@ -39,8 +43,9 @@ static CodeEntry *add_code_entry(CodeCache *cache, Blob *code) {
   }
   if (!map_add(&cache->by_address, (uintptr_t)code, cache->count + 1)) return NULL;
   cache->bytes += code->size;
-  cache->entries[cache->count] =
-      (CodeEntry){.code = {object_retain(code), 1}, .upvalues = chunk_upvalue_count(code)};
+  cache->entries[cache->count] = (CodeEntry){.code = {object_retain(code), 1},
+                                             .upvalues = chunk_upvalue_count(code),
+                                             .traits = (unsigned char)traits_of(code)};
   return &cache->entries[cache->count++];
 }
 
@@ -189,9 +194,10 @@ static void call_factory(lua_State *L, const Context *context) {
   layout_allow_hooks(&context->layout, L, were_allowed);
 }
 
-void code_push_closure(lua_State *L, Context *context, Blob *code) {
+unsigned code_push_closure(lua_State *L, Context *context, Blob *code) {
   STACK_MARK(L);
   const CodeEntry *entry = code_entry_of(context, code);
+  unsigned traits = entry ? entry->traits : traits_of(code);
   if (entry && entry->factory) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, entry->factory);
     call_factory(L, context);
@@ -203,6 +209,7 @@ void code_push_closure(lua_State *L, Context *context, Blob *code) {
     lua_replace(L, -2);
   }
   ASSERT_PUSHED(L, 1);
+  return traits;
 }
 
 void code_push_bare_closure(lua_State *L, Context *context, Blob *code) {
@@ -233,6 +240,8 @@ void code_release_message(Context *context, Message *message) {
       credit_return(&entry->code);
     else if (message->objects[i] == context->adopted_search.object)
       credit_return(&context->adopted_search);
+    else if (message->objects[i] == context->prelude.object)
+      credit_return(&context->prelude);
     else
       object_release(message->objects[i]);
   }

@@ -22,8 +22,8 @@ INTERNAL CodeEntry *code_entry_of(Context *context, const void *code);
 /* Pushes the code of the Lua function on top, in the form of chunk.h, as a string. */
 INTERNAL const char *code_push_dump(lua_State *L, Context *context);
 
-/* Pushes a new closure, whose upvalues the caller must set. */
-INTERNAL void code_push_closure(lua_State *L, Context *context, Blob *code);
+/* Pushes a new closure, whose upvalues the caller must set. Returns the code's traits. */
+INTERNAL unsigned code_push_closure(lua_State *L, Context *context, Blob *code);
 
 /* Pushes the single cached closure of code without upvalues, whose closures are all alike. */
 INTERNAL void code_push_bare_closure(lua_State *L, Context *context, Blob *code);

@@ -4,11 +4,12 @@
 #include "context/handle.h"
 #include "context/proxy.h"
 #include "transfer/builtin.h"
+#include "transfer/chunk_uses.h"
 #include "transfer/class.h"
 #include "transfer/code.h"
 #include "transfer/decoder.h"
 #include "transfer/environment.h"
-#include "transfer/shape.h"
+#include "transfer/overlay.h"
 
 #include <limits.h>
 
@@ -41,8 +42,20 @@ static void push_table(Decoder *decoder) {
   uint32_t sizes[2];
   get_bytes(decoder, sizes, sizeof sizes);
   lua_createtable(decoder->L, (int)(sizes[0] & INT_MAX), (int)(sizes[1] & INT_MAX));
+  if (decoder->task) decoder->task->has_tables = true;
   if (sizes[0] & LIST_HAS_HOLES) shape_fix_length(decoder->L, sizes[0] & INT_MAX);
   decoder_keep(decoder);
+}
+
+static void push_closure(Decoder *decoder) {
+  Blob *code = get_object(decoder);
+  unsigned traits = code_push_closure(decoder->L, decoder->context, code);
+  decoder_keep(decoder);
+  Arriving *task = decoder->task;
+  if (!task) return;
+  task->may_assign |= (traits & TRAIT_ASSIGNS) != 0;
+  task->may_store |= (traits & TRAIT_STORES) != 0;
+  task->code_digest = task->code_digest * 31 + (uintptr_t)code;
 }
 
 /* The copy is used only if this state lacks the class, and is registered once it is whole. */
@@ -77,20 +90,43 @@ static void register_new_classes(Decoder *decoder) {
   lua_pop(L, 1);
 }
 
-static void push_by_name(Decoder *decoder, Tag tag) {
+/* A value that the receiver makes, or finds, from a name. */
+typedef struct {
+  Context *context;
+  Tag tag;
+  const char *name;
   size_t length;
-  const char *name = get_name(decoder, &length);
-  if (tag == TAG_BUILTIN) {
-    builtin_resolve(decoder->L, decoder->context, name, length);
+  void *object, *payload;
+} Named;
+
+static void push_named_value(lua_State *L, const Named *named) {
+  if (named->tag == TAG_BUILTIN)
+    builtin_resolve(L, named->context, named->name, named->length);
+  else if (named->tag == TAG_CLASS)
+    push_class(L, named->context, named->name, named->object);
+  else if (named->tag == TAG_FOREIGN)
+    push_foreign(L, named->context, named->name, named->object);
+  else
+    push_by_codec(L, named->context, named->name, named->object, named->payload);
+}
+
+static int try_named_value(lua_State *L) { return push_named_value(L, lua_touserdata(L, 1)), 1; }
+
+static void push_by_name(Decoder *decoder, Tag tag) {
+  lua_State *L = decoder->L;
+  Named named = {decoder->context, tag, NULL, 0, NULL, NULL};
+  named.name = get_name(decoder, &named.length);
+  if (tag != TAG_BUILTIN) named.object = get_object(decoder);
+  if (tag == TAG_CODEC) named.payload = get_object(decoder);
+  if (!decoder->is_lenient) {
+    push_named_value(L, &named);
     return;
   }
-  void *object = get_object(decoder);
-  if (tag == TAG_CLASS)
-    push_class(decoder->L, decoder->context, name, object);
-  else if (tag == TAG_FOREIGN)
-    push_foreign(decoder->L, decoder->context, name, object);
-  else
-    push_by_codec(decoder->L, decoder->context, name, object, get_object(decoder));
+  lua_pushcfunction(L, try_named_value);
+  lua_pushlightuserdata(L, &named);
+  if (context_try(L, decoder->context, 1, 1)) return;
+  if (!error_is(L, decoder->context, -1, "transfer")) lua_error(L);
+  decoder_fail(decoder);
 }
 
 static void push_rare_value(Decoder *decoder, Tag tag) {
@@ -120,7 +156,7 @@ static void push_rare_value(Decoder *decoder, Tag tag) {
   case TAG_OWNED: push_owned(decoder); break;
   case TAG_RETURNING: push_returning(decoder); break;
   case TAG_SPARE: push_spare(decoder, get_number(decoder)); break;
-  case TAG_REFUSED: raise_refusal(decoder); break;
+  case TAG_REFUSED: push_refusal_error(decoder); break;
   case TAG_ERROR:
     get_bytes(decoder, &identity, sizeof identity);
     push_value(decoder);
@@ -158,10 +194,7 @@ static void push_any_value(Decoder *decoder, Tag tag) {
     break;
   case TAG_TABLE: push_table(decoder); break;
   case TAG_GLOBALS: lua_pushglobaltable(L); break;
-  case TAG_FUNCTION:
-    code_push_closure(L, decoder->context, get_object(decoder));
-    decoder_keep(decoder);
-    break;
+  case TAG_FUNCTION: push_closure(decoder); break;
   case TAG_BARE_FUNCTION: code_push_bare_closure(L, decoder->context, get_object(decoder)); break;
   default: push_rare_value(decoder, tag);
   }
@@ -256,6 +289,8 @@ static inline bool apply_record(Decoder *decoder) {
     apply_origin(decoder);
   } else if (record == RECORD_JOIN) {
     apply_join(decoder);
+  } else if (record == RECORD_CHANGE) {
+    apply_change(decoder);
   } else if (record != RECORD_END) {
     apply_to_table(decoder, record);
   }
@@ -269,7 +304,7 @@ static inline void start(Decoder *decoder, const Message *message) {
   decoder->at = message_bytes(message);
   decoder->object = message->objects;
   decoder->slots = (Slots){0, 0};
-  decoder->is_in_spares = false;
+  decoder->is_in_spares = decoder->is_lenient = false;
 }
 
 /* Returns how many stack places the room takes. */
@@ -293,32 +328,44 @@ static int make_room(Decoder *decoder, unsigned header) {
   return decoder->slots.base - top - 1 + direct + (room > direct);
 }
 
-static void apply_records(Decoder *decoder, unsigned header) {
+/* What a message is to its receiver. */
+typedef struct {
+  int most;        /* if there are more values, only these are decoded, and no table is filled */
+  bool has_effect; /* its changes are applied */
+  Arriving *task;  /* the task whose own changes those are, or NULL if they are to last */
+} Reception;
+
+static void apply_records(Decoder *decoder, unsigned header, int count,
+                          const Reception *reception) {
   const unsigned char *end = message_bytes(decoder->message) + decoder->trailer.records_end;
   while (decoder->at < end) apply_record(decoder);
   if (!(header & HEADER_NEEDS_WORK) || lua_isnil(decoder->L, decoder->memo + 1)) return;
   decoder_finish_work(decoder);
+  if (decoder->is_lenient) decoder_push_changes(decoder, count);
   register_new_classes(decoder);
+  if (!decoder->is_lenient) return;
+  reception->has_effect ? overlay_add(decoder->L, decoder->context, reception->task)
+                        : lua_pop(decoder->L, 1);
 }
 
-/* If there are more than `most` values, only `most` are decoded, and no table is filled. */
 static inline int decode_values(lua_State *L, Context *context, const Message *message,
-                                uint64_t task_serial, int most) {
+                                const Reception *reception) {
   STACK_MARK(L);
   Decoder decoder;
   start(&decoder, message);
   unsigned header = *decoder.at++;
   int total = (int)get_number(&decoder);
-  int count = total < most ? total : most;
+  int count = total < reception->most ? total : reception->most;
   context_check_open(L, context);
   luaL_checkstack(L, count + WORKING_ROOM, "too many values to receive");
   decoder.L = L;
   decoder.context = context;
-  decoder.task_serial = task_serial;
+  decoder.task = reception->task;
+  decoder.task_serial = reception->task ? reception->task->serial : 0;
   int height = header ? make_room(&decoder, header) : 0;
   for (int i = 0; i < count; i++) push_value(&decoder);
   if (height > 0) {
-    if (count == total) apply_records(&decoder, header);
+    if (count == total) apply_records(&decoder, header, count, reception);
     for (int i = -count; i < 0; i++) lua_copy(L, i, i - height);
     lua_pop(L, height);
   }
@@ -326,19 +373,27 @@ static inline int decode_values(lua_State *L, Context *context, const Message *m
   return count;
 }
 
-int decode_task(lua_State *L, Context *context, const Message *message, Arriving *task) {
-  if (task) task->serial = ++context->last_task_serial;
-  return decode_values(L, context, message, task ? task->serial : 0, INT_MAX);
+int decode(lua_State *L, Context *context, const Message *message) {
+  return message ? decode_values(L, context, message, &(Reception){.most = INT_MAX}) : 0;
 }
 
-int decode(lua_State *L, Context *context, const Message *message) {
-  return message ? decode_task(L, context, message, NULL) : 0;
+int decode_task(lua_State *L, Context *context, const Message *message, Arriving *task,
+                bool is_periodic) {
+  task->serial = is_periodic || context->is_host ? 0 : ++context->last_task_serial;
+  bool has_effect = task == context->arriving && context_takes_changes(context);
+  return decode_values(L, context, message, &(Reception){INT_MAX, has_effect, task});
+}
+
+int decode_with_changes(lua_State *L, Context *context, const Message *message) {
+  return decode_values(L, context, message,
+                       &(Reception){INT_MAX, .has_effect = context_takes_changes(context)});
 }
 
 /* Takes the context, the message or NULL, and how many values to decode at most. */
 static int decode_call(lua_State *L) {
   const Message *message = lua_touserdata(L, 2);
-  return message ? decode_values(L, lua_touserdata(L, 1), message, 0, (int)lua_tointeger(L, 3)) : 0;
+  Reception reception = {.most = (int)lua_tointeger(L, 3)};
+  return message ? decode_values(L, lua_touserdata(L, 1), message, &reception) : 0;
 }
 
 void decoder_prepare_call(lua_State *L, Context *context, const Message *message, int most) {

@@ -7,8 +7,12 @@
 /* Pushes the values, none for NULL, and returns how many. Leaves room for a few more. */
 INTERNAL int decode(lua_State *L, Context *context, const Message *message);
 
-/* Like `decode`, for a task that is about to run. `task` is NULL in a host's state. */
-INTERNAL int decode_task(lua_State *L, Context *context, const Message *message, Arriving *task);
+/* Like `decode`, for a task that is about to run. A worker applies its changes for that task. */
+INTERNAL int decode_task(lua_State *L, Context *context, const Message *message, Arriving *task,
+                         bool is_periodic);
+
+/* Like `decode`, and a worker applies the message's changes as lasting (overlay.h). */
+INTERNAL int decode_with_changes(lua_State *L, Context *context, const Message *message);
 
 /* Like `decode`, for a message within a message. Goes through a Lua call, so Lua limits depth. */
 INTERNAL int decode_nested(lua_State *L, Context *context, const Message *message);

@@ -63,6 +63,14 @@ static void push_spare_copy(Decoder *decoder) {
   push_part(decoder, 2 * (decoder->is_in_spares ? decoder->part_slot : decoder->slots.count) + 1);
 }
 
+/* Replaces all from the index on with an error, made from the path and the reason on top. */
+static void fail_at(Decoder *decoder, int index) {
+  error_push_transfer(decoder->L, decoder->context);
+  lua_replace(decoder->L, index);
+  lua_settop(decoder->L, index);
+  decoder_fail(decoder);
+}
+
 /* With the reason on top. */
 static void refuse_name(Decoder *decoder, const Name *name) {
   lua_State *L = decoder->L;
@@ -74,7 +82,7 @@ static void refuse_name(Decoder *decoder, const Name *name) {
                       : "%s\nA module is never copied: make it load there, or send the "
                         "functions and data that the task needs in its place",
                   lua_tostring(L, -2));
-  error_raise_transfer(L, decoder->context);
+  fail_at(decoder, lua_gettop(L) - 2);
 }
 
 static bool push_earlier_copy(const Decoder *decoder, const Name *name) {
@@ -90,7 +98,10 @@ void push_owned(Decoder *decoder) {
   Name *name = get_object(decoder);
   if (push_earlier_copy(decoder, name) || name_resolve(L, decoder->context, name, decoder->memo))
     return;
-  if (!has_spare) refuse_name(decoder, name);
+  if (!has_spare) {
+    refuse_name(decoder, name);
+    return;
+  }
   if (lua_isnil(L, decoder->memo)) {
     lua_newtable(L);
     lua_replace(L, decoder->memo);
@@ -150,7 +161,7 @@ void apply_join(Decoder *decoder) {
   lua_pop(L, 1);
 }
 
-void raise_refusal(Decoder *decoder) {
+void push_refusal_error(Decoder *decoder) {
   lua_State *L = decoder->L;
   size_t length;
   const char *path = get_name(decoder, &length);
@@ -159,7 +170,7 @@ void raise_refusal(Decoder *decoder) {
   const char *mismatch = lua_tostring(L, -1);
   lua_pushstring(L, path);
   lua_pushfstring(L, mismatch ? "%s. %s" : "%s", reason, mismatch);
-  error_raise_transfer(L, decoder->context);
+  fail_at(decoder, lua_gettop(L) - 3);
 }
 
 void set_spare_upvalue(Decoder *decoder, int number) {

@@ -18,8 +18,10 @@ typedef enum {
   WORK_ARRIVALS,        /* a list of each copy that can come home, and where its lineage lies */
   DECODER_WORK_PARTS,   /* a part's key -> its value */
   WORK_UNFILLED,        /* a list of the offset and the object at which a part's records start */
-  WORK_CELLS,   /* a spare's upvalue -> a function with the upvalue; negated -> its number */
-  WORK_MISMATCH /* at 1, why the last spare was needed */
+  WORK_CELLS,    /* a spare's upvalue -> a function with the upvalue; negated -> its number */
+  WORK_MISMATCH, /* at 1, why the last spare was needed */
+  DECODER_WORK_CHANGES, /* a list of the changes (place.h) */
+  WORK_FAULTS /* an error that stands for a value which has not arrived -> whether in a spare */
 } DecoderWork;
 
 typedef struct {
@@ -36,8 +38,10 @@ typedef struct {
    */
   int memo;
   Trailer trailer;
+  Arriving *task;       /* NULL unless the message is a task that is about to run */
   uint64_t task_serial; /* 0 unless the message is a task that a worker is about to run */
   bool is_in_spares;
+  bool is_lenient; /* the changes have begun, and a value that fails there must not fail the task */
   uint32_t shape[SHAPE_KEYS]; /* the slots of the keys; see format.h */
   uint32_t part_slot;         /* the slot of the part that is being decoded */
 } Decoder;
@@ -93,6 +97,16 @@ INTERNAL void push_by_codec(lua_State *L, Context *context, const char *name, co
 INTERNAL void push_foreign(lua_State *L, Context *context, const char *name,
                            const Foreign *foreign);
 
+/* decode_changes.c */
+INTERNAL void apply_change(Decoder *decoder);
+
+/* Raises the error on top; or, if the decoder is lenient, lets the error stand for a value. */
+INTERNAL void decoder_fail(Decoder *decoder);
+
+/* With the message's `count` values on top. Pushes the changes, refused where a value has failed.
+ */
+INTERNAL void decoder_push_changes(Decoder *decoder, int count);
+
 /* decode_outcome.c */
 INTERNAL void push_first_results(Decoder *decoder);
 
@@ -100,7 +114,7 @@ INTERNAL void push_first_results(Decoder *decoder);
 INTERNAL void push_owned(Decoder *decoder);
 INTERNAL void push_returning(Decoder *decoder);
 INTERNAL void push_spare(Decoder *decoder, uint32_t slot);
-INTERNAL void raise_refusal(Decoder *decoder);
+INTERNAL void push_refusal_error(Decoder *decoder);
 INTERNAL void set_spare_upvalue(Decoder *decoder, int number); /* of the function on top */
 INTERNAL void apply_origin(Decoder *decoder);
 INTERNAL void apply_join(Decoder *decoder);

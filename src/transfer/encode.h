@@ -9,6 +9,9 @@
 #include "context/context.h"
 #include "transfer/format.h"
 
+/* Whether the changes (place.h) that the values reach go along, and for how long (overlay.h). */
+typedef enum { CHANGES_STAY, CHANGES_FOLLOW, CHANGES_LAST } Changes;
+
 /* What the values are called in the path of a "transfer" error, and how they are to cross. */
 typedef struct Roots {
   const char *noun;          /* "argument" gives "argument #1" */
@@ -19,10 +22,14 @@ typedef struct Roots {
   const Pool *pool;          /* whose workers will receive the values, if that is known */
   Object *attachment;        /* for the message to retain, or NULL */
   size_t most_bytes;         /* if set, encoding raises `false` soon after passing this size */
+  uint64_t comparison; /* if set, messages with the same number compare each module only once */
+  Changes changes;
   int called;          /* how many of the first values are functions that the receiver will call */
   bool after_function; /* the first value is the task's function, and has no number */
   bool takes_search;   /* the receiver is to find modules as this state does (search.h) */
   bool has_module_spares; /* the values may be what makes a module, so modules have spares too */
+  bool has_boxes;         /* the values hold boxed messages, which cross as handles */
+  bool is_kept_for_loads; /* see prelude.h; whatever must be released in time is refused */
   bool is_charged;        /* while the message lasts, it counts against a confined state's limit */
   bool is_explained;      /* see explain.h */
 } Roots;
@@ -53,6 +60,23 @@ typedef struct {
   bool is_registry;  /* a module's weak table, which gets entries; see encode_weak.c */
 } Node;
 
+/* The tables that an encoder makes on demand. */
+typedef enum {
+  WORK_WEAK_TABLES = 1,
+  WORK_MERGED_TABLES,
+  WORK_VERDICTS,
+  WORK_REGISTRIES,
+  WORK_PROJECTED,
+  WORK_DOUBTS,
+  WORK_PARTS, /* a list of each spare part's key, offset and object */
+  WORK_SIZES,
+  WORK_NAMES,
+  WORK_REFUSALS,
+  WORK_PENDING,   /* see encode_changes.c */
+  WORK_FALLBACKS, /* the set of the names for which an environment falls back on the globals */
+  WORK_CHANGES    /* a list of the changes that have been written */
+} Work;
+
 /* Lives on the caller's stack, uninitialised. Only the encoder's own files look inside. */
 typedef struct {
   lua_State *L;
@@ -74,6 +98,12 @@ typedef struct {
   Node *nodes;
   size_t node_capacity;
   uint32_t parent, kept_keys, first_spare_slot, named_count, refusals;
+  /* See encode_changes.c. */
+  uint32_t function; /* the slot whose upvalues are being written */
+  uint32_t found_changes, sent_changes;
+  unsigned reached, unchanged; /* each has a bit for a Standard table */
+  uint64_t comparison;
+  int verdicts; /* see encoder_push_verdicts */
   const void *harmless_metatable, *bare_function;
   Map seen;
   Map decisions;       /* the set of a table's address plus a Decision; outlasts a restart */

@@ -2,7 +2,7 @@
 
 #include "context/handle.h"
 #include "transfer/class.h"
-#include "transfer/encode_names.h"
+#include "transfer/encode_changes.h"
 #include "transfer/owners.h"
 #include "transfer/shape.h"
 
@@ -68,6 +68,7 @@ bool put_if_registered(Encoder *encoder) {
     put_byte(encoder, TAG_CLASS);
     put_class_name(encoder);
     put_definition(encoder, CLASS_DEFINITION, CLASS_METATABLE, 1);
+    changes_reach_class(encoder);
   }
   lua_pop(L, 1);
   if (found && !is_inline) encoder_add_slot(encoder, NODE_LEAF);

@@ -3,10 +3,10 @@
  * it falls back on are partial: each arrives empty, and gets the entries that a look-up of a used
  * name touches. If the message turns out to need one of those tables whole, the encoder restarts.
  */
-#include "transfer/encode_names.h"
+#include "transfer/encode_changes.h"
 #include "transfer/encode_walk.h"
 #include "transfer/environment.h"
-#include "transfer/owners_walk.h"
+#include "transfer/owners.h"
 #include "transfer/shape.h"
 
 /* Lua itself gives up on a longer chain of __index tables. */
@@ -124,7 +124,7 @@ static Writes writes_of(const Lookup *lookup) {
   int top = lua_gettop(L);
   Writes writes = WRITES_UNKNOWN;
   push_metamethod(L, lookup->table, "__newindex");
-  if (walk_is_defined_by(L, top + 1, "busted.environment")) {
+  if (owners_is_defined_by(L, top + 1, "busted.environment")) {
     writes = WRITES_GLOBALS;
   } else if (environment_push_rules(L, lookup->table)) {
     writes = lua_rawgeti(L, -1, RULE_FOR_WRITES) == LUA_TNIL ? WRITES_APART : WRITES_GLOBALS;
@@ -177,16 +177,6 @@ static bool push_if_present(const Lookup *lookup) {
   return false;
 }
 
-/* Pushes the name at that place in the list, and sets the flags. False past the end. */
-static bool push_next_name(Lookup *lookup, int names, lua_Integer place) {
-  lua_State *L = lookup->encoder->L;
-  lua_rawgeti(L, names, place + 1);
-  lookup->flags = (unsigned)lua_tointeger(L, -1);
-  lua_pop(L, 1);
-  lookup->name = lua_gettop(L) + 1;
-  return lua_rawgeti(L, names, place) != LUA_TNIL;
-}
-
 static bool is_whole(const Encoder *encoder, int table) {
   lua_State *L = encoder->L;
   const void *address = lua_topointer(L, table);
@@ -215,6 +205,10 @@ static uint32_t put_stand_in(Encoder *encoder, uintptr_t key, NodeKind kind) {
 
 /* Writes the table, and makes it the parent of what is written next. */
 static void put_partial(Encoder *encoder, int table) {
+  if (lua_topointer(encoder->L, table) == encoder->context->globals) {
+    put_byte(encoder, TAG_GLOBALS);
+    return;
+  }
   if (is_whole(encoder, table)) {
     put_value_at(encoder, table);
     return;
@@ -299,7 +293,7 @@ static void put_projected_name(const Lookup *lookup) {
     set_raw(L, projected, lookup->name, lua_gettop(L));
     put_name_record(lookup, RECORD_ENTRY, put_projection);
   } else if (answer != NAME_IS_NIL) {
-    encoder->may_require = true;
+    if (answer == NAME_FALLS_BACK) changes_note_fallback(encoder, lookup->name);
     answer == NAME_RAISES ? (void)luaL_tolstring(L, -1, NULL) : lua_pushboolean(L, true);
     put_name_record(lookup, RECORD_RULE, put_projection);
   }
@@ -326,6 +320,7 @@ static void put_read(Lookup lookup) {
     if (type == LUA_TFUNCTION) put_projected_name(&lookup);
     if (type != LUA_TTABLE) break;
   }
+  if (is_whole(encoder, lookup.table)) changes_note_fallback(encoder, lookup.name);
   lua_settop(L, lookup.table - 1);
 }
 
@@ -372,7 +367,8 @@ bool put_if_partial_environment(Encoder *encoder, const Blob *code, int upvalue)
       !encoder_may_raise(encoder))
     return false;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
-  bool has_names = environment_push_names(L, encoder->context, code, upvalue, true) == LUA_TTABLE;
+  uses_push(L, encoder->context, code, true);
+  bool has_names = !uses_push_list(L, environment + 1, upvalue);
   uint32_t parent = encoder->parent;
   if (has_names) put_partial(encoder, environment);
   encoder->parent = parent;
@@ -384,13 +380,17 @@ void put_environment_entries(Encoder *encoder, const Blob *code, int upvalue) {
   lua_State *L = encoder->L;
   lua_getupvalue(L, -1, upvalue);
   Lookup lookup = {encoder, 0, lua_gettop(L), 0};
-  int names = lookup.table + 1;
-  environment_push_names(L, encoder->context, code, upvalue, true);
-  for (lua_Integer place = 1; push_next_name(&lookup, names, place); place += 2, lua_pop(L, 1)) {
+  uses_push(L, encoder->context, code, true);
+  uses_push_list(L, lookup.table + 1, upvalue);
+  for (NameUse name = {0}; uses_next(L, lookup.table + 2, &name);) {
+    if (name.flags & NAME_IS_INDIRECT) continue;
+    lookup.name = name.key;
+    lookup.flags = name.flags;
     put_read(lookup);
-    if (lookup.flags & NAME_IS_WRITTEN) put_write(lookup);
+    if (name.flags & NAME_IS_WRITTEN) put_write(lookup);
   }
   lua_settop(L, lookup.table - 1);
+  changes_reach_globals(encoder, code, upvalue, true);
 }
 
 void encoder_check_partials(Encoder *encoder) {

@@ -2,20 +2,11 @@
 
 #include "transfer/builtin.h"
 #include "transfer/claim.h"
+#include "transfer/encode_changes.h"
 #include "transfer/modules.h"
 #include "transfer/owners.h"
 #include "transfer/pattern.h"
 #include "transfer/shape.h"
-
-bool encoder_update_names(Encoder *encoder) {
-  if (encoder->names_are_current) return true;
-  Context *context = encoder->context;
-  if (!claims_are_current(context) || !modules_are_indexed(encoder->L, context)) {
-    if (!encoder_may_raise(encoder)) return false;
-    claims_update(encoder->L, context);
-  }
-  return encoder->names_are_current = true;
-}
 
 /* In a small message a slot costs more than it saves. */
 static void begin_named(Encoder *encoder, Tag tag) {
@@ -48,6 +39,7 @@ static void put_builtin(Encoder *encoder) {
   }
   begin_named(encoder, TAG_BUILTIN);
   put_name(encoder);
+  changes_reach_builtin(encoder, name, lua_rawlen(L, -1));
   lua_pop(L, 1);
   end_named(encoder, NODE_NAMED);
 }
@@ -76,6 +68,7 @@ static void put_owned(Encoder *encoder, Name *name) {
     note_name(encoder);
   }
   end_named(encoder, has_spare ? NODE_CANDIDATE : NODE_NAMED);
+  changes_reach_owner(encoder);
 }
 
 /* False if the claim is no longer right. */

@@ -4,8 +4,7 @@
 
 #include "transfer/encoder_state.h"
 
-INTERNAL bool encoder_update_names(Encoder *encoder); /* false if the first attempt is over */
-INTERNAL bool put_if_builtin(Encoder *encoder);       /* only a value that has been sent before */
+INTERNAL bool put_if_builtin(Encoder *encoder); /* only a value that has been sent before */
 INTERNAL bool put_if_named(Encoder *encoder);
 INTERNAL bool encoder_is_task_code(const Encoder *encoder); /* of the function on top */
 

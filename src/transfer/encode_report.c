@@ -1,6 +1,7 @@
 /* WORK_SIZES has the bytes of each slot's records, WORK_NAMES the name of each named slot. */
 #include "transfer/encode_report.h"
 
+#include "transfer/baseline.h"
 #include "transfer/encode_walk.h"
 #include "transfer/path.h"
 
@@ -110,10 +111,61 @@ static void push_refused(Encoder *encoder) {
   lua_replace(L, texts);
 }
 
+/* Pops a path and a value into a new item of the list. */
+static void add_report_item(lua_State *L, int list, const char *field) {
+  lua_createtable(L, 0, 2);
+  lua_insert(L, -3);
+  lua_setfield(L, -3, field);
+  lua_setfield(L, -2, "path");
+  lua_rawseti(L, list, (lua_Integer)lua_rawlen(L, list) + 1);
+}
+
+/* For the change on top. */
+static void report_change(Encoder *encoder, int settings, int staying) {
+  lua_State *L = encoder->L;
+  int change = lua_gettop(L), name = change + 1;
+  int count = change_integer(L, change, CHANGE_COUNT);
+  lua_rawgeti(L, change, CHANGE_NAME);
+  place_push(L, encoder_push_verdicts(encoder), name);
+  if (lua_isboolean(L, -1)) {
+    lua_pushfstring(L, "global '%s'", lua_tostring(L, name));
+    lua_pushliteral(L, "the task's code assigns it, so each worker has its own");
+    add_report_item(L, staying, "reason");
+  } else if (lua_rawgeti(L, change, CHANGE_REASON) != LUA_TNIL) {
+    bool is_module = change_integer(L, change, CHANGE_KIND) == CHANGE_SETTINGS_STAYING;
+    is_module ? lua_pushvalue(L, name) : (void)change_push_text(L, change, 0);
+    lua_insert(L, -2);
+    add_report_item(L, staying, "reason");
+    return;
+  }
+  for (int i = 0; i < count; i++, lua_settop(L, name)) {
+    int place = change_push_place(L, change, i);
+    change_push_text(L, change, i);
+    bool is_linked = !lua_isnil(L, place + PLACE_LINK);
+    is_linked ? (void)baseline_push_at(L, encoder->context, place + PLACE_LINK)
+              : lua_pushvalue(L, place + PLACE_VALUE);
+    add_report_item(L, settings, "value");
+  }
+}
+
+/* Adds `settings` and `staying` to the report on top. */
+static void add_changes(Encoder *encoder) {
+  lua_State *L = encoder->L;
+  int report = lua_gettop(L);
+  lua_newtable(L);
+  lua_newtable(L);
+  int changes = encoder_push_work(encoder, WORK_CHANGES);
+  for (lua_Integer i = 1; lua_rawgeti(L, changes, i) != LUA_TNIL; i++, lua_settop(L, changes))
+    report_change(encoder, report + 1, report + 2);
+  lua_settop(L, report + 2);
+  lua_setfield(L, report, "staying");
+  lua_setfield(L, report, "settings");
+}
+
 void explain_finish(Encoder *encoder) {
   lua_State *L = encoder->L;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
-  lua_createtable(L, 0, 4);
+  lua_createtable(L, 0, 6);
   lua_pushinteger(L, (lua_Integer)encoder_size(encoder));
   lua_setfield(L, -2, "bytes");
   push_parts(encoder);
@@ -122,5 +174,6 @@ void explain_finish(Encoder *encoder) {
   lua_setfield(L, -2, "named");
   push_refused(encoder);
   lua_setfield(L, -2, "refused");
+  add_changes(encoder);
   lua_replace(L, encoder->slots.base);
 }

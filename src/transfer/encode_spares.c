@@ -1,37 +1,11 @@
 #include "transfer/encode_spares.h"
 
+#include "transfer/baseline.h"
 #include "transfer/encode_origins.h"
 #include "transfer/encode_walk.h"
 #include "transfer/graph.h"
 #include "transfer/owners.h"
 #include "transfer/refusal.h"
-#include "transfer/shape.h"
-
-/* A module's private data is copied only up to this many entries; docs/values.md states it. */
-#define MOST_PRIVATE_ENTRIES 20000
-#define BYTES_PER_ENTRY 64 /* for a long string */
-
-typedef struct {
-  const Context *context;
-  size_t entries;
-} SpareTally;
-
-static void tally_string(lua_State *L, SpareTally *tally) {
-  if (lua_type(L, -1) == LUA_TSTRING) tally->entries += lua_rawlen(L, -1) / BYTES_PER_ENTRY;
-}
-
-static WalkStep tally_table(lua_State *L, void *argument) {
-  SpareTally *tally = argument;
-  if (!lua_istable(L, -1) || lua_topointer(L, -1) == tally->context->globals ||
-      owners_is_module(L, tally->context, -1) || shape_weakness(L, -1))
-    return WALK_PAST;
-  int table = lua_gettop(L);
-  for (lua_pushnil(L); tally->entries++ <= MOST_PRIVATE_ENTRIES && lua_next(L, table);
-       lua_pop(L, 1))
-    tally_string(L, tally);
-  lua_settop(L, table);
-  return tally->entries > MOST_PRIVATE_ENTRIES ? WALK_STOP : WALK_INTO;
-}
 
 /*
  * Whether the table on top is a module's, or an upvalue of a module's function, and is too large.
@@ -47,11 +21,7 @@ static bool is_bulk(const Encoder *encoder, uint32_t slot) {
     is_private = encoder->nodes[parent].is_candidate && owners_has(L, encoder->context, -1);
     lua_pop(L, 1);
   }
-  if (!is_private) return false;
-  lua_pushvalue(L, table);
-  bool is_small = graph_walk(L, tally_table, &(SpareTally){encoder->context, 0});
-  lua_settop(L, table);
-  return !is_small;
+  return is_private && !graph_is_small(L, encoder->context, table, MOST_PRIVATE_ENTRIES);
 }
 
 static void refuse_bulk(Encoder *encoder) {

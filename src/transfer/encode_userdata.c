@@ -20,8 +20,12 @@ static bool copy_supplier(Encoder *encoder, ThreadLocal *local) {
   int handle = lua_gettop(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_getiuservalue(L, handle, LOCAL_SUPPLIER);
-  Roots supplier = {
-      .names = NAME, .outer = encoder->roots, .supplied = local, .called = 1, .is_charged = true};
+  Roots supplier = {.names = NAME,
+                    .outer = encoder->roots,
+                    .supplied = local,
+                    .changes = CHANGES_LAST,
+                    .called = 1,
+                    .is_charged = true};
   BoxedMessage *copy = encode_or_excuse(L, encoder->context, 1, &supplier);
   size_t length;
   const char *excuse = decode_excuse(message_in(copy), &length);
@@ -34,15 +38,22 @@ static bool copy_supplier(Encoder *encoder, ThreadLocal *local) {
   return !excuse;
 }
 
+/* These end, or end something else, when the last state lets go of them. */
+static bool must_be_released(Kind kind) {
+  return kind == KIND_POOL || kind == KIND_VIEW || kind == KIND_FUTURE || kind == KIND_PROMISE ||
+         kind == KIND_LOCAL || kind == KIND_BUFFER;
+}
+
 /* In a small message a slot costs more than it saves. */
 static void put_handle(Encoder *encoder, Kind kind) {
   Object *object = ((Handle *)lua_touserdata(encoder->L, -1))->object;
-  if (kind == KIND_OPAQUE || kind == KIND_COMPLETIONS) {
+  if ((kind == KIND_OPAQUE && !encoder->roots->has_boxes) || kind == KIND_COMPLETIONS ||
+      (encoder->roots->is_kept_for_loads && must_be_released(kind))) {
     encoder_refuse(encoder, -1, "it is private to its state; make it inside the task");
     return;
   }
   if (!object || object_is_stale(object)) {
-    if (encoder->is_in_spares)
+    if (encoder->is_in_spares || encoder->sent_changes)
       encoder_refuse(encoder, -1, "it has been finalized, or was made before a fork");
     else if (encoder_may_raise(encoder))
       handle_object(encoder->L, -1);
@@ -182,7 +193,8 @@ void put_userdata(Encoder *encoder) {
   if (!encoder_may_raise(encoder)) return;
   int userdata = lua_gettop(L);
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
-  bool is_registered = lua_getmetatable(L, -1) && class_find(L, encoder->context);
+  bool is_registered = !encoder->roots->is_kept_for_loads && lua_getmetatable(L, -1) &&
+                       class_find(L, encoder->context);
   bool has_codec = is_registered && lua_rawgeti(L, userdata + 1, CLASS_ENCODE) != LUA_TNIL;
   bool is_foreign = is_registered && lua_rawgeti(L, userdata + 1, CLASS_FOREIGN) != LUA_TNIL;
   const ForeignType *type = lua_touserdata(L, -1);

@@ -5,11 +5,13 @@
 #include "transfer/chunk.h"
 #include "transfer/claim.h"
 #include "transfer/code.h"
+#include "transfer/encode_changes.h"
 #include "transfer/encode_classes.h"
 #include "transfer/encode_names.h"
 #include "transfer/encode_origins.h"
 #include "transfer/encode_userdata.h"
 #include "transfer/owners.h"
+#include "transfer/place.h"
 #include "transfer/refusal.h"
 #include "transfer/shape.h"
 
@@ -82,7 +84,7 @@ static inline void put_unseen_table(Encoder *encoder, const void *address) {
 static void put_table(Encoder *encoder, const void *address) {
   Context *context = encoder->context;
   if (address == context->globals || address == context->error_metatable_address) {
-    encoder->may_require |= address == context->globals;
+    if (address == context->globals) changes_reach_all_globals(encoder);
     put_byte(encoder, address == context->globals ? TAG_GLOBALS : TAG_ERROR_METATABLE);
     return;
   }
@@ -371,6 +373,10 @@ static void put_table_body(Encoder *encoder, uint32_t slot) {
     put_registry_entries(encoder);
 }
 
+static bool is_globals(const Encoder *encoder) {
+  return lua_topointer(encoder->L, -1) == encoder->context->globals && lua_istable(encoder->L, -1);
+}
+
 /* Pops the upvalue's value. Any spare that shares an upvalue may be the first to be decoded. */
 static void put_upvalue(Encoder *encoder, uint32_t slot, int number, uintptr_t cell) {
   uint64_t holder = map_get(&encoder->seen, cell);
@@ -385,12 +391,17 @@ static void put_upvalue(Encoder *encoder, uint32_t slot, int number, uintptr_t c
     return;
   }
   if (encoder->is_in_spares) put_tagged(encoder, TAG_SPARE_CELL, &holder, sizeof holder);
-  put_and_pop(encoder);
+  if (!is_globals(encoder)) {
+    put_and_pop(encoder);
+    return;
+  }
+  put_byte(encoder, TAG_GLOBALS);
+  lua_pop(encoder->L, 1);
 }
 
 static bool is_own_environment(const Encoder *encoder, const char *name) {
   return name[0] == '_' && strcmp(name, "_ENV") == 0 && lua_istable(encoder->L, -1) &&
-         lua_topointer(encoder->L, -1) != encoder->context->globals;
+         !is_globals(encoder);
 }
 
 static void put_function_body(Encoder *encoder, uint32_t slot) {
@@ -399,6 +410,8 @@ static void put_function_body(Encoder *encoder, uint32_t slot) {
   int count = chunk_upvalue_count(code);
   int partial_environment = 0;
   put_byte(encoder, (unsigned)count);
+  encoder->function = slot;
+  changes_reach_strings(encoder, code);
   for (int number = 1; number <= count && !encoder->gave_up; number++) {
     uintptr_t cell = (uintptr_t)lua_upvalueid(L, -1, number);
     if (is_own_environment(encoder, lua_getupvalue(L, -1, number)) &&
@@ -406,6 +419,7 @@ static void put_function_body(Encoder *encoder, uint32_t slot) {
       partial_environment = number;
       lua_pop(L, 1);
     } else {
+      if (is_globals(encoder)) changes_reach_globals(encoder, code, number, false);
       put_upvalue(encoder, slot, number, cell);
     }
   }
@@ -421,6 +435,27 @@ void put_body(Encoder *encoder, uint32_t slot) {
   put_number(encoder, slot);
   (kind == NODE_TABLE ? put_table_body : put_function_body)(encoder, slot);
   lua_pop(encoder->L, 1);
+}
+
+bool put_next_change(Encoder *encoder) {
+  lua_State *L = encoder->L;
+  if (!changes_push_next(encoder)) return false;
+  int change = lua_gettop(L);
+  int count = CHANGE_HEAD + change_integer(L, change, CHANGE_COUNT) * PLACE_FIELDS;
+  lua_pushvalue(L, change);
+  encoder_append(encoder, WORK_CHANGES);
+  encoder->header |= HEADER_NEEDS_WORK;
+  encoder->is_at_called_root = false;
+  encoder->refusals = 0;
+  put_byte(encoder, RECORD_CHANGE);
+  put_number(encoder, (uint32_t)count);
+  for (int field = 1; field <= count; field++) {
+    encoder->parent = NO_PARENT;
+    lua_rawgeti(L, change, field);
+    put_and_pop(encoder);
+  }
+  lua_pop(L, 1);
+  return true;
 }
 
 /* A short cut for the first attempt. */
@@ -442,6 +477,7 @@ static bool put_if_familiar_task(Encoder *encoder) {
     encoder->bare_function = address;
     put_byte(encoder, TAG_BARE_FUNCTION);
     put_object(encoder, credit_take(&entry->code));
+    if (!entry->uses_nothing) changes_reach_strings(encoder, entry->code.object);
   }
   return true;
 }

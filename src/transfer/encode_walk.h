@@ -15,6 +15,7 @@ INTERNAL void put_unseen(Encoder *encoder); /* a table, function or userdata tha
 INTERNAL void
 put_copy(Encoder *encoder); /* a table or Lua function with no slot yet, never by name */
 INTERNAL void put_body(Encoder *encoder, uint32_t slot); /* the slot's records */
+INTERNAL bool put_next_change(Encoder *encoder);         /* false if none is left */
 
 /* encode_weak.c */
 INTERNAL void encoder_add_weak_table(Encoder *encoder, uint32_t slot, unsigned weakness);

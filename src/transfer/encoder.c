@@ -8,6 +8,7 @@
 #include "context/error.h"
 #include "context/handle.h"
 #include "shared/buffer.h"
+#include "transfer/encode_changes.h"
 #include "transfer/encode_origins.h"
 #include "transfer/encode_report.h"
 #include "transfer/encode_spares.h"
@@ -15,6 +16,7 @@
 #include "transfer/refusal.h"
 
 INTERNAL_VARIABLE const Roots TASK_ROOTS = {.noun = "argument",
+                                            .changes = CHANGES_FOLLOW,
                                             .called = 1,
                                             .after_function = true,
                                             .takes_search = true,
@@ -43,6 +45,7 @@ static void begin(Encoder *encoder, bool is_protected) {
   encoder->parent = NO_PARENT;
   encoder->first_spare_slot = UINT32_MAX;
   encoder->shape_size = encoder->kept_keys = encoder->named_count = encoder->refusals = 0;
+  encoder->found_changes = encoder->sent_changes = encoder->reached = encoder->unchanged = 0;
   encoder->harmless_metatable = encoder->bare_function = NULL;
   encoder->seen.size = 0;
   encoder->seen.table = NULL;
@@ -71,7 +74,7 @@ static void put_records(Encoder *encoder) {
   uint32_t slot = 0;
   do {
     for (; encoder_goes_on(encoder) && slot < encoder->slots.count; slot++) put(encoder, slot);
-  } while (encoder->has_weak_tables && put_weak_entries(encoder));
+  } while ((encoder->has_weak_tables && put_weak_entries(encoder)) || put_next_change(encoder));
   if (encoder->has_partials) encoder_check_partials(encoder);
   if (encoder->has_doubts) encoder_settle_doubts(encoder);
   if (encoder->has_classes) put_origins(encoder);
@@ -94,8 +97,15 @@ static void put_charge(Encoder *encoder) {
 static void put_attachments(Encoder *encoder) {
   const Roots *roots = encoder->roots;
   if (roots->attachment) put_object(encoder, object_retain(roots->attachment));
-  if (!encoder->may_require || !roots->takes_search || encoder->gave_up) return;
+  if (!encoder->may_require || encoder->gave_up || encoder->must_restart) return;
   Context *context = encoder->context;
+  if (roots->changes != CHANGES_STAY && !roots->is_explained) {
+    if (context->library->prelude(encoder->L, context, encoder->is_protected))
+      put_object(encoder, credit_take(&context->prelude));
+    else if (context->is_host && !encoder_may_raise(encoder))
+      return;
+  }
+  if (!roots->takes_search) return;
   Object *search = context->library->search_settings(encoder->L, context, encoder->is_protected);
   if (search || encoder_may_raise(encoder)) put_object(encoder, credit_take(&context->search));
 }
@@ -126,6 +136,8 @@ static int encode_protected(lua_State *L) {
   Encoder *encoder = lua_touserdata(L, 1);
   luaL_checkstack(L, WORKING_ROOM, "too many values to hand over");
   encoder->first = 2;
+  lua_pushnil(L);
+  encoder->verdicts = lua_gettop(L);
   for (put_all(encoder); encoder->must_restart; put_all(encoder)) {
     abandon(encoder);
     begin(encoder, true);
@@ -156,6 +168,7 @@ Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int co
   encoder->roots = roots;
   encoder->first = first;
   encoder->count = count;
+  encoder->comparison = roots->comparison ? roots->comparison : ++context->last_comparison;
   encoder->decisions.size = 0;
   encoder->decisions.table = NULL;
   begin(encoder, false);

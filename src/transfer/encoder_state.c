@@ -1,6 +1,8 @@
 #include "transfer/encoder_state.h"
 
 #include "context/error.h"
+#include "transfer/claim.h"
+#include "transfer/modules.h"
 #include "transfer/path.h"
 
 void encoder_out_of_memory(Encoder *encoder) {
@@ -98,6 +100,8 @@ int encoder_push_work(Encoder *encoder, Work work) {
   return work_push(encoder->L, encoder->slots.base + STACK_SLOTS + 1, (int)work);
 }
 
+int encoder_push_verdicts(Encoder *encoder) { return work_push(encoder->L, encoder->verdicts, 1); }
+
 void encoder_append(Encoder *encoder, Work work) {
   lua_State *L = encoder->L;
   encoder_push_work(encoder, work);
@@ -129,4 +133,14 @@ void encoder_begin_conditional_part(Encoder *encoder, const uint32_t *slots, int
   encoder_begin_part(encoder, FIRST_CONDITIONAL_PART);
   put_byte(encoder, (unsigned)count);
   for (int i = 0; i < count; i++) put_number(encoder, slots[i]);
+}
+
+bool encoder_update_names(Encoder *encoder) {
+  if (encoder->names_are_current) return true;
+  Context *context = encoder->context;
+  if (!claims_are_current(context) || !modules_are_indexed(encoder->L, context)) {
+    if (!encoder_may_raise(encoder)) return false;
+    claims_update(encoder->L, context);
+  }
+  return encoder->names_are_current = true;
 }

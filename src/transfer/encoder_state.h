@@ -20,20 +20,6 @@ typedef enum {
   DECIDED_APART      /* a module's weak table gets no entries */
 } Decision;
 
-/* The tables that an encoder makes on demand. */
-typedef enum {
-  WORK_WEAK_TABLES = 1,
-  WORK_MERGED_TABLES,
-  WORK_VERDICTS,
-  WORK_REGISTRIES,
-  WORK_PROJECTED,
-  WORK_DOUBTS,
-  WORK_PARTS, /* a list of each spare part's key, offset and object */
-  WORK_SIZES,
-  WORK_NAMES,
-  WORK_REFUSALS
-} Work;
-
 /* False, and the first attempt is over, unless the encoder may make Lua calls that can raise. */
 static inline bool encoder_may_raise(Encoder *encoder) {
   if (!encoder->is_protected) encoder->gave_up = true;
@@ -46,6 +32,7 @@ static inline size_t encoder_size(const Encoder *encoder) {
 }
 
 INTERNAL void encoder_out_of_memory(Encoder *encoder);
+INTERNAL bool encoder_update_names(Encoder *encoder); /* false if the first attempt is over */
 INTERNAL bool encoder_grow(Encoder *encoder, size_t size);
 
 static inline void put_bytes(Encoder *encoder, const void *bytes, size_t size) {
@@ -115,6 +102,13 @@ INTERNAL int encoder_push_work(Encoder *encoder, Work work);
 
 /* Pops a value into the next place of a Work table. */
 INTERNAL void encoder_append(Encoder *encoder, Work work);
+
+/*
+ * Pushes a table that outlasts a restart, and returns its index. For a change that has been
+ * refused, and for the change's name, it has the reason. For a global that the task assigns it has
+ * `true`.
+ */
+INTERNAL int encoder_push_verdicts(Encoder *encoder);
 
 static inline bool encoder_has_decided(const Encoder *encoder, const void *table,
                                        Decision decision) {

@@ -13,16 +13,6 @@
 /* The key of a rule that sends the writes of the names that fall back to the globals too. */
 enum { RULE_FOR_WRITES = 1 };
 
-enum { NAME_IS_WRITTEN = 1, NAME_IS_STANDARD = 2 };
-
-/*
- * Pushes a list with each name that the code uses through that upvalue, and after each name its
- * flags; or `false`, if the code uses the upvalue in any other way. Unless it `may_raise`, it may
- * push nil instead. Returns the type.
- */
-INTERNAL int environment_push_names(lua_State *L, Context *context, const Blob *code, int upvalue,
-                                    bool may_raise);
-
 INTERNAL void environment_push_projection(lua_State *L);
 
 /* If the table at the index is a projection, pushes its rules and returns true. */

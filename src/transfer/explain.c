@@ -4,8 +4,11 @@
 
 void explain_push(lua_State *L, Context *context, int first) {
   STACK_MARK(L);
-  static const Roots ROOTS = {
-      .noun = "argument", .called = 1, .after_function = true, .is_explained = true};
+  static const Roots ROOTS = {.noun = "argument",
+                              .changes = CHANGES_FOLLOW,
+                              .called = 1,
+                              .after_function = true,
+                              .is_explained = true};
   Encoder encoder;
   Draft draft = encode(&encoder, L, context, first, lua_gettop(L) - first + 1, &ROOTS);
   draft_discard(&draft);

@@ -6,8 +6,9 @@
 
 /*
  * Pushes a report on a task's function and arguments, which start at the index and end at the top.
- * The report has `bytes`, and three lists: `parts`, of { path, bytes, value } with the largest
- * first; `named`, of { path, name }; and `refused`, of { path, reason }. Spares are not counted.
+ * The report has `bytes`, and five lists: `parts`, of { path, bytes, value } with the largest
+ * first; `named`, of { path, name }; `refused` and `staying`, of { path, reason }; and `settings`,
+ * of { path, value }. Spares are not counted.
  */
 INTERNAL void explain_push(lua_State *L, Context *context, int first);
 

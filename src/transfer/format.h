@@ -68,6 +68,7 @@ typedef enum {
   RECORD_RULE,      /* projection, name, rule */
   RECORD_ORIGIN,    /* table or function, a lineage: a count and that many identifiers */
   RECORD_JOIN,      /* slot number, its upvalue, the upvalue of an ancestor, that lineage */
+  RECORD_CHANGE,    /* a count, and that many values: the fields of a change (place.h) */
   RECORD_END
 } Record;
 
@@ -141,7 +142,7 @@ static inline void slots_push(lua_State *L, const Slots *slots, uint32_t slot) {
     lua_rawgeti(L, slots->base + STACK_SLOTS, slot - STACK_SLOTS + 1);
 }
 
-#define MOST_WORK_TABLES 10
+#define MOST_WORK_TABLES 13
 
 /*
  * Pushes one of a numbered set of tables, and returns its index. The set is at the index `tables`,

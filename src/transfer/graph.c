@@ -1,6 +1,8 @@
 #include "transfer/graph.h"
 
-#include "transfer/shape.h"
+#include "transfer/owners.h"
+
+#define BYTES_PER_ENTRY 64
 
 typedef struct {
   lua_State *L;
@@ -54,4 +56,35 @@ bool graph_walk(lua_State *L, WalkVisitor visit, void *argument) {
   lua_copy(L, walk.queue + 1, root + 1);
   lua_settop(L, root + (step == WALK_STOP));
   return step != WALK_STOP;
+}
+
+typedef struct {
+  const Context *context;
+  size_t entries, most;
+} EntryCount;
+
+static size_t weight_of(lua_State *L, int index) {
+  return 1 + (lua_type(L, index) == LUA_TSTRING ? lua_rawlen(L, index) / BYTES_PER_ENTRY : 0);
+}
+
+static WalkStep count_entries(lua_State *L, void *argument) {
+  EntryCount *count = argument;
+  int value = lua_gettop(L);
+  if (lua_isfunction(L, value)) return owners_has(L, count->context, value) ? WALK_PAST : WALK_INTO;
+  if (!lua_istable(L, value) || lua_topointer(L, value) == count->context->globals ||
+      owners_is_module(L, count->context, value) || shape_weakness(L, value))
+    return WALK_PAST;
+  for (lua_pushnil(L); count->entries <= count->most && lua_next(L, value); lua_pop(L, 1))
+    count->entries += weight_of(L, -1);
+  lua_settop(L, value);
+  return count->entries > count->most ? WALK_STOP : WALK_INTO;
+}
+
+bool graph_is_small(lua_State *L, const Context *context, int index, size_t most) {
+  if (!lua_istable(L, index) && !lua_isfunction(L, index)) return weight_of(L, index) <= most;
+  int top = lua_gettop(L);
+  lua_pushvalue(L, index);
+  bool is_small = graph_walk(L, count_entries, &(EntryCount){context, 0, most});
+  lua_settop(L, top);
+  return is_small;
 }

@@ -2,9 +2,7 @@
 #ifndef TRANSFER_GRAPH_H
 #define TRANSFER_GRAPH_H
 
-#include "lua_compat.h"
-
-#include <stdbool.h>
+#include "context/context.h"
 
 typedef enum { WALK_PAST, WALK_INTO, WALK_STOP } WalkStep;
 
@@ -17,5 +15,11 @@ typedef WalkStep (*WalkVisitor)(lua_State *L, void *argument);
  * If the visitor stops the walk, also pushes the value at which it did so, and returns false.
  */
 INTERNAL bool graph_walk(lua_State *L, WalkVisitor visit, void *argument);
+
+/*
+ * Whether a copy of the value at the absolute index would have at most that many entries, nested
+ * tables included. A long string counts by its length.
+ */
+INTERNAL bool graph_is_small(lua_State *L, const Context *context, int index, size_t most);
 
 #endif

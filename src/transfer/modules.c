@@ -1,7 +1,8 @@
 #include "transfer/modules.h"
 
-#include "transfer/owners.h"
-#include "transfer/shape.h"
+#include "transfer/baseline.h"
+#include "transfer/owners_walk.h"
+#include "transfer/standard.h"
 
 #include <string.h>
 
@@ -12,7 +13,10 @@ enum { LAST_MISSING = 1 }; /* in TABLE_MODULES */
 
 static _Atomic lua_Integer last_load_time;
 
-/* `require` keeps the module's name in its first stack slot, and package.loaded in its second. */
+/*
+ * `require` keeps the module's name in its first stack slot, and package.loaded in its second. A
+ * name of NULL stands for any module.
+ */
 static bool is_require_of(lua_State *thread, int level, const void *loaded, const char *name) {
   lua_Debug frame;
   if (!lua_getstack(thread, level, &frame) || !lua_checkstack(thread, 2)) return false;
@@ -20,7 +24,8 @@ static bool is_require_of(lua_State *thread, int level, const void *loaded, cons
   int top = lua_gettop(thread);
   bool matches = frame.what[0] == 'C' && lua_getlocal(thread, &frame, 2) &&
                  lua_topointer(thread, -1) == loaded && lua_getlocal(thread, &frame, 1) &&
-                 lua_type(thread, -1) == LUA_TSTRING && strcmp(lua_tostring(thread, -1), name) == 0;
+                 lua_type(thread, -1) == LUA_TSTRING &&
+                 (!name || strcmp(lua_tostring(thread, -1), name) == 0);
   lua_settop(thread, top);
   return matches;
 }
@@ -33,9 +38,9 @@ static int stack_depth(lua_State *thread) {
   return depth;
 }
 
-static bool is_required_in(lua_State *thread, const void *loaded, const char *name) {
+static bool is_required_in(lua_State *thread, int level, const void *loaded, const char *name) {
   int depth = stack_depth(thread);
-  for (int level = 0; level < depth; level++) {
+  for (; level < depth; level++) {
     if (level == LEVELS_AT_EACH_END && depth - level > level) level = depth - level;
     if (is_require_of(thread, level, loaded, name)) return true;
   }
@@ -51,8 +56,12 @@ static const void *loaded_address(lua_State *L, const Context *context) {
 
 static bool is_loading(lua_State *L, const Context *context, const char *name) {
   const void *loaded = loaded_address(L, context);
-  return is_required_in(L, loaded, name) ||
-         (L != context->main_thread && is_required_in(context->main_thread, loaded, name));
+  return is_required_in(L, 0, loaded, name) ||
+         (L != context->main_thread && is_required_in(context->main_thread, 0, loaded, name));
+}
+
+bool modules_any_is_loading(lua_State *L, const Context *context, int level) {
+  return is_required_in(L, level, loaded_address(L, context), NULL);
 }
 
 static bool is_own_module(const char *name) {
@@ -116,7 +125,7 @@ static int index_pending(lua_State *L) {
   }
   if (has_ready) {
     lua_pushvalue(L, READY);
-    owners_add_modules(L, context);
+    owners_add_modules(L, context, lua_isnil(L, FINISHED));
     context_reset(L, context, TABLE_CELLS); /* last, since a finalizer may have sent values */
     context->modules_epoch++;
   }
@@ -166,6 +175,9 @@ static int store_entry(lua_State *L) {
   lua_rawset(L, 1);
   if (is_entry) add_pending(L, context, 2);
   if (is_finished) index_now(L, context, 2);
+  if (is_finished && context->is_host && !context->is_indexing &&
+      !modules_any_is_loading(L, context, 2))
+    baseline_end_load(L, context);
   return 0;
 }
 
@@ -207,6 +219,7 @@ void modules_watch(lua_State *L, Context *context) {
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   watch(L);
   luaL_ref(L, LUA_REGISTRYINDEX); /* so that no other table can take the metatable's address */
+  standard_open(L, context);
   context->has_new_modules = true;
   if (context->is_host) index_now(L, context, 0);
   ASSERT_PUSHED(L, 0);

@@ -47,7 +47,8 @@ bool owners_is_hidden(lua_State *L, const Context *context, int index) {
   if (!owners_push_path(L, context, index)) return false;
   const char *end = lua_tostring(L, -1) + lua_rawlen(L, -1);
   const char *step = lua_tostring(L, -1) + strlen(lua_tostring(L, -1)) + 1;
-  bool is_hidden = step < end && (*step != BY_FIELD || step + strlen(step) < end);
+  bool is_hidden =
+      step < end && ((*step != BY_FIELD && *step != BY_GLOBAL) || step + strlen(step) < end);
   lua_pop(L, 1);
   return is_hidden;
 }

@@ -23,6 +23,9 @@
 /* A module with more fields than this is treated as data, and owns nothing. */
 #define MOST_MODULE_FIELDS 8192
 
+/* Any other table with more entries is not entered. */
+#define MOST_TABLE_ENTRIES 4096
+
 /* Whether the value at `index` is a table with at most MOST_MODULE_FIELDS fields. */
 static inline bool owners_is_module_sized(lua_State *L, int index) {
   return lua_istable(L, index) && shape_count(L, index, MOST_MODULE_FIELDS) <= MOST_MODULE_FIELDS;
@@ -42,8 +45,10 @@ typedef enum {
 /* Whether `module` names one of Lua's standard libraries, other than the base library. */
 INTERNAL bool owners_is_standard(const char *module);
 
-/* Pops a table from the names of modules that have just finished loading to their values. */
-INTERNAL void owners_add_modules(lua_State *L, Context *context);
+/* Whether the value is a Lua function whose chunk is named like that module, or any loaded module.
+ */
+INTERNAL bool owners_is_defined_by(lua_State *L, int function, const char *module);
+INTERNAL bool owners_is_module_code(lua_State *L, const Context *context, int function);
 
 /* Pushes the path of the value at the index and returns true, if a module owns the value. */
 INTERNAL bool owners_push_path(lua_State *L, const Context *context, int index);
@@ -51,7 +56,7 @@ INTERNAL bool owners_push_path(lua_State *L, const Context *context, int index);
 INTERNAL bool owners_has(lua_State *L, const Context *context, int index);
 INTERNAL bool owners_is_module(lua_State *L, const Context *context, int index);
 
-/* Whether a module owns the value, but the value is neither the module nor one of its fields. */
+/* Whether a module owns the value, but the value is not the module, its field or its global. */
 INTERNAL bool owners_is_hidden(lua_State *L, const Context *context, int index);
 
 /* Whether the value at the index stands for the receiver's own, so no contents are copied. */

@@ -1,4 +1,5 @@
 /* Finds what a module has put elsewhere: in other modules, in the globals and in the registry. */
+#include "transfer/baseline.h"
 #include "transfer/owners_walk.h"
 #include "transfer/shape.h"
 
@@ -39,7 +40,7 @@ static const char *next_suffix(const char *name) {
   return dot ? dot + 1 : NULL;
 }
 
-bool walk_is_defined_by(lua_State *L, int function, const char *module) {
+bool owners_is_defined_by(lua_State *L, int function, const char *module) {
   ChunkName name;
   read_chunk_name(L, function, &name);
   const char *suffix = name.text;
@@ -47,14 +48,24 @@ bool walk_is_defined_by(lua_State *L, int function, const char *module) {
   return suffix != NULL;
 }
 
-/* The same for a function, or for any function in a table. */
+bool owners_is_module_code(lua_State *L, const Context *context, int function) {
+  ChunkName name;
+  read_chunk_name(L, function, &name);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  const char *suffix = name.text;
+  while (suffix && !shape_has_field(L, -1, suffix)) suffix = next_suffix(suffix);
+  lua_pop(L, 1);
+  return suffix != NULL;
+}
+
+/* As owners_is_defined_by, for a function or for any function in a table. */
 static bool is_made_by(lua_State *L, int index, const char *module) {
-  if (!lua_istable(L, index)) return walk_is_defined_by(L, index, module);
+  if (!lua_istable(L, index)) return owners_is_defined_by(L, index, module);
   if (shape_count(L, index, MOST_TABLE_ENTRIES) > MOST_TABLE_ENTRIES) return false;
   int top = lua_gettop(L);
   bool found = false;
   for (lua_pushnil(L); !found && lua_next(L, index); lua_pop(L, 1))
-    found = walk_is_defined_by(L, -1, module);
+    found = owners_is_defined_by(L, -1, module);
   lua_settop(L, top);
   return found;
 }
@@ -94,7 +105,9 @@ static void find_additions(Walk *walk, const char *module, int value) {
     if (!is_new && !walk->is_batch) continue;
     if (!is_addition && !lua_rawequal(L, field, value) && !is_made_by(L, field, module)) continue;
     add_extension(walk, other, module);
-    if (is_new) walk_add_edge(walk, path, BY_FIELD, key, RANK_CODE);
+    if (!is_new) continue;
+    walk_add_edge(walk, path, BY_FIELD, key, RANK_CODE);
+    baseline_accept_place(L, walk->context, other, path + 1);
   }
   lua_settop(L, other);
 }
@@ -137,7 +150,9 @@ static void find_globals(Walk *walk, int name) {
   if (shape_count(L, globals, MOST_TABLE_ENTRIES) > MOST_TABLE_ENTRIES) return;
   for (lua_pushnil(L); lua_next(L, globals); lua_pop(L, 1)) {
     const char *key = walk_field_name(L, -2);
-    if (key && lua_istable(L, -1) && !owners_has(L, walk->context, -1) && is_new_or_growing(walk) &&
+    bool is_candidate = lua_istable(L, -1) || shape_is_lua_function(L, -1);
+    if (key && is_candidate && !owners_has(L, walk->context, -1) &&
+        (walk->is_batch || lua_isfunction(L, -1) || is_new_or_growing(walk)) &&
         is_made_by(L, globals + 2, lua_tostring(L, name)))
       walk_add_edge(walk, name, BY_GLOBAL, key, RANK_CODE);
   }
@@ -192,6 +207,7 @@ void walk_find_side_effects(Walk *walk, int name, int value) {
   find_metatables(walk, name, value);
   if (walk->is_batch) {
     find_extensions(walk, module, value);
+    find_globals(walk, name);
     return;
   }
   bool returned_nothing = !shape_is_reference(lua_type(L, value));

@@ -2,7 +2,7 @@
 #include "transfer/owners_walk.h"
 
 #include "context/handle.h"
-#include "transfer/shape.h"
+#include "transfer/baseline.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -107,7 +107,7 @@ static void add_entry(Walk *walk, int path, const char *module, Rank rank) {
   if (name) {
     bool is_code = !lua_istable(L, -1) || shape_is_special_key(L, -2) ||
                    (module && (walk->has_few_fields || !shape_is_plain_data(L, -1)));
-    if (module && walk_is_defined_by(L, -1, module))
+    if (module && owners_is_defined_by(L, -1, module))
       rank = RANK_DEFINED;
     else if (!is_code && rank < RANK_DATA)
       rank = RANK_DATA;
@@ -233,6 +233,7 @@ static void follow(Walk *walk, Rank rank) {
   lua_Integer spent = lua_tointeger(L, -1);
   if (spent > CODE_BUDGET) return;
   set_owner(walk, path, value);
+  baseline_add(L, walk->context, path, value);
   spent +=
       1 + (lua_Integer)add_edges(walk, path, value, NULL, rank < RANK_CODE ? RANK_CODE : rank) *
               (rank >= RANK_DATA ? CODE_BUDGET / DATA_BUDGET : 1);
@@ -260,10 +261,10 @@ static void drain(Walk *walk) {
 
 static void enter_module(Walk *walk, int name, int value) {
   lua_State *L = walk->L;
-  if (!lua_isboolean(L, value)) { /* a module that returned nothing may still own globals */
-    if (!can_be_owned(walk, value)) return;
-    if (!owners_is_module(L, walk->context, value)) set_owner(walk, name, value);
-  }
+  bool has_value = !lua_isboolean(L, value); /* a module that returned nothing may own globals */
+  if (has_value && !can_be_owned(walk, value)) return;
+  baseline_add_module(L, walk->context, name, value, walk->is_early);
+  if (has_value && !owners_is_module(L, walk->context, value)) set_owner(walk, name, value);
   lua_pushvalue(L, name);
   lua_pushvalue(L, value);
   lua_rawset(L, walk->members);
@@ -287,11 +288,12 @@ static void for_each_module(Walk *walk, int names, void (*act)(Walk *, int name,
   lua_settop(L, top);
 }
 
-void owners_add_modules(lua_State *L, Context *context) {
+void owners_add_modules(lua_State *L, Context *context, bool are_early) {
   int modules = lua_gettop(L);
   int names = modules + 1;
   Walk walk = {L,
                context,
+               .is_early = are_early,
                .modules = modules,
                .owners = names + 1,
                .members = names + 2,

@@ -4,9 +4,6 @@
 
 #include "transfer/owners.h"
 
-/* A larger table is not entered. */
-#define MOST_TABLE_ENTRIES 4096
-
 /*
  * Edges are followed in order of rank. So a module's data cannot use up the budget before its code
  * is reached, and a value is not named by its place in a list, which may depend on hash order, if
@@ -24,6 +21,7 @@ typedef struct {
   lua_State *L;
   Context *context;
   bool is_batch;       /* several modules at once, whose order of loading is unknown */
+  bool is_early;       /* see baseline.h */
   bool has_few_fields; /* the table whose entries are being added */
   /* Stack indices. */
   int modules, owners, members;
@@ -34,6 +32,12 @@ typedef struct {
   lua_Integer sorted[RANK_COUNT]; /* how much of each queue is in its final order */
 } Walk;
 
+/*
+ * Pops a table from the names of modules that have finished loading to their values. They are early
+ * (baseline.h) unless they have finished just now.
+ */
+INTERNAL void owners_add_modules(lua_State *L, Context *context, bool are_early);
+
 /* Records that the value on top, which stays there, is one step from the path at that index. */
 INTERNAL void walk_add_edge(Walk *walk, int path, PathStep kind, const char *key, Rank rank);
 
@@ -42,9 +46,6 @@ INTERNAL const char *walk_field_name(lua_State *L, int key);
 
 /* Pushes the table that one of the context's tables has for the value, made if need be. */
 INTERNAL void walk_push_subtable(const Walk *walk, ContextTable table, int value);
-
-/* Whether the value is a Lua function whose chunk is named like the module's file. */
-INTERNAL bool walk_is_defined_by(lua_State *L, int function, const char *module);
 
 /* For a new module, whose name and value are at those indices. May leave values on the stack. */
 INTERNAL void walk_find_side_effects(Walk *walk, int name, int value);

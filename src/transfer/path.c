@@ -1,6 +1,6 @@
 #include "transfer/path.h"
 
-#include "transfer/shape.h"
+#include "transfer/place.h"
 
 #include <string.h>
 
@@ -28,11 +28,30 @@ static void push_upvalue_step(lua_State *L, int function, int child) {
   lua_pushfstring(L, " upvalue '%s'", name ? name : "?");
 }
 
+/* Pushes the name of the first place that holds the value, among the changes that have been sent.
+ */
+static bool push_change_step(const Encoder *encoder, int value) {
+  lua_State *L = encoder->L;
+  int changes = work_push(L, encoder->slots.base + STACK_SLOTS + 1, WORK_CHANGES);
+  for (lua_Integer i = 1; lua_rawgeti(L, changes, i) != LUA_TNIL; i++, lua_settop(L, changes)) {
+    for (int number = 0; number < change_integer(L, changes + 1, CHANGE_COUNT); number++) {
+      int place = change_push_place(L, changes + 1, number);
+      if (lua_rawequal(L, place + PLACE_VALUE, value) || lua_rawequal(L, place + PLACE_KEY, value))
+        return change_push_text(L, changes + 1, number) != NULL;
+      lua_pop(L, PLACE_FIELDS);
+    }
+  }
+  return false;
+}
+
 static void push_root_step(const Encoder *encoder, int child) {
   lua_State *L = encoder->L;
   const Roots *roots = encoder->roots;
   int root = 0;
   while (root < encoder->count - 1 && !lua_rawequal(L, encoder->first + root, child)) root++;
+  if (encoder->sent_changes && !lua_rawequal(L, encoder->first + root, child) &&
+      push_change_step(encoder, child))
+    return;
   if (roots->names)
     lua_pushstring(L, roots->names[root]);
   else if (roots->after_function && root == 0)

@@ -4,6 +4,7 @@
 #include "transfer/name.h"
 #include "transfer/owners.h"
 #include "transfer/path.h"
+#include "transfer/place.h"
 
 /* Finding a path takes a search of each table on the way, so only this many refusals get a path. */
 #define MOST_SPARE_PATHS 16
@@ -26,6 +27,24 @@ static bool can_wait(Encoder *encoder) {
   return encoder->has_doubts = true;
 }
 
+/* With a path and a reason on top: the next pass sends the current change as refused. */
+static void refuse_change(Encoder *encoder) {
+  lua_State *L = encoder->L;
+  int reason = lua_gettop(L), change = reason + 2;
+  lua_rawgeti(L, encoder_push_work(encoder, WORK_CHANGES), encoder->sent_changes);
+  lua_rawgeti(L, change, CHANGE_NAME);
+  int verdicts = encoder_push_verdicts(encoder);
+  error_push_transfer_text(L, reason - 1, reason);
+  for (int key = change; key <= change + 1; key++, lua_pop(L, 1)) {
+    place_push(L, verdicts, key);
+    if (!lua_isnil(L, -1)) continue;
+    lua_pushvalue(L, verdicts + 1);
+    place_set(L, verdicts, key);
+  }
+  lua_settop(L, reason);
+  encoder->must_restart = true;
+}
+
 void encoder_refuse(Encoder *encoder, int index, const char *reason) {
   lua_State *L = encoder->L;
   if (!encoder_may_raise(encoder)) return;
@@ -38,7 +57,9 @@ void encoder_refuse(Encoder *encoder, int index, const char *reason) {
     lua_pushliteral(L, "a further value");
   }
   lua_pushstring(L, reason);
-  if (!encoder->is_in_spares && can_wait(encoder)) {
+  bool waits = !encoder->is_in_spares && can_wait(encoder);
+  if (waits || (!encoder->is_in_spares && encoder->sent_changes)) {
+    if (!waits) refuse_change(encoder);
     put_byte(encoder, TAG_NIL);
     lua_pop(L, 2);
     return;

@@ -6,8 +6,8 @@
 
 /*
  * Refuses the value at the index, which the current parent holds, by raising a "transfer" error.
- * Within spares, for `explain`, and under a module's weak table, the function instead writes a
- * refusal or nil in the value's place, and returns.
+ * Within spares, for `explain`, in a change, and under a module's weak table, the function instead
+ * writes a refusal or nil in the value's place, and returns.
  */
 INTERNAL void encoder_refuse(Encoder *encoder, int index, const char *reason);
 

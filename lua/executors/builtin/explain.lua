@@ -4,6 +4,20 @@
 local _, internal, table = ...
 
 local MOST_NAMES_SHOWN = 20
+local LONGEST_SHOWN = 60
+
+---@param value any
+---@return string
+local function show(value)
+  local kind = type(value)
+  if kind == "function" then
+    local where = internal.where(value)
+    return where and "the function at " .. where or "a C function"
+  elseif kind == "string" then
+    return #value > LONGEST_SHOWN and "a string of " .. #value .. " bytes" or '"' .. value .. '"'
+  end
+  return (kind == "table" or kind == "userdata") and "a " .. kind or tostring(value)
+end
 
 local Explanation = {}
 
@@ -23,6 +37,9 @@ function Explanation:__tostring()
   section("largest parts:", self.parts, #self.parts,
     function(part) return part.bytes .. " bytes" end)
   section("by name:", self.named, MOST_NAMES_SHOWN, function(item) return item.name end)
+  section("globals and settings:", self.settings, MOST_NAMES_SHOWN,
+    function(item) return show(item.value) end)
+  section("stays behind:", self.staying, #self.staying, function(item) return item.reason end)
   section("cannot cross:", self.refused, #self.refused, function(item) return item.reason end)
   return table.concat(lines, "\n")
 end
@@ -42,8 +59,9 @@ local function explain(fn, ...)
   end
   local report = internal.explain(fn, ...)
   for _, part in ipairs(report.parts) do part.value = nil end
-  table.sort(report.named, byPath)
-  table.sort(report.refused, byPath)
+  for _, list in ipairs { report.named, report.settings, report.staying, report.refused } do
+    table.sort(list, byPath)
+  end
   return setmetatable(report, Explanation)
 end
 

@@ -11,6 +11,7 @@ local invoke = {}
 ---@field futures table<integer, executors.Future>
 ---@field first integer no future has a lower key
 ---@field last integer
+---@field comparison integer see internal.newComparison
 local Batch = {}
 Batch.__index = Batch
 
@@ -43,7 +44,8 @@ end
 
 ---@return executors.Batch
 function invoke.newBatch()
-  return setmetatable({ futures = {}, first = 1, last = 0 }, Batch)
+  return setmetatable({ futures = {}, first = 1, last = 0, comparison = internal.newComparison() },
+    Batch)
 end
 
 ---Waits for the next of the completion queue's futures to finish.
@@ -86,7 +88,7 @@ function invoke.invokeAll(target, functions, timeout, unit)
   local batch <close> = invoke.newBatch()
   for i = 1, #functions do
     local inTime = now() < deadline
-    batch:add(inTime and internal.submit(target, false, deadline, functions[i])
+    batch:add(inTime and internal.submit(target, false, deadline, batch.comparison, functions[i])
       or internal.cancelled(target))
   end
   for _, future in ipairs(batch.futures) do
@@ -112,7 +114,8 @@ function invoke.invokeAny(target, functions, timeout, unit)
   while true do
     local key = internal.take(completions)
     if not key and batch.last < count then
-      local future = internal.submit(target, false, deadline, functions[batch.last + 1])
+      local future =
+        internal.submit(target, false, deadline, batch.comparison, functions[batch.last + 1])
       internal.watch(completions, future, batch:add(future))
     else
       local future = batch.futures[key or invoke.nextFinished(completions, deadline, "invokeAny")]

@@ -4,6 +4,7 @@
 local Executors, internal, table, math = ...
 local invoke = internal.script("invoke")
 local now, spread, memoryRoom = Executors.now, internal.spread, internal.memoryRoom
+local watchCalls = internal.watchCalls
 
 local CHUNK_SECONDS = 0.002
 -- A chunk's work should dwarf the copying of the function's upvalues, which each chunk repeats.
@@ -21,10 +22,18 @@ local CHUNK_BYTES = 128 << 10
 local OVERSIZE = 2
 
 -- How many of runChunk's arguments and results come before the items.
-local BEFORE_ITEMS = { argument = 4, result = 2 }
+local BEFORE_ITEMS = { argument = 6, result = 2 }
 
----Runs on a worker.
+---For parallelFor, whose items are the numbers of equal ranges.
+---@class executors.Ranges
+---@field first integer
+---@field last integer
+---@field width integer
+
+---Runs on a worker. With `reduce` there is a single result, for all the items that are done.
 ---@param fn function
+---@param reduce? function
+---@param ranges? executors.Ranges
 ---@param count integer
 ---@param budget number seconds
 ---@param failedAt? executors.Atomic
@@ -32,22 +41,38 @@ local BEFORE_ITEMS = { argument = 4, result = 2 }
 ---@return integer done
 ---@return number seconds
 ---@return any ... the results
-local function runChunk(fn, count, budget, failedAt, ...)
-  local items, began, at, done = { ... }, now(), 0, 0
+local function runChunk(fn, reduce, ranges, count, budget, failedAt, ...)
+  local items, at, done, endWatch = { ... }, 0, 0, nil
+  local watch = watchCalls(ranges and not reduce, fn, items[1])
+  if ranges then
+    local body, first, last, width = fn, ranges.first, ranges.last, ranges.width
+    function fn(number)
+      local from = first + (number - 1) * width
+      local result = body(from, last - from < width and last or from + width - 1)
+      if reduce and result ~= nil then return result end
+    end
+  end
+  if watch then fn, endWatch = watch:wrap(fn, items[1]) end
   local _ <close> = failedAt and setmetatable({}, { __close = function() failedAt:set(at) end })
   -- Under a memoryLimit the results may take half of the room, and the other items go back.
-  local room = memoryRoom()
+  local room, began, combined = memoryRoom(), now(), nil
   local stride = (room or count < 512) and 1 or 32
   repeat
     local last = done + stride < count and done + stride or count
     for i = done + 1, last do
       at = i
       items[i] = fn(items[i])
+      if reduce and items[i] ~= nil then
+        if combined == nil then combined = items[i] else combined = reduce(combined, items[i]) end
+        items[i] = nil
+      end
     end
     done = last
   until done == count or now() - began > budget or room and memoryRoom() < room // 2
   at = 0
-  return done, now() - began, spread(items, done)
+  if endWatch then endWatch() end
+  if reduce then return done, now() - began, combined end
+  return done, now() - began, spread(items, ranges and 0 or done)
 end
 
 ---@type table<string, [string, fun(value: any): boolean]>
@@ -58,6 +83,7 @@ local OPTIONS = {
   timeout = { "a number other than NaN", function(value)
     return type(value) == "number" and value == value
   end },
+  reduce = { "a function", internal.isCallable },
   progress = { "a boolean or a function", function(value)
     return type(value) == "boolean" or internal.isCallable(value)
   end },
@@ -78,7 +104,8 @@ local function checkOptions(options)
   for key, value in pairs(options) do
     local rule = OPTIONS[key]
     if not rule then
-      error("unknown option '" .. tostring(key) .. "' (allowed: chunkSize, timeout, progress)", 4)
+      error("unknown option '" .. tostring(key) ..
+        "' (allowed: chunkSize, timeout, progress, reduce)", 4)
     elseif not rule[2](value) then
       error("bad option '" .. key .. "' (expected " .. rule[1] .. ", got " .. tostring(value) ..
         ")", 4)
@@ -100,12 +127,14 @@ local function raiseFor(err, chunk)
   if internal.isError(err, "transfer") and err.path.match then
     local root, number, rest = err.path:match("^(%a+) #(%d+)(.*)")
     local item = BEFORE_ITEMS[root] and math.tointeger(tonumber(number)) - BEFORE_ITEMS[root] or 0
-    local path = err.path:gsub("^argument #1 upvalue", "upvalue")
+    local path = err.path:gsub("^argument #1 upvalue", "upvalue"):gsub("^argument #2", "reduce")
     if item > 0 then
       offset = item
       path = (root == "result" and "result[" or "list[") .. chunk.first + offset - 1 .. "]" .. rest
     end
-    err.path, err.message = path, path .. err.message:sub(#err.path + 1)
+    if path ~= err.path then
+      err.path, err.message = path, path .. err.message:sub(#err.path + 1)
+    end
   end
   invoke.raiseFor(err, chunk.first + math.max(offset, 1) - 1)
 end
@@ -114,6 +143,8 @@ end
 ---@class executors.Mapping
 ---@field target executors.Submitter
 ---@field fn function
+---@field reduce? function
+---@field numbered? executors.Ranges
 ---@field list any[]
 ---@field deadline number
 ---@field batch executors.Batch
@@ -162,7 +193,8 @@ function Mapping:send()
   local budget = self.isAdaptive and OVERRUN * self.seconds or math.huge
   local mostBytes = self.isAdaptive and chunk.count > 1 and OVERSIZE * self:plannedBytes() or 0
   local ok, future, bytes = pcall(internal.submitChunk, self.target, BEFORE_ITEMS.argument + 1,
-    self.deadline, mostBytes, runChunk, self.fn, chunk.count, budget, chunk.failedAt,
+    self.deadline, self.batch.comparison, mostBytes,
+    runChunk, self.fn, self.reduce, self.numbered, chunk.count, budget, chunk.failedAt,
     table.unpack(self.list, chunk.first, chunk.first + chunk.count - 1))
   if future == false and mostBytes > 0 then
     self:putBack(chunk, 0)
@@ -222,7 +254,7 @@ end
 ---@param err any
 ---@param results any[]
 function Mapping:offerPartial(err, results)
-  if not internal.isError(err) then return end
+  if not internal.isError(err) or self.reduce then return end
   for key, chunk in pairs(self.chunks) do
     local future = self.batch.futures[key]
     if future:getState() == "success" then
@@ -232,19 +264,35 @@ function Mapping:offerPartial(err, results)
   err.partial = results
 end
 
+---@param results table<integer, any> each chunk's combined result, under its first item's index
+---@param reduce function
+---@return any
+local function combine(results, reduce)
+  local firsts, combined = {}, nil
+  for first in pairs(results) do firsts[#firsts + 1] = first end
+  table.sort(firsts)
+  for _, first in ipairs(firsts) do
+    local result = results[first]
+    if combined == nil then combined = result else combined = reduce(combined, result) end
+  end
+  return combined
+end
+
 ---@param target executors.Submitter
 ---@param fn function
 ---@param list any[]
 ---@param options executors.MapOptions
 ---@param report? fun(done: integer, total: integer)|false
----@return any[]
-local function run(target, fn, list, options, report)
+---@param numbered? executors.Ranges
+---@return any
+local function run(target, fn, list, options, report, numbered)
   local workers, _, isForEachCall = internal.shape(target)
   local total = #list
   local batch <close> = invoke.newBatch()
   local completions <close> = internal.newCompletionQueue("failure")
   local mapping = setmetatable({
     target = target, fn = fn, list = list, batch = batch, completions = completions,
+    reduce = options.reduce, numbered = numbered,
     deadline = internal.deadline(options.timeout),
     slots = CHUNKS_PER_WORKER * workers,
     -- A view's time limit, rate and the like are meant for one call, so each call is then a task.
@@ -253,7 +301,7 @@ local function run(target, fn, list, options, report)
     seconds = CHUNK_SECONDS, leastBytes = math.huge,
     ranges = { { 1, total } }, unsent = total, chunks = {},
   }, Mapping)
-  local results, done, inFlight = internal.newList(total), 0, 0
+  local results, done, inFlight = internal.newList(options.reduce and 0 or total), 0, 0
   local _ <close> = setmetatable({}, {
     __close = function(_, err) mapping:offerPartial(err, results) end,
   })
@@ -265,6 +313,7 @@ local function run(target, fn, list, options, report)
     if report then report(done, total) end
     if done < total and now() >= mapping.deadline then internal.raiseTimeout("map") end
   end
+  if options.reduce then return combine(results, options.reduce) end
   return results
 end
 
@@ -283,7 +332,7 @@ end
 ---@param fn function
 ---@param list any[]
 ---@param options? executors.MapOptions
----@return any[]
+---@return any
 local function map(target, fn, list, options)
   internal.shape(target)
   if options == nil then options = {} end
@@ -302,8 +351,9 @@ end
 ---@param target executors.Submitter
 ---@param first integer
 ---@param last integer
----@param fn fun(from: integer, to: integer)
+---@param fn fun(from: integer, to: integer): any
 ---@param options? executors.MapOptions
+---@return any
 local function parallelFor(target, first, last, fn, options)
   local workers = internal.shape(target)
   if options == nil then options = {} end
@@ -325,18 +375,16 @@ local function parallelFor(target, first, last, fn, options)
   local numbers = setmetatable({}, {
     __len = function() return count end, __index = function(_, number) return number end,
   })
-  local function runRange(number)
-    local from = first + (number - 1) * width
-    fn(from, last - from < width and last or from + width - 1)
-  end
   local bar, report = openProgress(target, options)
   local _ <close> = bar
   local _ <close> = setmetatable({}, { __close = function(_, err)
     if not internal.isError(err) then return end
     err.index, err.partial = err.index and first + (err.index - 1) * width, nil
   end })
-  run(target, runRange, numbers, { timeout = options.timeout },
-    report and function(done) report(done == count and total or done * width, total) end)
+  local combined = run(target, fn, numbers, { timeout = options.timeout, reduce = options.reduce },
+    report and function(done) report(done == count and total or done * width, total) end,
+    { first = first, last = last, width = width })
+  if options.reduce then return combined end
 end
 
 return { map = map, parallelFor = parallelFor }

@@ -130,3 +130,14 @@ void descriptors_each(void (*visit)(int descriptor, bool is_kept, void *argument
     if (descriptor > last) visit(descriptor, is_for_child(&listing, descriptor), argument);
   }
 }
+
+/* A new descriptor takes the lowest free number, so the search ends at a long gap. */
+bool descriptors_include(const struct stat *file) {
+  struct stat status;
+  for (int descriptor = 0, highest = 0; descriptor < highest + MOST_LISTED; descriptor++) {
+    if (fstat(descriptor, &status) != 0) continue;
+    if (status.st_dev == file->st_dev && status.st_ino == file->st_ino) return true;
+    highest = descriptor;
+  }
+  return false;
+}

@@ -4,6 +4,8 @@
 
 #include "platform/stream.h"
 
+#include <sys/stat.h>
+
 /* Sleeps until the descriptor is ready, and returns true; or for that long, or to a signal. */
 INTERNAL bool descriptor_wait(int descriptor, Direction direction, Nanos longest);
 
@@ -22,5 +24,8 @@ INTERNAL void descriptors_note_inherited(bool (*leads_to_child)(uint64_t pipe));
  */
 INTERNAL void descriptors_each(void (*visit)(int descriptor, bool is_kept, void *argument),
                                void *argument);
+
+/* Whether the process has the file open. */
+INTERNAL bool descriptors_include(const struct stat *file);
 
 #endif

@@ -1,6 +1,7 @@
 #include "platform/choice.h"
 
 #include "platform/posix/descriptors.h"
+#include "platform/posix/timespec.h"
 #include "platform/stream_system.h"
 
 #include <errno.h>
@@ -8,6 +9,7 @@
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #if PLATFORM_LINUX && defined(__GLIBC__)
@@ -42,6 +44,31 @@ bool stream_is_terminal(FILE *stream) { return (void)stream, false; } /* isatty 
 #else
 bool stream_is_terminal(FILE *stream) { return isatty(fileno(stream)); }
 #endif
+
+#ifdef __APPLE__
+#define WRITTEN_AT st_mtimespec
+#else
+#define WRITTEN_AT st_mtim
+#endif
+
+static _Atomic Nanos first_opened; /* by the clock that stamps files; 0 until it is known */
+
+void stream_note_opening(void) {
+  struct timespec now;
+#if PLATFORM_LINUX
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+#else
+  clock_gettime(CLOCK_REALTIME, &now);
+#endif
+  atomic_compare_exchange_strong(&first_opened, &(Nanos){0}, nanos_of_timespec(now));
+}
+
+bool stream_file_is_in_use(const char *path) {
+  struct stat file;
+  if (stat(path, &file) != 0 || !S_ISREG(file.st_mode)) return false;
+  return (file.st_size > 0 && nanos_of_timespec(file.WRITTEN_AT) >= first_opened) ||
+         descriptors_include(&file);
+}
 
 FILE *stream_create(const char *path) { return fopen(path, "we"); }
 void stream_make_binary(FILE *stream) { (void)stream; }

@@ -34,6 +34,26 @@ FILE *stream_create(const char *path) {
   return stream;
 }
 
+void stream_note_opening(void) {} /* the system knows when the process began */
+
+static bool is_written_since_start(HANDLE file) {
+  BY_HANDLE_FILE_INFORMATION about;
+  FILETIME began, ended, kernel, user;
+  return GetFileInformationByHandle(file, &about) && (about.nFileSizeLow || about.nFileSizeHigh) &&
+         GetProcessTimes(GetCurrentProcess(), &began, &ended, &kernel, &user) &&
+         CompareFileTime(&about.ftLastWriteTime, &began) >= 0;
+}
+
+/* A file that any program has open refuses to be opened without sharing. */
+bool stream_file_is_in_use(const char *path) {
+  HANDLE file = CreateFileA(path, GENERIC_READ, 0, NULL, OPEN_EXISTING, 0, NULL);
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): the system's constant */
+  if (file == INVALID_HANDLE_VALUE) return GetLastError() == ERROR_SHARING_VIOLATION;
+  bool is_in_use = is_written_since_start(file);
+  CloseHandle(file);
+  return is_in_use;
+}
+
 /* _isatty would take the null device for a terminal too. */
 bool stream_is_terminal(FILE *stream) {
   DWORD mode;

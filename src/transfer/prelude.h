@@ -1,0 +1,34 @@
+/*
+ * What a worker needs so that its modules load as the script's did: the script's globals, and the
+ * descriptions of early.h. No bytecode shows which globals a module reads while it loads, since its
+ * main chunk is gone by then. So the host keeps one shared copy of all its small globals, and a
+ * worker decodes a global from that copy when a loading module misses the global.
+ *
+ * At other times a copied table may be out of date. A task that misses such a global gets an error,
+ * as it does for a global that could not cross.
+ */
+#ifndef TRANSFER_PRELUDE_H
+#define TRANSFER_PRELUDE_H
+
+#include "context/context.h"
+
+/* A global with more entries, nested tables included, is no part of the prelude. */
+#define MOST_PRELUDE_ENTRIES 2000
+
+/*
+ * The prelude for a message from this state, which the state keeps alive until the next call. A
+ * worker passes on the last that it got, or NULL. Without `may_raise`, a host may give NULL too.
+ */
+INTERNAL Object *prelude_current(lua_State *L, Context *context, bool may_raise);
+
+/* In a worker's state, before the message is decoded: adopts the prelude among its attachments. */
+INTERNAL void prelude_adopt_from(lua_State *L, Context *context, const Message *message);
+
+/* For a hook, a supplier or a queue's item: adopts the prelude, and calls decode_with_changes. */
+INTERNAL int prelude_decode(lua_State *L, Context *context, const Message *message);
+
+/* In a worker's state, around an outermost `require` of the name at the absolute index. */
+INTERNAL void prelude_begin_load(lua_State *L, Context *context, int name);
+INTERNAL void prelude_end_load(lua_State *L, Context *context);
+
+#endif
