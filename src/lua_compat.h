@@ -27,6 +27,13 @@
 #error "executors needs a Lua with 64-bit integers and floats, so not LUA_32BITS"
 #endif
 
+/* Lets the specs try, on a known Lua, the ways that need none of its private structures. */
+#ifdef EXECUTORS_UNKNOWN_LUA
+#define IS_UNKNOWN_LUA true
+#else
+#define IS_UNKNOWN_LUA false
+#endif
+
 /* Room for any number as text. */
 #define NUMERAL_SIZE 64
 

@@ -68,4 +68,44 @@ function run.later(n, withModules)
   return n / seconds, #data
 end
 
+---Microseconds for each of `n` round trips of the task that `makeTask` returns.
+local function microsecondsEach(n, makeTask)
+  local Executors = require "executors"
+  local pool <close>, fn = require "spec.bench.pools".fixed(), makeTask()
+  pool:submit(fn, 0):get()
+  local began = Executors.now()
+  for i = 1, n do common.check(tonumber(pool:submit(fn, i):get()), i) end
+  return 1e6 * (Executors.now() - began) / n
+end
+
+local function naming(name)
+  local module = require(name)
+  return function(x) return module and x end
+end
+
+function run.dkjson(n) return microsecondsEach(n, function() return naming "dkjson" end) end
+function run.tablex(n) return microsecondsEach(n, function() return naming "pl.tablex" end) end
+
+function run.encode(n)
+  return microsecondsEach(n, function() return require "dkjson".encode end)
+end
+
+function run.setting(n)
+  return microsecondsEach(n, function()
+    require "socket.http".TIMEOUT = 3
+    return naming "socket.http"
+  end)
+end
+
+---Items each second of a map, one to a chunk, whose function names a module of that many tables.
+function run.chunks(n, tables)
+  local Executors = require "executors"
+  package.preload.wide = function() return common.records(tables) end
+  local pool <close>, fn, items = require "spec.bench.pools".fixed(), naming "wide", {}
+  for i = 1, n do items[i] = i end
+  local began = Executors.now()
+  common.check(pool:map(fn, items, { chunkSize = 1 })[n], n)
+  return n / (Executors.now() - began)
+end
+
 common.main(run)

@@ -189,6 +189,7 @@ Context *module_context(lua_State *L) {
   Context *context = context_find(L);
   if (context) return context;
   chunk_probe(L);
+  layout_probe_tables(L);
   context = context_new(L, &LIBRARY, true);
   modules_watch(L, context);
   return context;

@@ -1,5 +1,6 @@
 #include "context/layout.h"
 
+#include "base/digest.h"
 #include "platform/memory.h"
 
 #include <stdatomic.h>
@@ -68,6 +69,81 @@ bool layout_step_outwards(const Layout *layout, lua_State *L, lua_Debug *frame, 
   if (!layout->outer_frame) return lua_getstack(L, level, frame);
   frame->i_ci = word_at(frame->i_ci, (ptrdiff_t)layout->outer_frame);
   return word_at(frame->i_ci, (ptrdiff_t)layout->outer_frame) != NULL;
+}
+
+/* The start of a table, and an entry of its hash part, in Lua 5.4 and 5.5 on 64-bit systems. */
+typedef struct {
+  void *next;
+  unsigned char type, marked, flags, log_of_size;
+  unsigned list_size;
+  const void *list;
+  const unsigned char *entries;
+} TableHead;
+
+typedef struct {
+  uint64_t value;
+  unsigned char value_tag, key_tag;
+  int next;
+  uint64_t key;
+} TableEntry;
+
+static atomic_bool knows_tables;
+
+/* A boolean is only its tag. */
+static uint64_t bits_of_tagged(uint64_t bits, unsigned tag) {
+  return ((tag & 0xf) == LUA_TBOOLEAN ? 0 : bits) + tag * 0x9E3779B97F4A7C15U;
+}
+
+static uint64_t digest_entry(uint64_t key, uint64_t value) {
+  return digest_mix(key * 0xD6E8FEB86659FD93U, value);
+}
+
+static bool read_entries(lua_State *L, int table, size_t most, uint64_t *digest) {
+  TableHead head;
+  memcpy(&head, lua_topointer(L, table), sizeof head);
+  size_t size = (size_t)1 << (head.log_of_size & 31);
+  if (head.list || size > most) return false;
+  for (size_t i = 0; i < size; i++) {
+    TableEntry entry;
+    memcpy(&entry, head.entries + i * sizeof entry, sizeof entry);
+    if ((entry.value_tag & 0xf) == LUA_TNIL) continue;
+    *digest += digest_entry(bits_of_tagged(entry.key, entry.key_tag),
+                            bits_of_tagged(entry.value, entry.value_tag));
+  }
+  return true;
+}
+
+bool layout_digest_entries(lua_State *L, int table, size_t most, uint64_t *digest) {
+  return knows_tables && read_entries(L, table, most, digest);
+}
+
+/* Pushes a table with that room, and returns its head. */
+static TableHead push_sample_table(lua_State *L, int list_size, int hash_size) {
+  TableHead head;
+  lua_createtable(L, list_size, hash_size);
+  memcpy(&head, lua_topointer(L, -1), sizeof head);
+  return head;
+}
+
+/* No pointer of a head is followed until two samples have shown where the pointers are. */
+void layout_probe_tables(lua_State *L) {
+  enum { LOG_OF_SIZE = 3, SIZE = 1 << LOG_OF_SIZE };
+  static const char KEYS[SIZE] = {0};
+  if (knows_tables || sizeof(void *) != sizeof(uint64_t) || IS_UNKNOWN_LUA) return;
+  TableHead list = push_sample_table(L, SIZE, 0), empty = push_sample_table(L, 0, 0);
+  TableHead hash = push_sample_table(L, 0, SIZE);
+  uint64_t expected = 0, found = 0;
+  for (int i = 0; i < SIZE - 1; i++) {
+    i ? lua_pushinteger(L, i) : lua_pushboolean(L, false);
+    lua_rawsetp(L, -2, &KEYS[i]);
+    expected += digest_entry(bits_of_tagged((uintptr_t)&KEYS[i], LUA_TLIGHTUSERDATA),
+                             bits_of_tagged((uint64_t)i, i ? LUA_TNUMBER : LUA_TBOOLEAN));
+  }
+  knows_tables = list.list && list.list_size == SIZE && !hash.list &&
+                 list.entries == empty.entries && hash.entries != empty.entries &&
+                 hash.log_of_size == LOG_OF_SIZE && read_entries(L, -1, SIZE, &found) &&
+                 found == expected;
+  lua_pop(L, 3);
 }
 
 /* A state's first block holds its main thread, and all that its coroutines have in common. */

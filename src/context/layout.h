@@ -1,6 +1,6 @@
 /*
- * Three things that Lua's API does not offer, found in its private structures by experiment and not
- * by a fixed offset. Where an experiment fails, each function says what happens instead.
+ * Four things that Lua's API does not offer, found in its private structures by experiment. Where
+ * an experiment fails, each function says what happens instead.
  */
 #ifndef CONTEXT_LAYOUT_H
 #define CONTEXT_LAYOUT_H
@@ -8,6 +8,7 @@
 #include "lua_compat.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Byte offsets, or 0 if unknown. */
 typedef struct {
@@ -32,6 +33,15 @@ static inline bool layout_allow_hooks(const Layout *layout, lua_State *L, bool a
  * lua_getstack, which is used if the pointer is unknown, takes time in proportion to the level.
  */
 INTERNAL bool layout_step_outwards(const Layout *layout, lua_State *L, lua_Debug *frame, int level);
+
+/* Tries the known layout of a table's hash part on a sample, once for the process. May raise. */
+INTERNAL void layout_probe_tables(lua_State *L);
+
+/*
+ * Adds up a digest of the entries of the table at the index, at a tenth of the cost of lua_next.
+ * False if the layout is unknown, the table has a list part, or it has room for more than `most`.
+ */
+INTERNAL bool layout_digest_entries(lua_State *L, int table, size_t most, uint64_t *digest);
 
 /* Whether a state from luaL_newstate has its warnings on. False if that is unknown. */
 INTERNAL bool layout_shows_warnings(const lua_State *main_thread);

@@ -82,10 +82,12 @@ static void explain_missing_global(lua_State *L) {
   const char *name = strstr(lua_tostring(L, -1), SIGN);
   if (!name) return;
   name += sizeof SIGN - 1;
-  lua_pushliteral(L, ": each worker has its own globals, so a global '");
+  lua_pushliteral(L, ": if the script has a global '");
   lua_pushlstring(L, name, strcspn(name, "'"));
-  lua_pushliteral(L, "' set by the submitter exists only there. Make it a local, pass it as an "
-                     "argument, or set it in threadFactory.init");
+  lua_pushliteral(L,
+                  "', it has stayed behind. Workers have their own globals where the task's code "
+                  "assigns them, and in a confined pool. Pass the value as an argument, or set "
+                  "it in threadFactory.init");
   lua_concat(L, 4);
 }
 

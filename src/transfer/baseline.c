@@ -333,6 +333,8 @@ int baseline_push_at(lua_State *L, const Context *context, int path) {
 typedef struct {
   const Context *context;
   int baseline, change, holder; /* stack indices */
+  size_t entries;               /* towards MOST_CHANGES */
+  size_t private_entries;       /* in the new values of private places */
 } Comparison;
 
 /*
@@ -363,27 +365,39 @@ static PlaceRole role_of(lua_State *L, const Comparison *comparison, int path, i
   return role;
 }
 
-static bool add_changed_place(lua_State *L, void *argument) {
-  const Comparison *comparison = argument;
+/*
+ * The key lies below the value. A table under a name is a single setting, however large. Under
+ * any other key it is likely to be a cache's, and each of its entries counts.
+ */
+static void count_change(lua_State *L, Comparison *comparison, PlaceRole role, int value) {
   const Context *context = comparison->context;
-  int value = lua_gettop(L), change = comparison->change;
-  int count = change_integer(L, change, CHANGE_COUNT);
-  baseline_push_field(L, context, comparison->holder, HOLDER_PATH);
+  bool is_named =
+      role == PLACE_IS_UPVALUE || shape_is_name(L, value - 1) || place_is_metatable(L, value - 1);
+  comparison->entries++;
+  if (!lua_istable(L, value) || owners_has(L, context, value)) return;
+  if (!is_named)
+    comparison->entries += graph_count(L, context, value, MOST_CHANGES);
+  else if (role < PLACE_IS_PUBLIC)
+    comparison->private_entries += graph_count(L, context, value, MOST_PRIVATE_ENTRIES);
+}
+
+static bool add_changed_place(lua_State *L, void *argument) {
+  Comparison *comparison = argument;
+  int value = lua_gettop(L);
+  baseline_push_field(L, comparison->context, comparison->holder, HOLDER_PATH);
   PlaceRole role = role_of(L, comparison, value + 1, value - 1);
   lua_pushvalue(L, value - 1);
-  baseline_push_linked(L, context, value);
-  bool is_large = role < PLACE_IS_PUBLIC && lua_isnil(L, -1) &&
-                  !graph_is_small(L, context, value, MOST_PRIVATE_ENTRIES);
+  baseline_push_linked(L, comparison->context, value);
   lua_pushinteger(L, role);
-  change_add_place(L, change);
-  if (count < MOST_CHANGES && !is_large) return true;
-  if (is_large)
-    lua_pushfstring(L, "%s holds more than %d entries", change_push_text(L, change, count),
-                    MOST_PRIVATE_ENTRIES);
-  else
+  change_add_place(L, comparison->change);
+  count_change(L, comparison, role, value);
+  if (comparison->entries > MOST_CHANGES)
     lua_pushfstring(L, "more than %d of its entries have changed", MOST_CHANGES);
-  change_refuse(L, change);
-  lua_settop(L, value);
+  else if (comparison->private_entries > MOST_PRIVATE_ENTRIES)
+    lua_pushfstring(L, "its locals hold more than %d new entries", MOST_PRIVATE_ENTRIES);
+  else
+    return true;
+  change_refuse(L, comparison->change);
   return false;
 }
 
@@ -398,7 +412,7 @@ void baseline_push_change(lua_State *L, Context *context, int baseline) {
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   baseline_push_empty_change(L, baseline);
   int holders = push_lists(L, baseline), tables = holders + 1, cells = holders + 2;
-  Comparison comparison = {context, baseline, holders - 1, cells + 2};
+  Comparison comparison = {context, baseline, holders - 1, cells + 2, 0, 0};
   bool goes_on = true;
   for (lua_Integer i = 1; goes_on && i <= (lua_Integer)lua_rawlen(L, tables); i++) {
     lua_Integer first = integer_at(L, tables, i);

@@ -18,7 +18,7 @@
 
 /* A module with more changed places is in use. docs/values.md states both limits. */
 #define MOST_CHANGES 1000
-/* A module's private value is copied only up to this many entries, nested tables included. */
+/* A module's private values are copied only up to this many entries, nested tables included. */
 #define MOST_PRIVATE_ENTRIES 20000
 
 /* A userdata. Only the state's own thread uses it. */

@@ -11,12 +11,7 @@ enum { LAYOUT_UNTRIED, LAYOUT_KNOWN, LAYOUT_UNKNOWN };
 static atomic_bool knows_prototypes;
 #define PROTOTYPE_OFFSET (3 * sizeof(void *))
 
-/* Atomic. EXECUTORS_UNKNOWN_LUA lets the specs try the portable way on a known Lua. */
-#ifdef EXECUTORS_UNKNOWN_LUA
-static atomic_int chunk_layout = LAYOUT_UNKNOWN;
-#else
-static atomic_int chunk_layout = LAYOUT_UNTRIED;
-#endif
+static atomic_int chunk_layout = IS_UNKNOWN_LUA ? LAYOUT_UNKNOWN : LAYOUT_UNTRIED;
 
 #define FOUR_TIMES(text) text text text text
 #define LONG_KEY "a key that is too long to be a short string"

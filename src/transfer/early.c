@@ -147,13 +147,16 @@ typedef struct {
   lua_State *L;
   Context *context;
   /* Stack indices. */
-  int list, copied; /* the latter is the box until its list is needed */
-  int holders;      /* a described path -> this state's holder; and each such holder -> true */
-  int made;         /* each table that has been made for a holder -> its path */
-  int renewed;      /* the set of the paths of the lone tables that are to be made anew */
-  int plan;         /* a change, whose PLACE_LINK holds the holder */
-  uint64_t balance; /* 0 if the planned values are the present ones in another order */
-  bool has_failed, lacks_plug_in;
+  int list, copied;  /* the latter is the box until its list is needed */
+  int holders;       /* a described path -> this state's holder; and each such holder -> true */
+  int made;          /* each table that has been made for a holder -> its path */
+  int renewed;       /* the set of the paths of the lone tables that are to be made anew */
+  int plan;          /* a change, whose PLACE_LINK holds the holder */
+  uint64_t balance;  /* 0 if the planned values are the present ones in another order */
+  bool is_in_use;    /* the sender's module holds what cannot cross */
+  bool is_unmatched; /* it holds a function that a fresh load lacks, or has replaced a shared table
+                      */
+  bool lacks_plug_in;
 } Matching;
 
 static bool is_in(lua_State *L, int set, int key) {
@@ -297,7 +300,7 @@ static void find_holder(Matching *matching, int described) {
   push_holder(matching, described);
   int holder = lua_gettop(L);
   if (is_table ? !lua_istable(L, holder) : !shape_is_lua_function(L, holder)) return;
-  matching->has_failed |= is_table && is_in(L, matching->holders, holder);
+  matching->is_unmatched |= is_table && is_in(L, matching->holders, holder);
   lua_pushboolean(L, true);
   place_set(L, matching->holders, holder);
   place_set(L, matching->holders, described + DESCRIBED_PATH);
@@ -319,13 +322,13 @@ static bool push_copied(const Matching *matching, lua_Integer number) {
   return lua_istable(L, matching->copied) && lua_rawgeti(L, matching->copied, number) != LUA_TNIL;
 }
 
-typedef enum { LINK_FOUND, LINK_LEFT, LINK_WAITS, LINK_BROKEN } LinkOutcome;
+typedef enum { LINK_FOUND, LINK_LEFT, LINK_WAITS, LINK_UNMATCHED, LINK_UNCROSSABLE } LinkOutcome;
 
 /* With LINK_FOUND, the value is on top. A value of the right kind is taken for the linked value. */
 static LinkOutcome follow_link(const Matching *matching, int link, int present) {
   lua_State *L = matching->L;
   if (lua_isinteger(L, link))
-    return push_copied(matching, lua_tointeger(L, link)) ? LINK_FOUND : LINK_BROKEN;
+    return push_copied(matching, lua_tointeger(L, link)) ? LINK_FOUND : LINK_UNCROSSABLE;
   int kind = (unsigned char)lua_tostring(L, link)[0];
   int type = kind == LINK_PLUG_IN ? LUA_TFUNCTION : kind;
   const char *module = lua_pushlstring(L, lua_tostring(L, link) + 1, lua_rawlen(L, link) - 1);
@@ -336,7 +339,8 @@ static LinkOutcome follow_link(const Matching *matching, int link, int present) 
   if (kind_of(L, present) == type) return LINK_LEFT;
   lua_pushstring(L, module);
   bool is_unloaded = module[0] && !baseline_push_named(L, matching->context, lua_gettop(L));
-  return kind == LINK_PLUG_IN || is_unloaded ? LINK_WAITS : LINK_BROKEN;
+  if (kind == LINK_PLUG_IN || is_unloaded) return LINK_WAITS;
+  return kind == LUA_TFUNCTION ? LINK_UNMATCHED : LINK_UNCROSSABLE;
 }
 
 /* An upvalue that no function assigns cannot be a setting, however it differs between loads. */
@@ -382,7 +386,8 @@ static void match_place(Matching *matching, int described, int holder) {
   if (outcome == LINK_LEFT || (outcome == LINK_FOUND && place_values_are_same(L, -1, present)) ||
       !may_be_set(matching, holder, key))
     return;
-  matching->has_failed |= outcome == LINK_BROKEN;
+  matching->is_in_use |= outcome == LINK_UNCROSSABLE;
+  matching->is_unmatched |= outcome == LINK_UNMATCHED;
   matching->lacks_plug_in |= outcome == LINK_WAITS && is_made;
   if (outcome != LINK_FOUND) return;
   is_made ? place_set(L, holder, key) : plan_place(matching, described, holder, key, present);
@@ -466,33 +471,40 @@ void early_set_aside(lua_State *L, Context *context, bool is_aside) {
 }
 
 /* After a reload the differences may be those of a new version of the module's file. */
-static void conclude_matching(const Matching *matching, Baseline *baseline) {
+static const char *obstacle_of(const Matching *matching) {
+  if (matching->is_in_use) return "that module holds a value that cannot cross states";
+  if (matching->is_unmatched) return "the script used that module before it required executors";
+  if (matching->lacks_plug_in) return "they have not loaded a plug-in of that module";
+  return matching->context->own_pool->reloads
+             ? "the pool has been reloaded, and the module was loaded before executors"
+             : NULL;
+}
+
+static void conclude_matching(const Matching *matching, Baseline *baseline, int name) {
   lua_State *L = matching->L;
-  const char *obstacle = matching->has_failed ? "the script had used that module before it "
-                                                "required executors"
-                         : matching->context->own_pool->reloads
-                             ? "the script had loaded that module before it required executors, "
-                               "and has reloaded the pool"
-                         : matching->lacks_plug_in ? "they have not loaded a plug-in of that module"
-                                                   : NULL;
+  Context *context = matching->context;
+  const char *obstacle = obstacle_of(matching);
   int count = matching->balance ? change_integer(L, matching->plan, CHANGE_COUNT) : 0;
-  baseline->is_apart = matching->has_failed;
+  baseline->is_apart = matching->is_in_use || matching->is_unmatched;
   for (int i = 0; i < count; i++) {
     lua_settop(L, matching->plan);
     int place = change_push_place(L, matching->plan, i);
     if (!obstacle)
       carry_out(matching, place);
     else if (lua_tointeger(L, place + PLACE_ROLE) == PLACE_IS_OPTION)
-      overlay_note_missing(L, matching->context, matching->plan, i, obstacle);
+      overlay_note_missing(L, context, change_push_text(L, matching->plan, i), obstacle);
   }
+  if (matching->is_unmatched && !matching->is_in_use)
+    overlay_note_missing(L, context, lua_pushfstring(L, "up module '%s'", lua_tostring(L, name)),
+                         obstacle);
   if (obstacle || count == 0) return;
   for (lua_pushnil(L); lua_next(L, matching->made); lua_pop(L, 1)) {
     lua_pushvalue(L, -2);
-    context_set(L, matching->context, TABLE_REPLACED, -2);
+    context_set(L, context, TABLE_REPLACED, -2);
   }
 }
 
-static void match_module(lua_State *L, Context *context, Baseline *baseline, int box) {
+static void match_module(lua_State *L, Context *context, Baseline *baseline, int name, int box) {
   int list = lua_gettop(L) + 1;
   Matching matching = {L, context, list, list + 1, list + 2, list + 3, list + 4, .plan = list + 5};
   decode(L, context, message_in(handle_object(L, box)));
@@ -508,7 +520,7 @@ static void match_module(lua_State *L, Context *context, Baseline *baseline, int
     find_holder(&matching, described);
   for (lua_Integer i = 0; (described = push_described(&matching, i)); i++)
     match_holder(&matching, described);
-  conclude_matching(&matching, baseline);
+  conclude_matching(&matching, baseline, name);
 }
 
 /* A worker's BASELINE_EARLY is the description that it has applied. */
@@ -523,7 +535,7 @@ void early_apply(lua_State *L, Context *context) {
     if (applied && applied->object == handle_object(L, box)) continue;
     lua_pushvalue(L, box);
     lua_setiuservalue(L, found, BASELINE_EARLY);
-    match_module(L, context, baseline, box);
+    match_module(L, context, baseline, name, box);
   }
   lua_pop(L, 1);
 }

@@ -80,11 +80,12 @@ static WalkStep count_entries(lua_State *L, void *argument) {
   return count->entries > count->most ? WALK_STOP : WALK_INTO;
 }
 
-bool graph_is_small(lua_State *L, const Context *context, int index, size_t most) {
-  if (!lua_istable(L, index) && !lua_isfunction(L, index)) return weight_of(L, index) <= most;
+size_t graph_count(lua_State *L, const Context *context, int index, size_t most) {
+  if (!lua_istable(L, index) && !lua_isfunction(L, index)) return weight_of(L, index);
   int top = lua_gettop(L);
+  EntryCount count = {context, 0, most};
   lua_pushvalue(L, index);
-  bool is_small = graph_walk(L, count_entries, &(EntryCount){context, 0, most});
+  graph_walk(L, count_entries, &count);
   lua_settop(L, top);
-  return is_small;
+  return count.entries;
 }

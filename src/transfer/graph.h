@@ -17,9 +17,13 @@ typedef WalkStep (*WalkVisitor)(lua_State *L, void *argument);
 INTERNAL bool graph_walk(lua_State *L, WalkVisitor visit, void *argument);
 
 /*
- * Whether a copy of the value at the absolute index would have at most that many entries, nested
- * tables included. A long string counts by its length.
+ * How many entries a copy of the value at the absolute index would have, nested tables included; or
+ * any larger number, if they are more than `most`. A long string counts by its length.
  */
-INTERNAL bool graph_is_small(lua_State *L, const Context *context, int index, size_t most);
+INTERNAL size_t graph_count(lua_State *L, const Context *context, int index, size_t most);
+
+static inline bool graph_is_small(lua_State *L, const Context *context, int index, size_t most) {
+  return graph_count(L, context, index, most) <= most;
+}
 
 #endif

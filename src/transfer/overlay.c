@@ -57,10 +57,9 @@ void overlay_check_file(lua_State *L, int index) {
   lua_pop(L, 1);
 }
 
-void overlay_note_missing(lua_State *L, Context *context, int change, int number,
-                          const char *reason) {
-  int text = lua_gettop(L) + 1;
-  const char *place = change_push_text(L, change, number);
+void overlay_note_missing(lua_State *L, Context *context, const char *place, const char *reason) {
+  lua_pushstring(L, place);
+  int text = lua_gettop(L);
   lua_pushfstring(L,
                   "the script has set %s, but the workers keep their own, because %s. Set it in "
                   "threadFactory.init too, or pass it to the task as an argument",
@@ -139,8 +138,9 @@ static bool push_refusal(lua_State *L, Context *context, int change, Standard st
     lua_pushvalue(L, change);
     lua_pushcclosure(L, raise_when_called, 1);
   } else {
+    const char *place = change_push_text(L, change, 0);
     lua_rawgeti(L, change, CHANGE_REASON);
-    overlay_note_missing(L, context, change, 0, lua_tostring(L, -1));
+    overlay_note_missing(L, context, place, lua_tostring(L, -1));
     return false;
   }
   return true;
@@ -207,7 +207,7 @@ static void note_missing_options(lua_State *L, Context *context, int change) {
   for (int i = 0; i < change_integer(L, change, CHANGE_COUNT); i++, lua_settop(L, reason))
     if (push_setting(L, context, change, i) != SETTING_IS_NEEDLESS &&
         lua_tointeger(L, reason + 1 + PLACE_ROLE) == PLACE_IS_OPTION)
-      overlay_note_missing(L, context, change, i, lua_tostring(L, reason));
+      overlay_note_missing(L, context, change_push_text(L, change, i), lua_tostring(L, reason));
 }
 
 /* False if the module is not loaded yet. */

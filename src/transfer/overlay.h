@@ -41,8 +41,8 @@ INTERNAL int overlay_raise(lua_State *L, Context *context, int change);
 /* Raises that error if the value at the index stands for a default file that could not cross. */
 INTERNAL void overlay_check_file(lua_State *L, int index);
 
-/* Notes that the option with that number in the change does not arrive, and why. */
-INTERNAL void overlay_note_missing(lua_State *L, Context *context, int change, int number,
+/* Notes for onError that what the script has set at `place` does not arrive, and why. */
+INTERNAL void overlay_note_missing(lua_State *L, Context *context, const char *place,
                                    const char *reason);
 
 #endif

@@ -1,11 +1,12 @@
 #include "transfer/place.h"
 
+#include "context/layout.h"
 #include "transfer/owners.h"
 
 #include <string.h>
 
 /* No shadow has this many entries, so a table that has grown past them differs whatever follows. */
-#define MOST_DIGESTED (2 * MOST_MODULE_FIELDS)
+#define MOST_DIGESTED ((size_t)2 * MOST_MODULE_FIELDS)
 
 static const char METATABLE_KEY = 0;
 
@@ -88,9 +89,11 @@ static inline uint64_t bits_of(lua_State *L, int index) {
 uint64_t place_digest(lua_State *L, int table) {
   int top = lua_gettop(L);
   uint64_t digest = lua_getmetatable(L, table) ? bits_of(L, -1) : 0;
-  lua_pushnil(L);
-  for (int count = 0; count < MOST_DIGESTED && lua_next(L, table); count++, lua_pop(L, 1))
-    digest += digest_mix(bits_of(L, -2) * 0xD6E8FEB86659FD93U, bits_of(L, -1));
+  if (!layout_digest_entries(L, table, MOST_DIGESTED, &digest)) {
+    lua_pushnil(L);
+    for (size_t count = 0; count < MOST_DIGESTED && lua_next(L, table); count++, lua_pop(L, 1))
+      digest += digest_mix(bits_of(L, -2) * 0xD6E8FEB86659FD93U, bits_of(L, -1));
+  }
   lua_settop(L, top);
   return digest;
 }

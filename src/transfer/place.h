@@ -31,7 +31,10 @@ INTERNAL bool place_values_are_same(lua_State *L, int one, int other);
 /* Pushes a new shadow of the table or Lua function at the absolute index. */
 INTERNAL void place_push_shadow(lua_State *L, int holder);
 
-/* Of a table's entries and metatable, as long as the values stay alive. Never raises. */
+/*
+ * Of a table's entries and metatable, as long as the values stay alive. The digest may also change
+ * when Lua rearranges the table. Never raises.
+ */
 INTERNAL uint64_t place_digest(lua_State *L, int table);
 
 /* Called with a key and its present value on top, which stay there. False stops the comparison. */

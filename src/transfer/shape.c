@@ -61,18 +61,18 @@ void shape_fix_length(lua_State *L, lua_Integer length) {
   }
 }
 
-static bool is_identifier(const char *text, size_t length) {
+bool shape_is_name(lua_State *L, int key) {
+  size_t length = 0;
+  const char *text = lua_type(L, key) == LUA_TSTRING ? lua_tolstring(L, key, &length) : "";
   for (size_t i = 0; i < length; i++)
     if (!isalnum((unsigned char)text[i]) && text[i] != '_') return false;
   return length > 0 && !isdigit((unsigned char)text[0]);
 }
 
 void shape_push_step(lua_State *L, int key) {
-  size_t length;
   int type = lua_type(L, key);
   if (type == LUA_TSTRING) {
-    const char *text = lua_tolstring(L, key, &length);
-    lua_pushfstring(L, is_identifier(text, length) ? ".%s" : "[\"%s\"]", text);
+    lua_pushfstring(L, shape_is_name(L, key) ? ".%s" : "[\"%s\"]", lua_tostring(L, key));
   } else if (type == LUA_TNUMBER || type == LUA_TBOOLEAN) {
     lua_pushfstring(L, "[%s]", luaL_tolstring(L, key, NULL));
     lua_replace(L, -2);

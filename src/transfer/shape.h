@@ -44,6 +44,9 @@ static inline bool shape_fits_list(lua_Unsigned length, size_t entries) {
  */
 INTERNAL void shape_fix_length(lua_State *L, lua_Integer length);
 
+/* Whether the key is a string that could follow a dot. */
+INTERNAL bool shape_is_name(lua_State *L, int key);
+
 /* Pushes a key as a step of a path for people, such as `.name` or `[1]`. */
 INTERNAL void shape_push_step(lua_State *L, int key);
 
