@@ -49,6 +49,22 @@ describe("explain", function()
       paths)
   end)
 
+  it("lists the globals and settings that go along, and those that stay", function()
+    local files <close> = modules.open()
+    local log, db = files:load("log", "return { level = 1 }"), files:load("db", "return {}")
+    local _ <close> = modules.override(_G, "VERBOSE", true)
+    local _ <close> = modules.override(_G, "UNREAD", true)
+    log.level, db.connection = 3, coroutine.create(print)
+    local report = Executors.explain(function() return _G.VERBOSE, log, db end)
+    assert.same({ { path = "global 'VERBOSE'", value = true }, { path = "log.level", value = 3 } },
+      report.settings)
+    assert.equal(1, #report.staying)
+    expect.contains(report.staying[1].path, "db")
+    expect.contains(report.staying[1].reason, "connection")
+    expect.contains(tostring(report), "log.level: 3")
+    expect.contains(tostring(report), report.staying[1].reason)
+  end)
+
   it("needs a function", function() expect.refuses("'explain'", Executors.explain, 1) end)
 end)
 
@@ -98,6 +114,7 @@ describe("the option checks", function()
       local function task(n)
         total = total + n
         note(n)
+        return n
       end
       for i = 1, 3 do pool:submit(task, i):get() end
       pool:map(task, { 1, 2, 3 })
@@ -111,52 +128,16 @@ describe("the option checks", function()
 
   it("leaves arguments alone, and the upvalues of a periodic task", function()
     local pool, reports = checked(pools.singleScheduled)
-    pool:submit(function(list) list[1] = 2 end, { 1 }):get()
+    pool:submit(function(list)
+      list[1] = 2
+      return true
+    end, { 1 }):get()
     local runs = 0
     pool:scheduleAtFixedRate(function()
       runs = runs + 1
       if runs == 3 then Executors.currentTask():cancel() end
     end, 0, 1e-6):wait()
     assert.same({}, reports("a task changed"))
-  end)
-
-  it("tells once of each setting and stub that stayed with the sender", function()
-    local files <close> = modules.open()
-    local pool, reports = checked(pools.single)
-    local log = files:load("log", "return { level = 1, options = {}, write = print, same = {} }")
-    local function task() return log.level end
-    pool:submit(task):get()
-    assert.same({}, reports("check: log."))
-    log.level, log.options.colour, log.write = "debug", true, function() end
-    for _ = 1, 2 do pool:submit(task):get() end
-    local found = reports("check: log.")
-    assert.equal(3, #found)
-    expect.contains(found[1], 'log.level is "debug" in the submitter, but 1 in the worker')
-    expect.contains(found[2], "log.options.colour is true in the submitter, but nil")
-    local _ <close> = modules.override(os, "getenv", function() end)
-    pool:submit(task):get()
-    assert.equal(1, #reports("check: os.getenv is the function at"))
-  end)
-
-  it("tells of a setting in a module's local, but not of the worker's own state", function()
-    local files <close> = modules.open()
-    local pool, reports = checked(pools.single)
-    local site = files:load("site", [[
-      local base, options, calls, cache = nil, { depth = 1 }, 0, {}
-      return {
-        configure = function(to) base, options.depth = to, 2 end,
-        count = function() calls = calls + 1 end,
-        url = function(page) cache[page] = cache[page] or { base, options.depth } end,
-      }]])
-    site.url("home")
-    for _ = 1, 3 do pool:submit(site.count):get() end
-    assert.same({}, reports("check: "))
-    site.configure("/blog")
-    pool:submit(site.url, "about"):get()
-    local found = reports("check: ")
-    assert.equal(2, #found)
-    expect.contains(found[1], 'site.<local base> is "/blog" in the submitter, but nil')
-    expect.contains(found[2], "site.<local options>.depth is 2")
   end)
 
   it("is silent about busted's own modules", function()

@@ -9,12 +9,12 @@ local Vector = require "spec.support.vector"
 local function run(fn, ...) return pools.single():submit(fn, ...):get() end
 
 describe("a module", function()
-  it("arrives as the worker's own, without the sender's changes", function()
+  it("arrives as the worker's own, with the sender's settings", function()
     local _ <close> = override(Vector, "scale", 99)
     local isOwn, scale = run(function()
       return Vector == package.loaded["spec.support.vector"], Vector.scale
     end)
-    assert.same({ true, 1 }, { isOwn, scale })
+    assert.same({ true, 99 }, { isOwn, scale })
   end)
 
   it("comes home as the original", function()
@@ -22,11 +22,11 @@ describe("a module", function()
     expect.identical(named, run(tasks.identity, named))
   end)
 
-  it("lends its name to its functions, whose state stays in each worker", function()
-    local pool = pools.single()
-    Vector.countCall()
-    assert.equal(1, pool:submit(Vector.countCall):get())
-    assert.equal(2, pool:submit(Vector.countCall):get())
+  it("lends its name to its functions, whose state goes on in each worker", function()
+    local pool, calls = pools.single(), Vector.countCall()
+    assert.equal(calls + 1, pool:submit(Vector.countCall):get())
+    assert.equal(calls + 2, pool:submit(Vector.countCall):get())
+    assert.equal(calls + 1, Vector.countCall())
   end)
 
   it("lends its name to C functions", function()

@@ -58,7 +58,7 @@ describe("a module arrives complete", function()
   it("or without a plug-in that fails to load, which a task that needs it is told of", function()
     local files <close> = modules.open()
     local host, pool = files:load("host", "return { n = 1 }"), pools.single()
-    files:load("plugin", "local first = arg[0]; require('host').f = function() return first end")
+    files:loadOnlyHere("plugin", "require('host').f = function() end")
     assert.equal(1, pool:submit(function() return host.n end):get())
     expect.contains(expect.fails("failed", pool:submit(function() return host.f() end)).message,
       "module 'plugin' failed to load")
@@ -157,7 +157,7 @@ describe("a value that a module owns", function()
     local Square = getmetatable(squares.new(1))
     Square.added, Square.area, Square.count = tasks.nothing, function() return 0 end, 7
     collectgarbage()
-    assert.same({ true, 9 },
+    assert.same({ true, 0 },
       { run(function(s) return squares.is(s), s:area() end, squares.new(3)) })
     assert.is_true(squares.is(run(squares.new, 2)))
   end)
@@ -188,13 +188,13 @@ describe("a value that a module owns", function()
       return M.default
     end
     assert.same({ "from the worker" }, pool:submit(fill):get().lines)
-    assert.same({ false, 0 }, { pool:submit(inspect, M.default):get() })
+    assert.same({ true, 0 }, { pool:submit(inspect, M.default):get() })
   end)
 
   it("may be a standard function that the program has replaced", function()
     local time = os.time
     local _ <close> = modules.override(os, "time", function() return 0 end)
-    assert.is_true(run(function() return time() > 0 and time == os.time end))
+    assert.is_true(run(function() return time() > 0 and os.time() == 0 end))
   end)
 end)
 
@@ -215,7 +215,7 @@ describe("a field that the sender has replaced", function()
       hooks.scale = new
       assert.equal(42, pool:submit(new, 21):get())
     end
-    assert.equal(old, pool:submit(function() return hooks.scale end):get())
+    assert.same({ 42, 21 }, { pool:submit(function() return hooks.scale(21), old(21) end):get() })
   end)
 
   it("does not confuse sentinels", function()
