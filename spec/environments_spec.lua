@@ -40,6 +40,13 @@ describe("a function's own environment", function()
     assert.equal(2, run(compile("bump(); return count", environment)))
   end)
 
+  it("crosses whole if a local holds it, though the code looks like one access", function()
+    for _, use in ipairs { 'env["on" .. name] = true', "local _ = env[name]", "env.x = 1" } do
+      local source = "local name = ... local env = _ENV; " .. use .. "; return env.limit"
+      assert.equal(42, run(compile(source, { limit = 42 }), "Click"))
+    end
+  end)
+
   it("crosses whole if it is used as a value, or sent as well", function()
     assert.equal(2, run(compile("return _ENV[...]", { a = 1, b = 2 }), "b"))
     local environment = { a = 1, b = 2 }

@@ -197,6 +197,42 @@ describe("map", function()
   end)
 end)
 
+describe("the option reduce", function()
+  local function join(a, b) return a .. b end
+
+  it("combines map's results in order, whatever the chunks, and skips nil", function()
+    local pool = pools.fixed(2)
+    local function odd(n) return n % 2 == 1 and n .. "," or nil end
+    local expected = {}
+    for n = 1, 999, 2 do expected[#expected + 1] = odd(n) end
+    for _, options in ipairs { {}, { chunkSize = 1 }, { chunkSize = 7 }, { chunkSize = 5000 } } do
+      options.reduce = join
+      assert.equal(table.concat(expected), pool:map(odd, range(1000), options))
+    end
+  end)
+
+  it("combines parallelFor's results in order", function()
+    assert.equal("1-3 4-6 7-7 ", pools.fixed(2):parallelFor(1, 7, function(from, to)
+      return from .. "-" .. to .. " "
+    end, { chunkSize = 3, reduce = join }))
+  end)
+
+  it("gives nil for no results, and a single result as it is", function()
+    local pool = pools.single()
+    assert.is_nil(pool:map(tasks.identity, {}, { reduce = join }))
+    assert.is_nil(pool:parallelFor(1, 0, tasks.identity, { reduce = join }))
+    assert.is_false(pool:map(tasks.identity, { false }, { reduce = join }))
+  end)
+
+  it("must be a function, whose errors are raised", function()
+    local pool = pools.single()
+    expect.refuses("'reduce'", pool.map, pool, tasks.identity, { 1 }, { reduce = 1 })
+    local options = { chunkSize = 2, reduce = function() error("no sum", 0) end }
+    assert.equal("no sum",
+      expect.raises("failed", pool.map, pool, tasks.identity, { 1, 2 }, options).cause)
+  end)
+end)
+
 describe("imap", function()
   for _, kind in ipairs(pools.kinds) do
     it("gives the results in order on a " .. kind[1] .. " pool", function()

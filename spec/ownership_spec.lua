@@ -37,6 +37,20 @@ describe("a module arrives complete", function()
     assert.is_true(run(function(mark) return host.f() == mark end, host.f()))
   end)
 
+  it("when it loads only through its parent", function()
+    local files <close> = modules.open()
+    files:write("child", "return { name = assert(package.loaded.parent).name .. '.child' }")
+    local _ <close> = modules.override(package.loaded, "parent.child", nil)
+    local _ <close> = modules.override(package.preload, "parent.child",
+      function() return dofile(package.searchpath("child", package.path)) end)
+    local child = files:load("parent", [[
+      local M = { name = "parent" }
+      package.loaded.parent = M
+      M.child = require "parent.child"
+      return M]]).child
+    assert.equal("parent.child", run(function() return child.name end))
+  end)
+
   it("when the script has given it a name of its own", function()
     local files <close> = modules.open()
     local real = files:load("real", "return { n = 1 }")

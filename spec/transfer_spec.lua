@@ -65,6 +65,22 @@ describe("a table", function()
     assert.same({ "k", "v" }, { run(next, { k = "v" }) })
   end)
 
+  it("has the length of its original, whatever its holes", function()
+    local pool = pools.single()
+    local function lengths(list) return #list, #Executors.thaw(Executors.freeze(list)), list end
+    for holes = 0, 255 do
+      local fields, grown = {}, {}
+      for i = 1, 8 do
+        fields[i], grown[i] = holes >> i - 1 & 1 == 1 and "nil" or "true", true
+      end
+      for i = 1, 8 do grown[i] = fields[i] == "true" or nil end
+      for _, list in ipairs { load("return {" .. table.concat(fields, ",") .. "}")(), grown } do
+        local length, thawed, back = pool:submit(lengths, list):get()
+        assert.same({ #list, #list, #list }, { length, thawed, #back })
+      end
+    end
+  end)
+
   it("keeps cycles and shared references, across the function and its arguments", function()
     local shared = {}
     shared.self, shared[shared] = shared, "key"

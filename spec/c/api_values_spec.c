@@ -44,6 +44,19 @@ SPEC(a_pool_and_a_future_made_in_lua_work_in_c) {
   close_host(L, pool);
 }
 
+SPEC(a_lua_task_submitted_from_c_sees_the_hosts_globals_and_settings) {
+  lua_State *L = open_host(NULL);
+  executors_pool *pool = new_pool(L, POOL(.threads = 1));
+  executors_future *future = NULL;
+  CHECK(run_chunk(L, "Speed, math.factor = 6, 7 return function() return Speed * math.factor end"));
+  OK(executors_submit_lua(L, pool, 0, NULL, &future));
+  OK(executors_get(L, future, FOREVER, NULL));
+  CHECK(lua_tointeger(L, -1) == 42);
+  lua_pop(L, 1);
+  executors_future_release(future);
+  close_host(L, pool);
+}
+
 static int new_point(lua_State *L) {
   lua_Integer x = luaL_checkinteger(L, 1);
   *(lua_Integer *)lua_newuserdatauv(L, sizeof x, 0) = x;

@@ -8,8 +8,8 @@ local function hasIdentity(value, keepsInstances)
     keepsInstances and debug.getmetatable(value) ~= nil
 end
 
----`again` is a second direct answer. Whatever has an identity and is the very same in both must be
----the very same in the pool's answer too.
+---`again` is a second direct answer, or nil. Whatever has an identity and is the very same in
+---both must be the very same in the pool's answer too.
 local function findDifference(direct, again, pooled, path, met)
   if rawequal(direct, pooled) and math.type(direct) == math.type(pooled) then return nil end
   if type(direct) ~= "table" or type(pooled) ~= "table" then
@@ -24,7 +24,7 @@ local function findDifference(direct, again, pooled, path, met)
     if rawget(direct, key) == nil then return ("%s has an extra key %s"):format(path, key) end
   end
   for key, value in next, direct do
-    local difference = findDifference(value, rawget(again, key), rawget(pooled, key),
+    local difference = findDifference(value, again and rawget(again, key), rawget(pooled, key),
       ("%s.%s"):format(path, key), met)
     if difference then return difference end
   end
@@ -80,6 +80,18 @@ function compare.check(ways, name, case)
       findDifference(direct, again, pooled, "outcome", { keepsInstances = case.keepsInstances })
     if difference then error(("%s, %s: %s"):format(name, way, difference), 0) end
   end
+end
+
+---Calls `change` while a task of `fn` waits to start. The task must not see that change.
+function compare.checkChange(Executors, name, fn, change)
+  local pool <close> = Executors.newSingleThreadExecutor()
+  local gate, direct = Executors.newCountDownLatch(1), table.pack(pcall(fn))
+  pool:execute(gate.await, gate)
+  local future = pool:submit(fn)
+  change()
+  gate:countDown()
+  local difference = findDifference(direct, nil, await(future), "outcome", {})
+  if difference then error(("%s: %s"):format(name, difference), 0) end
 end
 
 return compare

@@ -1,5 +1,6 @@
 -- Usage: generated.lua SEED FOLDER   Writes random modules into the folder, replaces some of their
--- fields, tries their values directly and in tasks, and prints how many cases agreed. With an even
+-- fields, tries their values directly and in tasks, and prints how many cases agreed. Globals,
+-- settings and stubs change before the first task, between tasks, and after a submit. With an even
 -- seed, the first modules are loaded and changed before this library is.
 
 local seed, folder = assert(math.tointeger(tonumber(arg[1])), "a seed is needed"), assert(arg[2])
@@ -59,8 +60,29 @@ function Enum:describe() return self.ordinal end
 local function constant(n) return function() return n end end
 local function lookUp(list) return function() return list[1] end end
 local function selfIndexed(class) class.__index = class return class end
+local level, options, aliases = 0, { depth = 0 }, {}
+M.limit, M.options = 0, options
+function M.setLevel(n) level = n end
+function M.alias(n) aliases.name = n end
+function M.hook() return 0 end
+function M.settings()
+  return { level = level, limit = M.limit, depth = options.depth, alias = aliases.name,
+    hook = M.hook(), flag = FLAG, size = CONFIG and CONFIG.size, helper = helper and helper(),
+    shout = ("").shout and (""):shout(), clock = os.difftime(0, 0) }
+end
 M.tools = { constant = constant, lookUp = lookUp, selfIndexed = selfIndexed, Enum = Enum }
 ]]
+
+-- Source that changes a global, or a setting of the module `M`; or undoes such a change.
+local SETTINGS = {
+  "M.setLevel(@)", "M.setLevel(0)", "M.limit = @", "M.limit = nil", "M.limit = 0",
+  "M.options.depth = @", "M.alias(@)", "M.alias(nil)", "M.hook = function() return @ end",
+  "local hook = M.hook M.hook = function() return hook() + @ end",
+  "FLAG = @", "FLAG = nil", "CONFIG = { size = @ }", "if CONFIG then CONFIG.size = @ end",
+  "function helper() return FLAG or @ end", "helper = nil",
+  "function string.shout() return @ end", "string.shout = nil",
+  "os.difftime = function() return @ end",
+}
 
 local function sortedKeys(set)
   local keys = {}
@@ -136,10 +158,28 @@ local function replace(entry)
   return module[entry.field]
 end
 
+local function changeSetting(name)
+  serial = serial + 1
+  load("local M = ... " .. pick(SETTINGS):gsub("@", serial), "=setting")(require(name))
+end
+
+---A task that reaches the module's settings in one of several ways.
+local function readerOf(name)
+  local module = require(name)
+  return pick { module.settings, function() return module.settings() end,
+    load(("return require(%q).settings()"):format(name)) }
+end
+
+local names = {}
+
 local function makeCases(family)
   local entries, cases = {}, {}
   local isObserved = package.loaded.executors ~= nil
-  for i = 1, MODULES do writeModule(("family%d_%d"):format(family, i), entries) end
+  for i = 1, MODULES do
+    names[#names + 1] = ("family%d_%d"):format(family, i)
+    writeModule(names[#names], entries)
+    for _ = 1, 3 do changeSetting(names[#names]) end
+  end
   for _, entry in ipairs(entries) do
     entry.find = load("local M = ... return " .. entry.finder, "=finder")
     entry.value = entry.find(require(entry.module))
@@ -173,7 +213,12 @@ for family = 1, FAMILIES do
   cases = family == 1 and cases or makeCases(family)
   for _, name in ipairs(sortedKeys(cases)) do
     compare.check(ways, ("seed %d, %s"):format(seed, name), cases[name])
-    count = count + 1
+    local module = pick(names)
+    compare.check(ways, ("seed %d, settings of %s after %s"):format(seed, module, name),
+      { readerOf(module) })
+    compare.checkChange(Executors, ("seed %d, change %d"):format(seed, serial + 1),
+      readerOf(module), function() changeSetting(module) end)
+    count = count + 3
   end
 end
 isOver = true

@@ -39,9 +39,12 @@ local utils = require "pl.utils"
 local xml = require "pl.xml"
 local re = require "re"
 local socket = require "socket"
-require "socket.http"
+local http = require "socket.http"
 require "socket.url"
 local term = require "term"
+
+http.USERAGENT = "set before the first task"
+rawset(_G, "STYLE", { indent = true, keyorder = { "b", "a" } })
 
 local Executors = require "executors"
 local compare = require "spec.differential.compare"
@@ -245,6 +248,23 @@ cases["functions that a worker has its own of"] =
   { identity, print, pcall, coroutine.wrap, os.exit }
 cases["an error with a class"] = { error, List { 1 }, raises = true }
 
+-- Globals, settings and stubs. One of them changes after each case.
+
+local function readSettings()
+  return { agent = http.USERAGENT, timeout = http.TIMEOUT, size = ltn12.BLOCKSIZE,
+    json = dkjson.encode({ a = 1, b = 2 }, tablex.copy(_G.STYLE)), host = socket.dns.gethostname(),
+    title = ("").title and ("a title"):title(), message = require("say")("a key") }
+end
+
+local CHANGES = {
+  function(n) http.TIMEOUT = n end,
+  function(n) ltn12.BLOCKSIZE = 2048 + n % 2 end,
+  function(n) _G.STYLE.indent = n % 2 == 0 end,
+  function(n) socket.dns.gethostname = function() return "stub " .. n end end,
+  function(n) string.title = n % 2 == 0 and stringx.title or nil end, -- luacheck: ignore 142
+  function(n) require("say"):set("a key", "message " .. n) end,
+}
+
 local names = tablex.keys(cases)
 table.sort(names)
 math.randomseed(seed)
@@ -254,5 +274,10 @@ for i = #names, 2, -1 do
 end
 local ways, closer = compare.openWays(Executors)
 local _ <close> = closer
-for _, name in ipairs(names) do compare.check(ways, name, cases[name]) end
+for i, name in ipairs(names) do
+  compare.check(ways, name, cases[name])
+  compare.check(ways, "the settings after " .. name, { readSettings })
+  compare.checkChange(Executors, "the change after " .. name, readSettings,
+    function() CHANGES[math.random(#CHANGES)](i) end)
+end
 print(#names .. " cases agree")

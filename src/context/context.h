@@ -177,6 +177,7 @@ struct Context {
   bool has_marked_places;                /* see standard_mark */
   bool has_lasting_changes, has_notices; /* TABLE_LASTING and TABLE_NOTICES have entries */
   bool has_early_aside;                  /* see early_set_aside */
+  bool is_matching_early;                /* early.c is loading modules in the middle of its work */
   bool is_setting_up;                    /* `open_state` or `init` is running */
   int overlay;                           /* the Arriving.changes that are applied, or 0 */
   lua_State *overlay_thread;             /* see overlay.c; or NULL */

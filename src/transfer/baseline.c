@@ -157,6 +157,17 @@ void baseline_push_original(lua_State *L, const Context *context, int holder, in
   lua_replace(L, -2);
 }
 
+void baseline_restore_place(lua_State *L, Context *context, int holder, int key) {
+  int passing = lua_gettop(L);
+  place_push(L, holder, key);
+  lua_insert(L, passing);
+  place_set(L, holder, key);
+  baseline_push_original(L, context, holder, key);
+  if (place_values_are_same(L, passing, passing + 1))
+    baseline_accept_place(L, context, holder, key);
+  lua_settop(L, passing - 1);
+}
+
 /* Pushes the holder whose fields start at `first`. Returns whether its digest is the shadow's. */
 static bool push_table_holder(lua_State *L, int holders, lua_Integer first) {
   lua_rawgeti(L, holders, first + HOLDER_DIGEST);

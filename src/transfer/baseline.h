@@ -62,6 +62,9 @@ INTERNAL void baseline_add(lua_State *L, Context *context, int path, int value);
 INTERNAL void baseline_accept_place(lua_State *L, Context *context, int holder, int key);
 INTERNAL void baseline_accept(lua_State *L, Context *context, int holder);
 
+/* Pops a value into a place that had a passing value, which a load may have put in the shadow. */
+INTERNAL void baseline_restore_place(lua_State *L, Context *context, int holder, int key);
+
 /* After an outermost `require`: what its modules have changed in each other is no setting. */
 INTERNAL void baseline_end_load(lua_State *L, Context *context);
 

@@ -131,8 +131,11 @@ void early_push_descriptions(lua_State *L, Context *context) {
     if (!found || !found->is_early || lua_type(L, name) != LUA_TSTRING ||
         owners_is_standard(lua_tostring(L, name)))
       continue;
-    if (lua_getiuservalue(L, baseline, BASELINE_EARLY) == LUA_TNIL ||
-        !((Handle *)lua_touserdata(L, -1))->object) {
+    lua_getiuservalue(L, baseline, BASELINE_NAME);
+    if (!lua_rawequal(L, -1, name)) {
+      lua_pushboolean(L, true); /* the description's paths start with the module's other name */
+    } else if (lua_getiuservalue(L, baseline, BASELINE_EARLY) == LUA_TNIL ||
+               !((Handle *)lua_touserdata(L, -1))->object) {
       push_description_of(L, context, baseline);
       lua_pushvalue(L, -1);
       lua_setiuservalue(L, baseline, BASELINE_EARLY);
@@ -154,8 +157,7 @@ typedef struct {
   int plan;          /* a change, whose PLACE_LINK holds the holder */
   uint64_t balance;  /* 0 if the planned values are the present ones in another order */
   bool is_in_use;    /* the sender's module holds what cannot cross */
-  bool is_unmatched; /* it holds a function that a fresh load lacks, or has replaced a shared table
-                      */
+  bool is_unmatched; /* it has a function that a fresh load lacks, or a replaced shared table */
   bool lacks_plug_in;
 } Matching;
 
@@ -310,13 +312,17 @@ static int decode_box(lua_State *L) {
   return decode(L, lua_touserdata(L, 1), message_in(handle_object(L, 2)));
 }
 
+/* Decoding may load modules, and the task's settings must not be applied after those loads. */
 static bool push_copied(const Matching *matching, lua_Integer number) {
   lua_State *L = matching->L;
   if (lua_isuserdata(L, matching->copied)) {
     lua_pushcfunction(L, decode_box);
     lua_pushlightuserdata(L, matching->context);
     lua_pushvalue(L, matching->copied);
+    bool was_matching = matching->context->is_matching_early;
+    matching->context->is_matching_early = true;
     if (!context_try(L, matching->context, 2, 1)) lua_pushnil(L);
+    matching->context->is_matching_early = was_matching;
     lua_replace(L, matching->copied);
   }
   return lua_istable(L, matching->copied) && lua_rawgeti(L, matching->copied, number) != LUA_TNIL;
@@ -450,8 +456,7 @@ static void carry_out(const Matching *matching, int place) {
   context_set(L, context, TABLE_REPLACED, -2);
 }
 
-/* TABLE_EARLY has the form of a change, with each place's holder and the value that it lacks now.
- */
+/* TABLE_EARLY has the form of a change, with each place's holder and its other value. */
 void early_set_aside(lua_State *L, Context *context, bool is_aside) {
   if (context->has_early_aside == is_aside) return;
   int applied = lua_gettop(L) + 1;
@@ -464,7 +469,7 @@ void early_set_aside(lua_State *L, Context *context, bool is_aside) {
     place_push(L, holder, key);
     lua_rawseti(L, applied, CHANGE_HEAD + number * PLACE_FIELDS + PLACE_VALUE + 1);
     lua_pushvalue(L, holder + PLACE_VALUE);
-    place_set(L, holder, key);
+    is_aside ? place_set(L, holder, key) : baseline_restore_place(L, context, holder, key);
   }
   context->has_early_aside = is_aside;
   lua_pop(L, 1);
@@ -498,9 +503,11 @@ static void conclude_matching(const Matching *matching, Baseline *baseline, int 
     overlay_note_missing(L, context, lua_pushfstring(L, "up module '%s'", lua_tostring(L, name)),
                          obstacle);
   if (obstacle || count == 0) return;
+  int made = lua_gettop(L) + 1, path = made + 1;
   for (lua_pushnil(L); lua_next(L, matching->made); lua_pop(L, 1)) {
-    lua_pushvalue(L, -2);
-    context_set(L, context, TABLE_REPLACED, -2);
+    baseline_add(L, context, path, made);
+    lua_pushvalue(L, made);
+    context_set(L, context, TABLE_REPLACED, path);
   }
 }
 
@@ -529,7 +536,7 @@ void early_apply(lua_State *L, Context *context) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   for (lua_pushnil(L); lua_next(L, name - 1); lua_settop(L, name)) {
     Baseline *baseline = baseline_push_named(L, context, name);
-    if (!baseline || baseline->is_settled) continue;
+    if (!baseline || baseline->is_settled || lua_isboolean(L, box)) continue;
     lua_getiuservalue(L, found, BASELINE_EARLY);
     const Handle *applied = lua_touserdata(L, -1);
     if (applied && applied->object == handle_object(L, box)) continue;

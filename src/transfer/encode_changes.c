@@ -1,6 +1,7 @@
 /*
- * WORK_PENDING is a list of each change that has been found, as a name, a Standard and a key, or as
- * a name, a baseline and `false`. It also leads from a name to the change's number there.
+ * WORK_PENDING is a list of each change that has been found: as a name, a Standard and a key; as a
+ * name, a baseline and `false`; or as a name, a change that this worker passes on, and `false`. The
+ * list also leads from a name to the change's number there.
  */
 #include "transfer/encode_changes.h"
 
@@ -13,7 +14,12 @@
 enum { PENDING_NAME, PENDING_WHERE, PENDING_KEY, PENDING_FIELDS };
 
 /* Bits of Encoder.reached, above those for the Standard tables that have been reached whole. */
-enum { REACHED_SMALL_GLOBALS = 1 << 16, REACHED_MODULES = 1 << 17, REACHED_FILES = 1 << 18 };
+enum {
+  REACHED_SMALL_GLOBALS = 1 << 16,
+  REACHED_MODULES = 1 << 17,
+  REACHED_FILES = 1 << 18,
+  REACHED_RECEIVED = 1 << 19
+};
 
 /* False if the first attempt is over. */
 static bool has_room(Encoder *encoder) {
@@ -194,6 +200,42 @@ static Baseline *push_used(const Encoder *encoder, int key) {
   return lua_touserdata(encoder->L, -1);
 }
 
+static void reach_module(Encoder *encoder);
+
+/* For the change on top. If its module is not loaded here, the change goes on as it came. */
+static void reach_received_change(Encoder *encoder) {
+  lua_State *L = encoder->L;
+  int change = lua_gettop(L), place = change_push_place(L, change, 0);
+  if (change_integer(L, change, CHANGE_KIND) < CHANGE_SETTINGS) {
+    reach_place(encoder, (Standard)lua_tointeger(L, place + PLACE_PATH), place + PLACE_KEY);
+    return;
+  }
+  lua_pushstring(L, lua_tostring(L, place + PLACE_PATH));
+  if (baseline_push_named(L, encoder->context, lua_gettop(L))) {
+    reach_module(encoder);
+    return;
+  }
+  lua_rawgeti(L, change, CHANGE_NAME);
+  lua_pushvalue(L, change);
+  lua_pushboolean(L, false);
+  add_pending_change(encoder);
+}
+
+/* A module that this worker has not loaded may need any change that is in force here. */
+static void reach_received(Encoder *encoder) {
+  lua_State *L = encoder->L;
+  const Context *context = encoder->context;
+  if ((!context->overlay && !context->has_lasting_changes) ||
+      !is_first_reach(encoder, REACHED_RECEIVED) || !encoder_may_raise(encoder))
+    return;
+  int top = lua_gettop(L);
+  if (context->overlay) lua_rawgeti(L, LUA_REGISTRYINDEX, context->overlay);
+  context_push(L, context, TABLE_LASTING);
+  for (int name = lua_gettop(L) + 1; name > top + 1; lua_pop(L, 1), name--)
+    for (lua_pushnil(L); lua_next(L, name - 1); lua_settop(L, name))
+      if (change_integer(L, name + 1, CHANGE_COUNT) > 0) reach_received_change(encoder);
+}
+
 /* For the baseline or nil on top. The recursion is as deep as a chain of modules is long. */
 static void reach_module(Encoder *encoder) {
   lua_State *L = encoder->L;
@@ -214,8 +256,7 @@ static void reach_module(Encoder *encoder) {
   lua_getiuservalue(L, index, BASELINE_USES);
   for (lua_pushnil(L); !encoder->gave_up && lua_next(L, index + 1); lua_settop(L, key)) {
     if (lua_type(L, key) == LUA_TSTRING) reach_place(encoder, STANDARD_LOADED, key);
-    push_used(encoder, key);
-    reach_module(encoder);
+    push_used(encoder, key) ? reach_module(encoder) : reach_received(encoder);
   }
   lua_settop(L, index);
 }
@@ -233,12 +274,16 @@ static void reach_required(Encoder *encoder, int name) {
   lua_State *L = encoder->L;
   int key = lua_gettop(L) + 2;
   if (!encoder_update_names(encoder)) return;
-  if (name) {
-    lua_rawgeti(L, LUA_REGISTRYINDEX, encoder->context->loaded);
-    place_push(L, key - 1, name);
-    lua_isnil(L, -1) ? reach_small_globals(encoder) : reach_named_module(encoder, name);
-  } else if (is_first_reach(encoder, REACHED_MODULES) && encoder_may_raise(encoder)) {
-    reach_small_globals(encoder);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, encoder->context->loaded);
+  bool is_loaded = name && place_push(L, key - 1, name) && !lua_isnil(L, -1);
+  lua_settop(L, key - 2);
+  if (is_loaded) {
+    reach_named_module(encoder, name);
+    return;
+  }
+  reach_small_globals(encoder);
+  reach_received(encoder);
+  if (!name && is_first_reach(encoder, REACHED_MODULES) && encoder_may_raise(encoder)) {
     context_push_modules(L, encoder->context);
     for (lua_pushnil(L); lua_next(L, key - 1); lua_settop(L, key))
       if (lua_type(L, key) == LUA_TSTRING) reach_named_module(encoder, key);
@@ -471,7 +516,8 @@ static bool push_reason_of_user(Encoder *encoder, int baseline) {
   int uses = lua_gettop(L) + 1, key = uses + 1, used = uses + 3;
   lua_getiuservalue(L, baseline, BASELINE_USES);
   for (lua_pushnil(L); lua_next(L, uses); lua_settop(L, key)) {
-    if (!push_used(encoder, key)) continue;
+    const Baseline *other = push_used(encoder, key);
+    if (!other || (other->is_surveyed && !module_differs(encoder, used))) continue;
     int change = push_module_change(encoder, used);
     if (push_reason_of_use(encoder, change) == LUA_TNIL) continue;
     lua_rawgeti(L, change, CHANGE_NAME);
@@ -529,8 +575,12 @@ bool changes_push_next(Encoder *encoder) {
   if (lua_isinteger(L, name + PENDING_WHERE))
     push_place_change(encoder, name, (Standard)lua_tointeger(L, name + PENDING_WHERE),
                       name + PENDING_KEY);
-  else
+  else if (!lua_istable(L, name + PENDING_WHERE))
     push_settings_change(encoder, name, name + PENDING_WHERE);
+  else if (push_verdict(encoder, name) == LUA_TNIL)
+    lua_pushvalue(L, name + PENDING_WHERE);
+  else
+    push_staying(L, name + PENDING_WHERE);
   lua_replace(L, pending);
   lua_settop(L, pending);
   return true;

@@ -105,13 +105,13 @@ static bool is_overwritten(lua_State *L, int record, PlaceRole most) {
 }
 
 /* Once the worker has built on a module's settings, taking back the rest would tear its state. */
-static void take_back(lua_State *L, int record, PlaceRole binding) {
+static void take_back(lua_State *L, Context *context, int record, PlaceRole binding) {
   if (is_overwritten(L, record, binding)) return;
   for (int i = change_integer(L, record, UNDO_COUNT); i-- > 0; lua_pop(L, UNDO_FIELDS)) {
     int undo = push_undo(L, record, i);
     if (!holds_value(L, undo + UNDO_HOLDER, undo + UNDO_KEY, undo + UNDO_VALUE)) continue;
     lua_pushvalue(L, undo + UNDO_PREVIOUS);
-    place_set(L, undo + UNDO_HOLDER, undo + UNDO_KEY);
+    baseline_restore_place(L, context, undo + UNDO_HOLDER, undo + UNDO_KEY);
   }
 }
 
@@ -280,7 +280,8 @@ static void take_back_unwanted(lua_State *L, Context *context, Update update) {
     bool stays = lua_rawequal(L, -1, -2) && update != UPDATE_AFTER_INIT;
     if (stays && (update == UPDATE_PLAINLY || !accept_if_overwritten(L, context, record))) continue;
     if (!stays)
-      take_back(L, record, update == UPDATE_AFTER_INIT ? PLACE_IS_PRIVATE : PLACE_IS_OPTION);
+      take_back(L, context, record,
+                update == UPDATE_AFTER_INIT ? PLACE_IS_PRIVATE : PLACE_IS_OPTION);
     lua_pushnil(L);
     place_set(L, name - 1, name);
   }
@@ -395,7 +396,7 @@ void overlay_add(lua_State *L, Context *context, Arriving *task) {
 }
 
 void overlay_end_load(lua_State *L, Context *context) {
-  if (!context->overlay && !context->has_lasting_changes) return;
+  if ((!context->overlay && !context->has_lasting_changes) || context->is_matching_early) return;
   update_or_raise(L, context, context->is_setting_up ? UPDATE_PLAINLY : UPDATE_AFTER_LOAD);
 }
 

@@ -108,8 +108,7 @@ static void copy_globals(lua_State *L, Context *context, bool may_reuse) {
   set_prelude_field(L, context, PRELUDE_GLOBALS);
 }
 
-/* With the set of the changed globals' names on top. A module may have been loaded with new values.
- */
+/* With the set of the changed globals' names on top. After a load, each global is copied anew. */
 static void renew_prelude(lua_State *L, Context *context, uint64_t digest) {
   static const Roots VALUES = {.noun = "global", .has_boxes = true};
   const Prelude *old = context->prelude.object;
@@ -244,7 +243,8 @@ void prelude_adopt_from(lua_State *L, Context *context, const Message *message) 
   Prelude *prelude = find_prelude(message);
   if (!prelude || !context_takes_changes(context)) return;
   context->arriving->has_prelude = true;
-  early_set_aside(L, context, false); /* in case a load has failed */
+  context->is_matching_early = false; /* in case a load has failed */
+  early_set_aside(L, context, false);
   if (prelude == context->prelude.object) return;
   STACK_MARK(L);
   decode(L, context, prelude->values);

@@ -30,8 +30,7 @@ typedef enum {
 #define DEFAULT_INPUT "_IO_input"
 #define DEFAULT_OUTPUT "_IO_output"
 
-/* Makes the shadows. A host's state may have been changed already, and is compared with a new one.
- */
+/* Makes the shadows. A host's state may have been changed, so it is compared with a new state. */
 INTERNAL void standard_open(lua_State *L, Context *context);
 
 /* The library with that global name, or the standard table at that index. Neither raises. */

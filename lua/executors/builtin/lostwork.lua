@@ -131,7 +131,8 @@ function Analysis:addRoot(root)
   end
   local known, bit = self.roots[number], 1 << number - 1
   if root.isNamed and not known.isNamed then
-    known.isNamed, known.path, known.holder, known.number = true, root.path, root.holder, root.number
+    known.isNamed, known.path = true, root.path
+    known.holder, known.number = root.holder, root.number
   end
   return { taint = bit, within = type(root.value) == "table" and bit or 0, value = root.value,
     variable = bit, isShared = known.isShared }
@@ -143,7 +144,8 @@ end
 ---@return executors.Abstract
 function Analysis:received(value, path, isNamed)
   if not internal.isCopy(value) then return { taint = 0, within = 0, value = value } end
-  return self:addRoot { key = value, value = value, path = path, isNamed = isNamed, isShared = false }
+  return self:addRoot { key = value, value = value, path = path, isNamed = isNamed,
+    isShared = false }
 end
 
 ---@param fn function
@@ -162,8 +164,8 @@ function Analysis:upvaluesOf(fn, isCopy, isNamed)
         isEnvironment = name == "_ENV" and isCopy }
     else
       upvalues[number - 1] = self:addRoot { key = holdsCopy and value or variable, value = value,
-        path = "upvalue '" .. name .. "'", isNamed = isNamed, isShared = false, holder = fn,
-        number = number }
+        path = "upvalue '" .. name .. "'", isNamed = isNamed and name ~= "_", isShared = false,
+        holder = fn, number = number }
     end
   end
   return upvalues
@@ -271,7 +273,8 @@ local function targetOf(instruction, position)
   local op, distance = instruction & 127, instruction >> 15
   if op == JMP then return position + 1 + (instruction >> 7) - 16777215 end
   if op == FORLOOP or op == TFORLOOP then return position + 1 - distance end
-  if op == FORPREP or op == TFORPREP then return position + distance + (op == FORPREP and 2 or 1) end
+  if op == FORPREP then return position + distance + 2 end
+  if op == TFORPREP then return position + distance + 1 end
 end
 
 ---Makes the roots control each instruction that the jump at `from` may skip or repeat.
@@ -305,7 +308,9 @@ end
 
 ---@param values executors.Abstract[]
 function Frame:give(values)
-  for _, value in ipairs(values) do self.result = join(self.result, tainted(value, self.control)) end
+  for _, value in ipairs(values) do
+    self.result = join(self.result, tainted(value, self.control))
+  end
 end
 
 ---@param callee integer a register
@@ -580,7 +585,7 @@ function Analysis:findSuspects(isDiscarded, fn, ...)
   for i = 1, values.n < MOST_ROOTS // 2 and values.n or MOST_ROOTS // 2 do
     local name = internal.parameter(fn, i)
     local path = "argument " .. (name and "'" .. name .. "'" or "#" .. i)
-    arguments[i] = self:received(values[i], path, true)
+    arguments[i] = self:received(values[i], path, name ~= "_")
   end
   local result = self:call({ taint = 0, within = 0, value = fn }, arguments, 0, 0, true)
   if not isDiscarded then self.live = self.live | result.taint end
