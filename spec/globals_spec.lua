@@ -68,9 +68,21 @@ describe("a global of the script", function()
   it("arrives for a module that reads it while loading", function()
     local files <close> = modules.open()
     local _ <close> = set("CONFIG", { level = 3 })
-    local module =
-      files:load("early", "local n = CONFIG.level return { f = function() return n end }")
-    assert.equal(3, run(module.f))
+    for _, read in ipairs { "CONFIG", "rawget(_G, 'CONFIG')" } do
+      local source = ("local n = %s.level return { f = function() return n end }"):format(read)
+      assert.equal(3, run(files:load("early", source).f))
+    end
+  end)
+
+  it("may come from a metatable of the globals", function()
+    assert.equal("3\t1\n", (process.output [[
+      local pool <close> = Executors.newSingleThreadExecutor()
+      setmetatable(_G, { __index = { TIMEOUT = 3 } })
+      local timeout = pool:submit(function() return TIMEOUT end):get()
+      setmetatable(_G, nil)
+      require "pl"
+      require "pl.strict"
+      print(timeout, pool:submit(function() return tablex.size { 1 } end):get())]]))
   end)
 
   it("includes arg", function()

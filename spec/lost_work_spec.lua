@@ -33,6 +33,9 @@ local MISTAKES = {
     Job.__index = Job
     function Job:run() self.state = "done" end
     pool:submit(Job.run, setmetatable({}, Job)):get()]] },
+  { "total", [[local total = 0
+    local function add(n) total = total + n end
+    pool:parallelFor(1, 9, function(from, to) for i = from, to do add(i) end end)]] },
   { "links", [[local links = {}
     pool:map(function(page) page:gsub("<(.-)>", function(link) links[#links + 1] = link end) end,
       { "<a>" })]] },
@@ -69,6 +72,19 @@ local RIGHT = {
   ["calls a helper that counts its calls"] = [[local calls, sum = 0, Executors.newAtomic()
     local function double(n) calls = calls + 1 return 2 * n end
     pool:submit(function() sum:add(double(1)) end):get()]],
+  ["drops the result of a helper with a cache"] = [[local memo = {}
+    local function square(n) memo[n] = memo[n] or n * n return memo[n] end
+    pool:submit(function() square(3) end):get()]],
+  ["writes to a global that a module reads"] = [[local modules = require "spec.support.modules"
+    local files <close> = modules.open()
+    local _ <close> = modules.override(_G, "JOB", { id = 0 })
+    local report = files:load("report", "return { check = function() assert(JOB.id == 1) end }")
+    pool:submit(function() JOB.id = 1 report.check() end):get()]],
+  ["writes to a variable that a setting reads"] = [[local id = 0
+    local files <close> = require "spec.support.modules".open()
+    local log = files:load("log", "local M = {} function M.f() assert(M.id() == 1) end return M")
+    function log.id() return id end
+    pool:submit(function() id = 1 log.f() end):get()]],
   ["writes to _"] = [[local _ = 0
     pool:submit(function() _ = 1 end):get()]],
   ["keeps what it changed in the worker"] = [[

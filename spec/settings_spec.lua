@@ -27,6 +27,7 @@ local CHANGES = {
   ["a nested table"] = "site.options.depth = 5",
   ["a replaced table"] = "site.options = { depth = 7 }",
   ["a stub"] = "site.fetch = function() return 'stub' end",
+  ["a standard function"] = "site.fetch, site.level = os.setlocale, 2",
   ["a wrapper"] = "local fetch = site.fetch site.fetch = function() return fetch() .. '!' end",
   ["a local behind a setter"] = "site.configure '/blog'",
   ["a private table"] = "site.alias('home', 'index')",
@@ -290,6 +291,22 @@ describe("a module that a worker loads again", function()
       assert.equal("started;done", log:read())
     end)
   end
+
+  it("may not empty the script's log on first use either", function()
+    local files <close> = modules.open()
+    local file <close> = process.tempFile()
+    local log = files:load("log", ([[
+      local file
+      return { close = function() file:close() end, info = function(line)
+        file = file or io.open(%q, "w")
+        file:write(line):flush()
+      end }]]):format(file.path))
+    log.info "started"
+    local err = expect.fails("failed", pools.single():submit(log.info, "job"))
+    log.close()
+    expect.contains(err.message, "would empty")
+    assert.equal("started", file:read())
+  end)
 
   it("may append to the script's log", function()
     local files <close> = modules.open()

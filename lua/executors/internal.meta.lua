@@ -67,6 +67,7 @@
 ---@field addReached fun(set: table, value: any)
 ---@field meetsReached fun(set: table, value: any): boolean
 ---@field standardLibrary fun(name: string): table?
+---@field changes fun(): table?
 ---@field hasBrought fun(name: string): boolean
 ---@field watchCalls fun(isDiscarded?: boolean, fn: executors.Callable, ...: any): executors.Watch?
 ---@field stopWatching fun(key: integer)

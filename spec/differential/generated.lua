@@ -163,11 +163,12 @@ local function changeSetting(name)
   load("local M = ... " .. pick(SETTINGS):gsub("@", serial), "=setting")(require(name))
 end
 
----A task that reaches the module's settings in one of several ways.
+---A task that reaches the module's settings in one of several ways. A module that the task itself
+---requires would copy the replaced fields of other modules, so only a family's first is required.
 local function readerOf(name)
   local module = require(name)
   return pick { module.settings, function() return module.settings() end,
-    load(("return require(%q).settings()"):format(name)) }
+    name:find "_1$" and load(("return require(%q).settings()"):format(name)) or nil }
 end
 
 local names = {}

@@ -164,6 +164,12 @@ static int standard_library(lua_State *L) {
   return 1;
 }
 
+/* () -> a table that leads to the globals and settings of the running task, or nothing */
+static int get_changes(lua_State *L) {
+  const Context *context = context_of(L);
+  return context->overlay ? (lua_rawgeti(L, LUA_REGISTRYINDEX, context->overlay), 1) : 0;
+}
+
 /* (name) -> whether the global holds the copy that has come with the running task */
 static int has_brought(lua_State *L) {
   const Context *context = context_of(L);
@@ -176,8 +182,7 @@ static int has_brought(lua_State *L) {
   return 1;
 }
 
-/* (is discarded, function, ...) -> a watch for calls like this one in the running task, or nothing
- */
+/* (is discarded, function, ...) -> a watch for such calls in the running task, or nothing */
 static int watch_calls(lua_State *L) {
   Context *context = context_of(L);
   const Arriving *task = context->arriving;
@@ -216,6 +221,7 @@ INTERNAL_VARIABLE const luaL_Reg INSPECTION_FUNCTIONS[] = {{"explain", explain},
                                                            {"addReached", add_reached},
                                                            {"meetsReached", meets_reached},
                                                            {"standardLibrary", standard_library},
+                                                           {"changes", get_changes},
                                                            {"hasBrought", has_brought},
                                                            {"watchCalls", watch_calls},
                                                            {"stopWatching", stop_watching_calls},

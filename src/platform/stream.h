@@ -30,9 +30,10 @@ INTERNAL void stream_note_opening(void);
 
 /*
  * Whether emptying the file would lose this program's data: it is a regular file that the process
- * has open, or that is not empty and has been written since the library was first opened.
+ * has open. With `counts_closed`, so does a file that is not empty and has been written since the
+ * library was first opened.
  */
-INTERNAL bool stream_file_is_in_use(const char *path);
+INTERNAL bool stream_file_is_in_use(const char *path, bool counts_closed);
 
 INTERNAL bool stream_is_terminal(FILE *stream);
 

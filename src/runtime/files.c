@@ -183,20 +183,32 @@ static int open_privately(lua_State *L, Stock stock) {
   return count;
 }
 
+/* Whether the caller belongs to a module of which the script has an instance in use. */
+static bool is_called_by_staying_module(lua_State *L, const Context *context) {
+  lua_Debug frame;
+  if (!lua_getstack(L, 1, &frame)) return false;
+  lua_getinfo(L, "f", &frame);
+  bool stays = overlay_module_stays(L, context, lua_gettop(L));
+  lua_pop(L, 1);
+  return stays;
+}
+
 /*
- * Each worker loads a module again, and would empty the file that the script's instance of the
- * module has opened. A file that this state has created while loading is its own to empty.
+ * A worker's instance of a module would empty the file that the script's instance has opened,
+ * either while loading or on first use. A file that this state has created is its own to empty.
  */
 static void check_emptying(lua_State *L) {
   static const char CREATED_KEY[] = "executors.created";
+  const Context *context = state_of(L)->context;
   const char *path = lua_type(L, 1) == LUA_TSTRING ? lua_tostring(L, 1) : NULL;
-  if (!path || !modules_any_is_loading(L, state_of(L)->context, 1)) return;
+  bool is_loading = path && modules_any_is_loading(L, context, 1);
+  if (!path || (!is_loading && !is_called_by_staying_module(L, context))) return;
   luaL_getsubtable(L, LUA_REGISTRYINDEX, CREATED_KEY);
-  if (lua_getfield(L, -1, path) == LUA_TNIL && stream_file_is_in_use(path))
+  if (lua_getfield(L, -1, path) == LUA_TNIL && stream_file_is_in_use(path, is_loading))
     luaL_error(L,
-               "each worker loads this module again, and would empty '%s', which this program is "
-               "writing. Open the file with mode \"a\", or on first use, or let the script alone "
-               "write it",
+               "each worker has its own instance of this module, which would empty '%s' while the "
+               "program is writing that file. Open the file with mode \"a\", or let the script "
+               "alone write it",
                path);
   lua_pushboolean(L, true);
   lua_setfield(L, -3, path);

@@ -37,9 +37,23 @@ static int print_whole_line(lua_State *L) {
   return 0;
 }
 
+/* Modules read a global with `rawget` in order to get past a strict guard. */
+static int rawget_with_prelude(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  luaL_checkany(L, 2);
+  lua_settop(L, 2);
+  lua_pushvalue(L, 2);
+  if (lua_rawget(L, 1) != LUA_TNIL) return 1;
+  lua_pushglobaltable(L);
+  lua_rawequal(L, 1, -1) ? prelude_push_for_load(L, state_of(L)->context) : lua_pop(L, 1);
+  return 1;
+}
+
 static void adjust_base(lua_State *L, State *state) {
-  static const Replacement PRINT[] = {{"print", print_whole_line, STOCK_UNUSED}, {0}};
-  stand_in_install(L, state, LUA_GNAME, PRINT);
+  static const Replacement FUNCTIONS[] = {{"print", print_whole_line, STOCK_UNUSED},
+                                          {"rawget", rawget_with_prelude, STOCK_UNUSED},
+                                          {0}};
+  stand_in_install(L, state, LUA_GNAME, FUNCTIONS);
   guard_base_library(L, state);
 }
 

@@ -7,6 +7,7 @@
 #include "context/handle.h"
 #include "scheduler/pool.h"
 #include "transfer/baseline.h"
+#include "transfer/builtin.h"
 #include "transfer/cells.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
@@ -38,10 +39,22 @@ static void append_item(lua_State *L, int list) {
   lua_rawseti(L, list, (lua_Integer)lua_rawlen(L, list) + 1);
 }
 
+/* For the C function on top: pushes its path and returns true, if it is a standard function. */
+static bool push_standard_path(lua_State *L, Context *context) {
+  if (!builtin_push_name(L, context)) return false;
+  const char *library = lua_tostring(L, -1);
+  if (strcmp(library, LUA_GNAME) != 0 && !owners_is_standard(library)) return false;
+  lua_pushfstring(L, "%s%c%c%s", library, '\0', BY_FIELD, library + strlen(library) + 1);
+  lua_replace(L, -2);
+  return true;
+}
+
 /* Replaces the value on top with its link. */
-static void make_link(lua_State *L, const Context *context, const char *module, int copied) {
+static void make_link(lua_State *L, Context *context, const char *module, int copied) {
   int value = lua_gettop(L), kind = kind_of(L, value);
-  bool has_path = baseline_push_field(L, context, value, HOLDER_PATH) != LUA_TNIL;
+  bool has_path = kind == LINK_C_FUNCTION
+                      ? push_standard_path(L, context)
+                      : baseline_push_field(L, context, value, HOLDER_PATH) != LUA_TNIL;
   bool is_copied = kind == LUA_TFUNCTION ? !has_path || !owners_is_module_code(L, context, value)
                                          : kind == LUA_TTABLE && !has_path &&
                                                !owners_crosses_by_name(L, context, value);
@@ -78,7 +91,7 @@ static void push_other_paths(lua_State *L, const Context *context, int holder, i
 }
 
 /* With a holder, its shadow and its path on top. */
-static void describe_holder(lua_State *L, const Context *context, int list, int copied) {
+static void describe_holder(lua_State *L, Context *context, int list, int copied) {
   int path = lua_gettop(L), shadow = path - 1, key = path + DESCRIBED_FIELDS;
   lua_isfunction(L, path - 2) ? lua_pushboolean(L, false)
                               : push_other_paths(L, context, path - 2, path);

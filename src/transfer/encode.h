@@ -73,6 +73,7 @@ typedef enum {
   WORK_NAMES,
   WORK_REFUSALS,
   WORK_PENDING,   /* see encode_changes.c */
+  WORK_SUPPLIED,  /* a name -> what the metatable of the globals has given for that name */
   WORK_FALLBACKS, /* the set of the names for which an environment falls back on the globals */
   WORK_CHANGES    /* a list of the changes that have been written */
 } Work;

@@ -318,20 +318,30 @@ static void reach_assigned(Encoder *encoder, const NameUse *name) {
   lua_settop(L, verdicts - 1);
 }
 
-/* The script's globals may load a module when its name is first read, as Penlight's do. */
-static int read_global(lua_State *L) { return lua_gettable(L, 1), 0; }
+/* Takes a name. The read is made by Lua code, since a strict guard treats C code differently. */
+static int read_global(lua_State *L) {
+  if (luaL_loadstring(L, "return _ENV[...]") != LUA_OK) return lua_error(L);
+  lua_insert(L, 1);
+  lua_call(L, 1, 1);
+  return 1;
+}
 
+/* A metatable of the script's globals may have defaults, or load modules, as Penlight's does. */
 static void let_globals_supply(Encoder *encoder, int name) {
   lua_State *L = encoder->L;
-  int globals = lua_gettop(L) + 1;
+  int globals = lua_gettop(L) + 1, value = globals + 2;
   lua_pushglobaltable(L);
   place_push(L, globals, name);
   if (lua_isnil(L, -1) && shape_has_metatable(L, globals) && encoder_may_raise(encoder)) {
     lua_pushcfunction(L, read_global);
-    lua_pushvalue(L, globals);
     lua_pushvalue(L, name);
-    context_try(L, encoder->context, 2, 0);
     encoder->names_are_current = false;
+    if (context_try(L, encoder->context, 1, 1) && !lua_isnil(L, value)) {
+      int supplied = encoder_push_work(encoder, WORK_SUPPLIED);
+      lua_pushvalue(L, value);
+      place_set(L, supplied, name);
+      add_pending_place(encoder, STANDARD_GLOBALS, name);
+    }
   }
   lua_settop(L, globals - 1);
 }
@@ -477,13 +487,18 @@ static void push_place_change(Encoder *encoder, int name, Standard standard, int
       change_integer(L, -1, CHANGE_KIND) == CHANGE_REFUSED &&
       (standard != STANDARD_GLOBALS || !standard_differs(L, context, standard, key)))
     return;
-  standard_push_table(L, context, standard);
-  place_push(L, lua_gettop(L), key);
+  place_push(L, encoder_push_work(encoder, WORK_SUPPLIED), name);
+  bool is_supplied = !lua_isnil(L, -1);
+  if (!is_supplied) {
+    standard_push_table(L, context, standard);
+    place_push(L, lua_gettop(L), key);
+  }
   int value = lua_gettop(L), verdict = value + 1, change = value + 2;
   int type = push_place_verdict(encoder, standard, name, value);
   lua_pushvalue(L, name);
   change_make(L, CHANGE_VALUE);
-  if (type == LUA_TBOOLEAN || !standard_differs(L, context, standard, key)) return;
+  if (type == LUA_TBOOLEAN || (!is_supplied && !standard_differs(L, context, standard, key)))
+    return;
   lua_pushinteger(L, standard);
   lua_pushvalue(L, key);
   if (type == LUA_TNIL && standard != STANDARD_GLOBALS) {

@@ -26,6 +26,20 @@ bool overlay_is_kept(lua_State *L, const Context *context, int holder, int key) 
   return is_kept;
 }
 
+bool overlay_module_stays(lua_State *L, const Context *context, int value) {
+  int baseline = lua_gettop(L) + 1, name = baseline + 2, change = baseline + 3;
+  const Baseline *found = baseline_push(L, context, value);
+  bool stays = found && found->is_apart;
+  if (found && !stays) {
+    baseline_push_empty_change(L, baseline);
+    lua_rawgeti(L, -1, CHANGE_NAME);
+    stays = overlay_push_change(L, context, name) != LUA_TNIL &&
+            change_integer(L, change, CHANGE_KIND) == CHANGE_SETTINGS_STAYING;
+  }
+  lua_settop(L, baseline - 1);
+  return stays;
+}
+
 int overlay_raise(lua_State *L, Context *context, int change) {
   lua_rawgeti(L, change, CHANGE_REASON);
   error_make(L, context, "transfer");

@@ -35,6 +35,9 @@ INTERNAL bool overlay_is_kept(lua_State *L, const Context *context, int holder, 
 /* Pushes the change of that name that is in force, or nil. Returns the type. Never raises. */
 INTERNAL int overlay_push_change(lua_State *L, const Context *context, int name);
 
+/* Whether the value at the absolute index belongs to a module that is in use in the sender. */
+INTERNAL bool overlay_module_stays(lua_State *L, const Context *context, int value);
+
 /* Raises the "transfer" error of the refused change at the absolute index. */
 INTERNAL int overlay_raise(lua_State *L, Context *context, int change);
 

@@ -45,8 +45,7 @@ typedef enum {
 /* Whether `module` names one of Lua's standard libraries, other than the base library. */
 INTERNAL bool owners_is_standard(const char *module);
 
-/* Whether the value is a Lua function whose chunk is named like that module, or any loaded module.
- */
+/* Whether the value is a Lua function whose chunk is named like that, or any loaded, module. */
 INTERNAL bool owners_is_defined_by(lua_State *L, int function, const char *module);
 INTERNAL bool owners_is_module_code(lua_State *L, const Context *context, int function);
 

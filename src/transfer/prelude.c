@@ -177,6 +177,14 @@ static int read_while_loading(lua_State *L, Context *context, int name, int entr
   return 1;
 }
 
+void prelude_push_for_load(lua_State *L, Context *context) {
+  enum { NAME = 2, ENTRY };
+  lua_settop(L, NAME);
+  if (context->is_closed || push_prelude_entry(L, context, PRELUDE_GLOBALS, NAME) == LUA_TNIL ||
+      !modules_any_is_loading(L, context, 1) || !read_while_loading(L, context, NAME, ENTRY))
+    lua_pushnil(L);
+}
+
 /* The __index of a worker's globals. Its upvalue is the context. */
 static int read_missing_global(lua_State *L) {
   enum { NAME = 2, CHANGE, ENTRY };

@@ -27,6 +27,9 @@ INTERNAL void prelude_adopt_from(lua_State *L, Context *context, const Message *
 /* For a hook, a supplier or a queue's item: adopts the prelude, and calls decode_with_changes. */
 INTERNAL int prelude_decode(lua_State *L, Context *context, const Message *message);
 
+/* With the globals and a missing key at 1 and 2: pushes what a loading module gets, or nil. */
+INTERNAL void prelude_push_for_load(lua_State *L, Context *context);
+
 /* In a worker's state, around an outermost `require` of the name at the absolute index. */
 INTERNAL void prelude_begin_load(lua_State *L, Context *context, int name);
 INTERNAL void prelude_end_load(lua_State *L, Context *context);

@@ -4,6 +4,7 @@
 -- one bit. A root is live if it can affect anything but other roots: a result, a call of an unknown
 -- function, or a branch that leads to those. A root that is written and not live is a suspect, and
 -- only suspects are compared after the run. Whatever the analysis cannot follow counts as live.
+-- A variable that only a helper names is a suspect only if the task does nothing but such writes.
 -- This script uses no string library, which `libs` may have left out.
 
 ---@type Executors, executors.Internal, tablelib
@@ -38,6 +39,12 @@ local LOOP_REGISTERS = IS_COMPACT and 2 or 3
 ---@type executors.Abstract
 local UNKNOWN = { taint = 0, within = 0 }
 local ITERATOR = {} -- the value of the function that `pairs` or `ipairs` returns
+
+-- These standard functions run Lua code that the analysis does not follow.
+local RUNS_CODE = {}
+for _, name in ipairs { "pcall", "xpcall", "load", "dofile", "require" } do
+  RUNS_CODE[(internal.standardLibrary "_G" or {})[name] or name] = true
+end
 
 ---@type table<any, "pure"|"iterates"|"updates"|"removes"|"sets">
 local EFFECTS = { [ITERATOR] = "iterates" }
@@ -113,6 +120,10 @@ end
 ---@field numbers table<any, integer> a root's key -> its number
 ---@field live integer
 ---@field written integer
+---@field writtenHere integer by the function that is being run, less the functions that it calls
+---@field intended integer written by a helper that returns nothing
+---@field hasEffect? boolean the task may do more than write to its copies
+---@field runsOtherCode? boolean it calls Lua code that may read its globals and settings
 ---@field sources table<integer, integer> some roots -> the roots that flow into them
 ---@field results table<function, table<string, executors.Abstract>> of calls, by their arguments
 ---@field steps integer
@@ -164,7 +175,7 @@ function Analysis:upvaluesOf(fn, isCopy, isNamed)
         isEnvironment = name == "_ENV" and isCopy }
     else
       upvalues[number - 1] = self:addRoot { key = holdsCopy and value or variable, value = value,
-        path = "upvalue '" .. name .. "'", isNamed = isNamed and name ~= "_", isShared = false,
+        path = "upvalue '" .. name .. "'", isNamed = isNamed, isShared = false,
         holder = fn, number = number }
     end
   end
@@ -174,6 +185,7 @@ end
 ---@param roots integer
 ---@param taint integer
 function Analysis:write(roots, taint)
+  self.writtenHere = self.writtenHere | roots
   self.written, self.sources[roots] = self.written | roots, (self.sources[roots] or 0) | taint
 end
 
@@ -183,7 +195,7 @@ function Analysis:store(holder, taint)
   if holder.within ~= 0 and not metamethodOf(holder.value, "__newindex") then
     self:write(holder.within, taint)
   else
-    self.live = self.live | taint | holder.taint
+    self.live, self.hasEffect = self.live | taint | holder.taint, true
   end
 end
 
@@ -232,6 +244,7 @@ end
 ---@field captured table<integer, integer> a register -> where a closure has captured it
 ---@field rest executors.Abstract stands for all of `...`
 ---@field result executors.Abstract
+---@field hasResult? boolean
 ---@field position integer
 ---@field mustRepeat boolean
 local Frame = {}
@@ -309,7 +322,7 @@ end
 ---@param values executors.Abstract[]
 function Frame:give(values)
   for _, value in ipairs(values) do
-    self.result = join(self.result, tainted(value, self.control))
+    self.result, self.hasResult = join(self.result, tainted(value, self.control)), true
   end
 end
 
@@ -355,7 +368,7 @@ define({ 8 }, function(f, a, b) f:setResults(a, b + 2, UNKNOWN) end) -- LOADNIL
 define({ 9 }, function(f, a, b) f:set(a, f.upvalues[b]) end) -- GETUPVAL
 define({ 10 }, function(f, a, b) -- SETUPVAL
   local analysis, variable, taint = f.analysis, f.upvalues[b].variable, f:get(a).taint | f.control
-  if variable then analysis:write(variable, taint) else analysis.live = analysis.live | taint end
+  if variable then analysis:write(variable, taint) else analysis:store(UNKNOWN, taint) end
 end)
 define({ 11 }, function(f, a, b, c) -- GETTABUP
   f:set(a, f.analysis:index(f.upvalues[b], f.prototype.strings[c], 0, f.isNamed))
@@ -489,7 +502,8 @@ function Analysis:run(prototype, upvalues, arguments, control, depth, isNamed)
   local frame = setmetatable({ analysis = self, prototype = prototype, upvalues = upvalues,
     isNamed = isNamed, depth = depth, entryControl = control, controls = {}, captured = {},
     rest = UNKNOWN, result = UNKNOWN }, Frame)
-  local starts = { {} }
+  local starts, writtenByCaller = { {} }, self.writtenHere
+  self.writtenHere = 0
   for i, argument in ipairs(arguments) do
     if i > prototype.parameters then frame.rest = join(frame.rest, argument) end
     if i <= prototype.parameters then starts[1][i - 1] = argument end
@@ -500,6 +514,8 @@ function Analysis:run(prototype, upvalues, arguments, control, depth, isNamed)
       if starts[position] then frame:step(starts, position) end
     end
   until not frame.mustRepeat
+  if not frame.hasResult then self.intended = self.intended | self.writtenHere end
+  self.writtenHere = writtenByCaller
   return frame.result
 end
 
@@ -550,13 +566,19 @@ function Analysis:call(callee, arguments, control, depth, isTask)
     (isTask or callee.taint ~= 0 or not callee.isForeign and internal.isCopy(fn)) then
     return self:enter(callee, arguments, control, depth, isTask)
   end
-  if not effect then self.live = self.live | taint | callee.taint end
+  if not effect then
+    self:store(UNKNOWN, taint | callee.taint)
+    self.runsOtherCode = self.runsOtherCode or
+      (type(fn) ~= "function" and callee.isForeign) or internal.where(fn) ~= nil or RUNS_CODE[fn]
+  end
   return derived(taint | callee.taint)
 end
 
----What flows into a live root is live. So is a root that shares a table or an upvalue with one.
+---What flows into a live root is live. So is a root that shares a table or an upvalue with a live
+---root, or with a global or a setting that other code may read.
 function Analysis:spreadLiveness()
   local reached = {}
+  if self.runsOtherCode then internal.addReached(reached, internal.changes()) end
   repeat
     local before = self.live
     for roots, taint in next, self.sources do
@@ -585,15 +607,19 @@ function Analysis:findSuspects(isDiscarded, fn, ...)
   for i = 1, values.n < MOST_ROOTS // 2 and values.n or MOST_ROOTS // 2 do
     local name = internal.parameter(fn, i)
     local path = "argument " .. (name and "'" .. name .. "'" or "#" .. i)
-    arguments[i] = self:received(values[i], path, name ~= "_")
+    arguments[i] = self:received(values[i], path, true)
   end
   local result = self:call({ taint = 0, within = 0, value = fn }, arguments, 0, 0, true)
   if not isDiscarded then self.live = self.live | result.taint end
   self:spreadLiveness()
   local suspects = {}
   for number, root in ipairs(self.roots) do
-    local isDead = (self.written & ~self.live) >> number - 1 & 1 == 1
-    suspects[#suspects + 1] = isDead and root.isNamed and root or nil
+    local bit = 1 << number - 1
+    local isMeant = root.isNamed or not self.hasEffect and self.intended & bit ~= 0
+    local isExempt = root.path == "upvalue '_'" or root.path == "argument '_'"
+    if self.written & ~self.live & bit ~= 0 and isMeant and not isExempt then
+      suspects[#suspects + 1] = root
+    end
   end
   return suspects
 end
@@ -651,7 +677,7 @@ end
 ---@return executors.Watch?
 local function watch(key, isDiscarded, fn, ...)
   local analysis = setmetatable({ roots = {}, numbers = {}, live = 0, written = 0, sources = {},
-    results = {}, steps = 0 }, Analysis)
+    writtenHere = 0, intended = 0, results = {}, steps = 0 }, Analysis)
   local ok, suspects = pcall(analysis.findSuspects, analysis, isDiscarded, fn, ...)
   if not ok and suspects ~= analysis then error(suspects, 0) end
   if not ok or #suspects == 0 then return nil end

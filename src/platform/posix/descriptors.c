@@ -136,7 +136,9 @@ bool descriptors_include(const struct stat *file) {
   struct stat status;
   for (int descriptor = 0, highest = 0; descriptor < highest + MOST_LISTED; descriptor++) {
     if (fstat(descriptor, &status) != 0) continue;
-    if (status.st_dev == file->st_dev && status.st_ino == file->st_ino) return true;
+    if (status.st_dev == file->st_dev && status.st_ino == file->st_ino &&
+        (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY)
+      return true;
     highest = descriptor;
   }
   return false;

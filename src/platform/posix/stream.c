@@ -63,10 +63,11 @@ void stream_note_opening(void) {
   atomic_compare_exchange_strong(&first_opened, &(Nanos){0}, nanos_of_timespec(now));
 }
 
-bool stream_file_is_in_use(const char *path) {
+bool stream_file_is_in_use(const char *path, bool counts_closed) {
   struct stat file;
   if (stat(path, &file) != 0 || !S_ISREG(file.st_mode)) return false;
-  return (file.st_size > 0 && nanos_of_timespec(file.WRITTEN_AT) >= first_opened) ||
+  return (counts_closed && file.st_size > 0 &&
+          nanos_of_timespec(file.WRITTEN_AT) >= first_opened) ||
          descriptors_include(&file);
 }
 

@@ -45,11 +45,11 @@ static bool is_written_since_start(HANDLE file) {
 }
 
 /* A file that any program has open refuses to be opened without sharing. */
-bool stream_file_is_in_use(const char *path) {
+bool stream_file_is_in_use(const char *path, bool counts_closed) {
   HANDLE file = CreateFileA(path, GENERIC_READ, 0, NULL, OPEN_EXISTING, 0, NULL);
   /* NOLINTNEXTLINE(performance-no-int-to-ptr): the system's constant */
   if (file == INVALID_HANDLE_VALUE) return GetLastError() == ERROR_SHARING_VIOLATION;
-  bool is_in_use = is_written_since_start(file);
+  bool is_in_use = counts_closed && is_written_since_start(file);
   CloseHandle(file);
   return is_in_use;
 }
