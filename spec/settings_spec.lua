@@ -138,6 +138,16 @@ describe("a setting follows a task:", function()
     assert.equal(9, pools.single():submit(user.f):get())
   end)
 
+  it("a change in a module to which another module has added while loading", function()
+    local files <close> = modules.open()
+    local site, pool, report = files:load("site", SITE), listened()
+    local extra = files:load("extra", "require('site').alias('extra', function() end) return {}")
+    site.level = 2
+    pool:submit(function() return site, extra end):get()
+    assert.same(site.describe(), pool:submit(site.describe):get())
+    assert.is_nil(report())
+  end)
+
   it("a change that a task makes, to the tasks that it submits", function()
     local files <close> = modules.open()
     local site = files:load("site", SITE)

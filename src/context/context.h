@@ -100,6 +100,7 @@ typedef enum {
   TABLE_STANDARD,    /* standard.h */
   TABLE_BASELINES,   /* baseline.h */
   TABLE_RECENT,      /* baseline.h */
+  TABLE_ALTERED,     /* baseline.h */
   TABLE_REPLACED,    /* baseline.h */
   TABLE_LASTING,     /* overlay.h */
   TABLE_APPLIED,     /* overlay.h */

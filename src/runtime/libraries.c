@@ -81,11 +81,13 @@ static int require_with_settings(lua_State *L) {
     return stand_in_call_stock(L, STOCK_REQUIRE);
   standard_begin_load(L, context);
   prelude_begin_load(L, context, 1);
+  baseline_note_altered(L, context);
   int count = stand_in_call_stock(L, STOCK_REQUIRE);
   lua_pushnil(L); /* so that this call no longer looks like one that is loading */
   lua_replace(L, 2);
   modules_index(L, context);
   if (!context->is_setting_up) standard_end_load(L, context);
+  baseline_accept_additions(L, context);
   prelude_end_load(L, context);
   baseline_end_load(L, context);
   overlay_end_load(L, context);

@@ -220,8 +220,10 @@ static bool add_if_new_table(lua_State *L, void *argument) {
   return true;
 }
 
-/* Takes new shadows of the holders that differ. Returns whether there were any. */
-static bool accept_changes(lua_State *L, Context *context, int baseline) {
+typedef enum { ACCEPT_ALL, ACCEPT_NEWLY_ALTERED, NOTE_ALTERED } Pass;
+
+/* Takes new shadows of the holders that differ, or notes them. Returns whether it took any. */
+static bool accept_changes(lua_State *L, Context *context, int baseline, Pass pass) {
   int holders = lua_gettop(L) + 1;
   Acceptance acceptance = {context, baseline, holders + 1, 0};
   bool has_changed = false;
@@ -232,7 +234,7 @@ static bool accept_changes(lua_State *L, Context *context, int baseline) {
     for (int field = HOLDER_VALUE; field <= HOLDER_PATH; field++)
       lua_rawgeti(L, holders, first + field);
     bool is_table = lua_istable(L, holders + 1);
-    if (!lua_istable(L, holders + 2)) continue;
+    if (!lua_istable(L, holders + 2) || (!is_table && pass != ACCEPT_ALL)) continue;
     if (first > known) {
       lua_newtable(L);
       lua_replace(L, holders + 2);
@@ -240,12 +242,36 @@ static bool accept_changes(lua_State *L, Context *context, int baseline) {
                         : !has_changed_upvalue(L, holders, first)) {
       continue;
     }
+    if (pass == NOTE_ALTERED) {
+      lua_pushboolean(L, true);
+      context_set(L, context, TABLE_ALTERED, holders + 1);
+    }
+    if (pass != ACCEPT_ALL && context_get(L, context, TABLE_ALTERED, holders + 1) != LUA_TNIL)
+      continue;
     has_changed = true;
     if (is_table) place_compare(L, holders + 1, holders + 2, add_if_new_table, &acceptance);
     baseline_accept(L, context, holders + 1);
   }
   lua_settop(L, holders - 1);
   return has_changed;
+}
+
+static void pass_over_modules(lua_State *L, Context *context, Pass pass) {
+  int name = lua_gettop(L) + 2;
+  luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
+  context_push_modules(L, context);
+  for (lua_pushnil(L); lua_next(L, name - 1); lua_settop(L, name))
+    if (baseline_push_named(L, context, name)) accept_changes(L, context, lua_gettop(L), pass);
+  lua_pop(L, 1);
+}
+
+void baseline_note_altered(lua_State *L, Context *context) {
+  context_reset(L, context, TABLE_ALTERED);
+  pass_over_modules(L, context, NOTE_ALTERED);
+}
+
+void baseline_accept_additions(lua_State *L, Context *context) {
+  pass_over_modules(L, context, ACCEPT_NEWLY_ALTERED);
 }
 
 void baseline_end_load(lua_State *L, Context *context) {
@@ -256,7 +282,7 @@ void baseline_end_load(lua_State *L, Context *context) {
   int baseline = lua_gettop(L) + 1;
   bool has_several = shape_count(L, -1, 1) > 1;
   for (lua_pushnil(L); has_several && lua_next(L, baseline - 1); lua_settop(L, baseline)) {
-    if (!accept_changes(L, context, baseline) || !context->is_host) continue;
+    if (!accept_changes(L, context, baseline, ACCEPT_ALL) || !context->is_host) continue;
     ((Baseline *)lua_touserdata(L, baseline))->is_early = true;
     lua_pushnil(L);
     lua_setiuservalue(L, baseline, BASELINE_EARLY);

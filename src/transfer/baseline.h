@@ -8,6 +8,7 @@
  *   TABLE_BASELINES  each value that a module owns, or the name of a module that returned nothing
  *                    -> the module's baseline
  *   TABLE_RECENT     the set of the baselines that the outermost `require` has made so far
+ *   TABLE_ALTERED    in a worker, the set of the tables that differed before that `require` began
  *   TABLE_REPLACED   in a worker, a path -> the value that early.h has put there
  */
 #ifndef TRANSFER_BASELINE_H
@@ -64,6 +65,13 @@ INTERNAL void baseline_accept(lua_State *L, Context *context, int holder);
 
 /* Pops a value into a place that had a passing value, which a load may have put in the shadow. */
 INTERNAL void baseline_restore_place(lua_State *L, Context *context, int holder, int key);
+
+/*
+ * Around an outermost `require` in a worker. What the new modules add to the tables of older ones
+ * is no change of the worker's, and so does not clash with the sender's settings.
+ */
+INTERNAL void baseline_note_altered(lua_State *L, Context *context);
+INTERNAL void baseline_accept_additions(lua_State *L, Context *context);
 
 /* After an outermost `require`: what its modules have changed in each other is no setting. */
 INTERNAL void baseline_end_load(lua_State *L, Context *context);
