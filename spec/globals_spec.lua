@@ -124,7 +124,11 @@ describe("a global follows", function()
       return queue:take()
     end,
     map = function(pool) return first(pool:map(readMode, { 1, 2 })) end,
-    imap = function(pool) for _, mode in pool:imap(readMode, ipairs { 1 }) do return mode end end,
+    imap = function(pool)
+      local modes = {}
+      for i, mode in pool:imap(readMode, ipairs { 1 }) do modes[i] = mode end
+      return first(modes)
+    end,
     parallelFor = function(pool) return pool:parallelFor(1, 9, readMode, { reduce = readMode }) end,
     invokeAll = function(pool) return first(pool:invokeAll { readMode }):get() end,
     invokeAny = function(pool) return pool:invokeAny { readMode } end,

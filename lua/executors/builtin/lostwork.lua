@@ -336,7 +336,8 @@ end
 
 ---What each instruction does, by its opcode. It returns the instructions that may come next, unless
 ---that is just the following instruction; or `false` if there is none.
----@alias executors.Step fun(f: executors.Frame, a: integer, b: integer, c: integer, i: integer): any
+---@alias executors.Step
+---| fun(f: executors.Frame, a: integer, b: integer, c: integer, i: integer): any, any
 ---@type table<integer, executors.Step>
 local STEPS = {}
 
@@ -657,7 +658,7 @@ function Watch:wrap(fn, firstItem)
   end
   local function conclude(item, digest, ...)
     hasReturned = hasReturned or select("#", ...) > 0
-    if digest and not hasReturned and internal.digestCopies(item) ~= digest then
+    if itemPath and not hasReturned and internal.digestCopies(item) ~= digest then
       internal.raiseLostWork(itemPath)
     end
     return ...
