@@ -113,6 +113,18 @@ describe("a dump", function()
     future:cancel(true)
   end)
 
+  -- AddressSanitizer shows whether the dump touches a worker that has been freed.
+  it("may meet a worker whose thread cannot start #realtime #threads #linux #hardware", function()
+    local hugeStack = string.packsize "T" == 8 and 1 << 50 or 0xfff00000
+    local pool = pools.single { threadFactory = { stackSize = hugeStack } }
+    local watcher = pools.start(pools.single(), function(started)
+      started:countDown()
+      for _ = 1, 20000 do Executors.dump() end
+    end)
+    repeat expect.raises("rejected", pool.invokeAny, pool, { os.time }) until watcher:isDone()
+    watcher:get()
+  end)
+
   it("has no task that is pending", function()
     local pool = pools.single()
     pools.occupy(pool)

@@ -166,6 +166,27 @@ describe("a scope", function()
     gate:countDown()
   end)
 
+  for _, isManual in ipairs { false, true } do
+    it("goes on after a rejection that ends a wait for room, manual = " .. tostring(isManual),
+      function()
+      local full, gate = pools.saturated("block")
+      local started = Executors.newCountDownLatch(1)
+      local future = pools.single { manual = isManual }:submit(function()
+        local scope = full:scope()
+        started:countDown()
+        local _, err = pcall(scope.submit, scope, print)
+        scope:join()
+        return err.kind
+      end)
+      pools.single():execute(function()
+        started:await()
+        full:shutdown()
+      end)
+      assert.equal("rejected", future:get())
+      gate:countDown()
+    end)
+  end
+
   it("is the only view that can be joined", function()
     local view = pools.single():scope():with {}
     expect.refuses("no scope", view.join, view)

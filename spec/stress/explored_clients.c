@@ -8,6 +8,7 @@
 #include "future/follower.h"
 #include "scheduler/continuation.h"
 #include "scheduler/helpers.h"
+#include "scheduler/inspect.h"
 #include "scheduler/shutdown.h"
 #include "scheduler/stats.h"
 #include "scheduler/tuning.h"
@@ -160,11 +161,18 @@ static void resize(void) {
   REQUIRE(!pool_configure(scenario.pool, &changes, SET_CORE | SET_MAX | SET_KEEP_ALIVE));
 }
 
+static void check_sighting(const Sighting *sighting, void *unused) {
+  (void)unused;
+  REQUIRE(sighting->run && sighting->worker_name[0]);
+  REQUIRE(task_status(sighting->task) != STATUS_DRAINED);
+}
+
 static void inspect(void) {
   PoolStats stats = pool_stats(scenario.pool);
   REQUIRE(stats.active >= 0 && stats.active <= stats.size && stats.size <= stats.largest);
   REQUIRE(stats.largest <= scenario.most_workers);
   object_release(pool_queued(scenario.pool));
+  REQUIRE(pool_inspect(scenario.pool, NULL, true, check_sighting, NULL) || scenario.has_faults);
 }
 
 static void prestart(void) { pool_prestart(scenario.pool, 1 + roll(3)); }

@@ -112,13 +112,16 @@ static int follow_protected(lua_State *L, Rejecting *rejecting) {
   return status;
 }
 
+/* Ends a task that no pool has taken. A refusal that is raised is no failure of the task's scope. */
+static void settle_untaken(Task *task, bool is_raised) {
+  bool spares_scope = is_raised && task_options(task)->scope;
+  future_settle(&task->future, spares_scope ? STATUS_CANCELLED : STATUS_DISCARDED);
+}
+
 int rejection_resolve(lua_State *L, Context *context, Offer offer) {
   Rejecting rejecting = {.context = context, .offer = offer};
   int status = follow_protected(L, &rejecting);
-  /* A refusal that is raised to the submitter is no failure of the task's scope. */
-  bool is_told = status != LUA_OK && task_options(offer.task)->scope;
-  if (!rejecting.is_taken)
-    future_settle(&offer.task->future, is_told ? STATUS_CANCELLED : STATUS_DISCARDED);
+  if (!rejecting.is_taken) settle_untaken(offer.task, status != LUA_OK);
   return status;
 }
 
@@ -141,7 +144,7 @@ static int begin_waiting_for_room(lua_State *L) { return retry_for_room(L, LUA_O
 static int finish_waiting_for_room(lua_State *L, int status, lua_KContext results) {
   Task *task = lua_touserdata(L, -2);
   bool has_raised = status != LUA_OK && status != LUA_YIELD;
-  if (has_raised || !lua_toboolean(L, -1)) future_settle(&task->future, STATUS_DISCARDED);
+  if (has_raised || !lua_toboolean(L, -1)) settle_untaken(task, has_raised);
   if (task->flags & TASK_DETACHED) object_release(task);
   if (has_raised) return lua_error(L);
   lua_pop(L, 2);
@@ -164,7 +167,7 @@ void rejection_abandon(Context *context, lua_State *waiting) {
     return;
   context->rejecting = NULL;
   for (; rejecting; rejecting = rejecting->outer) {
-    if (!rejecting->is_taken) future_settle(&rejecting->offer.task->future, STATUS_DISCARDED);
+    if (!rejecting->is_taken) settle_untaken(rejecting->offer.task, false);
     object_release(rejecting->offer.task);
   }
 }

@@ -8,6 +8,7 @@
 #include "scheduler/idle.h"
 #include "scheduler/inbox.h"
 #include "scheduler/lifecycle.h"
+#include "scheduler/inspect.h"
 #include "scheduler/lock.h"
 #include "scheduler/runs.h"
 #include "scheduler/stealing.h"
@@ -178,6 +179,7 @@ static void withdraw(Scheduler *self, WorkerRecord *record) {
 void worker_refused(Worker *worker) {
   WorkerRecord *record = record_of(worker);
   Message *stale_result = NULL;
+  worker_end_rest(worker); /* a new worker is at rest, so an inspector may be holding it */
   Scheduler *self = pool_lock(worker->pool);
   RunRecord *run = record->handed;
   record->handed = NULL;
