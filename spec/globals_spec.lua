@@ -68,7 +68,9 @@ describe("a global of the script", function()
   it("arrives for a module that reads it while loading", function()
     local files <close> = modules.open()
     local _ <close> = set("CONFIG", { level = 3 })
-    for _, read in ipairs { "CONFIG", "rawget(_G, 'CONFIG')" } do
+    for _, read in ipairs {
+      "CONFIG", "rawget(_G, 'CONFIG')", "coroutine.wrap(function() return CONFIG end)()",
+    } do
       local source = ("local n = %s.level return { f = function() return n end }"):format(read)
       assert.equal(3, run(files:load("early", source).f))
     end
@@ -186,6 +188,36 @@ describe("a global follows", function()
     end)
   end
 
+  it("each item of a queue, over the value of the task that takes the item", function()
+    local pool, queue = pools.single(), Executors.newBlockingQueue()
+    local _ <close> = set("MODE", "the task's")
+    local consumer = pool:submit(function() return readMode(), queue:take()() end)
+    _G.MODE = "the item's"
+    queue:put(readMode)
+    assert.same({ "the task's", "the item's" }, { consumer:get() })
+  end)
+
+  it("an item that a task puts in a queue, and ends with the task that takes the item", function()
+    local pool, queue = pools.single(), Executors.newBlockingQueue()
+    local _ <close> = set("MODE", "dry")
+    pool:submit(function() queue:put(readMode) end):get()
+    _G.MODE = nil
+    assert.equal("dry", pool:submit(function() return queue:take()() end):get())
+    assert.is_nil(pool:submit(readMode):get())
+  end)
+
+  it("later tasks, after a thread local has brought it to a loading module", function()
+    local files <close> = modules.open()
+    local _ <close> = set("MODE", "first")
+    local mode, pool = Executors.newThreadLocal(readMode), pools.single()
+    files:load("holder", "return {}").mode = mode
+    files:write("user", "return require('holder').mode:get()")
+    local function task() return require "holder" and require "user" end
+    assert.equal("first", (pool:submit(task):get()))
+    _G.MODE = "second"
+    assert.equal("second", pool:submit(readMode):get())
+  end)
+
   it("each of the tasks that take turns in one state", function()
     local pool, gate = pools.stealing(1), Executors.newPromise()
     local _ <close> = set("MODE", "first")
@@ -226,6 +258,14 @@ describe("a pool", function()
     local _ <close> = modules.override(string, "secret", "secret")
     local pool = pools.single { threadFactory = { confined = true, libs = { "string" } } }
     assert.is_nil(pool:submit(script "return MODE or string.secret or _G[...]", "MODE"):get())
+  end)
+
+  it("that is confined passes on no stub", function()
+    local queue = Executors.newBlockingQueue()
+    local mods = pools.single { threadFactory = { confined = true, libs = { "string" } } }
+    mods:submit(script "string.upper = string.lower; (...):put { string }", queue):get()
+    local taker = script "(...):take() return ('a'):upper()"
+    assert.equal("A", pools.single():submit(taker, queue):get())
   end)
 
   it("gets no library that its libs leave out", function()

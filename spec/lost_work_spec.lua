@@ -116,6 +116,17 @@ describe("a task that returns nothing", function()
     expect.contains(errors:take(), "transferthe task changed its copy of upvalue 'count'")
   end)
 
+  it("fails although an earlier task has brought a stub of a standard function", function()
+    local pool, mistake = pools.single(), program "pool:submit(function(t) t.x = 1 end, {}):get()"
+    expect.raises("transfer", program [[
+      local real = rawequal
+      rawequal = function() error "a stub" end
+      local future = pool:submit(function(t) t.x = rawequal and 1 end, {})
+      rawequal = real
+      future:get()]], Executors, pool)
+    expect.raises("transfer", mistake, Executors, pool)
+  end)
+
   it("fails each time, also after a run that wrote nothing", function()
     local pool, found = pools.single(), {}
     local function keepEven(n) if n % 2 == 0 then found[#found + 1] = n end end

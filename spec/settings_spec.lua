@@ -148,6 +148,29 @@ describe("a setting follows a task:", function()
     assert.is_nil(report())
   end)
 
+  it("a change in a module that a failing `require` has loaded", function()
+    local files <close> = modules.open()
+    files:load("site", SITE).level = 6
+    files:write("optional", "require 'site' error 'not available'")
+    local function inCoroutine(fn, name) return coroutine.resume(coroutine.create(fn), name) end
+    for _, try in ipairs { pcall, inCoroutine } do
+      assert.equal(6, pools.single():submit(function()
+        try(require, "optional")
+        return require("site").level
+      end):get())
+    end
+  end)
+
+  it("a change in a module that a loading module's fork requires", function()
+    local files <close> = modules.open()
+    files:load("site", SITE).level = 6
+    files:write("forking", [[
+      return require("executors").fork(function() return require("site").level end):get()]])
+    assert.equal(6, (pools.stealing(1):submit(function(name)
+      return require(name)
+    end, "forking"):get()))
+  end)
+
   it("a change that a task makes, to the tasks that it submits", function()
     local files <close> = modules.open()
     local site = files:load("site", SITE)

@@ -148,6 +148,7 @@
 #include "transfer/factory.c"
 #include "transfer/freeze.c"
 #include "transfer/graph.c"
+#include "transfer/loading.c"
 #include "transfer/modules.c"
 #include "transfer/name.c"
 #include "transfer/origin.c"

@@ -3,6 +3,7 @@
 #include "runtime/blocking.h"
 #include "shared/channel.h"
 #include "shared/latch.h"
+#include "transfer/decode.h"
 #include "transfer/encode.h"
 #include "transfer/prelude.h"
 #include "transfer/search.h"
@@ -178,8 +179,10 @@ static int finish_take(lua_State *L, int status, lua_KContext unused) {
     lua_pushnil(L);
     return 1;
   }
-  search_adopt_from(L, context, message_in(transit.box->object));
-  return prelude_decode(L, context, message_in(transit.box->object));
+  const Message *item = message_in(transit.box->object);
+  search_adopt_from(L, context, item);
+  prelude_adopt_from(L, context, item);
+  return decode_with_changes(L, context, item, context->arriving);
 }
 
 static int take_until(lua_State *L, Nanos deadline) {

@@ -56,9 +56,10 @@ INTERNAL void embedding_report(const Embedding *embedding, const char *text);
 
 /* What a worker's state keeps of a task's arrival while the task runs. */
 typedef struct {
-  uint64_t serial;  /* tells the task's copies from those of other tasks; see origin.h */
-  int changes;      /* a registry reference to its changes by name, or 0; see overlay.h */
-  bool has_prelude; /* see prelude.h */
+  uint64_t serial;         /* tells the task's copies from those of other tasks; see origin.h */
+  int changes;             /* a registry reference to its changes by name, or 0; see overlay.h */
+  bool has_prelude;        /* see prelude.h */
+  const lua_State *loader; /* the coroutine of its outermost `require`, or NULL; only compared */
   /* What has been copied for it; see runtime/lost_work.h. */
   bool has_tables, may_assign, may_store;
   uint64_t code_digest;

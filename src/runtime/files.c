@@ -201,7 +201,7 @@ static void check_emptying(lua_State *L) {
   static const char CREATED_KEY[] = "executors.created";
   const Context *context = state_of(L)->context;
   const char *path = lua_type(L, 1) == LUA_TSTRING ? lua_tostring(L, 1) : NULL;
-  bool is_loading = path && modules_any_is_loading(L, context, 1);
+  bool is_loading = path && modules_task_is_loading(L, context);
   if (!path || (!is_loading && !is_called_by_staying_module(L, context))) return;
   luaL_getsubtable(L, LUA_REGISTRYINDEX, CREATED_KEY);
   if (lua_getfield(L, -1, path) == LUA_TNIL && stream_file_is_in_use(path, is_loading))

@@ -2,6 +2,7 @@
 #include "runtime/handovers.h"
 #include "runtime/interrupt.h"
 #include "runtime/stand_in.h"
+#include "transfer/loading.h"
 
 /* The stack of an xpcall that is under way. */
 enum { XPCALL_JOB = 1, XPCALL_HANDLER, XPCALL_RESULTS };
@@ -11,10 +12,11 @@ static Context *context_of_guard(lua_State *L) { return state_of(L)->context; }
 /* Everything from `first` up is a result, and the first of them is already `true`. */
 static int finish_call(lua_State *L, int status, lua_KContext mark, int first) {
   if (status == LUA_OK || status == LUA_YIELD) return lua_gettop(L) - first + 1;
-  const Context *context = context_of_guard(L);
+  Context *context = context_of_guard(L);
   if (context->job) handovers_unwind(L, context->job);
   interrupt_pass_on(L, context, (size_t)mark);
   compat_name_exception(L, status);
+  loading_end_if_failed(L, context, L);
   lua_pushboolean(L, false);
   lua_insert(L, -2);
   return 2;

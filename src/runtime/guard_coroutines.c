@@ -4,6 +4,7 @@
  */
 #include "runtime/interrupt.h"
 #include "runtime/stand_in.h"
+#include "transfer/loading.h"
 
 /* Closing a coroutine begins Lua's own count of C calls anew, so that cannot stop a recursion. */
 #define NESTED_RESETS_STACK ((uintptr_t)64 << 10)
@@ -115,6 +116,7 @@ static int resume(lua_State *L, lua_State *coroutine, int count, size_t mark, lu
   pass_interrupt_out(L, job, coroutine, mark);
   if (status != LUA_OK && status != LUA_YIELD) {
     lua_xmove(coroutine, L, 1);
+    loading_end_if_failed(L, state_of(L)->context, coroutine);
     return -1;
   }
   if (!lua_checkstack(L, count + 1)) {

@@ -7,6 +7,7 @@
 #include "runtime/failure.h"
 #include "runtime/interrupt.h"
 #include "transfer/decode.h"
+#include "transfer/overlay.h"
 
 bool hooks_push(lua_State *L, const State *state, Hook hook) {
   if (state->hooks[hook]) lua_rawgeti(L, LUA_REGISTRYINDEX, state->hooks[hook]);
@@ -30,6 +31,7 @@ Outcome hooks_protect(State *state, lua_CFunction function, void *argument) {
   lua_pop(L, 1);
   if (state->is_initialised) debug_hook_restore(&job);
   job_leave(&job);
+  overlay_forget(L, &job.arriving);
   ASSERT_PUSHED(L, 0);
   commands_after_job(&job);
   object_release(job.traceback);

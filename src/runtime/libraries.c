@@ -5,9 +5,8 @@
 #include "runtime/files.h"
 #include "runtime/interrupt.h"
 #include "runtime/stand_in.h"
-#include "transfer/baseline.h"
+#include "transfer/loading.h"
 #include "transfer/modules.h"
-#include "transfer/overlay.h"
 #include "transfer/prelude.h"
 
 #include <stdio.h>
@@ -70,27 +69,19 @@ static bool starts_outermost_load(lua_State *L, const Context *context) {
   lua_getfield(L, -1, lua_tostring(L, 1));
   bool is_loaded = lua_toboolean(L, -1);
   lua_pop(L, 2);
-  return !is_loaded && !modules_any_is_loading(L, context, 1);
+  return !is_loaded && !modules_task_is_loading(L, context);
 }
 
-/* Once the modules have loaded, they get the script's settings. What `init` loads is its own. */
 static int require_with_settings(lua_State *L) {
   Context *context = state_of(L)->context;
   luaL_checkstring(L, 1);
   if (context->is_closed || !starts_outermost_load(L, context))
     return stand_in_call_stock(L, STOCK_REQUIRE);
-  standard_begin_load(L, context);
-  prelude_begin_load(L, context, 1);
-  baseline_note_altered(L, context);
+  loading_begin(L, context, 1);
   int count = stand_in_call_stock(L, STOCK_REQUIRE);
   lua_pushnil(L); /* so that this call no longer looks like one that is loading */
   lua_replace(L, 2);
-  modules_index(L, context);
-  if (!context->is_setting_up) standard_end_load(L, context);
-  baseline_accept_additions(L, context);
-  prelude_end_load(L, context);
-  baseline_end_load(L, context);
-  overlay_end_load(L, context);
+  loading_end(L, context);
   return count;
 }
 

@@ -14,6 +14,7 @@
 #include "runtime/task.h"
 #include "scheduler/watchdog.h"
 #include "transfer/decode.h"
+#include "transfer/overlay.h"
 
 /* A worker whose `init` raised fails the waiting tasks with that error, for this long at most. */
 #define RETRY_INIT_AFTER SECOND
@@ -219,8 +220,7 @@ static Progress finish_job(Job *job) {
     message_release(job->outcome.result);
     job->outcome = (Outcome){.status = STATUS_OK};
   }
-  if (job->arriving.changes && lua_checkstack(state->L, 2))
-    luaL_unref(state->L, LUA_REGISTRYINDEX, job->arriving.changes);
+  if (job->arriving.changes) overlay_forget(state->L, &job->arriving);
   while (job->handovers) handovers_drop(job);
   commands_after_job(job);
   if (job->task_locals) give_up_task_locals(job);

@@ -14,6 +14,7 @@
 #include "transfer/code.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
+#include "transfer/loading.h"
 #include "transfer/prelude.h"
 #include "transfer/search.h"
 
@@ -136,6 +137,7 @@ static int run_body(lua_State *L) {
   if (job->state) prelude_adopt_from(L, job->context, task->values);
   if (extras && job->state && job_is_periodic(job)) return run_periodic(L, job);
   int count = decode_task(L, job->context, task->values, &job->arriving, false);
+  if (job->arriving.loader) loading_end_if_failed(L, job->context, L);
   if (job->state && job->state->blueprint->has_checks) checks_begin(L, job, count);
   if (task_input(task)) {
     count += push_input(L, job, task_input(task));

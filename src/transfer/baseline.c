@@ -162,9 +162,17 @@ void baseline_restore_place(lua_State *L, Context *context, int holder, int key)
   place_push(L, holder, key);
   lua_insert(L, passing);
   place_set(L, holder, key);
-  baseline_push_original(L, context, holder, key);
-  if (place_values_are_same(L, passing, passing + 1))
-    baseline_accept_place(L, context, holder, key);
+  Standard standard = standard_of(L, context, holder);
+  if (standard >= STANDARD_WHOLE_TABLES) standard = STANDARD_NONE;
+  if (standard) {
+    standard_push_shadow(L, context, standard);
+    place_push(L, passing + 1, key);
+  } else {
+    baseline_push_original(L, context, holder, key);
+  }
+  if (place_values_are_same(L, passing, -1))
+    standard ? standard_accept(L, context, standard, key)
+             : baseline_accept_place(L, context, holder, key);
   lua_settop(L, passing - 1);
 }
 

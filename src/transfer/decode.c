@@ -332,7 +332,8 @@ static int make_room(Decoder *decoder, unsigned header) {
 typedef struct {
   int most;        /* if there are more values, only these are decoded, and no table is filled */
   bool has_effect; /* its changes are applied */
-  Arriving *task;  /* the task whose own changes those are, or NULL if they are to last */
+  Arriving *owner; /* the task for which they are applied, or NULL if they are to last */
+  Arriving *task;  /* the task whose function and arguments the values are, or NULL */
 } Reception;
 
 static void apply_records(Decoder *decoder, unsigned header, int count,
@@ -344,7 +345,7 @@ static void apply_records(Decoder *decoder, unsigned header, int count,
   if (decoder->is_lenient) decoder_push_changes(decoder, count);
   register_new_classes(decoder);
   if (!decoder->is_lenient) return;
-  reception->has_effect ? overlay_add(decoder->L, decoder->context, reception->task)
+  reception->has_effect ? overlay_add(decoder->L, decoder->context, reception->owner)
                         : lua_pop(decoder->L, 1);
 }
 
@@ -381,12 +382,12 @@ int decode_task(lua_State *L, Context *context, const Message *message, Arriving
                 bool is_periodic) {
   task->serial = is_periodic || context->is_host ? 0 : ++context->last_task_serial;
   bool has_effect = task == context->arriving && context_takes_changes(context);
-  return decode_values(L, context, message, &(Reception){INT_MAX, has_effect, task});
+  return decode_values(L, context, message, &(Reception){INT_MAX, has_effect, task, task});
 }
 
-int decode_with_changes(lua_State *L, Context *context, const Message *message) {
+int decode_with_changes(lua_State *L, Context *context, const Message *message, Arriving *task) {
   return decode_values(L, context, message,
-                       &(Reception){INT_MAX, .has_effect = context_takes_changes(context)});
+                       &(Reception){INT_MAX, context_takes_changes(context), .owner = task});
 }
 
 /* Takes the context, the message or NULL, and how many values to decode at most. */

@@ -11,8 +11,9 @@ INTERNAL int decode(lua_State *L, Context *context, const Message *message);
 INTERNAL int decode_task(lua_State *L, Context *context, const Message *message, Arriving *task,
                          bool is_periodic);
 
-/* Like `decode`, and a worker applies the message's changes as lasting (overlay.h). */
-INTERNAL int decode_with_changes(lua_State *L, Context *context, const Message *message);
+/* Like `decode`, and a worker applies the changes: as the task's, or with NULL as lasting. */
+INTERNAL int decode_with_changes(lua_State *L, Context *context, const Message *message,
+                                 Arriving *task);
 
 /* Like `decode`, for a message within a message. Goes through a Lua call, so Lua limits depth. */
 INTERNAL int decode_nested(lua_State *L, Context *context, const Message *message);

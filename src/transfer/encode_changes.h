@@ -9,8 +9,10 @@
 #include "transfer/encoder_state.h"
 #include "transfer/uses.h"
 
+/* What a confined task has changed reaches no other state. */
 static inline bool encoder_finds_changes(const Encoder *encoder) {
-  return encoder->roots->changes != CHANGES_STAY && !encoder->is_in_spares && !encoder->gave_up;
+  return encoder->roots->changes != CHANGES_STAY && !encoder->context->is_confined &&
+         !encoder->is_in_spares && !encoder->gave_up;
 }
 
 /* For the methods and operators in the code, which may be those of strings. */

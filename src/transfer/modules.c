@@ -60,8 +60,16 @@ static bool is_loading(lua_State *L, const Context *context, const char *name) {
          (L != context->main_thread && is_required_in(context->main_thread, 0, loaded, name));
 }
 
-bool modules_any_is_loading(lua_State *L, const Context *context, int level) {
+/* Whether the coroutine has a call of `require` at that level of its stack or further out. */
+static bool is_any_loading(lua_State *L, const Context *context, int level) {
   return is_required_in(L, level, loaded_address(L, context), NULL);
+}
+
+/* An error may have ended the load without anyone's noticing yet, so the stack has the last word.
+ */
+bool modules_task_is_loading(lua_State *L, const Context *context) {
+  const lua_State *loader = context->arriving ? context->arriving->loader : L;
+  return loader && (loader != L || is_any_loading(L, context, 1));
 }
 
 static bool is_own_module(const char *name) {
@@ -175,8 +183,7 @@ static int store_entry(lua_State *L) {
   lua_rawset(L, 1);
   if (is_entry) add_pending(L, context, 2);
   if (is_finished) index_now(L, context, 2);
-  if (is_finished && context->is_host && !context->is_indexing &&
-      !modules_any_is_loading(L, context, 2))
+  if (is_finished && context->is_host && !context->is_indexing && !is_any_loading(L, context, 2))
     baseline_end_load(L, context);
   return 0;
 }

@@ -40,8 +40,8 @@ INTERNAL void modules_rescan(lua_State *L, Context *context);
  */
 INTERNAL lua_Integer modules_load_time(lua_State *L, const Context *context, const char *name);
 
-/* Whether the coroutine has a call of `require` at that level of its stack or further out. */
-INTERNAL bool modules_any_is_loading(lua_State *L, const Context *context, int level);
+/* In a worker, for a C function: whether a module that the running task has required is loading. */
+INTERNAL bool modules_task_is_loading(lua_State *L, const Context *context);
 
 typedef enum { MODULE_LOADED, MODULE_NOT_FOUND, MODULE_FAILED } ModuleOutcome;
 

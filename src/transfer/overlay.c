@@ -396,17 +396,24 @@ bool overlay_switch(Context *context) {
 
 void overlay_add(lua_State *L, Context *context, Arriving *task) {
   int list = lua_gettop(L);
-  task ? lua_newtable(L) : context_push_writable(L, context, TABLE_LASTING);
+  if (!task)
+    context_push_writable(L, context, TABLE_LASTING);
+  else
+    task->changes ? (void)lua_rawgeti(L, LUA_REGISTRYINDEX, task->changes) : lua_newtable(L);
   for (lua_Integer i = 1; lua_rawgeti(L, list, i) != LUA_TNIL; i++) {
     lua_rawgeti(L, -1, CHANGE_NAME);
     lua_insert(L, -2);
     lua_rawset(L, list + 1);
   }
   lua_settop(L, list + 1);
-  if (task) context->overlay = task->changes = luaL_ref(L, LUA_REGISTRYINDEX);
+  if (task && !task->changes) context->overlay = task->changes = luaL_ref(L, LUA_REGISTRYINDEX);
   context->has_lasting_changes |= !task;
   lua_settop(L, list - 1);
   update_or_raise(L, context, UPDATE_PLAINLY);
+}
+
+void overlay_forget(lua_State *L, const Arriving *task) {
+  if (task->changes && lua_checkstack(L, 2)) luaL_unref(L, LUA_REGISTRYINDEX, task->changes);
 }
 
 void overlay_end_load(lua_State *L, Context *context) {

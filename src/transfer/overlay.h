@@ -2,9 +2,10 @@
  * Applies a sender's changes (place.h) in a worker's state, and takes them back.
  *
  * A task's changes are in force only while that task runs, so tasks that take turns in one state do
- * not see each other's. The changes that come with a hook, a thread local or a queue's item are
- * lasting: they are in force whenever the running task has no change of the same name. A place that
- * the worker has changed itself is never overwritten.
+ * not see each other's. The changes of a queue's item join those of the task that takes the item.
+ * The changes that come with a hook or a thread local are lasting: they are in force whenever the
+ * running task has no change of the same name. A place that the worker has changed itself is never
+ * overwritten.
  *
  *   TABLE_LASTING    a change's name -> the lasting change
  *   TABLE_APPLIED    a change's name -> a record of how to take the change back
@@ -17,8 +18,11 @@
 #include "transfer/place.h"
 #include "transfer/standard.h"
 
-/* Pops a list of changes, and applies them: for the arriving task, or with NULL as lasting. */
+/* Pops a list of changes, and applies them: for the running task, or with NULL as lasting. */
 INTERNAL void overlay_add(lua_State *L, Context *context, Arriving *task);
+
+/* For a task that has ended. Never raises. */
+INTERNAL void overlay_forget(lua_State *L, const Arriving *task);
 
 /* After context->arriving has changed. False when out of memory. Never raises. */
 INTERNAL bool overlay_switch(Context *context);

@@ -181,7 +181,7 @@ void prelude_push_for_load(lua_State *L, Context *context) {
   enum { NAME = 2, ENTRY };
   lua_settop(L, NAME);
   if (context->is_closed || push_prelude_entry(L, context, PRELUDE_GLOBALS, NAME) == LUA_TNIL ||
-      !modules_any_is_loading(L, context, 1) || !read_while_loading(L, context, NAME, ENTRY))
+      !modules_task_is_loading(L, context) || !read_while_loading(L, context, NAME, ENTRY))
     lua_pushnil(L);
 }
 
@@ -195,7 +195,7 @@ static int read_missing_global(lua_State *L) {
   bool is_refused = is_named && change_integer(L, CHANGE, CHANGE_KIND) == CHANGE_REFUSED;
   bool is_known = push_prelude_entry(L, context, PRELUDE_GLOBALS, NAME) != LUA_TNIL;
   if (!is_known && !is_refused) return 0;
-  if (modules_any_is_loading(L, context, 1)) return read_while_loading(L, context, NAME, ENTRY);
+  if (modules_task_is_loading(L, context)) return read_while_loading(L, context, NAME, ENTRY);
   if (is_refused) return overlay_raise(L, context, CHANGE);
   if (is_named || !context->arriving || !context->arriving->has_prelude) return 0;
   if (!shape_is_reference(lua_type(L, ENTRY))) return 1;
@@ -269,5 +269,5 @@ void prelude_adopt_from(lua_State *L, Context *context, const Message *message) 
 int prelude_decode(lua_State *L, Context *context, const Message *message) {
   if (!message) return 0;
   prelude_adopt_from(L, context, message);
-  return decode_with_changes(L, context, message);
+  return decode_with_changes(L, context, message, NULL);
 }

@@ -24,7 +24,7 @@ INTERNAL Object *prelude_current(lua_State *L, Context *context, bool may_raise)
 /* In a worker's state, before the message is decoded: adopts the prelude among its attachments. */
 INTERNAL void prelude_adopt_from(lua_State *L, Context *context, const Message *message);
 
-/* For a hook, a supplier or a queue's item: adopts the prelude, and calls decode_with_changes. */
+/* For a hook or a supplier: adopts the prelude, and decodes the message with lasting changes. */
 INTERNAL int prelude_decode(lua_State *L, Context *context, const Message *message);
 
 /* With the globals and a missing key at 1 and 2: pushes what a loading module gets, or nil. */

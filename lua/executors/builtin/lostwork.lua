@@ -9,12 +9,15 @@
 
 ---@type Executors, executors.Internal, tablelib
 local _, internal, table = ...
-local error, ipairs, next, pcall, rawequal, rawget = error, ipairs, next, pcall, rawequal, rawget
-local select, type = select, type
+-- The globals may hold the stubs of the running task.
+local base = internal.standardLibrary "_G" --[[@as table]]
+local error, ipairs, next, pcall = base.error, base.ipairs, base.next, base.pcall
+local rawequal, rawget, select = base.rawequal, base.rawget, base.select
+local setmetatable, type = base.setmetatable, base.type
 
 local MOST_ROOTS, MOST_STEPS, DEEPEST_CALL, LONGEST_CHAIN = 63, 20000, 8, 16
 -- Lua 5.5 keeps one register less for each loop, and has narrower operands in SETLIST.
-local IS_COMPACT = _VERSION ~= "Lua 5.4"
+local IS_COMPACT = base._VERSION ~= "Lua 5.4"
 local LOOP_REGISTERS = IS_COMPACT and 2 or 3
 
 ---What is known of the value in a register.
@@ -43,7 +46,7 @@ local ITERATOR = {} -- the value of the function that `pairs` or `ipairs` return
 -- These standard functions run Lua code that the analysis does not follow.
 local RUNS_CODE = {}
 for _, name in ipairs { "pcall", "xpcall", "load", "dofile", "require" } do
-  RUNS_CODE[(internal.standardLibrary "_G" or {})[name] or name] = true
+  RUNS_CODE[base[name] or name] = true
 end
 
 ---@type table<any, "pure"|"iterates"|"updates"|"removes"|"sets">
