@@ -23,7 +23,7 @@ local function hasHeading(path, anchor)
 end
 
 local TAG_OF_WORD = {
-  ['"cjson"'] = "libraries", ["openssl"] = "libraries",
+  ['"cjson"'] = "libraries", ["openssl"] = "libraries", ['"socket.'] = "libraries",
   ["io.popen"] = "posix", ["os.execute"] = "posix", ["seed = seed"] = "threads",
 }
 

@@ -40,6 +40,12 @@ describe("a function's own environment", function()
     assert.equal(2, run(compile("bump(); return count", environment)))
   end)
 
+  it("crosses in part although a global that stays behind holds all of it", function()
+    local environment = setmetatable({ a = 1, unrelated = UNRELATED }, { __index = _G })
+    local _ <close> = modules.override(_G, "HOLDER", { environment })
+    assert.equal(1, run(compile("return a or HOLDER", environment)))
+  end)
+
   it("crosses whole if a local holds it, though the code looks like one access", function()
     for _, use in ipairs { 'env["on" .. name] = true', "local _ = env[name]", "env.x = 1" } do
       local source = "local name = ... local env = _ENV; " .. use .. "; return env.limit"

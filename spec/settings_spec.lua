@@ -118,6 +118,16 @@ describe("a setting follows a task:", function()
     assert.same(fresh, pool:submit(site.describe):get())
   end)
 
+  it("the undoing of a change that a hook has brought, to the tasks of a task", function()
+    local files <close> = modules.open()
+    local site = files:load("site", SITE)
+    site.level = 2
+    local hooked = pools.single { beforeExecute = function() return site.level end }
+    site.level = 1
+    local function level() return site.level end
+    assert.equal(1, pools.single():submit(function() return hooked:submit(level):get() end):get())
+  end)
+
   it("the value at the submit, though the task starts later", function()
     local files <close> = modules.open()
     local site, pool, futures = files:load("site", SITE), pools.single(), {}

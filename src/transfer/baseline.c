@@ -61,7 +61,6 @@ static void take_shadow(lua_State *L, const Context *context, lua_Integer first)
 
 static void add_holder(lua_State *L, Context *context, int baseline, int path, int value) {
   int holders = lua_gettop(L) + 1;
-  ((Baseline *)lua_touserdata(L, baseline))->is_surveyed = false;
   lua_getiuservalue(L, baseline, BASELINE_HOLDERS);
   lua_Integer first = (lua_Integer)lua_rawlen(L, holders) + 1;
   for (int field = 0; field < HOLDER_FIELDS; field++) {
@@ -73,6 +72,7 @@ static void add_holder(lua_State *L, Context *context, int baseline, int path, i
   lua_pushinteger(L, first);
   place_set(L, holders, value);
   take_shadow(L, context, first);
+  ((Baseline *)lua_touserdata(L, baseline))->is_surveyed = false;
   lua_pushvalue(L, baseline);
   context_set(L, context, TABLE_BASELINES, value);
   lua_pop(L, 1);
@@ -446,10 +446,28 @@ static bool add_changed_place(lua_State *L, void *argument) {
   return false;
 }
 
-void baseline_push_empty_change(lua_State *L, int baseline) {
+#define BEFORE_MODULE_NAME "module '"
+
+void baseline_push_change_name(lua_State *L, int baseline) {
   lua_getiuservalue(L, baseline, BASELINE_NAME);
-  lua_pushfstring(L, "module '%s'", lua_tostring(L, -1));
+  lua_pushfstring(L, BEFORE_MODULE_NAME "%s'", lua_tostring(L, -1));
   lua_replace(L, -2);
+}
+
+void baseline_rename_change(lua_State *L, const Context *context, int change) {
+  int name = lua_gettop(L) + 1, module = name + 1;
+  size_t start = strlen(BEFORE_MODULE_NAME);
+  lua_rawgeti(L, change, CHANGE_NAME);
+  lua_pushlstring(L, lua_tostring(L, name) + start, lua_rawlen(L, name) - start - 1);
+  if (baseline_push_named(L, context, module)) {
+    baseline_push_change_name(L, module + 1);
+    lua_rawseti(L, change, CHANGE_NAME);
+  }
+  lua_settop(L, name - 1);
+}
+
+void baseline_push_empty_change(lua_State *L, int baseline) {
+  baseline_push_change_name(L, baseline);
   change_make(L, CHANGE_SETTINGS);
 }
 

@@ -101,6 +101,12 @@ INTERNAL bool baseline_may_differ(lua_State *L, int baseline);
 INTERNAL void baseline_push_change(lua_State *L, Context *context, int baseline);
 INTERNAL void baseline_push_empty_change(lua_State *L, int baseline);
 
+/* Pushes the CHANGE_NAME of the module's settings. */
+INTERNAL void baseline_push_change_name(lua_State *L, int baseline);
+
+/* Gives settings that have arrived this state's name for their module, which may have several. */
+INTERNAL void baseline_rename_change(lua_State *L, const Context *context, int change);
+
 /* Pushes the fields PLACE_VALUE and PLACE_LINK for the value at the index. */
 INTERNAL void baseline_push_linked(lua_State *L, const Context *context, int value);
 

@@ -19,7 +19,7 @@ static void empty_if_full(lua_State *L, Context *context) {
       cache->bytes < MOST_BYTES)
     return;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  for (size_t i = 0; i < cache->count; i++) {
+  for (size_t i = 0; cache->entries && i < cache->count; i++) {
     const CodeEntry *entry = &cache->entries[i];
     if (entry->factory) luaL_unref(L, LUA_REGISTRYINDEX, entry->factory);
     if (entry->bare_closure) luaL_unref(L, LUA_REGISTRYINDEX, entry->bare_closure);

@@ -9,6 +9,7 @@
 #include "transfer/baseline.h"
 #include "transfer/builtin.h"
 #include "transfer/cells.h"
+#include "transfer/chunk.h"
 #include "transfer/decode.h"
 #include "transfer/encode.h"
 #include "transfer/graph.h"
@@ -290,18 +291,16 @@ static void push_holder(const Matching *matching, int described) {
   const char *step = push_parent_path(L, path);
   bool has_parent = lua_rawget(L, matching->holders) != LUA_TNIL;
   bool is_in_made = is_in(L, matching->made, lua_gettop(L));
-  if (!step) {
-    baseline_push_at(L, matching->context, path);
-  } else if (!has_parent || (is_table && is_lone(L, described) && is_constant(matching, step))) {
+  if (step && (!has_parent || (is_table && is_lone(L, described) && is_constant(matching, step)))) {
     lua_pushnil(L);
     return;
-  } else if (!is_in_made) {
-    owners_follow(L, matching->context, step);
-  } else if (is_table) {
-    is_lone(L, described) ? lua_pushnil(L) : push_by_other_path(matching, described);
-  } else {
-    baseline_push_at(L, matching->context, path);
   }
+  if (step && !is_in_made)
+    owners_follow(L, matching->context, step);
+  else if (step && is_table)
+    is_lone(L, described) ? lua_pushnil(L) : push_by_other_path(matching, described);
+  else
+    baseline_push_at(L, matching->context, path);
   if (!is_table || (lua_istable(L, -1) && !is_in(L, matching->renewed, path))) return;
   lua_newtable(L);
   lua_pushvalue(L, path);
@@ -512,7 +511,8 @@ static void conclude_matching(const Matching *matching, Baseline *baseline, int 
     else if (lua_tointeger(L, place + PLACE_ROLE) == PLACE_IS_OPTION)
       overlay_note_missing(L, context, change_push_text(L, matching->plan, i), obstacle);
   }
-  if (matching->is_unmatched && !matching->is_in_use)
+  /* Without the bytecode every upvalue counts as a setting, so many modules seem to have some. */
+  if (matching->is_unmatched && !matching->is_in_use && chunk_is_readable())
     overlay_note_missing(L, context, lua_pushfstring(L, "up module '%s'", lua_tostring(L, name)),
                          obstacle);
   if (obstacle || count == 0) return;

@@ -5,6 +5,7 @@
  */
 #include "transfer/encode_changes.h"
 
+#include "transfer/chunk.h"
 #include "transfer/class.h"
 #include "transfer/graph.h"
 #include "transfer/overlay.h"
@@ -18,7 +19,8 @@ enum {
   REACHED_SMALL_GLOBALS = 1 << 16,
   REACHED_MODULES = 1 << 17,
   REACHED_FILES = 1 << 18,
-  REACHED_RECEIVED = 1 << 19
+  REACHED_RECEIVED = 1 << 19,
+  REACHED_EMPTY = 1 << 20
 };
 
 /* False if the first attempt is over. */
@@ -202,6 +204,13 @@ static Baseline *push_used(const Encoder *encoder, int key) {
 
 static void reach_module(Encoder *encoder);
 
+static void pass_on_change(Encoder *encoder, int change) {
+  lua_rawgeti(encoder->L, change, CHANGE_NAME);
+  lua_pushvalue(encoder->L, change);
+  lua_pushboolean(encoder->L, false);
+  add_pending_change(encoder);
+}
+
 /* For the change on top. If its module is not loaded here, the change goes on as it came. */
 static void reach_received_change(Encoder *encoder) {
   lua_State *L = encoder->L;
@@ -211,14 +220,8 @@ static void reach_received_change(Encoder *encoder) {
     return;
   }
   lua_pushstring(L, lua_tostring(L, place + PLACE_PATH));
-  if (baseline_push_named(L, encoder->context, lua_gettop(L))) {
-    reach_module(encoder);
-    return;
-  }
-  lua_rawgeti(L, change, CHANGE_NAME);
-  lua_pushvalue(L, change);
-  lua_pushboolean(L, false);
-  add_pending_change(encoder);
+  bool is_loaded = baseline_push_named(L, encoder->context, lua_gettop(L));
+  is_loaded ? reach_module(encoder) : pass_on_change(encoder, change);
 }
 
 /* A module that this worker has not loaded may need any change that is in force here. */
@@ -578,9 +581,32 @@ static void push_settings_change(Encoder *encoder, int name, int baseline) {
   push_staying(L, change);
 }
 
+/* A change with no places undoes a lasting change, which the receiver may have too. */
+static void reach_empty_changes(Encoder *encoder) {
+  lua_State *L = encoder->L;
+  int name = lua_gettop(L) + 2;
+  if (!is_first_reach(encoder, REACHED_EMPTY)) return;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, encoder->context->overlay);
+  for (lua_pushnil(L); lua_next(L, name - 1); lua_settop(L, name))
+    if (change_integer(L, name + 1, CHANGE_COUNT) == 0 && encoder_may_raise(encoder))
+      pass_on_change(encoder, name + 1);
+  lua_pop(L, 1);
+}
+
+/* Where the bytecode cannot be read, code may reach anything. */
+static void reach_everything(Encoder *encoder) {
+  changes_reach_all_globals(encoder);
+  if (has_room(encoder)) reach_required(encoder, 0);
+}
+
 bool changes_push_next(Encoder *encoder) {
   lua_State *L = encoder->L;
+  if (!chunk_is_readable() && encoder->may_require && encoder_finds_changes(encoder))
+    reach_everything(encoder);
   if (encoder->may_require && encoder_finds_changes(encoder)) reach_default_files(encoder);
+  if (encoder->context->overlay && encoder->sent_changes == encoder->found_changes &&
+      encoder_finds_changes(encoder))
+    reach_empty_changes(encoder);
   if (encoder->gave_up || encoder->sent_changes == encoder->found_changes) return false;
   int pending = encoder_push_work(encoder, WORK_PENDING), name = pending + 1;
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
@@ -592,7 +618,8 @@ bool changes_push_next(Encoder *encoder) {
                       name + PENDING_KEY);
   else if (!lua_istable(L, name + PENDING_WHERE))
     push_settings_change(encoder, name, name + PENDING_WHERE);
-  else if (push_verdict(encoder, name) == LUA_TNIL)
+  else if (change_integer(L, name + PENDING_WHERE, CHANGE_COUNT) == 0 ||
+           push_verdict(encoder, name) == LUA_TNIL)
     lua_pushvalue(L, name + PENDING_WHERE);
   else
     push_staying(L, name + PENDING_WHERE);

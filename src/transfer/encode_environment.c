@@ -393,8 +393,10 @@ void put_environment_entries(Encoder *encoder, const Blob *code, int upvalue) {
   changes_reach_globals(encoder, code, upvalue, true);
 }
 
+/* A pass that is to be repeated anyway may have met a table in a change that will be left out. */
 void encoder_check_partials(Encoder *encoder) {
   lua_State *L = encoder->L;
+  if (encoder->must_restart) return;
   for (uint32_t slot = 0; slot < encoder->slots.count; slot++) {
     if (encoder->nodes[slot].kind != NODE_PARTIAL) continue;
     slots_push(L, &encoder->slots, slot);

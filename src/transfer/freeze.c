@@ -225,7 +225,7 @@ void freeze_push(lua_State *L, Context *context, int table) {
 }
 
 static void push_room_for(lua_State *L, const FrozenTable *table) {
-  size_t others = (table->slot_count + 1) / 3 * 2;
+  size_t others = ((size_t)table->slot_count + 1) / 3 * 2;
   bool has_holes = table->length != table->list_length;
   if (has_holes && !shape_fits_list((lua_Unsigned)table->length, table->list_length + others)) {
     lua_createtable(L, 0, (int)((table->list_length + others) & INT_MAX));

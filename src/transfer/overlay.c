@@ -27,12 +27,11 @@ bool overlay_is_kept(lua_State *L, const Context *context, int holder, int key) 
 }
 
 bool overlay_module_stays(lua_State *L, const Context *context, int value) {
-  int baseline = lua_gettop(L) + 1, name = baseline + 2, change = baseline + 3;
+  int baseline = lua_gettop(L) + 1, name = baseline + 1, change = baseline + 2;
   const Baseline *found = baseline_push(L, context, value);
   bool stays = found && found->is_apart;
   if (found && !stays) {
-    baseline_push_empty_change(L, baseline);
-    lua_rawgeti(L, -1, CHANGE_NAME);
+    baseline_push_change_name(L, baseline);
     stays = overlay_push_change(L, context, name) != LUA_TNIL &&
             change_integer(L, change, CHANGE_KIND) == CHANGE_SETTINGS_STAYING;
   }
@@ -396,11 +395,14 @@ bool overlay_switch(Context *context) {
 
 void overlay_add(lua_State *L, Context *context, Arriving *task) {
   int list = lua_gettop(L);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
   if (!task)
     context_push_writable(L, context, TABLE_LASTING);
   else
     task->changes ? (void)lua_rawgeti(L, LUA_REGISTRYINDEX, task->changes) : lua_newtable(L);
   for (lua_Integer i = 1; lua_rawgeti(L, list, i) != LUA_TNIL; i++) {
+    if (change_integer(L, list + 2, CHANGE_KIND) >= CHANGE_SETTINGS)
+      baseline_rename_change(L, context, list + 2);
     lua_rawgeti(L, -1, CHANGE_NAME);
     lua_insert(L, -2);
     lua_rawset(L, list + 1);

@@ -167,10 +167,14 @@ void reach_survey(lua_State *L, Context *context, int baseline) {
   for (lua_Integer first = 1; lua_rawgeti(L, holders, first + HOLDER_VALUE) != LUA_TNIL;
        first += HOLDER_FIELDS, lua_settop(L, holders)) {
     if (first == 1) survey.module = lua_topointer(L, -1);
-    if (shape_is_lua_function(L, -1))
-      survey_function(&survey, first);
-    else if (lua_rawgeti(L, holders, first + HOLDER_SHADOW) == LUA_TTABLE)
+    /* A finalizer may survey a holder whose shadow is still being made. */
+    if (lua_rawgeti(L, holders, first + HOLDER_SHADOW) != LUA_TTABLE) continue;
+    if (lua_istable(L, -2)) {
       survey_table(&survey, first);
+    } else {
+      lua_pop(L, 1);
+      survey_function(&survey, first);
+    }
   }
   end_survey(&survey, baseline);
   ASSERT_PUSHED(L, 0);
