@@ -66,6 +66,9 @@ static inline bool compat_collect_step(lua_State *L, size_t bytes) {
   return lua_gc(L, LUA_GCSTEP, bytes >> 10 > INT_MAX ? INT_MAX : (int)(bytes >> 10)) == 1;
 }
 
+/* For a state that was made generational: frees the garbage that is still young. */
+static inline void compat_collect_young(lua_State *L) { compat_collect_step(L, 0); }
+
 /* The float at the index as file:write has it, which here is a whole one without ".0". */
 static inline size_t compat_format_float(lua_State *L, int index, char numeral[NUMERAL_SIZE]) {
   return (size_t)lua_number2str(numeral, NUMERAL_SIZE, lua_tonumber(L, index));
@@ -90,6 +93,11 @@ static inline lua_State *compat_new_state(lua_Alloc allocator, void *argument) {
 
 static inline bool compat_collect_step(lua_State *L, size_t bytes) {
   return lua_gc(L, LUA_GCSTEP, bytes) == 1;
+}
+
+/* A major collection goes in small steps here. Asking for the generational mode finishes it. */
+static inline void compat_collect_young(lua_State *L) {
+  lua_gc(L, LUA_GCGEN) == LUA_GCGEN ? (void)compat_collect_step(L, 0) : (void)lua_gc(L, LUA_GCINC);
 }
 
 static inline size_t compat_format_float(lua_State *L, int index, char numeral[NUMERAL_SIZE]) {

@@ -205,10 +205,12 @@ static int let_go_of_promises(lua_State *L) {
   const Job *job = lua_touserdata(L, 1);
   job->context->open_promises = 0;
   if (lua_gc(L, LUA_GCISRUNNING) != 1) return 0;
-  if (job->outcome.status == STATUS_OK)
-    compat_collect_step(L, 0);
-  else
+  if (job->outcome.status != STATUS_OK)
     lua_gc(L, LUA_GCCOLLECT);
+  else if (LUA_COUNTS_ALL_STRINGS || !job->state->blueprint->memory_limit)
+    compat_collect_young(L);
+  else
+    compat_collect_step(L, 0);
   return 0;
 }
 
