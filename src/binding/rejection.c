@@ -112,7 +112,7 @@ static int follow_protected(lua_State *L, Rejecting *rejecting) {
   return status;
 }
 
-/* Ends a task that no pool has taken. A refusal that is raised is no failure of the task's scope. */
+/* Ends a task that no pool has taken. A raised refusal is no failure of the task's scope. */
 static void settle_untaken(Task *task, bool is_raised) {
   bool spares_scope = is_raised && task_options(task)->scope;
   future_settle(&task->future, spares_scope ? STATUS_CANCELLED : STATUS_DISCARDED);
