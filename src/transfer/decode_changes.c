@@ -18,7 +18,7 @@ void apply_change(Decoder *decoder) {
     decoder_push_value(decoder);
     lua_rawseti(L, changes + 1, field);
   }
-  lua_rawseti(L, changes, (lua_Integer)lua_rawlen(L, changes) + 1);
+  shape_append(L, changes);
   lua_pop(L, 1);
 }
 

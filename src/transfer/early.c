@@ -36,10 +36,6 @@ static int kind_of(lua_State *L, int value) {
   return lua_iscfunction(L, value) ? LINK_C_FUNCTION : lua_type(L, value);
 }
 
-static void append_item(lua_State *L, int list) {
-  lua_rawseti(L, list, (lua_Integer)lua_rawlen(L, list) + 1);
-}
-
 /* For the C function on top: pushes its path and returns true, if it is a standard function. */
 static bool push_standard_path(lua_State *L, Context *context) {
   if (!builtin_push_name(L, context)) return false;
@@ -61,7 +57,7 @@ static void make_link(lua_State *L, Context *context, const char *module, int co
                                                !owners_crosses_by_name(L, context, value);
   if (is_copied && graph_is_small(L, context, value, MOST_PRIVATE_ENTRIES)) {
     lua_pushvalue(L, value);
-    append_item(L, copied);
+    shape_append(L, copied);
     lua_pushinteger(L, (lua_Integer)lua_rawlen(L, copied));
   } else {
     bool is_plug_in = kind == LUA_TFUNCTION && !owners_is_defined_by(L, value, module);
@@ -87,7 +83,7 @@ static void push_other_paths(lua_State *L, const Context *context, int holder, i
   lua_newtable(L);
   if (context_get(L, context, TABLE_DETOURS, holder) != LUA_TNIL)
     for (lua_Integer i = 1; lua_rawgeti(L, others + 1, i) != LUA_TNIL; i++)
-      is_own_path(L, path) ? lua_pop(L, 1) : append_item(L, others);
+      is_own_path(L, path) ? lua_pop(L, 1) : shape_append(L, others);
   lua_settop(L, others);
 }
 
@@ -108,7 +104,7 @@ static void describe_holder(lua_State *L, Context *context, int list, int copied
   }
   for (int field = 0; field < DESCRIBED_FIELDS; field++) {
     lua_pushvalue(L, path + field);
-    append_item(L, list);
+    shape_append(L, list);
   }
 }
 
@@ -315,8 +311,7 @@ static void find_holder(Matching *matching, int described) {
   int holder = lua_gettop(L);
   if (is_table ? !lua_istable(L, holder) : !shape_is_lua_function(L, holder)) return;
   matching->is_unmatched |= is_table && is_in(L, matching->holders, holder);
-  lua_pushboolean(L, true);
-  place_set(L, matching->holders, holder);
+  place_add_to_set(L, matching->holders, holder);
   place_set(L, matching->holders, described + DESCRIBED_PATH);
 }
 

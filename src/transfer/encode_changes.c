@@ -316,8 +316,7 @@ static void reach_assigned(Encoder *encoder, const NameUse *name) {
   int verdicts = encoder_push_verdicts(encoder);
   place_push(L, verdicts, name->key);
   encoder->must_restart |= is_written && !lua_isboolean(L, -1);
-  lua_pushboolean(L, true);
-  place_set(L, verdicts, name->key);
+  place_add_to_set(L, verdicts, name->key);
   lua_settop(L, verdicts - 1);
 }
 
@@ -393,8 +392,7 @@ void changes_reach_strings(Encoder *encoder, const Blob *code) {
 
 void changes_note_fallback(Encoder *encoder, int name) {
   int fallbacks = encoder_push_work(encoder, WORK_FALLBACKS);
-  lua_pushboolean(encoder->L, true);
-  place_set(encoder->L, fallbacks, name);
+  place_add_to_set(encoder->L, fallbacks, name);
   lua_pop(encoder->L, 1);
 }
 

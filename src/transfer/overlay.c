@@ -308,8 +308,7 @@ static void keep_place(lua_State *L, Context *context, int holder, int key) {
     lua_copy(L, -1, -2);
     context_set(L, context, TABLE_KEPT, holder);
   }
-  lua_pushboolean(L, true);
-  place_set(L, lua_gettop(L) - 1, key);
+  place_add_to_set(L, lua_gettop(L), key);
   lua_pop(L, 1);
 }
 

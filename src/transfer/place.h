@@ -25,6 +25,11 @@ INTERNAL int place_find_upvalue(lua_State *L, int function, int key);
 INTERNAL bool place_push(lua_State *L, int holder, int key);
 INTERNAL void place_set(lua_State *L, int holder, int key); /* pops the value */
 
+static inline void place_add_to_set(lua_State *L, int set, int key) {
+  lua_pushboolean(L, true);
+  place_set(L, set, key);
+}
+
 /* Like lua_rawequal, but 1 is not 1.0, and NaN is NaN. Never raises. */
 INTERNAL bool place_values_are_same(lua_State *L, int one, int other);
 

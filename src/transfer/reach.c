@@ -20,15 +20,6 @@ typedef struct {
   int known_cells; /* the set of the upvalues that are in `cells` */
 } ModuleSurvey;
 
-static void add_to_set(lua_State *L, int set, int key) {
-  lua_pushboolean(L, true);
-  place_set(L, set, key);
-}
-
-static void append_to(lua_State *L, int list) {
-  lua_rawseti(L, list, (lua_Integer)lua_rawlen(L, list) + 1);
-}
-
 /* With `key` 0, or `false` at that index, all of the table is read. */
 static void note_read(const ModuleSurvey *survey, Standard standard, int key) {
   lua_State *L = survey->L;
@@ -43,7 +34,7 @@ static void note_read(const ModuleSurvey *survey, Standard standard, int key) {
     lua_copy(L, -1, -2);
     lua_rawseti(L, survey->reads, standard);
   }
-  if (lua_istable(L, -1)) add_to_set(L, lua_gettop(L), key);
+  if (lua_istable(L, -1)) place_add_to_set(L, lua_gettop(L), key);
   lua_pop(L, 1);
 }
 
@@ -54,7 +45,8 @@ static void note_held(const ModuleSurvey *survey, int value) {
   Standard standard = standard_of(L, survey->context, value);
   if (standard > STANDARD_GLOBALS) note_read(survey, standard, 0);
   const Baseline *other = baseline_push(L, survey->context, value);
-  if (other && other != survey->baseline && !standard) add_to_set(L, survey->uses, lua_gettop(L));
+  if (other && other != survey->baseline && !standard)
+    place_add_to_set(L, survey->uses, lua_gettop(L));
   lua_pop(L, 1);
 }
 
@@ -66,7 +58,7 @@ static void note_names(const ModuleSurvey *survey) {
     if (name.flags & NAME_IS_READ) note_read(survey, STANDARD_GLOBALS, name.key);
     if (name_library(name.flags)) note_read(survey, name_library(name.flags), name.detail);
     if (name.flags & NAME_IS_REQUIRE && lua_toboolean(L, name.detail))
-      add_to_set(L, survey->uses, name.detail);
+      place_add_to_set(L, survey->uses, name.detail);
     survey->baseline->indexes_globals |= (name.flags & NAME_INDEXES_GLOBALS) != 0;
   }
 }
@@ -81,8 +73,8 @@ static void note_keys(const ModuleSurvey *survey, int value, const char *variabl
   for (NameUse name = {0}; uses_next(L, list, &name);) {
     unsigned writing = name.flags & (NAME_IS_WRITTEN | NAME_GETS_PARAMETER);
     if (standard && name.flags & NAME_IS_READ) note_read(survey, standard, name.key);
-    if (is_module && writing == NAME_IS_WRITTEN) add_to_set(L, survey->state, name.key);
-    if (is_require && name.flags & NAME_IS_ARGUMENT) add_to_set(L, survey->uses, name.key);
+    if (is_module && writing == NAME_IS_WRITTEN) place_add_to_set(L, survey->state, name.key);
+    if (is_require && name.flags & NAME_IS_ARGUMENT) place_add_to_set(L, survey->uses, name.key);
   }
 }
 
@@ -95,11 +87,11 @@ static void add_cell(const ModuleSurvey *survey, lua_Integer first, int function
   lua_pushboolean(L, true);
   lua_rawsetp(L, survey->known_cells, cell);
   lua_pushinteger(L, first);
-  append_to(L, survey->cells);
+  shape_append(L, survey->cells);
   lua_pushinteger(L, number);
-  append_to(L, survey->cells);
+  shape_append(L, survey->cells);
   place_push_upvalue_key(L, variable, number);
-  append_to(L, survey->cells);
+  shape_append(L, survey->cells);
 }
 
 /*
@@ -137,7 +129,7 @@ static void survey_table(const ModuleSurvey *survey, lua_Integer first) {
   int shadow = lua_gettop(L);
   for (lua_pushnil(L); lua_next(L, shadow); lua_pop(L, 1)) note_held(survey, shadow + 2);
   lua_pushinteger(L, first);
-  append_to(L, survey->tables);
+  shape_append(L, survey->tables);
 }
 
 static ModuleSurvey begin_survey(lua_State *L, Context *context, int baseline) {

@@ -80,4 +80,9 @@ INTERNAL uint64_t digest_contents(lua_State *L, int index);
 /* Of a Lua function's code, whatever name its chunk was loaded under. */
 INTERNAL uint64_t digest_code(lua_State *L, int function);
 
+/* Pops a value onto the end of the list at the absolute index. */
+static inline void shape_append(lua_State *L, int list) {
+  lua_rawseti(L, list, (lua_Integer)lua_rawlen(L, list) + 1);
+}
+
 #endif

@@ -215,8 +215,7 @@ void standard_mark(lua_State *L, Context *context, Standard standard, int key) {
     lua_copy(L, -1, -2);
     set_standard_field(L, context, standard, FIELD_MARKED);
   }
-  lua_pushboolean(L, true);
-  place_set(L, lua_gettop(L) - 1, key);
+  place_add_to_set(L, lua_gettop(L), key);
   lua_pop(L, 1);
   context->has_marked_places = true;
   forget_changed(L, context, standard);
@@ -224,8 +223,7 @@ void standard_mark(lua_State *L, Context *context, Standard standard, int key) {
 
 static bool add_changed_key(lua_State *L, void *set) {
   if (lua_type(L, -2) != LUA_TSTRING) return true;
-  lua_pushboolean(L, true);
-  place_set(L, *(int *)set, lua_gettop(L) - 2);
+  place_add_to_set(L, *(int *)set, lua_gettop(L) - 1);
   return true;
 }
 
