@@ -73,11 +73,11 @@ $(BUILD)/%.o: %.c | scripts
 	$(CC) $(LIBRARY_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
 # The header is written only when it would change, so a clean checkout may be read-only.
-SCRIPTS_TEXT = awk -f src/binding/scripts_text.awk $(sort $(wildcard lua/executors/builtin/*.lua))
-src/binding/scripts_text.h: scripts ;
+SCRIPTS_TEXT = awk -f src/lua_api/scripts_text.awk $(sort $(wildcard lua/executors/builtin/*.lua))
+src/lua_api/scripts_text.h: scripts ;
 scripts:
-	@$(SCRIPTS_TEXT) | cmp -s - src/binding/scripts_text.h || \
-	  $(SCRIPTS_TEXT) > src/binding/scripts_text.h
+	@$(SCRIPTS_TEXT) | cmp -s - src/lua_api/scripts_text.h || \
+	  $(SCRIPTS_TEXT) > src/lua_api/scripts_text.h
 
 $(BUILD)/$(MODULE): $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) $(SHARED_LDFLAGS) $^ $(SHARED_LIBS) $(SYSTEM_LIBS) -o $@

@@ -39,7 +39,7 @@
 
 #if LUA_VERSION_NUM == 504
 
-/* The layout of binary chunks that transfer/chunk_format.h expects. */
+/* The layout of binary chunks that values/bytecode.h expects. */
 #define LUA_HAS_COMPACT_CHUNKS false
 /* Whether coroutine.close takes the running coroutine, and no argument for it. */
 #define LUA_CLOSES_RUNNING false

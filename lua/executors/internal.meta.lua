@@ -1,5 +1,5 @@
 ---@meta executors.internal
--- Definitions of src/binding/internal.c, for the built-in scripts and the lab. Not installed.
+-- Definitions of src/lua_api/internal.c, for the built-in scripts and the lab. Not installed.
 -- A completion queue of nil is the state's own, and a deadline is a time by Executors.now.
 
 ---Collects the tags of futures as they finish.
@@ -52,7 +52,7 @@
 ---@field gather fun(list: any[], first: integer, kept: integer, ...: any): ...: any
 ---@field script fun(name: string): table
 ---@field describe fun(options: table): table what newThreadPoolExecutor would make of the options
----@field explain fun(fn: executors.Callable, ...: any): table see src/transfer/explain.h
+---@field explain fun(fn: executors.Callable, ...: any): table see src/values/encoder.h
 ---@field upvalue fun(fn: any, number: integer): string?, any, lightuserdata? name, value, variable
 ---@field where fun(fn: any): string? a Lua function's file and line
 ---@field isCopy fun(value: any): boolean a strong table or a Lua function that crosses by copy
@@ -61,7 +61,7 @@
 ---@field parameter fun(fn: any, number: integer): string?
 ---@field prototype fun(fn: function): executors.Prototype
 ---@field metatable fun(value: any): table? even if it is protected
----See src/binding/inspection.c for these nine.
+---See src/lua_api/internal.c for these nine.
 ---@field digestCopies fun(value: any): integer
 ---@field holdsShared fun(table: table): boolean
 ---@field addReached fun(set: table, value: any)
@@ -74,7 +74,7 @@
 ---@field raiseLostWork fun(path: string)
 ---@field newComparison fun(): integer submissions with that number compare each module only once
 ---@field reportCheck fun(place: string, text: string) tells onError, once for each place
----See src/binding/fork_join.c for these five.
+---See src/lua_api/fork_join.c for these five.
 ---@field countCalls fun(fn: executors.Callable, ...: any): integer
 ---@field handOver fun(forkJoin: function)
 ---@field reclaim fun(handed: lightuserdata): integer, lightuserdata?, executors.Future?

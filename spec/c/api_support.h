@@ -5,7 +5,7 @@
 #include "check.h"
 #include "executors.h"
 #include "ledger.h"
-#include "platform/futex.h"
+#include "platform/sync.h"
 #include "threads.h"
 
 #include <string.h>

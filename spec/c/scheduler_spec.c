@@ -2,13 +2,11 @@
 #include "base/heap.h"
 #include "check.h"
 #include "driver/closing.h"
+#include "driver/execute.h"
 #include "driver/pools.h"
-#include "driver/runner.h"
-#include "scheduler/continuation.h"
-#include "scheduler/new_task.h"
-#include "scheduler/shutdown.h"
-#include "scheduler/stats.h"
-#include "scheduler/tuning.h"
+#include "scheduler/control.h"
+#include "scheduler/inspect.h"
+#include "scheduler/submit.h"
 #include "threads.h"
 
 #include <stdlib.h>

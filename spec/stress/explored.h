@@ -2,8 +2,8 @@
 #ifndef STRESS_EXPLORED_H
 #define STRESS_EXPLORED_H
 
+#include "driver/execute.h"
 #include "driver/group.h"
-#include "driver/runner.h"
 
 #define MOST_ENTRIES 128
 #define MOST_NEEDS 3

@@ -2,16 +2,14 @@
 #include "explored.h"
 
 #include "driver/manual.h"
+#include "driver/pools.h"
 #include "driver/sleep.h"
-#include "driver/timer.h"
-#include "future/compose.h"
-#include "future/follower.h"
-#include "scheduler/continuation.h"
+#include "futures/compose.h"
+#include "futures/follower.h"
+#include "scheduler/control.h"
 #include "scheduler/helpers.h"
 #include "scheduler/inspect.h"
-#include "scheduler/shutdown.h"
-#include "scheduler/stats.h"
-#include "scheduler/tuning.h"
+#include "scheduler/submit.h"
 
 static void repeat(Attempt attempt, void *argument, Nanos deadline) {
   while (!attempt(argument, NULL) && !clock_passed(deadline)) {

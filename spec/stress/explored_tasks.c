@@ -2,8 +2,8 @@
 #include "explored.h"
 
 #include "driver/execute.h"
-#include "scheduler/new_task.h"
-#include "scheduler/stats.h"
+#include "scheduler/inspect.h"
+#include "scheduler/submit.h"
 #include "scheduler/watchdog.h"
 
 #include <string.h>

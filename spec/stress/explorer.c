@@ -12,8 +12,8 @@
 #include "../c/ledger.h"
 #include "driver/closing.h"
 #include "driver/pools.h"
-#include "scheduler/stats.h"
-#include "scheduler/tuning.h"
+#include "scheduler/control.h"
+#include "scheduler/inspect.h"
 
 #include <limits.h>
 #include <signal.h>

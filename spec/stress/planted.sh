@@ -26,7 +26,7 @@ plant "a thread that sleeps although it has just been signalled" src/platform/sy
 
 plant "a fork that wakes no worker" src/scheduler/submit.c '/if (self->wants_forks)/d'
 
-plant "a worker that leaves a posted task behind" src/scheduler/idle.c '/^  inbox_close(self);/d'
+plant "a worker that leaves a posted task behind" src/scheduler/steps.c '/^  inbox_close(self);/d'
 
 plant "a fork that shutdownNow misses" src/scheduler/stealing.c \
   's/pool_state(record->worker.pool) >= POOL_STOP/false/'
@@ -34,8 +34,8 @@ plant "a fork that shutdownNow misses" src/scheduler/stealing.c \
 plant "a task that is lost with its worker's thread" src/scheduler/steps.c \
   's/worker_settle(worker->pool, run->run.task,.*/;/'
 
-plant "a termination that does not wait for a continuation" src/scheduler/lifecycle.c \
+plant "a termination that does not wait for a continuation" src/scheduler/lock.c \
   's/ || self->reservation_count > 0//'
 
-plant "a task scheduled once that is taken for a periodic task" src/runtime/job.h \
+plant "a task scheduled once that is taken for a periodic task" src/worker/job.h \
   's/task_options(job->task)->period/job->task->flags \& TASK_SCHEDULED/' stress

@@ -1,16 +1,21 @@
+/* Counting the memory that no Lua collector can see. */
+#ifndef BASE_FOOTPRINT_H
+#define BASE_FOOTPRINT_H
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "base/object.h"
+#include "platform/compiler.h"
+
+/* ---- Footprint ---- */
+
 /*
  * The memory of the whole process that handles may keep alive, and that no Lua collector can see:
  * messages, buffers, pools and worker states. Which handle holds which bytes is not recorded, since
  * a queue fills and a future completes on other threads. Instead, each state tells its collector
- * when the total grows (context/pacing.h). Any thread.
+ * when the total grows (state/context.h). Any thread.
  */
-#ifndef BASE_FOOTPRINT_H
-#define BASE_FOOTPRINT_H
-
-#include "platform/compiler.h"
-
-#include <stdatomic.h>
-#include <stddef.h>
 
 /* Atomic. It lags by a few KiB for each thread, and so may be below zero. */
 INTERNAL _Atomic ptrdiff_t footprint_bytes;
@@ -24,5 +29,23 @@ INTERNAL void footprint_remove(size_t bytes);
 
 /* For a thread that is ending. */
 INTERNAL void footprint_flush(void);
+
+/* ---- Account ---- */
+
+/* Memory outside a Lua state that counts against the state's limit. Any thread. */
+
+typedef struct {
+  Object object;
+  atomic_size_t bytes;
+} Account;
+
+/* NULL when out of memory. */
+INTERNAL Account *account_new(void);
+
+/* `account` may be NULL. */
+static inline size_t account_bytes(const Account *account) { return account ? account->bytes : 0; }
+
+/* A charge: the bytes count until this object is destroyed. NULL when out of memory. */
+INTERNAL Object *account_charge(Account *account, size_t bytes);
 
 #endif

@@ -1,13 +1,55 @@
+/* Waiting for a condition, and waking those who wait. */
+#ifndef BASE_MONITOR_H
+#define BASE_MONITOR_H
+
+#include "base/list.h"
+#include "base/object.h"
+#include "platform/sync.h"
+
+/* ---- Sleeper ---- */
+
+/*
+ * Waking a thread takes two steps, so that no lock covers a system call: sleeper_signal under the
+ * lock that keeps the sleeper alive, and wakeup_deliver once that lock has been released.
+ */
+
+/* Hears the wake-ups of sleepers that have no thread, such as the workers of a manual pool. */
+typedef struct Relay {
+  Object object;
+  void (*notify)(struct Relay *relay); /* any thread, with no lock held */
+} Relay;
+
+typedef struct {
+  Parker parker;
+  Relay *relay; /* immutable, and outlives the sleeper; NULL if a thread sleeps on the parker */
+} Sleeper;
+
+/* At most one of the two is set. The relay is retained. */
+typedef struct {
+  Parker *parker;
+  Relay *relay;
+} Wakeup;
+
+static inline Wakeup sleeper_signal(Sleeper *sleeper) {
+  Relay *relay = object_retain(sleeper->relay); /* once signalled, the sleeper may be freed */
+  Parker *parker = &sleeper->parker;
+  return (Wakeup){parker_signal(parker) ? parker : NULL, relay};
+}
+
+static inline void wakeup_deliver(Wakeup wakeup) {
+  if (wakeup.parker) parker_wake(wakeup.parker);
+  if (!wakeup.relay) return;
+  wakeup.relay->notify(wakeup.relay);
+  object_release(wakeup.relay);
+}
+
+/* ---- Monitor ---- */
+
 /*
  * A mutex with lists of waiters, in place of condition variables. Nothing here sleeps. An operation
  * that cannot go on enlists a Waiter and returns; its caller sleeps, calls waiter_leave, and tries
  * again before it may give up. So waking just one waiter loses nothing.
  */
-#ifndef BASE_MONITOR_H
-#define BASE_MONITOR_H
-
-#include "base/list.h"
-#include "base/sleeper.h"
 
 typedef struct Waiter {
   Link link; /* guarded by the monitor that the waiter is enlisted in */

@@ -1,7 +1,8 @@
 #include "base/object.h"
 
-#include "platform/compiler.h"
 #include "platform/memory.h"
+
+/* ---- Object ---- */
 
 /* Objects can hold each other in chains of any length, so deep ones wait here for their turn. */
 #define DEEPEST_DESTRUCTION 32
@@ -34,3 +35,16 @@ void object_destroy(Object *object) {
   }
   dying.depth--;
 }
+
+/* ---- The host's callbacks ---- */
+
+static THREAD_LOCAL void (*watcher)(void);
+
+void host_call_release(void (*release)(void *), void *argument) {
+  ASSERT_UNLOCKED();
+  if (!release) return;
+  if (watcher) watcher();
+  release(argument);
+}
+
+void host_call_watch(void (*before)(void)) { watcher = before; }

@@ -1,17 +1,22 @@
-/*
- * Reference counting for whatever threads share. Releasing may destroy, and destroying may take
- * any lock, so never release a reference while holding a lock.
- */
+/* Objects that threads share, and their reference counts. */
 #ifndef BASE_OBJECT_H
 #define BASE_OBJECT_H
-
-#include "platform/lock_order.h"
-#include "platform/process.h"
-#include "platform/virtual.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
+
+#include "platform/assertion.h"
+#include "platform/clock.h"
+#include "platform/compiler.h"
+#include "platform/process.h"
+
+/* ---- Object ---- */
+
+/*
+ * Reference counting for whatever threads share. Releasing may destroy, and destroying may take
+ * any lock, so never release a reference while holding a lock.
+ */
 
 typedef struct Object Object;
 
@@ -30,7 +35,7 @@ typedef enum {
   KIND_LOCAL,
   KIND_PROMISE,
   KIND_SEMAPHORE,
-  KIND_FROZEN, /* no object has this kind: see context/proxy.h */
+  KIND_FROZEN, /* no object has this kind: see state/proxy.h */
   KIND_COUNT
 } Kind;
 
@@ -100,5 +105,52 @@ static inline bool object_is_across_simulation(const void *pointer) {
          (object->type->kind == KIND_POOL || object->type->kind == KIND_VIEW ||
           object->type->kind == KIND_FUTURE || object->type->kind == KIND_PROMISE);
 }
+
+/* ---- References in bulk ---- */
+
+/*
+ * References to a shared object that one thread takes and returns in bulk, so that a submitter and
+ * its workers do not write to the same count for every task. For that thread only.
+ */
+
+typedef struct {
+  void *object;   /* may be NULL */
+  unsigned count; /* else at least one */
+} Credit;
+
+#define CREDIT_BATCH 256
+
+/* The object, with one of the references. */
+static inline void *credit_take(Credit *credit) {
+  if (credit->count == 1) {
+    object_retain_many(credit->object, CREDIT_BATCH);
+    credit->count += CREDIT_BATCH;
+  }
+  credit->count--;
+  return credit->object;
+}
+
+static inline void credit_return(Credit *credit) {
+  if (++credit->count <= 2 * CREDIT_BATCH) return;
+  credit->count -= CREDIT_BATCH;
+  object_release_many(credit->object, CREDIT_BATCH);
+}
+
+/* Releases the references, and takes over one to another object, or NULL. */
+static inline void credit_replace(Credit *credit, void *object) {
+  Credit old = *credit;
+  *credit = (Credit){object, object != NULL};
+  if (old.object) object_release_many(old.object, old.count);
+}
+
+/* ---- The host's callbacks ---- */
+
+/* Announces a host's `release` callback, which may take long and can run on any thread. */
+
+/* With no lock held: calls `release(argument)`, unless `release` is NULL. */
+INTERNAL void host_call_release(void (*release)(void *), void *argument);
+
+/* Makes the calling thread call `before`, which may be NULL, ahead of each such callback. */
+INTERNAL void host_call_watch(void (*before)(void));
 
 #endif

@@ -6,8 +6,8 @@
 #include "driver/closing.h"
 
 #include "driver/manual.h"
-#include "platform/shared_library.h"
-#include "scheduler/shutdown.h"
+#include "platform/process.h"
+#include "scheduler/control.h"
 
 /* For what nobody tells of, such as a daemon's getting stuck. */
 #define CLOSING_LOOK_AGAIN (10 * MILLISECOND)

@@ -1,7 +1,31 @@
 #include "driver/execute.h"
 
-#include "observe/trace.h"
+#include "driver/group.h"
 #include "scheduler/inspect.h"
+#include "scheduler/watchdog.h"
+#include "tracing/trace.h"
+
+/* ---- Effects ---- */
+
+void perform_effects(Pool *pool, Effects *effects, const Starter *starter) {
+  ASSERT_UNLOCKED();
+  wakeups_deliver(&effects->wakeups);
+  for (Link *link; (link = list_pop(&effects->starts));) {
+    Worker *worker = CONTAINER_OF(link, Worker, start_link);
+    if (!starter->start_worker(worker)) worker_refused(worker);
+  }
+  if (effects->starts_watchdog && !starter->start_watchdog(pool)) watchdog_refused(pool);
+  for (Future *future; (future = future_of(list_pop(&effects->decided)));) {
+    future_publish(future);
+    object_release(future);
+  }
+  object_release(effects->unused);
+  if (!effects->has_terminated) return;
+  pool->config.runner->discard(pool);
+  group_remove(member_of(pool));
+}
+
+/* ---- Steps ---- */
 
 /* How long a timed wait leaves its task for another worker to start. */
 #define THIEF_PATIENCE (10 * MILLISECOND)

@@ -1,8 +1,66 @@
-/* Carrying out a worker's steps, whichever driver gives it a thread. All act as the worker. */
+/* What every driver does: it carries out the decisions of a pool's scheduler. */
 #ifndef DRIVER_EXECUTE_H
 #define DRIVER_EXECUTE_H
 
-#include "driver/runner.h"
+#include "driver/wait.h"
+#include "scheduler/effects.h"
+#include "scheduler/steps.h"
+
+/* ---- Runner ---- */
+
+/* What a driver knows of the code that it runs. worker/runner.h is the runner for Lua. */
+
+typedef enum {
+  PROGRESS_ENDED,
+  PROGRESS_SUSPENDED, /* in a work-stealing pool, as Run.suspension says; the worker is free */
+  PROGRESS_BLOCKED    /* in a manual pool: it keeps its worker, but gives the thread back */
+} ProgressKind;
+
+/* How far a run has come. It fits two registers, so an Outcome's fields stand here one by one. */
+typedef struct {
+  uint8_t kind; /* a ProgressKind */
+  bool again;
+  Status status;
+  union {
+    Message *result;
+    size_t capacity; /* see worker_suspend */
+    Wait *wait;      /* enlisted; the driver ends it before the run goes on */
+  };
+} Progress;
+
+static inline Progress progress_ended(Outcome outcome) {
+  return (Progress){PROGRESS_ENDED, outcome.again, outcome.status, .result = outcome.result};
+}
+
+/*
+ * In the order of a worker's life. All are called with no lock held, and all but the last as the
+ * worker.
+ */
+typedef struct Runner {
+  void (*attach)(Worker *worker);
+  void (*open)(Worker *worker); /* unless the worker only tidies */
+  Progress (*run)(Run *run);    /* starts it, or goes on with it */
+  void (*close)(Worker *worker);
+  void (*tidy)(Worker *worker); /* runs the pool's `terminated` hook */
+  void (*detach)(Worker *worker);
+  void (*discard)(Pool *pool); /* once it has terminated, on any thread */
+} Runner;
+
+/* ---- Effects ---- */
+
+/* Doing what a pool's scheduler has decided (scheduler/effects.h), for either driver. */
+
+/* Each returns false if it cannot. */
+typedef struct {
+  bool (*start_worker)(Worker *worker);
+  bool (*start_watchdog)(Pool *pool);
+} Starter;
+
+INTERNAL void perform_effects(Pool *pool, Effects *effects, const Starter *starter);
+
+/* ---- Steps ---- */
+
+/* Carrying out a worker's steps, whichever driver gives it a thread. All act as the worker. */
 
 /* Returns the worker's first step. */
 INTERNAL Step execute_begin(Worker *worker);

@@ -1,6 +1,6 @@
 #include "driver/group.h"
 
-#include "scheduler/tuning.h"
+#include "scheduler/control.h"
 
 static void group_clear(Object *object) {
   object_release(((PoolGroup *)object)->promised);

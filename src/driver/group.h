@@ -4,9 +4,9 @@
 
 #include "base/monitor.h"
 #include "driver/simulation.h"
-#include "scheduler/mailbox.h"
+#include "futures/completion_queue.h"
+#include "scheduler/submit.h"
 #include "scheduler/worker.h"
-#include "shared/completion_queue.h"
 
 typedef struct {
   Object object;
@@ -19,7 +19,7 @@ typedef struct {
   Monitor monitor; /* guards the rest, and its members */
   Link members;    /* those that have not terminated, oldest first */
   Link watchers;   /* the waiters that group_notify wakes */
-  Pool *timers;    /* the member that timer.h uses, or NULL */
+  Pool *timers;    /* the member that pools.h uses, or NULL */
   uint64_t last_number, last_turn;
   _Atomic uint64_t last_unnamed; /* in a simulation: the N of the last "pool-N-thread" */
   /* Each thread that ends joins the one that ended before it. */

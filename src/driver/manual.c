@@ -1,9 +1,8 @@
 #include "driver/manual.h"
 
 #include "driver/execute.h"
-#include "driver/perform.h"
 #include "platform/signals.h"
-#include "scheduler/stats.h"
+#include "scheduler/inspect.h"
 #include "scheduler/watchdog.h"
 
 /* How far a chain of tasks that wait for other manual pools is followed. */

@@ -1,8 +1,12 @@
-/* Making a pool, with the driver that it needs. Any thread. */
+/* Making pools, and the threads that run them. */
 #ifndef DRIVER_POOLS_H
 #define DRIVER_POOLS_H
 
 #include "driver/group.h"
+
+/* ---- Making a pool ---- */
+
+/* Making a pool, with the driver that it needs. Any thread. */
 
 /* While no other thread is in the library: makes every later pool manual, or not. */
 INTERNAL void pools_make_all_manual(bool all);
@@ -14,5 +18,15 @@ INTERNAL bool pools_are_all_manual(void);
  */
 INTERNAL Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *settings,
                          CompletionQueue *owner);
+
+/* ---- Timer ---- */
+
+/*
+ * Futures that succeed after a time. Each group has a hidden scheduled pool for them, whose one
+ * worker has no Lua state and leaves when nothing is due. Any thread.
+ */
+
+/* `owner` is as for pools_new. NULL when out of memory. */
+INTERNAL Future *timer_after(PoolGroup *group, CompletionQueue *owner, Nanos duration);
 
 #endif

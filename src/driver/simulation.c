@@ -1,8 +1,8 @@
 #include "driver/simulation.h"
 
+#include "base/heap.h"
 #include "base/list.h"
 #include "base/object.h"
-#include "base/timers.h"
 #include "platform/memory.h"
 #include "platform/signals.h"
 #include "platform/sync.h"

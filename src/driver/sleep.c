@@ -1,8 +1,8 @@
 #include "driver/sleep.h"
 
 #include "driver/manual.h"
-#include "future/dependencies.h"
-#include "scheduler/shutdown.h"
+#include "futures/dependencies.h"
+#include "scheduler/control.h"
 
 /*
  * For what no notification tells of: threads coming to rest, and interrupts of the tasks beneath.

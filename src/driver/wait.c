@@ -2,9 +2,9 @@
 
 #include "driver/group.h"
 #include "scheduler/circles.h"
+#include "scheduler/control.h"
 #include "scheduler/deadlock.h"
 #include "scheduler/inspect.h"
-#include "scheduler/shutdown.h"
 
 void wait_begin(Wait *wait, Nanos until, bool untimed) {
   Worker *worker = worker_current();

@@ -4,13 +4,13 @@
  */
 #include "lab/simulator.h"
 
-#include "context/context.h"
 #include "lab/clients.h"
 #include "lab/columns.h"
 #include "lab/fields.h"
 #include "lab/model.h"
 #include "lab/workload.h"
 #include "platform/memory.h"
+#include "state/context.h"
 
 #include <math.h>
 #include <string.h>

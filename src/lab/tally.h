@@ -3,8 +3,8 @@
 #define LAB_TALLY_H
 
 #include "lua_compat.h"
-#include "observe/histogram.h"
 #include "scheduler/rules.h"
+#include "tracing/histogram.h"
 
 #define TALLY_BINS 240
 

@@ -1,9 +1,9 @@
 #include "lab/traffic.h"
 
-#include "base/digest.h"
-#include "context/context.h"
+#include "base/map.h"
 #include "lab/fields.h"
 #include "platform/memory.h"
+#include "state/context.h"
 
 #include <math.h>
 

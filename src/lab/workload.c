@@ -1,6 +1,6 @@
 #include "lab/workload.h"
 
-#include "base/digest.h"
+#include "base/map.h"
 #include "lab/fields.h"
 
 #include <math.h>

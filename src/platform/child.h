@@ -1,15 +1,19 @@
+/* Starting, waiting for and ending child programs. */
+#ifndef PLATFORM_CHILD_H
+#define PLATFORM_CHILD_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "platform/clock.h"
+
+/* ---- One child ---- */
+
 /*
  * Child programs, started through the shell. A child stays in the host's process group, so that it
  * can use the terminal and gets the terminal's Ctrl-C. Nothing here takes a stdio lock that another
  * thread may hold for long, or changes how the process handles a signal. A Child has one owner.
  */
-#ifndef PLATFORM_CHILD_H
-#define PLATFORM_CHILD_H
-
-#include "platform/clock.h"
-
-#include <stdbool.h>
-#include <stdio.h>
 
 typedef enum { NO_PIPE, PIPE_FROM_CHILD, PIPE_TO_CHILD } ChildPipe;
 
@@ -28,7 +32,7 @@ typedef struct Child {
   bool was_signalled;
   int code;                  /* the exit status or the signal */
   int error;                 /* an errno value, if the host reaped the child itself */
-  struct Child *next_to_end; /* see child_tree.h */
+  struct Child *next_to_end; /* see child.h */
 } Child;
 
 /* Returns 0 or an errno value. With a pipe, `*stream` is this side's end; see stream.h. */
@@ -39,5 +43,17 @@ INTERNAL bool child_wait(Child *child, Nanos longest);
 
 /* The last call for a child, whether or not it has ended. */
 INTERNAL void child_abandon(Child *child);
+
+/* ---- A child and its descendants ---- */
+
+/* Ending child programs together with the programs that they have started. */
+
+/*
+ * Sends SIGTERM to the children, which are chained by next_to_end, and to their descendants; and
+ * SIGKILL to those that are left after `patience`. Returns when all have ended, and the children
+ * are reaped; or after as long again, since a process may be beyond this one's right to signal.
+ * Windows has no polite way, and ends them at once.
+ */
+INTERNAL void child_tree_end(Child *children, Nanos patience);
 
 #endif

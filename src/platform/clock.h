@@ -1,10 +1,57 @@
-/* Monotonic time. Any thread. */
+/* Time: the machine's, or a simulation's. */
 #ifndef PLATFORM_CLOCK_H
 #define PLATFORM_CLOCK_H
 
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
 #include "platform/compiler.h"
 
-#include <stdint.h>
+/* ---- Virtual systems ---- */
+
+/*
+ * A thread may run in a virtual system, which then stands in for the clock and for sleeping. The
+ * threads of one virtual system run one at a time. driver/simulation.h makes such systems.
+ */
+
+typedef struct VirtualSystem VirtualSystem;
+
+/* Only the thread whose turn it is touches these. */
+struct VirtualSystem {
+  int64_t now; /* nanoseconds */
+  uint32_t id; /* not 0 */
+  /* As futex_wait. A deadline that has passed lets every thread that can run go first. */
+  void (*sleep)(VirtualSystem *system, const atomic_uint *word, int64_t deadline);
+  /* False if no thread of the system sleeps on that word. */
+  bool (*wake)(VirtualSystem *system, const atomic_uint *word);
+  /* Lets another thread run. NULL unless threads may lose their turn while they hold a lock. */
+  void (*yield_to_holder)(VirtualSystem *system);
+};
+
+/* Atomic: how many threads are in a virtual system. While none is, no thread-local is read. */
+INTERNAL atomic_int virtual_threads;
+
+INTERNAL VirtualSystem *virtual_of_thread(void);
+
+/* The calling thread's system, or NULL. */
+static inline VirtualSystem *virtual_current(void) {
+  return atomic_load_explicit(&virtual_threads, memory_order_relaxed) ? virtual_of_thread() : NULL;
+}
+
+/* 0 in the real system. */
+static inline uint32_t virtual_id(void) {
+  const VirtualSystem *system = virtual_current();
+  return system ? system->id : 0;
+}
+
+/* Moves the calling thread to that system, or with NULL to the real one. Returns where it was. */
+INTERNAL VirtualSystem *virtual_enter(VirtualSystem *system);
+
+/* ---- Clocks ---- */
+
+/* Monotonic time. Any thread. */
 
 typedef int64_t Nanos;
 
@@ -14,7 +61,7 @@ typedef int64_t Nanos;
 /* As a duration, no limit; as an instant, one that never comes. Sums saturate at it. */
 #define NEVER INT64_MAX
 
-/* In a virtual system (virtual.h), that system's time. */
+/* In a virtual system (clock.h), that system's time. */
 INTERNAL Nanos clock_now(void);
 
 /* The machine's time, wherever the thread runs. */

@@ -1,6 +1,6 @@
 #include "platform/memory.h"
 
-#include "platform/lock_order.h"
+#include "platform/assertion.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

@@ -1,6 +1,5 @@
 #include "platform/process.h"
 
-#include "platform/shared_library.h"
 #include "platform/signals.h"
 #include "platform/stream.h"
 #include "platform/sync.h"

@@ -1,15 +1,29 @@
+/* What the library does to the process as a whole. */
+#ifndef PLATFORM_PROCESS_H
+#define PLATFORM_PROCESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "platform/compiler.h"
+
+/* ---- Shared library ---- */
+
+/* Keeping a shared library's code mapped for the rest of the process, whoever unloads it. */
+
+/* For a library that has just been loaded from that path, and given that handle. */
+INTERNAL void shared_library_keep(const char *path, void *handle);
+
+/* For the library that holds this code, if any does. */
+INTERNAL void shared_library_keep_own(void);
+
+/* ---- Process ---- */
+
 /*
  * What the library does to the whole process: it tells a forked child from its parent, whose
  * threads and held locks did not come along; and it undoes its changes, so that its code can be
  * unloaded.
  */
-#ifndef PLATFORM_PROCESS_H
-#define PLATFORM_PROCESS_H
-
-#include "platform/compiler.h"
-
-#include <stdbool.h>
-#include <stdint.h>
 
 /* Rises in the child of each fork. Written only there, while the child has one thread. */
 INTERNAL uint32_t process_generation;

@@ -1,14 +1,18 @@
+/* Input and output that an interrupt can end. */
+#ifndef PLATFORM_STREAM_H
+#define PLATFORM_STREAM_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "platform/clock.h"
+
+/* ---- Stream ---- */
+
 /*
  * Reading and writing a stdio stream without blocking while its lock is held. That matters because
  * the main state's io.popen flushes every stream of the process, and so waits for each one's lock.
  */
-#ifndef PLATFORM_STREAM_H
-#define PLATFORM_STREAM_H
-
-#include "platform/clock.h"
-
-#include <stdbool.h>
-#include <stdio.h>
 
 typedef enum { FOR_READING, FOR_WRITING } Direction;
 
@@ -71,5 +75,21 @@ INTERNAL long stream_write(FILE *stream, const char *bytes, size_t size);
 
 /* Programs that start afterwards do not inherit the stream's descriptor. */
 INTERNAL void stream_keep_from_children(FILE *stream);
+
+/* ---- What each system supplies ---- */
+
+/* What each system supplies to stream.c and to its own child.h. */
+
+/* A stream over one end of a pipe. NULL, with errno set, if it cannot be made. */
+INTERNAL FILE *stream_open(int descriptor, Direction direction);
+
+/* False where the system cannot tell. A pipe from stream_open then fails instead of blocking. */
+INTERNAL bool stream_would_block(FILE *stream, Direction direction);
+
+/* getc, with the stream's lock held. */
+INTERNAL int stream_next_byte(FILE *stream);
+
+/* After a read has failed: whether it would have blocked, or was ended by a signal. */
+INTERNAL bool stream_may_try_again(void);
 
 #endif

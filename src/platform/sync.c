@@ -1,7 +1,7 @@
 #include "platform/sync.h"
 
+#include "platform/clock.h"
 #include "platform/thread.h"
-#include "platform/virtual.h"
 
 /* Longer than waking a thread takes, so that two threads that have both slept can meet again. */
 #define SPIN_LIMIT (50 * MICROSECOND)

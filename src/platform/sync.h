@@ -1,15 +1,30 @@
+/* What threads block on. */
+#ifndef PLATFORM_SYNC_H
+#define PLATFORM_SYNC_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "platform/assertion.h"
+#include "platform/clock.h"
+
+/* ---- Futex ---- */
+
+/* Sleeping on a word of memory: the one blocking primitive under every lock and wait. */
+
+/* Sleeps if the word still holds `expected`. May return early for no reason. */
+INTERNAL void futex_wait(atomic_uint *word, unsigned expected, Nanos deadline);
+
+/* Wakes a sleeper. Uses only the address, so the word may already have been freed. */
+INTERNAL void futex_wake(atomic_uint *word);
+
+/* ---- Mutexes and parkers ---- */
+
 /*
  * Locks, parking and spinning. A zeroed Mutex or Parker is ready, and neither needs destroying.
  * Releasing either touches its memory only once, so the thread let through may free it at once.
  */
-#ifndef PLATFORM_SYNC_H
-#define PLATFORM_SYNC_H
-
-#include "platform/futex.h"
-#include "platform/lock_order.h"
-
-#include <stdbool.h>
-#include <stddef.h>
 
 /* Where threads can overtake one another: the stress test delays them, the explorer switches. */
 #ifdef EXECUTORS_STRESS

@@ -1,6 +1,5 @@
 #include "scheduler/alarms.h"
 
-#include "scheduler/runs.h"
 #include "scheduler/workers.h"
 
 #define FIRST_REPEAT MILLISECOND
@@ -55,7 +54,8 @@ static void poke(RunRecord *run) {
     workers_call(worker_of(run));
 }
 
-void alarms_interrupt(RunRecord *run, Status reason) {
+/* Needs the lock of the run's worker too. Keeps an earlier reason, and an earlier alarm. */
+static void alarms_interrupt(RunRecord *run, Status reason) {
   Task *task = run->run.task;
   future_unlock(&task->future, task_flag_interrupt(task, future_lock(&task->future), reason));
   ring_by(run, clock_after(FIRST_REPEAT));

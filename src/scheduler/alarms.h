@@ -12,9 +12,6 @@
 
 INTERNAL void alarms_init(Scheduler *self);
 
-/* Needs the lock of the run's worker too. Keeps an earlier reason, and an earlier alarm. */
-INTERNAL void alarms_interrupt(RunRecord *run, Status reason);
-
 /* The same for the task's run, if it has one in this pool. Takes the worker's lock itself. */
 INTERNAL void alarms_interrupt_task(Scheduler *self, Task *task, Status reason);
 

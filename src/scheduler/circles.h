@@ -7,7 +7,7 @@
 #ifndef SCHEDULER_CIRCLES_H
 #define SCHEDULER_CIRCLES_H
 
-#include "future/dependencies.h"
+#include "futures/dependencies.h"
 #include "scheduler/task.h"
 
 #define CIRCLE_DELAY (100 * MILLISECOND)

@@ -1,9 +1,235 @@
 #include "scheduler/dispatch.h"
 
+#include <string.h>
+
 #include "scheduler/holds.h"
-#include "scheduler/inbox.h"
-#include "scheduler/runs.h"
 #include "scheduler/workers.h"
+
+/* ---- Traces ---- */
+
+static void describe_limits(const Limits *limits, TraceOffer *offer) {
+  offer->details.key = limits->key ? limits->key_hash | 1 : 0;
+  for (const Limiter *limiter = limits->limiter; limiter && offer->limit_count < MOST_TRACED_LIMITS;
+       limiter = limiter->outer, offer->limit_count++) {
+    offer->details.limits[offer->limit_count].id = limiter->id;
+    offer->details.limits[offer->limit_count].most = limiter->most;
+    offer->details.limits[offer->limit_count].interval = limiter->interval;
+  }
+}
+
+void traces_note_offer(const Scheduler *self, Task *task, Nanos due, bool is_rejected) {
+  unsigned state = future_lock(&task->future);
+  future_unlock(&task->future, state | STATE_IS_TRACED);
+  if (self->pool.config.only_times || (state & STATE_IS_TRACED && !is_rejected)) return;
+  const TaskOptions *options = task_options(task);
+  TraceOffer offer = {.pool_id = self->pool.id,
+                      .pool_name = self->pool.config.name,
+                      .task_name = options->name ? options->name->bytes : NULL,
+                      .task = (uintptr_t)task,
+                      .due = !due && task->flags & TASK_SCHEDULED ? task_extras(task)->due : due,
+                      .is_rejected = is_rejected,
+                      .is_repeat = state & STATE_IS_TRACED};
+  if (self->pool.config.order == ORDER_PRIORITY) offer.details.priority = options->priority;
+  if (options->limits) describe_limits(options->limits, &offer);
+  trace_offer(&offer);
+}
+
+static void note_settings(Scheduler *self) {
+  const Sizing *sizing = &self->settings.sizing;
+  TracePool now = {self->workers.size,
+                   sizing->core,
+                   sizing->max,
+                   sizing->capacity == CAPACITY_UNLIMITED ? -1 : (int64_t)sizing->capacity,
+                   sizing->keep_alive,
+                   trace_processors,
+                   (uint8_t)self->pool.config.order,
+                   (uint8_t)self->settings.rejection,
+                   sizing->core_times_out,
+                   sizing->grows_first};
+  if (self->traced.number == trace_number && memcmp(&now, &self->traced.pool, sizeof now) == 0)
+    return;
+  self->traced.pool = now;
+  self->traced.number = trace_number;
+  trace_pool(self->pool.id, self->pool.config.name, &now);
+}
+
+void traces_note_state(Scheduler *self) {
+  if (!trace_is_on()) {
+    self->traced.depth = 0; /* a new trace starts from nothing */
+    return;
+  }
+  if (!self->pool.config.only_times) note_settings(self);
+  if (self->traced.depth == scheduler_waiting(self)) return;
+  self->traced.depth = scheduler_waiting(self);
+  trace_queue_depth(self->pool.id, self->pool.config.name, self->traced.depth);
+}
+
+/* ---- Inbox ---- */
+
+INTERNAL_VARIABLE Link inbox_closed_marker;
+
+/* A policy that takes posts keeps its tasks in the queue's list, in the order of arrival. */
+static void queue_chain(Queue *queue, Link *newest) {
+  Link *tail = queue->list.prev;
+  size_t size = queue->size;
+  for (Link *link = newest, *older; link; link = older) {
+    older = link->next;
+    list_insert_after(tail, link);
+    ((Task *)future_of(link))->is_queued = true;
+    size++;
+  }
+  queue_set_size(queue, size);
+}
+
+void inbox_collect(Scheduler *self) {
+  ASSERT_POOL_LOCKED(self);
+  stress_point();
+  if (self->inbox_is_open && self->inbox)
+    queue_chain(&self->queue, atomic_exchange(&self->inbox, NULL));
+}
+
+void inbox_close(Scheduler *self) {
+  ASSERT_POOL_LOCKED(self);
+  stress_point();
+  if (!self->inbox_is_open) return;
+  self->inbox_is_open = false;
+  queue_chain(&self->queue, atomic_exchange(&self->inbox, INBOX_CLOSED));
+}
+
+bool inbox_may_open(const Scheduler *self) {
+  const Workers *workers = &self->workers;
+  const Sizing *sizing = &self->settings.sizing;
+  return (workers->parked_count == 0 || workers->searching_count > 0) &&
+         self->policy->takes_posts &&
+         workers->size >= (sizing->grows_first ? sizing->max : sizing->core) && workers->size > 0 &&
+         pool_state(&self->pool) == POOL_RUNNING && !trace_is_on() &&
+         self->policy->is_searched(&self->settings.sizing);
+}
+
+static void inbox_open(Scheduler *self) {
+  ASSERT_POOL_LOCKED(self);
+  stress_point();
+  self->inbox_is_open = true;
+  atomic_store_explicit(&self->inbox, NULL, memory_order_release);
+}
+
+/* ---- Admission ---- */
+
+void admission_discard(Scheduler *self, Task *task, Status status) {
+  ASSERT_POOL_LOCKED(self);
+  if (future_decide(&task->future, status, true))
+    list_append(&self->decided, &((Future *)object_retain(task))->link);
+}
+
+static AdmissionResult enqueue(Scheduler *self, Task *task) {
+  if (!queue_push(&self->queue, task)) return ADMISSION_NO_MEMORY;
+  object_retain(task);
+  return ADMITTED;
+}
+
+static bool start_worker_with(Scheduler *self, Task *task) {
+  WorkerRecord *record = workers_add(self, false);
+  if (!record || !(record->handed = runs_claim(record, task))) return record != NULL;
+  object_retain(task);
+  workers_set_mode(record, WORKER_BUSY);
+  return true;
+}
+
+/* Without a new worker, a task may wait for one that exists; with none it would hang. */
+static bool may_wait_instead(const Scheduler *self, bool is_exempt) {
+  Load load = scheduler_load(self);
+  return load.workers > 0 && (is_exempt || rules_has_room(&self->settings.sizing, load));
+}
+
+/* A timer that reaches a lingering pool fares as if it had come just before the shutdown. */
+static bool is_shut_out(const Scheduler *self, const Task *task) {
+  return pool_state(&self->pool) != POOL_RUNNING && self->policy->outlives_shutdown &&
+         !self->policy->outlives_shutdown(&self->pool.config, task);
+}
+
+static AdmissionResult place_task(Scheduler *self, Task *task, bool is_exempt) {
+  switch (self->policy->place(&self->settings.sizing, scheduler_load(self))) {
+  case PLACE_ON_NEW_WORKER:
+    if (start_worker_with(self, task)) return ADMITTED;
+    return may_wait_instead(self, is_exempt) ? enqueue(self, task) : ADMISSION_NO_MEMORY;
+  case PLACE_IN_QUEUE_AND_START:
+    return workers_add(self, false) || self->workers.size > 0 ? enqueue(self, task)
+                                                              : ADMISSION_NO_MEMORY;
+  case PLACE_NOWHERE: return is_exempt ? enqueue(self, task) : ADMISSION_FULL;
+  default: return enqueue(self, task);
+  }
+}
+
+/* As for a queued task there must be a worker, whose presence also keeps the watchdog. */
+static AdmissionResult hold_back(Scheduler *self, Task *task, bool is_exempt) {
+  if (!is_exempt && !scheduler_has_room_to_hold(self)) return ADMISSION_FULL;
+  if (self->workers.size == 0 && !workers_add(self, false)) return ADMISSION_NO_MEMORY;
+  holds_add(self, object_retain(task), task->flags & TASK_SCHEDULED ? task->ready_since : 0);
+  return ADMITTED;
+}
+
+AdmissionResult admission_admit(Scheduler *self, Task *task, bool is_exempt) {
+  if (is_shut_out(self, task)) admission_discard(self, task, STATUS_SHUT_OUT);
+  if (task_is_done(task)) return ADMITTED;
+  if (!(task->flags & TASK_LIMITED)) return place_task(self, task, is_exempt);
+  if (holds_would_wait(self, task)) return hold_back(self, task, is_exempt);
+  AdmissionResult result = place_task(self, task, is_exempt);
+  if (result == ADMITTED) holds_pass(self, task);
+  return result;
+}
+
+/* An admitted task has a second reference, which keeps it when the first is dropped here. */
+void admission_admit_released(Scheduler *self) {
+  for (Task *task; (task = holds_take_released(self));) {
+    if (!task_is_done(task) && place_task(self, task, true) == ADMITTED &&
+        (task->is_queued || task_run(task))) {
+      atomic_fetch_sub(&task->future.object.references, 1);
+      continue;
+    }
+    holds_leave(self, task, false);
+    future_decide(&task->future, STATUS_NO_MEMORY, true);
+    list_append(&self->decided, &task->future.link);
+  }
+}
+
+/* Fixed rate keeps to the grid of the first due time, even when it skips. */
+static Nanos next_due(const Extras *extras) {
+  const TaskOptions *options = &extras->options;
+  Nanos due = extras->due;
+  if (!options->fixed_rate) return clock_after(options->period);
+  if (options->skips_missed_runs)
+    due += nanos_max(clock_now() - due, 0) / options->period * options->period;
+  return nanos_add(due, options->period);
+}
+
+/* A task that is tried again keeps its key, and so its place before the key's later tasks. */
+Status admission_repeat(Scheduler *self, Task *task, Nanos pause, Message **stale_result) {
+  Extras *extras = (Extras *)(task + 1);
+  bool is_retry = !extras->options.period;
+  ASSERT(extras == task_extras(task));
+  if (!is_retry) extras->due = next_due(extras);
+  if (pool_state(&self->pool) >= POOL_STOP || is_shut_out(self, task) ||
+      !task_rewind(task, stale_result))
+    return STATUS_SHUT_OUT;
+  admission_stamp(self, task);
+  if (trace_is_on()) traces_note_offer(self, task, is_retry ? clock_after(pause) : 0, false);
+  if (!(task->flags & TASK_LIMITED))
+    return queue_push(&self->queue, task) ? STATUS_PENDING : STATUS_NO_MEMORY;
+  holds_leave(self, task, is_retry);
+  task_hold(task)->failures += is_retry;
+  holds_add(self, task, is_retry ? clock_after(pause) : extras->due);
+  return STATUS_PENDING;
+}
+
+Status admission_take_back(Scheduler *self, Task *task, Message **stale_result) {
+  if (pool_state(&self->pool) >= POOL_STOP || task_interruption(task) ||
+      !may_wait_instead(self, task->flags & TASK_EXEMPT) || !task_rewind(task, stale_result))
+    return STATUS_NO_THREAD;
+  bool is_queued = task->deque ? deques_push(&self->deques, task) : queue_push(&self->queue, task);
+  return is_queued ? STATUS_PENDING : STATUS_NO_MEMORY;
+}
+
+/* ---- Dispatch ---- */
 
 void dispatch_drop(Scheduler *self, Task *task, Status status) {
   ASSERT_POOL_LOCKED(self);
@@ -136,4 +362,24 @@ bool dispatch_is_complete(const Scheduler *self) {
   bool is_attended = workers->searching_count > 0 || workers->parked_count == 0;
   if (scheduler_waiting(self) > 0 && workers->size == 0) return false;
   return is_attended || (!self->inbox_is_open && !queue_needs_searcher(self));
+}
+
+/* ---- Listing ---- */
+
+static bool add_to_list(Task *task, void *argument) {
+  FutureList *list = argument;
+  list->items[list->count++] = object_retain(task);
+  return true;
+}
+
+FutureList *listing_of_waiting(Scheduler *self) {
+  FutureList *list;
+  inbox_collect(self);
+  /* Only under the lock is the count known. */
+  UNDER_LOCK(list = future_list_new(scheduler_waiting(self) + deques_size(&self->deques)));
+  if (!list) return NULL;
+  self->policy->visit(&self->queue, add_to_list, list);
+  deques_visit(&self->deques, add_to_list, list);
+  holds_visit(self, add_to_list, list);
+  return list;
 }

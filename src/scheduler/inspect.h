@@ -1,12 +1,49 @@
+/* Looking at a pool from outside: its counts, and what its tasks are doing. */
+#ifndef SCHEDULER_INSPECT_H
+#define SCHEDULER_INSPECT_H
+
+#include "futures/future.h"
+#include "scheduler/task.h"
+#include "scheduler/worker.h"
+
+/* ---- Counts ---- */
+
+/* Looking at a pool. Any thread that holds a reference. */
+
+typedef struct {
+  Sizing sizing;
+  int size, active, largest, stuck;
+  size_t queued, reserved;
+  uint64_t tasks, completed, rejected, steals;
+} PoolStats;
+
+INTERNAL PoolStats pool_stats(Pool *pool);
+
+/* Adds the pool's timings to `into`. */
+INTERNAL void pool_metrics(Pool *pool, Metrics *into);
+
+/* A worker, or one of its runs. */
+typedef struct {
+  Worker *worker;
+  struct Run *run; /* NULL for the worker itself */
+} Activity;
+
+/*
+ * Fills in at most `most`, and returns how many there are. The pointers last only while no other
+ * thread runs, as in a simulation.
+ */
+INTERNAL size_t pool_activities(Pool *pool, Activity *activities, size_t most);
+
+/* The waiting tasks, the next to run first. NULL when out of memory. */
+INTERNAL FutureList *pool_queued(Pool *pool);
+
+/* ---- Runs of other threads ---- */
+
 /*
  * Looking at the runs of other threads. A worker is at rest while it sleeps, and for a moment when
  * it has been asked to be. An inspector may hold a worker that is at rest, and meanwhile read what
  * is otherwise the worker's own. A worker that is in a long C call never comes to rest.
  */
-#ifndef SCHEDULER_INSPECT_H
-#define SCHEDULER_INSPECT_H
-
-#include "scheduler/task.h"
 
 /* For the worker. A new worker is at rest. */
 INTERNAL void worker_begin_rest(Worker *worker);

@@ -5,9 +5,9 @@
 #ifndef SCHEDULER_LIMITS_H
 #define SCHEDULER_LIMITS_H
 
+#include "base/heap.h"
 #include "base/list.h"
 #include "base/message.h"
-#include "base/timers.h"
 
 /*
  * Lets at most `most` tasks through at a time. With an `interval` it is a rate: a task then keeps

@@ -1,12 +1,127 @@
 #include "scheduler/lock.h"
 
-#include "scheduler/admission.h"
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
-#include "scheduler/inbox.h"
-#include "scheduler/lifecycle.h"
-#include "scheduler/traces.h"
+#include "scheduler/holds.h"
 #include "scheduler/workers.h"
+
+/* ---- Lifecycle ---- */
+
+void lifecycle_advance(Scheduler *self, RunState state) {
+  if (pool_state(&self->pool) >= state) return;
+  ASSERT(pool_may_become(pool_state(&self->pool), state));
+  inbox_close(self);
+  self->pool.state = (int)state;
+  monitor_wake_all(&self->monitor, &self->room_waiters);
+  monitor_wake_all(&self->monitor, &self->hold_waiters);
+}
+
+typedef struct {
+  const Scheduler *scheduler;
+  Link losers;
+} Sweep;
+
+/* A policy that drops tasks at a shutdown keeps them in a heap, so their links are free. */
+static bool note_loser(Task *task, void *argument) {
+  Sweep *sweep = argument;
+  if (!sweep->scheduler->policy->outlives_shutdown(&sweep->scheduler->pool.config, task))
+    list_append(&sweep->losers, &task->future.link);
+  return true;
+}
+
+void lifecycle_shut_down(Scheduler *self) {
+  if (pool_state(&self->pool) != POOL_RUNNING) return;
+  lifecycle_advance(self, POOL_SHUTDOWN);
+  if (!self->policy->outlives_shutdown) return;
+  Sweep sweep = {.scheduler = self};
+  list_init(&sweep.losers);
+  self->policy->visit(&self->queue, note_loser, &sweep);
+  for (Future *loser; (loser = future_of(list_pop(&sweep.losers)));)
+    dispatch_drop(self, (Task *)loser, STATUS_SHUT_OUT);
+  for (Link *link = self->holds.all.next, *next; link != &self->holds.all; link = next) {
+    Task *task = holds_task_at(link);
+    next = link->next;
+    if (!self->policy->outlives_shutdown(&self->pool.config, task))
+      dispatch_drop(self, task, STATUS_SHUT_OUT);
+  }
+}
+
+static bool has_work_to_come(const Scheduler *self) {
+  return scheduler_waiting(self) > 0 || self->reservation_count > 0;
+}
+
+/* Nothing is running, suspended, queued or reserved. */
+static bool is_quiet(const Scheduler *self) {
+  const Workers *workers = &self->workers;
+  return workers->idle_count == workers->size && workers->idle_with_runs == 0 &&
+         !scheduler_has_helper(self) && !has_work_to_come(self);
+}
+
+/*
+ * A pool that takes forks keeps all its workers while any is busy, since that worker may yet fork.
+ */
+bool lifecycle_is_drained(const Scheduler *self) {
+  RunState state = pool_state(&self->pool);
+  if (state == POOL_RUNNING || scheduler_has_helper(self)) return false;
+  if (state != POOL_SHUTDOWN) return true;
+  if (self->is_lingering) return false;
+  return self->policy->takes_forks ? is_quiet(self) : !has_work_to_come(self);
+}
+
+static bool has_handles(const Scheduler *self) {
+  return self->leases > self->settings.handler_leases;
+}
+
+/* Before each unlock, ahead of dispatching: shuts down a quiet pool that has no handle left. */
+static void lifecycle_abandon_if_unused(Scheduler *self) {
+  if (has_handles(self) || pool_state(&self->pool) != POOL_RUNNING || !is_quiet(self)) return;
+  inbox_close(self);
+  if (is_quiet(self)) lifecycle_shut_down(self);
+}
+
+/* `tidier` may be NULL. */
+static void begin_tidying(Scheduler *self, WorkerRecord *tidier) {
+  lifecycle_advance(self, POOL_TIDYING);
+  if (!tidier) return;
+  self->has_added_tidier = tidier->worker.only_tidies;
+  workers_set_mode(tidier, WORKER_TIDYING);
+  alarms_renew_hook_grace(self);
+}
+
+bool lifecycle_offer_tidier(WorkerRecord *record) {
+  Scheduler *self = workers_scheduler(record);
+  bool is_alone = record->link.next == record->link.prev;
+  bool tidies = is_alone && self->pool.config.has_terminated_hook &&
+                pool_state(&self->pool) < POOL_TIDYING && lifecycle_is_drained(self);
+  if (tidies) begin_tidying(self, record);
+  return tidies;
+}
+
+/* A handler may hold its own pool, so it is let go as soon as no task can be rejected any more. */
+static Object *take_unused_handler(Scheduler *self) {
+  Object *handler = self->settings.handler;
+  if (pool_state(&self->pool) != POOL_TERMINATED || has_handles(self)) return NULL;
+  self->settings = (Settings){.sizing = self->settings.sizing, .rejection = REJECT_ABORT};
+  return handler;
+}
+
+/* Before each unlock: moves a drained pool on, and says in `effects` what that calls for. */
+static void lifecycle_conclude(Scheduler *self, Effects *effects) {
+  bool is_drained = lifecycle_is_drained(self);
+  if (self->pool.is_drained != is_drained) self->pool.is_drained = is_drained;
+  if (!is_drained) return;
+  workers_rouse_all(self);
+  if (pool_state(&self->pool) < POOL_TIDYING && list_is_empty(&self->workers.all))
+    begin_tidying(self, self->pool.config.has_terminated_hook ? workers_add(self, true) : NULL);
+  if (pool_state(&self->pool) == POOL_TIDYING && self->workers.attached == 0) {
+    lifecycle_advance(self, POOL_TERMINATED);
+    monitor_wake_all(&self->monitor, &self->termination_waiters);
+    effects->has_terminated = true;
+  }
+  effects->unused = take_unused_handler(self);
+}
+
+/* ---- Lock ---- */
 
 static void release_overstayers(Scheduler *self) {
   if (!self->workers.has_overstayer || scheduler_waiting(self) > 0) return;

@@ -1,5 +1,31 @@
 /*
  * Private to the scheduler.
+ * A pool's lock, and all that is brought up to date whenever the lock is released.
+ */
+#ifndef SCHEDULER_LOCK_H
+#define SCHEDULER_LOCK_H
+
+#include "scheduler/state.h"
+
+/* ---- Lifecycle ---- */
+
+/* A pool's way from RUNNING to TERMINATED. All of it needs the pool's lock. */
+
+/* Does nothing if the pool has come that far already. */
+INTERNAL void lifecycle_advance(Scheduler *self, RunState state);
+
+/* RUNNING -> SHUTDOWN, which drops the queued tasks that the policy does not let run. */
+INTERNAL void lifecycle_shut_down(Scheduler *self);
+
+/* Whether the pool is shut down, and its workers will not be needed again. */
+INTERNAL bool lifecycle_is_drained(const Scheduler *self);
+
+/* For a worker that has closed its states. True if it is to run the `terminated` hook. */
+INTERNAL bool lifecycle_offer_tidier(WorkerRecord *record);
+
+/* ---- Lock ---- */
+
+/*
  * The one way to lock a pool. Every unlock first restores these invariants:
  *  - a task that nothing holds back any more has been admitted;
  *  - while anything is queued or held back, there is a worker;
@@ -8,10 +34,6 @@
  *  - a pool that is drained is on its way to TERMINATED.
  * It then hands what must be done to the driver (effects.h). The caller holds a reference.
  */
-#ifndef SCHEDULER_LOCK_H
-#define SCHEDULER_LOCK_H
-
-#include "scheduler/state.h"
 
 static inline Scheduler *pool_lock(Pool *pool) {
   monitor_lock(&scheduler_of(pool)->monitor);

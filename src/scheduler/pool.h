@@ -1,18 +1,19 @@
 /*
  * What every layer may know of a pool. The rest is private to the scheduler (state.h), and is
- * reached through tuning.h, submit.h, shutdown.h and stats.h by any thread that holds a reference.
+ * reached through control.h, submit.h, control.h and inspect.h by any thread that holds a
+ * reference.
  */
 #ifndef SCHEDULER_POOL_H
 #define SCHEDULER_POOL_H
 
-#include "base/sleeper.h"
+#include "base/monitor.h"
 #include "platform/memory.h"
 #include "scheduler/rules.h"
 
 #define POOL_NAME_LIMIT 100
 #define PARALLELISM_LIMIT 32767
 
-/* transitions.h lists how it changes. */
+/* state.h lists how it changes. */
 typedef enum { POOL_RUNNING, POOL_SHUTDOWN, POOL_STOP, POOL_TIDYING, POOL_TERMINATED } RunState;
 
 /* Chooses the policy of the pool's queue (queue.h). */
@@ -32,12 +33,12 @@ typedef struct {
   bool fixed_size, daemon, spin, metrics;
   bool manual;                        /* it has no threads (driver/manual.h) */
   bool keeps_periodic, keeps_delayed; /* after shutdown */
-  bool only_times; /* its tasks do nothing but end when they are due (driver/timer.h) */
+  bool only_times; /* its tasks do nothing but end when they are due (driver/pools.h) */
   bool has_terminated_hook;
   bool has_init; /* a STARTING worker runs the user's code, which may take long */
   size_t stack_size;
   char name[POOL_NAME_LIMIT + 1]; /* of its workers, before their numbers */
-  const struct Runner *runner;    /* see driver/runner.h */
+  const struct Runner *runner;    /* see driver/execute.h */
   Object *blueprint;              /* the runner's own */
 } PoolConfig;
 
@@ -53,7 +54,7 @@ typedef struct {
 typedef struct {
   Relay relay;                 /* its `notify` is NULL unless the pool's workers have no threads */
   const struct Driver *driver; /* see effects.h */
-  struct Mailbox *mailbox;     /* which the group keeps alive; see mailbox.h */
+  struct Mailbox *mailbox;     /* which the group keeps alive; see submit.h */
   void *group;                 /* the pools that close together have the same */
 } DriverLink;
 

@@ -1,17 +1,83 @@
 /*
  * Private to the scheduler.
- * The state of a pool, of its workers and of their runs. Each part names the module that keeps it.
- * Locks nest in this order: the pool, then a deque or a worker, then a future.
+ * What a pool, its workers and their runs consist of, and how each may change.
  */
 #ifndef SCHEDULER_STATE_H
 #define SCHEDULER_STATE_H
 
 #include "base/spare_blocks.h"
-#include "observe/trace_log.h"
-#include "scheduler/deque.h"
 #include "scheduler/effects.h"
 #include "scheduler/keys.h"
-#include "scheduler/transitions.h"
+#include "scheduler/pool.h"
+#include "scheduler/queue.h"
+#include "tracing/trace.h"
+
+/* ---- Transitions ---- */
+
+/* Every transition of a pool and of a worker. A future's are at the top of futures/future.h. */
+
+/*
+ *   RUNNING  -> SHUTDOWN    shutdown; the end of the script; or it is quiet and has no handle left
+ *   RUNNING  -> STOP        shutdownNow
+ *   SHUTDOWN -> STOP        likewise
+ *   SHUTDOWN -> TIDYING     it is drained (lock.h), and its workers have closed their states
+ *   STOP     -> TIDYING     likewise
+ *   TIDYING  -> TERMINATED  its `terminated` hook has run, and its last worker and watchdog are
+ * gone
+ */
+static inline bool pool_may_become(RunState from, RunState to) {
+  if (to == POOL_STOP) return from < POOL_STOP;
+  return to == POOL_TIDYING ? from == POOL_SHUTDOWN || from == POOL_STOP : to == from + 1;
+}
+
+typedef enum {
+  /* These four are idle: the worker can be given a task. */
+  WORKER_STARTING, /* it is opening its state, and has not looked for a task yet */
+  WORKER_PARKED,
+  WORKER_SPINNING, /* this and the next are searching: the worker will look without being woken */
+  WORKER_ROUSED,
+  WORKER_BUSY,
+  /* These two no longer count in the pool's size. */
+  WORKER_LEAVING, /* it is closing its states */
+  WORKER_TIDYING  /* it is running the `terminated` hook */
+} WorkerMode;
+
+static inline bool mode_is_idle(WorkerMode mode) { return mode < WORKER_BUSY; }
+static inline bool mode_is_counted(WorkerMode mode) { return mode <= WORKER_BUSY; }
+
+static inline bool mode_is_searching(WorkerMode mode) {
+  return mode == WORKER_SPINNING || mode == WORKER_ROUSED;
+}
+
+/*
+ *   idle               -> BUSY      a task is claimed for it; or a suspended run of its own needs
+ *                                   it; or it is about to call the host
+ *   idle, BUSY         -> PARKED    it has looked, and found nothing to do
+ *   PARKED             -> SPINNING  in the same step, if it has just worked and no other spins
+ *   PARKED, SPINNING   -> ROUSED    there may be work, or a setting has changed
+ *   PARKED             -> LEAVING   it has timed out, the pool has shrunk, or the pool is drained
+ *   STARTING, BUSY     -> LEAVING   it got no thread
+ *   LEAVING            -> TIDYING   it is the last of a drained pool that has a `terminated` hook
+ * A worker begins as STARTING, or as LEAVING if it is started only to run that hook.
+ */
+static inline bool worker_may_become(WorkerMode from, WorkerMode to) {
+  switch (to) {
+  case WORKER_BUSY: return mode_is_idle(from);
+  case WORKER_PARKED: return mode_is_counted(from);
+  case WORKER_SPINNING: return from == WORKER_PARKED;
+  case WORKER_ROUSED: return from == WORKER_PARKED || from == WORKER_SPINNING;
+  case WORKER_LEAVING: return mode_is_counted(from) && !mode_is_searching(from);
+  case WORKER_TIDYING: return from == WORKER_LEAVING;
+  default: return false;
+  }
+}
+
+/* ---- State ---- */
+
+/*
+ * The state of a pool, of its workers and of their runs. Each part names the module that keeps it.
+ * Locks nest in this order: the pool, then a deque or a worker, then a future.
+ */
 
 typedef struct Scheduler Scheduler;
 
@@ -27,14 +93,14 @@ typedef struct {
   Timer alarm;
   Nanos limit; /* when its time limit or its expiry comes or was enforced, or NEVER */
   unsigned pokes_heard_at_limit;
-  /* The worker's own, while the run is suspended or ready (suspension.c). */
+  /* The worker's own, while the run is suspended or ready (stealing.c). */
   Listener listener;
   Timer timeout;
   Link unexamined_link;
 } RunRecord;
 
 /*
- * runs.c. The worker changes the lists under its own lock if it has a deque, and else under the
+ * workers.c. The worker changes the lists under its own lock if it has a deque, and else under the
  * pool's. Every other thread holds both locks, but to make a run ready it needs only the worker's.
  */
 typedef struct {
@@ -50,7 +116,7 @@ typedef struct {
       first[2]; /* enough without suspensions: one may be finishing while the next is claimed */
 } WorkerRuns;
 
-/* suspension.c and stealing.c. The worker's own. */
+/* stealing.c and stealing.c. The worker's own. */
 typedef struct {
   size_t count;       /* of runs that are suspended or ready */
   size_t timed_count; /* of those, how many will go on at some time by themselves */
@@ -71,7 +137,7 @@ typedef struct {
   Worker worker;
   Deque *deque; /* immutable; NULL unless the pool takes forks */
 
-  /* workers.c and idle.c. Guarded by the pool's lock. */
+  /* workers.c and steps.c. Guarded by the pool's lock. */
   Link link, idle_link;
   WorkerMode mode;
   bool is_idle_with_runs; /* it has suspended runs, and counts in Workers.idle_with_runs */
@@ -140,7 +206,7 @@ typedef struct {
                        running */
 } Helped;
 
-/* traces.c: what the trace was last told. */
+/* dispatch.c: what the trace was last told. */
 typedef struct {
   unsigned number; /* of that trace */
   size_t depth;
@@ -156,7 +222,7 @@ struct Scheduler {
   atomic_int spare_workers; /* likewise, with forks: those that are idle, or are yet to start */
   char apart_from_reads[CACHE_LINE];
 
-  _Atomic(Link *) inbox; /* see inbox.h */
+  _Atomic(Link *) inbox; /* see dispatch.h */
   char apart_from_inbox[CACHE_LINE];
 
   SpareBlocks spare_tasks; /* of C tasks, for the threads that are not its workers */
@@ -179,7 +245,7 @@ struct Scheduler {
   Link starts, decided; /* for the next unlock's Effects */
   Alarms alarms;
 
-  /* stats.c reads these. */
+  /* inspect.c reads these. */
   uint64_t completed_by_leavers, rejected_count;
   Metrics *metrics_of_leavers;
   Helped helped;

@@ -1,13 +1,15 @@
+/* What a worker does next. */
+#ifndef SCHEDULER_STEPS_H
+#define SCHEDULER_STEPS_H
+
+#include "scheduler/step.h"
+
 /*
  * A worker's life, one step at a time. Nothing here sleeps or runs a task: the driver does what
  * each Step says, and reports back. Only whoever is acting as the worker calls these, with no lock.
  *
  *   worker_next -> ... -> STEP_LEAVE -> worker_retire [-> the hook -> worker_retire] -> worker_exit
  */
-#ifndef SCHEDULER_STEPS_H
-#define SCHEDULER_STEPS_H
-
-#include "scheduler/step.h"
 
 /* How one run of a task has ended. It fits two registers. */
 typedef struct {

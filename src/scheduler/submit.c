@@ -1,14 +1,17 @@
 #include "scheduler/submit.h"
 
-#include "scheduler/admission.h"
+#include "futures/dependencies.h"
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
 #include "scheduler/helpers.h"
 #include "scheduler/holds.h"
-#include "scheduler/inbox.h"
+#include "scheduler/inspect.h"
 #include "scheduler/lock.h"
 #include "scheduler/stalls.h"
-#include "scheduler/traces.h"
+#include "scheduler/state.h"
+#include "scheduler/watchdog.h"
+
+/* ---- Submitting and cancelling ---- */
 
 static Verdict admit(Scheduler *self, Task *task, bool is_exempt) {
   static const Verdict VERDICTS[] = {[ADMITTED] = VERDICT_ACCEPTED,
@@ -152,8 +155,11 @@ int pool_wanted_forks(Pool *pool) {
   return spare > waiting ? (int)(spare - waiting) : 0;
 }
 
-/* A pool's own running task may reserve even after a shutdown, just as it may fork. */
-bool pool_reserve(Task *task) {
+/*
+ * Announces a task that is not ready yet, which holds off termination. False after a shutdown. A
+ * pool's own running task may reserve even after a shutdown, just as it may fork.
+ */
+static bool pool_reserve(Task *task) {
   Pool *pool = task_pool(task);
   const Worker *caller = worker_current();
   Scheduler *self = pool_lock(pool);
@@ -165,7 +171,8 @@ bool pool_reserve(Task *task) {
   return is_open;
 }
 
-Verdict pool_end_reservation(Task *task, bool submits) {
+/* With `submits`, it also does as pool_submit_exempt; else it returns VERDICT_ACCEPTED. */
+static Verdict pool_end_reservation(Task *task, bool submits) {
   Pool *pool = task_pool(task);
   if (submits) admission_stamp(scheduler_of(pool), task);
   Scheduler *self = pool_lock(pool);
@@ -236,7 +243,8 @@ bool pool_remove(Pool *pool, Future *future) {
   return true;
 }
 
-Future *task_blocker(Task *task) {
+/* With a reference: the one task that must end before this task with limits can start; or NULL. */
+static Future *task_blocker(Task *task) {
   Pool *pool = future_home(&task->future);
   Scheduler *self = pool_lock(pool);
   Task *blocker = future_is_local_to(&task->future, pool) ? holds_blocker(self, task) : NULL;
@@ -259,4 +267,405 @@ bool task_set_priority(Task *task, double priority) {
   pool_unlock(self);
   object_release(pool);
   return is_waiting;
+}
+
+/* ---- Mailbox ---- */
+
+struct Mailbox {
+  Object object;
+  atomic_size_t size; /* written under the lock */
+  Mutex lock;         /* guards the rest */
+  Link entries;
+  /* Retained until the mailbox closes, and then NULL, since the queue may hold a pool of the
+   * host's. */
+  CompletionQueue *completions;
+};
+
+typedef struct {
+  Link link;
+  Task *task, *sender; /* retained; the latter may be NULL */
+} MailboxEntry;
+
+static void mailbox_clear(Object *object) {
+  ASSERT(((Mailbox *)object)->size == 0);
+  object_release(((Mailbox *)object)->completions);
+}
+
+Mailbox *mailbox_new(CompletionQueue *completions) {
+  static const ObjectType MAILBOX = {KIND_OPAQUE, false, .clear = mailbox_clear};
+  Mailbox *mailbox = object_new(&MAILBOX, sizeof *mailbox);
+  if (!mailbox) return NULL;
+  mailbox->completions = object_retain(completions);
+  list_init(&mailbox->entries);
+  return mailbox;
+}
+
+/* Frees the entry, and returns its reference to the task. */
+static Task *unwrap_entry(MailboxEntry *entry) {
+  Task *task = entry->task;
+  object_release(entry->sender);
+  memory_free(entry);
+  return task;
+}
+
+static void shut_out(Task *task) {
+  future_settle(&task->future, STATUS_SHUT_OUT);
+  object_release(task);
+}
+
+/*
+ * An entry whose tag cannot be posted stays, and its task fails. So the host takes entries until it
+ * finds a task that is still pending, and no later task is left without a tag.
+ */
+Verdict mailbox_post(Task *task, Task *sender) {
+  Mailbox *mailbox = task_pool(task)->link->mailbox;
+  MailboxEntry *entry = memory_alloc(sizeof *entry);
+  if (!entry) return VERDICT_NO_MEMORY;
+  *entry = (MailboxEntry){.task = object_retain(task), .sender = object_retain(sender)};
+  mutex_lock(&mailbox->lock, LOCK_COMPLETIONS);
+  CompletionQueue *completions = object_retain(mailbox->completions);
+  bool is_open = completions != NULL;
+  if (is_open) list_append(&mailbox->entries, &entry->link);
+  mailbox->size += is_open;
+  mutex_unlock(&mailbox->lock);
+  if (!is_open) shut_out(unwrap_entry(entry));
+  if (is_open && !completions_post(completions, TAG_MAILBOX) &&
+      future_decide(&task->future, STATUS_NO_MEMORY, true))
+    future_publish(&task->future);
+  object_release(completions);
+  return VERDICT_ACCEPTED;
+}
+
+Task *mailbox_take(Mailbox *mailbox) {
+  for (;;) {
+    mutex_lock(&mailbox->lock, LOCK_COMPLETIONS);
+    MailboxEntry *entry = (MailboxEntry *)list_pop(&mailbox->entries);
+    mailbox->size -= entry != NULL;
+    mutex_unlock(&mailbox->lock);
+    Task *task = entry ? unwrap_entry(entry) : NULL;
+    if (!task || !task_is_done(task)) return task;
+    object_release(task);
+  }
+}
+
+size_t mailbox_size(const Mailbox *mailbox) { return mailbox->size; }
+
+void mailbox_close(Mailbox *mailbox) {
+  mutex_lock(&mailbox->lock, LOCK_COMPLETIONS);
+  CompletionQueue *completions = mailbox->completions;
+  mailbox->completions = NULL;
+  mutex_unlock(&mailbox->lock);
+  object_release(completions);
+  for (Task *task; (task = mailbox_take(mailbox));) shut_out(task);
+}
+
+/* How many of the pool's tasks are waiting, with no timeout, for a task that they have sent. */
+static size_t count_waiting_senders(Mailbox *mailbox, const Pool *pool) {
+  size_t count = 0;
+  mutex_lock(&mailbox->lock, LOCK_COMPLETIONS);
+  LIST_EACH(link, &mailbox->entries) {
+    const MailboxEntry *entry = (MailboxEntry *)link;
+    Task *sender = entry->sender;
+    if (!sender || task_pool(sender) != pool || task_is_done(entry->task)) continue;
+    unsigned state = future_lock(&sender->future);
+    count += task_run(sender) && task_run(sender)->examined == &entry->task->future &&
+             !(state >> STATE_INTERRUPT_SHIFT);
+    future_unlock(&sender->future, state);
+  }
+  mutex_unlock(&mailbox->lock);
+  return count;
+}
+
+typedef struct {
+  Mailbox *mailbox;
+  Pool *pool; /* retained: the last that was looked at, or NULL */
+  bool is_pool_blocked;
+} PollSearch;
+
+/* A queued Lua task needs the poll too, if every worker of its pool does. */
+static bool is_waiting_for_poll(Future *future, void *argument) {
+  PollSearch *search = argument;
+  const Task *task = task_of(future);
+  if (!task || task_status(task) != STATUS_PENDING) return false;
+  if (task_continuation(task) && continuation_in(task)->missing > 0) return false;
+  if (task->flags & TASK_FOR_HOST) return task_pool(task)->link->mailbox == search->mailbox;
+  if (task->flags & (TASK_NATIVE | TASK_LIMITED)) return false;
+  Pool *pool = future_home(future);
+  if (pool != search->pool) {
+    size_t waiting = pool_steals(pool) ? 0 : count_waiting_senders(search->mailbox, pool);
+    PoolStats stats = waiting ? pool_stats(pool) : (PoolStats){0};
+    search->is_pool_blocked = stats.queued > 0 && waiting >= (size_t)stats.size;
+  }
+  object_release(search->pool);
+  search->pool = pool;
+  return search->is_pool_blocked;
+}
+
+bool mailbox_blocks_future(Mailbox *mailbox, Future *future) {
+  if (mailbox->size == 0 || completions_have_gate(mailbox->completions, future)) return false;
+  PollSearch poll = {mailbox, NULL, false};
+  DependencySearch search = {.needs_waiter = is_waiting_for_poll, .argument = &poll};
+  bool blocks = dependencies_lead_back(&search, future, NULL);
+  dependency_search_free(&search);
+  object_release(poll.pool);
+  return blocks;
+}
+
+bool mailbox_blocks_pool(Mailbox *mailbox, const Pool *pool) {
+  return mailbox->size > 0 && count_waiting_senders(mailbox, pool) > 0;
+}
+
+/* ---- Continuation ---- */
+
+/* Ends the task's reservation, and queues the task unless it is done. True if it is decided here.
+ */
+static bool submit_continuation(Task *task) {
+  bool is_for_host = task->flags & TASK_FOR_HOST;
+  if (!is_for_host && task->future.state & STATE_FOREIGN)
+    future_unlock(&task->future, future_lock(&task->future) & ~(unsigned)STATE_FOREIGN);
+  Verdict verdict = pool_end_reservation(task, !is_for_host && !task_is_done(task));
+  if (is_for_host && !task_is_done(task)) verdict = mailbox_post(task, NULL);
+  Status refusal = verdict == VERDICT_SHUT_DOWN ? STATUS_SHUT_OUT : STATUS_NO_MEMORY;
+  return verdict != VERDICT_ACCEPTED && future_decide(&task->future, refusal, true);
+}
+
+/*
+ * While anything is missing, the task has a reservation and a reference. Returns the task, with
+ * that reference, if it is yet to be published; else NULL.
+ */
+static Future *count_down_inputs(Task *task) {
+  if (--continuation_in(task)->missing > 0) return NULL;
+  if (submit_continuation(task)) return &task->future;
+  object_release(task);
+  return NULL;
+}
+
+static void count_down_and_publish(Task *task) {
+  Future *decided = count_down_inputs(task);
+  if (decided) future_publish(decided);
+  object_release(decided);
+}
+
+static Future *on_input_done(Listener *listener, Future *input) {
+  Task *task = ((InputTie *)listener)->task;
+  ContinuationRole role = continuation_in(task)->role;
+  bool may_run =
+      role >= ROLE_HANDLES || (future_status(input) == STATUS_OK) != (role == ROLE_RECOVERS);
+  if (may_run || !future_decide_like(&task->future, input)) return count_down_inputs(task);
+  count_down_inputs(object_retain(task));
+  return &task->future;
+}
+
+void continuation_prepare(Task *task, Future *const *inputs, ContinuationRole role) {
+  Continuation *continuation = continuation_in(task);
+  uint32_t count = task_options(task)->input_count;
+  task->flags |= TASK_EXEMPT;
+  continuation->role = (uint8_t)role;
+  continuation->has_inputs = true;
+  for (uint32_t i = 0; i < count; i++) {
+    if (!(task->future.state & STATE_FOREIGN) && !future_is_local_to(inputs[i], task_pool(task)))
+      task->future.state |= STATE_FOREIGN;
+    continuation->ties[i] = (InputTie){{.notify = on_input_done}, object_retain(inputs[i]), task};
+  }
+}
+
+static void continuation_abandon(Task *task);
+
+/* A cancellation that came before a listener was in place has not found it. */
+bool continuation_start(Task *task) {
+  Continuation *continuation = continuation_in(task);
+  uint32_t count = task_options(task)->input_count;
+  if (!pool_reserve(task)) return false;
+  object_retain(task);
+  continuation->missing = count + 1;
+  for (uint32_t i = 0; i < count; i++)
+    future_listen_or_notify(continuation->ties[i].input, &continuation->ties[i].listener);
+  if (task_is_done(task)) continuation_abandon(task);
+  count_down_and_publish(task);
+  return true;
+}
+
+/* For a continuation that is done, whose inputs the caller keeps alive: it stops waiting for them.
+ */
+static void continuation_abandon(Task *task) {
+  Continuation *continuation = continuation_in(task);
+  for (uint32_t i = 0; i < task_options(task)->input_count && continuation->missing > 0; i++)
+    if (future_unlisten(continuation->ties[i].input, &continuation->ties[i].listener))
+      count_down_and_publish(task);
+}
+
+/* ---- Making a task ---- */
+
+/* Values up to this size lie inside the task. */
+#define INLINE_VALUES 104
+
+/* A pool's own workers count their references in private, so as not to contend for the count. */
+static Credit *credit_for(const Pool *pool) {
+  Worker *worker = worker_current();
+  return worker && worker->pool == pool ? &worker->pool_credit : NULL;
+}
+
+/* A C task's values always lie inside it, and no result takes their place. */
+static size_t size_of_c_task(Task *task) {
+  const Message *values = task_inline_space(task);
+  return (size_t)(message_bytes(values) + values->size - (unsigned char *)task);
+}
+
+static void task_clear(Object *object) {
+  Task *task = (Task *)object;
+  const Extras *extras = task_extras(task);
+  ASSERT(!task_run(task) && !task_is_enqueued(task));
+  /* The watchdog may have come to a parent from its child, and holds no reference (alarms.c). */
+  if (task->future.state & STATE_IS_PARENT)
+    future_unlock(&task->future, future_lock(&task->future));
+  Continuation *continuation = task_continuation(task);
+  leftovers_release((Leftovers){
+      task->values, continuation && continuation->has_inputs ? continuation : NULL, NULL});
+  if (extras) {
+    object_release(extras->options.name);
+    object_release(extras->options.limits);
+    object_release(extras->options.scope);
+    object_release(extras->options.parent);
+  }
+  Pool *pool = task_pool(task);
+  Credit *credit = credit_for(pool);
+  task->future.home = NULL;
+  future_clear(object);
+  if (task->flags & TASK_NATIVE && !credit)
+    spare_blocks_give(&scheduler_of(pool)->spare_tasks, task, size_of_c_task(task));
+  else
+    memory_free(task);
+  if (credit)
+    credit_return(credit);
+  else
+    object_release(pool);
+}
+
+static bool cancel_task(Future *future, bool interrupt) {
+  return task_cancel((Task *)future, interrupt);
+}
+
+static void drop_values(Future *future) {
+  Task *task = (Task *)future;
+  Leftovers leftovers = {0};
+  unsigned state = future_lock(future);
+  bool may_be_resubmitted = status_in(state) == STATUS_DRAINED && !(task->flags & TASK_NATIVE);
+  if (!(state & STATE_EXECUTING) && !may_be_resubmitted) leftovers = task_take_leftovers(task);
+  future_unlock(future, state);
+  if (leftovers.with_inputs) continuation_abandon(task);
+  leftovers_release(leftovers);
+}
+
+/* A continuation's unfinished inputs, or NULL. */
+static FutureList *list_inputs(Task *task, const Continuation *continuation) {
+  uint32_t count = task_options(task)->input_count;
+  FutureList *list = future_list_new(count);
+  if (!list) return NULL;
+  unsigned state = future_lock(&task->future);
+  for (uint32_t i = 0; continuation->has_inputs && i < count; i++)
+    if (!future_is_done(continuation->ties[i].input))
+      list->items[list->count++] = object_retain(continuation->ties[i].input);
+  future_unlock(&task->future, state);
+  if (list->count > 0) return list;
+  object_release(list);
+  return NULL;
+}
+
+/* What a run has published (circles.h), or the task that holds this task back. Retained, or NULL.
+ */
+static Future *awaited_by(Task *task) {
+  unsigned state = future_lock(&task->future);
+  Future *awaited =
+      task_run(task) && !(state >> STATE_INTERRUPT_SHIFT) ? task_run(task)->examined : NULL;
+  awaited = awaited && !future_is_done(awaited) ? object_retain(awaited) : NULL;
+  future_unlock(&task->future, state);
+  bool may_be_held = task->flags & TASK_LIMITED && status_in(state) == STATUS_PENDING;
+  return !awaited && may_be_held ? task_blocker(task) : awaited;
+}
+
+static FutureList *list_awaited(Future *future, bool *needs_all) {
+  Task *task = (Task *)future;
+  const Continuation *continuation = task_continuation(task);
+  *needs_all = true;
+  if (continuation && continuation->missing > 0) return list_inputs(task, continuation);
+  Future *awaited = awaited_by(task);
+  FutureList *list = awaited ? future_list_new(1) : NULL;
+  if (list)
+    list->items[list->count++] = awaited;
+  else
+    object_release(awaited);
+  return list;
+}
+
+static Scope *scope_of_task(const Future *future) {
+  return task_options((const Task *)future)->scope;
+}
+
+static void interrupt_task(Future *future) {
+  if (!task_interruption((Task *)future)) watchdog_interrupt((Task *)future, STATUS_CANCELLED);
+}
+
+static const FutureType TASK = {{KIND_FUTURE, false, .clear = task_clear, .frees_itself = true},
+                                cancel_task,
+                                drop_values,
+                                list_awaited,
+                                scope_of_task,
+                                interrupt_task};
+
+static void set_options(Task *task, const TaskOptions *options) {
+  Extras *extras = task_extras(task);
+  extras->options = *options;
+  atomic_init(&extras->due, 0);
+  extras->rank = 0;
+  if (options->input_count) *continuation_in(task) = (Continuation){.task = task};
+  if (options->limits) *task_hold(task) = (Hold){.stage = HOLD_OUTSIDE};
+  object_retain(options->name);
+  object_retain(options->limits);
+  object_retain(options->scope);
+  Future *parent = object_retain(options->parent);
+  if (parent && !(parent->state & STATE_IS_PARENT))
+    future_unlock(parent, future_lock(parent) | STATE_IS_PARENT);
+}
+
+/* Field by field: a compound literal becomes a string instruction, which costs as much as the rest.
+ */
+static void init_task(Task *task, Pool *pool, unsigned flags) {
+  Future *future = &task->future;
+  object_init(&future->object, &TASK.object, 1);
+  atomic_init(&future->state, STATE_IS_TASK | (pool->config.spin ? STATE_SPINS : 0) |
+                                  (flags & TASK_FOR_HOST ? STATE_FOREIGN : 0));
+  future->handle_slot = 0;
+  future->link = (Link){NULL, NULL};
+  future->listeners = NULL;
+  future->result = NULL;
+  future->home = &pool->object;
+  task->ready_since = 0;
+  task->heap_index = 0;
+  task->deque = 0;
+  task->is_queued = false;
+  task->flags = (uint8_t)flags;
+}
+
+Task *task_new(Pool *pool, const Draft *values, const TaskOptions *options, unsigned flags) {
+  size_t space = message_footprint(values);
+  bool fits = space <= INLINE_VALUES && values->weight == 0;
+  bool has_inline_result = !(flags & TASK_NATIVE);
+  if (!fits || (has_inline_result && space < INLINE_RESULT)) space = INLINE_RESULT;
+  if (options) flags |= TASK_HAS_EXTRAS | (options->limits ? TASK_LIMITED : 0);
+  size_t size = task_size(flags, options ? options->input_count : 0) + space;
+  Credit *credit = credit_for(pool);
+  ASSERT(fits || !(flags & TASK_NATIVE));
+  Task *task = flags & TASK_NATIVE && !credit
+                   ? spare_blocks_take(&scheduler_of(pool)->spare_tasks, size)
+                   : memory_alloc(size);
+  if (!task) {
+    draft_discard(values);
+    return NULL;
+  }
+  init_task(task, credit ? credit_take(credit) : object_retain(pool), flags);
+  if (options) set_options(task, options);
+  task->values = fits ? message_write(task_inline_space(task), values) : message_new(values);
+  if (task->values) return task;
+  object_release(task);
+  return NULL;
 }

@@ -1,9 +1,14 @@
-/* A task's way into a pool, and out of it again before it has run. Any thread. */
+/* Making a task and giving it to a pool or to the host, now or when its inputs are done. */
 #ifndef SCHEDULER_SUBMIT_H
 #define SCHEDULER_SUBMIT_H
 
 #include "base/monitor.h"
+#include "futures/completion_queue.h"
 #include "scheduler/task.h"
+
+/* ---- Submitting and cancelling ---- */
+
+/* A task's way into a pool, and out of it again before it has run. Any thread. */
 
 /* After any verdict but the first two, the task is still pending and the caller must settle it. */
 typedef enum {
@@ -45,22 +50,69 @@ INTERNAL Verdict pool_fork(Worker *worker, Task *task);
 INTERNAL const atomic_int *pool_spare_workers(Pool *pool);
 INTERNAL int pool_wanted_forks(Pool *pool);
 
-/* Announces a task that is not ready yet, which holds off termination. False after a shutdown. */
-INTERNAL bool pool_reserve(Task *task);
-
-/* With `submits`, it also does as pool_submit_exempt; else it returns VERDICT_ACCEPTED. */
-INTERNAL Verdict pool_end_reservation(Task *task, bool submits);
-
 /* future_cancel, for a task. */
 INTERNAL bool task_cancel(Task *task, bool interrupt);
-
-/* With a reference: the one task that must end before this task with limits can start; or NULL. */
-INTERNAL Future *task_blocker(Task *task);
 
 /* Moves the task in a priority queue, where every task has Extras. False unless it is pending. */
 INTERNAL bool task_set_priority(Task *task, double priority);
 
 /* Cancels the future if it is a task in this pool's queue. */
 INTERNAL bool pool_remove(Pool *pool, Future *future);
+
+/* ---- Mailbox ---- */
+
+/*
+ * The tasks that a host's state is to run in its `poll`. For each, a tag goes to the completion
+ * queue that `poll` takes from, which wakes the host's loop. Any thread; only the host takes tasks.
+ */
+
+/* builtin/poll.lua knows it too. */
+#define TAG_MAILBOX (-1)
+
+typedef struct Mailbox Mailbox;
+
+/* NULL when out of memory. */
+INTERNAL Mailbox *mailbox_new(CompletionQueue *completions);
+
+/*
+ * To the mailbox of the task's pool, which takes a reference. If the host has closed, the task is
+ * cancelled. `sender` is the task that may wait for it, or NULL. ACCEPTED or NO_MEMORY.
+ */
+INTERNAL Verdict mailbox_post(Task *task, Task *sender);
+
+/* The oldest task, with a reference; or NULL. */
+INTERNAL Task *mailbox_take(Mailbox *mailbox);
+INTERNAL size_t mailbox_size(const Mailbox *mailbox);
+
+/* These three are for the host too. The first cancels the waiting tasks, and every later one. */
+INTERNAL void mailbox_close(Mailbox *mailbox);
+
+/* Whether the future cannot finish, or the pool cannot terminate, before the host polls. */
+INTERNAL bool mailbox_blocks_future(Mailbox *mailbox, Future *future);
+INTERNAL bool mailbox_blocks_pool(Mailbox *mailbox, const Pool *pool);
+
+/* ---- Continuation ---- */
+
+/* Tasks that wait for other futures before they are queued, and hold no thread meanwhile. */
+
+/*
+ * For a new task whose options have an `input_count`, before any other thread can see it. The
+ * caller keeps the inputs alive until continuation_start has returned.
+ */
+INTERNAL void continuation_prepare(Task *task, Future *const *inputs, ContinuationRole role);
+
+/*
+ * Makes the prepared task wait for its inputs. The task is then queued on its pool, or takes over
+ * an input's outcome, as its role says. False if its pool is shut down.
+ */
+INTERNAL bool continuation_start(Task *task);
+
+/* ---- Making a task ---- */
+
+/* Making a task, and what a task does as a type of future. Any thread. */
+
+/* Without `options` the task has no extras. NULL when out of memory. */
+INTERNAL Task *task_new(Pool *pool, const Draft *values, const TaskOptions *options,
+                        unsigned flags);
 
 #endif

@@ -6,8 +6,7 @@
 #define SCHEDULER_TASK_H
 
 #include "base/heap.h"
-#include "base/timers.h"
-#include "future/scope.h"
+#include "futures/scope.h"
 #include "scheduler/limits.h"
 #include "scheduler/worker.h"
 
@@ -57,7 +56,7 @@ typedef struct {
   Task *task;    /* immutable */
 } InputTie;
 
-/* What a continuation has after its Extras, and after its Hold if it has one (continuation.h). */
+/* What a continuation has after its Extras, and after its Hold if it has one (submit.h). */
 typedef struct {
   Link reservation;    /* guarded by the pool's lock: in its `reservations` until it is queued */
   Task *task;          /* immutable */
@@ -76,7 +75,7 @@ enum {
   TASK_LIMITED = 8,  /* it has limits, and so a Hold */
   TASK_SCHEDULED = 16,
   TASK_EXEMPT = 32,   /* a fork or a continuation, which no handler may discard */
-  TASK_FOR_HOST = 64, /* it goes to its pool's mailbox (mailbox.h), and never to a worker */
+  TASK_FOR_HOST = 64, /* it goes to its pool's mailbox (submit.h), and never to a worker */
   TASK_CHARGED = 128  /* a confined state made it, so its results count against a memory limit */
 };
 

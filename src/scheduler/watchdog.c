@@ -3,7 +3,7 @@
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
 #include "scheduler/lock.h"
-#include "scheduler/runs.h"
+#include "scheduler/workers.h"
 
 Sleeper *watchdog_sleeper(Pool *pool) { return &scheduler_of(pool)->alarms.sleeper; }
 

@@ -2,11 +2,11 @@
 #ifndef SCHEDULER_WORKER_H
 #define SCHEDULER_WORKER_H
 
-#include "base/credit.h"
 #include "base/list.h"
-#include "observe/histogram.h"
+#include "base/object.h"
 #include "platform/thread.h"
 #include "scheduler/pool.h"
+#include "tracing/histogram.h"
 
 typedef struct {
   Histogram wait, run;

@@ -1,12 +1,49 @@
 /*
  * Private to the scheduler.
- * The set of a pool's workers: adding and removing them, their modes, and waking them. All of it
- * needs the pool's lock.
+ * A pool's workers, and the runs that each worker has.
  */
 #ifndef SCHEDULER_WORKERS_H
 #define SCHEDULER_WORKERS_H
 
 #include "scheduler/state.h"
+
+/* ---- Runs ---- */
+
+/*
+ * A worker's runs: claiming a task, and the lists that a run moves through. state.h says which
+ * locks guard them.
+ */
+
+static inline void runs_lock(WorkerRecord *record) { mutex_lock(&record->runs.lock, LOCK_WORKER); }
+static inline void runs_unlock(WorkerRecord *record) { mutex_unlock(&record->runs.lock); }
+
+/* For a busy worker that has a deque, with no lock held. False if it cannot claim another task. */
+INTERNAL bool runs_reserve(WorkerRecord *record);
+
+/*
+ * Makes the task running, with the caller's reference; or returns NULL if it was cancelled. The
+ * caller holds the pool's lock, or is the worker and has called runs_reserve.
+ */
+INTERNAL RunRecord *runs_claim(WorkerRecord *record, Task *task);
+
+/* With the lists' lock held: takes an executing run out of them. */
+INTERNAL void runs_remove(WorkerRecord *record, RunRecord *run);
+
+/* Makes a removed run a spare. It is not claimed again before the worker has finished another. */
+INTERNAL void runs_recycle(WorkerRecord *record, RunRecord *run);
+
+/* With the worker's lock held. */
+INTERNAL void runs_move(WorkerRecord *record, RunRecord *run, RunPlace place);
+
+/* Likewise: makes a suspended run ready, unless its future is done and is about to do so. */
+INTERNAL void runs_stop_waiting(WorkerRecord *record, RunRecord *run);
+
+/* ---- Workers ---- */
+
+/*
+ * The set of a pool's workers: adding and removing them, their modes, and waking them. All of it
+ * needs the pool's lock.
+ */
 
 INTERNAL void workers_init(Workers *workers);
 

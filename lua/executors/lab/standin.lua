@@ -4,7 +4,7 @@ local Executors = require "executors"
 local check = require "executors.lab.check"
 local scenario = require "executors.lab.scenario"
 
--- As in src/binding/rejection.c. Once a handler has retried without end, it is given fewer tries.
+-- As in src/lua_api/submit.c. Once a handler has retried without end, it is given fewer tries.
 local NESTED_HANDLERS, MOST_RETRIES_AT_ONCE, FEWER_RETRIES = 32, 100000, 200
 
 local COUNTS = {

@@ -1,13 +1,31 @@
+/* Forks and shared libraries on POSIX systems. */
 #include "platform/choice.h"
 
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stddef.h>
+
+#include "platform/clock.h"
+#include "platform/posix/process_list.h"
+#include "platform/posix/stream.h"
+#include "platform/posix/system.h"
 #include "platform/process.h"
 
-#include "platform/posix/descriptors.h"
-#include "platform/posix/fork.h"
-#include "platform/posix/process_list.h"
-#include "platform/virtual.h"
+/* ---- Shared library ---- */
 
-#include <pthread.h>
+/* The reference that this takes is never given back. */
+void shared_library_keep(const char *path, void *handle) {
+  (void)handle;
+  dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+}
+
+void shared_library_keep_own(void) {
+  static const char INSIDE = 0;
+  Dl_info found;
+  if (dladdr(&INSIDE, &found) && found.dli_fname) shared_library_keep(found.dli_fname, NULL);
+}
+
+/* ---- Process ---- */
 
 INTERNAL_VARIABLE uint32_t process_generation;
 static _Atomic(void (*)(void)) reset_in_child;

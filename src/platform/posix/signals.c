@@ -2,7 +2,7 @@
 
 #include "platform/signals.h"
 
-#include "platform/lock_order.h"
+#include "platform/assertion.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -1,16 +1,161 @@
 #include "platform/choice.h"
 
-#include "platform/posix/descriptors.h"
-#include "platform/posix/timespec.h"
-#include "platform/stream_system.h"
+#include "platform/posix/stream.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <unistd.h>
+
+#include "platform/posix/system.h"
+#include "platform/stream.h"
+
+/* ---- Descriptors ---- */
+
+/* Past this many inheritable descriptors, the higher ones are left as they are. */
+#define MOST_LISTED 256
+/* A new descriptor takes the lowest free number, so only this many may fill after a listing. */
+#define OPENED_MEANWHILE 32
+/* Shells number the pipe of `<(command)` from here. That command may be a child of the process. */
+#define FIRST_OF_SHELLS 10
+
+typedef struct {
+  int descriptor;
+  ino_t pipe; /* its inode, which is the same for both ends; 0 if it is no pipe */
+} Inheritable;
+
+typedef struct {
+  Inheritable entries[MOST_LISTED];
+  int count;
+  int highest;  /* of all open descriptors */
+  int last_new; /* the highest number that a descriptor opened meanwhile may get */
+} Listing;
+
+static Listing inherited; /* immutable after descriptors_note_inherited */
+
+bool descriptor_wait(int descriptor, Direction direction, Nanos longest) {
+  int milliseconds = (int)nanos_min(longest / MILLISECOND + (longest > 0), INT_MAX);
+  struct pollfd wanted = {descriptor, direction == FOR_READING ? POLLIN : POLLOUT, 0};
+  return poll(&wanted, 1, milliseconds) > 0;
+}
+
+static int count_ends(const Listing *listing, ino_t pipe) {
+  int count = 0;
+  for (int i = 0; i < listing->count; i++) count += listing->entries[i].pipe == pipe;
+  return count;
+}
+
+static bool is_inheritable(int descriptor) {
+  return descriptor > STDERR_FILENO && fcntl(descriptor, F_GETFD) == 0;
+}
+
+static void add_inheritable(Listing *listing, int descriptor, const struct stat *status) {
+  listing->entries[listing->count++] =
+      (Inheritable){descriptor, S_ISFIFO(status->st_mode) ? status->st_ino : 0};
+}
+
+static void start_listing(Listing *listing) {
+  listing->count = listing->highest = 0;
+  listing->last_new = OPENED_MEANWHILE;
+}
+
+/* For each open descriptor, in rising order. */
+static void note_open(Listing *listing, int descriptor) {
+  listing->highest = descriptor;
+  if (descriptor <= listing->last_new) listing->last_new++;
+}
+
+#if PLATFORM_LINUX
+
+/* False if the system has no such list. Other threads may be opening and closing meanwhile. */
+static bool list_inheritable(Listing *listing) {
+  DIR *folder = opendir("/dev/fd");
+  start_listing(listing);
+  if (!folder) return false;
+  for (const struct dirent *entry; listing->count < MOST_LISTED && (entry = readdir(folder));) {
+    int descriptor = (int)strtol(entry->d_name, NULL, 10);
+    struct stat status;
+    if (descriptor > listing->highest) note_open(listing, descriptor);
+    if (is_inheritable(descriptor) && fstatat(dirfd(folder), entry->d_name, &status, 0) == 0)
+      add_inheritable(listing, descriptor, &status);
+  }
+  closedir(folder);
+  return true;
+}
+
+#else
+
+/* FreeBSD's /dev/fd lists only the standard three, so each number is tried, up to a long gap. */
+static bool list_inheritable(Listing *listing) {
+  start_listing(listing);
+  for (int descriptor = 0;
+       listing->count < MOST_LISTED && descriptor < listing->highest + MOST_LISTED; descriptor++) {
+    struct stat status;
+    if (fstat(descriptor, &status) != 0) continue;
+    note_open(listing, descriptor);
+    if (is_inheritable(descriptor)) add_inheritable(listing, descriptor, &status);
+  }
+  return true;
+}
+
+#endif
+
+static bool is_lone_pipe_end(const Listing *listing, const Inheritable *entry) {
+  return entry->pipe && count_ends(listing, entry->pipe) == 1;
+}
+
+void descriptors_note_inherited(bool (*leads_to_child)(uint64_t pipe)) {
+  list_inheritable(&inherited);
+  for (Inheritable *entry = inherited.entries; entry < inherited.entries + inherited.count; entry++)
+    if (entry->descriptor < FIRST_OF_SHELLS && is_lone_pipe_end(&inherited, entry) &&
+        leads_to_child(entry->pipe))
+      entry->pipe = 0;
+}
+
+static bool is_for_child(const Listing *listing, int descriptor) {
+  for (const Inheritable *entry = listing->entries; entry < listing->entries + listing->count;
+       entry++)
+    if (entry->descriptor == descriptor)
+      return !is_lone_pipe_end(listing, entry) || count_ends(&inherited, entry->pipe) > 0;
+  return false;
+}
+
+void descriptors_each(void (*visit)(int descriptor, bool is_kept, void *argument), void *argument) {
+  Listing listing;
+  if (!list_inheritable(&listing)) return;
+  int last = listing.last_new;
+  if (listing.count == MOST_LISTED && last > listing.highest) last = listing.highest;
+  for (int descriptor = STDERR_FILENO + 1; descriptor <= last; descriptor++)
+    visit(descriptor, is_for_child(&listing, descriptor), argument);
+  for (int i = 0; i < listing.count; i++) {
+    int descriptor = listing.entries[i].descriptor;
+    if (descriptor > last) visit(descriptor, is_for_child(&listing, descriptor), argument);
+  }
+}
+
+/*
+ * Whether the process has the file open. A new descriptor takes the lowest free number, so the
+ * search ends at a long gap.
+ */
+static bool descriptors_include(const struct stat *file) {
+  struct stat status;
+  for (int descriptor = 0, highest = 0; descriptor < highest + MOST_LISTED; descriptor++) {
+    if (fstat(descriptor, &status) != 0) continue;
+    if (status.st_dev == file->st_dev && status.st_ino == file->st_ino &&
+        (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY)
+      return true;
+    highest = descriptor;
+  }
+  return false;
+}
+
+/* ---- Stream ---- */
 
 #if PLATFORM_LINUX && defined(__GLIBC__)
 

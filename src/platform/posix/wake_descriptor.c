@@ -2,7 +2,7 @@
 
 #include "platform/wake_descriptor.h"
 
-#include "platform/lock_order.h"
+#include "platform/assertion.h"
 
 #include <errno.h>
 #include <fcntl.h>

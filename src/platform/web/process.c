@@ -1,7 +1,6 @@
 /* WebAssembly has no signals, child programs, forks or shared libraries. */
 #include "platform/process.h"
-#include "platform/child_tree.h"
-#include "platform/shared_library.h"
+#include "platform/child.h"
 #include "platform/signals.h"
 
 #include <errno.h>

@@ -1,8 +1,8 @@
 #include "platform/choice.h"
 
-#include "platform/child_tree.h"
+#include "platform/child.h"
 #include "platform/memory.h"
-#include "platform/stream_system.h"
+#include "platform/stream.h"
 #include "platform/windows/system.h"
 
 #include <errno.h>

@@ -3,7 +3,6 @@
 
 #include "platform/process.h"
 
-#include "platform/shared_library.h"
 #include "platform/windows/system.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 
 #include "platform/signals.h"
 
-#include "platform/lock_order.h"
+#include "platform/assertion.h"
 #include "platform/windows/system.h"
 
 #include <signal.h>

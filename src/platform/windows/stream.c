@@ -1,7 +1,7 @@
 /* A pipe that the C library can read cannot be waited for, so a waiter looks and naps in turn. */
 #include "platform/choice.h"
 
-#include "platform/stream_system.h"
+#include "platform/stream.h"
 #include "platform/thread.h"
 #include "platform/windows/system.h"
 

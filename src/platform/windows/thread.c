@@ -1,13 +1,76 @@
+/* Threads on Windows: their clocks, their sleep and their lives. */
 #include "platform/choice.h"
-
-#include "platform/thread.h"
-
-#include "platform/lock_order.h"
-#include "platform/memory.h"
-#include "platform/windows/system.h"
 
 #include <limits.h>
 #include <process.h>
+
+#include "platform/assertion.h"
+#include "platform/clock.h"
+#include "platform/memory.h"
+#include "platform/sync.h"
+#include "platform/thread.h"
+#include "platform/windows/system.h"
+
+/* ---- Clock ---- */
+
+#define FILETIME_UNIT ((Nanos)100)
+
+Nanos clock_real(void) {
+  LARGE_INTEGER ticks, rate;
+  QueryPerformanceFrequency(&rate);
+  QueryPerformanceCounter(&ticks);
+  return ticks.QuadPart / rate.QuadPart * SECOND +
+         ticks.QuadPart % rate.QuadPart * SECOND / rate.QuadPart;
+}
+
+Nanos clock_real_coarse(void) { return clock_real(); }
+
+static Nanos nanos_of_filetime(FILETIME time) {
+  return ((Nanos)time.dwHighDateTime << 32 | time.dwLowDateTime) * FILETIME_UNIT;
+}
+
+Nanos clock_thread_time(void) {
+  FILETIME began, ended, kernel, user;
+  if (!GetThreadTimes(GetCurrentThread(), &began, &ended, &kernel, &user)) return 0;
+  return nanos_of_filetime(kernel) + nanos_of_filetime(user);
+}
+
+void clock_sleep(Nanos duration) { SleepEx(milliseconds_of(duration), TRUE); }
+
+/* ---- Futex ---- */
+
+/* Not with WaitOnAddress, which would make every host link another system library. */
+
+#define BUCKETS 127
+
+/* Words share buckets, so a wake is a broadcast, and the others see an early return. */
+typedef struct {
+  SRWLOCK lock;
+  CONDITION_VARIABLE changed;
+} Bucket;
+
+static Bucket *lock_bucket(const atomic_uint *word) {
+  static Bucket buckets[BUCKETS];
+  Bucket *bucket = &buckets[(uintptr_t)word / sizeof *word % BUCKETS];
+  AcquireSRWLockExclusive(&bucket->lock);
+  return bucket;
+}
+
+void futex_wait(atomic_uint *word, unsigned expected, Nanos deadline) {
+  DWORD longest = milliseconds_of(deadline == NEVER ? NEVER : deadline - clock_real());
+  Bucket *bucket = lock_bucket(word);
+  if (atomic_load(word) == expected)
+    SleepConditionVariableSRW(&bucket->changed, &bucket->lock, longest, 0);
+  ReleaseSRWLockExclusive(&bucket->lock);
+}
+
+void futex_wake(atomic_uint *word) {
+  Bucket *bucket = lock_bucket(word);
+  ReleaseSRWLockExclusive(&bucket->lock);
+  WakeAllConditionVariable(&bucket->changed);
+}
+
+/* ---- Thread ---- */
 
 #define LONGEST_THREAD_NAME 256
 

@@ -2,7 +2,7 @@
 
 #include "platform/wake_descriptor.h"
 
-#include "platform/lock_order.h"
+#include "platform/assertion.h"
 #include "platform/windows/system.h"
 
 static HANDLE event_of(const WakeDescriptor *descriptor) {

@@ -1,0 +1,125 @@
+#include "lua_api/promise.h"
+
+#include "driver/pools.h"
+#include "lua_api/plan.h"
+#include "values/encode.h"
+#include "worker/failure.h"
+
+/* A collector may finalize the last handle in a forked child, or across a simulation's edge. */
+static void promise_clear(Object *object) {
+  Future *future = ((Promise *)object)->future;
+  VirtualSystem *system = virtual_current();
+  if (future && !object_is_stale(future) &&
+      (!object_is_across_simulation(future) || !object->system)) {
+    if (!object->system) virtual_enter(NULL);
+    future_cancel(future, false);
+    virtual_enter(system);
+  }
+  object_release(future);
+}
+
+Promise *promise_new(void) {
+  static const ObjectType PROMISE = {KIND_PROMISE, false, .clear = promise_clear};
+  Promise *promise = object_new(&PROMISE, sizeof *promise);
+  if (!promise || (promise->future = future_new_plain())) return promise;
+  object_release(promise);
+  return NULL;
+}
+
+static int new_promise(lua_State *L) {
+  Handle *handle = handle_new(L, context_of(L), KIND_PROMISE);
+  const Promise *promise = handle_fill(L, handle, promise_new());
+  CompletionQueue *promised = virtual_current() ? context_group(L, context_of(L))->promised : NULL;
+  if (promised && !completions_watch(promised, promise->future, TAG_NONE))
+    return raise_no_memory(L);
+  handle_intern(L, context_of(L));
+  return 1;
+}
+
+static Future *future_of_promise(lua_State *L) {
+  return ((Promise *)handle_check(L, context_of(L), 1, KIND_PROMISE))->future;
+}
+
+static int get_promised_future(lua_State *L) {
+  handle_push(L, context_of(L), future_of_promise(L));
+  return 1;
+}
+
+bool promise_succeed(lua_State *L, Context *context, Future *future) {
+  Message *result = encode_message(L, context, 2, lua_gettop(L) - 1, &CHARGED_RESULT_ROOTS);
+  return future_complete(future, STATUS_OK, result);
+}
+
+static bool succeed(lua_State *L, Future *future) {
+  return promise_succeed(L, context_of(L), future);
+}
+
+/* The future fails as if a task had raised the value at index 2. */
+static bool fail_with(lua_State *L, Future *future) {
+  Job job = {.context = context_of(L), .phase = PHASE_RUNNING};
+  lua_pushvalue(L, 2);
+  failure_record(L, &job, LUA_ERRRUN);
+  return future_complete(future, job.outcome.status, job.outcome.result);
+}
+
+static int settle_promise(lua_State *L, bool (*settle_future)(lua_State *L, Future *future)) {
+  lua_pushboolean(L, settle_future(L, future_of_promise(L)));
+  context_of(L)->open_promises -= context_of(L)->open_promises > 0 && lua_toboolean(L, -1);
+  return 1;
+}
+
+static int complete_promise(lua_State *L) { return settle_promise(L, succeed); }
+
+static int fail_promise(lua_State *L) {
+  handle_check_anywhere(L, context_of(L), 1, KIND_PROMISE);
+  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "an error value expected");
+  return settle_promise(L, fail_with);
+}
+
+static int settled_future(lua_State *L, bool (*settle_future)(lua_State *L, Future *future)) {
+  luaL_checkstack(L, LUA_MINSTACK, "too many results");
+  Handle *handle = handle_new(L, context_of(L), KIND_FUTURE);
+  Future *future = handle_fill(L, handle, future_new_plain());
+  handle_intern(L, context_of(L));
+  lua_insert(L, 1);
+  settle_future(L, future);
+  lua_settop(L, 1);
+  return 1;
+}
+
+static int completed_future(lua_State *L) { return settled_future(L, succeed); }
+
+static int failed_future(lua_State *L) {
+  luaL_argcheck(L, !lua_isnoneornil(L, 1), 1, "an error value expected");
+  return settled_future(L, fail_with);
+}
+
+int push_future_of_call(lua_State *L) {
+  bool has_returned = context_try(L, context_of(L), lua_gettop(L) - 1, LUA_MULTRET);
+  return settled_future(L, has_returned ? succeed : fail_with);
+}
+
+Future *push_delay(lua_State *L, Context *context, Nanos duration) {
+  PoolGroup *group = context_group(L, context);
+  CompletionQueue *owner = pools_are_all_manual() ? plan_owner_of_manual_pools(L, context) : NULL;
+  Handle *handle = handle_new(L, context, KIND_FUTURE);
+  Future *timer = handle_fill(L, handle, timer_after(group, owner, duration));
+  handle_intern(L, context);
+  return timer;
+}
+
+static int delay_future(lua_State *L) {
+  push_delay(L, context_of(L), check_duration(L, context_of(L), 1));
+  return 1;
+}
+
+INTERNAL_VARIABLE const luaL_Reg PROMISE_METHODS[] = {{"getFuture", get_promised_future},
+                                                      {"complete", complete_promise},
+                                                      {"fail", fail_promise},
+                                                      {0}};
+
+INTERNAL_VARIABLE const luaL_Reg PROMISE_FUNCTIONS[] = {{"newPromise", new_promise},
+                                                        {"completedFuture", completed_future},
+                                                        {"failedFuture", failed_future},
+                                                        {"delay", delay_future},
+                                                        {0}};

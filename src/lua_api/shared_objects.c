@@ -1,0 +1,474 @@
+/* The small shared objects: atomics, latches, queues, semaphores and thread locals. */
+#include <math.h>
+
+#include "lua_api/arguments.h"
+#include "shared_objects/synchronizers.h"
+#include "values/decode.h"
+#include "values/encode.h"
+#include "values/format.h"
+#include "values/prelude.h"
+#include "values/search.h"
+#include "worker/blocking.h"
+#include "worker/interrupt.h"
+
+/* ---- Atomics, latches and queues ---- */
+
+/* Atomic, CountDownLatch and BlockingQueue. */
+
+typedef struct {
+  Object object;
+  _Atomic lua_Integer value;
+} Atomic;
+
+static const ObjectType ATOMIC = {KIND_ATOMIC, true, .clear = NULL};
+
+static void *check_self(lua_State *L, Kind kind) { return handle_check(L, context_of(L), 1, kind); }
+
+static int push_shared_object(lua_State *L, Handle *handle, void *object) {
+  handle_fill(L, handle, object);
+  handle_intern(L, context_of(L));
+  return 1;
+}
+
+static int new_atomic(lua_State *L) {
+  lua_Integer value = luaL_optinteger(L, 1, 0);
+  Handle *handle = handle_new(L, context_of(L), KIND_ATOMIC);
+  Atomic *atomic = object_new(&ATOMIC, sizeof *atomic);
+  if (atomic) atomic->value = value;
+  return push_shared_object(L, handle, atomic);
+}
+
+static _Atomic lua_Integer *check_atomic(lua_State *L) {
+  return &((Atomic *)check_self(L, KIND_ATOMIC))->value;
+}
+
+static int atomic_get(lua_State *L) {
+  lua_pushinteger(L, atomic_load(check_atomic(L)));
+  return 1;
+}
+
+static int atomic_set(lua_State *L) {
+  _Atomic lua_Integer *value = check_atomic(L);
+  atomic_store(value, luaL_checkinteger(L, 2));
+  return 0;
+}
+
+static int atomic_add(lua_State *L) {
+  _Atomic lua_Integer *value = check_atomic(L);
+  lua_Integer step = luaL_checkinteger(L, 2);
+  lua_pushinteger(L, luaL_intop(+, atomic_fetch_add(value, step), step));
+  return 1;
+}
+
+static int atomic_compare_and_set(lua_State *L) {
+  _Atomic lua_Integer *value = check_atomic(L);
+  lua_Integer expected = luaL_checkinteger(L, 2);
+  lua_pushboolean(L, atomic_compare_exchange_strong(value, &expected, luaL_checkinteger(L, 3)));
+  return 1;
+}
+
+INTERNAL_VARIABLE const luaL_Reg ATOMIC_METHODS[] = {{"get", atomic_get},
+                                                     {"set", atomic_set},
+                                                     {"add", atomic_add},
+                                                     {"compareAndSet", atomic_compare_and_set},
+                                                     {0}};
+
+static int new_latch(lua_State *L) {
+  lua_Integer count = luaL_checkinteger(L, 1);
+  luaL_argcheck(L, count >= 0, 1, "the count must not be negative");
+  Handle *handle = handle_new(L, context_of(L), KIND_LATCH);
+  return push_shared_object(L, handle, latch_new(count));
+}
+
+static int count_down(lua_State *L) {
+  latch_count_down(check_self(L, KIND_LATCH));
+  return 0;
+}
+
+static int get_count(lua_State *L) {
+  lua_pushinteger(L, ((Latch *)check_self(L, KIND_LATCH))->count);
+  return 1;
+}
+
+static bool try_latch(void *latch, Wait *wait) { return latch_is_open(latch, wait_waiter(wait)); }
+
+static int finish_await(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  lua_pushboolean(L, blocking_repeat(L, context_of(L), try_latch, handle_object(L, 1),
+                                     kept_deadline(L), finish_await));
+  return 1;
+}
+
+static int await_latch(lua_State *L) {
+  check_self(L, KIND_LATCH);
+  keep_deadline(L, check_deadline(L, context_of(L), 2, NEVER));
+  return finish_await(L, LUA_OK, 0);
+}
+
+INTERNAL_VARIABLE const luaL_Reg LATCH_METHODS[] = {
+    {"countDown", count_down}, {"getCount", get_count}, {"await", await_latch}, {0}};
+
+static int new_channel(lua_State *L) {
+  size_t capacity = CAPACITY_UNLIMITED;
+  if (!lua_isnoneornil(L, 1) && lua_tonumber(L, 1) != HUGE_VAL) {
+    luaL_argcheck(L, luaL_checkinteger(L, 1) > 0, 1, "the capacity must be at least 1");
+    capacity = (size_t)lua_tointeger(L, 1);
+  }
+  Handle *handle = handle_new(L, context_of(L), KIND_CHANNEL);
+  return push_shared_object(L, handle, channel_new(capacity));
+}
+
+/* The box owns the value in transit, whatever is raised meanwhile. */
+typedef struct {
+  Channel *channel;
+  Handle *box;
+  ChannelResult result;
+} Transit;
+
+/* The queue is at index 1, and the box lies under the deadline. */
+static Transit transit_on_stack(lua_State *L) {
+  return (Transit){.channel = handle_object(L, 1), .box = lua_touserdata(L, -2)};
+}
+
+static bool attempt_put(void *argument, Wait *wait) {
+  Transit *transit = argument;
+  transit->result = channel_put(transit->channel, transit->box->object, wait_waiter(wait));
+  return transit->result != CHANNEL_WOULD_BLOCK;
+}
+
+static bool attempt_take(void *argument, Wait *wait) {
+  Transit *transit = argument;
+  BoxedMessage *taken = NULL;
+  transit->result = channel_take(transit->channel, &taken, wait_waiter(wait));
+  transit->box->object = taken;
+  return transit->result != CHANNEL_WOULD_BLOCK;
+}
+
+static bool go_on_putting(lua_State *L, lua_KFunction retry) {
+  Transit transit = transit_on_stack(L);
+  blocking_repeat(L, context_of(L), attempt_put, &transit, kept_deadline(L), retry);
+  if (transit.result == CHANNEL_NO_MEMORY) raise_no_memory(L);
+  if (transit.result == CHANNEL_CLOSED)
+    error_raise(L, context_of(L), "closed", "the queue is closed");
+  return transit.result == CHANNEL_OK;
+}
+
+static int finish_put(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  go_on_putting(L, finish_put);
+  return 0;
+}
+
+static int finish_offer(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  lua_pushboolean(L, go_on_putting(L, finish_offer));
+  return 1;
+}
+
+static int put_until(lua_State *L, Nanos deadline, lua_KFunction finish) {
+  static const Roots VALUE = {
+      .noun = "argument", .changes = CHANGES_LAST, .takes_search = true, .is_charged = true};
+  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "nil cannot be put in a queue");
+  encode_boxed(L, context_of(L), 2, 1, &VALUE);
+  lua_toclose(L, -1);
+  keep_deadline(L, deadline);
+  return finish(L, LUA_OK, 0);
+}
+
+static int finish_take(lua_State *L, int status, lua_KContext unused) {
+  Context *context = context_of(L);
+  Transit transit = transit_on_stack(L);
+  (void)status, (void)unused;
+  blocking_repeat(L, context, attempt_take, &transit, kept_deadline(L), finish_take);
+  if (transit.result != CHANNEL_OK) {
+    lua_pushnil(L);
+    return 1;
+  }
+  const Message *item = message_in(transit.box->object);
+  search_adopt_from(L, context, item);
+  prelude_adopt_from(L, context, item);
+  return decode_with_changes(L, context, item, context->arriving);
+}
+
+static int take_until(lua_State *L, Nanos deadline) {
+  handle_new(L, context_of(L), KIND_OPAQUE);
+  lua_toclose(L, -1);
+  keep_deadline(L, deadline);
+  return finish_take(L, LUA_OK, 0);
+}
+
+static int put(lua_State *L) {
+  check_self(L, KIND_CHANNEL);
+  return put_until(L, NEVER, finish_put);
+}
+
+static int offer(lua_State *L) {
+  check_self(L, KIND_CHANNEL);
+  return put_until(L, check_deadline(L, context_of(L), 3, 0), finish_offer);
+}
+
+static int take_value(lua_State *L) {
+  check_self(L, KIND_CHANNEL);
+  return take_until(L, NEVER);
+}
+
+static int poll_value(lua_State *L) {
+  check_self(L, KIND_CHANNEL);
+  return take_until(L, check_deadline(L, context_of(L), 2, 0));
+}
+
+static int size(lua_State *L) {
+  lua_pushinteger(L, (lua_Integer)channel_size(check_self(L, KIND_CHANNEL)));
+  return 1;
+}
+
+static int remaining_capacity(lua_State *L) {
+  Channel *channel = check_self(L, KIND_CHANNEL);
+  if (channel_capacity(channel) == CAPACITY_UNLIMITED)
+    lua_pushnumber(L, HUGE_VAL);
+  else
+    lua_pushinteger(L, (lua_Integer)(channel_capacity(channel) - channel_size(channel)));
+  return 1;
+}
+
+/* It takes no more than were there at first, so that producers cannot keep it. */
+static int drain_to(lua_State *L) {
+  Channel *channel = check_self(L, KIND_CHANNEL);
+  luaL_argexpected(L, lua_istable(L, 2), 2, "list");
+  lua_Integer most = luaL_optinteger(L, 3, LUA_MAXINTEGER), count = 0;
+  lua_Integer present = (lua_Integer)channel_size(channel), length = luaL_len(L, 2);
+  for (; count < most && count < present; count++) {
+    lua_pushvalue(L, lua_upvalueindex(1));
+    lua_pushcclosure(L, poll_value, 1);
+    lua_pushvalue(L, 1);
+    lua_call(L, 1, 1);
+    if (lua_isnil(L, -1)) break;
+    lua_seti(L, 2, length + count + 1);
+  }
+  lua_pushinteger(L, count);
+  return 1;
+}
+
+static int close_channel(lua_State *L) {
+  channel_close(check_self(L, KIND_CHANNEL));
+  return 0;
+}
+
+INTERNAL_VARIABLE const luaL_Reg CHANNEL_METHODS[] = {
+    {"put", put},          {"offer", offer},         {"take", take_value},
+    {"poll", poll_value},  {"size", size},           {"remainingCapacity", remaining_capacity},
+    {"drainTo", drain_to}, {"close", close_channel}, {0}};
+
+INTERNAL_VARIABLE const luaL_Reg SHARED_FUNCTIONS[] = {{"newAtomic", new_atomic},
+                                                       {"newCountDownLatch", new_latch},
+                                                       {"newBlockingQueue", new_channel},
+                                                       {0}};
+
+/* ---- Semaphore ---- */
+
+/* Semaphore, and the permits that its acquire returns. */
+
+static Semaphore *check_semaphore(lua_State *L) {
+  return handle_check(L, context_of(L), 1, KIND_SEMAPHORE);
+}
+
+static int new_semaphore(lua_State *L) {
+  lua_Integer permits = luaL_checkinteger(L, 1);
+  luaL_argcheck(L, permits >= 0, 1, "the number of permits must not be negative");
+  Handle *handle = handle_new(L, context_of(L), KIND_SEMAPHORE);
+  handle_fill(L, handle, semaphore_new(permits));
+  handle_intern(L, context_of(L));
+  return 1;
+}
+
+/* A permit's user value is its semaphore, until it is closed. */
+static int close_permit(lua_State *L) {
+  if (lua_getiuservalue(L, 1, 1) == LUA_TNIL) return 0;
+  lua_pushnil(L);
+  lua_setiuservalue(L, 1, 1);
+  semaphore_release(handle_object(L, -1));
+  return 0;
+}
+
+static bool try_semaphore(void *semaphore, Wait *wait) {
+  return semaphore_try_acquire(semaphore, wait_waiter(wait));
+}
+
+/* An interrupt that came with the permit would be raised before a `<close>` could take it. */
+static int finish_acquiring(lua_State *L, int status, lua_KContext unused) {
+  Context *context = context_of(L);
+  Semaphore *semaphore = handle_object(L, 1);
+  (void)status, (void)unused;
+  if (!blocking_repeat(L, context, try_semaphore, semaphore, kept_deadline(L), finish_acquiring)) {
+    lua_pushboolean(L, false);
+    return 1;
+  }
+  if (context->job && interrupt_is_due(context->job)) {
+    semaphore_release(semaphore);
+    interrupt_check(L, context->job);
+  }
+  lua_pop(L, 1);
+  return 1;
+}
+
+/* The permit is made first, so that no lack of memory can lose what was acquired. */
+static int acquire_until(lua_State *L, Nanos deadline) {
+  lua_newuserdatauv(L, 0, 1);
+  if (luaL_newmetatable(L, "executors.Permit")) {
+    lua_pushcfunction(L, close_permit);
+    lua_setfield(L, -2, "__close");
+    lua_pushboolean(L, false);
+    lua_setfield(L, -2, "__metatable");
+  }
+  lua_setmetatable(L, -2);
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, 1);
+  keep_deadline(L, deadline);
+  return finish_acquiring(L, LUA_OK, 0);
+}
+
+static int acquire_permit(lua_State *L) {
+  check_semaphore(L);
+  return acquire_until(L, NEVER);
+}
+
+static int try_acquire_permit(lua_State *L) {
+  check_semaphore(L);
+  return acquire_until(L, check_deadline(L, context_of(L), 2, 0));
+}
+
+static int release_permit(lua_State *L) {
+  semaphore_release(check_semaphore(L));
+  return 0;
+}
+
+static int available_permits(lua_State *L) {
+  lua_pushinteger(L, check_semaphore(L)->permits);
+  return 1;
+}
+
+INTERNAL_VARIABLE const luaL_Reg SEMAPHORE_METHODS[] = {{"acquire", acquire_permit},
+                                                        {"tryAcquire", try_acquire_permit},
+                                                        {"release", release_permit},
+                                                        {"availablePermits", available_permits},
+                                                        {0}};
+
+INTERNAL_VARIABLE const luaL_Reg SEMAPHORE_FUNCTIONS[] = {{"newSemaphore", new_semaphore}, {0}};
+
+/* ---- Thread locals ---- */
+
+/*
+ * Thread locals. TABLE_LOCALS leads from the address of a Lifetime to an entry, so a value lasts as
+ * long as its thread local does in any state, whether or not this state has a handle meanwhile.
+ */
+
+/* The fields of an entry. The box keeps the Lifetime's address from being used again. */
+enum { ENTRY_BOX = 1, ENTRY_VALUE };
+
+/* In TABLE_LOCALS: how many more entries may be added before the dead ones are looked for. */
+enum { ADDITIONS_LEFT = 1 };
+
+static void local_clear(Object *object) {
+  ThreadLocal *local = (ThreadLocal *)object;
+  if (local->lifetime) local->lifetime->is_over = true;
+  object_release(local->lifetime);
+  object_release(local->supplier);
+}
+
+static const ObjectType LOCAL = {KIND_LOCAL, true, .clear = local_clear};
+static const ObjectType LIFETIME = {KIND_OPAQUE, true, .clear = NULL};
+
+static int new_thread_local(lua_State *L) {
+  check_callable(L, 1);
+  Handle *handle = handle_new(L, context_of(L), KIND_LOCAL);
+  ThreadLocal *local = handle_fill(L, handle, object_new(&LOCAL, sizeof *local));
+  if (!(local->lifetime = object_new(&LIFETIME, sizeof(Lifetime)))) return raise_no_memory(L);
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, LOCAL_SUPPLIER);
+  handle_intern(L, context_of(L));
+  return 1;
+}
+
+/* Of the entry on top. NULL once a closing state has finalized the entry's box. */
+static const Lifetime *lifetime_of(lua_State *L) {
+  lua_rawgeti(L, -1, ENTRY_BOX);
+  const Lifetime *lifetime = ((Handle *)lua_touserdata(L, -1))->object;
+  lua_pop(L, 1);
+  return lifetime;
+}
+
+static void drop_dead_entries(lua_State *L, int locals) {
+  lua_rawgeti(L, locals, ADDITIONS_LEFT);
+  lua_Integer left = lua_tointeger(L, -1) - 1;
+  lua_pop(L, 1);
+  if (left < 0) {
+    left = 0;
+    for (lua_pushnil(L); lua_next(L, locals); lua_pop(L, 1)) {
+      if (!lua_istable(L, -1)) continue;
+      const Lifetime *lifetime = lifetime_of(L);
+      left += lifetime && !lifetime->is_over;
+      if (lifetime && !lifetime->is_over) continue;
+      const void *key = lua_touserdata(L, -2);
+      lua_pushnil(L);
+      lua_rawsetp(L, locals, key);
+    }
+  }
+  lua_pushinteger(L, left);
+  lua_rawseti(L, locals, ADDITIONS_LEFT);
+}
+
+/* Pushes this state's value and returns true, or pushes nothing. */
+static bool push_local_value(lua_State *L, const ThreadLocal *local) {
+  context_push(L, context_of(L), TABLE_LOCALS);
+  bool has_value = lua_rawgetp(L, -1, local->lifetime) != LUA_TNIL && lifetime_of(L);
+  if (has_value) {
+    lua_rawgeti(L, -1, ENTRY_VALUE);
+    lua_insert(L, -3);
+  }
+  lua_pop(L, 2);
+  return has_value;
+}
+
+/* If the supplier has yielded, another coroutine may have been faster; that one's value stays. */
+static int keep_value(lua_State *L, int status, lua_KContext unused) {
+  enum { VALUE = 2, LOCALS };
+  Context *context = context_of(L);
+  ThreadLocal *local = handle_object(L, 1);
+  (void)status, (void)unused;
+  if (push_local_value(L, local)) return 1;
+  context_push_writable(L, context, TABLE_LOCALS);
+  drop_dead_entries(L, LOCALS);
+  lua_createtable(L, ENTRY_VALUE, 0);
+  handle_push_box(L, context, local->lifetime);
+  lua_rawseti(L, -2, ENTRY_BOX);
+  lua_pushvalue(L, VALUE);
+  lua_rawseti(L, -2, ENTRY_VALUE);
+  lua_rawsetp(L, LOCALS, local->lifetime);
+  lua_settop(L, VALUE);
+  return 1;
+}
+
+/* It has come inside another thread local's supplier, while its own supplier was being refused. */
+static void refuse_missing_supplier(lua_State *L) {
+  lua_pushliteral(L, "a thread local");
+  lua_pushliteral(L, "its supplier holds a value that cannot; Executors.explain(print, thatLocal) "
+                     "in the state that made it says which");
+  error_raise_transfer(L, context_of(L));
+}
+
+static int get_local(lua_State *L) {
+  Context *context = context_of(L);
+  ThreadLocal *local = handle_check(L, context, 1, KIND_LOCAL);
+  if (push_local_value(L, local)) return 1;
+  lua_settop(L, 1);
+  if (lua_getiuservalue(L, 1, LOCAL_SUPPLIER) == LUA_TNIL) {
+    lua_pop(L, 1);
+    if (!local->supplier) refuse_missing_supplier(L);
+    prelude_decode(L, context, message_in(local->supplier));
+  }
+  lua_callk(L, 0, 1, 0, keep_value);
+  return keep_value(L, LUA_OK, 0);
+}
+
+INTERNAL_VARIABLE const luaL_Reg LOCAL_METHODS[] = {{"get", get_local}, {0}};
+INTERNAL_VARIABLE const luaL_Reg LOCAL_FUNCTIONS[] = {{"newThreadLocal", new_thread_local}, {0}};

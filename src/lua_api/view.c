@@ -1,0 +1,350 @@
+#include "lua_api/view.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "lua_api/promise.h"
+#include "values/decode.h"
+#include "values/encode.h"
+
+/* ---- Limits ---- */
+
+/* With the value on top. As in a table, 1 and 1.0 are one key, and "1" is another. */
+static void push_key_bytes(Options options) {
+  lua_State *L = options.L;
+  int type = lua_type(L, -1), is_whole = false;
+  lua_Number number = type == LUA_TNUMBER ? lua_tonumber(L, -1) : 0;
+  lua_Integer whole = type == LUA_TNUMBER ? lua_tointegerx(L, -1, &is_whole) : 0;
+  if ((type != LUA_TSTRING && type != LUA_TNUMBER) || isnan(number))
+    option_refuse(options, "key", "a string, or a number other than NaN");
+  if (type == LUA_TSTRING)
+    lua_pushvalue(L, -1);
+  else
+    lua_pushlstring(L, is_whole ? (const char *)&whole : (const char *)&number, sizeof whole);
+  lua_pushstring(L, type == LUA_TSTRING ? STRING_KEY_SUFFIX : is_whole ? "i" : "f");
+  lua_concat(L, 2);
+}
+
+static void read_key(Options options, Limits *limits) {
+  size_t size;
+  if (!option_push(options, "key")) return;
+  push_key_bytes(options);
+  const char *bytes = lua_tolstring(options.L, -1, &size);
+  if (limits_have_other_key(limits, bytes, size))
+    luaL_error(options.L,
+               "bad option 'key' (this view has another key already, and a task has only one)");
+  Blob *key = blob_new(bytes, size);
+  if (!key) raise_no_memory(options.L);
+  limits_set_key(limits, key);
+  lua_pop(options.L, 2);
+}
+
+/* Leaves `*value` as it is if the option is absent. */
+static bool option_between(Options options, const char *key, double least, double most,
+                           const char *expected, double *value) {
+  if (!option_push(options, key)) return false;
+  *value = lua_type(options.L, -1) == LUA_TNUMBER ? lua_tonumber(options.L, -1) : NAN;
+  if (!(*value >= least && *value <= most)) option_refuse(options, key, expected);
+  lua_pop(options.L, 1);
+  return true;
+}
+
+/* A task takes its place among the concurrent ones first, so that it starts once its time has come.
+ */
+static void read_limiters(Options options, Limits *limits) {
+  double rate = INFINITY;
+  lua_Integer most = PTRDIFF_MAX;
+  option_between(options, "rate", 1e-9, INFINITY, "a number above zero", &rate);
+  option_integer(options, "maxConcurrent", 1, PTRDIFF_MAX, &most);
+  if ((rate < INFINITY && !limits_add_limiter(limits, 1, nanos_from_seconds(1 / rate))) ||
+      (most < PTRDIFF_MAX && !limits_add_limiter(limits, (size_t)most, 0)))
+    raise_no_memory(options.L);
+}
+
+static void read_retry(Options options, Context *context, Retry *retry) {
+  static const char *const NAME[] = {"retry.when"};
+  lua_State *L = options.L;
+  lua_Integer attempts;
+  if (!option_push(options, "retry")) return;
+  if (!lua_istable(L, -1)) option_refuse(options, "retry", "a table, such as { attempts = 3 }");
+  Options given = options_open(L, -1, "retry.", "attempts, delay, factor, jitter, when");
+  if (!option_integer(given, "attempts", 1, UINT32_MAX, &attempts))
+    luaL_error(L, "missing option 'retry.attempts'");
+  object_release(retry->when);
+  *retry = (Retry){.attempts = (uint32_t)attempts, .factor = 2};
+  option_between(given, "delay", 0, 1e9, "seconds, from 0 to 1e9", &retry->delay);
+  option_between(given, "factor", 1, 1e9, "a number from 1 to 1e9", &retry->factor);
+  option_between(given, "jitter", 0, 1, "a number from 0 to 1", &retry->jitter);
+  if (option_function(given, "when"))
+    retry->when = message_box(encode_message(
+        L, context, lua_gettop(L), 1,
+        &(Roots){.names = NAME, .changes = CHANGES_LAST, .called = 1, .is_charged = true}));
+}
+
+/* `*limits` is NULL, or a reference to those of the parent view. It is replaced if any is given. */
+static void view_limits_read(Options options, Context *context, Limits **limits) {
+  int top = lua_gettop(options.L);
+  bool has_any = option_push(options, "key") || option_push(options, "maxConcurrent") ||
+                 option_push(options, "rate") || option_push(options, "retry");
+  if (!has_any) return;
+  Limits *own = limits_new(*limits);
+  if (!own) raise_no_memory(options.L);
+  object_release(*limits);
+  *limits = own;
+  read_key(options, own);
+  read_limiters(options, own);
+  read_retry(options, context, &own->retry);
+  lua_settop(options.L, top);
+}
+
+/* ---- View ---- */
+
+#define VIEW_OPTIONS                                                                               \
+  "name, priority, timeLimit, missedRuns, continueOnError, window, progress, key, maxConcurrent, " \
+  "rate, retry"
+
+#define LONGEST_CONFINED_TEXT 256
+
+static void view_clear(Object *object) {
+  View *view = (View *)object;
+  object_release(view->options.name);
+  object_release(view->options.limits);
+  object_release(view->options.scope);
+  object_release(view->members);
+  roster_free(&view->c_tasks);
+  object_release(view->parent);
+  object_release(view->lease);
+}
+
+static const ObjectType VIEW = {KIND_VIEW, false, .clear = view_clear};
+
+Target check_target(lua_State *L, const Context *context, int index) {
+  Pool *pool = handle_test(L, context, index, KIND_POOL);
+  if (pool) return (Target){pool, NULL};
+  const View *view = handle_test(L, context, index, KIND_VIEW);
+  if (view && scope_is_closed(view->options.scope)) luaL_error(L, "the scope has been closed");
+  if (view) return (Target){view->lease->pool, view};
+  return (Target){handle_check(L, context, index, KIND_POOL), NULL};
+}
+
+bool target_adopt(Target target, Scope *scope, Future *future) {
+  bool is_c_task = task_of(future) && task_of(future)->flags & TASK_NATIVE;
+  for (View *view = (View *)target.view; view; view = view->parent) {
+    if (is_c_task ? !roster_add(&view->c_tasks, future)
+                  : !completions_watch(view->members, future, TAG_NONE))
+      return false;
+    view->additions++;
+  }
+  return !scope || scope_adopt(scope, future);
+}
+
+FutureList *view_members(const View *view) {
+  return roster_list_after(&((View *)view)->c_tasks, completions_members(view->members));
+}
+
+static void read_options(View *view, Options options) {
+  static const char *const MISSED_RUNS[] = {"catchUp", "skip", NULL};
+  TaskOptions *task = &view->options;
+  size_t length;
+  double limit;
+  const char *name = option_string(options, "name", &length);
+  if (name) {
+    object_release(task->name);
+    if (!(task->name = blob_new(name, length))) raise_no_memory(options.L);
+  }
+  view->has_priority |= option_number(options, "priority", &task->priority);
+  if (option_number(options, "timeLimit", &limit)) {
+    Nanos nanos = nanos_from_seconds(limit);
+    task->time_limit = nanos == NEVER ? 0 : nanos_max(nanos, 1);
+  }
+  if (option_push(options, "missedRuns"))
+    task->skips_missed_runs = option_choice(options, "missedRuns", MISSED_RUNS, "");
+  option_boolean(options, "continueOnError", &task->continues_on_error);
+  option_integer(options, "window", 1, LUA_MAXINTEGER, &view->window);
+}
+
+static void inherit(View *view, const View *parent) {
+  view->parent = object_retain((View *)parent);
+  view->options = parent->options;
+  object_retain(view->options.name);
+  object_retain(view->options.limits);
+  object_retain(view->options.scope);
+  view->has_priority = parent->has_priority;
+  view->window = parent->window;
+}
+
+View *view_new(Target target) {
+  View *view = object_new(&VIEW, sizeof *view);
+  if (!view) return NULL;
+  if (target.view) inherit(view, target.view);
+  if ((view->lease = lease_new(target.pool)) && (view->members = completions_new())) return view;
+  object_release(view);
+  return NULL;
+}
+
+bool view_make_scope(View *view, Future *timer) {
+  Scope *outer = view->options.scope;
+  view->options.scope = scope_new(&view->lease->pool->object, outer, timer);
+  object_release(outer);
+  return view->is_scope = view->options.scope != NULL;
+}
+
+/* A function to call stays with this state's handle, at index 3. */
+static void read_progress(Options options, bool has_parent) {
+  lua_State *L = options.L;
+  if (!option_push(options, "progress")) {
+    if (!has_parent) return;
+    lua_getiuservalue(L, 1, VIEW_PROGRESS);
+  } else if (!lua_isboolean(L, -1) && !is_callable(L, -1)) {
+    option_refuse(options, "progress", "a boolean or a function");
+  }
+  lua_setiuservalue(L, 3, VIEW_PROGRESS);
+}
+
+/* A view keeps copies of these, which no memory limit counts. */
+static void refuse_long_texts(Options options) {
+  for (const char *const *key = (const char *const[]){"name", "key", NULL}; *key; key++) {
+    if (!option_push(options, *key)) continue;
+    if (lua_type(options.L, -1) == LUA_TSTRING && lua_rawlen(options.L, -1) > LONGEST_CONFINED_TEXT)
+      luaL_error(options.L, "bad option '%s' (in a confined pool it has at most %d bytes)", *key,
+                 LONGEST_CONFINED_TEXT);
+    lua_pop(options.L, 1);
+  }
+}
+
+/* Leaves the new view at index 3. Its handle keeps the pool's, which holds the original handler. */
+static View *push_view(lua_State *L, const char *allowed) {
+  Context *context = context_of(L);
+  Target target = check_target(L, context, 1);
+  Options options = options_open(L, 2, "", allowed);
+  Handle *handle = handle_new(L, context, KIND_VIEW);
+  View *view = handle_fill(L, handle, view_new(target));
+  handle_intern(L, context);
+  handle_push(L, context, target.pool);
+  lua_setiuservalue(L, 3, VIEW_POOL);
+  if (context->is_confined) refuse_long_texts(options);
+  read_options(view, options);
+  read_progress(options, target.view != NULL);
+  view_limits_read(options, context, &view->options.limits);
+  lua_settop(L, 3);
+  return view;
+}
+
+static int with(lua_State *L) {
+  check_target(L, context_of(L), 1);
+  luaL_argexpected(L, lua_istable(L, 2), 2, "table of options");
+  lua_settop(L, 2);
+  push_view(L, VIEW_OPTIONS);
+  return 1;
+}
+
+static int open_scope(lua_State *L) {
+  double timeout;
+  lua_settop(L, 2);
+  View *view = push_view(L, VIEW_OPTIONS ", timeout");
+  bool is_timed =
+      option_number(options_open(L, 2, "", VIEW_OPTIONS ", timeout"), "timeout", &timeout) &&
+      nanos_from_seconds(timeout) != NEVER;
+  Future *timer = is_timed ? push_delay(L, context_of(L), nanos_from_seconds(timeout)) : NULL;
+  if (!view_make_scope(view, timer)) return raise_no_memory(L);
+  lua_settop(L, 3);
+  return 1;
+}
+
+static int cancel_all(lua_State *L) {
+  const View *view = handle_check(L, context_of(L), 1, KIND_VIEW);
+  bool interrupt = check_optional_boolean(L, 2);
+  ptrdiff_t cancelled = future_list_cancel(view_members(view), interrupt);
+  if (cancelled < 0) return raise_no_memory(L);
+  lua_pushinteger(L, cancelled);
+  return 1;
+}
+
+INTERNAL_VARIABLE const luaL_Reg WITH_METHODS[] = {{"with", with}, {"scope", open_scope}, {0}};
+INTERNAL_VARIABLE const luaL_Reg VIEW_METHODS[] = {{"cancelAll", cancel_all}, {0}};
+
+/* ---- Scope ---- */
+
+/* What builtin/scope.lua needs of a scope. Each function takes the scope's view. */
+
+static Scope *check_scope(lua_State *L) {
+  const View *view = handle_check(L, context_of(L), 1, KIND_VIEW);
+  if (!view->is_scope) luaL_error(L, "this view is no scope, and so has no end: use pool:scope");
+  return view->options.scope;
+}
+
+/* -> the next future to wait for, or nothing when none of its tasks runs any more */
+static int next_in_scope(lua_State *L) {
+  Scope *scope = check_scope(L);
+  Handle *box = handle_new(L, context_of(L), KIND_OPAQUE);
+  Future *awaited;
+  lua_toclose(L, -1);
+  if (!scope_next_awaited(scope, &awaited)) return raise_no_memory(L);
+  if (!(box->object = awaited)) return 0;
+  handle_push(L, context_of(L), awaited);
+  return 1;
+}
+
+static int stop_scope(lua_State *L) {
+  scope_stop(check_scope(L));
+  return 0;
+}
+
+static int close_scope(lua_State *L) {
+  scope_close(check_scope(L));
+  return 0;
+}
+
+/* (view, whether only an error that has not been raised before) */
+static int raise_scopes_error(lua_State *L) {
+  ScopeOutcome outcome = scope_report(check_scope(L));
+  if (outcome.was_reported && lua_toboolean(L, 2)) return 0;
+  if (outcome.has_timed_out) return error_raise(L, context_of(L), "timeout", "the scope timed out");
+  if (outcome.status == STATUS_OK) return 0;
+  decode_error(L, context_of(L), outcome.status, outcome.result);
+  if (outcome.status != STATUS_FAILED) error_locate(L);
+  return lua_error(L);
+}
+
+/* In these, the stack has the view and then the error that goes on, if any. */
+static int raise_again(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  return lua_error(L);
+}
+
+static void push_scripted_close(lua_State *L) {
+  lua_settop(L, 2);
+  lua_pushvalue(L, lua_upvalueindex(2));
+  lua_pushvalue(L, 1);
+  lua_pushvalue(L, 2);
+}
+
+/* An interrupt may come at the script's first instruction, before its cleanup is in place. */
+static int finish_scopes_close(lua_State *L, int status, lua_KContext unused) {
+  if (status == LUA_OK || status == LUA_YIELD) return 0;
+  lua_replace(L, 2);
+  const View *view = handle_test(L, context_of(L), 1, KIND_VIEW);
+  if (view && view->is_scope && !scope_is_closed(view->options.scope)) {
+    push_scripted_close(L);
+    lua_callk(L, 2, 0, unused, raise_again);
+  }
+  return lua_error(L);
+}
+
+static int close_guarded(lua_State *L) {
+  push_scripted_close(L);
+  return finish_scopes_close(L, lua_pcallk(L, 2, 0, 0, 0, finish_scopes_close), 0);
+}
+
+void guard_scopes_close(lua_State *L, Context *context) {
+  lua_pushlightuserdata(L, context);
+  lua_getfield(L, -2, "__close");
+  lua_pushcclosure(L, close_guarded, 2);
+  lua_setfield(L, -2, "__close");
+}
+
+INTERNAL_VARIABLE const luaL_Reg SCOPE_FUNCTIONS[] = {{"nextInScope", next_in_scope},
+                                                      {"stopScope", stop_scope},
+                                                      {"closeScope", close_scope},
+                                                      {"raiseScopesError", raise_scopes_error},
+                                                      {0}};

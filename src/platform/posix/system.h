@@ -1,0 +1,32 @@
+/* What the files of this folder share. */
+#ifndef PLATFORM_POSIX_SYSTEM_H
+#define PLATFORM_POSIX_SYSTEM_H
+
+#include <time.h>
+
+#include "platform/clock.h"
+#include "platform/compiler.h"
+
+/* ---- Timespec ---- */
+
+/* Instants and durations as POSIX takes them. */
+
+/* At most 68 years, which every time_t can hold. */
+static inline struct timespec timespec_of(Nanos nanos) {
+  return (struct timespec){.tv_sec = (time_t)nanos_min(nanos / SECOND, INT32_MAX),
+                           .tv_nsec = (long)(nanos % SECOND)};
+}
+
+static inline Nanos nanos_of_timespec(struct timespec time) {
+  return (Nanos)time.tv_sec * SECOND + time.tv_nsec;
+}
+
+/* ---- Fork ---- */
+
+/* For the child of a fork, which may have inherited locks that nobody will release. */
+
+INTERNAL void futex_reset(void);
+INTERNAL void thread_enter_child(void);
+INTERNAL void child_forget_parent(void);
+
+#endif

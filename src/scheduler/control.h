@@ -1,0 +1,84 @@
+/* Making a pool, changing its settings and shutting it down. */
+#ifndef SCHEDULER_CONTROL_H
+#define SCHEDULER_CONTROL_H
+
+#include "base/monitor.h"
+#include "futures/future.h"
+#include "scheduler/pool.h"
+
+/* ---- Settings ---- */
+
+/* Making a pool, holding it and changing its settings. Any thread that holds a reference. */
+
+/*
+ * The pool has one lease, and retains the link, the blueprint and the handler. NULL when out of
+ * memory.
+ */
+INTERNAL Pool *pool_new(DriverLink *link, const PoolConfig *config, const Settings *settings);
+
+/* A lease is a reference that also keeps the pool from shutting itself down. */
+INTERNAL void pool_lease(Pool *pool);
+INTERNAL void pool_end_lease(Pool *pool);
+
+/* The handler comes with a reference. */
+INTERNAL Settings pool_settings(Pool *pool);
+
+enum {
+  SET_CORE = 1,
+  SET_MAX = 2,
+  SET_CAPACITY = 4,
+  SET_KEEP_ALIVE = 8,
+  SET_CORE_TIMEOUT = 16,
+  SET_HANDLER = 32
+};
+
+/* Changes the chosen fields together and returns NULL, or changes none and returns the reason. */
+INTERNAL const char *pool_configure(Pool *pool, const Settings *changes, unsigned fields);
+
+/* Starts at most `most` core workers, and returns how many. */
+INTERNAL int pool_prestart(Pool *pool, int most);
+
+/* ---- Shutdown ---- */
+
+/* Ending a pool: at its user's wish, or along with its host. Any thread that holds a reference. */
+
+INTERNAL void pool_shutdown(Pool *pool);
+
+/* If the list is asked for and there is no memory for it, returns false and does nothing. */
+INTERNAL bool pool_shutdown_now(Pool *pool, FutureList **drained);
+
+/* How long the call that ends a pool with no workers waits for the pool's `terminated` hook. */
+#define HOOK_PATIENCE SECOND
+
+/* Whether the pool is tidying, and needed a new worker to run that hook. */
+INTERNAL bool pool_only_tidies(Pool *pool);
+
+/* If the pool has not terminated, enlists the waiter, which may be NULL. */
+INTERNAL bool pool_has_terminated(Pool *pool, Waiter *waiter);
+
+/* ---- For the driver ---- */
+
+/* One look at several pools. Two alike in a row show that nothing moved in between. */
+typedef struct {
+  int pools, daemons;
+  int responsive_daemons; /* daemon pools that have a worker which is not stuck */
+  int lingering;
+  int working; /* workers that will go on by themselves */
+  int blocked; /* workers with a task or a hook that only another thread can help on */
+  uint64_t progress;
+} Survey;
+
+/* Adds the pool to the survey, and changes nothing. */
+INTERNAL void pool_observe(Pool *pool, Survey *survey);
+
+/*
+ * The same for a closing group. A running pool is first shut down, but lingers: the tasks of its
+ * group's other pools may still submit to it. A daemon pool, or with `stops` any, is stopped.
+ */
+INTERNAL void pool_survey(Pool *pool, bool stops, Survey *survey);
+INTERNAL void pool_stop_lingering(Pool *pool);
+
+/* Interrupts every task and hook now. */
+INTERNAL void pool_break_waits(Pool *pool);
+
+#endif

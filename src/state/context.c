@@ -1,0 +1,274 @@
+#include "state/context.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "platform/memory.h"
+
+/* ---- Code cache ---- */
+
+void code_cache_release_entries(CodeCache *cache) {
+  for (size_t i = 0; i < cache->count; i++) credit_replace(&cache->entries[i].code, NULL);
+  cache->count = cache->bytes = 0;
+  map_clear(&cache->by_prototype);
+  map_clear(&cache->by_address);
+  map_clear(&cache->by_hash);
+}
+
+void code_cache_free(CodeCache *cache) {
+  code_cache_release_entries(cache);
+  memory_free(cache->entries);
+  memory_free(cache->dump);
+  *cache = (CodeCache){0};
+}
+
+/* ---- Pacing ---- */
+
+#define REPORT_BYTES ((ptrdiff_t)64 << 10)
+/* A rise that only makes up for a fall of this much is the traffic of messages, and not growth. */
+#define TRAFFIC_BYTES ((ptrdiff_t)8 << 20)
+#define UNCOLLECTED_BYTES ((size_t)16 << 20)
+#define UNCOLLECTED_HEAPS 4
+#define PACE_HANDLES 256
+#define PACE_BYTES ((size_t)64 << 10)
+
+static int return_nothing(lua_State *L) { return (void)L, 0; }
+
+/*
+ * False if the collector is stopped, or could not call a finalizer. Lua drops a finalizer that it
+ * has no memory to call, and the handle's object would leak. An empty call leaves behind the frame
+ * that the finalizers then use; but a call hook would see that call.
+ */
+static bool prepare_to_collect(lua_State *L) {
+  if (lua_gc(L, LUA_GCISRUNNING) != 1 || !lua_checkstack(L, 2 * LUA_MINSTACK)) return false;
+  if (lua_gethookmask(L) & (LUA_MASKCALL | LUA_MASKRET)) return true;
+  lua_pushcfunction(L, return_nothing);
+  bool has_frame = lua_pcall(L, 0, 0, 0) == LUA_OK;
+  if (!has_frame) lua_pop(L, 1);
+  return has_frame;
+}
+
+/*
+ * Steps suffice for the incremental collector. The generational one frees an old handle only in a
+ * major collection, which only its own heap's growth brings about, so there one must be forced.
+ */
+static void report(lua_State *L, Pacing *pacing, size_t bytes) {
+  pacing->uncollected += bytes;
+  bool collected = compat_collect_step(L, bytes);
+  size_t heap = (size_t)lua_gc(L, LUA_GCCOUNT) << 10;
+  if (!collected && pacing->uncollected <= UNCOLLECTED_BYTES + UNCOLLECTED_HEAPS * heap) return;
+  pacing->uncollected = 0;
+  if (!collected) lua_gc(L, LUA_GCCOLLECT);
+}
+
+void pacing_report_growth(lua_State *L, Pacing *pacing) {
+  ptrdiff_t total = pacing->seen = footprint_total();
+  if (pacing->reported > total + TRAFFIC_BYTES) pacing->reported = total + TRAFFIC_BYTES;
+  if (total - pacing->reported < REPORT_BYTES || !prepare_to_collect(L)) return;
+  report(L, pacing, (size_t)(total - pacing->reported));
+  ptrdiff_t left = footprint_total();
+  pacing->reported = left < total ? left : total;
+}
+
+static size_t bytes_in_use(const Pacing *pacing) {
+  return *pacing->used + account_bytes(pacing->account);
+}
+
+static bool has_room_for(const Pacing *pacing, size_t bytes) {
+  return bytes <= pacing->limit && bytes_in_use(pacing) <= pacing->limit - bytes;
+}
+
+/*
+ * The collection that Lua makes at the limit runs no finalizers, so it frees no handles. They are
+ * collected earlier, when half of the room is used: one cycle finalizes them, and the next frees.
+ */
+static void keep_within_limit(lua_State *L, Pacing *pacing, size_t wanted) {
+  size_t used = bytes_in_use(pacing);
+  if (used < pacing->live) pacing->live = used;
+  size_t room = pacing->limit > pacing->live ? pacing->limit - pacing->live : 0;
+  bool is_short = wanted > 0 && !has_room_for(pacing, wanted);
+  if ((!is_short && used + wanted - pacing->live < room / 2 + PACE_BYTES) || !prepare_to_collect(L))
+    return;
+  lua_gc(L, LUA_GCCOLLECT);
+  lua_gc(L, LUA_GCCOLLECT);
+  pacing->live = bytes_in_use(pacing);
+}
+
+Object *pacing_charge(lua_State *L, Pacing *pacing, size_t bytes) {
+  keep_within_limit(L, pacing, bytes);
+  if (has_room_for(pacing, bytes)) return account_charge(pacing->account, bytes);
+  *pacing->has_refused = true;
+  return NULL;
+}
+
+/*
+ * Lua counts what it has just finalized as alive when it sets its next pause. Where handles are
+ * most of the garbage, each pause is then longer than the last, without end. So for each handle
+ * finalized, a new handle weighs more; a program that only gathers futures pays nothing.
+ */
+void pacing_before_handle(lua_State *L, Pacing *pacing) {
+  pacing_look(L, pacing);
+  if (pacing->limit) keep_within_limit(L, pacing, 0);
+  if (pacing->finalized_handles < PACE_HANDLES || ++pacing->new_handles < PACE_HANDLES) return;
+  pacing->finalized_handles -= PACE_HANDLES;
+  pacing->new_handles = 0;
+  if (prepare_to_collect(L)) compat_collect_step(L, PACE_BYTES);
+}
+
+/* ---- Context ---- */
+
+static const char CONTEXT_KEY = 0;
+
+typedef enum { STRONG, BY_KEYS, BY_VALUES, BY_BOTH, WEAKNESS_COUNT } Weakness;
+
+static const char *const MODES[WEAKNESS_COUNT] = {NULL, "k", "v", "kv"};
+
+static const Weakness WEAKNESSES[TABLE_COUNT] = {
+    [TABLE_KNOWN] = BY_KEYS,       [TABLE_CLASSES] = BY_KEYS,      [TABLE_HANDLES] = BY_VALUES,
+    [TABLE_FUTURES] = BY_VALUES,   [TABLE_ERRORS] = BY_BOTH,       [TABLE_OWNERS] = BY_KEYS,
+    [TABLE_MEMBERS] = BY_VALUES,   [TABLE_DETOURS] = BY_KEYS,      [TABLE_EXTENSIONS] = BY_KEYS,
+    [TABLE_REGISTRIES] = BY_KEYS,  [TABLE_RESOLVED] = BY_VALUES,   [TABLE_ORIGINS] = BY_BOTH,
+    [TABLE_ARRIVALS] = BY_KEYS,    [TABLE_CLAIMED] = BY_KEYS,      [TABLE_DEPARTURES] = BY_KEYS,
+    [TABLE_GLOBALS] = BY_KEYS,     [TABLE_DEFINITIONS] = BY_KEYS,  [TABLE_PROXIES] = BY_VALUES,
+    [TABLE_LINGERING] = BY_VALUES, [TABLE_PROTOTYPES] = BY_VALUES, [TABLE_LINGERERS] = BY_KEYS,
+    [TABLE_BASELINES] = BY_KEYS,   [TABLE_KEPT] = BY_KEYS};
+
+/* lua_error knows this very string, and raises it as a memory error. */
+_Noreturn int raise_no_memory(lua_State *L) {
+  lua_pushliteral(L, "not enough memory");
+  lua_error(L);
+  UNREACHABLE();
+}
+
+void embedding_report(const Embedding *embedding, const char *text) {
+  if (embedding && embedding->report)
+    embedding->report(text, embedding->argument);
+  else
+    fprintf(stderr, "%s\n", text);
+}
+
+Context *context_find(lua_State *L) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &CONTEXT_KEY);
+  Context *context = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  return context;
+}
+
+static void push_with_weakness(lua_State *L, Weakness weakness) {
+  const char *const *mode = &MODES[weakness];
+  lua_newtable(L);
+  if (!*mode) return;
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, mode) == LUA_TNIL) {
+    lua_createtable(L, 0, 1);
+    lua_replace(L, -2);
+    lua_pushstring(L, *mode);
+    lua_setfield(L, -2, "__mode");
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, mode);
+  }
+  lua_setmetatable(L, -2);
+}
+
+static void push_context_table(lua_State *L, ContextTable table) {
+  push_with_weakness(L, WEAKNESSES[table]);
+}
+
+int context_new_weak_table(lua_State *L) {
+  push_with_weakness(L, BY_KEYS);
+  return luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+void context_push_writable(lua_State *L, Context *context, ContextTable table) {
+  if (context->tables[table] == context->empty_table) {
+    push_context_table(L, table);
+    if (context->tables[table] == context->empty_table) /* unless a finalizer has just made it */
+      context->tables[table] = luaL_ref(L, LUA_REGISTRYINDEX);
+    else
+      lua_pop(L, 1);
+  }
+  context_push(L, context, table);
+}
+
+void context_set(lua_State *L, Context *context, ContextTable table, int key) {
+  key = lua_absindex(L, key);
+  context_push_writable(L, context, table);
+  lua_pushvalue(L, key);
+  lua_pushvalue(L, -3);
+  lua_rawset(L, -3);
+  lua_pop(L, 2);
+}
+
+void context_file_at(lua_State *L, Context *context, ContextTable table, const void *address) {
+  context_push_writable(L, context, table);
+  lua_pushvalue(L, -2);
+  lua_rawsetp(L, -2, address);
+  lua_pop(L, 1);
+}
+
+void context_note_name(lua_State *L, Context *context, int index) {
+  const void *address = lua_topointer(L, index);
+  if (context->is_closed || context_may_name(context, address)) return;
+  if (!map_add(&context->named_addresses, (uintptr_t)address, 1)) raise_no_memory(L);
+}
+
+/* The stock interpreter's answer to Ctrl-C is an error that ends in these words. */
+static bool is_ctrl_c(lua_State *L) {
+  static const char WORDS[] = "interrupted!";
+  size_t length = 0;
+  const char *text = lua_type(L, -1) == LUA_TSTRING ? lua_tolstring(L, -1, &length) : "";
+  return length >= sizeof WORDS - 1 && strcmp(text + length - (sizeof WORDS - 1), WORDS) == 0;
+}
+
+bool context_must_raise(lua_State *L, const Context *context, int status, size_t deliveries) {
+  return status == LUA_ERRMEM || context->deliveries != deliveries ||
+         (context->is_host && is_ctrl_c(L));
+}
+
+bool context_try(lua_State *L, const Context *context, int arguments, int results) {
+  size_t deliveries = context->deliveries;
+  int status = compat_pcall(L, arguments, results, 0);
+  if (status != LUA_OK && context_must_raise(L, context, status, deliveries)) lua_error(L);
+  return status == LUA_OK;
+}
+
+void context_push_modules(lua_State *L, const Context *context) {
+  lua_newtable(L);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
+  for (lua_pushnil(L); lua_next(L, -2); lua_rawset(L, -5)) {
+    lua_pushvalue(L, -2);
+    lua_insert(L, -2);
+  }
+  lua_pop(L, 1);
+}
+
+void context_reset(lua_State *L, Context *context, ContextTable table) {
+  if (context->tables[table] == context->empty_table) return;
+  push_context_table(L, table);
+  lua_rawseti(L, LUA_REGISTRYINDEX, context->tables[table]);
+}
+
+void context_install(lua_State *L, Context *context) {
+  lua_newtable(L);
+  context->empty_table = luaL_ref(L, LUA_REGISTRYINDEX);
+  for (int table = TABLE_MODULES; table < TABLE_COUNT; table++)
+    context->tables[table] = context->empty_table;
+  for (int table = 0; table < TABLE_MODULES; table++) {
+    push_context_table(L, table);
+    context->tables[table] = luaL_ref(L, LUA_REGISTRYINDEX);
+  }
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  context->loaded = luaL_ref(L, LUA_REGISTRYINDEX);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
+  context->main_thread = lua_tothread(L, -1);
+  lua_pushglobaltable(L);
+  context->globals = lua_topointer(L, -1);
+  lua_pop(L, 2);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &CONTEXT_KEY);
+}
+
+PoolGroup *context_group(lua_State *L, Context *context) {
+  context_check_open(L, context);
+  if (!context->group || object_is_stale(context->group)) context->group = group_new();
+  if (!context->group) raise_no_memory(L);
+  return context->group;
+}

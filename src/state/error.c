@@ -1,0 +1,144 @@
+#include "state/error.h"
+
+#include <string.h>
+
+/* Further than any call goes through the library's own frames. */
+#define DEEPEST_CALLER 12
+
+static _Atomic lua_Integer last_identity;
+
+static int describe_error_object(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_getfield(L, 1, "message");
+  luaL_tolstring(L, -1, NULL);
+  if (lua_getfield(L, 1, "location") == LUA_TSTRING) {
+    lua_pushliteral(L, ": ");
+    lua_pushvalue(L, -3);
+    lua_concat(L, 3);
+  } else {
+    lua_pop(L, 1);
+  }
+  if (lua_getfield(L, 1, "traceback") != LUA_TSTRING) {
+    lua_pop(L, 1);
+    return 1;
+  }
+  lua_pushliteral(L, "\nworker ");
+  lua_insert(L, -2);
+  lua_concat(L, 3);
+  return 1;
+}
+
+static int concatenate(lua_State *L) {
+  luaL_tolstring(L, 1, NULL);
+  luaL_tolstring(L, 2, NULL);
+  lua_concat(L, 2);
+  return 1;
+}
+
+void error_push_metatable(lua_State *L, Context *context) {
+  static const luaL_Reg METAMETHODS[] = {
+      {"__tostring", describe_error_object}, {"__concat", concatenate}, {0}};
+  if (!context->error_metatable) {
+    lua_createtable(L, 0, 3);
+    luaL_setfuncs(L, METAMETHODS, 0);
+    lua_pushliteral(L, "executors.Error");
+    lua_setfield(L, -2, "__name");
+    const void *address = lua_topointer(L, -1);
+    context->error_metatable = luaL_ref(L, LUA_REGISTRYINDEX);
+    context->error_metatable_address = address;
+  }
+  lua_rawgeti(L, LUA_REGISTRYINDEX, context->error_metatable);
+}
+
+void error_make(lua_State *L, Context *context, const char *kind) {
+  luaL_checkstack(L, 4, NULL);
+  lua_createtable(L, 0, 4);
+  lua_insert(L, -2);
+  lua_setfield(L, -2, "message");
+  lua_pushstring(L, kind);
+  lua_setfield(L, -2, "kind");
+  error_push_metatable(L, context);
+  lua_setmetatable(L, -2);
+}
+
+void error_locate(lua_State *L) {
+  static const char BUILTIN[] = BUILTIN_CHUNK_PREFIX;
+  lua_Debug frame;
+  luaL_checkstack(L, 1, NULL);
+  for (int level = 1; level <= DEEPEST_CALLER && lua_getstack(L, level, &frame); level++) {
+    lua_getinfo(L, "Sl", &frame);
+    if (frame.currentline <= 0 || strncmp(frame.source, BUILTIN, sizeof BUILTIN - 1) == 0) continue;
+    lua_pushfstring(L, "%s:%d", frame.short_src, frame.currentline);
+    lua_setfield(L, -2, "location");
+    return;
+  }
+}
+
+int error_raise(lua_State *L, Context *context, const char *kind, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  lua_pushvfstring(L, format, arguments);
+  va_end(arguments);
+  error_make(L, context, kind);
+  error_locate(L);
+  return lua_error(L);
+}
+
+void error_push_transfer_text(lua_State *L, int path, int reason) {
+  lua_pushfstring(L, "%s cannot cross states: %s", lua_tostring(L, path), lua_tostring(L, reason));
+}
+
+void error_push_transfer(lua_State *L, Context *context) {
+  error_push_transfer_text(L, -2, -1);
+  error_make(L, context, "transfer");
+  lua_pushvalue(L, -3);
+  lua_setfield(L, -2, "path");
+  error_locate(L);
+}
+
+int error_raise_transfer(lua_State *L, Context *context) {
+  error_push_transfer(L, context);
+  return lua_error(L);
+}
+
+bool error_is(lua_State *L, const Context *context, int index, const char *kind) {
+  if (!lua_istable(L, index) || !lua_getmetatable(L, index)) return false;
+  bool matches = lua_topointer(L, -1) == context->error_metatable_address;
+  lua_pop(L, 1);
+  if (!matches || !kind) return matches;
+  matches = lua_getfield(L, index, "kind") == LUA_TSTRING && strcmp(lua_tostring(L, -1), kind) == 0;
+  lua_pop(L, 1);
+  return matches;
+}
+
+/* With the error below the table of errors, which is popped. */
+static void remember_error(lua_State *L, lua_Integer identity) {
+  lua_pushvalue(L, -2);
+  lua_rawseti(L, -2, identity);
+  lua_pushvalue(L, -2);
+  lua_pushinteger(L, identity);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+}
+
+void error_push_identity(lua_State *L, Context *context) {
+  context_push(L, context, TABLE_ERRORS);
+  lua_pushvalue(L, -2);
+  lua_Integer identity = lua_rawget(L, -2) == LUA_TNIL ? ++last_identity : lua_tointeger(L, -1);
+  lua_pop(L, 1);
+  remember_error(L, identity);
+  lua_pushinteger(L, identity);
+}
+
+/* A copy whose decoding failed never got its metatable, and does not count. */
+void error_adopt(lua_State *L, Context *context, lua_Integer identity) {
+  context_push(L, context, TABLE_ERRORS);
+  lua_rawgeti(L, -1, identity);
+  if (!error_is(L, context, -1, NULL)) {
+    lua_pop(L, 1);
+    remember_error(L, identity);
+  } else {
+    lua_replace(L, -3);
+    lua_pop(L, 1);
+  }
+}

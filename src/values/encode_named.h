@@ -1,0 +1,52 @@
+/*
+ * Encodes the values that the receiver may know already: classes, modules' values, copies that come
+ * home, and userdata.
+ */
+#ifndef VALUES_ENCODE_NAMED_H
+#define VALUES_ENCODE_NAMED_H
+
+#include "values/encoder_state.h"
+
+/* ---- Classes ---- */
+
+/* Encodes registered classes, and finds out which tables serve as classes. */
+
+/* False if the table on top is still to be written, as any table but a registered class is. */
+INTERNAL bool put_if_registered(Encoder *encoder);
+
+/* The Roots.names of a codec's definition. */
+INTERNAL_ARRAYS(const char *const CODEC_NAMES[]);
+
+/* Returns the shape_weak_mode of the metatable on top, and notes if the metatable can cross. */
+INTERNAL unsigned encoder_inspect_metatable(Encoder *encoder);
+
+/* Notes that the table on top, which is yet to be written, is a metatable or a prototype. */
+INTERNAL void encoder_note_prototype(Encoder *encoder);
+
+/* ---- Names ---- */
+
+/* Encodes what is built in, and what a module owns. */
+
+INTERNAL bool put_if_builtin(Encoder *encoder); /* only a value that has been sent before */
+INTERNAL bool put_if_named(Encoder *encoder);
+INTERNAL bool encoder_is_task_code(const Encoder *encoder); /* of the function on top */
+
+/* ---- Copies that come home ---- */
+
+/* Encodes the copies that can come home, and those that are on their way home (classes.h). */
+
+INTERNAL bool put_if_returning(Encoder *encoder);
+INTERNAL void put_returning(Encoder *encoder);
+INTERNAL void encoder_mark_class(Encoder *encoder); /* after the table on top is written */
+INTERNAL void put_origin(Encoder *encoder, uint32_t slot);
+INTERNAL void put_origins(Encoder *encoder); /* of the classes and all that the classes reach */
+INTERNAL void
+put_joins(Encoder *encoder); /* of new closures to the variables of returning closures */
+
+/* ---- Userdata ---- */
+
+/* Encodes userdata: this library's handles, a host's types, codecs, and modules' constants. */
+
+INTERNAL void put_userdata(Encoder *encoder);
+
+#endif

@@ -1,0 +1,25 @@
+/* Encodes tables and functions, which may hold each other to any depth. */
+#ifndef VALUES_ENCODE_WALK_H
+#define VALUES_ENCODE_WALK_H
+
+#include "values/encoder_state.h"
+
+/*
+ * The walk over a message's values. The recursion among its three files is inherent, because weak
+ * tables and environments hold further values, and put_value_at is the only function by which
+ * encode_walk.c and encode_walk.c call back into encode_walk.c.
+ */
+
+/* encode_walk.c */
+INTERNAL void put_roots(Encoder *encoder);  /* the values that were given to `encode` */
+INTERNAL void put_unseen(Encoder *encoder); /* a table, function or userdata that has no slot yet */
+INTERNAL void
+put_copy(Encoder *encoder); /* a table or Lua function with no slot yet, never by name */
+INTERNAL void put_body(Encoder *encoder, uint32_t slot); /* the slot's records */
+INTERNAL bool put_next_change(Encoder *encoder);         /* false if none is left */
+
+INTERNAL bool put_weak_entries(Encoder *encoder); /* true if the entries have added slots */
+
+INTERNAL void encoder_check_partials(Encoder *encoder);
+
+#endif

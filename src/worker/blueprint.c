@@ -1,0 +1,98 @@
+#include "worker/blueprint.h"
+
+#include "platform/memory.h"
+#include "state/handle.h"
+#include "values/modules.h"
+#include "values/search.h"
+
+/* ---- Catcher ---- */
+
+typedef struct {
+  void (*function)(void *);
+  void *argument;
+  bool has_begun;
+} CaughtCall;
+
+static int call_caught(lua_State *L) {
+  CaughtCall *call = lua_touserdata(L, 1);
+  call->has_begun = true;
+  call->function(call->argument);
+  return 0;
+}
+
+static lua_State *take_spare_state(Catcher *catcher) {
+  lua_State *L = NULL;
+  for (int i = 0; catcher && !L && i < CATCHER_SPARES; i++)
+    if (catcher->spares[i]) L = atomic_exchange(&catcher->spares[i], NULL);
+  return L;
+}
+
+static bool keep_spare_state(Catcher *catcher, lua_State *L) {
+  for (int i = 0; catcher && i < CATCHER_SPARES; i++) {
+    lua_State *none = NULL;
+    if (atomic_compare_exchange_strong(&catcher->spares[i], &none, L)) return true;
+  }
+  return false;
+}
+
+/* Without memory for the state, the function runs unprotected. */
+bool catcher_protect(Catcher *catcher, void (*function)(void *), void *argument) {
+  CaughtCall call = {function, argument, false};
+  lua_State *L = take_spare_state(catcher);
+  bool has_returned = false;
+  if (L || (L = compat_new_state(memory_resize_for_lua, NULL))) {
+    lua_pushcfunction(L, call_caught);
+    lua_pushlightuserdata(L, &call);
+    has_returned = lua_pcall(L, 1, 0, 0) == LUA_OK;
+    if (!has_returned || !keep_spare_state(catcher, L)) lua_close(L);
+  }
+  if (!call.has_begun) function(argument);
+  return has_returned || !call.has_begun;
+}
+
+void catcher_free(Catcher *catcher) {
+  for (lua_State *L; (L = take_spare_state(catcher));) lua_close(L);
+}
+
+/* ---- Blueprint ---- */
+
+void blueprint_drop_hooks(Blueprint *blueprint) {
+  message_release(blueprint->hooks);
+  message_release(blueprint->terminated);
+  blueprint->hooks = blueprint->terminated = NULL;
+}
+
+static void blueprint_clear(Object *object) {
+  Blueprint *blueprint = (Blueprint *)object;
+  blueprint_drop_hooks(blueprint);
+  message_release(blueprint->priority);
+  map_clear(&blueprint->reported_places);
+  catcher_free(&blueprint->catcher);
+  object_release(blueprint->search);
+  object_release(blueprint->embedding);
+}
+
+static const ObjectType BLUEPRINT = {KIND_OPAQUE, true, .clear = blueprint_clear};
+
+Blueprint *blueprint_new(lua_State *L, Context *context, bool warns) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  Handle *box = handle_new(L, context, KIND_OPAQUE);
+  Blueprint *blueprint = handle_fill(L, box, object_new(&BLUEPRINT, sizeof *blueprint));
+  blueprint->library = context->library;
+  blueprint->embedding = object_retain(context->embedding);
+  blueprint->libraries = ALL_LIBRARIES;
+  blueprint->warns = warns;
+  modules_rescan(L, context);
+  search_invalidate(context);
+  blueprint->search = object_retain(search_current(L, context, true));
+  return blueprint;
+}
+
+void blueprint_apply(lua_State *L, Context *context, const Blueprint *blueprint) {
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  lua_pushcfunction(L, blueprint->library->open);
+  lua_setfield(L, -2, MODULE_NAME);
+  lua_pop(L, 1);
+  search_adopt(L, context, blueprint->search);
+  modules_watch(L, context);
+}

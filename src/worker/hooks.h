@@ -1,0 +1,33 @@
+/* The user's functions that a worker calls around a task. */
+#ifndef WORKER_HOOKS_H
+#define WORKER_HOOKS_H
+
+#include "worker/job.h"
+
+/* ---- Hooks ---- */
+
+/* Calling a pool's hooks in a worker's state, and reporting the errors that no future shows. */
+
+/* Calls `function(argument)` as a hook's job, in the running coroutine. It is never suspended. */
+INTERNAL Outcome hooks_protect(State *state, lua_CFunction function, void *argument);
+
+/* Pushes the hook and returns true, or pushes nothing. */
+INTERNAL bool hooks_push(lua_State *L, const State *state, Hook hook);
+
+/* Tells onError of a failure, or else the host, or else stderr. */
+INTERNAL void hooks_report(State *state, Task *task, Status status, const Message *result);
+
+/* The same, for an error of kind "check". */
+INTERNAL void hooks_report_check(State *state, const char *text);
+
+/* hooks_protect, and reports a failure. */
+INTERNAL void hooks_run(State *state, lua_CFunction function, void *argument);
+
+/* ---- Retry ---- */
+
+/* Deciding whether a task that has failed is tried again, and when. */
+
+/* For a job that has ended, of a task for which task_may_retry holds. Changes the job's outcome. */
+INTERNAL void retry_consider(Job *job);
+
+#endif

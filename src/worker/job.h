@@ -1,0 +1,197 @@
+/* The Lua side of a run. */
+#ifndef WORKER_JOB_H
+#define WORKER_JOB_H
+
+#include "driver/execute.h"
+#include "worker/allocator.h"
+#include "worker/blueprint.h"
+
+/* ---- Job ---- */
+
+/*
+ * One run of a task or of a hook in a Lua state, and the worker states they run in. Only the
+ * worker's own thread touches these, but its signal handler reads the volatile fields.
+ */
+
+typedef struct Job Job;
+typedef struct WorkerRuntime WorkerRuntime;
+
+/* A hook in the sense of Lua's debug interface, as the user's code set it. */
+typedef struct {
+  lua_Hook function; /* NULL for none */
+  int mask, count;
+  int remaining; /* instructions until its next count event */
+} DebugHook;
+
+/* See interrupt.h. */
+typedef struct {
+  bool (*on_count)(lua_State *L, Job *job); /* true if it has made L yield */
+  bool polls;                               /* no signal comes, so a count hook is always set */
+  volatile bool is_changing;                /* a hook is being set; the signal handler keeps off */
+  DebugHook c_hook;                         /* the hook written in C that was last displaced */
+  lua_State *in_lua_hook;                   /* the coroutine whose Lua hook function is running */
+  int lua_hooks; /* a registry reference, or 0: weakly, a coroutine -> its hook written in Lua */
+} DebugHooks;
+
+/* The hook that a job found on its coroutine. */
+typedef struct {
+  lua_State *coroutine;
+  DebugHook hook;
+  int lua_hook; /* once the job has called debug.sethook: a registry reference to the old entry */
+} SavedHook;
+
+/* See libraries.h. */
+typedef struct {
+  bool are_on, is_continued;
+  char *text; /* the pieces so far, or NULL */
+  size_t length;
+} Warnings;
+
+/* The standard functions that their stand-ins call; see stand_in.h. */
+typedef enum {
+  STOCK_UNUSED,
+  STOCK_LOAD,
+  STOCK_REQUIRE,
+  STOCK_SETLOCALE,
+  STOCK_CLOSE,
+  STOCK_IO_OPEN,
+  STOCK_IO_OUTPUT,
+  STOCK_IO_READ,
+  STOCK_IO_LINES,
+  STOCK_IO_WRITE,
+  STOCK_IO_FLUSH,
+  STOCK_FILE_READ,
+  STOCK_FILE_LINES,
+  STOCK_FILE_WRITE,
+  STOCK_FILE_FLUSH,
+  STOCK_FILE_SETVBUF,
+  STOCK_COUNT
+} Stock;
+
+/* See runner.h. */
+typedef struct {
+  size_t floor;        /* the bytes in use when the state last had no task */
+  size_t next_measure; /* in bytes in use */
+  size_t capacity;
+} Crowding;
+
+typedef struct State {
+  lua_State *L;
+  Context *context;
+  const Blueprint *blueprint;
+  WorkerRuntime *runtime;
+  const char *name; /* of the thread */
+  unsigned reloads; /* the pool's count when it was made */
+  uint64_t tasks_run;
+  size_t jobs;     /* tasks that have started in it and not finished */
+  bool is_retired; /* it takes no more tasks, and closes when the last has finished */
+  bool is_initialised;
+  bool shares_thread; /* its pool is manual or simulated: the host waits while a task computes */
+  /* Registry references; a hook's is 0 if there is none. */
+  int hooks[HOOK_COUNT], handler, body, coroutine_body, coroutines;
+  Job *spare_jobs;
+  int spare_count;
+  uintptr_t outermost_reset; /* where on the C stack a coroutine is being closed, or 0 */
+  DebugHooks debug;
+  Warnings warnings;
+  lua_CFunction stock[STOCK_COUNT];
+  Link commands;                 /* see commands.h */
+  void (*on_delivery)(Job *job); /* ends the job's commands; NULL until the state has started one */
+  int written_files; /* a registry reference: the weak set of files that may need a flush */
+  Crowding crowding;
+  Nanos handovers_owe; /* until when the time that was wasted on hand-overs is being made up for */
+  StateMemory memory;
+} State;
+
+/* Of a worker's Lua state or one of its coroutines. A host may have wrapped the allocator. */
+static inline State *state_of(lua_State *L) {
+  void *memory;
+  if (lua_getallocf(L, &memory) == state_memory_resize) return CONTAINER_OF(memory, State, memory);
+  return context_find(L)->state;
+}
+
+/* What the runtime keeps for a worker. */
+struct WorkerRuntime {
+  Worker *worker;
+  Job *volatile job;
+  int stateless_runs; /* C tasks that are running on it with no Lua state, and so with no Job */
+  Catcher catcher;
+  State *state; /* where new tasks go; NULL until one is needed */
+  /* Why the last state could not be made. */
+  Status failure;
+  Message *failure_result;
+  Nanos failed_at;
+  unsigned states_made;
+  Wait wait; /* of a manual pool's task that has yielded in order to wait */
+};
+
+typedef enum { PHASE_HOOK, PHASE_CROSSING, PHASE_RUNNING } Phase;
+
+typedef enum { PAUSE_NONE, PAUSE_SUSPENDED, PAUSE_BLOCKED } Pause;
+
+struct Job {
+  Context *context;
+  State
+      *state; /* NULL when the submitter runs the task, and for the end of a C task with no state */
+  Task *task; /* NULL for a hook */
+  Run *run;   /* NULL for a hook, and when the submitter runs the task */
+  Job *outer, *next_spare;
+  lua_State *coroutine;        /* its own, if it may be suspended */
+  lua_State *volatile running; /* the coroutine that an interrupt must reach */
+  lua_State *yieldable;        /* in a manual pool: the coroutine whose yield reaches the pool */
+  Arriving arriving;
+  bool is_timed;
+  unsigned ctrl_c_count; /* at its start, if it runs on the interpreter's own time */
+  Nanos grace_end;
+  unsigned deliveries;  /* how often the interrupt has been raised */
+  size_t last_delivery; /* the context's count after the last of those */
+  Status stopped_by;
+  bool has_yielded_to_stop;
+  Pause pause;                  /* why its coroutine has yielded */
+  volatile bool has_been_armed; /* a hook has been set to deliver its interrupt */
+  Phase phase;
+  int call_status;
+  Blob *traceback;
+  int task_locals;            /* a registry reference, or 0: see internal.taskLocals */
+  int checks;                 /* likewise: see checks.h */
+  struct Handover *handovers; /* see job.h */
+  bool keeps_calls;           /* its forkJoins hand nothing over any more */
+  SavedHook saved_hook;
+  Outcome outcome;
+};
+
+/* For a periodic task whose run has ended. */
+static inline bool job_runs_again(const Job *job) {
+  Status status = job->stopped_by ? job->stopped_by : job->outcome.status;
+  if (status == STATUS_INTERRUPTED || status == STATUS_CANCELLED) return false;
+  return status == STATUS_OK || task_options(job->task)->continues_on_error;
+}
+
+static inline bool job_is_periodic(const Job *job) {
+  return job->run && task_options(job->task)->period && pool_schedules(job->run->worker->pool);
+}
+
+/* ---- Handovers ---- */
+
+/*
+ * The calls that a job's forkJoins have handed to other workers, and have yet to join. An error
+ * leaves a forkJoin without a word, so whatever catches the error cancels those hand-overs.
+ */
+
+/* A job's hand-overs are a stack, since the oldest calls go first and are joined last. */
+typedef struct Handover {
+  struct Handover *older;
+  struct Handover *sibling; /* the one before of the same forkJoin, or NULL */
+  Task *task;               /* retained; NULL if the calls cannot cross */
+  int last;                 /* the position of its last call among the forkJoin's */
+  int depth;                /* how many of the coroutine's frames lie below the forkJoin's */
+  Nanos pays_at;            /* if it is joined before this, it was not worth its cost */
+} Handover;
+
+/* Cancels and stops the newest hand-over, and frees it. */
+INTERNAL void handovers_drop(Job *job);
+
+/* For a protected call in L that has caught an error. */
+INTERNAL void handovers_unwind(lua_State *L, Job *job);
+
+#endif
