@@ -76,7 +76,7 @@ test-plain:
 	@$(AGAIN) run-specs BUILD=$(BUILD)/plain CC=clang C_SPECS= \
 	  CFLAGS='-O0 -pedantic -fgnuc-version=0 -Wno-literal-range -fvisibility=default' \
 	  CPPFLAGS='-DEXECUTORS_UNKNOWN_LUA -DEXECUTORS_ASSERT' SPEC_ARGS=--exclude-tags=slow \
-	  LUA_SPECS='$(patsubst %,spec/%_spec.lua,differential docs examples fork_join futures stealing)'
+	  LUA_SPECS='$(call specs_named,differential docs examples fork_join futures stealing)'
 
 # PORTS picks some of the targets, and PORT_STRESS_SECONDS adds the stress test.
 test-ports:
@@ -196,12 +196,14 @@ PLUGIN_SPEC = $(if $(C_SPECS),$(BUILD)/plugin-loader)
 spec-programs: module $(SPEC_MODULES) $(C_SPECS)
 test-programs: spec-programs $(BUILD)/launcher $(BUILD)/stress-test $(BUILD)/explorer
 
+specs_named = $(foreach name,$(1),$(wildcard spec/*/$(name)_spec.lua))
+
 # The slowest come first, since the suites run side by side.
-LUA_SPECS = spec/differential_spec.lua spec/memory_spec.lua \
-  $(filter-out spec/differential_spec.lua spec/memory_spec.lua,$(wildcard spec/*_spec.lua))
+SLOWEST_SPECS = $(call specs_named,differential memory)
+LUA_SPECS = $(SLOWEST_SPECS) $(filter-out $(SLOWEST_SPECS) spec/ports/%,$(call specs_named,*))
 # These are about processes, files or simulations, so a mode would change nothing in them.
-API_SPECS = $(filter-out spec/lab_% $(patsubst %,spec/%_spec.lua,commands deadlocks definitions \
-  differential docs examples exit memory process simulate),$(LUA_SPECS))
+API_SPECS = $(filter-out spec/lab/% spec/docs/% spec/process/% \
+  $(call specs_named,commands deadlocks differential simulate),$(LUA_SPECS))
 
 run-specs: spec-programs $(PLUGIN_SPEC) $(if $(filter %/launcher,$(SPEC_LUA)),$(BUILD)/launcher)
 	@$(WITH_MODULE) LUA=$(SPEC_LUA) JOBS=$(JOBS) PLUGIN_A=$(BUILD)/plugin-a.so \

@@ -58,7 +58,7 @@ build() { # MAKE_ARGUMENT...
 # Usage: run_specs TAGS COMMAND...   The commands are the suites to run beside the Lua specs.
 run_specs() {
   local suites=() file
-  for file in ${SPECS:-spec/*_spec.lua spec/ports/*_spec.lua}; do
+  for file in ${SPECS:-spec/*/*_spec.lua}; do
     suites+=("$RUN_LUA spec/support/run.lua --exclude-tags=slow,libraries,$1 $file")
   done
   LUA_PATH="./spec/ports/?.lua;./?.lua;./lua/?.lua;./lua/?/init.lua;$(

@@ -280,3 +280,51 @@ describe("a buffer", function()
     assert.equal("\7\7", buffer:read())
   end)
 end)
+
+describe("a queue", function()
+  it("drains into a list, and tells its room", function()
+    local queue, list = Executors.newBlockingQueue(5), { 0 }
+    for i = 1, 3 do queue:put(i) end
+    assert.same({ 2, 2, 1, 0 },
+      { queue:remainingCapacity(), queue:drainTo(list, 2), queue:drainTo(list),
+        queue:drainTo(list) })
+    assert.same({ 0, 1, 2, 3 }, list)
+    assert.equal(math.huge, Executors.newBlockingQueue():remainingCapacity())
+  end)
+end)
+
+describe("a semaphore", function()
+  it("lets no more tasks in than it has permits", function()
+    local semaphore, inside, pool = Executors.newSemaphore(2), Executors.newAtomic(), pools.fixed(5)
+    local function enter()
+      local _ <close> = semaphore:acquire()
+      local count = inside:add(1)
+      Executors.sleep(0.0005)
+      inside:add(-1)
+      return count
+    end
+    local futures = {}
+    for i = 1, 40 do futures[i] = pool:submit(enter) end
+    assert.is_true(math.max(table.unpack(Executors.allOf(futures):get())) <= 2)
+    assert.equal(2, semaphore:availablePermits())
+  end)
+
+  it("gives a permit back once, however often it is closed", function()
+    local semaphore = Executors.newSemaphore(1)
+    local permit = semaphore:tryAcquire()
+    assert.same({ false, false }, { semaphore:tryAcquire(), semaphore:tryAcquire(0.001) })
+    for _ = 1, 2 do local _ <close> = permit end
+    semaphore:release()
+    assert.equal(2, semaphore:availablePermits())
+  end)
+
+  it("loses no permit to a waiter that is interrupted", function()
+    local semaphore, pool = Executors.newSemaphore(0), pools.single()
+    pools.start(pool, function(started)
+      started:countDown()
+      local _ <close> = semaphore:acquire()
+    end):cancel(true)
+    semaphore:release()
+    assert.equal(1, pool:submit(semaphore.availablePermits, semaphore):get())
+  end)
+end)

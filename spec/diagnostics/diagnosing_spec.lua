@@ -121,7 +121,8 @@ describe("the option checks", function()
       local found = reports("check: a task changed")
       table.sort(found)
       assert.equal(2, #found)
-      expect.contains(found[1], "upvalue 'seen' of the function at spec/diagnosing_spec.lua:")
+      expect.contains(found[1],
+        "upvalue 'seen' of the function at spec/diagnostics/diagnosing_spec.lua:")
       expect.contains(found[2], "upvalue 'total'")
     end)
   end

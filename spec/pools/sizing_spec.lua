@@ -203,3 +203,14 @@ describe("the counts", function()
     assert.same({ 0, 3 }, { pool:getPoolSize(), pool:getLargestPoolSize() })
   end)
 end)
+
+describe("a pool with growFirst", function()
+  it("starts workers up to its max before it queues, and uses an idle one first", function()
+    local pool = pools.new { corePoolSize = 1, maximumPoolSize = 3, growFirst = true }
+    for _ = 1, 5 do pool:submit(tasks.nothing):get() end
+    assert.equal(1, pool:getPoolSize())
+    pools.occupy(pool, 3)
+    pool:submit(tasks.nothing)
+    assert.same({ 3, 1 }, { pool:getPoolSize(), pool:getQueueSize() })
+  end)
+end)
