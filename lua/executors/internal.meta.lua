@@ -1,9 +1,9 @@
 ---@meta executors.internal
 -- Definitions of src/lua_api/internal.c, for the built-in scripts and the lab. Not installed.
--- A completion queue of nil is the state's own, and a deadline is a time by Executors.now.
+-- A task set of nil is the state's own, and a deadline is a time by Executors.now.
 
----Collects the tags of futures as they finish.
----@class executors.CompletionQueue
+---Holds unfinished futures, and collects their tags as they finish. See src/futures/task_set.h.
+---@class executors.TaskSet
 
 ---A function's bytecode. Each table but `code` counts from 0.
 ---@class executors.Prototype
@@ -15,26 +15,22 @@
 ---@field registers integer
 
 ---@class executors.Internal
----@field newCompletionQueue fun(cancelsTheRestAt?: "success"|"failure"): executors.CompletionQueue
+---@field newTaskSet fun(stopsAt?: "success"|"otherEnd"): executors.TaskSet
+---@field stop fun(set: executors.TaskSet) cancels and interrupts its members, and every later one
 ---@field taskLocals fun(metatable: table): table? the task's, closed if that does not succeed
 ---@field resultBytes fun(future: executors.Future): integer
 ---@field memoryRoom fun(): integer? the bytes left under this state's memoryLimit
 ---Runs those that this state has made, and returns how many tasks are waiting for the host.
 ---@field runManualPools fun(deadline: number): integer
 ---@field runHostTask fun(): boolean whether there was one
----@field watch fun(queue: executors.CompletionQueue?, future: executors.Future, tag: integer)
----@field withdraw fun(tag: integer) from the state's own completion queue
----@field take fun(queue?: executors.CompletionQueue): integer? the tag of a finished future
----@field gate fun(queue?: executors.CompletionQueue): executors.Future done once a tag is there
+---@field watch fun(set: executors.TaskSet?, future: executors.Future, tag: integer)
+---@field withdraw fun(tag: integer) from the state's own task set
+---@field take fun(set?: executors.TaskSet): integer? the tag of a finished future
+---@field gate fun(set?: executors.TaskSet): executors.Future done once a tag is there
 ---The number changes at a fork and at a simulation's start and end. True inside a simulation.
 ---@field generation fun(): integer, boolean
 ---@field deadline fun(timeout?: number, unit?: executors.TimeUnit): number
 ---@field cancelled fun(target: executors.Submitter): executors.Future
----@field isQuiet fun(pool: executors.Pool): boolean
----@field nextInScope fun(scope: executors.View): executors.Future? what to wait for next
----@field stopScope fun(scope: executors.View)
----@field closeScope fun(scope: executors.View)
----@field raiseScopesError fun(scope: executors.View, onlyIfNew: boolean)
 ---@field runningTasks fun(): executors.DumpedTask[]
 ---@field mayPull fun(): boolean
 ---@field pull fun(mayWait: boolean, call: function|thread, ...: any): thread|false, ...: any
@@ -88,22 +84,27 @@ local internal = {}
 ---@param waitsForRoom boolean whatever the handler
 ---@param deadline number when the caller gives up on the task
 ---@param comparison integer
+---@param set executors.TaskSet which the task joins
+---@param tag integer or 0 for none
 ---@param fn executors.Callable
 ---@param ... any
 ---@return executors.Future
-function internal.submit(target, waitsForRoom, deadline, comparison, fn, ...) end
+function internal.submit(target, waitsForRoom, deadline, comparison, set, tag, fn, ...) end
 
 ---Waits for room. A priority function gets the first item alone.
 ---@param target executors.Submitter
 ---@param firstItem integer its place among the arguments of `fn`
 ---@param deadline number
 ---@param comparison integer
+---@param set executors.TaskSet which the task joins
+---@param tag integer or 0 for none
 ---@param mostBytes number unless it is 0, values that are larger raise `false`
 ---@param fn executors.Callable
 ---@param ... any
 ---@return executors.Future
 ---@return integer bytes
-function internal.submitChunk(target, firstItem, deadline, comparison, mostBytes, fn, ...) end
+function internal.submitChunk(target, firstItem, deadline, comparison, set, tag, mostBytes,
+  fn, ...) end
 
 ---@param target executors.Submitter
 ---@return integer workers

@@ -338,9 +338,9 @@ describe("parallelFor", function()
       ranges:drainTo(list)
       table.sort(list, function(a, b) return a[1] < b[1] end)
       local next = first
-      for _, range in ipairs(list) do
-        assert.is_true(range[1] == next and range[2] - next < (case[3] or math.huge))
-        next = range[2] + 1
+      for _, slice in ipairs(list) do
+        assert.is_true(slice[1] == next and slice[2] - next < (case[3] or math.huge))
+        next = slice[2] + 1
       end
       assert.same({ last + 1, last - first + 1 }, { next, shown })
     end)

@@ -160,7 +160,8 @@ SPEC(a_view_or_scope_from_lua_governs_c_tasks) {
   lua_State *L = open_host(NULL);
   executors_pool *pool = new_pool(L, POOL(.threads = 2));
   expose(L, pool);
-  CHECK(run_chunk(L, "Scope = Pool:scope() return Scope, Pool:with { retry = { attempts = 3 } }"));
+  CHECK(run_chunk(L,
+                  "TaskSet = Pool:scope() return TaskSet, Pool:with { retry = { attempts = 3 } }"));
   executors_group *scope = executors_to_group(L, 1), *retrying = executors_to_group(L, 2);
   lua_settop(L, 0);
   FAILS(finish(submit(pool, fail_with_text, "again", TASK(.group = retrying))), EXECUTORS_FAILED,
@@ -170,7 +171,7 @@ SPEC(a_view_or_scope_from_lua_governs_c_tasks) {
       submit(pool, run_until_interrupted, &probe, TASK(.group = scope, .release = count_release));
   counter_await(&probe.runs, 1);
   executors_future_release(submit(pool, fail_with_text, "first", TASK(.group = scope)));
-  CHECK(run_chunk(L, "local ok, err = pcall(function() local _ <close> = Scope end) "
+  CHECK(run_chunk(L, "local ok, err = pcall(function() local _ <close> = TaskSet end) "
                      "assert(not ok and err.message == 'first')"));
   CHECK(probe.releases.value == 1 && finish(endless) == EXECUTORS_CANCELLED);
   INVALID(executors_submit(pool, tell, "", TASK(.group = scope), NULL), "closed");

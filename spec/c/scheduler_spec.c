@@ -4,6 +4,7 @@
 #include "driver/closing.h"
 #include "driver/execute.h"
 #include "driver/pools.h"
+#include "driver/wait.h"
 #include "scheduler/control.h"
 #include "scheduler/inspect.h"
 #include "scheduler/submit.h"
@@ -101,22 +102,12 @@ static void advance(Nanos step) {
   settle();
 }
 
-static void await(Attempt attempt, void *argument) {
-  for (bool is_done = false; !is_done;) {
-    Wait wait;
-    wait_begin(&wait, NEVER, false);
-    is_done = attempt(argument, &wait);
-    if (!is_done) wait_park(wait.waiter.sleeper, wait.until, false);
-    wait_end(&wait);
-  }
-}
-
-static bool is_done(void *future, Wait *wait) {
-  return wait_for_future(future, wait) == FUTURE_DONE;
+static void await(Goal goal) {
+  CHECK(wait_for(&(WaitPlan){.goal = goal, .deadline = NEVER}) == WAIT_DONE);
 }
 
 static Status status_when_done(Future *future) {
-  await(is_done, future);
+  await(goal_future(future));
   Status status = future_status(future);
   object_release(future);
   return status;
@@ -238,7 +229,7 @@ SPEC(every_task_from_several_submitters_runs_once_before_termination) {
   for (int i = 0; i < 3; i++) test_thread_start(&threads[i], submit_many, pool);
   for (int i = 0; i < 3; i++) test_thread_join(&threads[i]);
   pool_shutdown(pool);
-  await(wait_for_termination, pool);
+  await(goal_termination(pool));
   CHECK(run_count == 3 * TASKS_EACH && pool_stats(pool).completed == (uint64_t)run_count);
   end(pool);
 }

@@ -201,20 +201,20 @@ describe("a scope's error that no task raised", function()
   end)
 end)
 
-describe("a scope whose closing fails at its first instruction", function()
+describe("a scope whose closing fails at its first call", function()
   it("still stops its tasks and waits for them", function()
     local ended, started = Executors.newAtomic(), Executors.newCountDownLatch(1)
     local scope = pools.single():scope()
     scope:submit(lingering, started, ended)
     started:await()
     local function interrupt()
-      if not debug.getinfo(2, "S").source:find("builtin/scope") then return end
+      if debug.getinfo(3, "S").what ~= "C" then return end
       debug.sethook()
       error("interrupted", 0)
     end
     assert.same({ false, "interrupted" }, { pcall(function()
       local _ <close> = scope
-      debug.sethook(interrupt, "", 1)
+      debug.sethook(interrupt, "c")
     end) })
     assert.equal(1, ended:get())
   end)

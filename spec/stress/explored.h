@@ -4,12 +4,15 @@
 
 #include "driver/execute.h"
 #include "driver/group.h"
+#include "driver/wait.h"
+#include "shared_objects/synchronizers.h"
 
 #define MOST_ENTRIES 128
 #define MOST_NEEDS 3
 #define PERIODIC_RUNS 3
 #define ATTEMPTS 3
 #define MOST_CONCURRENT 2
+#define PERMITS 1
 #define RATE_INTERVAL (MILLISECOND + MILLISECOND / 4)
 
 typedef enum {
@@ -19,7 +22,13 @@ typedef enum {
   BODY_ENDLESS, /* until its time limit */
   BODY_FORKS,   /* and waits for the fork, or sleeps */
   BODY_FOLLOWS, /* waits for any other future, which may close a circle */
+  BODY_CALLS_HOST,
+  BODY_SUBMITS,  /* and may have to wait for room */
+  BODY_ACQUIRES, /* a permit, and then goes on as BODY_FOLLOWS does */
+  BODY_PUTS,
+  BODY_TAKES,
   BODY_PERIODIC,
+  BODY_FOR_HOST,
   BODY_NONE /* the entry is no task */
 } Body;
 
@@ -38,9 +47,14 @@ typedef struct Entry {
   const Limits *limits;
   bool is_in_scope;
   /* Of its run. */
-  Future *awaited;
+  Goal goal;
   Nanos deadline;
-  Wait wait;
+  bool blocks_thread, runs_in_place, has_permit;
+  struct Entry *offered;
+  Offer offer;
+  uint64_t excuses; /* explored_excuses when its wait began */
+  Deadlock doubted; /* it has been told of this deadlock, and is waiting to see if that was true */
+
 } Entry;
 
 typedef struct {
@@ -49,10 +63,15 @@ typedef struct {
   int entry_count;
   int busy_workers, most_workers, states, hooks, ended_runs;
   Limits *limits[LIMITS_KINDS];
-  Scope *scope;
+  TaskSet *scope;
   const Entry *key_holder; /* from its first run until it is done */
   int concurrent, rated_starts;
-  bool has_faults, has_follower;
+  Semaphore *semaphore;
+  Channel *channel;
+  int items, spare_permits; /* that are in the channel; that were added to end a standstill */
+  TaskSet *completions;     /* the host's */
+  uint64_t interventions;   /* see explored_excuses */
+  bool has_faults;
   bool is_shut_down, is_stopped; /* set before the call */
   bool has_stopped;              /* set once shutdownNow has returned */
   uint64_t digest;               /* of every event so far */
@@ -88,7 +107,20 @@ Entry *explored_entry(void);
 /* Takes over the reference to the task, and settles the task if the verdict leaves that open. */
 void explored_record(Entry *entry, Task *task, Verdict verdict);
 
+/* A number that rises whenever something happens that could end a true deadlock. */
+uint64_t explored_excuses(void);
+
+/* How long a waiter that has been told of a deadlock goes on waiting, to see if that was true. */
+#define DOUBTING_TIME (50 * MILLISECOND)
+
+/* After that wait. `excuses` is from before the report. */
+void explored_judge_report(bool is_met, uint64_t excuses);
+
 /* A client thread's whole life: it does random things to the pool, and waits for their outcomes. */
-void explored_client(void);
+void explored_client(bool is_host);
+
+/* For the host, after that: runs the tasks for the host until TAG_QUIT comes. */
+#define TAG_QUIT 1
+void explored_serve(void);
 
 #endif

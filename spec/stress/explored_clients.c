@@ -3,38 +3,59 @@
 
 #include "driver/manual.h"
 #include "driver/pools.h"
-#include "driver/sleep.h"
-#include "futures/compose.h"
-#include "futures/follower.h"
+#include "driver/wait.h"
+#include "futures/derived.h"
 #include "scheduler/control.h"
-#include "scheduler/helpers.h"
 #include "scheduler/inspect.h"
+#include "scheduler/steps.h"
 #include "scheduler/submit.h"
+#include <string.h>
 
-static void repeat(Attempt attempt, void *argument, Nanos deadline) {
-  while (!attempt(argument, NULL) && !clock_passed(deadline)) {
-    Wait wait;
-    wait_begin(&wait, deadline, false);
-    bool has_succeeded = attempt(argument, &wait);
-    if (!has_succeeded) sleep_during(&wait, NULL, NULL);
-    wait_end(&wait);
-    if (has_succeeded) return;
+static _Thread_local bool is_the_host;
+
+static bool run_task_for_host(void) {
+  Run run;
+  int index;
+  Task *task = mailbox_take(group_of(scenario.pool)->mailbox);
+  if (task && run_begin(&run, task, RUN_BY_CALLER, NULL)) {
+    memcpy(&index, message_bytes(task->values), sizeof index);
+    if (++scenario.entries[index].runs > 1) fail("a task ran twice");
+    run_enter(&run);
+    run_leave(&run, true);
+    run_end(&run, (Outcome){.status = STATUS_OK});
+  }
+  object_release(task);
+  return task != NULL;
+}
+
+/* The host is told when it needs its own tasks. It checks that, and then runs them. */
+static bool wait_as_client(Goal goal, Nanos deadline) {
+  Mailbox *mailbox = is_the_host && deadline == NEVER ? group_of(scenario.pool)->mailbox : NULL;
+  for (;;) {
+    uint64_t excuses = explored_excuses();
+    WaitPlan plan = {goal, deadline, .completions = scenario.completions, .mailbox = mailbox};
+    WaitVerdict verdict = wait_for(&plan);
+    if (verdict != WAIT_DEADLOCK) return verdict == WAIT_DONE;
+    REQUIRE(plan.deadlock == DEADLOCK_HOST);
+    verdict = wait_for(&(WaitPlan){.goal = goal, .deadline = clock_after(DOUBTING_TIME)});
+    explored_judge_report(verdict == WAIT_DONE, excuses);
+    if (verdict == WAIT_DONE) return true;
+    while (run_task_for_host()) continue;
   }
 }
 
-static bool is_done(void *future, Wait *wait) {
-  return wait_for_future(future, wait) == FUTURE_DONE;
+static bool wait_for_room(void *unused, Goal room) {
+  (void)unused;
+  return wait_as_client(room, NEVER);
 }
 
-typedef struct {
-  Task *task;
-  Verdict verdict;
-} Offer;
-
-static bool finds_room(void *argument, Wait *wait) {
-  Offer *offer = argument;
-  offer->verdict = wait_for_room(scenario.pool, offer->task, wait);
-  return offer->verdict != VERDICT_MUST_WAIT;
+void explored_serve(void) {
+  for (int64_t tag; (tag = task_set_take(scenario.completions)) != TAG_QUIT;) {
+    Future *gate = tag == TAG_NONE ? task_set_gate(scenario.completions) : NULL;
+    if (gate) wait_as_client(goal_future(gate), NEVER);
+    object_release(gate);
+    while (run_task_for_host()) continue;
+  }
 }
 
 static void submit(void) {
@@ -44,11 +65,7 @@ static void submit(void) {
   if (body == BODY_ENDLESS || roll(8) == 0) options.time_limit = MILLISECOND + short_while();
   if (body == BODY_PERIODIC) options.period = MILLISECOND;
   Entry *entry;
-  /* Tasks that wait for each other while they hold places could hang in a way that nothing reports.
-   */
-  bool waits_for_tasks = body == BODY_FORKS || body == BODY_FOLLOWS;
-  if (!waits_for_tasks && roll(2))
-    options.limits = scenario.limits[roll(LIMITS_KINDS - (body == BODY_PERIODIC))];
+  if (roll(2)) options.limits = scenario.limits[roll(LIMITS_KINDS - (body == BODY_PERIODIC))];
   if (roll(6) == 0) options.scope = scenario.scope;
   bool has_options = schedules || options.time_limit || options.limits || options.scope || roll(2);
   Task *task =
@@ -56,9 +73,9 @@ static void submit(void) {
   if (!task) return;
   if (schedules) task_extras(task)->due = clock_after(short_while());
   entry->is_in_scope = entry->was_cancelled = options.scope != NULL;
-  bool is_adopted = !options.scope || scope_adopt(options.scope, &task->future);
+  bool is_adopted = !options.scope || task_set_add(options.scope, &task->future, JOIN_PLAINLY);
   Offer offer = {task, is_adopted ? pool_submit(scenario.pool, task) : VERDICT_NO_MEMORY};
-  if (offer.verdict == VERDICT_MUST_WAIT) repeat(finds_room, &offer, NEVER);
+  offer_resolve(&offer, &(Submitter){.wait = wait_for_room}, NULL);
   explored_record(entry, task, offer.verdict);
 }
 
@@ -79,15 +96,18 @@ static void continue_after(void) {
 static bool always(const Pool *pool) { return (void)pool, true; }
 
 static void help(void) {
-  Help helping;
+  Run run;
   Entry *entry = explored_entry();
   Task *task = entry && entry->body == BODY_QUICK && !entry->limits ? task_of(entry->future) : NULL;
-  if (!task || task->flags & TASK_SCHEDULED || !helper_claim(&helping, task, always)) return;
+  if (!task || task->flags & TASK_SCHEDULED || !helper_begin(&run, task, always)) return;
+  run_enter(&run);
   if (++entry->runs > 1) fail("a task ran twice");
   if (roll(2)) parker_park(&(Parker){0}, clock_after(short_while()));
   REQUIRE(pool_state(scenario.pool) < POOL_TIDYING);
   scenario.ended_runs++;
-  helper_finish(&helping, (Outcome){.status = STATUS_OK});
+  scenario.interventions++;
+  run_leave(&run, true);
+  run_end(&run, (Outcome){.status = STATUS_OK});
 }
 
 static void gather(void) {
@@ -98,9 +118,22 @@ static void gather(void) {
   for (size_t n = 0; n < MOST_NEEDS && (entry->needs[n] = explored_entry()); n++)
     inputs->items[inputs->count++] = object_retain(entry->needs[n]->future);
   if (inputs->count > 0)
-    entry->future =
-        compose_gather(inputs, inputs->items[0], roll(2) ? &(Draft){.bytes = "", .size = 1} : NULL);
+    entry->future = roll(2) ? derive_all(inputs, inputs->items[0], &(Draft){.bytes = "", .size = 1})
+                            : derive_any(inputs, inputs->items[0]);
   object_release(inputs);
+}
+
+/* As thenCompose does, with a step that returns the second future once the first has succeeded. */
+static Future *compose(Future *first, Future *second) {
+  FutureList *inputs = future_list_new(1);
+  if (!inputs) return NULL;
+  inputs->items[inputs->count++] = object_retain(first);
+  Object *result = object_retain(second);
+  Future *step = derive_all(inputs, first, &(Draft){"", 0, &result, 1, 0});
+  Future *composed = step ? derive_composed(step) : NULL;
+  object_release(step);
+  object_release(inputs);
+  return composed;
 }
 
 /* A timeout of a future, or a future that follows one and then another. */
@@ -110,21 +143,21 @@ static void derive(void) {
   Entry *entry = &scenario.entries[scenario.entry_count++];
   *entry = (Entry){.body = BODY_NONE, .needs = {first, second}};
   first->was_cancelled = true;
-  scenario.has_follower |= second != NULL;
+  if (second) second->was_cancelled = true;
   Future *timer = second ? NULL : timer_after(group_of(scenario.pool), NULL, short_while());
   if (second)
-    entry->future = follower_new(first->future, second->future);
+    entry->future = compose(first->future, second->future);
   else if (timer)
-    entry->future = compose_timeout(first->future, timer);
+    entry->future = derive_timeout(first->future, timer);
   object_release(timer);
 }
 
 /* Once it has been stopped, no task joins the scope that could start. */
 static void stop_and_join_scope(void) {
   Future *awaited = NULL;
-  scope_stop(scenario.scope);
+  task_set_stop(scenario.scope);
   while (scope_next_awaited(scenario.scope, &awaited) && awaited) {
-    repeat(is_done, awaited, NEVER);
+    wait_as_client(goal_future(awaited), NEVER);
     object_release(awaited);
   }
   for (int i = 0; i < scenario.entry_count && !scenario.has_faults; i++)
@@ -138,20 +171,24 @@ static void reorder(void) {
 }
 
 static void cancel(void) {
+  scenario.interventions++;
   Entry *entry = explored_entry();
   if (!entry) return;
   entry->was_cancelled = true;
   bool has_cancelled =
       roll(4) ? future_cancel(entry->future, roll(2)) : pool_remove(scenario.pool, entry->future);
+  scenario.interventions++;
   REQUIRE(!has_cancelled || status_is_cancelled(future_status(entry->future)));
 }
 
 static void await(void) {
   const Entry *entry = explored_entry();
-  if (entry) repeat(is_done, entry->future, roll(3) ? NEVER : clock_after(short_while()));
+  if (entry)
+    wait_as_client(goal_future(entry->future), roll(3) ? NEVER : clock_after(short_while()));
 }
 
 static void resize(void) {
+  scenario.interventions++;
   int core = roll(3), max = core + 1 + roll(2);
   if (scenario.pool->config.fixed_size) return;
   if (max > scenario.most_workers) scenario.most_workers = max;
@@ -159,10 +196,19 @@ static void resize(void) {
   REQUIRE(!pool_configure(scenario.pool, &changes, SET_CORE | SET_MAX | SET_KEEP_ALIVE));
 }
 
+/* The worker is held at rest, so its runs stay as they are while other threads go on. */
 static void check_sighting(const Sighting *sighting, void *unused) {
   (void)unused;
-  REQUIRE(sighting->run && sighting->worker_name[0]);
+  const Wait *wait = sighting->run ? sighting->run->wait : NULL;
+  stress_point();
+  REQUIRE(sighting->task && sighting->worker_name[0]);
   REQUIRE(task_status(sighting->task) != STATUS_DRAINED);
+  REQUIRE(!sighting->run || (sighting->run->task == sighting->task && sighting->run->wait == wait));
+  REQUIRE(!wait || (wait->run == sighting->run && wait->is_suspension == sighting->is_suspended));
+}
+
+static void await_quiescence(void) {
+  wait_as_client(goal_quiescence(scenario.pool), roll(2) ? NEVER : clock_after(short_while()));
 }
 
 static void inspect(void) {
@@ -170,7 +216,7 @@ static void inspect(void) {
   REQUIRE(stats.active >= 0 && stats.active <= stats.size && stats.size <= stats.largest);
   REQUIRE(stats.largest <= scenario.most_workers);
   object_release(pool_queued(scenario.pool));
-  REQUIRE(pool_inspect(scenario.pool, NULL, true, check_sighting, NULL) || scenario.has_faults);
+  REQUIRE(pool_inspect(scenario.pool, NULL, false, check_sighting, NULL) || scenario.has_faults);
 }
 
 static void prestart(void) { pool_prestart(scenario.pool, 1 + roll(3)); }
@@ -184,6 +230,7 @@ static void pause_or_pump(void) {
 }
 
 static void shut_down(void) {
+  scenario.interventions++;
   FutureList *drained = NULL;
   scenario.is_shut_down = true;
   if (roll(2)) {
@@ -196,18 +243,21 @@ static void shut_down(void) {
   for (size_t i = 0; drained && i < drained->count; i++)
     REQUIRE(future_status(drained->items[i]) == STATUS_DRAINED);
   object_release(drained);
-  if (roll(2)) repeat(wait_for_termination, scenario.pool, NEVER);
+  scenario.interventions++;
+  if (roll(2)) wait_as_client(goal_termination(scenario.pool), NEVER);
 }
 
-void explored_client(void) {
+void explored_client(bool is_host) {
   static void (*const ACTIONS[])(void) = {
-      submit, submit, submit, submit,  submit,   continue_after, gather, cancel,  cancel, await,
-      await,  resize, submit, inspect, prestart, pause_or_pump,  derive, reorder, submit, help};
+      submit,   submit,        submit, submit,  submit, continue_after, gather,
+      cancel,   cancel,        await,  await,   resize, submit,         inspect,
+      prestart, pause_or_pump, derive, reorder, submit, help,           await_quiescence};
+  is_the_host = is_host;
   for (int steps = 2 + roll(8); steps > 0; steps--)
     ACTIONS[roll(sizeof ACTIONS / sizeof *ACTIONS)]();
   if (roll(6) == 0) stop_and_join_scope();
   if (roll(6) == 0) shut_down();
   if (roll(4) == 0) return;
   for (int i = 0; i < scenario.entry_count; i++)
-    if (scenario.entries[i].future) repeat(is_done, scenario.entries[i].future, NEVER);
+    if (scenario.entries[i].future) wait_as_client(goal_future(scenario.entries[i].future), NEVER);
 }

@@ -38,55 +38,149 @@ static const Entry *fork_child(Worker *worker) {
   return entry;
 }
 
+static const Entry *call_host(void) {
+  Entry *entry;
+  Task *task = explored_task(BODY_FOR_HOST, NULL, TASK_FOR_HOST, &entry);
+  if (task) explored_record(entry, task, mailbox_post(task));
+  return task ? entry : NULL;
+}
+
+static bool try_permit(void *argument, Waiter *waiter) {
+  return ((Entry *)argument)->has_permit = semaphore_try_acquire(scenario.semaphore, waiter);
+}
+
+static bool try_put(void *unused, Waiter *waiter) {
+  (void)unused;
+  ChannelResult result = channel_put(scenario.channel, NULL, waiter);
+  scenario.items += result == CHANNEL_OK;
+  return result != CHANNEL_WOULD_BLOCK;
+}
+
+static bool try_take(void *unused, Waiter *waiter) {
+  BoxedMessage *item;
+  (void)unused;
+  ChannelResult result = channel_take(scenario.channel, &item, waiter);
+  scenario.items -= result == CHANNEL_OK;
+  return result != CHANNEL_WOULD_BLOCK;
+}
+
+/* The wait itself comes later, since it may have to yield. */
+static bool keep_goal(void *entry, Goal room) {
+  ((Entry *)entry)->goal = room;
+  return false;
+}
+
+/* A new worker, or a task that is discarded, may end a deadlock. */
+static void submit_child(Entry *entry) {
+  Task *task = explored_task(BODY_QUICK, NULL, 0, &entry->offered);
+  if (!task) entry->offered = NULL;
+  if (!task) return;
+  entry->offer = (Offer){task, pool_submit(scenario.pool, task)};
+  offer_resolve(&entry->offer, &(Submitter){.wait = keep_goal}, entry);
+}
+
+static void wait_or_sleep(Entry *entry, Goal goal) {
+  entry->goal = goal;
+  entry->deadline = goal.attempt && roll(4) ? NEVER : clock_after(short_while());
+  entry->excuses = explored_excuses();
+}
+
+static void follow(Entry *entry, const Entry *other) {
+  if (other && other != entry) entry->needs[0] = other;
+  wait_or_sleep(entry, other && other != entry ? goal_future(other->future) : (Goal){0});
+}
+
 static void plan_wait(Run *run, Entry *entry) {
-  const Entry *other = entry->body == BODY_FOLLOWS ? explored_entry()
-                       : entry->body == BODY_FORKS ? fork_child(run->worker)
-                                                   : NULL;
-  /*
-   * The search for a circle needs memory, and does not see a follower's second future. So with
-   * faults or a follower, a task follows only older futures.
-   */
-  bool may_follow = scenario.has_faults || scenario.has_follower ? other < entry : other != entry;
-  bool follows = other && (entry->body == BODY_FORKS ? roll(3) != 0 : may_follow);
-  if (follows) entry->needs[0] = other;
-  entry->awaited = follows ? other->future : NULL;
-  bool is_endless = entry->body == BODY_ENDLESS || (entry->awaited && roll(4));
-  bool waits = other || entry->body == BODY_SLEEPS;
-  entry->deadline = is_endless ? NEVER : clock_after(waits ? short_while() : 0);
-}
-
-/* A task that could not yield would run an unstarted future in place. */
-static bool suspends(Run *run, const Entry *entry) {
-  if (!entry->awaited || !pool_steals(run->worker->pool)) return false;
-  if (entry->deadline == NEVER && roll(2) && execute_may_nest(run->worker, entry->awaited))
-    execute_nested(run->worker, entry->awaited);
-  run->suspension = (Suspension){entry->awaited, entry->deadline,
-                                 entry->deadline == NEVER && !task_is_timed(run->task)};
-  return true;
-}
-
-static Progress ended(Status status) { return (Progress){PROGRESS_ENDED, .status = status}; }
-
-static Progress go_on(Run *run, Entry *entry) {
-  for (;;) {
-    bool is_in_circle = run->is_in_circle;
-    run->is_in_circle = false;
-    if (task_interruption(run->task)) return ended(task_interruption(run->task));
-    if (scenario.has_stopped) fail("shutdownNow missed a task");
-    if (is_in_circle) return ended(STATUS_FAILED);
-    if (clock_passed(entry->deadline) || (entry->awaited && future_is_done(entry->awaited)))
-      return ended(entry->body == BODY_FAILS ? STATUS_FAILED : STATUS_OK);
-    if (suspends(run, entry))
-      return (Progress){PROGRESS_SUSPENDED, .capacity = roll(2) ? SIZE_MAX : 1 + (size_t)roll(2)};
-    Wait *wait = &entry->wait;
-    wait_begin(wait, entry->deadline, entry->deadline == NEVER && !task_is_timed(run->task));
-    FutureWait result = entry->awaited ? wait_for_future(entry->awaited, wait) : FUTURE_PENDING;
-    if (result == FUTURE_PENDING && run->worker->pool->config.manual)
-      return (Progress){PROGRESS_BLOCKED, .wait = wait};
-    if (result == FUTURE_PENDING) wait_park(wait->waiter.sleeper, wait->until, wait->untimed);
-    wait_end(wait);
-    if (result > FUTURE_DONE) return ended(STATUS_FAILED);
+  const Entry *child;
+  entry->blocks_thread = !scenario.pool->config.manual && roll(4) == 0;
+  entry->runs_in_place = entry->blocks_thread && roll(2);
+  entry->goal = (Goal){0};
+  entry->deadline = 0;
+  switch (entry->body) {
+  case BODY_SLEEPS: wait_or_sleep(entry, (Goal){0}); break;
+  case BODY_ENDLESS: entry->deadline = NEVER; break;
+  case BODY_FORKS:
+    child = fork_child(run->worker);
+    follow(entry, roll(3) ? child : NULL);
+    break;
+  case BODY_FOLLOWS: follow(entry, explored_entry()); break;
+  case BODY_CALLS_HOST: follow(entry, call_host()); break;
+  case BODY_SUBMITS:
+    submit_child(entry);
+    wait_or_sleep(entry, entry->goal);
+    break;
+  case BODY_ACQUIRES: wait_or_sleep(entry, (Goal){try_permit, .argument = entry}); break;
+  case BODY_PUTS: wait_or_sleep(entry, (Goal){.attempt = try_put}); break;
+  case BODY_TAKES: wait_or_sleep(entry, (Goal){.attempt = try_take}); break;
+  default: break;
   }
+}
+
+static Progress ended(Status status) { return (Progress){false, .status = status}; }
+
+static bool is_interrupted(void *task, bool has_changed) {
+  (void)has_changed;
+  if (!task_interruption(task) && scenario.has_stopped) fail("shutdownNow missed a task");
+  return task_interruption(task) != 0;
+}
+
+static WaitVerdict wait_as_planned(Run *run, Entry *entry, Deadlock *deadlock) {
+  Future *awaited = entry->goal.need.kind == NEED_FUTURE ? entry->goal.need.subject : NULL;
+  WaitPlan plan = {entry->goal,
+                   entry->deadline,
+                   task_is_timed(run->task),
+                   is_interrupted,
+                   run->task,
+                   .can_yield = !entry->blocks_thread,
+                   .can_suspend = true,
+                   .runs_in_place = entry->runs_in_place};
+  if (awaited && plan.can_yield && plan.deadline == NEVER && pool_steals(scenario.pool) &&
+      !run->paused.deadlock && roll(2) && execute_may_nest(run->worker, awaited))
+    execute_nested(run->worker, awaited);
+  WaitVerdict verdict = wait_for(&plan);
+  *deadlock = plan.deadlock;
+  return verdict;
+}
+
+/* A task that is told of a deadlock first waits a while longer, in the same way, and then fails. */
+static Progress go_on(Run *run, Entry *entry) {
+  for (Deadlock deadlock;;) {
+    if (is_interrupted(run->task, false)) return ended(task_interruption(run->task));
+    WaitVerdict verdict = wait_as_planned(run, entry, &deadlock);
+    if (verdict == WAIT_PAUSED)
+      return (Progress){true, .capacity = roll(2) ? SIZE_MAX : 1 + (size_t)roll(2)};
+    if (verdict == WAIT_STOPPED) continue;
+    if (verdict == WAIT_DEADLOCK) {
+      REQUIRE(entry->deadline == NEVER && deadlock < DEADLOCK_HOST);
+      entry->doubted = deadlock;
+      entry->deadline = clock_after(DOUBTING_TIME);
+    } else if (entry->doubted) {
+      explored_judge_report(verdict == WAIT_DONE, entry->excuses);
+      return ended(STATUS_FAILED);
+    } else if (entry->has_permit && entry->goal.attempt == try_permit) {
+      follow(entry, explored_entry());
+    } else {
+      return ended(entry->body == BODY_FAILS ? STATUS_FAILED : STATUS_OK);
+    }
+  }
+}
+
+static void clean_up(Entry *entry) {
+  scenario.interventions += entry->doubted != NO_DEADLOCK;
+  entry->doubted = NO_DEADLOCK;
+  if (entry->has_permit) semaphore_release(scenario.semaphore);
+  entry->has_permit = false;
+  if (entry->offered) explored_record(entry->offered, entry->offer.task, entry->offer.verdict);
+  entry->offered = NULL;
+}
+
+uint64_t explored_excuses(void) {
+  uint64_t count = scenario.interventions;
+  for (int i = 0; i < scenario.entry_count; i++) {
+    const Future *future = scenario.entries[i].future;
+    count += future && future_status(future) > STATUS_OK;
+  }
+  return count;
 }
 
 static void begin(Run *run) {
@@ -117,7 +211,8 @@ static Progress run_task(Run *run) {
   if (!run->job) begin(run);
   Entry *entry = run->job;
   Progress progress = go_on(run, entry);
-  if (progress.kind != PROGRESS_ENDED) return progress;
+  if (progress.is_paused) return progress;
+  clean_up(entry);
   entry->is_running = false;
   scenario.busy_workers -= !pool_steals(scenario.pool);
   scenario.ended_runs++;
@@ -131,7 +226,10 @@ static Progress run_task(Run *run) {
 }
 
 static void do_nothing(Worker *worker) { (void)worker; }
-static void open_state(Worker *worker) { scenario.states += !worker->only_tidies; }
+static void open_state(Worker *worker) {
+  scenario.states += !worker->only_tidies;
+  scenario.interventions++;
+}
 static void close_state(Worker *worker) { scenario.states -= !worker->only_tidies; }
 
 static void tidy(Worker *worker) {

@@ -28,7 +28,7 @@
 #define REPLAY_EVERY 50
 
 Scenario scenario;
-static long seed, points, switches;
+static long seed, points, switches, reports, confirmed_reports, standstills;
 static int switch_odds, time_odds, clients;
 static Parker last_client_gone;
 
@@ -63,7 +63,37 @@ static void on_abort(int number) {
 }
 /* NOLINTEND(bugprone-signal-handler) */
 
-static void on_deadlock(void) { fail("every thread waits for ever"); }
+void explored_judge_report(bool is_met, uint64_t excuses) {
+  if (is_met && excuses == explored_excuses()) fail("a deadlock was reported, and there was none");
+  reports++;
+  confirmed_reports += !is_met;
+}
+
+static bool waits_for_permit_or_item(const Entry *entry) {
+  return entry->is_running && entry->goal.attempt && entry->goal.need.kind == NEED_UNKNOWN;
+}
+
+/* The search cannot see through a semaphore or a queue, and must have found any other deadlock. */
+static void on_deadlock(void) {
+  for (int i = 0; i < scenario.entry_count; i++)
+    if (waits_for_permit_or_item(&scenario.entries[i]) && !scenario.spare_permits) return;
+  fail("every thread waits for ever");
+}
+
+static void open_semaphore_and_queue(void) {
+  if (scenario.spare_permits) return;
+  scenario.spare_permits = MOST_ENTRIES;
+  scenario.semaphore->permits += MOST_ENTRIES - 1;
+  semaphore_release(scenario.semaphore);
+  channel_close(scenario.channel);
+}
+
+/* Nobody gives turns to a manual pool while every client waits for something else. */
+static void end_standstill(void) {
+  REQUIRE(scenario.pool->config.manual || group_is_asleep(group_of(scenario.pool), true));
+  standstills++;
+  open_semaphore_and_queue();
+}
 
 void stress_point(void) {
   if (!simulation_current()) return;
@@ -102,10 +132,17 @@ static Pool *new_pool(PoolGroup *group) {
   return pool;
 }
 
-static void *client_main(void *unused) {
-  (void)unused;
-  explored_client();
-  if (--clients == 0 && parker_signal(&last_client_gone)) parker_wake(&last_client_gone);
+static void leave(void) {
+  if (--clients <= 1 && parker_signal(&last_client_gone)) parker_wake(&last_client_gone);
+}
+
+static void *client_main(void *is_host) {
+  explored_client(is_host != NULL);
+  if (is_host) {
+    leave();
+    explored_serve();
+  }
+  leave();
   return NULL;
 }
 
@@ -123,7 +160,7 @@ static bool is_triggered(const Entry *entry) {
 
 static bool may_start(const Entry *entry) {
   const Task *task = task_of(entry->future);
-  if (!task || task_status(task) != STATUS_PENDING) return false;
+  if (!task || task_status(task) != STATUS_PENDING || task->flags & TASK_FOR_HOST) return false;
   if (entry->limits) return task->is_queued && task_hold(task)->stage == HOLD_PASSED;
   if (entry->input) return is_triggered(entry);
   return !(task->flags & TASK_SCHEDULED) || clock_passed(task_extras(task)->due);
@@ -150,23 +187,19 @@ static void inspect_at_rest(void) {
   if (stats.active < stats.size || may_grow) fail("a task waits although a worker could run it");
 }
 
-/* No other thread has a deadline at any of these instants. */
+/* No other thread has a deadline at any of these instants. The host counts as two clients. */
 static void wait_for_clients(void) {
   bool inspects = time_odds == INT_MAX && !scenario.pool->config.manual;
-  for (Nanos i = 1; clients > 0; i++) {
+  for (Nanos i = 1; clients > 1; i++) {
     Nanos instant =
         inspects && i <= MOST_INSPECTIONS ? i * (MILLISECOND + 1) - MILLISECOND / 2 : NEVER;
     parker_park(&last_client_gone, instant);
-    if (clients > 0 && clock_now() == instant) inspect_at_rest();
+    if (simulation_take_deadlock(simulation_current())) end_standstill();
+    if (clients > 1 && clock_now() == instant) inspect_at_rest();
   }
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion): at most MOST_ENTRIES deep */
-static bool needs_a_circle(const Entry *entry, int depth) {
-  bool does = depth > scenario.entry_count;
-  for (int n = 0; !does && n < MOST_NEEDS && entry->needs[n]; n++)
-    does = needs_a_circle(entry->needs[n], depth + 1);
-  return does;
+  open_semaphore_and_queue();
+  while (!task_set_post(scenario.completions, TAG_QUIT)) continue;
+  while (clients > 0) parker_park(&last_client_gone, NEVER);
 }
 
 /* Whether the future may have ended in that way. */
@@ -177,10 +210,11 @@ static bool is_explained(const Entry *entry, Status status) {
   if (entry->body == BODY_NONE) return true;
   if (entry->input && !has_run && !is_triggered(entry)) return true;
   switch (status) {
-  case STATUS_OK: return entry->runs == (is_periodic ? PERIODIC_RUNS : 1);
+  case STATUS_OK:
+    return retries(entry) ? has_run : entry->runs == (is_periodic ? PERIODIC_RUNS : 1);
   case STATUS_FAILED: return entry->runs == (retries(entry) ? ATTEMPTS : 1);
   case STATUS_TIME_LIMIT: return has_run;
-  case STATUS_INTERRUPTED: return scenario.is_stopped || needs_a_circle(entry, 0);
+  case STATUS_INTERRUPTED: return scenario.is_stopped;
   case STATUS_CANCELLED: return entry->was_cancelled;
   case STATUS_REMOVED: return entry->was_cancelled && (!has_run || may_have_run);
   case STATUS_DISCARDED: return !has_run || retries(entry);
@@ -195,6 +229,8 @@ static bool is_explained(const Entry *entry, Status status) {
 static void audit(void) {
   PoolStats stats = pool_stats(scenario.pool);
   REQUIRE(pool_state(scenario.pool) == POOL_TERMINATED && scenario.states == 0);
+  REQUIRE(scenario.semaphore->permits == PERMITS + scenario.spare_permits);
+  REQUIRE(channel_size(scenario.channel) == (size_t)scenario.items);
   REQUIRE(stats.size == 0 && stats.queued == 0 && stats.reserved == 0);
   REQUIRE(stats.completed == (uint64_t)scenario.ended_runs && stats.tasks == stats.completed);
   for (int i = 0; i < scenario.entry_count; i++) {
@@ -218,11 +254,17 @@ static uint64_t explore(void) {
   switch_odds = SWITCH_ODDS[roll(4)];
   time_odds = TIME_ODDS[roll(4)];
   PoolGroup *group = group_new();
+  scenario.completions = task_set_new(STOP_NEVER, NULL);
+  group->mailbox = mailbox_new(scenario.completions);
   scenario.pool = new_pool(group);
-  scenario.scope = scope_new(&scenario.pool->object, NULL, NULL);
+  scenario.scope = task_set_new(STOP_NEVER, NULL);
+  scope_open(scenario.scope, &scenario.pool->object, NULL);
+  scenario.semaphore = semaphore_new(PERMITS);
+  scenario.channel = channel_new(1);
   explored_make_limits();
-  for (int i = clients = 1 + roll(3); i > 0; i--)
-    REQUIRE(simulation_start_thread(simulation, STACK_SIZE, client_main, NULL));
+  clients = 2 + roll(3);
+  for (int i = clients - 1; i > 0; i--)
+    REQUIRE(simulation_start_thread(simulation, STACK_SIZE, client_main, i == 1 ? &clients : NULL));
   if (roll(5) == 0) plan_faults(&ledger_blocks, 30);
   if (roll(5) == 0) plan_faults(&ledger_threads, 4);
   wait_for_clients();
@@ -233,6 +275,10 @@ static uint64_t explore(void) {
   audit();
   for (int i = 0; i < LIMITS_KINDS; i++) object_release(scenario.limits[i]);
   object_release(scenario.scope);
+  object_release(scenario.semaphore);
+  object_release(scenario.channel);
+  task_set_close(scenario.completions);
+  object_release(scenario.completions);
   pool_end_lease(scenario.pool);
   simulation_end(simulation);
   object_release(group);
@@ -257,5 +303,8 @@ int main(int argc, char **argv) {
   }
   printf("explorer: seeds %ld to %ld passed, %ld of them with faults; %ld chosen switches\n", first,
          seed - 1, faulty, switches);
+  printf("explorer: %ld deadlocks reported, of which %ld lasted and the rest were ended from "
+         "outside; %ld standstills\n",
+         reports, confirmed_reports, standstills);
   return 0;
 }

@@ -50,4 +50,21 @@ static inline Link *list_pop(Link *list) {
   return first;
 }
 
+/*
+ * The first link that `accepts`, or NULL. `*passed` is NULL, or the last link that an earlier call
+ * has passed over; so repeated calls take linear time together. list_forget keeps it valid.
+ */
+static inline Link *list_first_after(Link *list, Link **passed, bool (*accepts)(Link *link)) {
+  Link *link = (*passed ? *passed : list)->next;
+  while (link != list && !accepts(link)) link = link->next;
+  *passed = link->prev;
+  return link == list ? NULL : link;
+}
+
+/* list_remove, for such a list. */
+static inline void list_forget(Link **passed, Link *link) {
+  if (*passed == link) *passed = link->prev;
+  list_remove(link);
+}
+
 #endif

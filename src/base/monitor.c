@@ -8,7 +8,7 @@ void monitor_init(Monitor *monitor, LockRank rank) {
 bool monitor_release(Monitor *monitor, Wakeups *wakeups) {
   wakeups->count = 0;
   for (Link *link; wakeups->count < WAKEUP_BATCH && (link = list_pop(&monitor->woken));)
-    wakeups->items[wakeups->count++] = sleeper_signal(((Waiter *)link)->sleeper);
+    wakeups->items[wakeups->count++] = waiter_signal((Waiter *)link);
   bool has_more = !list_is_empty(&monitor->woken);
   mutex_unlock(&monitor->mutex);
   return has_more;
@@ -47,15 +47,59 @@ void monitor_enlist(Monitor *monitor, Link *waiters, Waiter *waiter) {
   list_append(waiters, &waiter->link);
 }
 
-/* A sleeper that has no thread may not get to try again for long, so it does not count. */
+/* A waiter with no thread of its own may not get to try again for long, so it does not count. */
 void monitor_wake_one(Monitor *monitor, Link *waiters) {
   for (Waiter *waiter; (waiter = (Waiter *)list_pop(waiters));) {
     monitor_wake(monitor, waiter);
-    if (!waiter->sleeper->relay) return;
+    if (!waiter->sleeper->relay && !waiter->signalled) return;
   }
 }
 
 void monitor_wake_all(Monitor *monitor, Link *waiters) {
   ASSERT_HELD(&monitor->mutex);
   list_splice(&monitor->woken, waiters);
+}
+
+void event_init(Event *event) {
+  monitor_init(&event->monitor, LOCK_LEAF);
+  list_init(&event->watchers);
+}
+
+void event_watch(Event *event, Waiter *waiter) {
+  waiter_leave(waiter);
+  waiter->is_signalled = false;
+  monitor_lock(&event->monitor);
+  monitor_enlist(&event->monitor, &event->watchers, waiter);
+  event->is_watched = true;
+  monitor_unlock(&event->monitor);
+}
+
+void event_wake_watchers(Event *event) {
+  monitor_lock(&event->monitor);
+  event->is_watched = false;
+  monitor_wake_all(&event->monitor, &event->watchers);
+  monitor_unlock(&event->monitor);
+}
+
+void review_start(Review *review, Event *event, Sleeper *sleeper, Nanos pause) {
+  ASSERT(!review->event);
+  *review = (Review){event, pause, clock_after(pause), .watcher.sleeper = sleeper};
+}
+
+void review_stop(Review *review) {
+  if (review->event) waiter_leave(&review->watcher);
+  review->event = NULL;
+}
+
+Nanos review_due(Review *review) {
+  if (!review->event) return NEVER;
+  if (review->due == NEVER && review->watcher.is_signalled) review_again(review, review->pause);
+  return review->due;
+}
+
+bool review_begin(Review *review) {
+  if (!clock_passed(review_due(review))) return false;
+  review->due = NEVER;
+  event_watch(review->event, &review->watcher);
+  return true;
 }

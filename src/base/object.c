@@ -20,7 +20,8 @@ void *object_new(const ObjectType *type, size_t size) {
 
 void object_destroy(Object *object) {
   if (object_is_stale(object)) return;
-  if (dying.depth == DEEPEST_DESTRUCTION) {
+  /* `next_dead` overwrites the count of references, which a weak reference may still read. */
+  if (dying.depth >= DEEPEST_DESTRUCTION && !object->type->has_weak_references) {
     object->next_dead = dying.postponed;
     dying.postponed = object;
     return;
@@ -30,7 +31,7 @@ void object_destroy(Object *object) {
     const ObjectType *type = object->type;
     if (type->clear) type->clear(object);
     if (!type->frees_itself) memory_free(object);
-    object = dying.postponed;
+    object = dying.depth <= DEEPEST_DESTRUCTION ? dying.postponed : NULL;
     if (object) dying.postponed = object->next_dead;
   }
   dying.depth--;

@@ -26,7 +26,7 @@ typedef enum {
   KIND_POOL,
   KIND_VIEW,
   KIND_FUTURE,
-  KIND_COMPLETIONS,
+  KIND_TASK_SET,
   KIND_ATOMIC,
   KIND_LATCH,
   KIND_CHANNEL,
@@ -44,6 +44,7 @@ typedef struct {
   bool survives_fork;            /* it has no lock and no thread */
   void (*clear)(Object *object); /* releases what it holds; may be NULL */
   bool frees_itself;             /* in `clear` */
+  bool has_weak_references;      /* others may call object_try_retain until `clear` stops them */
 } ObjectType;
 
 #define GENERATION_BITS 10
@@ -65,8 +66,7 @@ struct Object {
 INTERNAL void *object_new(const ObjectType *type, size_t size);
 
 static inline void object_init(Object *object, const ObjectType *type, unsigned references) {
-  /* In one piece, since setting a bit-field would first read the new block, and wait for its cache.
-   */
+  /* Setting one bit-field at a time would first read the new block, and miss the cache. */
   *object =
       (Object){{{references, process_generation % (1U << GENERATION_BITS), virtual_id()}}, type};
 }
@@ -78,6 +78,15 @@ static inline void object_retain_many(void *object, unsigned count) {
 static inline void *object_retain(void *object) {
   if (object) object_retain_many(object, 1);
   return object;
+}
+
+/* For the holder of a weak reference. False if the object is being destroyed. */
+static inline bool object_try_retain(void *pointer) {
+  Object *object = pointer;
+  unsigned count = object->references;
+  while (count > 0 && !atomic_compare_exchange_weak(&object->references, &count, count + 1))
+    continue;
+  return count > 0;
 }
 
 INTERNAL void object_destroy(Object *object);

@@ -3,12 +3,13 @@
 #include <math.h>
 #include <string.h>
 
-#include "driver/sleep.h"
+#include "driver/wait.h"
 #include "lua_compat.h"
 #include "platform/compiler.h"
 #include "platform/memory.h"
 #include "worker/interrupt.h"
 #include "worker/native.h"
+#include "worker/task.h"
 
 /* ---- A second Lua in the process ---- */
 
@@ -52,7 +53,8 @@ static bool is_foreign_lua(lua_State *L) {
 /* ---- Errors, handles and waits ---- */
 
 #define ERROR_TEXT_LIMIT 2048
-#define OUTSIDE_LOOK_AGAIN (10 * MILLISECOND)
+/* How soon a task that is not on its own worker, and so gets no poke, notices an interrupt. */
+#define GUEST_PAUSE (10 * MILLISECOND)
 
 static THREAD_LOCAL char last_error[ERROR_TEXT_LIMIT];
 
@@ -151,30 +153,33 @@ bool api_read_timeout(double timeout, Nanos *deadline) {
   return !isnan(timeout);
 }
 
-executors_status api_repeat(Attempt attempt, void *argument, double timeout) {
-  Nanos deadline;
-  return api_read_timeout(timeout, &deadline) ? api_repeat_until(attempt, argument, deadline)
-                                              : EXECUTORS_INVALID;
+static bool is_interrupted(void *unused, bool has_changed) {
+  (void)unused, (void)has_changed;
+  return interrupt_notice();
 }
 
-/* No interrupt wakes a task that is running outside its pool, so that task looks now and then. */
-executors_status api_repeat_until(Attempt attempt, void *argument, Nanos deadline) {
+/* A C task of a manual pool cannot give the thread back to `poll`, so it runs the host's tasks. */
+executors_status api_wait_as(WaitPlan *plan) {
   const Run *run = run_current();
-  Simulation *simulation = simulation_current();
-  const NativeCall *call = native_current_task();
-  bool looks = call && !call->run && !simulation;
-  for (Wait wait; !attempt(argument, NULL);) {
-    if (interrupt_notice()) return api_fail(EXECUTORS_INTERRUPTED, "the waiter was interrupted");
-    if (clock_passed(deadline)) return api_fail(EXECUTORS_TIMEOUT, "timed out");
-    if (simulation && simulation_take_deadlock(simulation))
-      return api_fail(EXECUTORS_DEADLOCK, "everything in the simulation is waiting for ever");
-    Nanos until = looks ? nanos_min(deadline, clock_after(OUTSIDE_LOOK_AGAIN)) : deadline;
-    wait_begin(&wait, until, deadline == NEVER && !(run && task_is_timed(run->task)));
-    bool has_succeeded = attempt(argument, &wait);
-    bool may_end = has_succeeded || sleep_during(&wait, NULL, NULL);
-    wait_end(&wait);
-    if (has_succeeded) break;
-    if (!may_end) return api_fail(EXECUTORS_DEADLOCK, NESTED_MESSAGE);
-  }
-  return EXECUTORS_OK;
+  const Worker *worker = worker_current();
+  Mailbox *polled = plan->goal.need.kind == NEED_FUTURE ? host_polling_mailbox() : NULL;
+  if (!plan->must_stop) plan->must_stop = is_interrupted;
+  if (!plan->change_pause && run && run->kind != RUN_ON_WORKER) plan->change_pause = GUEST_PAUSE;
+  if (polled) plan->mailbox = polled;
+  plan->has_time_limit = worker && worker->active && task_is_timed(worker->active->task);
+  plan->runs_in_place = run && (run->native || !interrupt_is_in_hook());
+  WaitVerdict verdict = wait_for(plan);
+  while (polled && verdict == WAIT_DEADLOCK && plan->deadlock == DEADLOCK_HOST &&
+         host_serve_waiter())
+    verdict = wait_for(plan);
+  if (verdict == WAIT_DONE) return EXECUTORS_OK;
+  if (verdict == WAIT_TIMED_OUT) return api_fail(EXECUTORS_TIMEOUT, "timed out");
+  if (verdict == WAIT_DEADLOCK)
+    return api_fail(EXECUTORS_DEADLOCK, deadlock_message(plan->deadlock));
+  return interrupt_notice() ? api_fail(EXECUTORS_INTERRUPTED, "the waiter was interrupted")
+                            : EXECUTORS_PENDING;
+}
+
+executors_status api_wait(Goal goal, Nanos deadline) {
+  return api_wait_as(&(WaitPlan){.goal = goal, .deadline = deadline});
 }

@@ -2,6 +2,7 @@
 #ifndef C_API_API_H
 #define C_API_API_H
 
+#include "driver/wait.h"
 #include "executors.h"
 #include "lua_api/arguments.h"
 #include "worker/blocking.h"
@@ -40,9 +41,12 @@ INTERNAL void api_push_function(lua_State *L, const char *name);
 /* False, with the error set, for NaN. */
 INTERNAL bool api_read_timeout(double timeout, Nanos *deadline);
 
-/* blocking_repeat for C: OK, TIMEOUT, INTERRUPTED, DEADLOCK, or INVALID for NaN. */
-INTERNAL executors_status api_repeat(Attempt attempt, void *argument, double timeout);
-INTERNAL executors_status api_repeat_until(Attempt attempt, void *argument, Nanos deadline);
+/* wait_for, for C: OK, TIMEOUT, INTERRUPTED or DEADLOCK. */
+INTERNAL executors_status api_wait(Goal goal, Nanos deadline);
+
+/* The same with a plan, whose `must_stop` may be set. If that stops the wait, the result is
+ * PENDING. */
+INTERNAL executors_status api_wait_as(WaitPlan *plan);
 
 /* executors_wait and executors_help. The latter is for all the futures. */
 INTERNAL executors_status api_await(Future *future, Nanos deadline);

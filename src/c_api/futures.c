@@ -4,10 +4,9 @@
 #include <string.h>
 
 #include "c_api/api.h"
-#include "futures/compose.h"
+#include "futures/derived.h"
 #include "lua_api/arguments.h"
 #include "lua_api/promise.h"
-#include "scheduler/circles.h"
 #include "values/decode.h"
 #include "values/encode.h"
 #include "worker/help.h"
@@ -66,42 +65,8 @@ size_t executors_future_traceback(executors_future *future, char *text, size_t s
   return length;
 }
 
-typedef struct {
-  Future *future;
-  Mailbox *mailbox; /* of the host that is waiting, with no timeout; or NULL */
-  Nanos look_again; /* when the wait ends as if the future were done; or NEVER */
-  const char *deadlock;
-} Waiting;
-
-static bool try_waiting_for_future(void *argument, Wait *wait) {
-  Waiting *waiting = argument;
-  Future *future = waiting->future;
-  if (!wait) host_serve_waiter(future);
-  if (clock_passed(waiting->look_again)) return true;
-  if (wait) wait->until = nanos_min(wait->until, waiting->look_again);
-  if (wait) blocking_help(future, wait->until);
-  if (wait && waiting->mailbox) {
-    wait->until = nanos_min(wait->until, clock_after(CIRCLE_DELAY));
-    waiting->deadlock = mailbox_blocks_future(waiting->mailbox, future) ? UNPOLLED_MESSAGE : NULL;
-    if (waiting->deadlock) return true;
-  }
-  bool needs_this_worker =
-      wait && wait->untimed && !future_is_done(future) && blocking_runs_here(future);
-  FutureWait result = needs_this_worker ? FUTURE_NEEDS_WORKER : wait_for_future(future, wait);
-  if (result == FUTURE_IN_CIRCLE) waiting->deadlock = CIRCLE_MESSAGE;
-  if (result == FUTURE_NEEDS_WORKER)
-    waiting->deadlock = "the awaited task needs a worker, and all of them are waiting";
-  return result != FUTURE_PENDING;
-}
-
-static executors_status await_with(Waiting waiting, Nanos deadline) {
-  if (deadline != NEVER || virtual_current()) waiting.mailbox = NULL;
-  executors_status status = api_repeat_until(try_waiting_for_future, &waiting, deadline);
-  return waiting.deadlock ? api_fail(EXECUTORS_DEADLOCK, waiting.deadlock) : status;
-}
-
 executors_status api_await(Future *future, Nanos deadline) {
-  return await_with((Waiting){future, .look_again = NEVER}, deadline);
+  return api_wait(goal_future(future), deadline);
 }
 
 executors_status executors_wait(executors_future *future, double timeout) {
@@ -110,21 +75,29 @@ executors_status executors_wait(executors_future *future, double timeout) {
   return api_await((Future *)future, deadline);
 }
 
-/*
- * Nothing tells a helper that a task has been queued, so it also comes again after pauses that
- * double. The longest lets the search for a circle begin. In a simulation they would hide a
- * deadlock.
- */
+typedef struct {
+  Future *const *futures;
+  size_t count;
+} HelpedFutures;
+
+static bool should_help_again(void *argument, bool has_changed) {
+  const HelpedFutures *helped = argument;
+  return interrupt_notice() || (has_changed && help_is_possible(helped->futures, helped->count));
+}
+
+/* The search does not know that this waiter could run a queued task itself. */
 executors_status api_help(Future *const *futures, size_t count, Nanos deadline) {
-  Future *next;
-  for (Nanos pause = MILLISECOND;;) {
-    if (!help_once(futures, count, deadline, &next)) return api_no_memory();
+  HelpedFutures helped = {futures, count};
+  for (Future *next;;) {
+    WaitPlan plan = {
+        .deadline = deadline, .must_stop = should_help_again, .stop_argument = &helped};
+    if (!help_once(futures, count, deadline, &next, &plan.change_pause)) return api_no_memory();
     if (!next) return EXECUTORS_OK;
-    Nanos look_again = virtual_current() ? NEVER : clock_after(pause);
-    executors_status status = await_with((Waiting){next, .look_again = look_again}, deadline);
-    pause = future_cancel(next, false) ? nanos_min(2 * pause, 2 * CIRCLE_DELAY) : MILLISECOND;
+    plan.goal = goal_future(next);
+    executors_status status = api_wait_as(&plan);
     object_release(next);
-    if (status != EXECUTORS_OK) return status;
+    if (status == EXECUTORS_DEADLOCK && help_is_possible(futures, count)) continue;
+    if (status != EXECUTORS_OK && status != EXECUTORS_PENDING) return status;
   }
 }
 
@@ -143,12 +116,12 @@ executors_status executors_get(lua_State *L, executors_future *future, double ti
   int top = lua_gettop(L);
   Nanos deadline;
   const Context *context = lua_checkstack(L, 1) ? context_find(L) : NULL;
-  executors_status status =
-      api_is_usable(future) && api_read_timeout(timeout, &deadline)
-          ? await_with((Waiting){(Future *)future, context ? context_mailbox(context) : NULL,
-                                 .look_again = NEVER},
-                       deadline)
-          : EXECUTORS_INVALID;
+  executors_status status = EXECUTORS_INVALID;
+  if (api_is_usable(future) && api_read_timeout(timeout, &deadline)) {
+    Mailbox *mailbox = context && deadline == NEVER ? context_mailbox(context) : NULL;
+    status = api_wait_as(&(WaitPlan){goal_future((Future *)future), deadline, .mailbox = mailbox});
+  }
+
   if (status == EXECUTORS_OK) status = executors_future_status(future);
   if (status == EXECUTORS_OK) status = api_call(L, push_results, future, 0, EXECUTORS_TRANSFER);
   if (nresults) *nresults = lua_gettop(L) - top;
@@ -189,7 +162,7 @@ executors_status executors_all_of(executors_future *const *futures, size_t count
   if (!inputs) return api_no_memory();
   for (size_t i = 0; i < count; i++) inputs->items[inputs->count++] = object_retain(futures[i]);
   Draft results = encode_first_results(inputs);
-  *all = (executors_future *)compose_gather(inputs, gather_model(inputs), &results);
+  *all = (executors_future *)derive_all(inputs, gather_model(inputs), &results);
   object_release(inputs);
   return *all ? EXECUTORS_OK : api_no_memory();
 }
@@ -201,6 +174,7 @@ executors_status executors_all_of(executors_future *const *futures, size_t count
 executors_status executors_promise_new(executors_promise **promise, executors_future **future) {
   if (future) *future = NULL;
   if (!promise) return api_fail(EXECUTORS_INVALID, "there is nowhere to put the promise");
+  blocking_expect_strangers();
   if (!(*promise = (executors_promise *)promise_new())) return api_no_memory();
   if (future) *future = executors_promise_future(*promise);
   return EXECUTORS_OK;

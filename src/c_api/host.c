@@ -47,7 +47,7 @@ static int attach_to_state(lua_State *L) {
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   lua_pushcfunction(L, module_open);
   lua_setfield(L, -2, MODULE_NAME);
-  completions_on_arrival(completions_of(L, context), options->wake, options->arg);
+  task_set_on_arrival(completions_of(L, context), options->wake, options->arg);
   Embedding *embedding = api_new_embedding(options);
   if (!embedding) return raise_no_memory(L);
   object_release(context->embedding);

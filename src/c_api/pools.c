@@ -4,6 +4,7 @@
 #include "lua_api/plan.h"
 #include "scheduler/control.h"
 #include "scheduler/inspect.h"
+#include "worker/blocking.h"
 #include "worker/blueprint.h"
 #include "worker/native.h"
 
@@ -176,6 +177,7 @@ executors_status executors_pool_new(lua_State *L, const executors_pool_options *
   if (problem) return api_fail(EXECUTORS_INVALID, problem);
   Embedding *embedding = chosen.callbacks ? api_new_embedding(&callbacks) : NULL;
   if (chosen.callbacks && !embedding) return api_no_memory();
+  blocking_expect_strangers();
   executors_status status = api_call(L, make_pool, &chosen, 0, EXECUTORS_INVALID);
   if (status == EXECUTORS_OK) {
     /* The handle's lease becomes the caller's, so that the pool need not wait for a collection. */
@@ -189,7 +191,10 @@ executors_status executors_pool_new(lua_State *L, const executors_pool_options *
   return status == EXECUTORS_OK ? status : name_the_field(status);
 }
 
-executors_pool *executors_current_pool(void) { return (executors_pool *)native_current_pool(); }
+executors_pool *executors_current_pool(void) {
+  blocking_expect_strangers();
+  return (executors_pool *)native_current_pool();
+}
 
 const char *executors_pool_name(executors_pool *pool) {
   return pool ? ((Pool *)pool)->config.name : NULL;
@@ -213,7 +218,7 @@ static executors_status shut_pool_down(Pool *pool, bool abruptly) {
   else
     pool_shutdown(pool);
   if (was_running && pool_only_tidies(pool))
-    api_repeat(wait_for_termination, pool, nanos_to_seconds(HOOK_PATIENCE));
+    api_wait(goal_termination(pool), clock_after(HOOK_PATIENCE));
   return EXECUTORS_OK;
 }
 
@@ -238,13 +243,15 @@ executors_status executors_run_pending(executors_pool *handle, double budget, in
 
 executors_status executors_await_termination(executors_pool *pool, double timeout) {
   const Worker *worker = worker_current();
-  const NativeCall *call = native_current_task();
-  if (!api_is_usable(pool)) return EXECUTORS_INVALID;
-  bool is_own = (worker && worker->pool == (Pool *)pool) ||
-                (call && call->pool == (Pool *)pool && !(call->task->flags & TASK_FOR_HOST));
+  const Run *run = run_current();
+  Nanos deadline;
+  if (!api_is_usable(pool) || !api_read_timeout(timeout, &deadline)) return EXECUTORS_INVALID;
+  bool is_own =
+      (worker && worker->pool == (Pool *)pool) ||
+      (run && task_pool(run->task) == (Pool *)pool && !(run->task->flags & TASK_FOR_HOST));
   if (timeout > 0 && is_own)
     return api_fail(EXECUTORS_DEADLOCK, "a task cannot wait for its own pool's termination");
-  return api_repeat(wait_for_termination, pool, timeout);
+  return api_wait(goal_termination((Pool *)pool), deadline);
 }
 
 executors_status executors_reload(executors_pool *pool) {

@@ -64,14 +64,13 @@ static const char *find_bad_field(const Pool *pool, const executors_group_option
 static bool make_scope(View *view, double timeout) {
   const Pool *pool = view->lease->pool;
   Nanos duration = timeout == 0 ? NEVER : nanos_from_seconds(timeout);
-  CompletionQueue *owner =
-      pools_are_all_manual() ? (CompletionQueue *)manual_turns_with(pool).owners[0] : NULL;
+  TaskSet *owner = pools_are_all_manual() ? (TaskSet *)manual_turns_with(pool).owners[0] : NULL;
   bool is_timed = duration != NEVER && pool_state(pool) != POOL_TERMINATED;
   Future *timer = is_timed ? timer_after(group_of(pool), owner, duration) : NULL;
-  bool is_made = (timer || !is_timed) && view_make_scope(view, timer);
-  if (timer && !is_made) future_cancel(timer, false);
+  if (is_timed && !timer) return false;
+  view_make_scope(view, timer);
   object_release(timer);
-  return is_made;
+  return true;
 }
 
 /* A task takes its place among the concurrent ones first, as in Lua. */
@@ -116,7 +115,7 @@ void executors_group_release(executors_group *group) { object_release(group); }
 executors_status executors_group_cancel(executors_group *group, int interrupt, size_t *cancelled) {
   if (cancelled) *cancelled = 0;
   if (!api_is_usable(group)) return EXECUTORS_INVALID;
-  ptrdiff_t count = future_list_cancel(view_members((View *)group), interrupt);
+  ptrdiff_t count = task_set_cancel(((View *)group)->members, interrupt);
   if (cancelled && count > 0) *cancelled = (size_t)count;
   return count < 0 ? api_no_memory() : EXECUTORS_OK;
 }
@@ -129,7 +128,7 @@ static executors_status await_each(Future *const *futures, size_t count, Nanos d
   return status;
 }
 
-static executors_status await_scope(Scope *scope, Nanos deadline) {
+static executors_status await_scope(TaskSet *scope, Nanos deadline) {
   for (Future *awaited;;) {
     if (!scope_next_awaited(scope, &awaited)) return api_no_memory();
     if (!awaited) break;
@@ -149,14 +148,14 @@ static executors_status await_scope(Scope *scope, Nanos deadline) {
 static executors_status await_group(const View *view, double timeout, bool helps) {
   Nanos deadline;
   if (!api_is_usable(view) || !api_read_timeout(timeout, &deadline)) return EXECUTORS_INVALID;
-  Future *newest = helps ? NULL : roster_newest(&((View *)view)->c_tasks);
+  Future *newest = helps ? NULL : task_set_newest_light(view->members);
   executors_status status = await_each(&newest, newest != NULL, deadline);
   object_release(newest);
   for (bool is_idle = false; !is_idle && status == EXECUTORS_OK;) {
-    unsigned additions = view->additions;
-    FutureList *members = view_members(view);
+    unsigned additions = task_set_additions(view->members);
+    FutureList *members = task_set_list(view->members);
     if (!members) return api_no_memory();
-    is_idle = members->count == 0 && view->additions == additions;
+    is_idle = members->count == 0 && task_set_additions(view->members) == additions;
     status = (helps ? api_help : await_each)(members->items, members->count, deadline);
     object_release(members);
   }
@@ -183,7 +182,7 @@ typedef struct {
   TaskOptions options;
   void (*release)(void *arg);
   Task *task;
-  Verdict verdict;
+  executors_status status; /* of waiting for room, or of a detached task that the caller has run */
 } Submission;
 
 static const char *find_bad_option(const Pool *pool, const executors_task_options *options,
@@ -272,48 +271,41 @@ static void discard_submission(const Submission *submission) {
   object_release(submission->options.limits);
 }
 
-static bool try_submitting_again(void *argument, Wait *wait) {
-  Submission *submission = argument;
-  submission->verdict = wait_for_room(submission->request.target.pool, submission->task, wait);
-  return submission->verdict != VERDICT_MUST_WAIT;
+static bool wait_in_c(void *argument, Goal room) {
+  return (((Submission *)argument)->status = api_wait(room, NEVER)) == EXECUTORS_OK;
 }
 
-static executors_status run_in_c_caller(Task *task) {
-  if (!task_claim(task, NULL)) return EXECUTORS_OK; /* its group has cancelled it */
-  Outcome outcome = outside_run_native(task);
-  task_finish(task, outcome.status, outcome.result);
-  return task->flags & TASK_DETACHED ? executors_future_status((executors_future *)task)
-                                     : EXECUTORS_OK;
+static void run_in_c_caller(void *argument, Task *task) {
+  Run run;
+  if (!run_begin(&run, task, RUN_BY_CALLER, worker_current())) return; /* it has been cancelled */
+  guest_run_native(&run, NULL);
+  if (task->flags & TASK_DETACHED)
+    ((Submission *)argument)->status = executors_future_status((executors_future *)task);
 }
 
-static executors_status follow_verdict_in_c(Submission *submission) {
-  if (submission->verdict == VERDICT_MUST_WAIT) {
-    executors_status status = api_repeat(try_submitting_again, submission, EXECUTORS_FOREVER);
-    if (status != EXECUTORS_OK) return status;
-  }
-  switch (submission->verdict) {
-  case VERDICT_ACCEPTED: return EXECUTORS_OK;
-  case VERDICT_CALLER_RUNS: return run_in_c_caller(submission->task);
-  case VERDICT_NO_MEMORY: return api_no_memory();
-  case VERDICT_NO_THREAD: return api_fail(EXECUTORS_REJECTED, status_message(STATUS_NO_THREAD));
-  case VERDICT_DEADLOCK: return api_fail(EXECUTORS_DEADLOCK, "every worker of the pool is waiting");
-  default:
-    return api_fail(EXECUTORS_REJECTED, pool_state(submission->request.target.pool) == POOL_RUNNING
-                                            ? "the pool is full"
-                                            : "the pool is shut down");
-  }
+static executors_status explain_refusal(const Pool *pool, Verdict verdict) {
+  if (verdict == VERDICT_NO_MEMORY) return api_no_memory();
+  return api_fail(EXECUTORS_REJECTED, verdict == VERDICT_NO_THREAD
+                                          ? status_message(STATUS_NO_THREAD)
+                                      : pool_state(pool) == POOL_RUNNING ? "the pool is full"
+                                                                         : "the pool is shut down");
 }
 
-/* A refusal that the submitter is told of is no failure of the task's scope. */
 static executors_status send_task(Submission *submission, executors_future **future) {
+  static const Submitter C_SUBMITTER = {NULL, wait_in_c, run_in_c_caller};
   Pool *pool = submission->request.target.pool;
   Task *task = submission->task;
   Worker *worker = worker_current();
   bool forks =
       worker && worker->pool == pool && pool_steals(pool) && !(task->flags & TASK_FOR_HOST);
-  submission->verdict = submit_send(&submission->request, task, forks ? worker : NULL);
-  executors_status status = follow_verdict_in_c(submission);
-  if (status != EXECUTORS_OK) future_settle(&task->future, STATUS_CANCELLED);
+  Offer offer = {task, submit_send(&submission->request, task, forks ? worker : NULL)};
+  submission->status = EXECUTORS_OK;
+  OfferResult result = offer.verdict == VERDICT_ACCEPTED
+                           ? OFFER_TAKEN
+                           : offer_resolve(&offer, &C_SUBMITTER, submission);
+  executors_status status =
+      result == OFFER_REFUSED ? explain_refusal(pool, offer.verdict) : submission->status;
+  if (result != OFFER_TAKEN) offer_settle(task, true);
   if (future && status == EXECUTORS_OK)
     *future = (executors_future *)task;
   else

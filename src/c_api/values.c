@@ -4,6 +4,7 @@
 #include "shared_objects/buffer.h"
 #include "state/proxy.h"
 #include "values/classes.h"
+#include "worker/blocking.h"
 
 /* ---- Values ---- */
 
@@ -39,20 +40,26 @@ static void *object_at(lua_State *L, int index, Kind kind) {
   return object && !object_is_stale(object) ? object : NULL;
 }
 
+/* Any thread may use the handle that the caller gets. */
+static void *object_for_c(lua_State *L, int index, Kind kind) {
+  blocking_expect_strangers();
+  return object_at(L, index, kind);
+}
+
 executors_pool *executors_to_pool(lua_State *L, int index) {
-  return executors_pool_retain(object_at(L, index, KIND_POOL));
+  return executors_pool_retain(object_for_c(L, index, KIND_POOL));
 }
 
 executors_future *executors_to_future(lua_State *L, int index) {
-  return object_retain(object_at(L, index, KIND_FUTURE));
+  return object_retain(object_for_c(L, index, KIND_FUTURE));
 }
 
 executors_group *executors_to_group(lua_State *L, int index) {
-  return object_retain(object_at(L, index, KIND_VIEW));
+  return object_retain(object_for_c(L, index, KIND_VIEW));
 }
 
 executors_promise *executors_to_promise(lua_State *L, int index) {
-  return object_retain(object_at(L, index, KIND_PROMISE));
+  return object_retain(object_for_c(L, index, KIND_PROMISE));
 }
 
 static int share_userdata(lua_State *L) {

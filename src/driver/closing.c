@@ -9,8 +9,8 @@
 #include "platform/process.h"
 #include "scheduler/control.h"
 
-/* For what nobody tells of, such as a daemon's getting stuck. */
-#define CLOSING_LOOK_AGAIN (10 * MILLISECOND)
+/* How soon it looks again after a change other than a thread's coming to rest. */
+#define CLOSING_PAUSE (10 * MILLISECOND)
 /* Longer than a daemon task's cleanup may take. */
 #define DAEMON_PATIENCE (3 * SECOND)
 /* A task of a manual pool may make another pool, which a survey must shut down. */
@@ -48,40 +48,45 @@ static Closure push_on(const Closing *closing) {
   return PUSHED_ON;
 }
 
-/* In virtual time, where nothing happens untold, looking again would only make the clock crawl. */
-static Nanos next_closing_look(const Closing *closing) {
-  if (!closing->group->simulation) return clock_after(CLOSING_LOOK_AGAIN);
-  return clock_passed(closing->patience_end) ? NEVER : closing->patience_end;
-}
-
-static void give_turns_or_sleep(const Closing *closing, Sleeper *sleeper) {
+static void give_turns_or_sleep(const Closing *closing, Sleeper *sleeper, Nanos next) {
   Turns turns = {closing->group, .all = true};
-  Nanos next = next_closing_look(closing);
   int given = 0;
+  if (!clock_passed(closing->patience_end)) next = nanos_min(next, closing->patience_end);
   while (closing->group->has_had_manual_pool && given < TURNS_PER_SURVEY &&
          manual_give_turn(&turns, &next))
     given++;
-  if (given == 0) parker_sleep(&sleeper->parker, next);
+  if (given == 0) parker_park(&sleeper->parker, next);
 }
 
-void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder) {
-  Closing closing = {group, abruptly, clock_after(DAEMON_PATIENCE)};
-  group->is_closing = true;
-  if (group->mailbox) mailbox_close(group->mailbox);
+static void wait_until_closed(const Closing *closing, const Reminder *reminder) {
+  PoolGroup *group = closing->group;
+  Sleeper sleeper = {0};
+  Waiter for_rests = {.sleeper = &sleeper}, for_turns = {.sleeper = &sleeper};
+  Review changes = {0};
+  review_start(&changes, &group->changes, &sleeper, CLOSING_PAUSE);
   for (Closure closure = PUSHED_ON; closure != CLOSED;) {
-    Sleeper sleeper = {0};
-    Waiter watcher = {.sleeper = &sleeper};
-    group_watch(group, &watcher);
-    closure = push_on(&closing);
-    if (closure == MUST_WAIT) give_turns_or_sleep(&closing, &sleeper);
-    waiter_leave(&watcher);
+    event_watch(&group->rests, &for_rests);
+    event_watch(&group->turns, &for_turns);
+    review_begin(&changes);
+    closure = push_on(closing);
+    if (closure == MUST_WAIT)
+      give_turns_or_sleep(closing, &sleeper,
+                          nanos_min(review_due(&changes), reminder ? reminder->due : NEVER));
     if (closure != CLOSED && reminder && clock_passed(reminder->due)) {
       reminder->call(group, reminder->argument);
       reminder = NULL;
     }
   }
+  waiter_leave(&for_rests);
+  waiter_leave(&for_turns);
+  review_stop(&changes);
+}
+
+void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder) {
+  if (group->mailbox) mailbox_close(group->mailbox);
+  wait_until_closed(&(Closing){group, abruptly, clock_after(DAEMON_PATIENCE)}, reminder);
   /* No collector may cancel these after their simulation, and their listeners would keep them. */
-  if (group->promised) completions_cancel_all(group->promised, false);
+  if (group->promised) task_set_cancel(group->promised, false);
   Pool *stuck = group_next_pool(group, NULL);
   group_join_threads(group, true);
   if (stuck)

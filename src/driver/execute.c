@@ -29,7 +29,6 @@ void perform_effects(Pool *pool, Effects *effects, const Starter *starter) {
 
 /* How long a timed wait leaves its task for another worker to start. */
 #define THIEF_PATIENCE (10 * MILLISECOND)
-#define THIEF_POLL (20 * MICROSECOND)
 /* How much of the C stack waiting tasks may hold while another runs on top of them. */
 #define NESTING_STACK ((uintptr_t)64 << 10)
 
@@ -65,7 +64,7 @@ static void begin_slice(Run *run) {
 static void record_slice(Run *run, Progress progress) {
   const Worker *worker = run->worker;
   const Blob *name = task_options(run->task)->name;
-  bool has_ended = progress.kind == PROGRESS_ENDED;
+  bool has_ended = !progress.is_paused;
   Nanos end = clock_now();
   run->time_run += end - run->slice_start;
   if (worker->metrics && has_ended) histogram_record(&worker->metrics->run, run->time_run);
@@ -81,53 +80,83 @@ static void record_slice(Run *run, Progress progress) {
                             has_ended ? progress.status : STATUS_RUNNING});
 }
 
-/* A run's time leaves out its suspensions. A blocked run stays active, and its slice goes on. */
+/* A run's time leaves out its suspensions. Any other paused run stays active, and in its slice. */
 Progress execute_run(Run *run) {
   Worker *worker = run->worker;
-  bool was_blocked = worker->active == run;
-  Run *outer = was_blocked ? NULL : worker->active;
+  bool was_active = worker->active == run, starts = !run->has_started;
+  Run *outer = was_active ? NULL : worker->active;
   ASSERT_UNLOCKED();
-  ASSERT(worker == worker_current());
-  if (!was_blocked) begin_slice(run);
-  if (worker->metrics && !run->job)
+  if (!was_active) begin_slice(run);
+  if (starts && worker->metrics)
     histogram_record(&worker->metrics->wait, run->slice_start - run->ready_since);
-  if (worker->pool->config.manual && !run->job) task_mark_started(run->task);
-  Scope *scope = task_options(run->task)->scope;
-  if (!run->job && scope) scope_enter_run(scope, &run->in_scope, &run->task->future);
-  if (!run->job && run->task->flags & TASK_LIMITED) worker_note_start(run);
+  if (starts && run->task->flags & TASK_LIMITED) worker_note_start(run);
+  if (!was_active) run_enter(run);
   worker->active = run;
   Progress progress = runner_of(worker)->run(run);
-  if (progress.kind == PROGRESS_ENDED && scope) scope_leave_run(&run->in_scope);
-  if (progress.kind == PROGRESS_BLOCKED) return progress;
+  if (progress.is_paused && !run->paused.is_suspension) return progress;
   worker->active = outer;
+  run_leave(run, !progress.is_paused);
   if (run->slice_start != NEVER) record_slice(run, progress);
   return progress;
 }
 
+void execute_note_sleep(Worker *worker, bool untimed) {
+  if (worker) worker_begin_rest(worker);
+  if (!worker || !untimed) return;
+  worker->untimed_waits++;
+  stress_point();
+  event_signal(&group_of(worker->pool)->rests);
+}
+
+void execute_note_waking(Worker *worker, bool untimed) {
+  if (worker && untimed) worker->untimed_waits++;
+  if (worker) worker_end_rest(worker);
+}
+
+void execute_sleep(Sleeper *sleeper, Nanos until, bool untimed) {
+  Worker *worker = worker_current();
+  execute_note_sleep(worker, untimed);
+  parker_sleep(&sleeper->parker, until);
+  execute_note_waking(worker, untimed);
+  parker_clear(&sleeper->parker);
+}
+
+bool execute_watchdog(Pool *pool, Nanos *next) {
+  bool is_needed = watchdog_inspect(pool, next);
+  event_signal(&group_of(pool)->rests);
+  return is_needed;
+}
+
 /*
- * A timeout cannot fire while this worker runs the awaited task, so another worker had better.
- * True if one still may: in a manual pool no other worker can move before this one stops.
+ * A timeout cannot fire while this worker runs the awaited task, so it first gives an idle worker
+ * the chance to take that task. True if one still may: in a manual pool no other worker can move
+ * before this one stops.
  */
 static bool leave_to_thief(Worker *worker, Future *awaited, Nanos deadline) {
-  if (deadline == NEVER) return false;
-  if (worker->pool->config.manual) return worker_may_leave_to_thief(worker, awaited);
+  if (deadline == NEVER || !worker_may_leave_to_thief(worker, awaited)) return false;
+  if (worker->pool->config.manual) return true;
   Nanos end = nanos_min(deadline, clock_after_pause(THIEF_PATIENCE));
-  for (Spin spin = {0}; worker_may_leave_to_thief(worker, awaited);) {
-    if (!worker->pool->config.spin || !spin_again(&spin))
-      parker_park(&worker->sleeper.parker, clock_after_pause(THIEF_POLL));
-    if (clock_passed(end)) break;
-  }
+  Waiter watcher = {.sleeper = &worker->sleeper};
+  for (Spin spin = {0}; worker->pool->config.spin && spin_again(&spin);)
+    if (future_status(awaited) != STATUS_PENDING) return false;
+  do {
+    event_watch(worker->pool->link->changes, &watcher);
+    if (!worker_may_leave_to_thief(worker, awaited)) break;
+    parker_park(&worker->sleeper.parker, end);
+  } while (!clock_passed(end));
+  waiter_leave(&watcher);
   return false;
 }
 
 Step execute_report(Run *run, Progress progress) {
-  if (progress.kind == PROGRESS_ENDED)
+  if (!progress.is_paused)
     return worker_finish(run, (Outcome){progress.status, progress.again, progress.result});
-  ASSERT(progress.kind == PROGRESS_SUSPENDED);
-  const Suspension *wanted = &run->suspension;
-  bool is_left = leave_to_thief(run->worker, wanted->awaited, wanted->until);
-  bool claims = worker_suspend(run, progress.capacity) && !is_left && !clock_passed(wanted->until);
-  return step_run(claims ? worker_claim(run->worker, wanted->awaited) : NULL);
+  const Wait *wait = &run->paused;
+  ASSERT(wait->is_suspension);
+  Future *awaited = wait->need.kind == NEED_FUTURE ? wait->need.subject : NULL;
+  bool is_left = leave_to_thief(run->worker, awaited, wait->deadline);
+  bool claims = worker_suspend(run, progress.capacity) && !is_left && !clock_passed(wait->deadline);
+  return step_run(claims ? worker_claim(run->worker, awaited) : NULL);
 }
 
 /* `run` may be NULL. It goes on with whatever that run, if suspended, is waiting for. */
@@ -143,9 +172,17 @@ void execute_in_place(Worker *worker, Future *awaited, Nanos deadline) {
     run_on_top(worker_claim(worker, awaited));
 }
 
-bool execute_child_in_place(Worker *worker, const Task *parent) {
-  Run *run;
-  bool is_found = worker_claim_child(worker, parent, &run);
+static bool is_unstarted_fork(Future *future) {
+  return task_of(future) && task_of(future)->deque && future_status(future) == STATUS_PENDING;
+}
+
+/* A fork that cannot be claimed has just been taken, so waiting again is worthwhile then too. */
+bool execute_needed_in_place(Worker *worker, Future *awaited) {
+  Run *run = worker_claim(worker, awaited);
+  Future *child = run ? NULL : run_find_child(worker->active, is_unstarted_fork);
+  if (child) run = worker_claim(worker, child);
+  bool is_found = run || (child && !is_unstarted_fork(child));
+  object_release(child);
   run_on_top(run);
   return is_found;
 }

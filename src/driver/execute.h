@@ -2,7 +2,6 @@
 #ifndef DRIVER_EXECUTE_H
 #define DRIVER_EXECUTE_H
 
-#include "driver/wait.h"
 #include "scheduler/effects.h"
 #include "scheduler/steps.h"
 
@@ -10,26 +9,19 @@
 
 /* What a driver knows of the code that it runs. worker/runner.h is the runner for Lua. */
 
-typedef enum {
-  PROGRESS_ENDED,
-  PROGRESS_SUSPENDED, /* in a work-stealing pool, as Run.suspension says; the worker is free */
-  PROGRESS_BLOCKED    /* in a manual pool: it keeps its worker, but gives the thread back */
-} ProgressKind;
-
 /* How far a run has come. It fits two registers, so an Outcome's fields stand here one by one. */
 typedef struct {
-  uint8_t kind; /* a ProgressKind */
+  bool is_paused; /* it has yielded in order to wait, as Run.paused says; else it has ended */
   bool again;
   Status status;
   union {
     Message *result;
     size_t capacity; /* see worker_suspend */
-    Wait *wait;      /* enlisted; the driver ends it before the run goes on */
   };
 } Progress;
 
 static inline Progress progress_ended(Outcome outcome) {
-  return (Progress){PROGRESS_ENDED, outcome.again, outcome.status, .result = outcome.result};
+  return (Progress){false, outcome.again, outcome.status, .result = outcome.result};
 }
 
 /*
@@ -74,13 +66,23 @@ INTERNAL Step execute_report(Run *run, Progress progress);
 /* For STEP_LEAVE: all that comes before worker_exit. */
 INTERNAL void execute_leave(Worker *worker);
 
+/* The two ends of a worker's sleep, which a Survey looks at. `worker` may be NULL. */
+INTERNAL void execute_note_sleep(Worker *worker, bool untimed);
+INTERNAL void execute_note_waking(Worker *worker, bool untimed);
+
+/* Sleeps on the sleeper, which must be the calling thread's, and does nothing else meanwhile. */
+INTERNAL void execute_sleep(Sleeper *sleeper, Nanos until, bool untimed);
+
+/* Gives the watchdog's turn, as watchdog_inspect does. */
+INTERNAL bool execute_watchdog(Pool *pool, Nanos *next);
+
 /* ---- For a task of a work-stealing pool that is about to wait for `awaited` ---- */
 
 /* If the task cannot be suspended: runs `awaited` here and now, if it has not started. */
 INTERNAL void execute_in_place(Worker *worker, Future *awaited, Nanos deadline);
 
-/* The same for any one child of that task. False if the worker has none. */
-INTERNAL bool execute_child_in_place(Worker *worker, const Task *parent);
+/* The same for `awaited`, or else for a fork that the task owns. False if it found neither. */
+INTERNAL bool execute_needed_in_place(Worker *worker, Future *awaited);
 
 /*
  * If the task could be suspended, and has no timeout. Running an unstarted `awaited` on top of the

@@ -16,8 +16,10 @@ PoolGroup *group_new(void) {
   group->simulation = simulation_current();
   monitor_init(&group->monitor, LOCK_LEAF);
   list_init(&group->members);
-  list_init(&group->watchers);
-  if (!group->simulation || (group->promised = completions_new())) return group;
+  event_init(&group->changes);
+  event_init(&group->rests);
+  event_init(&group->turns);
+  if (!group->simulation || (group->promised = task_set_new(STOP_NEVER, NULL))) return group;
   object_release(group);
   return process_leave(), NULL;
 }
@@ -39,11 +41,12 @@ void group_remove(Member *member) {
   Pool *pool = member->pool;
   PoolGroup *group = group_of(pool);
   monitor_lock(&group->monitor);
-  CompletionQueue *owner = member->owner;
+  TaskSet *owner = member->owner;
   member->owner = NULL;
   list_remove(&member->group_link);
-  monitor_wake_all(&group->monitor, &group->watchers);
   monitor_unlock(&group->monitor);
+  event_signal(&group->rests);
+  event_signal(&group->turns);
   object_release(owner);
   if (group->simulation)
     pool_end_lease(pool);
@@ -62,16 +65,18 @@ Pool *group_next_pool(PoolGroup *group, Pool *previous) {
   return pool;
 }
 
-void group_watch(PoolGroup *group, Waiter *waiter) {
-  monitor_lock(&group->monitor);
-  monitor_enlist(&group->monitor, &group->watchers, waiter);
-  monitor_unlock(&group->monitor);
+static Survey observe_pools(PoolGroup *group, bool all) {
+  Survey survey = {0};
+  for (Pool *pool = NULL; (pool = group_next_pool(group, pool));)
+    if (all || !pool->config.manual) pool_observe(pool, &survey);
+  return survey;
 }
 
-void group_notify(PoolGroup *group) {
-  monitor_lock(&group->monitor);
-  monitor_wake_all(&group->monitor, &group->watchers);
-  monitor_unlock(&group->monitor);
+bool group_is_asleep(PoolGroup *group, bool all) {
+  Survey first = observe_pools(group, all);
+  if (first.working || first.may_resume) return false;
+  Survey second = observe_pools(group, all);
+  return !second.working && !second.may_resume && first.progress == second.progress;
 }
 
 bool group_start_thread(PoolGroup *group, size_t stack_size, void *(*body)(void *),

@@ -4,21 +4,24 @@
 
 #include "base/monitor.h"
 #include "driver/simulation.h"
-#include "futures/completion_queue.h"
+#include "futures/task_set.h"
 #include "scheduler/submit.h"
 #include "scheduler/worker.h"
 
 typedef struct {
   Object object;
-  Simulation *simulation;    /* immutable; NULL if its pools keep real time */
-  CompletionQueue *promised; /* immutable; in a simulation, its promises' unsettled futures */
+  Simulation *simulation; /* immutable; NULL if its pools keep real time */
+  TaskSet *promised;      /* immutable; in a simulation, its promises' unsettled futures */
   Mailbox *mailbox; /* retained; set by the host's thread, before a pool that runs tasks is made */
-  atomic_bool is_closing;
   atomic_bool has_had_manual_pool;
+
+  Event changes; /* see DriverLink.changes */
+  Event rests;   /* a thread of a pool has gone to sleep with no deadline, or has ended */
+  Event turns;   /* a manual pool may have a turn to give */
+  atomic_ptrdiff_t timers_until_sweep;
 
   Monitor monitor; /* guards the rest, and its members */
   Link members;    /* those that have not terminated, oldest first */
-  Link watchers;   /* the waiters that group_notify wakes */
   Pool *timers;    /* the member that pools.h uses, or NULL */
   uint64_t last_number, last_turn;
   _Atomic uint64_t last_unnamed; /* in a simulation: the N of the last "pool-N-thread" */
@@ -34,9 +37,9 @@ typedef struct {
   uint64_t number; /* immutable: from 1, within the group */
   Link group_link;
   /* Of a manual pool. */
-  CompletionQueue *owner; /* retained: that of the state whose `poll` runs the pool; may be NULL */
-  uint64_t last_turn;     /* the group's count when the pool last had a turn */
-  Link carriers;          /* see manual.c */
+  TaskSet *owner;     /* retained: that of the state whose `poll` runs the pool; may be NULL */
+  uint64_t last_turn; /* the group's count when the pool last had a turn */
+  Link carriers;      /* see manual.c */
   _Atomic(struct Carrier *) watchdog; /* written under the lock */
 } Member;
 
@@ -58,18 +61,8 @@ INTERNAL void group_remove(Member *member);
 /* The pool after `previous`, retained, or NULL; and releases `previous`. Begin with NULL. */
 INTERNAL Pool *group_next_pool(PoolGroup *group, Pool *previous);
 
-/* Enlists a waiter for the next group_notify. */
-INTERNAL void group_watch(PoolGroup *group, Waiter *waiter);
-
-/*
- * A pool has terminated, a manual pool has work, or a worker of a closing group has come to rest.
- */
-INTERNAL void group_notify(PoolGroup *group);
-
-/* The same, but only if the group is closing. */
-static inline void group_notify_closer(PoolGroup *group) {
-  if (group->is_closing) group_notify(group);
-}
+/* Whether no thread of those pools will go on by itself. With `all`, manual pools count too. */
+INTERNAL bool group_is_asleep(PoolGroup *group, bool all);
 
 /* Starts a thread that ends with group_note_ending and group_end_thread. False if refused. */
 INTERNAL bool group_start_thread(PoolGroup *group, size_t stack_size, void *(*body)(void *),

@@ -2,6 +2,7 @@
 
 #include "driver/execute.h"
 #include "platform/signals.h"
+#include "scheduler/deadlock.h"
 #include "scheduler/inspect.h"
 #include "scheduler/watchdog.h"
 
@@ -25,6 +26,7 @@ typedef struct Carrier {
   bool has_begun, is_untimed;
   Step step;
   Wait *blocked; /* with STEP_RUN: what the run is waiting for, or NULL */
+  Review search; /* for a deadlock, while it is blocked */
 } Carrier;
 
 /* One call that gives turns. */
@@ -43,10 +45,10 @@ void manual_notify(Relay *relay) {
   Member *member = (Member *)relay;
   PoolGroup *group = member->link.group;
   monitor_lock(&group->monitor);
-  CompletionQueue *owner = object_retain(member->owner);
-  monitor_wake_all(&group->monitor, &group->watchers);
+  TaskSet *owner = object_retain(member->owner);
   monitor_unlock(&group->monitor);
-  if (owner) completions_set_other_work(owner, true);
+  event_signal(&group->turns);
+  if (owner) task_set_note_other_work(owner, true);
   object_release(owner);
 }
 
@@ -100,8 +102,8 @@ static void end_turn(Carrier *carrier) {
   carrier->is_running = false;
   list_remove(&carrier->link);
   list_append(&member_of(pool)->carriers, &carrier->link);
-  monitor_wake_all(&group->monitor, &group->watchers);
   monitor_unlock(&group->monitor);
+  event_signal(&group->turns);
   if (has_work) manual_notify(&pool->link->relay);
   object_release(pool);
 }
@@ -109,7 +111,7 @@ static void end_turn(Carrier *carrier) {
 static void take_watchdogs_turn(Carrier *carrier) {
   Pool *pool = carrier->pool;
   parker_clear(&carrier->sleeper->parker);
-  if (watchdog_inspect(pool, &carrier->wakes)) {
+  if (execute_watchdog(pool, &carrier->wakes)) {
     end_turn(carrier);
   } else {
     remove_carrier(carrier);
@@ -117,20 +119,35 @@ static void take_watchdogs_turn(Carrier *carrier) {
   }
 }
 
+static bool wait_is_over(Carrier *carrier) {
+  Wait *wait = carrier->blocked;
+  return wait->waiter.is_signalled || clock_passed(wait->deadline) ||
+         task_interruption(wait->run->task) || deadlock_review(&carrier->search, wait, NULL);
+}
+
+static void block_carrier(Carrier *carrier, Wait *wait) {
+  carrier->blocked = wait;
+  if (wait->need.kind != NEED_UNKNOWN && !wait->is_timed)
+    review_start(&carrier->search, carrier->pool->link->changes, carrier->sleeper, SEARCH_PAUSE);
+}
+
 static void wake_up(Carrier *carrier) {
   Worker *worker = carrier->worker;
-  wait_note_waking(worker, carrier->is_untimed);
+  execute_note_waking(worker, carrier->is_untimed);
   parker_clear(&worker->sleeper.parker);
-  if (carrier->blocked) wait_end(carrier->blocked);
+  if (carrier->blocked && wait_is_over(carrier)) {
+    review_stop(&carrier->search);
+    wait_close(carrier->blocked);
+    carrier->blocked = NULL;
+  }
   if (!carrier->has_begun) carrier->step = execute_begin(worker);
   if (carrier->step.kind == STEP_SLEEP) carrier->step.kind = STEP_ASK;
   carrier->has_begun = true;
-  carrier->blocked = NULL;
 }
 
 /* A periodic task that overruns is always due, and must not keep a call from returning. */
 static Nanos start_of(const Run *run) {
-  return !run->job && task_options(run->task)->period ? run->ready_since : 0;
+  return !run->has_started && task_options(run->task)->period ? run->ready_since : 0;
 }
 
 static void go_to_sleep(Carrier *carrier) {
@@ -138,33 +155,33 @@ static void go_to_sleep(Carrier *carrier) {
   const Wait *wait = carrier->blocked;
   bool sleeps = step->kind == STEP_SLEEP && !worker_is_called(carrier->worker);
   ASSERT(step->kind != STEP_SPIN);
-  carrier->wakes = wait                     ? wait->until
-                   : sleeps                 ? step->until
+  carrier->wakes = wait     ? nanos_min(wait->deadline, review_due(&carrier->search))
+                   : sleeps ? step->until
                    : step->kind == STEP_RUN ? start_of(step->run)
                                             : 0;
-  carrier->is_untimed = wait ? wait->untimed : sleeps && step->untimed;
-  wait_note_sleep(carrier->worker, carrier->is_untimed);
+  carrier->is_untimed = wait ? !wait->is_timed && carrier->wakes == NEVER : sleeps && step->untimed;
+  execute_note_sleep(carrier->worker, carrier->is_untimed);
 }
 
 static void run_one(Carrier *carrier, Round *round) {
   while (carrier->step.kind == STEP_ASK) carrier->step = worker_next(carrier->worker);
   Run *run = carrier->step.kind == STEP_RUN ? carrier->step.run : NULL;
   if (!run || start_of(run) > round->now) return;
-  bool was_cancelled = !run->job && task_is_done(run->task);
+  bool was_cancelled = !run->has_started && task_is_done(run->task);
   Progress progress = execute_run(run);
-  if (progress.kind == PROGRESS_BLOCKED)
-    carrier->blocked = progress.wait;
+  if (progress.is_paused && !run->paused.is_suspension)
+    block_carrier(carrier, &run->paused);
   else
     carrier->step = execute_report(run, progress);
   round->has_run_task |= !was_cancelled;
-  round->ended_tasks += progress.kind == PROGRESS_ENDED && !was_cancelled;
+  round->ended_tasks += !progress.is_paused && !was_cancelled;
 }
 
 static void take_workers_turn(Carrier *carrier, Round *round) {
   Worker *worker = carrier->worker;
   worker->beneath = worker_act_as(worker);
   wake_up(carrier);
-  run_one(carrier, round);
+  if (!carrier->blocked) run_one(carrier, round);
   bool leaves = carrier->step.kind == STEP_LEAVE;
   if (leaves)
     execute_leave(worker);
@@ -207,7 +224,8 @@ static Carrier *choose_for(const Pool *pool, Round *round, int depth) {
   LIST_EACH(link, &member_of(pool)->carriers) {
     if (chosen || depth == MOST_POOLS_FOLLOWED) break;
     const Carrier *carrier = carrier_at(link);
-    const Pool *awaited = !carrier->is_running && carrier->blocked ? carrier->blocked->pool : NULL;
+    const Pool *awaited =
+        !carrier->is_running && carrier->blocked ? carrier->blocked->manual_pool : NULL;
     if (!awaited || awaited == pool || awaited == followed || group_of(awaited) != group_of(pool))
       continue;
     chosen = choose_for(followed = awaited, round, depth + 1);
@@ -318,11 +336,11 @@ size_t manual_run_pending(const Turns *turns, Nanos deadline) {
   return round.ended_tasks;
 }
 
-void manual_poll(PoolGroup *group, CompletionQueue *owner, Nanos deadline) {
+void manual_poll(PoolGroup *group, TaskSet *owner, Nanos deadline) {
   Turns turns = {group, NULL, {owner}, false};
   manual_run_pending(&turns, deadline);
-  completions_set_other_work(owner, false);
-  if (manual_has_turn(&turns)) completions_set_other_work(owner, true);
+  task_set_note_other_work(owner, false);
+  if (manual_has_turn(&turns)) task_set_note_other_work(owner, true);
 }
 
 Nanos manual_stop_owed_since(const Worker *worker) {

@@ -7,7 +7,6 @@
 #define DRIVER_MANUAL_H
 
 #include "driver/group.h"
-#include "driver/wait.h"
 #include "scheduler/effects.h"
 
 INTERNAL const Driver MANUAL_DRIVER;
@@ -20,9 +19,9 @@ INTERNAL void manual_notify(Relay *relay);
 /* Which manual pools of a group get turns. */
 typedef struct {
   PoolGroup *group;
-  const Pool *pool; /* this one first, and those that its tasks wait for; may be NULL */
-  const CompletionQueue *owners[2]; /* then those with either owner; each may be NULL */
-  bool all;                         /* or then all */
+  const Pool *pool;         /* this one first, and those that its tasks wait for; may be NULL */
+  const TaskSet *owners[2]; /* then those with either owner; each may be NULL */
+  bool all;                 /* or then all */
 } Turns;
 
 /* The pool, and the others that the same state's `poll` runs. */
@@ -35,7 +34,7 @@ INTERNAL Turns manual_turns_with(const Pool *pool);
 INTERNAL size_t manual_run_pending(const Turns *turns, Nanos deadline);
 
 /* The same for a state's `poll`, which also tells the state's event loop whether work is left. */
-INTERNAL void manual_poll(PoolGroup *group, CompletionQueue *owner, Nanos deadline);
+INTERNAL void manual_poll(PoolGroup *group, TaskSet *owner, Nanos deadline);
 
 INTERNAL bool manual_has_turn(const Turns *turns);
 

@@ -32,7 +32,7 @@ typedef struct {
 static void sleep_until_called(Worker *worker, Step step) {
   if (worker_is_called(worker)) return;
   Nanos long_from = clock_after(LONG_SLEEP);
-  wait_park(&worker->sleeper, step.until, step.untimed);
+  execute_sleep(&worker->sleeper, step.until, step.untimed);
   worker->slept_long = clock_passed(long_from);
 }
 
@@ -45,7 +45,7 @@ static Step take_step(Worker *worker, Step step) {
 }
 
 static void end_thread(PoolGroup *group, ThreadEnd end) {
-  group_notify_closer(group);
+  event_signal(&group->rests);
   object_release(group);
   footprint_remove(THREAD_FOOTPRINT);
   footprint_flush();
@@ -75,7 +75,7 @@ static void *watchdog_main(void *argument) {
   Pool *pool = argument;
   PoolGroup *group = object_retain(group_of(pool));
   thread_set_name("pool-watchdog");
-  for (Nanos next; watchdog_inspect(pool, &next);)
+  for (Nanos next; execute_watchdog(pool, &next);)
     parker_park(&watchdog_sleeper(pool)->parker, next);
   ThreadEnd end = group_note_ending(group);
   watchdog_exit(pool);
@@ -127,21 +127,21 @@ static void member_clear(Object *object) {
 
 static const ObjectType MEMBER = {KIND_OPAQUE, false, .clear = member_clear};
 
-static Member *member_new(PoolGroup *group, bool is_manual, CompletionQueue *owner) {
+static Member *member_new(PoolGroup *group, bool is_manual, TaskSet *owner) {
   Member *member = object_new(&MEMBER, sizeof *member);
   if (!member) return NULL;
   member->link.relay.notify = is_manual ? manual_notify : NULL;
   member->link.driver = is_manual ? &MANUAL_DRIVER : &THREAD_DRIVER;
   member->link.group = object_retain(group);
   member->link.mailbox = group->mailbox;
+  member->link.changes = &group->changes;
   member->owner = is_manual ? object_retain(owner) : NULL;
   list_init(&member->carriers);
   return member;
 }
 
 /* A simulation numbers its own pools, so that one seed always gives the same names. */
-Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *settings,
-                CompletionQueue *owner) {
+Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *settings, TaskSet *owner) {
   config.manual |= pools_are_all_manual();
   if (config.manual) manual_pools_have_existed = true;
   config.spin = config.spin && !config.manual && !group->simulation && processors_allowed() > 1;
@@ -160,6 +160,7 @@ Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *settings,
 
 /* The listeners that it calls may call the host. */
 #define TIMER_STACK ((size_t)1 << 20)
+#define LEAST_TIMERS_PER_SWEEP 1024
 
 static void need_nothing(Worker *worker) { (void)worker; }
 
@@ -176,7 +177,7 @@ static void forget_timers(Pool *pool) {
   monitor_unlock(&group->monitor);
 }
 
-static Pool *new_timer_pool(PoolGroup *group, CompletionQueue *owner) {
+static Pool *new_timer_pool(PoolGroup *group, TaskSet *owner) {
   static const Runner RUNNER = {need_nothing, need_nothing, ring_timer,   need_nothing,
                                 need_nothing, need_nothing, forget_timers};
   PoolConfig config = {ORDER_DELAY,        .keeps_delayed = true,
@@ -187,7 +188,7 @@ static Pool *new_timer_pool(PoolGroup *group, CompletionQueue *owner) {
 }
 
 /* With a reference. Of two threads that each make a pool, one gives its own up. */
-static Pool *timer_pool_of(PoolGroup *group, CompletionQueue *owner) {
+static Pool *timer_pool_of(PoolGroup *group, TaskSet *owner) {
   monitor_lock(&group->monitor);
   Pool *pool = object_retain(group->timers);
   monitor_unlock(&group->monitor);
@@ -200,8 +201,14 @@ static Pool *timer_pool_of(PoolGroup *group, CompletionQueue *owner) {
   return other ? other : pool;
 }
 
+/* A simulation keeps its timers, since when a collector drops them is not the seed's to say. */
+static void drop_unneeded_timers(PoolGroup *group, Pool *pool) {
+  if (group->simulation || group->timers_until_sweep-- != 0) return;
+  group->timers_until_sweep = (ptrdiff_t)pool_drop_unreferenced(pool) + LEAST_TIMERS_PER_SWEEP;
+}
+
 /* While the group is closing, its pool may terminate at any moment, and a new pool takes over. */
-Future *timer_after(PoolGroup *group, CompletionQueue *owner, Nanos duration) {
+Future *timer_after(PoolGroup *group, TaskSet *owner, Nanos duration) {
   for (;;) {
     Pool *pool = timer_pool_of(group, owner);
     Task *task =
@@ -209,6 +216,7 @@ Future *timer_after(PoolGroup *group, CompletionQueue *owner, Nanos duration) {
     if (task) task_extras(task)->due = clock_after(duration);
     Verdict verdict = task ? pool_submit_exempt(pool, task) : VERDICT_NO_MEMORY;
     if (verdict == VERDICT_SHUT_DOWN) forget_timers(pool);
+    if (verdict == VERDICT_ACCEPTED) drop_unneeded_timers(group, pool);
     object_release(pool);
     if (verdict <= VERDICT_NO_THREAD) return &task->future;
     object_release(task);

@@ -17,7 +17,7 @@ INTERNAL bool pools_are_all_manual(void);
  * state whose `poll` is to run the pool if it is manual.
  */
 INTERNAL Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *settings,
-                         CompletionQueue *owner);
+                         TaskSet *owner);
 
 /* ---- Timer ---- */
 
@@ -27,6 +27,6 @@ INTERNAL Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *se
  */
 
 /* `owner` is as for pools_new. NULL when out of memory. */
-INTERNAL Future *timer_after(PoolGroup *group, CompletionQueue *owner, Nanos duration);
+INTERNAL Future *timer_after(PoolGroup *group, TaskSet *owner, Nanos duration);
 
 #endif

@@ -1,58 +1,109 @@
 /*
- * One sleep of a thread that waits for something. The caller loops:
+ * The one way to wait, for Lua and for C. The caller says what it waits for and who it is, and
+ * translates the verdict. The thread spends the wait asleep, or giving turns to the manual pools
+ * that could end the wait; or the caller yields its coroutine, and waits again when it is resumed.
  *
- *   try; look for interrupts and at the deadline; wait_begin; try again, and enlist; sleep;
- * wait_end
- *
- * So nothing is registered anywhere when the caller gives up, or raises a Lua error.
+ * A wait wakes only when it is signalled, at its deadline, or for a Review after a change. The one
+ * exception is CTRL_C_LATENCY. It calls no Lua, and leaves nothing registered unless it pauses.
  */
 #ifndef DRIVER_WAIT_H
 #define DRIVER_WAIT_H
 
-#include "base/monitor.h"
-#include "scheduler/submit.h"
+#include "driver/group.h"
 
-/* It must not move between wait_begin and wait_end. */
-typedef struct Wait {
-  Nanos until;
-  bool untimed; /* only another thread can end the caller's loop */
-  bool is_idle; /* no task of a manual pool can end it, so the thread runs none meanwhile */
-  Pool *pool;   /* retained: the manual pool that it is waiting for, or NULL */
-  Waiter waiter;
-  Sleeper own_sleeper; /* a worker uses its own instead, which interrupts signal too */
-  Future *future;      /* that it listens to, or NULL; the caller keeps it alive */
-  SleepingListener listener;
-} Wait;
+/* How long a thread that must answer Ctrl-C sleeps at most. The interpreter's handler wakes none.
+ */
+#define CTRL_C_LATENCY (40 * MILLISECOND)
 
-INTERNAL void wait_begin(Wait *wait, Nanos until, bool untimed);
-INTERNAL void wait_end(Wait *wait);
+/* ---- What to wait for ---- */
 
 /*
- * One try at something. If it fails and `wait` is not NULL, it has enlisted the wait. It calls no
- * Lua.
+ * One try, which calls no Lua. If it fails and `waiter` is not NULL, it has enlisted the waiter
+ * where the waiter will be signalled when another try is worthwhile.
  */
-typedef bool (*Attempt)(void *argument, Wait *wait);
+typedef bool (*Attempt)(void *argument, Waiter *waiter);
 
-static inline Waiter *wait_waiter(Wait *wait) { return wait ? &wait->waiter : NULL; }
+typedef struct {
+  Attempt attempt; /* NULL for a sleep, which only its deadline ends */
+  void *argument;
+  Need need; /* leave it zero unless the deadlock search can tell who has to end the wait */
+} Goal;
 
-/* Tries of that kind. */
+INTERNAL Goal goal_future(Future *future);
+INTERNAL Goal goal_termination(Pool *pool);
+INTERNAL Goal goal_quiescence(Pool *pool);
+
+/* ---- Waiting ---- */
+
+typedef struct {
+  Goal goal;
+  Nanos deadline;
+
+  /* The rest may be zero. */
+  bool has_time_limit; /* something else will end the wait in time */
+  /*
+   * Is asked before each sleep whether the waiter should give up, and must not raise. With a
+   * `change_pause` it is also asked that long after a change in the pools, with `has_changed`.
+   */
+  bool (*must_stop)(void *argument, bool has_changed);
+  void *stop_argument;
+  Nanos change_pause;
+  bool answers_ctrl_c;
+
+  bool can_yield;     /* the caller can yield its run's coroutine, and come again */
+  bool can_suspend;   /* and it is in that coroutine itself, not in one of the user's */
+  bool runs_in_place; /* a work-stealing worker may run the awaited task on top of the caller */
+  bool gives_no_turns;
+
+  /* Of the waiting Lua state. */
+  PoolGroup *group;
+  const TaskSet *completions;
+  Mailbox *mailbox; /* if the caller is to be told that it needs a task of this mailbox */
+  bool is_script;   /* only the group's pools can end its wait for a future or for a pool */
+
+  Deadlock deadlock; /* the result that goes with WAIT_DEADLOCK */
+} WaitPlan;
 
 typedef enum {
-  FUTURE_PENDING,
-  FUTURE_DONE,
-  FUTURE_NEEDS_WORKER, /* every worker of its pool is waiting */
-  FUTURE_IN_CIRCLE     /* it is waiting for the caller's own task */
-} FutureWait;
+  WAIT_DONE,
+  WAIT_TIMED_OUT,
+  WAIT_STOPPED,
+  WAIT_DEADLOCK,
+  WAIT_PAUSED /* Run.paused is open: the caller yields now, and repeats the call when resumed */
+} WaitVerdict;
 
-INTERNAL FutureWait wait_for_future(Future *future, Wait *wait);
-INTERNAL Verdict wait_for_room(Pool *pool, Task *task, Wait *wait);
-INTERNAL bool wait_for_termination(void *pool, Wait *wait);
+INTERNAL WaitVerdict wait_for(WaitPlan *plan);
 
-/* The two ends of a worker's sleep, which the end of a script looks at. `worker` may be NULL. */
-INTERNAL void wait_note_sleep(Worker *worker, bool untimed);
-INTERNAL void wait_note_waking(Worker *worker, bool untimed);
+/* For a manual pool's run that is about to yield: pauses it in a wait that is over at once. */
+INTERNAL void wait_give_way(Run *run);
 
-/* Sleeps on the sleeper, which must be the calling thread's, and does nothing else meanwhile. */
-INTERNAL void wait_park(Sleeper *sleeper, Nanos until, bool untimed);
+INTERNAL const char *deadlock_message(Deadlock deadlock);
+
+/* ---- A task that its pool has not accepted ---- */
+
+typedef struct {
+  Task *task;
+  Verdict verdict;
+} Offer;
+
+/* What a submitter does its own way. Each may raise, if the caller of offer_resolve allows it. */
+typedef struct {
+  /* NULL if it cannot. True if it has set a new verdict; false if the handler has had its say. */
+  bool (*call_handler)(void *submitter, Offer *offer);
+  bool (*wait)(void *submitter, Goal room); /* false if it has given up */
+  void (*run)(void *submitter, Task *task);
+} Submitter;
+
+typedef enum {
+  OFFER_TAKEN,   /* by a pool, or by the submitter */
+  OFFER_DROPPED, /* the handler has returned, or the submitter has given up waiting */
+  OFFER_REFUSED  /* as the verdict says */
+} OfferResult;
+
+/* Calls the handler, waits for room, or runs the task, as the verdict says. */
+INTERNAL OfferResult offer_resolve(Offer *offer, const Submitter *how, void *submitter);
+
+/* Ends a task that was not taken. If its submitter `is_told` by an error, no scope fails for it. */
+INTERNAL void offer_settle(Task *task, bool is_told);
 
 #endif

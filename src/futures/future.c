@@ -179,7 +179,7 @@ static bool notify_one(Future *future, Link *decided) {
     Future *next = listener->notify(listener, future);
     if (next) list_append(decided, &next->link);
   } else {
-    Wakeup wakeup = sleeper_signal(((SleepingListener *)listener)->sleeper);
+    Wakeup wakeup = waiter_signal(((SleepingListener *)listener)->waiter);
     future_unlock(future, state);
     wakeup_deliver(wakeup);
   }
@@ -260,10 +260,12 @@ bool future_unlisten(Future *future, Listener *listener) {
   return is_listening;
 }
 
-void future_listen_or_notify(Future *future, Listener *listener) {
-  if (future_listen(future, listener)) return;
-  Future *decided = listener->notify(listener, future);
-  if (!decided) return;
-  future_publish(decided);
+void future_notify(Future *done, Listener *listener) {
+  Future *decided = listener->notify(listener, done);
+  if (decided) future_publish(decided);
   object_release(decided);
+}
+
+void future_listen_or_notify(Future *future, Listener *listener) {
+  if (!future_listen(future, listener)) future_notify(future, listener);
 }

@@ -69,7 +69,7 @@ static inline bool status_is_shortage(Status status) {
 
 /*
  * An outcome that is yet to come, and those who listen for it. Any thread that holds a reference
- * may call these. A task (scheduler/task.h) is one type of future; compose.h makes others.
+ * may call these. A task (scheduler/task.h) is one type of future; derived.h makes others.
  *
  * One bit of the state word is the future's lock, which is held for a few instructions. Ending a
  * future takes two steps: future_decide fixes the outcome and may be called under other locks;
@@ -88,10 +88,10 @@ struct Listener {
   Future *(*notify)(Listener *listener, Future *done);
 };
 
-/* Its sleeper is signalled under the future's lock, so it may be freed after future_unlisten. */
+/* Its waiter is signalled under the future's lock, so both may be freed after future_unlisten. */
 typedef struct {
   Listener listener;
-  Sleeper *sleeper;
+  Waiter *waiter;
 } SleepingListener;
 
 /* Futures, each with a reference. */
@@ -107,19 +107,29 @@ INTERNAL FutureList *future_list_new(size_t capacity);
 /* Cancels them, releases the list, and returns how many it cancelled; or -1 for NULL. */
 INTERNAL ptrdiff_t future_list_cancel(FutureList *list, bool interrupt);
 
-/* Each function may be NULL, and is called with no lock held. */
+/* What a future needs of its inputs in order to finish. */
+typedef enum {
+  INPUTS_ANY,      /* that one of them is done */
+  INPUTS_ALL,      /* that all are done */
+  INPUTS_ALL_ENDED /* that all are done, and that none is still executing */
+} InputRule;
+
+/* Each function may be NULL. All but the last are called with no lock held. */
 typedef struct {
   ObjectType object; /* its `clear` ends with future_clear */
   /* In place of deciding and publishing the cancellation. */
   bool (*cancel)(Future *future, bool interrupt);
   /* Lets go of what a future that is done no longer needs. May be called more than once. */
   void (*on_done)(Future *future);
-  /* What the future is waiting for, or NULL; `needs_all` is false if any of them would do. */
-  FutureList *(*dependencies)(Future *future, bool *needs_all);
-  /* The scope (scope.h) that its continuations belong to, which it keeps alive; or NULL. */
-  struct Scope *(*scope)(const Future *future);
+  /* The futures that this future follows from; or NULL for none, or if listing them needs more
+   * than `most` steps. */
+  FutureList *(*inputs)(Future *future, size_t most, InputRule *rule);
+  /* The scope (task_set.h) that its continuations belong to, which it keeps alive; or NULL. */
+  struct TaskSet *(*scope)(const Future *future);
   /* Stops its execution, even if it is done. */
   void (*interrupt)(Future *future);
+  /* For a future that is done: notifies the listener when its execution ends. False if it has. */
+  bool (*listen_for_end)(Future *future, Listener *listener);
 } FutureType;
 
 struct Future {
@@ -163,7 +173,7 @@ static inline const FutureType *future_type(const Future *future) {
   return (const FutureType *)future->object.type;
 }
 
-static inline struct Scope *future_scope(const Future *future) {
+static inline struct TaskSet *future_scope(const Future *future) {
   return future_type(future)->scope ? future_type(future)->scope(future) : NULL;
 }
 
@@ -226,7 +236,9 @@ INTERNAL bool future_listen(Future *future, Listener *listener);
 /* False if the listener has been called, or is about to be. */
 INTERNAL bool future_unlisten(Future *future, Listener *listener);
 
-/* Listens; or, if the future is done, notifies the listener now and publishes what it decides. */
+/* Notifies a listener that is in no list, and publishes what the listener decides. */
+INTERNAL void future_notify(Future *done, Listener *listener);
+
 INTERNAL void future_listen_or_notify(Future *future, Listener *listener);
 
 #endif

@@ -42,7 +42,7 @@ INTERNAL_ARRAYS(const luaL_Reg FACTORY_FUNCTIONS[], SHARED_FUNCTIONS[], BUFFER_F
 
 /* Functions for the built-in scripts and the lab. */
 INTERNAL_ARRAYS(const luaL_Reg INTERNAL_FUNCTIONS[], COMPLETION_FUNCTIONS[], INSPECTION_FUNCTIONS[],
-                SCOPE_FUNCTIONS[], DUMP_FUNCTIONS[]);
+                DUMP_FUNCTIONS[]);
 
 /* Methods. Pools and views both have SUBMIT_METHODS and `with`. */
 INTERNAL_ARRAYS(const luaL_Reg POOL_METHODS[], TUNING_METHODS[], STATS_METHODS[], SUBMIT_METHODS[],
@@ -50,7 +50,8 @@ INTERNAL_ARRAYS(const luaL_Reg POOL_METHODS[], TUNING_METHODS[], STATS_METHODS[]
                 ATOMIC_METHODS[], LATCH_METHODS[], CHANNEL_METHODS[], LOCAL_METHODS[],
                 CONTINUATION_METHODS[], PROMISE_METHODS[], SEMAPHORE_METHODS[]);
 
-INTERNAL_ARRAYS(const luaL_Reg POOL_METAMETHODS[], FUTURE_METAMETHODS[], UNIT_METAMETHODS[]);
+INTERNAL_ARRAYS(const luaL_Reg POOL_METAMETHODS[], VIEW_METAMETHODS[], FUTURE_METAMETHODS[],
+                UNIT_METAMETHODS[]);
 
 /* Each fills the metatable on top. */
 INTERNAL void buffer_add_methods(lua_State *L, Context *context);
@@ -68,7 +69,7 @@ INTERNAL int module_open(lua_State *L);
 INTERNAL Future *gather_model(const FutureList *inputs);
 
 /* The completion queue that `poll` takes from. */
-INTERNAL CompletionQueue *completions_of(lua_State *L, Context *context);
+INTERNAL TaskSet *completions_of(lua_State *L, Context *context);
 
 /* ---- Arguments ---- */
 

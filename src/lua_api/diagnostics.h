@@ -6,13 +6,6 @@
 #include "lua_compat.h"
 #include "scheduler/task.h"
 
-/* ---- Dump ---- */
-
-/* Where tasks are, as getStackTrace and dump tell it. */
-
-/* Pushes the traceback of the task's run; or nil, if there is none or it is in a long C call. */
-INTERNAL void dump_push_traceback(lua_State *L, Context *context, Task *task);
-
 /* ---- Tracing ---- */
 
 /* Executors.startTrace and Executors.stopTrace. Any state. */

@@ -113,10 +113,11 @@ static bool find_pending(lua_State *L, const Job *job, Pending *pending) {
 /* Takes the context, then the task's function and arguments. Returns the future. */
 static int fork_calls(lua_State *L) {
   Context *context = lua_touserdata(L, 1);
-  Task *parent = context->job->task;
-  Request request = {{context->own_pool, NULL}, .first = 2, .first_item = 4};
-  TaskOptions options = {
-      .parent = parent, .scope = task_options(parent)->scope, .has_fallback = true};
+  Job *job = context->job;
+  TaskSet *calls = job->handovers->calls = task_set_new(STOP_NEVER, NULL);
+  if (!calls) return raise_no_memory(L);
+  Request request = {{context->own_pool, NULL}, .batch = calls, .first = 2, .first_item = 4};
+  TaskOptions options = {.scope = task_options(job->task)->scope, .has_fallback = true};
   Task *task = submit_make_future(L, context, &request, &options);
   if (submit_send(&request, task, worker_current()) == VERDICT_ACCEPTED) return 1;
   future_settle(&task->future, STATUS_CANCELLED);
@@ -144,8 +145,8 @@ static Handover *set_aside(lua_State *L, Job *job, Pending *pending) {
   Handover *handover = memory_alloc(sizeof *handover);
   if (!handover) raise_no_memory(L);
   lua_getlocal(L, &pending->frame, LOCAL_HANDED);
-  *handover =
-      (Handover){job->handovers, lua_touserdata(L, -1), NULL, pending->last, pending->depth, 0};
+  *handover = (Handover){job->handovers, lua_touserdata(L, -1), NULL, NULL,
+                         pending->last,  pending->depth,        0};
   lua_pop(L, 1);
   lua_pushlightuserdata(L, job->handovers = handover);
   lua_setlocal(L, &pending->frame, LOCAL_HANDED);
@@ -202,7 +203,9 @@ static int reclaim(lua_State *L) {
   return 3 - is_back;
 }
 
-/* (whether it was of use): after reclaim's future has ended. Until then an interrupt must find it.
+/*
+ * (whether the hand-over was of use): drops the newest hand-over, once its future is done. Until
+ * then the hand-over stays, so that an interrupt can stop its task.
  */
 static int end_handover(lua_State *L) {
   Job *job = context_of(L)->job;

@@ -1,14 +1,13 @@
 /* The methods of a future, and the functions that combine futures. */
-#include "futures/compose.h"
-#include "futures/follower.h"
+#include "futures/derived.h"
 #include "lua_api/arguments.h"
-#include "lua_api/diagnostics.h"
 #include "lua_api/promise.h"
 #include "lua_api/submit.h"
 #include "scheduler/submit.h"
 #include "values/decode.h"
 #include "values/encode.h"
 #include "worker/blocking.h"
+#include "worker/dump.h"
 
 /* ---- Future ---- */
 
@@ -233,13 +232,13 @@ static Future *push_new_future(lua_State *L, Context *context, Handle *handle, F
 }
 
 /*
- * The function is at that index, and the target or nil after it. The follower joins the view before
- * the task does, so that cancelAll, which begins with the newest, counts the two as one.
+ * The function is at that index, and the target or nil after it. The derived future joins the view
+ * before the task does, so that cancelAll, which begins with the newest, counts the two as one.
  */
 static int continue_with(lua_State *L, Future *input, int function, ContinuationRole role) {
   Context *context = context_of(L);
   Target target = push_target(L, context, input, function + 1);
-  Scope *scope = future_scope(input);
+  TaskSet *scope = future_scope(input);
   TaskOptions inherited = target.view ? target.view->options : (TaskOptions){0};
   if (!inherited.scope && !scope_is_closed(scope)) inherited.scope = scope;
   inherited.input_count = 1;
@@ -247,9 +246,11 @@ static int continue_with(lua_State *L, Future *input, int function, Continuation
   Request request = {target, .first = lua_gettop(L)};
   Task *task = submit_make_future(L, context, &request, &inherited);
   continuation_prepare(task, &input, role);
-  bool has_follower = role == ROLE_COMPOSES || role == ROLE_OBSERVES;
-  Handle *handle = has_follower ? handle_new(L, context, KIND_FUTURE) : NULL;
-  if (handle) handle->object = follower_new(&task->future, role == ROLE_OBSERVES ? input : NULL);
+  bool has_derived = role == ROLE_COMPOSES || role == ROLE_OBSERVES;
+  Handle *handle = has_derived ? handle_new(L, context, KIND_FUTURE) : NULL;
+  if (handle)
+    handle->object = role == ROLE_OBSERVES ? derive_observed(&task->future, input)
+                                           : derive_composed(&task->future);
   bool is_adopted =
       (!handle || (handle->object && target_adopt(target, inherited.scope, handle->object))) &&
       target_adopt(target, inherited.scope, &task->future);
@@ -284,14 +285,13 @@ Future *gather_model(const FutureList *inputs) {
   return inputs->count > 0 ? inputs->items[0] : NULL;
 }
 
-static Future *push_gather(lua_State *L, Context *context, const FutureList *inputs, bool wants_all,
-                           Future *(*compose)(const FutureList *, Future *, const Draft *)) {
-  Future *like = gather_model(inputs);
-  Handle *handle = handle_new(L, context, KIND_FUTURE);
-  Draft results = wants_all ? encode_first_results(inputs) : (Draft){0};
-  return push_new_future(L, context, handle, compose(inputs, like, wants_all ? &results : NULL));
+static Future *derive_list(const FutureList *inputs,
+                           Future *(*derive)(const FutureList *, Future *, const Draft *)) {
+  Draft results = encode_first_results(inputs);
+  return derive(inputs, gather_model(inputs), &results);
 }
 
+/* Only the continuation keeps the future for the two inputs, so cancelling it lets go of them. */
 static int then_combine(lua_State *L) {
   Context *context = context_of(L);
   Future *first = handle_check(L, context, 1, KIND_FUTURE);
@@ -299,11 +299,13 @@ static int then_combine(lua_State *L) {
   check_callable(L, 3);
   lua_settop(L, 4);
   Handle *box = handle_new(L, context, KIND_OPAQUE);
-  FutureList *both = handle_fill(L, box, future_list_new(2));
   lua_toclose(L, -1);
-  both->items[both->count++] = object_retain(first);
-  both->items[both->count++] = object_retain(second);
-  return continue_with(L, push_gather(L, context, both, true, compose_settled), 3, ROLE_COMBINES);
+  FutureList *inputs = handle_fill(L, box, future_list_new(2));
+  inputs->items[inputs->count++] = object_retain(first);
+  inputs->items[inputs->count++] = object_retain(second);
+  box->object = derive_list(inputs, derive_settled);
+  object_release(inputs);
+  return box->object ? continue_with(L, box->object, 3, ROLE_COMBINES) : raise_no_memory(L);
 }
 
 static int or_timeout(lua_State *L) {
@@ -311,9 +313,11 @@ static int or_timeout(lua_State *L) {
   Future *future = handle_check(L, context, 1, KIND_FUTURE);
   Future *timer = push_delay(L, context, check_duration(L, context, 2));
   Handle *handle = handle_new(L, context, KIND_FUTURE);
-  Future *limited = push_new_future(L, context, handle, compose_timeout(future, timer));
-  Scope *scope = future_scope(future);
-  return !scope || scope_is_closed(scope) || scope_adopt(scope, limited) ? 1 : raise_no_memory(L);
+  Future *limited = push_new_future(L, context, handle, derive_timeout(future, timer));
+  TaskSet *scope = future_scope(future);
+  return !scope || scope_is_closed(scope) || task_set_add(scope, limited, JOIN_SCOPES_ONLY)
+             ? 1
+             : raise_no_memory(L);
 }
 
 /* Pushes a box with the futures of the list at index 1. */
@@ -343,7 +347,10 @@ static int gather_futures(lua_State *L, bool wants_all) {
   const FutureList *inputs = check_futures(L, context);
   lua_toclose(L, -1);
   luaL_argcheck(L, wants_all || inputs->count > 0, 1, "the list of futures is empty");
-  push_gather(L, context, inputs, wants_all, compose_gather);
+  Handle *handle = handle_new(L, context, KIND_FUTURE);
+  push_new_future(L, context, handle,
+                  wants_all ? derive_list(inputs, derive_all)
+                            : derive_any(inputs, gather_model(inputs)));
   return 1;
 }
 

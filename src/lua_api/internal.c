@@ -28,43 +28,50 @@
  * ones.
  */
 
-CompletionQueue *completions_of(lua_State *L, Context *context) {
+TaskSet *completions_of(lua_State *L, Context *context) {
   context_check_open(L, context);
   if (context->completions && !object_is_stale(context->completions)) return context->completions;
   context_reset(L, context, TABLE_WATCHES);
-  context->completions = completions_new();
+  context->completions = task_set_new(STOP_NEVER, NULL);
   if (!context->completions) raise_no_memory(L);
   return context->completions;
 }
 
 static bool is_the_states_own(lua_State *L) { return lua_isnoneornil(L, 1); }
 
-static CompletionQueue *check_completions(lua_State *L) {
+static TaskSet *check_completions(lua_State *L) {
   Context *context = context_of(L);
   return is_the_states_own(L) ? completions_of(L, context)
-                              : handle_check(L, context, 1, KIND_COMPLETIONS);
+                              : handle_check(L, context, 1, KIND_TASK_SET);
 }
 
-static int new_completions(lua_State *L) {
-  static const char *const RULES[] = {"never", "success", "failure", NULL};
+static int new_task_set(lua_State *L) {
+  static const char *const RULES[] = {"never", "success", "otherEnd", NULL};
   StopRule rule = (StopRule)luaL_checkoption(L, 1, "never", RULES);
-  Handle *handle = handle_new(L, context_of(L), KIND_COMPLETIONS);
-  completions_set_rule(handle_fill(L, handle, completions_new()), rule);
+  Handle *handle = handle_new(L, context_of(L), KIND_TASK_SET);
+  handle_fill(L, handle, task_set_new(rule, NULL));
   return 1;
 }
 
-/*
- * TABLE_WATCHES leads from each tag that the state's own completion queue is yet to deliver to its
- * Watch.
+/* A forked child, or a state that is closing, has nothing to stop. */
+static int stop_task_set(lua_State *L) {
+  const Handle *handle = lua_touserdata(L, 1);
+  if (handle_kind(L, context_of(L), 1) == KIND_TASK_SET && handle->object &&
+      !object_is_stale(handle->object))
+    task_set_stop(handle->object);
+  return 0;
+}
+
+/* TABLE_WATCHES leads from each tag that the state's own set is yet to deliver to its Membership.
  */
 static int watch_future(lua_State *L) {
   Future *future = handle_check(L, context_of(L), 2, KIND_FUTURE);
   lua_Integer tag = luaL_checkinteger(L, 3);
   luaL_argcheck(L, tag != TAG_NONE, 3, "a tag cannot be 0");
-  CompletionQueue *queue = check_completions(L);
+  TaskSet *queue = check_completions(L);
   if (is_the_states_own(L))
     context_push_writable(L, context_of(L), TABLE_WATCHES); /* may collect */
-  Watch *entry = completions_watch(queue, future, tag);
+  Membership *entry = task_set_watch(queue, future, tag);
   if (!entry) return raise_no_memory(L);
   if (!is_the_states_own(L)) return 0;
   lua_pushlightuserdata(L, entry);
@@ -73,10 +80,10 @@ static int watch_future(lua_State *L) {
 }
 
 /* Takes the tag's entry out of TABLE_WATCHES, or returns NULL. Allocates nothing. */
-static Watch *forget_watch(lua_State *L, lua_Integer tag) {
+static Membership *forget_watch(lua_State *L, lua_Integer tag) {
   context_push(L, context_of(L), TABLE_WATCHES);
   lua_rawgeti(L, -1, tag);
-  Watch *entry = lua_touserdata(L, -1);
+  Membership *entry = lua_touserdata(L, -1);
   lua_pop(L, 1);
   if (entry) {
     lua_pushnil(L);
@@ -90,14 +97,14 @@ static Watch *forget_watch(lua_State *L, lua_Integer tag) {
 static int withdraw_watch(lua_State *L) {
   Context *context = context_of(L);
   if (context->is_closed) return 0;
-  CompletionQueue *queue = completions_of(L, context);
-  Watch *entry = forget_watch(L, luaL_checkinteger(L, 1));
-  if (entry) completions_withdraw(queue, entry);
+  TaskSet *queue = completions_of(L, context);
+  Membership *entry = forget_watch(L, luaL_checkinteger(L, 1));
+  if (entry) task_set_withdraw(queue, entry);
   return 0;
 }
 
 static int take(lua_State *L) {
-  int64_t tag = completions_take(check_completions(L));
+  int64_t tag = task_set_take(check_completions(L));
   if (tag == TAG_NONE) return 0;
   if (is_the_states_own(L)) forget_watch(L, tag);
   lua_pushinteger(L, tag);
@@ -105,13 +112,14 @@ static int take(lua_State *L) {
 }
 
 static int gate(lua_State *L) {
-  CompletionQueue *queue = check_completions(L);
+  TaskSet *queue = check_completions(L);
   Handle *handle = handle_new(L, context_of(L), KIND_FUTURE);
-  handle_fill(L, handle, completions_gate(queue));
+  handle_fill(L, handle, task_set_gate(queue));
   return 1;
 }
 
-INTERNAL_VARIABLE const luaL_Reg COMPLETION_FUNCTIONS[] = {{"newCompletionQueue", new_completions},
+INTERNAL_VARIABLE const luaL_Reg COMPLETION_FUNCTIONS[] = {{"newTaskSet", new_task_set},
+                                                           {"stop", stop_task_set},
                                                            {"watch", watch_future},
                                                            {"withdraw", withdraw_watch},
                                                            {"take", take},
@@ -409,23 +417,27 @@ static int new_comparison(lua_State *L) {
   return 1;
 }
 
+/* The arguments are the target, one of the caller's own, the deadline, the comparison, the batch's
+ * set, and a tag. */
 static Request request_by(lua_State *L, Route route) {
   return (Request){check_target(L, context_of(L), 1),
-                   .first = 5,
+                   .first = 7,
                    .comparison = (uint64_t)lua_tointeger(L, 4),
                    .route = route,
-                   .is_child = true,
+                   .batch = handle_check_anywhere(L, context_of(L), 5, KIND_TASK_SET),
+                   .tag = luaL_checkinteger(L, 6),
                    .deadline = nanos_from_seconds(luaL_checknumber(L, 3))};
 }
 
-/* (target, waits for room whatever the handler, deadline, comparison, function, ...) */
+/* (target, waits for room whatever the handler, deadline, comparison, set, tag, function, ...) */
 static int submit_for_script(lua_State *L) {
   Request request = request_by(L, lua_toboolean(L, 2) ? ROUTE_WAITING : ROUTE_HANDLER);
   return submit_request(L, context_of(L), &request);
 }
 
 /*
- * (target, which argument is the first item, deadline, comparison, most bytes or 0, function, ...)
+ * (target, which argument is the first item, deadline, comparison, set, tag, most bytes or 0,
+ * function, ...)
  * -> future, bytes
  */
 static int submit_chunk(lua_State *L) {
@@ -484,17 +496,6 @@ static int shape(lua_State *L) {
                   target.view && (target.view->options.time_limit || target.view->options.limits));
   if (target.view) lua_getiuservalue(L, 1, VIEW_PROGRESS);
   return 3 + (target.view != NULL);
-}
-
-/* (pool) -> whether nothing is running, queued or yet to be. A manual pool first runs what it can.
- */
-static int is_pool_quiet(lua_State *L) {
-  Pool *pool = check_pool(L);
-  if (pool->config.manual)
-    manual_run_pending(&(Turns){.group = group_of(pool), .pool = pool}, NEVER);
-  PoolStats stats = pool_stats(pool);
-  lua_pushboolean(L, stats.tasks == stats.completed && stats.reserved == 0);
-  return 1;
 }
 
 /* () -> a list of the pools that this state and its tasks have made, but for the library's own */
@@ -668,7 +669,6 @@ INTERNAL_VARIABLE const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_loc
                                                          {"resultBytes", result_bytes},
                                                          {"cancelled", cancelled},
                                                          {"shape", shape},
-                                                         {"isQuiet", is_pool_quiet},
                                                          {"pools", list_pools},
                                                          {"letOthersRun", let_others_run},
                                                          {"isFuture", is_future},

@@ -34,6 +34,7 @@ static void add_submitting_methods(lua_State *L, Context *context) {
 
 static void add_methods(lua_State *L, Context *context, Kind kind) {
   static const luaL_Reg *const METAMETHODS[KIND_COUNT] = {[KIND_POOL] = POOL_METAMETHODS,
+                                                          [KIND_VIEW] = VIEW_METAMETHODS,
                                                           [KIND_FUTURE] = FUTURE_METAMETHODS,
                                                           [KIND_UNIT] = UNIT_METAMETHODS};
   static const luaL_Reg *const METHODS[KIND_COUNT][4] = {
@@ -49,17 +50,11 @@ static void add_methods(lua_State *L, Context *context, Kind kind) {
   if (kind == KIND_BUFFER) buffer_add_methods(L, context);
   if (kind == KIND_FROZEN) frozen_add_methods(L, context);
   if (METAMETHODS[kind]) bind_functions(L, context, METAMETHODS[kind]);
-  if (kind == KIND_VIEW) {
-    bind_scripted(L, "scope", (const char *const[]){"__close", NULL});
-    guard_scopes_close(L, context);
-  }
   if (!METHODS[kind][0]) return;
   /* Roomy, so that the common methods do not collide. */
   lua_createtable(L, 0, 64);
   for (const luaL_Reg *const *set = METHODS[kind]; *set; set++) bind_functions(L, context, *set);
   if (kind == KIND_POOL || kind == KIND_VIEW) add_submitting_methods(L, context);
-  if (kind == KIND_POOL) bind_scripted(L, "scope", (const char *const[]){"awaitQuiescence", NULL});
-  if (kind == KIND_VIEW) bind_scripted(L, "scope", (const char *const[]){"join", NULL});
   if (kind == KIND_FUTURE) bind_scripted(L, "poll", (const char *const[]){"onComplete", NULL});
   lua_pushvalue(L, -1);
   lua_setfield(L, -3, METHODS_FIELD);
@@ -76,16 +71,9 @@ static int available_processors(lua_State *L) {
   return 1;
 }
 
-/* A script that sleeps is waiting for its tasks only if there is no thread to run them. */
-static bool doze(void *unused, Wait *wait) {
-  (void)unused;
-  if (wait) wait->is_idle = !pools_are_all_manual();
-  return false;
-}
-
 static int finish_sleep(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
-  blocking_repeat(L, context_of(L), doze, NULL, kept_deadline(L), finish_sleep);
+  blocking_wait(L, context_of(L), (Goal){0}, kept_deadline(L), finish_sleep);
   return 0;
 }
 
@@ -143,7 +131,7 @@ static int register_class(lua_State *L) {
 }
 
 static int push_wake_descriptor(lua_State *L, const char *call) {
-  int descriptor = completions_descriptor(completions_of(L, context_of(L)));
+  int descriptor = task_set_descriptor(completions_of(L, context_of(L)));
   lua_pushinteger(L, descriptor);
   if (descriptor >= 0) return 1;
   errno = -descriptor;
@@ -226,7 +214,6 @@ static void add_private_modules(lua_State *L, Context *context) {
     bind_functions(L, context, INTERNAL_FUNCTIONS);
     bind_functions(L, context, COMPLETION_FUNCTIONS);
     bind_functions(L, context, INSPECTION_FUNCTIONS);
-    bind_functions(L, context, SCOPE_FUNCTIONS);
     bind_functions(L, context, DUMP_FUNCTIONS);
     fork_join_add_internals(L, context);
     lua_pushcfunction(L, refuse_unit);

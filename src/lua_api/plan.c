@@ -291,7 +291,7 @@ void plan_read(Plan *plan, Options options, Context *context) {
 }
 
 /* A manual pool that a manual pool's task makes is run by the same `poll`. */
-CompletionQueue *plan_owner_of_manual_pools(lua_State *L, Context *context) {
+TaskSet *plan_owner_of_manual_pools(lua_State *L, Context *context) {
   const Pool *own = context->own_pool;
   return own && own->config.manual ? member_of(own)->owner : completions_of(L, context);
 }
@@ -301,11 +301,11 @@ int plan_build(lua_State *L, Context *context, const Plan *plan) {
   ctrl_c_watch(L, context);
   PoolGroup *group = context_group(L, context);
   if (!group->mailbox) {
-    CompletionQueue *completions = completions_of(L, context);
+    TaskSet *completions = completions_of(L, context);
     if (!(group->mailbox = mailbox_new(completions))) return raise_no_memory(L);
   }
   bool is_manual = plan->config.manual || pools_are_all_manual();
-  CompletionQueue *owner = is_manual ? plan_owner_of_manual_pools(L, context) : NULL;
+  TaskSet *owner = is_manual ? plan_owner_of_manual_pools(L, context) : NULL;
   Handle *handle = handle_new(L, context, KIND_POOL);
   handle_fill(L, handle, pools_new(group, plan->config, &plan->settings, owner));
   handle_intern(L, context);

@@ -73,6 +73,6 @@ INTERNAL Plan plan_general(lua_State *L);
 INTERNAL int plan_build(lua_State *L, Context *context, const Plan *plan);
 
 /* The completion queue of the state whose `poll` is to run a manual pool that L makes. */
-INTERNAL CompletionQueue *plan_owner_of_manual_pools(lua_State *L, Context *context);
+INTERNAL TaskSet *plan_owner_of_manual_pools(lua_State *L, Context *context);
 
 #endif

@@ -142,7 +142,7 @@ static int remove_task(lua_State *L) {
 /* As in the JDK, the hook of a pool that has no workers runs within the call that ends the pool. */
 static void await_hook(lua_State *L, Pool *pool, bool was_running) {
   if (was_running && pool_only_tidies(pool))
-    blocking_repeat(L, context_of(L), wait_for_termination, pool, clock_after(HOOK_PATIENCE), NULL);
+    blocking_wait(L, context_of(L), goal_termination(pool), clock_after(HOOK_PATIENCE), NULL);
 }
 
 static int shut_down(lua_State *L) {
@@ -164,50 +164,48 @@ static int shut_down_now(lua_State *L) {
   return 1;
 }
 
-static void check_not_own(lua_State *L, const Pool *pool) {
+static void check_not_own(lua_State *L, const Pool *pool, const char *end) {
   const Worker *worker = worker_current();
   if (pool == context_of(L)->own_pool || (worker && worker->pool == pool))
-    luaL_error(L, "a task or hook cannot wait for its own pool's termination");
-}
-
-typedef struct {
-  Pool *pool;
-  Mailbox *mailbox; /* the waiting state's own, if the wait has no timeout; else NULL */
-  bool needs_poll;
-} PoolWait;
-
-static bool try_for_termination(void *argument, Wait *wait) {
-  PoolWait *waiting = argument;
-  waiting->needs_poll = waiting->mailbox && mailbox_blocks_pool(waiting->mailbox, waiting->pool);
-  return waiting->needs_poll || wait_for_termination(waiting->pool, wait);
-}
-
-static bool await_pool(lua_State *L, Context *context, Pool *pool, Nanos deadline,
-                       lua_KFunction retry) {
-  PoolWait waiting = {pool, deadline == NEVER ? context_mailbox(context) : NULL, false};
-  bool has_ended = blocking_repeat(L, context, try_for_termination, &waiting, deadline, retry);
-  if (waiting.needs_poll) luaL_error(L, UNPOLLED_MESSAGE);
-  return has_ended;
+    luaL_error(L, "a task or hook cannot wait for its own pool's %s", end);
 }
 
 static int finish_awaiting(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
-  lua_pushboolean(
-      L, await_pool(L, context_of(L), handle_object(L, 1), kept_deadline(L), finish_awaiting));
+  lua_pushboolean(L, blocking_wait(L, context_of(L), goal_termination(handle_object(L, 1)),
+                                   kept_deadline(L), finish_awaiting));
   return 1;
 }
 
 static int await_termination(lua_State *L) {
   Pool *pool = check_pool(L);
   Nanos deadline = check_deadline(L, context_of(L), 2, NEVER);
-  if (!clock_passed(deadline)) check_not_own(L, pool);
+  if (!clock_passed(deadline)) check_not_own(L, pool, "termination");
   keep_deadline(L, deadline);
   return finish_awaiting(L, LUA_OK, 0);
 }
 
+static int finish_awaiting_quiescence(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  lua_pushboolean(L, blocking_wait(L, context_of(L), goal_quiescence(handle_object(L, 1)),
+                                   kept_deadline(L), finish_awaiting_quiescence));
+  return 1;
+}
+
+/* A manual pool runs what it can, however short the timeout. */
+static int await_quiescence(lua_State *L) {
+  Pool *pool = check_pool(L);
+  keep_deadline(L, check_deadline(L, context_of(L), 2, NEVER));
+  check_not_own(L, pool, "quiescence");
+  if (pool->config.manual)
+    manual_run_pending(&(Turns){.group = group_of(pool), .pool = pool}, NEVER);
+  return finish_awaiting_quiescence(L, LUA_OK, 0);
+}
+
 static int wait_for_end(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
-  await_pool(L, lua_touserdata(L, 1), lua_touserdata(L, 2), NEVER, wait_for_end);
+  blocking_wait(L, lua_touserdata(L, 1), goal_termination(lua_touserdata(L, 2)), NEVER,
+                wait_for_end);
   return 0;
 }
 
@@ -223,13 +221,12 @@ static int finish_ending(lua_State *L, int status, lua_KContext unused) {
 
 static int end_pool(lua_State *L, bool abruptly) {
   Pool *pool = check_pool_to_change(L);
-  check_not_own(L, pool);
-  if (abruptly)
-    pool_shutdown_now(pool, NULL);
-  else
-    pool_shutdown(pool);
+  check_not_own(L, pool, "termination");
+  if (abruptly) pool_shutdown_now(pool, NULL);
+  bool needs_others = !abruptly && pool_shutdown(pool);
   /* A continuation of a promise that this state has dropped would keep the pool for ever. */
-  if (context_of(L)->open_promises && lua_gc(L, LUA_GCISRUNNING) == 1) lua_gc(L, LUA_GCCOLLECT);
+  if (needs_others && context_of(L)->open_promises && lua_gc(L, LUA_GCISRUNNING) == 1)
+    lua_gc(L, LUA_GCCOLLECT);
   lua_pushcfunction(L, begin_waiting_for_end);
   lua_pushlightuserdata(L, context_of(L));
   lua_pushlightuserdata(L, pool);
@@ -303,6 +300,7 @@ INTERNAL_VARIABLE const luaL_Reg POOL_METHODS[] = {{"getQueue", get_queue},
                                                    {"shutdown", shut_down},
                                                    {"shutdownNow", shut_down_now},
                                                    {"awaitTermination", await_termination},
+                                                   {"awaitQuiescence", await_quiescence},
                                                    {"close", close_pool},
                                                    {"isShutdown", is_shutdown},
                                                    {"isTerminating", is_terminating},

@@ -29,9 +29,8 @@ Promise *promise_new(void) {
 static int new_promise(lua_State *L) {
   Handle *handle = handle_new(L, context_of(L), KIND_PROMISE);
   const Promise *promise = handle_fill(L, handle, promise_new());
-  CompletionQueue *promised = virtual_current() ? context_group(L, context_of(L))->promised : NULL;
-  if (promised && !completions_watch(promised, promise->future, TAG_NONE))
-    return raise_no_memory(L);
+  TaskSet *promised = virtual_current() ? context_group(L, context_of(L))->promised : NULL;
+  if (promised && !task_set_add(promised, promise->future, JOIN_PLAINLY)) return raise_no_memory(L);
   handle_intern(L, context_of(L));
   return 1;
 }
@@ -101,7 +100,7 @@ int push_future_of_call(lua_State *L) {
 
 Future *push_delay(lua_State *L, Context *context, Nanos duration) {
   PoolGroup *group = context_group(L, context);
-  CompletionQueue *owner = pools_are_all_manual() ? plan_owner_of_manual_pools(L, context) : NULL;
+  TaskSet *owner = pools_are_all_manual() ? plan_owner_of_manual_pools(L, context) : NULL;
   Handle *handle = handle_new(L, context, KIND_FUTURE);
   Future *timer = handle_fill(L, handle, timer_after(group, owner, duration));
   handle_intern(L, context);

@@ -90,12 +90,13 @@ static int get_count(lua_State *L) {
   return 1;
 }
 
-static bool try_latch(void *latch, Wait *wait) { return latch_is_open(latch, wait_waiter(wait)); }
+static bool try_latch(void *latch, Waiter *waiter) { return latch_is_open(latch, waiter); }
 
 static int finish_await(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
-  lua_pushboolean(L, blocking_repeat(L, context_of(L), try_latch, handle_object(L, 1),
-                                     kept_deadline(L), finish_await));
+  lua_pushboolean(L, blocking_wait(L, context_of(L),
+                                   (Goal){try_latch, .argument = handle_object(L, 1)},
+                                   kept_deadline(L), finish_await));
   return 1;
 }
 
@@ -130,23 +131,24 @@ static Transit transit_on_stack(lua_State *L) {
   return (Transit){.channel = handle_object(L, 1), .box = lua_touserdata(L, -2)};
 }
 
-static bool attempt_put(void *argument, Wait *wait) {
+static bool attempt_put(void *argument, Waiter *waiter) {
   Transit *transit = argument;
-  transit->result = channel_put(transit->channel, transit->box->object, wait_waiter(wait));
+  transit->result = channel_put(transit->channel, transit->box->object, waiter);
   return transit->result != CHANNEL_WOULD_BLOCK;
 }
 
-static bool attempt_take(void *argument, Wait *wait) {
+static bool attempt_take(void *argument, Waiter *waiter) {
   Transit *transit = argument;
   BoxedMessage *taken = NULL;
-  transit->result = channel_take(transit->channel, &taken, wait_waiter(wait));
+  transit->result = channel_take(transit->channel, &taken, waiter);
   transit->box->object = taken;
   return transit->result != CHANNEL_WOULD_BLOCK;
 }
 
 static bool go_on_putting(lua_State *L, lua_KFunction retry) {
   Transit transit = transit_on_stack(L);
-  blocking_repeat(L, context_of(L), attempt_put, &transit, kept_deadline(L), retry);
+  blocking_wait(L, context_of(L), (Goal){attempt_put, .argument = &transit}, kept_deadline(L),
+                retry);
   if (transit.result == CHANNEL_NO_MEMORY) raise_no_memory(L);
   if (transit.result == CHANNEL_CLOSED)
     error_raise(L, context_of(L), "closed", "the queue is closed");
@@ -179,7 +181,8 @@ static int finish_take(lua_State *L, int status, lua_KContext unused) {
   Context *context = context_of(L);
   Transit transit = transit_on_stack(L);
   (void)status, (void)unused;
-  blocking_repeat(L, context, attempt_take, &transit, kept_deadline(L), finish_take);
+  blocking_wait(L, context, (Goal){attempt_take, .argument = &transit}, kept_deadline(L),
+                finish_take);
   if (transit.result != CHANNEL_OK) {
     lua_pushnil(L);
     return 1;
@@ -290,8 +293,8 @@ static int close_permit(lua_State *L) {
   return 0;
 }
 
-static bool try_semaphore(void *semaphore, Wait *wait) {
-  return semaphore_try_acquire(semaphore, wait_waiter(wait));
+static bool try_semaphore(void *semaphore, Waiter *waiter) {
+  return semaphore_try_acquire(semaphore, waiter);
 }
 
 /* An interrupt that came with the permit would be raised before a `<close>` could take it. */
@@ -299,7 +302,8 @@ static int finish_acquiring(lua_State *L, int status, lua_KContext unused) {
   Context *context = context_of(L);
   Semaphore *semaphore = handle_object(L, 1);
   (void)status, (void)unused;
-  if (!blocking_repeat(L, context, try_semaphore, semaphore, kept_deadline(L), finish_acquiring)) {
+  if (!blocking_wait(L, context, (Goal){try_semaphore, .argument = semaphore}, kept_deadline(L),
+                     finish_acquiring)) {
     lua_pushboolean(L, false);
     return 1;
   }

@@ -27,8 +27,13 @@ typedef struct Rejecting {
   struct Rejecting *outer;
   Context *context;
   lua_State *coroutine;
-  Offer offer;   /* its task is retained, since a closing state may finalize the handle first */
-  int depth;     /* how many calls of this task's handler enclose this */
+  Offer offer;    /* its task is retained, since a closing state may finalize the handle first */
+  Pool *pool;     /* that has rejected the task */
+  Nanos deadline; /* for waiting for room; after it, the task is cancelled */
+  lua_KFunction retry; /* if that wait may yield */
+  int depth;           /* how many calls of this task's handler enclose this */
+  Nanos instant;       /* of the last call of the handler */
+  int calls_at_instant;
   bool is_again; /* the pool has rejected the task again, and the handler is yet to hear of it */
   bool is_in_handler;
   bool is_taken; /* a pool has it now */
@@ -36,9 +41,6 @@ typedef struct Rejecting {
 
 int rejection_raise(lua_State *L, Context *context, Pool *pool, Verdict verdict) {
   if (verdict == VERDICT_NO_MEMORY) return raise_no_memory(L);
-  if (verdict == VERDICT_DEADLOCK)
-    return luaL_error(L, "deadlock: every worker of this pool is waiting for room in its queue, or "
-                         "for one of its tasks");
   PoolStats stats = pool_stats(pool);
   const char *why = verdict == VERDICT_NO_THREAD   ? "could not start a thread"
                     : verdict == VERDICT_SHUT_DOWN ? "is shut down"
@@ -51,57 +53,55 @@ int rejection_raise(lua_State *L, Context *context, Pool *pool, Verdict verdict)
 }
 
 /* As in the JDK, the error of a task that has no future reaches the submitter. */
-static void run_here(lua_State *L, Context *context, Task *task) {
+static void run_here(void *argument, Task *task) {
+  const Rejecting *rejecting = argument;
+  lua_State *L = rejecting->coroutine;
   if (task_is_done(task)) return;
-  task_run_in_caller(L, context, task);
+  task_run_in_caller(L, rejecting->context, task);
   Status status = task_status(task);
   if (!(task->flags & TASK_DETACHED) || status <= STATUS_OK || status_is_cancelled(status)) return;
-  decode_outcome(L, context, &task->future);
+  decode_outcome(L, rejecting->context, &task->future);
   lua_error(L);
 }
 
-static bool try_for_room(void *argument, Wait *wait) {
-  Offer *offer = argument;
-  offer->verdict = wait_for_room(offer->pool, offer->task, wait);
-  return offer->verdict != VERDICT_MUST_WAIT;
+static bool wait_in_lua(void *argument, Goal room) {
+  const Rejecting *rejecting = argument;
+  return blocking_wait(rejecting->coroutine, rejecting->context, room, rejecting->deadline,
+                       rejecting->retry);
 }
 
 /* The handler may have been replaced since the verdict; the task is then submitted again. */
-static bool call_handler(lua_State *L, Rejecting *rejecting) {
-  Offer *offer = &rejecting->offer;
-  if (policy_push_handler(L, rejecting->context, offer->pool)) {
-    handle_push(L, rejecting->context, offer->task);
-    handle_push(L, rejecting->context, offer->pool);
-    rejecting->is_in_handler = true;
-    lua_call(L, 2, 0);
+static bool call_handler(void *argument, Offer *offer) {
+  Rejecting *rejecting = argument;
+  lua_State *L = rejecting->coroutine;
+  if (rejecting->instant != clock_now()) rejecting->calls_at_instant = 0;
+  rejecting->instant = clock_now();
+  if (rejecting->calls_at_instant++ == MOST_RETRIES_AT_ONCE)
+    luaL_error(L, "stack overflow: the handler resubmits to a full pool, and lets no time pass");
+  if (!policy_push_handler(L, rejecting->context, rejecting->pool)) {
+    offer->verdict = pool_submit(rejecting->pool, offer->task);
     return true;
   }
-  offer->verdict = pool_submit(offer->pool, offer->task);
-  return false;
+  handle_push(L, rejecting->context, offer->task);
+  handle_push(L, rejecting->context, rejecting->pool);
+  rejecting->is_in_handler = true;
+  rejecting->is_again = false;
+  lua_call(L, 2, 0);
+  return rejecting->is_again;
+}
+
+/* Raises if the pool has refused the task. */
+static void resolve_in_lua(Rejecting *rejecting) {
+  static const Submitter LUA_SUBMITTER = {call_handler, wait_in_lua, run_here};
+  OfferResult result = offer_resolve(&rejecting->offer, &LUA_SUBMITTER, rejecting);
+  if (result == OFFER_REFUSED)
+    rejection_raise(rejecting->coroutine, rejecting->context, rejecting->pool,
+                    rejecting->offer.verdict);
+  rejecting->is_taken |= result == OFFER_TAKEN;
 }
 
 static int follow_verdict(lua_State *L) {
-  Rejecting *rejecting = lua_touserdata(L, 1);
-  Context *context = rejecting->context;
-  Offer *offer = &rejecting->offer;
-  Nanos instant = 0;
-  for (int at_once = 0; offer->verdict == VERDICT_CUSTOM; at_once++) {
-    if (call_handler(L, rejecting) && !rejecting->is_again) return 0;
-    rejecting->is_again = false;
-    if (instant != clock_now()) at_once = 0;
-    instant = clock_now();
-    if (at_once == MOST_RETRIES_AT_ONCE)
-      return luaL_error(
-          L, "stack overflow: the handler resubmits to a full pool, and lets no time pass");
-  }
-  if (offer->verdict == VERDICT_MUST_WAIT &&
-      !blocking_repeat(L, context, try_for_room, offer, offer->deadline, NULL))
-    return 0;
-  if (offer->verdict == VERDICT_CALLER_RUNS)
-    run_here(L, context, offer->task);
-  else if (offer->verdict != VERDICT_ACCEPTED)
-    return rejection_raise(L, context, offer->pool, offer->verdict);
-  rejecting->is_taken = true;
+  resolve_in_lua(lua_touserdata(L, 1));
   return 0;
 }
 
@@ -119,33 +119,28 @@ static int follow_protected(lua_State *L, Rejecting *rejecting) {
   return status;
 }
 
-/* Ends a task that no pool has taken. A raised refusal is no failure of the task's scope. */
-static void settle_untaken(Task *task, bool is_raised) {
-  bool spares_scope = is_raised && task_options(task)->scope;
-  future_settle(&task->future, spares_scope ? STATUS_CANCELLED : STATUS_DISCARDED);
-}
-
-/*
- * Waits, runs the task or calls the handler, as the verdict says. Afterwards the task is in a pool
- * or settled. Returns LUA_OK, or the status of an error on top that the caller must raise.
- */
-static int rejection_resolve(lua_State *L, Context *context, Offer offer) {
-  Rejecting rejecting = {.context = context, .offer = offer};
+/* Afterwards the task is in a pool or settled. Returns LUA_OK, or the status of an error on top. */
+static int rejection_resolve(lua_State *L, Context *context, Offer offer, Nanos deadline) {
+  Rejecting rejecting = {
+      .context = context, .offer = offer, .pool = task_pool(offer.task), .deadline = deadline};
   int status = follow_protected(L, &rejecting);
-  if (!rejecting.is_taken) settle_untaken(offer.task, status != LUA_OK);
+  if (!rejecting.is_taken) offer_settle(offer.task, status != LUA_OK);
   return status;
 }
 
 /* (task, deadline) -> whether a pool has the task */
-static int retry_for_room(lua_State *L, int status, lua_KContext context) {
+static int retry_for_room(lua_State *L, int status, lua_KContext unused) {
   Task *task = lua_touserdata(L, 1);
-  Offer offer = {task_pool(task), task, VERDICT_MUST_WAIT, lua_tointeger(L, 2)};
-  (void)status, (void)context;
-  bool is_answered =
-      blocking_repeat(L, context_find(L), try_for_room, &offer, offer.deadline, retry_for_room);
-  if (is_answered && offer.verdict != VERDICT_ACCEPTED)
-    return rejection_raise(L, context_find(L), offer.pool, offer.verdict);
-  lua_pushboolean(L, is_answered);
+  Rejecting rejecting = {NULL,
+                         context_find(L),
+                         L,
+                         {task, VERDICT_MUST_WAIT},
+                         task_pool(task),
+                         .deadline = lua_tointeger(L, 2),
+                         .retry = retry_for_room};
+  (void)status, (void)unused;
+  resolve_in_lua(&rejecting);
+  lua_pushboolean(L, rejecting.is_taken);
   return 1;
 }
 
@@ -155,7 +150,7 @@ static int begin_waiting_for_room(lua_State *L) { return retry_for_room(L, LUA_O
 static int finish_waiting_for_room(lua_State *L, int status, lua_KContext results) {
   Task *task = lua_touserdata(L, -2);
   bool has_raised = status != LUA_OK && status != LUA_YIELD;
-  if (has_raised || !lua_toboolean(L, -1)) settle_untaken(task, has_raised);
+  if (has_raised || !lua_toboolean(L, -1)) offer_settle(task, has_raised);
   if (task->flags & TASK_DETACHED) object_release(task);
   if (has_raised) return lua_error(L);
   lua_pop(L, 2);
@@ -177,12 +172,14 @@ static int rejection_yield_for_room(lua_State *L, Task *task, Nanos deadline, in
 
 void rejection_abandon(Context *context, lua_State *waiting) {
   Rejecting *rejecting = context->rejecting;
+  if (!waiting) task_abandon_guests(context);
   if (!rejecting ||
       (waiting && !call_is_abandoned(context, waiting, rejecting->coroutine, follow_verdict)))
     return;
   context->rejecting = NULL;
+  task_abandon_guests(context);
   for (; rejecting; rejecting = rejecting->outer) {
-    if (!rejecting->is_taken) settle_untaken(rejecting->offer.task, false);
+    if (!rejecting->is_taken) offer_settle(rejecting->offer.task, false);
     object_release(rejecting->offer.task);
   }
 }
@@ -211,13 +208,15 @@ static void check_unlimited(lua_State *L, const Task *task, const char *call) {
 static void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future *future) {
   Rejecting *handler = check_in_handler(L, context, future, "execute(task)");
   Task *task = handler->offer.task;
-  if (pool != handler->offer.pool) check_unlimited(L, task, "another pool");
+  if (pool != handler->pool) check_unlimited(L, task, "another pool");
   if (handler->is_taken || !task_move(task, pool)) return;
   Rejecting again = {.context = context,
-                     .offer = {pool, task, pool_submit(pool, task), NEVER},
+                     .offer = {task, pool_submit(pool, task)},
+                     .pool = pool,
+                     .deadline = NEVER,
                      .depth = handler->depth + 1};
   handler->is_again = again.offer.verdict == VERDICT_CUSTOM && again.depth >= NESTED_HANDLERS &&
-                      pool == handler->offer.pool && pool_state(pool) == POOL_RUNNING;
+                      pool == handler->pool && pool_state(pool) == POOL_RUNNING;
   if (handler->is_again) return;
   int status = follow_protected(L, &again);
   handler->is_taken = again.is_taken;
@@ -230,7 +229,8 @@ static int run(lua_State *L) {
   Rejecting *handler = check_in_handler(L, context, task, "task:run()");
   check_unlimited(L, handler->offer.task, "task:run()");
   handler->is_again = false;
-  if (!handler->is_taken) run_here(L, context, handler->offer.task);
+  if (!handler->is_taken)
+    run_here(&(Rejecting){.context = context, .coroutine = L}, handler->offer.task);
   return 0;
 }
 
@@ -308,7 +308,7 @@ Task *submit_make_future(lua_State *L, Context *context, const Request *request,
 
 /* In a priority queue any task may be moved, by setPriority. */
 bool submit_needs_options(const Request *request, const TaskOptions *options) {
-  return options->name || options->priority != 0 || options->time_limit || options->parent ||
+  return options->name || options->priority != 0 || options->time_limit || options->expires ||
          options->limits || options->scope || request->flags & TASK_SCHEDULED || request->after ||
          request->target.pool->config.order == ORDER_PRIORITY;
 }
@@ -332,17 +332,17 @@ static const TaskOptions *choose_options(lua_State *L, Context *context, const R
   Pool *pool = request->target.pool;
   bool computes =
       blueprint_of(pool)->priority && !request->has_priority && !(view && view->has_priority);
-  /* A fork may take its caller's own worker, and then the caller cannot go on to cancel it. */
-  bool is_tied = request->is_child && is_fork(context, request);
-  Scope *scope =
+  /* A fork may take its caller's own worker, and then the caller cannot cancel it at the deadline.
+   */
+  bool expires = request->batch && request->deadline != NEVER && is_fork(context, request);
+  TaskSet *scope =
       context->job && is_fork(context, request) ? task_options(context->job->task)->scope : NULL;
-  if (!view && !request->options && !is_tied && !scope && pool->config.order != ORDER_PRIORITY)
+  if (!view && !request->options && !expires && !scope && pool->config.order != ORDER_PRIORITY)
     return NULL;
   *space = request->options ? *request->options : view ? view->options : (TaskOptions){0};
   if (computes) space->priority = compute_priority(L, context, request);
   if (!space->scope) space->scope = scope;
-  if (is_tied) space->parent = context->job->task;
-  space->expires = is_tied && request->deadline != NEVER;
+  space->expires = expires;
   space->expiry = request->deadline;
   return submit_needs_options(request, space) ? space : NULL;
 }
@@ -355,21 +355,20 @@ Verdict submit_send(const Request *request, Task *task, Worker *forker) {
     continuation_prepare(task, request->after, request->role);
   else if (forker)
     pool_prepare_fork(forker, task);
-  Scope *scope = task_options(task)->scope;
+  TaskSet *scope = task_options(task)->scope;
   if ((request->target.view || scope) && !target_adopt(request->target, scope, &task->future))
     return VERDICT_NO_MEMORY;
+  if (request->batch && forker && forker->active) run_own(forker->active, request->batch);
+  if (request->batch && !task_set_watch(request->batch, &task->future, request->tag))
+    return VERDICT_NO_MEMORY;
   if (request->after) return continuation_start(task) ? VERDICT_ACCEPTED : VERDICT_SHUT_DOWN;
-  if (request->flags & TASK_FOR_HOST) {
-    const Worker *worker = worker_current();
-    return mailbox_post(task, worker && worker->active ? worker->active->task : NULL);
-  }
+  if (request->flags & TASK_FOR_HOST) return mailbox_post(task);
   if (forker) return pool_fork(forker, task);
-  return request->route == ROUTE_WAITING ? pool_submit_waiting(pool, task, NULL, NULL)
+  return request->route == ROUTE_WAITING ? pool_submit_waiting(pool, task, NULL)
                                          : pool_submit(pool, task);
 }
 
 int submit_request(lua_State *L, Context *context, const Request *request) {
-  Pool *pool = request->target.pool;
   int first = request->first;
   bool has_future = !(request->flags & TASK_DETACHED);
   TaskOptions space;
@@ -386,7 +385,9 @@ int submit_request(lua_State *L, Context *context, const Request *request) {
     return rejection_yield_for_room(L, task, request->deadline, results);
   int status = LUA_OK;
   if (verdict != VERDICT_ACCEPTED)
-    status = rejection_resolve(L, context, (Offer){pool, task, verdict, request->deadline});
+    status = rejection_resolve(L, context, (Offer){task, verdict}, request->deadline);
+  if (verdict == VERDICT_CUSTOM && request->batch)
+    task_set_note_move(request->batch, &task->future);
   if (!has_future) object_release(task);
   context_switch_point(L, context);
   return status == LUA_OK ? results : lua_error(L);
@@ -426,7 +427,7 @@ static int submit_to_host(lua_State *L) {
   check_callable(L, 1);
   if (!context->own_pool) return push_future_of_call(L);
   Request request = {{context->own_pool, NULL}, .first = 1, .flags = TASK_FOR_HOST};
-  Scope *scope = context->job ? task_options(context->job->task)->scope : NULL;
+  TaskSet *scope = context->job ? task_options(context->job->task)->scope : NULL;
   Task *task =
       submit_make_future(L, context, &request, scope ? &(TaskOptions){.scope = scope} : NULL);
   if (submit_send(&request, task, NULL) == VERDICT_ACCEPTED) return 1;

@@ -10,13 +10,6 @@
 
 /* What the submitter does with a task that the pool has not accepted. */
 
-typedef struct {
-  Pool *pool;
-  Task *task;
-  Verdict verdict;
-  Nanos deadline; /* for waiting for room; after it, the task is cancelled */
-} Offer;
-
 /* Raises the error for a verdict that is final. */
 INTERNAL int rejection_raise(lua_State *L, Context *context, Pool *pool, Verdict verdict);
 
@@ -40,16 +33,17 @@ typedef struct {
   Nanos delay;                /* with TASK_SCHEDULED */
   const TaskOptions *options; /* if set, these instead of the view's */
   Future *const *after;       /* if set, the inputs of a continuation, which `options` counts */
-  size_t most_bytes;          /* see Roots.most_bytes */
-  uint64_t comparison;        /* see Roots.comparison */
-  int first;                  /* the function; its arguments are everything above it */
-  int first_item;             /* set for a chunk of map, whose first argument is its function */
-  uint8_t flags;              /* of the task */
-  uint8_t route;              /* a Route */
-  uint8_t role;               /* with `after`: a ContinuationRole */
-  bool has_priority;          /* among `options` */
-  bool is_child;              /* of a call such as invokeAll, which it must not outlive */
-  bool returns_bytes;         /* the weight of the values is a further result */
+  TaskSet *batch;      /* of a call such as invokeAll, which the task must not outlive; or NULL */
+  int64_t tag;         /* in `batch` */
+  size_t most_bytes;   /* see Roots.most_bytes */
+  uint64_t comparison; /* see Roots.comparison */
+  int first;           /* the function; its arguments are everything above it */
+  int first_item;      /* set for a chunk of map, whose first argument is its function */
+  uint8_t flags;       /* of the task */
+  uint8_t route;       /* a Route */
+  uint8_t role;        /* with `after`: a ContinuationRole */
+  bool has_priority;   /* among `options` */
+  bool returns_bytes;  /* the weight of the values is a further result */
 } Request;
 
 /*

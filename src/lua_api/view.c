@@ -6,6 +6,7 @@
 #include "lua_api/promise.h"
 #include "values/decode.h"
 #include "values/encode.h"
+#include "worker/blocking.h"
 
 /* ---- Limits ---- */
 
@@ -111,8 +112,6 @@ static void view_clear(Object *object) {
   object_release(view->options.limits);
   object_release(view->options.scope);
   object_release(view->members);
-  roster_free(&view->c_tasks);
-  object_release(view->parent);
   object_release(view->lease);
 }
 
@@ -127,19 +126,13 @@ Target check_target(lua_State *L, const Context *context, int index) {
   return (Target){handle_check(L, context, index, KIND_POOL), NULL};
 }
 
-bool target_adopt(Target target, Scope *scope, Future *future) {
+bool target_adopt(Target target, TaskSet *scope, Future *future) {
+  const View *view = target.view;
   bool is_c_task = task_of(future) && task_of(future)->flags & TASK_NATIVE;
-  for (View *view = (View *)target.view; view; view = view->parent) {
-    if (is_c_task ? !roster_add(&view->c_tasks, future)
-                  : !completions_watch(view->members, future, TAG_NONE))
-      return false;
-    view->additions++;
-  }
-  return !scope || scope_adopt(scope, future);
-}
-
-FutureList *view_members(const View *view) {
-  return roster_list_after(&((View *)view)->c_tasks, completions_members(view->members));
+  if (view && !task_set_add(view->members, future, is_c_task ? JOIN_LIGHTLY : JOIN_PLAINLY))
+    return false;
+  return !scope || (view && view->options.scope == scope) ||
+         task_set_add(scope, future, JOIN_SCOPES_ONLY);
 }
 
 static void read_options(View *view, Options options) {
@@ -164,7 +157,6 @@ static void read_options(View *view, Options options) {
 }
 
 static void inherit(View *view, const View *parent) {
-  view->parent = object_retain((View *)parent);
   view->options = parent->options;
   object_retain(view->options.name);
   object_retain(view->options.limits);
@@ -177,16 +169,17 @@ View *view_new(Target target) {
   View *view = object_new(&VIEW, sizeof *view);
   if (!view) return NULL;
   if (target.view) inherit(view, target.view);
-  if ((view->lease = lease_new(target.pool)) && (view->members = completions_new())) return view;
+  view->members = task_set_new(STOP_NEVER, target.view ? target.view->members : NULL);
+  if (view->members && (view->lease = lease_new(target.pool))) return view;
   object_release(view);
   return NULL;
 }
 
-bool view_make_scope(View *view, Future *timer) {
-  Scope *outer = view->options.scope;
-  view->options.scope = scope_new(&view->lease->pool->object, outer, timer);
-  object_release(outer);
-  return view->is_scope = view->options.scope != NULL;
+void view_make_scope(View *view, Future *timer) {
+  scope_open(view->members, &view->lease->pool->object, timer);
+  object_release(view->options.scope);
+  view->options.scope = object_retain(view->members);
+  view->is_scope = true;
 }
 
 /* A function to call stays with this state's handle, at index 3. */
@@ -246,7 +239,7 @@ static int open_scope(lua_State *L) {
       option_number(options_open(L, 2, "", VIEW_OPTIONS ", timeout"), "timeout", &timeout) &&
       nanos_from_seconds(timeout) != NEVER;
   Future *timer = is_timed ? push_delay(L, context_of(L), nanos_from_seconds(timeout)) : NULL;
-  if (!view_make_scope(view, timer)) return raise_no_memory(L);
+  view_make_scope(view, timer);
   lua_settop(L, 3);
   return 1;
 }
@@ -254,51 +247,48 @@ static int open_scope(lua_State *L) {
 static int cancel_all(lua_State *L) {
   const View *view = handle_check(L, context_of(L), 1, KIND_VIEW);
   bool interrupt = check_optional_boolean(L, 2);
-  ptrdiff_t cancelled = future_list_cancel(view_members(view), interrupt);
+  ptrdiff_t cancelled = task_set_cancel(view->members, interrupt);
   if (cancelled < 0) return raise_no_memory(L);
   lua_pushinteger(L, cancelled);
   return 1;
 }
 
 INTERNAL_VARIABLE const luaL_Reg WITH_METHODS[] = {{"with", with}, {"scope", open_scope}, {0}};
-INTERNAL_VARIABLE const luaL_Reg VIEW_METHODS[] = {{"cancelAll", cancel_all}, {0}};
 
 /* ---- Scope ---- */
 
-/* What builtin/scope.lua needs of a scope. Each function takes the scope's view. */
+/* The stack of a scope's `join` and `__close`. The box keeps the future that is being awaited. */
+enum { SCOPE_VIEW = 1, SCOPE_ERROR, SCOPE_BOX };
 
-static Scope *check_scope(lua_State *L) {
-  const View *view = handle_check(L, context_of(L), 1, KIND_VIEW);
+static TaskSet *scope_on_stack(lua_State *L) {
+  return ((View *)handle_object(L, SCOPE_VIEW))->members;
+}
+
+static void prepare_scope_stack(lua_State *L) {
+  const View *view = handle_check(L, context_of(L), SCOPE_VIEW, KIND_VIEW);
   if (!view->is_scope) luaL_error(L, "this view is no scope, and so has no end: use pool:scope");
-  return view->options.scope;
+  lua_settop(L, SCOPE_ERROR);
 }
 
-/* -> the next future to wait for, or nothing when none of its tasks runs any more */
-static int next_in_scope(lua_State *L) {
-  Scope *scope = check_scope(L);
-  Handle *box = handle_new(L, context_of(L), KIND_OPAQUE);
-  Future *awaited;
-  lua_toclose(L, -1);
-  if (!scope_next_awaited(scope, &awaited)) return raise_no_memory(L);
-  if (!(box->object = awaited)) return 0;
-  handle_push(L, context_of(L), awaited);
-  return 1;
+/* Returns once no task of the scope is left, or yields to `retry`. */
+static void await_members(lua_State *L, Context *context, lua_KFunction retry) {
+  if (lua_gettop(L) < SCOPE_BOX) {
+    handle_new(L, context, KIND_OPAQUE);
+    lua_toclose(L, SCOPE_BOX);
+  }
+  for (Handle *box = lua_touserdata(L, SCOPE_BOX);;) {
+    Future *awaited = box->object;
+    if (awaited) blocking_await(L, context, awaited, NEVER, retry);
+    box->object = NULL;
+    object_release(awaited);
+    if (!scope_next_awaited(scope_on_stack(L), &awaited)) raise_no_memory(L);
+    if (!(box->object = awaited)) return;
+  }
 }
 
-static int stop_scope(lua_State *L) {
-  scope_stop(check_scope(L));
-  return 0;
-}
-
-static int close_scope(lua_State *L) {
-  scope_close(check_scope(L));
-  return 0;
-}
-
-/* (view, whether only an error that has not been raised before) */
-static int raise_scopes_error(lua_State *L) {
-  ScopeOutcome outcome = scope_report(check_scope(L));
-  if (outcome.was_reported && lua_toboolean(L, 2)) return 0;
+static int raise_scopes_error(lua_State *L, bool only_if_new) {
+  ScopeOutcome outcome = scope_report(scope_on_stack(L));
+  if (outcome.was_reported && only_if_new) return 0;
   if (outcome.has_timed_out) return error_raise(L, context_of(L), "timeout", "the scope timed out");
   if (outcome.status == STATUS_OK) return 0;
   decode_error(L, context_of(L), outcome.status, outcome.result);
@@ -306,45 +296,60 @@ static int raise_scopes_error(lua_State *L) {
   return lua_error(L);
 }
 
-/* In these, the stack has the view and then the error that goes on, if any. */
-static int raise_again(lua_State *L, int status, lua_KContext unused) {
+static int finish_joining(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
+  await_members(L, context_of(L), finish_joining);
+  return raise_scopes_error(L, false);
+}
+
+static int join_scope(lua_State *L) {
+  prepare_scope_stack(L);
+  return finish_joining(L, LUA_OK, 0);
+}
+
+static int go_on_awaiting(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  await_members(L, lua_touserdata(L, SCOPE_ERROR), go_on_awaiting);
+  return 0;
+}
+
+/* (view, context) */
+static int begin_awaiting(lua_State *L) { return go_on_awaiting(L, LUA_OK, 0); }
+
+static int finish_after_error(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  await_members(L, context_of(L), finish_after_error);
+  lua_pushvalue(L, SCOPE_ERROR);
   return lua_error(L);
 }
 
-static void push_scripted_close(lua_State *L) {
-  lua_settop(L, 2);
-  lua_pushvalue(L, lua_upvalueindex(2));
-  lua_pushvalue(L, 1);
-  lua_pushvalue(L, 2);
+/* A task that the scope has cancelled must not hide why the scope has done so. */
+static int finish_closing(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  await_members(L, context_of(L), finish_closing);
+  bool raises = lua_isnil(L, SCOPE_ERROR) || error_is(L, context_of(L), SCOPE_ERROR, "cancelled");
+  return raises ? raise_scopes_error(L, true) : 0;
 }
 
-/* An interrupt may come at the script's first instruction, before its cleanup is in place. */
-static int finish_scopes_close(lua_State *L, int status, lua_KContext unused) {
-  if (status == LUA_OK || status == LUA_YIELD) return 0;
-  lua_replace(L, 2);
-  const View *view = handle_test(L, context_of(L), 1, KIND_VIEW);
-  if (view && view->is_scope && !scope_is_closed(view->options.scope)) {
-    push_scripted_close(L);
-    lua_callk(L, 2, 0, unused, raise_again);
-  }
-  return lua_error(L);
+/* A task may have joined between the wait's end and the closing, so another wait follows. */
+static int close_after_wait(lua_State *L, int status, lua_KContext unused) {
+  bool has_raised = status != LUA_OK && status != LUA_YIELD;
+  if (has_raised) lua_replace(L, SCOPE_ERROR);
+  if (has_raised) task_set_stop(scope_on_stack(L));
+  scope_close(scope_on_stack(L));
+  return (has_raised ? finish_after_error : finish_closing)(L, LUA_OK, unused);
 }
 
-static int close_guarded(lua_State *L) {
-  push_scripted_close(L);
-  return finish_scopes_close(L, lua_pcallk(L, 2, 0, 0, 0, finish_scopes_close), 0);
+/* An error of the block, or of the wait itself, stops the tasks first and then goes on. */
+static int close_scope(lua_State *L) {
+  prepare_scope_stack(L);
+  if (!lua_isnil(L, SCOPE_ERROR)) task_set_stop(scope_on_stack(L));
+  lua_pushcfunction(L, begin_awaiting);
+  lua_pushvalue(L, SCOPE_VIEW);
+  lua_pushlightuserdata(L, context_of(L));
+  return close_after_wait(L, lua_pcallk(L, 2, 0, 0, 0, close_after_wait), 0);
 }
 
-void guard_scopes_close(lua_State *L, Context *context) {
-  lua_pushlightuserdata(L, context);
-  lua_getfield(L, -2, "__close");
-  lua_pushcclosure(L, close_guarded, 2);
-  lua_setfield(L, -2, "__close");
-}
-
-INTERNAL_VARIABLE const luaL_Reg SCOPE_FUNCTIONS[] = {{"nextInScope", next_in_scope},
-                                                      {"stopScope", stop_scope},
-                                                      {"closeScope", close_scope},
-                                                      {"raiseScopesError", raise_scopes_error},
-                                                      {0}};
+INTERNAL_VARIABLE const luaL_Reg VIEW_METHODS[] = {
+    {"cancelAll", cancel_all}, {"join", join_scope}, {0}};
+INTERNAL_VARIABLE const luaL_Reg VIEW_METAMETHODS[] = {{"__close", close_scope}, {0}};

@@ -37,8 +37,8 @@ typedef enum {
   LOCK_POOL,
   LOCK_DEQUE, /* several, in the order of their addresses */
   LOCK_WORKER,
-  LOCK_COMPLETIONS, /* also of a scope, and of a mailbox */
-  LOCK_FUTURE,      /* several, each the parent task of the one before */
+  LOCK_TASK_SET, /* also of a mailbox */
+  LOCK_FUTURE,
   LOCK_LEAF, /* of a latch, a channel, a group, the trace and the like: nothing nests inside */
   LOCK_RANKS
 } LockRank;

@@ -47,33 +47,43 @@ static void poke_worker(WorkerRecord *record) {
 }
 
 static void poke(RunRecord *run) {
-  runs_stop_waiting(worker_of(run), run);
-  if (run->place == RUN_EXECUTING)
+  if (run->place == RUN_EXECUTING) {
     poke_worker(worker_of(run));
-  else
+  } else {
+    runs_wake_interrupted(worker_of(run), run);
     workers_call(worker_of(run));
+  }
 }
 
-/* Needs the lock of the run's worker too. Keeps an earlier reason, and an earlier alarm. */
-static void alarms_interrupt(RunRecord *run, Status reason) {
+/* The tasks that a run owns may be what keeps it from answering, so for them the alarm rings now.
+ */
+void alarms_interrupt(RunRecord *run, Status reason) {
   Task *task = run->run.task;
-  future_unlock(&task->future, task_flag_interrupt(task, future_lock(&task->future), reason));
-  ring_by(run, clock_after(FIRST_REPEAT));
+  unsigned state = task_flag_interrupt(task, future_lock(&task->future), reason);
+  Nanos pause = run->run.owned ? 0 : FIRST_REPEAT;
+  future_unlock(&task->future, state);
+  ring_by(run, clock_after(pause));
   poke(run);
+}
+
+/* With the future's lock held: the task's run if a worker has the task, or else NULL. */
+static RunRecord *run_on_worker(const Task *task) {
+  Run *run = task_run(task);
+  return run && run->kind == RUN_ON_WORKER ? run_record(run) : NULL;
 }
 
 /* The pool's lock keeps the worker, but only the worker's lock keeps the run. */
 void alarms_interrupt_task(Scheduler *self, Task *task, Status reason) {
   ASSERT_POOL_LOCKED(self);
   unsigned state = future_lock(&task->future);
-  WorkerRecord *record = task_run(task) ? record_of(task_run(task)->worker) : NULL;
+  WorkerRecord *record = run_on_worker(task) ? worker_of(run_on_worker(task)) : NULL;
   future_unlock(&task->future, state);
   if (!record) return;
   runs_lock(record);
   state = future_lock(&task->future);
-  RunRecord *run = task_run(task) && run_record(task_run(task))->place != RUN_FINISHED
-                       ? run_record(task_run(task))
-                       : NULL;
+  RunRecord *run = run_on_worker(task);
+  if (run && run->place == RUN_FINISHED) run = NULL;
+
   future_unlock(&task->future, state);
   if (run) alarms_interrupt(run, reason);
   runs_unlock(record);
@@ -86,7 +96,7 @@ static void halt_hooks(Scheduler *self) {
   }
 }
 
-/* An interrupt moves a suspended run to the list of the ready. */
+/* An interrupt moves a suspended run to the front of its list. */
 static void interrupt_each(Link *runs) {
   for (Link *link = runs->next, *next; link != runs; link = next) {
     next = link->next;
@@ -103,7 +113,6 @@ void alarms_interrupt_all(Scheduler *self, bool halts_hooks_now) {
     WorkerRecord *record = worker_at(link);
     runs_lock(record);
     interrupt_each(&record->runs.executing);
-    interrupt_each(&record->runs.ready);
     interrupt_each(&record->runs.suspended);
     runs_unlock(record);
   }
@@ -113,7 +122,8 @@ void alarms_renew_hook_grace(Scheduler *self) {
   if (self->alarms.next_halt != NEVER) self->alarms.next_halt = clock_after(HOOK_GRACE);
 }
 
-/* True while only the want of a processor may be keeping the run from its traceback. */
+/* Whether the run may have failed to answer its interrupt only because its worker got no processor.
+ */
 static bool is_about_to_answer(const RunRecord *run, Nanos now) {
   const WorkerRecord *record = worker_of(run);
   if (run->run.answer_due > now) return false;
@@ -141,8 +151,7 @@ static void enforce_limit(RunRecord *run, Nanos now) {
   alarms_interrupt(run, has_expired ? STATUS_CANCELLED : STATUS_TIME_LIMIT);
 }
 
-/* True if the task owes an answer to its interrupt. */
-static bool ring(Scheduler *self, RunRecord *run, Nanos now) {
+static void ring(Scheduler *self, RunRecord *run, Nanos now) {
   Task *task = run->run.task;
   if (!task_interruption(task)) enforce_limit(run, now);
   Nanos overdue = overdue_at(self, run, now), age = now - run->run.answer_due;
@@ -150,62 +159,27 @@ static bool ring(Scheduler *self, RunRecord *run, Nanos now) {
     ring_by(run, overdue);
   else if (future_decide(&task->future, task_interruption(task), false))
     list_append(&self->decided, &((Future *)object_retain(task))->link);
-  /*
-   * An answer moves `answer_due` without telling the pool, so even a task in its grace is looked
-   * at.
-   */
+  /* An answer moves `answer_due` without telling the pool, so the alarm rings in a grace too. */
   Nanos pause = age < 0 ? -age : nanos_max(age / 2, FIRST_REPEAT);
-  bool needs_pokes = run->place != RUN_READY; /* a ready run sees the flag when it goes on */
-  ring_by(run, nanos_add(now, needs_pokes || run->run.task->future.state & STATE_IS_PARENT
-                                  ? nanos_min(pause, SLOWEST_REPEAT)
-                                  : pause));
+  bool is_ready = run->place == RUN_SUSPENDED && run->run.paused.waiter.is_signalled;
+  ring_by(run, nanos_add(now, is_ready ? pause : nanos_min(pause, SLOWEST_REPEAT)));
   if (age >= FIRST_REPEAT / 2 || (age >= 0 && run->place == RUN_SUSPENDED)) poke(run);
-  return age >= 0;
-}
-
-/* Each parent is locked before its child is unlocked, and a parent is not freed while locked. */
-static bool has_unanswering_ancestor(Task *task, Nanos now) {
-  unsigned state = future_lock(&task->future);
-  bool is_found = false;
-  for (Task *parent; !is_found && (parent = task_options(task)->parent); task = parent) {
-    unsigned parents_state = future_lock(&parent->future);
-    future_unlock(&task->future, state);
-    state = parents_state;
-    is_found =
-        state >> STATE_INTERRUPT_SHIFT && task_run(parent) && task_run(parent)->answer_due <= now;
-  }
-  future_unlock(&task->future, state);
-  return is_found;
-}
-
-/* A task cannot answer, and so cancel its children, while one of them has taken its worker. */
-static void interrupt_descendants(Scheduler *self, Nanos now) {
-  LIST_EACH(link, &self->workers.all) {
-    WorkerRecord *record = worker_at(link);
-    runs_lock(record);
-    LIST_EACH(run, &record->runs.executing) {
-      Task *task = run_at(run)->run.task;
-      if (!task_interruption(task) && has_unanswering_ancestor(task, now))
-        alarms_interrupt(run_at(run), STATUS_CANCELLED);
-    }
-    runs_unlock(record);
-  }
+  /* A task cannot answer, and so stop its own tasks, while one of them has taken its worker. */
+  if (age >= 0) run_take_owned(&run->run, &self->alarms.orphans);
 }
 
 static RunRecord *run_of_alarm(Timer *alarm) { return CONTAINER_OF(alarm, RunRecord, alarm); }
 
 void alarms_ring(Scheduler *self) {
   Nanos now = clock_now();
-  bool is_owed = false;
   ASSERT_POOL_LOCKED(self);
   for (Timer *alarm; (alarm = timers_pop_due(&self->alarms.timers, now));) {
     RunRecord *run = run_of_alarm(alarm);
     runs_lock(worker_of(run));
-    if (run->place != RUN_FINISHED) is_owed |= ring(self, run, now);
+    if (run->place != RUN_FINISHED) ring(self, run, now);
     runs_unlock(worker_of(run));
   }
   holds_ring(self, now);
-  if (is_owed && self->policy->takes_forks) interrupt_descendants(self, now);
   if (self->alarms.next_halt > now) return;
   self->alarms.next_halt = nanos_add(now, HOOK_GRACE);
   halt_hooks(self);
@@ -236,10 +210,13 @@ void alarms_call_watchdog(Scheduler *self, Effects *effects) {
   object_retain(self);
 }
 
+/* Among the suspended runs, those that are interrupted come first. */
 static bool has_stuck(Link *runs, Nanos now) {
   LIST_EACH(link, runs) {
     const Run *run = &run_at(link)->run;
-    if (task_interruption(run->task) && now - run->answer_due >= STUCK_AFTER) return true;
+    if (!task_interruption(run->task) && run_at(link)->place == RUN_SUSPENDED) break;
+    if (!task_interruption(run->task) || now - run->answer_due < STUCK_AFTER) continue;
+    if (run_at(link)->place == RUN_EXECUTING || run->paused.waiter.is_signalled) return true;
   }
   return false;
 }
@@ -248,7 +225,8 @@ bool alarms_find_stuck(WorkerRecord *record) {
   if (!workers_scheduler(record)->alarms.timers.first) return false;
   Nanos now = clock_now();
   runs_lock(record);
-  bool is_stuck = has_stuck(&record->runs.executing, now) || has_stuck(&record->runs.ready, now);
+  bool is_stuck =
+      has_stuck(&record->runs.executing, now) || has_stuck(&record->runs.suspended, now);
   runs_unlock(record);
   return is_stuck;
 }

@@ -2,6 +2,7 @@
 
 #include "base/footprint.h"
 #include "scheduler/alarms.h"
+#include "scheduler/deadlock.h"
 #include "scheduler/dispatch.h"
 #include "scheduler/lock.h"
 #include "scheduler/queue.h"
@@ -44,6 +45,8 @@ static void init_scheduler(Scheduler *self, const Settings *settings) {
   list_init(&self->room_waiters);
   list_init(&self->hold_waiters);
   list_init(&self->termination_waiters);
+  list_init(&self->quiescence_waiters);
+  list_init(&self->holds.passed);
   list_init(&self->reservations);
   list_init(&self->holds.all);
   list_init(&self->holds.released);
@@ -172,11 +175,39 @@ int pool_prestart(Pool *pool, int most) {
 
 /* ---- Shutdown ---- */
 
-void pool_shutdown(Pool *pool) {
+static Future *reserved_at(Link *link) {
+  return &CONTAINER_OF(link, Continuation, reservation)->task->future;
+}
+
+/* With the lock held: the continuations whose inputs need more than this pool. NULL for none. */
+static FutureList *list_foreign_reservations(Scheduler *self) {
+  FutureList *list = NULL;
+  LIST_EACH(link, &self->reservations) {
+    if (!(reserved_at(link)->state & STATE_FOREIGN)) continue;
+    if (!list) UNDER_LOCK(list = future_list_new(self->reservation_count)); /* the count needs it */
+    if (!list) break;
+    list->items[list->count++] = object_retain(reserved_at(link));
+  }
+  return list;
+}
+
+/* Like a task that never falls due, a continuation of such a task would hold off termination. */
+bool pool_shutdown(Pool *pool) {
   Scheduler *self = pool_lock(pool);
   self->is_lingering = false;
   lifecycle_shut_down(self);
+  FutureList *foreign = list_foreign_reservations(self);
   pool_unlock(self);
+  if (!foreign) return false;
+  WaitGraph graph = {.kind = GRAPH_OF_TIMERS};
+  for (size_t i = 0; i < foreign->count; i++) {
+    Future *future = foreign->items[i];
+    if (wait_graph_never_finishes(&graph, future) && future_decide(future, STATUS_SHUT_OUT, true))
+      future_publish(future);
+  }
+  wait_graph_free(&graph);
+  object_release(foreign);
+  return true;
 }
 
 /* A task that a canceller reached first has lost its values, and was not drained. */
@@ -197,7 +228,7 @@ static void keep_only_drained(FutureList *list) {
  */
 static void give_up_reservations(Scheduler *self) {
   LIST_EACH(link, &self->reservations) {
-    Future *future = &CONTAINER_OF(link, Continuation, reservation)->task->future;
+    Future *future = reserved_at(link);
     unsigned state = future_lock(future);
     bool gives_up = state & STATE_FOREIGN && status_in(state) == STATUS_PENDING;
     future_unlock(future, gives_up ? with_status(state, STATUS_SHUT_OUT) : state);
@@ -214,6 +245,7 @@ static bool stop(Scheduler *self, FutureList **drained) {
     dispatch_drop_all(self, STATUS_DRAINED);
   }
   deques_unlock(&self->deques);
+  scheduler_note_change(self);
   if (stops) give_up_reservations(self);
   if (stops) alarms_interrupt_all(self, false);
   return stops;
@@ -243,35 +275,60 @@ bool pool_has_terminated(Pool *pool, Waiter *waiter) {
   return has_terminated;
 }
 
+bool pool_is_quiescent(Pool *pool, Waiter *waiter) {
+  Scheduler *self = pool_lock(pool);
+  bool is_quiescent = lifecycle_is_quiescent(self);
+  if (!is_quiescent) pool_enlist(self, &self->quiescence_waiters, waiter);
+  pool_unlock(self);
+  return is_quiescent;
+}
+
+static bool note_if_unreferenced(Task *task, void *list) {
+  if (task->future.object.references == 1) list_append(list, &task->future.link);
+  return true;
+}
+
+/* A queue of timers is a heap, so the links of its tasks are free. */
+size_t pool_drop_unreferenced(Pool *pool) {
+  Link unreferenced;
+  list_init(&unreferenced);
+  ASSERT(pool->config.only_times);
+  Scheduler *self = pool_lock(pool);
+  self->policy->visit(&self->queue, note_if_unreferenced, &unreferenced);
+  for (Future *timer; (timer = future_of(list_pop(&unreferenced)));)
+    dispatch_drop(self, (Task *)timer, STATUS_CANCELLED);
+  size_t left = self->queue.size;
+  pool_unlock(self);
+  return left;
+}
+
 static bool pass_if_unheard(Task *task, void *is_heard) {
+  if (task_extras(task)->due == NEVER) return false;
   return !(*(bool *)is_heard = future_has_listeners(&task->future));
 }
 
-/* A timer that nobody listens to is no work. */
+/* A task that never falls due is no work, and neither is a timer that nobody listens to. */
 static bool has_queued_work(Scheduler *self) {
   bool is_heard = false;
-  if (!self->pool.config.only_times) return self->queue.size > 0;
+  if (!self->pool.config.only_times) return queue_allowed_from(&self->queue) != NEVER;
   self->policy->visit(&self->queue, pass_if_unheard, &is_heard);
   return is_heard;
 }
 
-/*
- * A worker that wakes counts that before it uses its signal up, so the order of these reads
- * matters.
- */
+/* A worker that wakes raises `untimed_waits` before it clears its signal, so the signal is read
+ * first. */
 static void survey_worker(Scheduler *self, const WorkerRecord *record, Survey *survey) {
   bool is_signalled = record->call.link.next || parker_is_signalled(&record->worker.sleeper.parker);
   stress_point();
   unsigned waits = record->worker.untimed_waits;
   survey->progress += waits;
-  bool has_unexamined_work =
-      record->sleeps_full && self->queue.size > 0 && record->pushes_examined != self->queue.pushes;
-  if (waits % 2 == 0 || is_signalled || has_unexamined_work)
+  if (waits % 2 == 0 || is_signalled)
     survey->working++;
   else if (record->mode != WORKER_PARKED || record->is_idle_with_runs)
     survey->blocked++;
   else
     survey->working += has_queued_work(self);
+  survey->may_resume += record->sleeps_full && self->queue.size + deques_size(&self->deques) > 0;
 }
 
 static void survey_daemon(Scheduler *self, Survey *survey) {
@@ -288,6 +345,8 @@ static void note_progress(const Scheduler *self, Survey *survey) {
 }
 
 static void survey_ordinary(Scheduler *self, Survey *survey) {
+  inbox_collect(self);
+  survey->may_resume += alarms_due(self) != NEVER && !list_is_empty(&self->workers.all);
   survey->working += holds_due(self) != NEVER || scheduler_has_helper(self);
   survey->blocked += self->reservation_count + scheduler_waiting(self) > 0;
   survey->lingering += self->is_lingering;

@@ -42,7 +42,8 @@ INTERNAL int pool_prestart(Pool *pool, int most);
 
 /* Ending a pool: at its user's wish, or along with its host. Any thread that holds a reference. */
 
-INTERNAL void pool_shutdown(Pool *pool);
+/* True if the pool has continuations whose inputs need more than this pool. */
+INTERNAL bool pool_shutdown(Pool *pool);
 
 /* If the list is asked for and there is no memory for it, returns false and does nothing. */
 INTERNAL bool pool_shutdown_now(Pool *pool, FutureList **drained);
@@ -56,15 +57,22 @@ INTERNAL bool pool_only_tidies(Pool *pool);
 /* If the pool has not terminated, enlists the waiter, which may be NULL. */
 INTERNAL bool pool_has_terminated(Pool *pool, Waiter *waiter);
 
+/* If a task is running, queued or yet to be queued, enlists the waiter, which may be NULL. */
+INTERNAL bool pool_is_quiescent(Pool *pool, Waiter *waiter);
+
 /* ---- For the driver ---- */
+
+/* For a pool of timers: drops those that only the pool refers to, and returns how many are left. */
+INTERNAL size_t pool_drop_unreferenced(Pool *pool);
 
 /* One look at several pools. Two alike in a row show that nothing moved in between. */
 typedef struct {
   int pools, daemons;
   int responsive_daemons; /* daemon pools that have a worker which is not stuck */
   int lingering;
-  int working; /* workers that will go on by themselves */
-  int blocked; /* workers with a task or a hook that only another thread can help on */
+  int working;    /* workers that will go on by themselves */
+  int blocked;    /* workers with a task or a hook that only another thread can help on */
+  int may_resume; /* blocked workers that an alarm, or the blind start of a task, may yet help */
   uint64_t progress;
 } Survey;
 

@@ -1,17 +1,67 @@
 /*
- * Notices that every worker of a pool is blocked, with no timeout, on something that only a worker
- * of that pool could bring about. The last worker to block is refused. circles.h finds the rest.
+ * The search of who waits for whom. Its graph leads from a wait to what the wait needs: from a
+ * future to its inputs, from a running task to that task's own wait, from a held task to the
+ * holders of its key or its places, from a queued task to the tasks that occupy the pool's workers,
+ * and from a task for the host to the host. A wait is deadlocked if nothing that it needs can go
+ * on, and its own task, or the host that is waiting, is among those things.
+ *
+ * The graph is built while other threads go on. So a deadlock counts only if two searches in a row
+ * find the very same waits. Of the waiters that find one deadlock, only one is told.
+ * Any thread, with no lock held.
  */
 #ifndef SCHEDULER_DEADLOCK_H
 #define SCHEDULER_DEADLOCK_H
 
-#include "scheduler/task.h"
+#include "base/map.h"
+#include "scheduler/run.h"
+
+typedef enum {
+  GRAPH_OF_WAITS,
+  GRAPH_OF_FUTURES, /* it stops at a queued task, and also follows waits that have a timeout */
+  GRAPH_OF_TIMERS   /* it finds the futures that need a timer which never falls due */
+} GraphKind;
+
+/* Set the first three fields, and zero the rest. Several searches may share one graph. */
+typedef struct {
+  GraphKind kind;
+  const struct Mailbox *mailbox; /* that of the host, if the host is the waiter; else NULL */
+  size_t most_edges;             /* 0 for no limit */
+
+  bool is_inconclusive; /* it met that limit, lacked memory, or saw things move: search again */
+  Map numbers;          /* the key of a node -> 1 + the node's index */
+  struct WaitNode *nodes;
+  struct WaitEdge *edges;
+  size_t node_count, node_capacity, edge_count, edge_capacity;
+  size_t next_to_expand;
+  unsigned round;
+} WaitGraph;
+
+INTERNAL void wait_graph_free(WaitGraph *graph);
+
+/* For an open wait, by its own thread. True if it has set Wait.deadlock; the wait must then end. */
+INTERNAL bool deadlock_search(WaitGraph *graph, Wait *wait);
+
+/* How long a wait lasts before a search with no limit, and the least time between two such. */
+#define SEARCH_PAUSE (100 * MILLISECOND)
+
+/* If the review is due, searches with no limit. Returns as deadlock_search does. */
+INTERNAL bool deadlock_review(Review *review, Wait *wait, const struct Mailbox *mailbox);
+
+/* A pause after which building that graph again takes only a small share of the time. */
+static inline Nanos wait_graph_pause(const WaitGraph *graph, Nanos least) {
+  return nanos_max(least, (Nanos)(graph->node_count + graph->edge_count) * 2 * MICROSECOND);
+}
+
+/* In a GRAPH_OF_TIMERS. */
+INTERNAL bool wait_graph_never_finishes(WaitGraph *graph, Future *future);
 
 /*
- * For a worker whose active task is about to wait. Any verdict but STALL_DEADLOCK needs the other
- * call.
+ * In a GRAPH_OF_FUTURES: visits the future and the unfinished futures that it needs, each after its
+ * own needs, and each only once in the graph's life. `is_leaf` says that the future needs no other.
+ * The graph keeps them alive. True if `visit` has returned true, which ends the walk.
  */
-INTERNAL StallVerdict deadlock_begin_wait(Worker *worker, Future *awaited);
-INTERNAL void deadlock_end_wait(Worker *worker);
+INTERNAL bool wait_graph_walk(WaitGraph *graph, Future *future,
+                              bool (*visit)(Future *future, bool is_leaf, void *argument),
+                              void *argument);
 
 #endif

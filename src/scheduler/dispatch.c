@@ -123,6 +123,7 @@ void admission_discard(Scheduler *self, Task *task, Status status) {
 
 static AdmissionResult enqueue(Scheduler *self, Task *task) {
   if (!queue_push(&self->queue, task)) return ADMISSION_NO_MEMORY;
+  scheduler_note_change(self);
   object_retain(task);
   return ADMITTED;
 }
@@ -203,13 +204,16 @@ static Nanos next_due(const Extras *extras) {
 }
 
 /* A task that is tried again keeps its key, and so its place before the key's later tasks. */
-Status admission_repeat(Scheduler *self, Task *task, Nanos pause, Message **stale_result) {
+Status admission_repeat(Scheduler *self, Run *run, Message **stale_result) {
+  Task *task = run->task;
+  Nanos pause = run->retry_pause;
+  scheduler_note_change(self);
   Extras *extras = (Extras *)(task + 1);
   bool is_retry = !extras->options.period;
   ASSERT(extras == task_extras(task));
   if (!is_retry) extras->due = next_due(extras);
   if (pool_state(&self->pool) >= POOL_STOP || is_shut_out(self, task) ||
-      !task_rewind(task, stale_result))
+      !run_rewind(run, stale_result))
     return STATUS_SHUT_OUT;
   admission_stamp(self, task);
   if (trace_is_on()) traces_note_offer(self, task, is_retry ? clock_after(pause) : 0, false);
@@ -221,9 +225,10 @@ Status admission_repeat(Scheduler *self, Task *task, Nanos pause, Message **stal
   return STATUS_PENDING;
 }
 
-Status admission_take_back(Scheduler *self, Task *task, Message **stale_result) {
+Status admission_take_back(Scheduler *self, Run *run, Message **stale_result) {
+  Task *task = run->task;
   if (pool_state(&self->pool) >= POOL_STOP || task_interruption(task) ||
-      !may_wait_instead(self, task->flags & TASK_EXEMPT) || !task_rewind(task, stale_result))
+      !may_wait_instead(self, task->flags & TASK_EXEMPT) || !run_rewind(run, stale_result))
     return STATUS_NO_THREAD;
   bool is_queued = task->deque ? deques_push(&self->deques, task) : queue_push(&self->queue, task);
   return is_queued ? STATUS_PENDING : STATUS_NO_MEMORY;

@@ -87,11 +87,12 @@ INTERNAL void admission_discard(Scheduler *self, Task *task, Status status);
  * status that the task is to end with; else STATUS_PENDING. The caller releases `stale_result`.
  */
 
-/* For the next run of a periodic task; or for the next attempt of any other, after `pause`. */
-INTERNAL Status admission_repeat(Scheduler *self, Task *task, Nanos pause, Message **stale_result);
+/* For the next run of a periodic task; or for the next attempt of any other, after Run.retry_pause.
+ */
+INTERNAL Status admission_repeat(Scheduler *self, Run *run, Message **stale_result);
 
 /* For a task whose new worker got no thread. */
-INTERNAL Status admission_take_back(Scheduler *self, Task *task, Message **stale_result);
+INTERNAL Status admission_take_back(Scheduler *self, Run *run, Message **stale_result);
 
 /* ---- Dispatch ---- */
 
@@ -101,9 +102,9 @@ INTERNAL Status admission_take_back(Scheduler *self, Task *task, Message **stale
  * Why no wake-up is lost. A worker decides to sleep, and a task enters the queue, only under the
  * pool's lock. Whoever releases the lock rouses a sleeper if a task waits and nobody is searching.
  * A searcher always takes the lock again, and so passes that duty on. Two kinds of task arrive
- * without the lock. For posted tasks, see dispatch.h. A fork goes to its worker's deque, and the
- * worker then reads `wants_forks`; the lock's holder sets that flag, and then reads the deques. All
- * four accesses are sequentially consistent, so one of the two threads sees the other's write.
+ * without the lock. For posted tasks, see the inbox above. A fork goes to its worker's deque, and
+ * the worker then reads `wants_forks`; the lock's holder sets that flag, and then reads the deques.
+ * All four accesses are sequentially consistent, so one of the two threads sees the other's write.
  */
 
 /* Claims the next task that may start, if there is one, and makes the worker busy. */

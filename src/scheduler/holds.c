@@ -31,7 +31,6 @@ static void take_key(Scheduler *self, Task *task) {
 static void take_place(Task *task) {
   Hold *hold = task_hold(task);
   hold->next->holders++;
-  hold->next->last_holder = task;
   hold->next = hold->next->outer;
 }
 
@@ -41,6 +40,7 @@ void holds_pass(Scheduler *self, Task *task) {
   if (task_limits(task)->key) take_key(self, task);
   for (hold->next = first_limiter(task); hold->next;) take_place(task);
   hold->stage = HOLD_PASSED;
+  list_append(&self->holds.passed, &hold->link);
 }
 
 static void set_limiters_timer(Scheduler *self, Limiter *limiter) {
@@ -81,6 +81,8 @@ void holds_add(Scheduler *self, Task *task, Nanos until) {
   hold->next = first_limiter(task);
   list_insert_after(hold->has_key ? &self->holds.all : self->holds.all.prev, &hold->link);
   self->holds.count++;
+  if (hold->has_key) self->holds.last_exempt = NULL;
+  scheduler_note_change(self);
   hold->stage = HOLD_ON_TIMER;
   if (until > 0 && !clock_passed(until))
     timers_set(&self->holds.task_timers, &hold->timer, until);
@@ -89,7 +91,7 @@ void holds_add(Scheduler *self, Task *task, Nanos until) {
 }
 
 static void stop_holding(Scheduler *self, Hold *hold) {
-  list_remove(&hold->link);
+  list_forget(&self->holds.last_exempt, &hold->link);
   self->holds.count--;
 }
 
@@ -98,13 +100,13 @@ Task *holds_take_released(Scheduler *self) {
   if (!task) return NULL;
   stop_holding(self, task_hold(task));
   task_hold(task)->stage = HOLD_PASSED;
+  list_append(&self->holds.passed, &task_hold(task)->link);
   return task;
 }
 
-static void give_up_place(Scheduler *self, Limiter *limiter, const Task *task) {
+static void give_up_place(Scheduler *self, Limiter *limiter) {
   ASSERT(limiter->holders > 0);
   limiter->holders--;
-  if (limiter->last_holder == task) limiter->last_holder = NULL;
   let_through(self, limiter);
 }
 
@@ -114,7 +116,7 @@ void holds_note_start(Scheduler *self, Task *task) {
   for (Limiter *limiter = first_limiter(task); limiter; limiter = limiter->outer) {
     if (!limiter->interval) continue;
     limiter->opens_at = clock_after(limiter->interval);
-    give_up_place(self, limiter, task);
+    give_up_place(self, limiter);
   }
 }
 
@@ -136,12 +138,14 @@ bool holds_leave(Scheduler *self, Task *task, bool keeps_key) {
   Hold *hold = task_hold(task);
   bool was_held = holds_contain(task);
   if (was_held) stop_holding(self, hold);
+  if (hold->stage == HOLD_PASSED) list_remove(&hold->link);
+  scheduler_note_change(self);
   if (hold->stage == HOLD_ON_TIMER) timers_clear(&self->holds.task_timers, &hold->timer);
   if (was_held && hold->stage != HOLD_ON_TIMER) list_remove(&task->future.link);
   if (hold->stage == HOLD_ON_LIMITER) set_limiters_timer(self, hold->next);
   Limiter *passed = hold->stage == HOLD_OUTSIDE ? hold->next : first_limiter(task);
   for (; passed != hold->next; passed = passed->outer)
-    if (!passed->interval || !hold->has_started) give_up_place(self, passed, task);
+    if (!passed->interval || !hold->has_started) give_up_place(self, passed);
   self->holds.has_loosened |= hold->stage != HOLD_OUTSIDE;
   hold->stage = HOLD_OUTSIDE;
   hold->has_started = false;
@@ -149,10 +153,32 @@ bool holds_leave(Scheduler *self, Task *task, bool keeps_key) {
   return was_held;
 }
 
-Task *holds_blocker(Scheduler *self, const Task *task) {
-  const Hold *hold = task_hold(task);
-  if (hold->stage == HOLD_ON_KEY) return keys_find(&self->holds.keys, task);
-  return hold->stage == HOLD_ON_LIMITER && hold->next->most == 1 ? hold->next->last_holder : NULL;
+static bool has_place_in(const Hold *hold, const Limiter *limiter) {
+  const Limiter *passed = first_limiter(task_of_hold((Hold *)hold));
+  while (passed != hold->next && passed != limiter) passed = passed->outer;
+  return passed != hold->next && !(limiter->interval && hold->has_started);
+}
+
+/* A holder has either passed all its limiters, or is waiting for one further out. */
+void holds_visit_holders(Scheduler *self, const Limiter *limiter, TaskVisitor visit,
+                         void *argument) {
+  LIST_EACH(link, &self->holds.passed) {
+    Task *task = holds_task_at(link);
+    if (has_place_in(task_hold(task), limiter) && !visit(task, argument)) return;
+  }
+  for (Limiter *outer = limiter->outer; outer; outer = outer->outer) {
+    LIST_EACH(link, &outer->waiting) {
+      Task *task = waiting_task(link);
+      if (has_place_in(task_hold(task), limiter) && !visit(task, argument)) return;
+    }
+  }
+}
+
+static bool is_discardable_hold(Link *link) { return !(holds_task_at(link)->flags & TASK_EXEMPT); }
+
+Task *holds_first_discardable(Scheduler *self) {
+  Link *link = list_first_after(&self->holds.all, &self->holds.last_exempt, is_discardable_hold);
+  return link ? holds_task_at(link) : NULL;
 }
 
 void holds_visit(Scheduler *self, TaskVisitor visit, void *argument) {
@@ -162,6 +188,7 @@ void holds_visit(Scheduler *self, TaskVisitor visit, void *argument) {
 }
 
 void holds_ring(Scheduler *self, Nanos now) {
+  if (holds_due(self) <= now) scheduler_note_change(self);
   for (Timer *timer; (timer = timers_pop_due(&self->holds.task_timers, now));)
     go_forward(self, task_of_hold(CONTAINER_OF(timer, Hold, timer)));
   for (Timer *timer; (timer = timers_pop_due(&self->holds.limiter_timers, now));)

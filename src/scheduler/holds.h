@@ -33,8 +33,12 @@ INTERNAL void holds_note_start(Scheduler *self, Task *task);
  */
 INTERNAL bool holds_leave(Scheduler *self, Task *task, bool keeps_key);
 
-/* The task that must end before a held task can go on, if there is just one; else NULL. */
-INTERNAL Task *holds_blocker(Scheduler *self, const Task *task);
+/* The tasks that have a place in the limiter. */
+INTERNAL void holds_visit_holders(Scheduler *self, const Limiter *limiter, TaskVisitor visit,
+                                  void *argument);
+
+/* The oldest held task without TASK_EXEMPT, or NULL. */
+INTERNAL Task *holds_first_discardable(Scheduler *self);
 
 /* The tasks of one key come in their order. */
 INTERNAL void holds_visit(Scheduler *self, TaskVisitor visit, void *argument);
@@ -56,7 +60,8 @@ static inline Task *holds_task_at(Link *link) {
 }
 
 static inline bool holds_contain(const Task *task) {
-  return task->flags & TASK_LIMITED && task_hold(task)->link.next;
+  return task->flags & TASK_LIMITED && task_hold(task)->stage != HOLD_OUTSIDE &&
+         task_hold(task)->stage != HOLD_PASSED;
 }
 
 #endif

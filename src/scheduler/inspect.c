@@ -43,25 +43,6 @@ void pool_metrics(Pool *pool, Metrics *into) {
   pool_unlock(self);
 }
 
-size_t pool_activities(Pool *pool, Activity *activities, size_t most) {
-  size_t count = 0;
-  Scheduler *self = pool_lock(pool);
-  LIST_EACH(link, &self->workers.all) {
-    WorkerRecord *record = worker_at(link);
-    Link *lists[] = {&record->runs.executing, &record->runs.ready, &record->runs.suspended};
-    if (count++ < most) activities[count - 1] = (Activity){&record->worker, NULL};
-    runs_lock(record);
-    for (int i = 0; i < 3; i++) {
-      LIST_EACH(run, lists[i]) {
-        if (count++ < most) activities[count - 1] = (Activity){&record->worker, &run_at(run)->run};
-      }
-    }
-    runs_unlock(record);
-  }
-  pool_unlock(self);
-  return count;
-}
-
 FutureList *pool_queued(Pool *pool) {
   Scheduler *self = pool_lock(pool);
   deques_lock(&self->deques);
@@ -94,10 +75,12 @@ void worker_end_rest(Worker *worker) {
   }
 }
 
+static void nap(void) { parker_park(&(Parker){0}, clock_after(INSPECTION_NAP)); }
+
 void worker_offer_rest(Worker *worker) {
   if (!worker->wanted_until) return;
   worker_begin_rest(worker);
-  while (clock_real() < worker->wanted_until) clock_sleep(INSPECTION_NAP);
+  while (clock_now() < worker->wanted_until) nap();
   worker->wanted_until = 0;
   worker_end_rest(worker);
 }
@@ -113,8 +96,8 @@ typedef struct {
 typedef struct {
   const Task *task;
   bool is_still, pokes, must_come_again, has_failed;
-  Nanos began, now; /* by clock_real */
-  Map seen;         /* the ids of workers */
+  Nanos began, now;
+  Map seen; /* the ids of workers */
 } RunInspection;
 
 static bool is_on_this_thread(const Worker *worker) {
@@ -126,15 +109,19 @@ static bool is_on_this_thread(const Worker *worker) {
 /* With the worker's lock held. A manual pool's task that has had no turn is not running yet. */
 static size_t list_runs(WorkerRecord *record, const Task *only, WorkerSightings *into,
                         bool is_readable) {
-  Link *lists[] = {&record->runs.executing, &record->runs.ready, &record->runs.suspended};
-  size_t count = 0;
-  for (int i = 0; i < 3; i++) {
+  Link *lists[] = {&record->runs.executing, &record->runs.suspended};
+  const Worker *worker = is_readable ? &record->worker : NULL;
+  bool is_in_hook = record->mode == WORKER_STARTING || !mode_is_counted(record->mode);
+  size_t count = !only && is_in_hook && record->worker.untimed_waits % 2 == 1;
+  if (count && into) into->sightings[0] = (Sighting){.worker_name = into->name, .worker = worker};
+  for (int i = 0; i < 2; i++) {
     LIST_EACH(link, lists[i]) {
       Run *run = &run_at(link)->run;
       if ((only && run->task != only) || run->task->future.state & STATE_UNSTARTED) continue;
       if (into)
-        into->sightings[count] = (Sighting){object_retain(run->task), into->name, run->claimed_at,
-                                            i > 0, is_readable ? run : NULL};
+        into->sightings[count] =
+            (Sighting){object_retain(run->task), into->name, run->claimed_at, i > 0,
+                       is_readable ? run : NULL, worker};
       count++;
     }
   }
@@ -166,9 +153,10 @@ static WorkerSightings *take_snapshot(RunInspection *inspection, WorkerRecord *r
     return NULL;
   }
   WorkerSightings *snapshot;
-  UNDER_LOCK(snapshot = map_add(&inspection->seen, worker->id, true)
-                            ? memory_alloc(sizeof *snapshot + record->runs.count * sizeof(Sighting))
-                            : NULL);
+  UNDER_LOCK(snapshot =
+                 map_add(&inspection->seen, worker->id, true)
+                     ? memory_alloc(sizeof *snapshot + (record->runs.count + 1) * sizeof(Sighting))
+                     : NULL);
   inspection->has_failed = !snapshot;
   if (!snapshot && is_held) worker->rest = REST_BEGUN;
   if (!snapshot) return NULL;
@@ -197,15 +185,15 @@ static WorkerSightings *next_snapshot(Pool *pool, RunInspection *inspection) {
 
 bool pool_inspect(Pool *pool, const Task *task, bool is_still,
                   void (*visit)(const Sighting *sighting, void *argument), void *argument) {
-  RunInspection inspection = {task, is_still, .began = clock_real()};
+  RunInspection inspection = {task, is_still, .began = clock_now()};
   for (unsigned naps = 0; !inspection.has_failed;) {
     inspection.pokes = naps % NAPS_PER_POKE == 0;
-    inspection.now = clock_real();
+    inspection.now = clock_now();
     WorkerSightings *snapshot = next_snapshot(pool, &inspection);
     if (!snapshot && !inspection.must_come_again) break;
     if (!snapshot) {
       naps++;
-      clock_sleep(INSPECTION_NAP);
+      nap();
       continue;
     }
     for (size_t i = 0; i < snapshot->count; i++) visit(&snapshot->sightings[i], argument);

@@ -3,7 +3,7 @@
 #define SCHEDULER_INSPECT_H
 
 #include "futures/future.h"
-#include "scheduler/task.h"
+#include "scheduler/run.h"
 #include "scheduler/worker.h"
 
 /* ---- Counts ---- */
@@ -21,18 +21,6 @@ INTERNAL PoolStats pool_stats(Pool *pool);
 
 /* Adds the pool's timings to `into`. */
 INTERNAL void pool_metrics(Pool *pool, Metrics *into);
-
-/* A worker, or one of its runs. */
-typedef struct {
-  Worker *worker;
-  struct Run *run; /* NULL for the worker itself */
-} Activity;
-
-/*
- * Fills in at most `most`, and returns how many there are. The pointers last only while no other
- * thread runs, as in a simulation.
- */
-INTERNAL size_t pool_activities(Pool *pool, Activity *activities, size_t most);
 
 /* The waiting tasks, the next to run first. NULL when out of memory. */
 INTERNAL FutureList *pool_queued(Pool *pool);
@@ -53,11 +41,13 @@ INTERNAL void worker_end_rest(Worker *worker);
 INTERNAL void worker_offer_rest(Worker *worker);
 
 typedef struct {
-  Task *task;
+  Task *task; /* NULL for a hook that is waiting for ever, outside any run */
   const char *worker_name;
   Nanos claimed_at;
   bool is_suspended;
-  const Run *run; /* NULL if its worker did not come to rest */
+  /* Both are NULL if the worker did not come to rest. */
+  const Run *run;
+  const Worker *worker;
 } Sighting;
 
 /*

@@ -22,7 +22,6 @@ typedef struct Limiter {
   Nanos interval;
   /* Guarded by the lock of its view's pool. */
   size_t holders;
-  struct Task *last_holder; /* NULL once it has left */
   Nanos opens_at;
   Link waiting;
   Timer timer; /* set while tasks wait only for `opens_at` */
@@ -67,7 +66,7 @@ typedef struct Hold {
   uint32_t failures; /* also its executor's to read */
   bool has_key, has_started;
   Limiter *next; /* it has passed those before this */
-  Link link;     /* in Holds.all, in the four middle stages */
+  Link link;     /* in Holds.all in the four middle stages, and then in Holds.passed */
   Timer timer;
   /* With `has_key`. */
   struct Task *next_in_bucket;

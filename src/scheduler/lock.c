@@ -50,7 +50,23 @@ static bool has_work_to_come(const Scheduler *self) {
   return scheduler_waiting(self) > 0 || self->reservation_count > 0;
 }
 
-/* Nothing is running, suspended, queued or reserved. */
+/* A worker that has just finished its last run may not have become idle yet. */
+bool lifecycle_is_quiescent(Scheduler *self) {
+  inbox_collect(self);
+  if (has_work_to_come(self) || scheduler_has_helper(self)) return false;
+  bool has_task = false;
+  deques_lock(&self->deques);
+  LIST_EACH(link, &self->workers.all) {
+    runs_lock(worker_at(link));
+    has_task |= worker_at(link)->runs.count > 0;
+    runs_unlock(worker_at(link));
+  }
+  has_task |= deques_size(&self->deques) > 0;
+  deques_unlock(&self->deques);
+  return !has_task;
+}
+
+/* Nothing is running, suspended, queued or reserved, and every worker is idle. */
 static bool is_quiet(const Scheduler *self) {
   const Workers *workers = &self->workers;
   return workers->idle_count == workers->size && workers->idle_with_runs == 0 &&
@@ -141,6 +157,8 @@ static void restore_invariants(Scheduler *self, Effects *effects) {
       (self->holds.has_loosened || scheduler_has_room_to_hold(self)))
     monitor_wake_all(&self->monitor, &self->hold_waiters);
   self->holds.has_loosened = false;
+  if (!list_is_empty(&self->quiescence_waiters) && is_quiet(self))
+    monitor_wake_all(&self->monitor, &self->quiescence_waiters);
   traces_note_state(self);
   if (pool_state(&self->pool) != POOL_RUNNING) lifecycle_conclude(self, effects);
   if (self->alarms.has_watchdog || alarms_due(self) != NEVER) alarms_call_watchdog(self, effects);
@@ -163,10 +181,11 @@ static bool is_in_order(const Scheduler *self) {
   const Workers *workers = &self->workers;
   return self->inbox_is_open && workers->idle_count == 0 && !self->wants_forks &&
          self->spare_workers == 0 && inbox_may_open(self) && !workers->has_overstayer &&
-         !self->was_refused && self->holds.count == 0 && self->traced.depth == 0 &&
-         alarms_due(self) == NEVER && list_is_empty(&self->monitor.woken) &&
-         list_is_empty(&self->starts) && list_is_empty(&self->decided) &&
-         list_is_empty(&self->room_waiters) && list_is_empty(&self->hold_waiters);
+         !self->was_refused && !self->has_changed && self->holds.count == 0 &&
+         self->traced.depth == 0 && alarms_due(self) == NEVER &&
+         list_is_empty(&self->monitor.woken) && list_is_empty(&self->starts) &&
+         list_is_empty(&self->decided) && list_is_empty(&self->room_waiters) &&
+         list_is_empty(&self->hold_waiters);
 }
 
 static NOINLINE void restore_and_unlock(Scheduler *self) {
@@ -178,7 +197,10 @@ static NOINLINE void restore_and_unlock(Scheduler *self) {
     list_init(&effects.decided);
     list_splice(&effects.starts, &self->starts);
     list_splice(&effects.decided, &self->decided);
+    bool has_changed = self->has_changed;
+    self->has_changed = false;
     bool has_more_wakeups = monitor_release(&self->monitor, &effects.wakeups);
+    if (has_changed) event_signal(self->pool.link->changes);
     if (!is_empty(&effects)) self->pool.link->driver->perform(&self->pool, &effects);
     if (!has_more_wakeups) return;
   }

@@ -17,6 +17,9 @@ INTERNAL void lifecycle_advance(Scheduler *self, RunState state);
 /* RUNNING -> SHUTDOWN, which drops the queued tasks that the policy does not let run. */
 INTERNAL void lifecycle_shut_down(Scheduler *self);
 
+/* Whether no task is running, suspended, queued or reserved. */
+INTERNAL bool lifecycle_is_quiescent(Scheduler *self);
+
 /* Whether the pool is shut down, and its workers will not be needed again. */
 INTERNAL bool lifecycle_is_drained(const Scheduler *self);
 
@@ -44,7 +47,7 @@ INTERNAL void pool_unlock(Scheduler *self);
 
 /* For a change that touches no invariant of a running pool. */
 static inline void pool_unlock_unchanged(Scheduler *self) {
-  if (pool_state(&self->pool) == POOL_RUNNING)
+  if (pool_state(&self->pool) == POOL_RUNNING && !self->has_changed)
     mutex_unlock(&self->monitor.mutex);
   else
     pool_unlock(self);

@@ -56,6 +56,7 @@ typedef struct {
   const struct Driver *driver; /* see effects.h */
   struct Mailbox *mailbox;     /* which the group keeps alive; see submit.h */
   void *group;                 /* the pools that close together have the same */
+  Event *changes; /* the group's: a run or a wait has begun or ended, or a queue has changed */
 } DriverLink;
 
 /* Immutable, but for the atomic fields. */

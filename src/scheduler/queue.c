@@ -20,8 +20,13 @@ static bool list_push(Queue *queue, Task *task) {
 }
 
 static void list_take(Queue *queue, Task *task) {
-  (void)queue;
-  list_remove(&task->future.link);
+  list_forget(&queue->last_exempt, &task->future.link);
+}
+
+static bool is_discardable(Link *link) { return !(((Task *)future_of(link))->flags & TASK_EXEMPT); }
+
+static Task *list_first_discardable(Queue *queue) {
+  return (Task *)future_of(list_first_after(&queue->list, &queue->last_exempt, is_discardable));
 }
 
 static Task *list_first(const Queue *queue) { return (Task *)future_of(queue->list.next); }
@@ -32,10 +37,15 @@ static void list_visit(Queue *queue, TaskVisitor visit, void *argument) {
   }
 }
 
-static const QueuePolicy FIFO = {place_as_the_jdk,    list_push,
-                                 list_take,           list_first,
-                                 list_visit,          .is_searched = if_unbounded,
-                                 .takes_posts = true, .has_capacity = true};
+static const QueuePolicy FIFO = {place_as_the_jdk,
+                                 list_push,
+                                 list_take,
+                                 list_first,
+                                 list_first_discardable,
+                                 list_visit,
+                                 .is_searched = if_unbounded,
+                                 .takes_posts = true,
+                                 .has_capacity = true};
 
 /* Further workers start when none is idle (dispatch.c), for queued tasks and for forks alike. */
 static Placement place_for_thieves(const Sizing *sizing, Load load) {
@@ -43,11 +53,21 @@ static Placement place_for_thieves(const Sizing *sizing, Load load) {
   return load.workers > 0 ? PLACE_IN_QUEUE : PLACE_ON_NEW_WORKER;
 }
 
-static const QueuePolicy STEALING = {place_for_thieves,   list_push,          list_take,
-                                     list_first,          list_visit,         .is_searched = always,
-                                     .takes_posts = true, .takes_forks = true};
+static const QueuePolicy STEALING = {place_for_thieves,
+                                     list_push,
+                                     list_take,
+                                     list_first,
+                                     list_first_discardable,
+                                     list_visit,
+                                     .is_searched = always,
+                                     .takes_posts = true,
+                                     .takes_forks = true};
 
 /* ---- In a heap ---- */
+
+static Heap *heap_for(Queue *queue, const Task *task) {
+  return &queue->heaps[(task->flags & TASK_EXEMPT) != 0];
+}
 
 /* A periodic task keeps its first rank, so that ties always fall the same way. */
 static bool heap_push_with(Queue *queue, Task *task, int64_t key) {
@@ -56,35 +76,54 @@ static bool heap_push_with(Queue *queue, Task *task, int64_t key) {
   bool has_room;
   if (extras) extras->rank = rank;
   /* The heap allocates once for each doubling. */
-  UNDER_LOCK(has_room = heap_push(&queue->heap, (HeapEntry){key, rank, &task->heap_index}));
+  UNDER_LOCK(has_room =
+                 heap_push(heap_for(queue, task), (HeapEntry){key, rank, &task->heap_index}));
   return has_room;
 }
 
 /* The heap allocates once for each halving. */
 static void heap_take(Queue *queue, Task *task) {
-  UNDER_LOCK(heap_remove(&queue->heap, task->heap_index));
+  UNDER_LOCK(heap_remove(heap_for(queue, task), task->heap_index));
 }
 
-static Task *heap_at(const Queue *queue, size_t index) {
-  return CONTAINER_OF(queue->heap.entries[index].item, Task, heap_index);
+static Task *heap_at(const Heap *heap, size_t index) {
+  return index < heap->size ? CONTAINER_OF(heap->entries[index].item, Task, heap_index) : NULL;
 }
 
-static Task *heap_first(const Queue *queue) { return heap_at(queue, 0); }
+/* Of the entries at `next[0]` and `next[1]` in the two heaps: the heap whose entry goes first. */
+static int earlier_heap(const Heap *heaps, const size_t *next) {
+  if (next[0] == heaps[0].size || next[1] == heaps[1].size) return next[0] == heaps[0].size;
+  const HeapEntry *plain = &heaps[0].entries[next[0]], *exempt = &heaps[1].entries[next[1]];
+  return exempt->key != plain->key ? exempt->key < plain->key : exempt->rank < plain->rank;
+}
+
+static Task *heap_first(const Queue *queue) {
+  return heap_at(&queue->heaps[earlier_heap(queue->heaps, (size_t[]){0, 0})], 0);
+}
+
+static Task *heap_first_discardable(Queue *queue) { return heap_at(&queue->heaps[0], 0); }
 
 /* A visit that ends at the first task needs no sorting. */
 static void heap_visit(Queue *queue, TaskVisitor visit, void *argument) {
-  if (queue->size == 0 || !visit(heap_first(queue), argument)) return;
-  heap_sort(&queue->heap);
-  for (size_t i = 1; i < queue->size && visit(heap_at(queue, i), argument); i++) continue;
+  size_t next[2] = {0, 0};
+  for (size_t i = 0; i < queue->size; i++) {
+    if (i == 1) heap_sort(&queue->heaps[0]), heap_sort(&queue->heaps[1]);
+    int heap = earlier_heap(queue->heaps, next);
+    if (!visit(heap_at(&queue->heaps[heap], next[heap]++), argument)) return;
+  }
+}
+
+void queue_reorder(Queue *queue, Task *task) {
+  heap_change_key(heap_for(queue, task), task->heap_index, heap_key(task_options(task)->priority));
 }
 
 static bool push_by_priority(Queue *queue, Task *task) {
   return heap_push_with(queue, task, heap_key(task_options(task)->priority));
 }
 
-static const QueuePolicy PRIORITY = {place_as_the_jdk,    push_by_priority, heap_take,
-                                     heap_first,          heap_visit,       .is_searched = never,
-                                     .has_capacity = true};
+static const QueuePolicy PRIORITY = {place_as_the_jdk,     push_by_priority,       heap_take,
+                                     heap_first,           heap_first_discardable, heap_visit,
+                                     .is_searched = never, .has_capacity = true};
 
 static Placement place_for_later(const Sizing *sizing, Load load) {
   return rules_admit(sizing, load) == ADMIT_START ? PLACE_IN_QUEUE_AND_START : PLACE_IN_QUEUE;
@@ -108,6 +147,7 @@ static const QueuePolicy DELAY = {place_for_later,
                                   push_by_due_time,
                                   heap_take,
                                   heap_first,
+                                  heap_first_discardable,
                                   heap_visit,
                                   .allowed_from = due_time,
                                   .outlives_shutdown = timer_outlives_shutdown,
@@ -124,7 +164,8 @@ void queue_init(Queue *queue, Order order) {
 
 void queue_free(Queue *queue) {
   ASSERT(queue->size == 0);
-  heap_free(&queue->heap);
+  heap_free(&queue->heaps[0]);
+  heap_free(&queue->heaps[1]);
 }
 
 /* ---- Deque ---- */
@@ -174,22 +215,6 @@ Task *deque_pop(Deque *deque) {
   if (deque->size == 0) return NULL;
   mutex_lock(&deque->lock, LOCK_DEQUE);
   Task *task = pop_locked(deque);
-  mutex_unlock(&deque->lock);
-  return task;
-}
-
-static bool is_child_of(Task *task, const Task *parent) {
-  unsigned state = future_lock(&task->future);
-  bool is_child = task_options(task)->parent == parent;
-  future_unlock(&task->future, state);
-  return is_child;
-}
-
-Task *deque_pop_child(Deque *deque, const Task *parent) {
-  mutex_lock(&deque->lock, LOCK_DEQUE);
-  Link *link = deque->tasks.prev;
-  while (link != &deque->tasks && !is_child_of(task_at(link), parent)) link = link->prev;
-  Task *task = link == &deque->tasks ? NULL : unlink_task(deque, task_at(link));
   mutex_unlock(&deque->lock);
   return task;
 }

@@ -19,10 +19,10 @@ typedef struct QueuePolicy QueuePolicy;
 typedef struct {
   const QueuePolicy *policy; /* immutable */
   atomic_size_t size;        /* a thief reads it without the lock, as a hint */
-  unsigned pushes;           /* only compared */
   /* Each policy uses what it needs. */
   Link list;
-  Heap heap;
+  Link *last_exempt; /* see list_first_after */
+  Heap heaps[2];     /* the second is for the tasks with TASK_EXEMPT */
   uint64_t last_rank;
 } Queue;
 
@@ -41,7 +41,8 @@ struct QueuePolicy {
   Placement (*place)(const Sizing *sizing, Load load);
   bool (*push)(Queue *queue, Task *task); /* false when out of memory */
   void (*remove)(Queue *queue, Task *task);
-  Task *(*first)(const Queue *queue); /* the next to run, of a queue that is not empty */
+  Task *(*first)(const Queue *queue);       /* the next to run, of a queue that is not empty */
+  Task *(*first_discardable)(Queue *queue); /* the next without TASK_EXEMPT, or NULL */
   void (*visit)(Queue *queue, TaskVisitor visit, void *argument); /* in the order they will run */
   /*
    * NULL if every task may start at once. Else the instant from which a task may start, which may
@@ -68,7 +69,6 @@ static inline bool queue_push(Queue *queue, Task *task) {
   ASSERT(!task->is_queued && !task->deque);
   task->is_queued = queue->policy->push(queue, task);
   queue_set_size(queue, queue->size + task->is_queued);
-  queue->pushes++;
   return task->is_queued;
 }
 
@@ -95,6 +95,9 @@ static inline Nanos queue_allowed_from(const Queue *queue) {
 
 INTERNAL void queue_init(Queue *queue, Order order);
 INTERNAL void queue_free(Queue *queue);
+
+/* For a task in a priority queue, whose priority has changed. */
+INTERNAL void queue_reorder(Queue *queue, Task *task);
 
 /* ---- Deque ---- */
 
@@ -133,9 +136,6 @@ INTERNAL bool deques_remove(Deques *deques, Task *task);
 
 /* The oldest task, with the deque's reference to it, or NULL. */
 INTERNAL Task *deque_pop(Deque *deque);
-
-/* The same for the newest child of `parent`. */
-INTERNAL Task *deque_pop_child(Deque *deque, const Task *parent);
 
 /* The same for the oldest task of any deque, beginning with the thief's own. */
 INTERNAL Task *deques_steal(Deques *deques, Deque *own);

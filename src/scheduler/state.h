@@ -10,6 +10,7 @@
 #include "scheduler/keys.h"
 #include "scheduler/pool.h"
 #include "scheduler/queue.h"
+#include "scheduler/run.h"
 #include "tracing/trace.h"
 
 /* ---- Transitions ---- */
@@ -81,7 +82,7 @@ static inline bool worker_may_become(WorkerMode from, WorkerMode to) {
 
 typedef struct Scheduler Scheduler;
 
-typedef enum { RUN_EXECUTING, RUN_SUSPENDED, RUN_READY, RUN_FINISHED } RunPlace;
+typedef enum { RUN_EXECUTING, RUN_SUSPENDED, RUN_FINISHED } RunPlace;
 
 typedef struct {
   Run run;
@@ -93,23 +94,24 @@ typedef struct {
   Timer alarm;
   Nanos limit; /* when its time limit or its expiry comes or was enforced, or NEVER */
   unsigned pokes_heard_at_limit;
-  /* The worker's own, while the run is suspended or ready (stealing.c). */
-  Listener listener;
+  /* The worker's own, while the run is suspended (stealing.c). */
   Timer timeout;
-  Link unexamined_link;
+  Link unserved_link;
+
 } RunRecord;
 
 /*
  * workers.c. The worker changes the lists under its own lock if it has a deque, and else under the
- * pool's. Every other thread holds both locks, but to make a run ready it needs only the worker's.
+ * pool's. Every other thread holds both locks.
  */
 typedef struct {
   Mutex lock;
-  Link executing, suspended;
-  Link ready; /* suspended runs that can go on, the latest first */
+  Link executing; /* the innermost last */
+  Link suspended; /* the interrupted first */
   size_t count;
   uint64_t completed;
-  atomic_bool has_ready;
+  _Atomic(Waiter *) ready; /* any thread: the stack of the suspended runs that can go on */
+
   Link spares; /* the pool's lock guards them while the worker is idle */
   size_t spare_count;
   RunRecord
@@ -118,20 +120,15 @@ typedef struct {
 
 /* stealing.c and stealing.c. The worker's own. */
 typedef struct {
-  size_t count;       /* of runs that are suspended or ready */
-  size_t timed_count; /* of those, how many will go on at some time by themselves */
-  size_t capacity;    /* with this many, the worker is full and starts only what they need */
+  size_t count;         /* of runs that are suspended */
+  size_t timed_count;   /* of those, how many will go on at some time by themselves */
+  size_t holding_count; /* and how many hold the worker */
+  size_t capacity;      /* with this many, the worker is full */
   Timers timeouts;
-  Link unexamined;             /* see circles.h */
-  Nanos examine_at;            /* may be NEVER if that list is empty */
-  Nanos retry_at, retry_pause; /* while the worker is full and no run has gone on; else 0 */
+  Link unserved; /* the runs for which the worker has not yet looked for a task to start */
+  Review review; /* of all their waits */
+  Nanos blind_at, blind_pause; /* while the worker is full and no run has gone on; else 0 */
 } Suspensions;
-
-/* deadlock.c. Guarded by the pool's lock. */
-typedef struct {
-  const Task *task;      /* NULL unless the worker is blocked in a wait with no timeout */
-  const Future *awaited; /* NULL if the task waits for room in the queue */
-} Stall;
 
 typedef struct {
   Worker worker;
@@ -147,12 +144,8 @@ typedef struct {
   Waiter call;                      /* through which the pool's monitor wakes it */
   Nanos idle_deadline;
   unsigned idle_epoch;
-  Stall stall;
-  unsigned pushes_examined; /* Queue.pushes when the full worker last examined all its runs */
-
-  atomic_bool sleeps_full;  /* its last step was to sleep, as a full worker */
-  atomic_bool is_called;    /* it should stop spinning or sleeping, and look */
-  atomic_bool owes_outcome; /* it is leaving, and its last future is not done yet */
+  atomic_bool sleeps_full; /* its last step was to sleep, as a full worker */
+  atomic_bool is_called;   /* it should stop spinning or sleeping, and look */
 
   /* The worker's own (steps.c). */
   bool is_resting; /* its last step was to spin or to sleep, as an idle worker */
@@ -186,24 +179,27 @@ typedef struct {
   Nanos watchdog_wakes;
   Sleeper sleeper;
   Waiter call;
+  TaskSet *orphans; /* a stack of sets for the watchdog to stop once it has unlocked the pool */
 } Alarms;
 
 /* holds.c */
 typedef struct {
   Link all; /* each task has the pool's reference */
   size_t count;
+  Link *last_exempt; /* see list_first_after: no task of `all` up to this may be discarded */
+  Link passed;       /* the tasks that are no longer held, and still have a key or a place */
   Link released;
   bool has_loosened; /* since the last unlock, a task has given up a key or a place */
   Keys keys;
   Timers task_timers, limiter_timers;
 } Holds;
 
-/* helpers.c: counts of the tasks that helpers have run. */
+/* steps.c: counts of the tasks that helpers have run. */
 typedef struct {
   uint64_t begun;             /* guarded by the pool's lock */
   _Atomic uint64_t completed; /* rises before a task's future is done */
-  size_t strangers; /* guarded by the pool's lock: those that other threads than its workers are
-                       running */
+  size_t strangers; /* guarded by the pool's lock: running on other threads than its workers */
+
 } Helped;
 
 /* dispatch.c: what the trace was last told. */
@@ -233,6 +229,7 @@ struct Scheduler {
   bool is_lingering; /* its host is closing, and tasks of the host's other pools may still submit */
   bool has_added_tidier; /* no worker was left to run its `terminated` hook */
   bool was_refused;      /* the system has just refused a thread, so this unlock asks for none */
+  bool has_changed;      /* the next unlock signals DriverLink.changes */
   size_t leases;         /* handles; with none, a quiet pool shuts itself down */
   Link reservations;     /* continuations that are not queued yet; they hold off termination */
   size_t reservation_count;
@@ -240,7 +237,7 @@ struct Scheduler {
   Queue queue;
   Holds holds;
   Workers workers;
-  Link room_waiters, termination_waiters;
+  Link room_waiters, termination_waiters, quiescence_waiters;
   Link hold_waiters;    /* wait for room too, with tasks that would be held back */
   Link starts, decided; /* for the next unlock's Effects */
   Alarms alarms;
@@ -264,6 +261,13 @@ static inline WorkerRecord *worker_at(Link *link) { return CONTAINER_OF(link, Wo
 static inline RunRecord *run_at(Link *link) { return CONTAINER_OF(link, RunRecord, link); }
 
 #define ASSERT_POOL_LOCKED(scheduler) ASSERT_HELD(&(scheduler)->monitor.mutex)
+
+/* A watcher enlists before it takes the pool's lock to look, so it needs no signal if it comes
+ * later. */
+static inline void scheduler_note_change(Scheduler *self) {
+  ASSERT_POOL_LOCKED(self);
+  self->has_changed |= self->pool.link->changes->is_watched;
+}
 
 static inline Load scheduler_load(const Scheduler *self) {
   ASSERT_POOL_LOCKED(self);

@@ -1,30 +1,23 @@
 #include "scheduler/stealing.h"
 
 #include "scheduler/alarms.h"
-#include "scheduler/circles.h"
+#include "scheduler/deadlock.h"
 #include "scheduler/dispatch.h"
 #include "scheduler/lock.h"
 #include "scheduler/workers.h"
 
+/* Endless forking must not starve the pool's queue. */
+#define FORKS_PER_QUEUE_TURN 32
+/* How soon after a change a full or held worker looks again for the tasks that its runs need. */
+#define SERVING_PAUSE (2 * MILLISECOND)
+/* A latch may hide what a full worker's runs need. So if none goes on for this long, the worker
+ * starts any one task, and again after twice as long. */
+#define FIRST_BLIND_PAUSE SECOND
+
 /* ---- Suspended runs ---- */
 
-static Future *on_awaited_done(Listener *listener, Future *done) {
-  RunRecord *run = CONTAINER_OF(listener, RunRecord, listener);
-  Worker *worker = run->run.worker;
-  WorkerRecord *record = record_of(worker);
-  bool is_awake = worker == worker_current() && !worker->pool->config.manual;
-  (void)done;
-  runs_lock(record);
-  runs_move(record, run, RUN_READY);
-  Wakeup wakeup = is_awake ? (Wakeup){0} : sleeper_signal(&worker->sleeper);
-  runs_unlock(record);
-  wakeup_deliver(wakeup);
-  return NULL;
-}
-
-static void mark_unexamined(Suspensions *suspensions, RunRecord *run) {
-  if (!run->unexamined_link.next) list_append(&suspensions->unexamined, &run->unexamined_link);
-  if (suspensions->examine_at == NEVER) suspensions->examine_at = clock_after(CIRCLE_DELAY);
+static void mark_unserved(Suspensions *suspensions, RunRecord *run) {
+  if (!run->unserved_link.next) list_append(&suspensions->unserved, &run->unserved_link);
 }
 
 /* An interrupt that came while the run was executing has found no wait to end. */
@@ -32,92 +25,84 @@ static bool owes_answer(const Run *run) {
   return task_interruption(run->task) && clock_passed(run->answer_due);
 }
 
+/* The wait is shown only once the run has left the thread, so it never seems to block the worker.
+ */
 bool suspension_begin(WorkerRecord *record, RunRecord *run) {
   Suspensions *suspensions = &record->suspensions;
-  const Suspension *wanted = &run->run.suspension;
+  Wait *wait = &run->run.paused;
+  Event *changes = record->worker.pool->link->changes;
   suspensions->count++;
-  suspensions->timed_count += !wanted->untimed;
-  timers_set(&suspensions->timeouts, &run->timeout, wanted->until);
-  mark_unexamined(suspensions, run);
-  run->listener = (Listener){.notify = on_awaited_done};
+  suspensions->timed_count += wait->is_timed;
+  suspensions->holding_count += wait_holds_worker(wait);
+  timers_set(&suspensions->timeouts, &run->timeout, wait->deadline);
+  mark_unserved(suspensions, run);
+  if (!suspensions->review.event)
+    review_start(&suspensions->review, changes, &record->worker.sleeper, SEARCH_PAUSE);
   runs_lock(record);
   runs_move(record, run, RUN_SUSPENDED);
-  bool waits = !owes_answer(&run->run) && future_listen(wanted->awaited, &run->listener);
-  if (!waits) runs_move(record, run, RUN_READY);
+  if (owes_answer(&run->run)) runs_wake_interrupted(record, run);
   runs_unlock(record);
-  return waits;
+  run_show_wait(&run->run, wait);
+  event_signal(changes);
+  return !wait->waiter.is_signalled;
 }
 
-static void end_timed_out(WorkerRecord *record) {
-  Timers *timeouts = &record->suspensions.timeouts;
+static void wake_timed_out(Suspensions *suspensions) {
   Nanos now = clock_now();
-  for (Timer *timeout; (timeout = timers_pop_due(timeouts, now));) {
-    runs_lock(record);
-    runs_stop_waiting(record, CONTAINER_OF(timeout, RunRecord, timeout));
-    runs_unlock(record);
-  }
+  for (Timer *timeout; (timeout = timers_pop_due(&suspensions->timeouts, now));)
+    waiter_mark(&CONTAINER_OF(timeout, RunRecord, timeout)->run.paused.waiter);
 }
 
-static void suspension_mark_examined(RunRecord *run);
-
-/* The run that became ready last, now executing again; or NULL. It looks at the timeouts first. */
-static RunRecord *suspension_take_ready(WorkerRecord *record) {
+/* The run that became ready last, now executing again with its wait closed; or NULL. */
+static RunRecord *take_ready(WorkerRecord *record) {
   Suspensions *suspensions = &record->suspensions;
-  if (suspensions->timeouts.first) end_timed_out(record);
+  if (suspensions->timeouts.first) wake_timed_out(suspensions);
   stress_point();
-  if (!record->runs.has_ready) return NULL;
+  Waiter *waiter = waiter_take_signalled(&record->runs.ready);
+  if (!waiter) return NULL;
+  Wait *wait = CONTAINER_OF(waiter, Wait, waiter);
+  RunRecord *run = run_record(wait->run);
+  waiter_leave(waiter);
+  run_show_wait(&run->run, NULL);
   runs_lock(record);
-  RunRecord *run = run_at(record->runs.ready.next);
   runs_move(record, run, RUN_EXECUTING);
   runs_unlock(record);
   timers_clear(&suspensions->timeouts, &run->timeout);
-  suspension_mark_examined(run);
-  circles_forget(&run->run);
+  if (run->unserved_link.next) list_remove(&run->unserved_link);
   suspensions->count--;
-  suspensions->timed_count -= !run->run.suspension.untimed;
-  suspensions->retry_pause = 0;
+  suspensions->timed_count -= wait->is_timed;
+  suspensions->holding_count -= wait_holds_worker(wait);
+  suspensions->blind_pause = 0;
   return run;
 }
 
-/* The oldest run that has not been examined (circles.h) since it was suspended, or NULL. */
-static RunRecord *suspension_next_unexamined(WorkerRecord *record) {
-  Link *unexamined = &record->suspensions.unexamined;
-  if (!list_is_empty(unexamined)) return CONTAINER_OF(unexamined->next, RunRecord, unexamined_link);
-  record->suspensions.examine_at = NEVER;
-  return NULL;
-}
+static RunRecord *unserved_at(Link *link) { return CONTAINER_OF(link, RunRecord, unserved_link); }
 
-static void suspension_publish_unexamined(WorkerRecord *record) {
-  LIST_EACH(link, &record->suspensions.unexamined) {
-    Run *run = &CONTAINER_OF(link, RunRecord, unexamined_link)->run;
-    if (run->suspension.untimed) circles_publish(run, run->suspension.awaited);
-  }
-}
-
-static void suspension_mark_examined(RunRecord *run) {
-  if (run->unexamined_link.next) list_remove(&run->unexamined_link);
-}
-
-static void suspension_mark_all_unexamined(WorkerRecord *record) {
+/*
+ * Searches for a deadlock from each suspended run, in one graph, and ends at the first. Other
+ * threads reorder the list of suspended runs, so this goes through the worker's own list.
+ */
+static void review_suspended(WorkerRecord *record, Nanos least_pause) {
+  Suspensions *suspensions = &record->suspensions;
+  WaitGraph graph = {.kind = GRAPH_OF_WAITS};
   runs_lock(record);
-  LIST_EACH(link, &record->runs.suspended) mark_unexamined(&record->suspensions, run_at(link));
+  LIST_EACH(link, &record->runs.suspended) mark_unserved(suspensions, run_at(link));
   runs_unlock(record);
+  LIST_EACH(link, &suspensions->unserved) {
+    Wait *wait = &unserved_at(link)->run.paused;
+    if (wait->is_timed || !deadlock_search(&graph, wait)) continue;
+    waiter_mark(&wait->waiter);
+    graph.is_inconclusive = true; /* about the other runs */
+    break;
+  }
+  suspensions->review.pause = wait_graph_pause(&graph, least_pause);
+  if (graph.is_inconclusive) review_again(&suspensions->review, suspensions->review.pause);
+  wait_graph_free(&graph);
 }
 
 /* ---- Choosing the next run ---- */
 
-/* Endless forking must not starve the pool's queue. */
-#define FORKS_PER_QUEUE_TURN 32
-/* A full worker whose runs do not go on examines them again, at intervals that double from this. */
-#define FIRST_RETRY (2 * MILLISECOND)
-/* Until this interval it does not count as stuck, since an examination may have lacked memory. */
-#define STUCK_RETRY (64 * MILLISECOND)
-/* After this long it also starts any one task each time, since a latch may hide what they need. */
-#define BLIND_RETRY SECOND
-
-/*
- * For a task that the worker took without the pool's lock, so that shutdownNow may have missed it.
- */
+/* shutdownNow may have missed a task that the worker took without the pool's lock. */
 static RunRecord *claim_unlocked(WorkerRecord *record, Task *task) {
   RunRecord *run = runs_claim(record, task);
   if (!run) {
@@ -147,76 +132,62 @@ RunRecord *stealing_claim(WorkerRecord *record, Future *future) {
   return is_taken ? claim_unlocked(record, task) : NULL;
 }
 
-bool stealing_claim_child(WorkerRecord *record, const Task *parent, RunRecord **run) {
-  Task *task = runs_reserve(record) ? deque_pop_child(record->deque, parent) : NULL;
-  *run = task ? claim_unlocked(record, task) : NULL;
-  return task != NULL;
-}
-
 typedef struct {
   WorkerRecord *record;
   RunRecord *claimed;
 } Needed;
 
-static bool claim_needed(Future *future, void *argument) {
+static bool claim_needed(Future *future, bool is_leaf, void *argument) {
   Needed *needed = argument;
-  needed->claimed = stealing_claim(needed->record, future);
+  needed->claimed = is_leaf ? stealing_claim(needed->record, future) : NULL;
   return needed->claimed != NULL;
 }
 
-static void examine(WorkerRecord *record, DependencySearch *search, RunRecord *run) {
-  const Suspension *suspension = &run->run.suspension;
-  if (!suspension->untimed) {
-    if (search->accepts) dependencies_lead_back(search, suspension->awaited, NULL);
-  } else if (circles_examine(search, &run->run, suspension->awaited)) {
-    run->run.is_in_circle = true;
-    runs_lock(record);
-    runs_stop_waiting(record, run);
-    runs_unlock(record);
-  }
-}
-
-/* With `claims`, ends at the first task that a run needs and that the worker can claim. */
-static RunRecord *examine_suspended(WorkerRecord *record, bool claims) {
+/* Claims the first task that an unserved run needs, and that is waiting in this pool. */
+static RunRecord *serve_suspended(WorkerRecord *record) {
+  Suspensions *suspensions = &record->suspensions;
   Needed needed = {record, NULL};
-  DependencySearch search = {.accepts = claims ? claim_needed : NULL, .argument = &needed};
-  suspension_publish_unexamined(record);
-  for (RunRecord *run; !needed.claimed && (run = suspension_next_unexamined(record));) {
-    examine(record, &search, run);
-    if (!needed.claimed) suspension_mark_examined(run);
+  WaitGraph graph = {.kind = GRAPH_OF_FUTURES};
+  while (!list_is_empty(&suspensions->unserved)) {
+    Need need = unserved_at(suspensions->unserved.next)->run.paused.need;
+    if (need.kind == NEED_FUTURE && wait_graph_walk(&graph, need.subject, claim_needed, &needed))
+      break;
+    list_pop(&suspensions->unserved);
   }
-  dependency_search_free(&search);
+  if (graph.is_inconclusive) review_again(&suspensions->review, SERVING_PAUSE);
+  wait_graph_free(&graph);
   return needed.claimed;
 }
 
-/* A task that a run needs may have been held back, or may have been a continuation, until now. */
-static void examine_afresh(WorkerRecord *record) {
-  Scheduler *self = pool_lock(record->worker.pool);
-  inbox_collect(self);
-  record->pushes_examined = self->queue.pushes;
-  pool_unlock(self);
-  suspension_mark_all_unexamined(record);
+/* For a full worker that has nothing to do. */
+static bool is_time_to_start_blindly(Suspensions *suspensions) {
+  bool is_time = suspensions->blind_pause && clock_passed(suspensions->blind_at);
+  if (is_time || !suspensions->blind_pause) {
+    suspensions->blind_pause =
+        nanos_max(nanos_add(suspensions->blind_pause, suspensions->blind_pause), FIRST_BLIND_PAUSE);
+    suspensions->blind_at = clock_after(suspensions->blind_pause);
+  }
+  return is_time;
 }
 
-/* False if the worker is to take any one task. */
-static bool choose_when_full(WorkerRecord *record, Step *step) {
+/* For a worker that is full or held. False if the worker is to take any one task after all. */
+static bool choose_needed_only(WorkerRecord *record, Step *step) {
   Suspensions *suspensions = &record->suspensions;
-  bool retries = suspensions->retry_pause && clock_passed(suspensions->retry_at);
-  if (retries || !suspensions->retry_pause) {
-    suspensions->retry_pause =
-        nanos_max(nanos_add(suspensions->retry_pause, suspensions->retry_pause), FIRST_RETRY);
-    suspensions->retry_at = clock_after(suspensions->retry_pause);
-  }
-  if (retries) examine_afresh(record);
-  RunRecord *needed = examine_suspended(record, true);
-  if (needed || record->runs.has_ready) {
+  Review *review = &suspensions->review;
+  if (review->pause == SEARCH_PAUSE) review_again(review, review->pause = SERVING_PAUSE);
+  if (review_begin(review)) review_suspended(record, SERVING_PAUSE);
+  RunRecord *needed = serve_suspended(record);
+  if (needed || record->runs.ready) {
     *step = step_run(needed ? &needed->run : NULL);
     return true;
   }
-  *step = step_sleep(nanos_min(suspensions->retry_at, suspension_next_due(record)),
-                     suspensions->timed_count == 0 && suspensions->retry_pause >= STUCK_RETRY);
-  record->sleeps_full = !retries || suspensions->retry_pause < BLIND_RETRY || !runs_reserve(record);
-  return record->sleeps_full;
+  bool is_held = suspensions->holding_count > 0;
+  if (!is_held && is_time_to_start_blindly(suspensions) && runs_reserve(record)) return false;
+  record->sleeps_full = !is_held;
+  *step =
+      step_sleep(nanos_min(is_held ? NEVER : suspensions->blind_at, suspension_next_due(record)),
+                 suspensions_are_untimed(record));
+  return true;
 }
 
 static bool has_submissions(const Scheduler *self) {
@@ -233,13 +204,15 @@ static RunRecord *take_fork(WorkerRecord *record) {
 }
 
 bool stealing_choose(WorkerRecord *record, Step *step) {
-  const Suspensions *suspensions = &record->suspensions;
+  Suspensions *suspensions = &record->suspensions;
   if (record->sleeps_full) record->sleeps_full = false;
-  RunRecord *run = suspension_take_ready(record);
-  if (!run && (suspensions->count >= suspensions->capacity || !runs_reserve(record)))
-    return choose_when_full(record, step);
+  RunRecord *run = take_ready(record);
+  if (!run && (suspensions->count >= suspensions->capacity || suspensions->holding_count > 0 ||
+               !runs_reserve(record)))
+    return choose_needed_only(record, step);
   if (!run) run = take_fork(record);
-  if (!run && clock_passed(suspensions->examine_at)) examine_suspended(record, false);
+  if (!run && suspensions->count > 0 && review_begin(&suspensions->review))
+    review_suspended(record, SEARCH_PAUSE);
   *step = step_run(run ? &run->run : NULL);
-  return run || record->runs.has_ready;
+  return run || record->runs.ready;
 }

@@ -2,11 +2,10 @@
 
 #include "base/object.h"
 #include "scheduler/alarms.h"
-#include "scheduler/circles.h"
 #include "scheduler/dispatch.h"
+#include "scheduler/holds.h"
 #include "scheduler/inspect.h"
 #include "scheduler/lock.h"
-#include "scheduler/stalls.h"
 #include "scheduler/state.h"
 #include "scheduler/stealing.h"
 #include "scheduler/workers.h"
@@ -30,13 +29,28 @@ static void overstay(WorkerRecord *record) {
       rules_idle_limit(&self->settings.sizing, self->workers.size) != NEVER;
 }
 
+/* Whether the queue would be left to workers that are all waiting, if this idle worker left. */
+static bool is_last_free_worker(const WorkerRecord *idler) {
+  const Scheduler *self = workers_scheduler(idler);
+  bool is_last = self->queue.size > 0;
+  for (Link *link = self->workers.all.next; is_last && link != &self->workers.all;
+       link = link->next) {
+    WorkerRecord *record = worker_at(link);
+    if (record == idler || !mode_is_counted(record->mode)) continue;
+    runs_lock(record);
+    is_last = runs_top(record) && run_is_blocked(runs_top(record));
+    runs_unlock(record);
+  }
+  return is_last;
+}
+
 static bool may_leave(WorkerRecord *record, bool has_timed_out) {
   Scheduler *self = workers_scheduler(record);
   Sizing sizing = self->settings.sizing;
   if (record->is_idle_with_runs) return false;
   if (lifecycle_is_drained(self)) return true;
   sizing.core_times_out |= record->worker.unfit;
-  has_timed_out = record->worker.unfit || (has_timed_out && !stalls_need(record));
+  has_timed_out = record->worker.unfit || (has_timed_out && !is_last_free_worker(record));
   if (!rules_retire(&sizing, scheduler_load(self), has_timed_out)) return false;
   inbox_close(self);
   return rules_retire(&sizing, scheduler_load(self), has_timed_out);
@@ -46,7 +60,7 @@ static bool may_leave(WorkerRecord *record, bool has_timed_out) {
 static void idle_leave(WorkerRecord *record) {
   Scheduler *self = workers_scheduler(record);
   workers_set_mode(record, WORKER_LEAVING);
-  if (self->workers.idle_count == 0) stalls_review(self);
+  scheduler_note_change(self);
 }
 
 /* When the first task may start, if no other worker wakes by then; else NEVER. */
@@ -70,7 +84,7 @@ static Step choose_rest(WorkerRecord *record, WorkerMode came_from) {
     return (Step){.kind = STEP_SPIN};
   }
   Nanos until = nanos_min(record->idle_deadline, suspension_next_due(record));
-  return step_sleep(nanos_min(until, lead_if_vacant(record)), record->suspensions.timed_count == 0);
+  return step_sleep(nanos_min(until, lead_if_vacant(record)), suspensions_are_untimed(record));
 }
 
 static Step rest_or_leave(WorkerRecord *record) {
@@ -89,9 +103,9 @@ static Step rest_or_leave(WorkerRecord *record) {
   return choose_rest(record, came_from);
 }
 
-static bool is_needed_by_its_runs(const WorkerRecord *record) {
+static bool is_needed_by_its_runs(WorkerRecord *record) {
   return record->suspensions.count > 0 &&
-         (record->runs.has_ready || clock_passed(suspension_next_due(record)));
+         (record->runs.ready || clock_passed(suspension_next_due(record)));
 }
 
 /* For the worker itself, with the pool's lock held. */
@@ -107,7 +121,6 @@ static Step idle_look(WorkerRecord *record) {
   }
   if (!run && self->workers.size <= self->settings.sizing.max) run = dispatch_take(record);
   if (run) return step_run(&run->run);
-  if (record->suspensions.count == 0) record->suspensions.examine_at = NEVER;
   return rest_or_leave(record);
 }
 
@@ -156,7 +169,7 @@ Step worker_next(Worker *worker) {
 
 bool worker_is_called(Worker *worker) {
   const WorkerRecord *record = record_of(worker);
-  return (record->is_resting && record->is_called) || record->runs.has_ready;
+  return (record->is_resting && record->is_called) || record->runs.ready;
 }
 
 bool worker_sees_work(Worker *worker) {
@@ -170,16 +183,39 @@ bool worker_sees_work(Worker *worker) {
   return worker_is_called(worker) || (record_of(worker)->deque && deques_size(&self->deques) > 0);
 }
 
+static bool is_stranger(const Run *run) {
+  return run->kind == RUN_BY_HELPER && (!run->worker || run->worker->pool != task_pool(run->task));
+}
+
+bool helper_begin(Run *run, Task *task, bool (*takes_helpers)(const Pool *pool)) {
+  Pool *pool = future_home(&task->future);
+  Scheduler *self = pool_lock(pool);
+  bool is_taken = takes_helpers(pool) && dispatch_take_out(self, task);
+  bool has_begun = is_taken && run_begin(run, task, RUN_BY_HELPER, worker_current());
+  if (is_taken && !has_begun) list_append(&self->decided, &task->future.link);
+  if (has_begun && task->flags & TASK_LIMITED) holds_note_start(self, task);
+  self->helped.begun += has_begun;
+  self->helped.strangers += has_begun && is_stranger(run);
+  pool_unlock(self);
+  object_release(pool);
+  return has_begun;
+}
+
 /* A task's key and places go to the next task only once its future is done. */
-void worker_settle(Pool *pool, Task *task, Outcome outcome) {
-  bool leaves = task->flags & TASK_LIMITED;
-  task_finish(task, outcome.status, outcome.result);
-  if (leaves) {
+void run_end(Run *run, Outcome outcome) {
+  Task *task = run->task;
+  Pool *pool = task_pool(task);
+  bool was_stranger = is_stranger(run);
+  if (run->kind == RUN_BY_HELPER) scheduler_of(pool)->helped.completed++;
+  run_settle(run, outcome);
+  if (task->flags & TASK_LIMITED || was_stranger) {
     Scheduler *self = pool_lock(pool);
     holds_leave(self, task, false);
+    self->helped.strangers -= was_stranger;
     pool_unlock(self);
   }
-  object_release(task);
+  event_signal(pool->link->changes);
+  if (run->kind != RUN_BY_CALLER) object_release(task);
 }
 
 void worker_note_start(Run *run) {
@@ -196,20 +232,16 @@ void worker_note_start(Run *run) {
  * whoever gets that result finds the counts up to date, and a worker ready for the next submission.
  */
 static Step finish_and_look(WorkerRecord *record, RunRecord *run, Outcome outcome) {
-  Task *task = run->run.task;
   Message *stale_result = NULL;
   Scheduler *self = pool_lock(record->worker.pool);
   runs_remove(record, run);
   record->runs.completed++;
   if (run->is_watched) alarms_clear(run);
   runs_recycle(record, run);
-  if (outcome.again)
-    outcome.status = admission_repeat(self, task, run->run.retry_pause, &stale_result);
+  if (outcome.again) outcome.status = admission_repeat(self, &run->run, &stale_result);
   Step step = look(record);
-  if (step.kind == STEP_LEAVE) record->owes_outcome = true;
   pool_unlock(self);
-  if (outcome.status != STATUS_PENDING) worker_settle(record->worker.pool, task, outcome);
-  if (step.kind == STEP_LEAVE) record->owes_outcome = false;
+  if (outcome.status != STATUS_PENDING) run_end(&run->run, outcome);
   message_release(stale_result);
   return still(record, step);
 }
@@ -220,16 +252,14 @@ static void finish_unlocked(WorkerRecord *record, RunRecord *run, Outcome outcom
   record->runs.completed++;
   bool is_watched = run->is_watched;
   runs_unlock(record);
-  Task *task = run->run.task;
   Message *stale_result = NULL;
   if (is_watched || outcome.again) {
     Scheduler *self = pool_lock(record->worker.pool);
     if (is_watched) alarms_clear(run);
-    if (outcome.again)
-      outcome.status = admission_repeat(self, task, run->run.retry_pause, &stale_result);
+    if (outcome.again) outcome.status = admission_repeat(self, &run->run, &stale_result);
     pool_unlock(self);
   }
-  if (outcome.status != STATUS_PENDING) worker_settle(record->worker.pool, task, outcome);
+  if (outcome.status != STATUS_PENDING) run_end(&run->run, outcome);
   message_release(stale_result);
   runs_recycle(record, run);
 }
@@ -237,13 +267,13 @@ static void finish_unlocked(WorkerRecord *record, RunRecord *run, Outcome outcom
 Step worker_finish(Run *run, Outcome outcome) {
   WorkerRecord *record = record_of(run->worker);
   ASSERT(status_is_done(outcome.status) && !(outcome.again && outcome.result));
-  circles_forget(run);
   if (!record->deque) return finish_and_look(record, run_record(run), outcome);
   finish_unlocked(record, run_record(run), outcome);
   return step_run(NULL);
 }
 
 bool worker_retire(Worker *worker) {
+  review_stop(&record_of(worker)->suspensions.review);
   Scheduler *self = pool_lock(worker->pool);
   bool tidies = lifecycle_offer_tidier(record_of(worker));
   if (!tidies) workers_remove(record_of(worker));
@@ -288,10 +318,9 @@ void worker_refused(Worker *worker) {
     alarms_clear(run);
   }
   withdraw(self, record);
-  Status status = run ? admission_take_back(self, run->run.task, &stale_result) : STATUS_PENDING;
+  Status status = run ? admission_take_back(self, &run->run, &stale_result) : STATUS_PENDING;
   pool_unlock(self);
-  if (status != STATUS_PENDING)
-    worker_settle(worker->pool, run->run.task, (Outcome){.status = status});
+  if (status != STATUS_PENDING) run_end(&run->run, (Outcome){.status = status});
   message_release(stale_result);
   /* Only once its task has no run is the worker out of every canceller's reach. */
   self = pool_lock(worker->pool);
@@ -313,16 +342,13 @@ Run *worker_claim(Worker *worker, Future *future) {
   return run ? &run->run : NULL;
 }
 
-bool worker_claim_child(Worker *worker, const Task *parent, Run **run) {
-  RunRecord *claimed;
-  bool is_found = stealing_claim_child(record_of(worker), parent, &claimed);
-  *run = claimed ? &claimed->run : NULL;
-  return is_found;
-}
+_Atomic(Waiter *) *worker_ready_stack(Worker *worker) { return &record_of(worker)->runs.ready; }
+
+bool worker_has_suspended_run(Worker *worker) { return record_of(worker)->suspensions.count > 0; }
 
 bool worker_has_ready_run(Worker *worker) {
   const WorkerRecord *record = record_of(worker);
-  return record->runs.has_ready || clock_passed(timers_due(&record->suspensions.timeouts));
+  return record->runs.ready || clock_passed(timers_due(&record->suspensions.timeouts));
 }
 
 bool worker_may_leave_to_thief(Worker *worker, Future *future) {

@@ -2,7 +2,7 @@
 #ifndef SCHEDULER_STEPS_H
 #define SCHEDULER_STEPS_H
 
-#include "scheduler/step.h"
+#include "scheduler/run.h"
 
 /*
  * A worker's life, one step at a time. Nothing here sleeps or runs a task: the driver does what
@@ -10,13 +10,6 @@
  *
  *   worker_next -> ... -> STEP_LEAVE -> worker_retire [-> the hook -> worker_retire] -> worker_exit
  */
-
-/* How one run of a task has ended. It fits two registers. */
-typedef struct {
-  Status status;
-  bool again; /* a periodic task wants its next run, or a failed task its next attempt */
-  Message *result;
-} Outcome;
 
 /* Makes the calling thread act as that worker, or with NULL as none. Returns the worker before. */
 INTERNAL Worker *worker_act_as(Worker *worker);
@@ -32,9 +25,6 @@ INTERNAL bool worker_is_called(Worker *worker);
 /* For a task with TASK_LIMITED, as it starts. */
 INTERNAL void worker_note_start(Run *run);
 
-/* For helpers.h too: ends a task's execution, and releases the pool's reference to it. */
-INTERNAL void worker_settle(Pool *pool, Task *task, Outcome outcome);
-
 /* Settles the run's future. Never returns STEP_RUN in a work-stealing pool. */
 INTERNAL Step worker_finish(Run *run, Outcome outcome);
 
@@ -49,21 +39,33 @@ INTERNAL void worker_exit(Worker *worker);
 /* In place of all those, for a worker that the driver cannot start. */
 INTERNAL void worker_refused(Worker *worker);
 
+/* ---- For any thread ---- */
+
+/*
+ * run_begin for a helper: a thread that waits for a queued task, and so runs the task itself. The
+ * pool does not terminate meanwhile. False unless the task was queued in a pool that
+ * `takes_helpers`, which is asked under that pool's lock.
+ */
+INTERNAL bool helper_begin(Run *run, Task *task, bool (*takes_helpers)(const Pool *pool));
+
+/* The end of every run, after run_leave. A worker calls it through worker_finish. */
+INTERNAL void run_end(Run *run, Outcome outcome);
+
 /* ---- In a work-stealing pool only ---- */
 
 /*
- * In place of worker_finish, for a run whose `suspension` is set. `capacity` is how many suspended
- * runs the worker can hold. False if the run need not wait after all.
+ * In place of worker_finish, for a run whose `paused` wait is open. `capacity` is how many
+ * suspended runs the worker can hold. False if the run need not wait after all.
  */
 INTERNAL bool worker_suspend(Run *run, size_t capacity);
 
 /* For a busy worker: claims the future if it is an unstarted task of the same pool; else NULL. */
 INTERNAL Run *worker_claim(Worker *worker, Future *future);
 
-/*
- * The same for a fork that is a child of `parent`. False if there is none; else `run` may be NULL.
- */
-INTERNAL bool worker_claim_child(Worker *worker, const Task *parent, Run **run);
+/* For the Waiter of a run that is about to be suspended. */
+INTERNAL _Atomic(Waiter *) *worker_ready_stack(Worker *worker);
+
+INTERNAL bool worker_has_suspended_run(Worker *worker);
 
 /* Whether a suspended run of the worker is ready, or has timed out. */
 INTERNAL bool worker_has_ready_run(Worker *worker);

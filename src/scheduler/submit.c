@@ -1,13 +1,9 @@
 #include "scheduler/submit.h"
 
-#include "futures/dependencies.h"
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
-#include "scheduler/helpers.h"
 #include "scheduler/holds.h"
-#include "scheduler/inspect.h"
 #include "scheduler/lock.h"
-#include "scheduler/stalls.h"
 #include "scheduler/state.h"
 #include "scheduler/watchdog.h"
 
@@ -23,11 +19,16 @@ static Verdict admit(Scheduler *self, Task *task, bool is_exempt) {
   return VERDICTS[result];
 }
 
+static bool is_helping(const Pool *pool) {
+  const Run *run = run_current();
+  return run && run->kind == RUN_BY_HELPER && task_pool(run->task) == pool;
+}
+
 static bool accepts_from_caller(const Scheduler *self) {
   const Pool *pool = &self->pool;
   if (pool_state(pool) != POOL_SHUTDOWN) return pool_state(pool) == POOL_RUNNING;
   const Worker *caller = worker_current();
-  if (helper_is_helping(pool)) return self->policy->takes_forks;
+  if (is_helping(pool)) return self->policy->takes_forks;
   if (!caller) return false;
   if (caller->pool == pool) return self->policy->takes_forks && caller->active;
   return self->is_lingering && caller->pool->link->group == pool->link->group;
@@ -42,18 +43,13 @@ static Verdict discard(Scheduler *self, Task *task, Verdict why) {
   return VERDICT_ACCEPTED;
 }
 
-static bool pass_if_exempt(Task *task, void *found) {
-  if (!(task->flags & TASK_EXEMPT)) *(Task **)found = task;
-  return task->flags & TASK_EXEMPT;
-}
-
 /*
  * One for one, since forks, continuations or a resize may have filled the queue past its capacity.
  */
 static Verdict discard_oldest(Scheduler *self, Task *task, Verdict why) {
-  Task *oldest = NULL;
-  if (why == VERDICT_FULL) self->policy->visit(&self->queue, pass_if_exempt, &oldest);
-  if (why == VERDICT_FULL && !oldest) holds_visit(self, pass_if_exempt, &oldest);
+  Task *oldest = why == VERDICT_FULL ? self->policy->first_discardable(&self->queue) : NULL;
+  if (why == VERDICT_FULL && !oldest) oldest = holds_first_discardable(self);
+
   if (!oldest) return discard(self, task, why);
   dispatch_drop(self, oldest, STATUS_DISCARDED);
   return admit(self, task, true);
@@ -103,20 +99,19 @@ Verdict pool_submit(Pool *pool, Task *task) {
   return unlock_with(self, task, verdict);
 }
 
-static Verdict enlist_for_room(Scheduler *self, Task *task, Waiter *waiter, StallVerdict *stall) {
-  if (stall) *stall = stalls_begin(record_of(worker_current()), NULL);
-  if (stall && *stall == STALL_DEADLOCK) return VERDICT_DEADLOCK;
+static Verdict enlist_for_room(Scheduler *self, Task *task, Waiter *waiter) {
+
   if (trace_is_on()) traces_note_offer(self, task, 0, false);
   bool would_be_held = task->flags & TASK_LIMITED && holds_would_wait(self, task);
   pool_enlist(self, would_be_held ? &self->hold_waiters : &self->room_waiters, waiter);
   return VERDICT_MUST_WAIT;
 }
 
-Verdict pool_submit_waiting(Pool *pool, Task *task, Waiter *waiter, StallVerdict *stall) {
+Verdict pool_submit_waiting(Pool *pool, Task *task, Waiter *waiter) {
   if (post(pool, task)) return VERDICT_ACCEPTED;
   Scheduler *self = pool_lock(pool);
   Verdict verdict = admit_if_open(self, task);
-  if (verdict == VERDICT_FULL) verdict = enlist_for_room(self, task, waiter, stall);
+  if (verdict == VERDICT_FULL) verdict = enlist_for_room(self, task, waiter);
   return unlock_with(self, task, verdict);
 }
 
@@ -163,10 +158,11 @@ static bool pool_reserve(Task *task) {
   Pool *pool = task_pool(task);
   const Worker *caller = worker_current();
   Scheduler *self = pool_lock(pool);
-  bool is_own_task = (caller && caller->pool == pool && caller->active) || helper_is_helping(pool);
+  bool is_own_task = (caller && caller->pool == pool && caller->active) || is_helping(pool);
   bool is_open = accepts_from_caller(self) || (pool_state(pool) == POOL_SHUTDOWN && is_own_task);
   if (is_open) list_append(&self->reservations, &continuation_in(task)->reservation);
   self->reservation_count += is_open;
+  scheduler_note_change(self);
   pool_unlock_unchanged(self);
   return is_open;
 }
@@ -178,6 +174,7 @@ static Verdict pool_end_reservation(Task *task, bool submits) {
   Scheduler *self = pool_lock(pool);
   list_remove(&continuation_in(task)->reservation);
   self->reservation_count--;
+  scheduler_note_change(self);
   Verdict verdict = !submits                       ? VERDICT_ACCEPTED
                     : pool_state(pool) < POOL_STOP ? admit(self, task, true)
                                                    : VERDICT_SHUT_DOWN;
@@ -203,8 +200,9 @@ bool task_cancel(Task *task, bool interrupt) {
   unsigned state = future_lock(&task->future);
   Status status = status_in(state);
   Pool *pool = task_pool(task);
-  interrupt =
-      interrupt && (task_run(task) || (state & STATE_EXECUTING && task->flags & TASK_NATIVE));
+  const Run *run = task_run(task);
+  interrupt = interrupt && run && (run->kind == RUN_ON_WORKER || task->flags & TASK_NATIVE);
+
   if (!status_is_done(status)) {
     state = with_status(state, STATUS_CANCELLED);
     if (interrupt) state = task_flag_interrupt(task, state, STATUS_CANCELLED);
@@ -215,6 +213,7 @@ bool task_cancel(Task *task, bool interrupt) {
   if (interrupt) {
     Scheduler *self = pool_lock(pool);
     alarms_interrupt_task(self, task, STATUS_CANCELLED);
+    scheduler_note_change(self);
     pool_unlock(self);
   }
   future_publish(&task->future);
@@ -243,15 +242,17 @@ bool pool_remove(Pool *pool, Future *future) {
   return true;
 }
 
-/* With a reference: the one task that must end before this task with limits can start; or NULL. */
-static Future *task_blocker(Task *task) {
+bool task_is_queued(Task *task) {
   Pool *pool = future_home(&task->future);
   Scheduler *self = pool_lock(pool);
-  Task *blocker = future_is_local_to(&task->future, pool) ? holds_blocker(self, task) : NULL;
-  object_retain(blocker);
+  inbox_collect(self);
+  unsigned state = future_lock(&task->future);
+  bool is_queued = status_in(state) == STATUS_PENDING && task_pool(task) == pool &&
+                   (task->deque || task->is_queued);
+  future_unlock(&task->future, state);
   pool_unlock(self);
   object_release(pool);
-  return (Future *)blocker;
+  return is_queued;
 }
 
 bool task_set_priority(Task *task, double priority) {
@@ -262,7 +263,7 @@ bool task_set_priority(Task *task, double priority) {
   future_unlock(&task->future, state);
   if (is_waiting && task_extras(task) && pool->config.order == ORDER_PRIORITY) {
     task_extras(task)->options.priority = priority;
-    if (task->is_queued) heap_change_key(&self->queue.heap, task->heap_index, heap_key(priority));
+    if (task->is_queued) queue_reorder(&self->queue, task);
   }
   pool_unlock(self);
   object_release(pool);
@@ -275,37 +276,24 @@ struct Mailbox {
   Object object;
   atomic_size_t size; /* written under the lock */
   Mutex lock;         /* guards the rest */
-  Link entries;
-  /* Retained until the mailbox closes, and then NULL, since the queue may hold a pool of the
-   * host's. */
-  CompletionQueue *completions;
-};
+  Link tasks;         /* each has a reference */
 
-typedef struct {
-  Link link;
-  Task *task, *sender; /* retained; the latter may be NULL */
-} MailboxEntry;
+  /* Retained. NULL once the mailbox has closed, since the set may hold a pool of the host's. */
+  TaskSet *completions;
+};
 
 static void mailbox_clear(Object *object) {
   ASSERT(((Mailbox *)object)->size == 0);
   object_release(((Mailbox *)object)->completions);
 }
 
-Mailbox *mailbox_new(CompletionQueue *completions) {
+Mailbox *mailbox_new(TaskSet *completions) {
   static const ObjectType MAILBOX = {KIND_OPAQUE, false, .clear = mailbox_clear};
   Mailbox *mailbox = object_new(&MAILBOX, sizeof *mailbox);
   if (!mailbox) return NULL;
   mailbox->completions = object_retain(completions);
-  list_init(&mailbox->entries);
+  list_init(&mailbox->tasks);
   return mailbox;
-}
-
-/* Frees the entry, and returns its reference to the task. */
-static Task *unwrap_entry(MailboxEntry *entry) {
-  Task *task = entry->task;
-  object_release(entry->sender);
-  memory_free(entry);
-  return task;
 }
 
 static void shut_out(Task *task) {
@@ -314,22 +302,20 @@ static void shut_out(Task *task) {
 }
 
 /*
- * An entry whose tag cannot be posted stays, and its task fails. So the host takes entries until it
- * finds a task that is still pending, and no later task is left without a tag.
+ * A task whose tag cannot be posted fails, and stays in the list. So the host takes tasks until it
+ * finds one that is still pending, and no later task is left without a tag.
  */
-Verdict mailbox_post(Task *task, Task *sender) {
+Verdict mailbox_post(Task *task) {
   Mailbox *mailbox = task_pool(task)->link->mailbox;
-  MailboxEntry *entry = memory_alloc(sizeof *entry);
-  if (!entry) return VERDICT_NO_MEMORY;
-  *entry = (MailboxEntry){.task = object_retain(task), .sender = object_retain(sender)};
-  mutex_lock(&mailbox->lock, LOCK_COMPLETIONS);
-  CompletionQueue *completions = object_retain(mailbox->completions);
+  object_retain(task);
+  mutex_lock(&mailbox->lock, LOCK_TASK_SET);
+  TaskSet *completions = object_retain(mailbox->completions);
   bool is_open = completions != NULL;
-  if (is_open) list_append(&mailbox->entries, &entry->link);
+  if (is_open) list_append(&mailbox->tasks, &task->future.link);
   mailbox->size += is_open;
   mutex_unlock(&mailbox->lock);
-  if (!is_open) shut_out(unwrap_entry(entry));
-  if (is_open && !completions_post(completions, TAG_MAILBOX) &&
+  if (!is_open) shut_out(task);
+  if (is_open && !task_set_post(completions, TAG_MAILBOX) &&
       future_decide(&task->future, STATUS_NO_MEMORY, true))
     future_publish(&task->future);
   object_release(completions);
@@ -338,11 +324,11 @@ Verdict mailbox_post(Task *task, Task *sender) {
 
 Task *mailbox_take(Mailbox *mailbox) {
   for (;;) {
-    mutex_lock(&mailbox->lock, LOCK_COMPLETIONS);
-    MailboxEntry *entry = (MailboxEntry *)list_pop(&mailbox->entries);
-    mailbox->size -= entry != NULL;
+    mutex_lock(&mailbox->lock, LOCK_TASK_SET);
+    Task *task = (Task *)future_of(list_pop(&mailbox->tasks));
+    mailbox->size -= task != NULL;
     mutex_unlock(&mailbox->lock);
-    Task *task = entry ? unwrap_entry(entry) : NULL;
+
     if (!task || !task_is_done(task)) return task;
     object_release(task);
   }
@@ -351,68 +337,12 @@ Task *mailbox_take(Mailbox *mailbox) {
 size_t mailbox_size(const Mailbox *mailbox) { return mailbox->size; }
 
 void mailbox_close(Mailbox *mailbox) {
-  mutex_lock(&mailbox->lock, LOCK_COMPLETIONS);
-  CompletionQueue *completions = mailbox->completions;
+  mutex_lock(&mailbox->lock, LOCK_TASK_SET);
+  TaskSet *completions = mailbox->completions;
   mailbox->completions = NULL;
   mutex_unlock(&mailbox->lock);
   object_release(completions);
   for (Task *task; (task = mailbox_take(mailbox));) shut_out(task);
-}
-
-/* How many of the pool's tasks are waiting, with no timeout, for a task that they have sent. */
-static size_t count_waiting_senders(Mailbox *mailbox, const Pool *pool) {
-  size_t count = 0;
-  mutex_lock(&mailbox->lock, LOCK_COMPLETIONS);
-  LIST_EACH(link, &mailbox->entries) {
-    const MailboxEntry *entry = (MailboxEntry *)link;
-    Task *sender = entry->sender;
-    if (!sender || task_pool(sender) != pool || task_is_done(entry->task)) continue;
-    unsigned state = future_lock(&sender->future);
-    count += task_run(sender) && task_run(sender)->examined == &entry->task->future &&
-             !(state >> STATE_INTERRUPT_SHIFT);
-    future_unlock(&sender->future, state);
-  }
-  mutex_unlock(&mailbox->lock);
-  return count;
-}
-
-typedef struct {
-  Mailbox *mailbox;
-  Pool *pool; /* retained: the last that was looked at, or NULL */
-  bool is_pool_blocked;
-} PollSearch;
-
-/* A queued Lua task needs the poll too, if every worker of its pool does. */
-static bool is_waiting_for_poll(Future *future, void *argument) {
-  PollSearch *search = argument;
-  const Task *task = task_of(future);
-  if (!task || task_status(task) != STATUS_PENDING) return false;
-  if (task_continuation(task) && continuation_in(task)->missing > 0) return false;
-  if (task->flags & TASK_FOR_HOST) return task_pool(task)->link->mailbox == search->mailbox;
-  if (task->flags & (TASK_NATIVE | TASK_LIMITED)) return false;
-  Pool *pool = future_home(future);
-  if (pool != search->pool) {
-    size_t waiting = pool_steals(pool) ? 0 : count_waiting_senders(search->mailbox, pool);
-    PoolStats stats = waiting ? pool_stats(pool) : (PoolStats){0};
-    search->is_pool_blocked = stats.queued > 0 && waiting >= (size_t)stats.size;
-  }
-  object_release(search->pool);
-  search->pool = pool;
-  return search->is_pool_blocked;
-}
-
-bool mailbox_blocks_future(Mailbox *mailbox, Future *future) {
-  if (mailbox->size == 0 || completions_have_gate(mailbox->completions, future)) return false;
-  PollSearch poll = {mailbox, NULL, false};
-  DependencySearch search = {.needs_waiter = is_waiting_for_poll, .argument = &poll};
-  bool blocks = dependencies_lead_back(&search, future, NULL);
-  dependency_search_free(&search);
-  object_release(poll.pool);
-  return blocks;
-}
-
-bool mailbox_blocks_pool(Mailbox *mailbox, const Pool *pool) {
-  return mailbox->size > 0 && count_waiting_senders(mailbox, pool) > 0;
 }
 
 /* ---- Continuation ---- */
@@ -424,7 +354,7 @@ static bool submit_continuation(Task *task) {
   if (!is_for_host && task->future.state & STATE_FOREIGN)
     future_unlock(&task->future, future_lock(&task->future) & ~(unsigned)STATE_FOREIGN);
   Verdict verdict = pool_end_reservation(task, !is_for_host && !task_is_done(task));
-  if (is_for_host && !task_is_done(task)) verdict = mailbox_post(task, NULL);
+  if (is_for_host && !task_is_done(task)) verdict = mailbox_post(task);
   Status refusal = verdict == VERDICT_SHUT_DOWN ? STATUS_SHUT_OUT : STATUS_NO_MEMORY;
   return verdict != VERDICT_ACCEPTED && future_decide(&task->future, refusal, true);
 }
@@ -515,17 +445,13 @@ static void task_clear(Object *object) {
   Task *task = (Task *)object;
   const Extras *extras = task_extras(task);
   ASSERT(!task_run(task) && !task_is_enqueued(task));
-  /* The watchdog may have come to a parent from its child, and holds no reference (alarms.c). */
-  if (task->future.state & STATE_IS_PARENT)
-    future_unlock(&task->future, future_lock(&task->future));
   Continuation *continuation = task_continuation(task);
-  leftovers_release((Leftovers){
-      task->values, continuation && continuation->has_inputs ? continuation : NULL, NULL});
+  leftovers_release(
+      (Leftovers){task->values, continuation && continuation->has_inputs ? continuation : NULL});
   if (extras) {
     object_release(extras->options.name);
     object_release(extras->options.limits);
     object_release(extras->options.scope);
-    object_release(extras->options.parent);
   }
   Pool *pool = task_pool(task);
   Credit *credit = credit_for(pool);
@@ -556,48 +482,22 @@ static void drop_values(Future *future) {
   leftovers_release(leftovers);
 }
 
-/* A continuation's unfinished inputs, or NULL. */
-static FutureList *list_inputs(Task *task, const Continuation *continuation) {
-  uint32_t count = task_options(task)->input_count;
-  FutureList *list = future_list_new(count);
+/* Those of a continuation's inputs that are not done. */
+static FutureList *list_unfinished_inputs(Future *future, size_t most, InputRule *rule) {
+  const Continuation *continuation = task_continuation((Task *)future);
+  uint32_t count = task_options((Task *)future)->input_count;
+  FutureList *list = continuation && count <= most ? future_list_new(count) : NULL;
+  *rule = INPUTS_ALL;
   if (!list) return NULL;
-  unsigned state = future_lock(&task->future);
+  unsigned state = future_lock(future);
   for (uint32_t i = 0; continuation->has_inputs && i < count; i++)
     if (!future_is_done(continuation->ties[i].input))
       list->items[list->count++] = object_retain(continuation->ties[i].input);
-  future_unlock(&task->future, state);
-  if (list->count > 0) return list;
-  object_release(list);
-  return NULL;
-}
-
-/* What a run has published (circles.h), or the task that holds this task back. Retained, or NULL.
- */
-static Future *awaited_by(Task *task) {
-  unsigned state = future_lock(&task->future);
-  Future *awaited =
-      task_run(task) && !(state >> STATE_INTERRUPT_SHIFT) ? task_run(task)->examined : NULL;
-  awaited = awaited && !future_is_done(awaited) ? object_retain(awaited) : NULL;
-  future_unlock(&task->future, state);
-  bool may_be_held = task->flags & TASK_LIMITED && status_in(state) == STATUS_PENDING;
-  return !awaited && may_be_held ? task_blocker(task) : awaited;
-}
-
-static FutureList *list_awaited(Future *future, bool *needs_all) {
-  Task *task = (Task *)future;
-  const Continuation *continuation = task_continuation(task);
-  *needs_all = true;
-  if (continuation && continuation->missing > 0) return list_inputs(task, continuation);
-  Future *awaited = awaited_by(task);
-  FutureList *list = awaited ? future_list_new(1) : NULL;
-  if (list)
-    list->items[list->count++] = awaited;
-  else
-    object_release(awaited);
+  future_unlock(future, state);
   return list;
 }
 
-static Scope *scope_of_task(const Future *future) {
+static TaskSet *scope_of_task(const Future *future) {
   return task_options((const Task *)future)->scope;
 }
 
@@ -608,9 +508,10 @@ static void interrupt_task(Future *future) {
 static const FutureType TASK = {{KIND_FUTURE, false, .clear = task_clear, .frees_itself = true},
                                 cancel_task,
                                 drop_values,
-                                list_awaited,
+                                list_unfinished_inputs,
                                 scope_of_task,
-                                interrupt_task};
+                                interrupt_task,
+                                task_listen_for_end};
 
 static void set_options(Task *task, const TaskOptions *options) {
   Extras *extras = task_extras(task);
@@ -622,9 +523,6 @@ static void set_options(Task *task, const TaskOptions *options) {
   object_retain(options->name);
   object_retain(options->limits);
   object_retain(options->scope);
-  Future *parent = object_retain(options->parent);
-  if (parent && !(parent->state & STATE_IS_PARENT))
-    future_unlock(parent, future_lock(parent) | STATE_IS_PARENT);
 }
 
 /* Field by field: a compound literal becomes a string instruction, which costs as much as the rest.

@@ -3,8 +3,8 @@
 #define SCHEDULER_SUBMIT_H
 
 #include "base/monitor.h"
-#include "futures/completion_queue.h"
-#include "scheduler/task.h"
+#include "futures/task_set.h"
+#include "scheduler/run.h"
 
 /* ---- Submitting and cancelling ---- */
 
@@ -17,7 +17,6 @@ typedef enum {
   VERDICT_FULL,
   VERDICT_SHUT_DOWN,
   VERDICT_NO_MEMORY,
-  VERDICT_DEADLOCK,
   VERDICT_CALLER_RUNS,
   VERDICT_MUST_WAIT, /* go on with pool_submit_waiting */
   VERDICT_CUSTOM
@@ -26,12 +25,8 @@ typedef enum {
 /* A scheduled task's `due` must be set. The pool takes a reference of its own. */
 INTERNAL Verdict pool_submit(Pool *pool, Task *task);
 
-/*
- * Passes by the handler. With VERDICT_MUST_WAIT it has enlisted the waiter, which may be NULL. If
- * the caller is a worker of this pool and will wait with no timeout, it gives `stall`, and then
- * needs deadlock_end_wait (deadlock.h).
- */
-INTERNAL Verdict pool_submit_waiting(Pool *pool, Task *task, Waiter *waiter, StallVerdict *stall);
+/* Passes by the handler. With VERDICT_MUST_WAIT it has enlisted the waiter, which may be NULL. */
+INTERNAL Verdict pool_submit_waiting(Pool *pool, Task *task, Waiter *waiter);
 
 /* Passes by capacity and handler, until shutdownNow. */
 INTERNAL Verdict pool_submit_exempt(Pool *pool, Task *task);
@@ -53,6 +48,10 @@ INTERNAL int pool_wanted_forks(Pool *pool);
 /* future_cancel, for a task. */
 INTERNAL bool task_cancel(Task *task, bool interrupt);
 
+/* Whether the task is in a queue or a deque, and so needs nothing but a thread in order to start.
+ */
+INTERNAL bool task_is_queued(Task *task);
+
 /* Moves the task in a priority queue, where every task has Extras. False unless it is pending. */
 INTERNAL bool task_set_priority(Task *task, double priority);
 
@@ -72,24 +71,18 @@ INTERNAL bool pool_remove(Pool *pool, Future *future);
 typedef struct Mailbox Mailbox;
 
 /* NULL when out of memory. */
-INTERNAL Mailbox *mailbox_new(CompletionQueue *completions);
+INTERNAL Mailbox *mailbox_new(TaskSet *completions);
 
-/*
- * To the mailbox of the task's pool, which takes a reference. If the host has closed, the task is
- * cancelled. `sender` is the task that may wait for it, or NULL. ACCEPTED or NO_MEMORY.
- */
-INTERNAL Verdict mailbox_post(Task *task, Task *sender);
+/* To the mailbox of the task's pool, which takes a reference. If the host has closed, the task is
+ * cancelled. */
+INTERNAL Verdict mailbox_post(Task *task);
 
 /* The oldest task, with a reference; or NULL. */
 INTERNAL Task *mailbox_take(Mailbox *mailbox);
 INTERNAL size_t mailbox_size(const Mailbox *mailbox);
 
-/* These three are for the host too. The first cancels the waiting tasks, and every later one. */
+/* For the host. Cancels the waiting tasks, and every later one. */
 INTERNAL void mailbox_close(Mailbox *mailbox);
-
-/* Whether the future cannot finish, or the pool cannot terminate, before the host polls. */
-INTERNAL bool mailbox_blocks_future(Mailbox *mailbox, Future *future);
-INTERNAL bool mailbox_blocks_pool(Mailbox *mailbox, const Pool *pool);
 
 /* ---- Continuation ---- */
 

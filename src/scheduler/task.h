@@ -1,12 +1,12 @@
 /*
- * A task is a future with values to run, in one allocation. Its home is its pool. A run is one
- * execution of a task by a worker. Any thread that holds a reference to the task may call these.
+ * A task is a future with values to run, in one allocation. Its home is its pool. Each execution
+ * of a task is a run (run.h). Any thread that holds a reference to the task may call these.
  */
 #ifndef SCHEDULER_TASK_H
 #define SCHEDULER_TASK_H
 
 #include "base/heap.h"
-#include "futures/scope.h"
+#include "futures/task_set.h"
 #include "scheduler/limits.h"
 #include "scheduler/worker.h"
 
@@ -21,10 +21,9 @@ typedef struct {
   double priority;  /* guarded by the pool's lock once submitted */
   Nanos time_limit; /* 0 for none */
   Nanos period;     /* 0 unless periodic */
-  Task *parent;     /* guarded like Task.values: a task that this one must not outlive, or NULL */
   Nanos expiry;     /* with `expires`: when the task is cancelled if it is running */
   Limits *limits;   /* retained, as is the scope; either may be NULL */
-  Scope *scope;
+  TaskSet *scope;
   uint32_t input_count; /* of a continuation; else 0 */
   bool has_fallback;    /* its submitter can do without it, so what cannot cross is no failure */
   bool expires, fixed_rate, skips_missed_runs, continues_on_error;
@@ -44,7 +43,7 @@ typedef enum {
 
 /* What only some tasks need. It lies directly after the Task. */
 typedef struct {
-  TaskOptions options; /* immutable once submitted, but for `parent` */
+  TaskOptions options; /* immutable once submitted, but for `priority` */
   _Atomic Nanos due;   /* with TASK_SCHEDULED */
   uint64_t rank;       /* guarded by the pool's lock: order of submission, 0 before that */
 } Extras;
@@ -83,12 +82,11 @@ enum {
 enum {
   STATE_IS_TASK = 1 << STATE_TYPES_SHIFT,
   STATE_EXECUTING = STATE_IS_TASK << 1, /* outlasts RUNNING when a running task is cancelled */
-  STATE_IS_PARENT = STATE_IS_TASK << 2,
-  STATE_UNSTARTED = STATE_IS_TASK << 3,     /* a manual pool's worker has it, and has had no turn */
-  STATE_HAS_STOP_NOTE = STATE_IS_TASK << 4, /* see task_note_stop */
-  STATE_IS_HELPED = STATE_IS_TASK << 5,     /* see helpers.h */
-  STATE_IS_TRACED =
-      STATE_IS_TASK << 6,    /* a trace has its submission, to this pool and for this run */
+  STATE_UNSTARTED =
+      STATE_IS_TASK << 2, /* it is claimed, and its run has not started; see run_begin */
+  STATE_HAS_STOP_NOTE = STATE_IS_TASK << 3, /* see task_note_stop */
+  STATE_IS_TRACED = STATE_IS_TASK << 4,     /* a trace has its submission for this pool and run */
+
   STATE_INTERRUPT_SHIFT = 16 /* above it: the Status that is the reason to stop */
 };
 
@@ -110,41 +108,6 @@ struct Task {
   uint8_t flags;  /* immutable once submitted */
 };
 
-/* Whether a task may block its worker with no timeout. */
-typedef enum {
-  STALL_ALLOWED,
-  STALL_ASK_AGAIN, /* soon: a leaving worker, or a helper, has yet to finish a future */
-  STALL_DEADLOCK   /* every other worker of the pool is stalled already */
-} StallVerdict;
-
-/* What a suspended run waits for. */
-typedef struct {
-  Future *awaited; /* the runner keeps it alive */
-  Nanos until;
-  bool untimed; /* nothing but `awaited` or an interrupt will end the task's wait */
-} Suspension;
-
-/* The part of a run that the driver and the runner know. */
-struct Run {
-  Task *task; /* immutable, and retained */
-  Worker *worker;
-  Nanos ready_since; /* the task's, when it was claimed */
-  Nanos claimed_at;  /* by clock_coarse */
-  /* From when the task owes an answer to its interrupt. An answer moves this to its grace's end. */
-  _Atomic Nanos answer_due;
-  Future *examined; /* guarded by the future's lock, and retained: see circles.h */
-
-  /* The worker's own. */
-  void *job;                /* the runner's; NULL before the run has started */
-  Suspension suspension;    /* set by the runner; the run may be resumed early */
-  bool is_in_circle;        /* it was resumed because its wait can never end */
-  const Future *blocked_on; /* only compared: the last future that it blocked its worker for */
-  Nanos blocked_since;
-  Nanos retry_pause; /* set by the runner with Outcome.again, unless the task is periodic */
-  ScopeRun in_scope; /* the driver's, if the task has a scope */
-  Nanos slice_start, slice_cpu_start, time_run; /* the driver's, for metrics and traces */
-};
-
 /* NULL if the future is not a task. */
 static inline Task *task_of(Future *future) {
   bool is_task =
@@ -160,7 +123,7 @@ static inline bool task_is_enqueued(const Task *task) {
   return task->deque ? task->is_in_deque : task->is_queued;
 }
 
-/* Guarded by the future's lock. NULL unless a worker has the task. */
+/* Guarded by the future's lock. NULL unless the task is executing. */
 static inline Run *task_run(const Task *task) {
   return task->future.state & STATE_EXECUTING ? task->executor : NULL;
 }
@@ -237,26 +200,8 @@ static inline Future *task_input(const Task *task) {
   return gets_it ? continuation->ties[0].input : NULL;
 }
 
-/* PENDING -> RUNNING. `run` is NULL when the submitter runs the task. */
-INTERNAL bool task_claim(Task *task, Run *run);
-
-/* For the driver of a manual pool, when the run gets its first turn. */
-INTERNAL void task_mark_started(Task *task);
-
-/* With the future's lock held, for a task that is executing. Returns the new state. */
-INTERNAL unsigned task_flag_interrupt(Task *task, unsigned state, Status reason);
-
-/* Whether the task is running, or suspended, on that worker. */
-INTERNAL bool task_is_on(Task *task, const Worker *worker);
-
 /* For the executor, once it has let go of `values`, whose space a small result takes over. */
 INTERNAL Message *task_make_result(Task *task, const Draft *draft);
-
-/* Ends the execution and, unless the future is done already, decides and publishes it. */
-INTERNAL void task_finish(Task *task, Status status, Message *result);
-
-/* Ends the execution, and makes the task pending again. False if it is done. */
-INTERNAL bool task_rewind(Task *task, Message **stale_result);
 
 /* For the executor of a task that is being cancelled: keeps a boxed message about where it stopped.
  */
@@ -269,7 +214,6 @@ INTERNAL Message *task_share_stop(Task *task);
 typedef struct {
   Message *values;
   Continuation *with_inputs; /* whose inputs are to be released; the caller keeps its task */
-  Task *parent;
 } Leftovers;
 
 /* With the future's lock held. */

@@ -21,7 +21,10 @@ bool watchdog_inspect(Pool *pool, Nanos *next) {
   } else {
     dismiss(self);
   }
+  TaskSet *orphans = self->alarms.orphans;
+  self->alarms.orphans = NULL;
   pool_unlock(self);
+  for (TaskSet *set; (set = task_set_pop(&orphans, false)); object_release(set)) task_set_stop(set);
   return is_needed;
 }
 

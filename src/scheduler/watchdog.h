@@ -5,7 +5,7 @@
 #ifndef SCHEDULER_WATCHDOG_H
 #define SCHEDULER_WATCHDOG_H
 
-#include "scheduler/task.h"
+#include "scheduler/run.h"
 
 INTERNAL Sleeper *watchdog_sleeper(Pool *pool);
 

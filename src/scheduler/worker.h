@@ -30,14 +30,14 @@ typedef struct Worker {
   _Atomic(void *) carrier;   /* the driver's; NULL until the worker has begun */
 
   atomic_int rest;            /* see inspect.h */
-  _Atomic Nanos wanted_until; /* by clock_real: an inspector asks it to rest, until then; or 0 */
+  _Atomic Nanos wanted_until; /* an inspector asks it to rest, until then; or 0 */
 
   /* The worker's own. */
-  const struct Wait *waiting; /* the driver's: the wait that its active run is in, or NULL */
-  void *runtime;              /* the runner's */
-  struct Run *active;         /* the innermost run that is executing now */
-  struct Worker *beneath;     /* during a turn in a manual pool: the worker that lends its thread */
-  bool unfit;                 /* set by the runner: it cannot run tasks, and leaves when it may */
+  void *runtime;          /* the runner's */
+  struct Run *active;     /* the innermost of its own runs that is executing now */
+  struct Run *innermost;  /* the same, but it may also be a run as a helper or a caller */
+  struct Worker *beneath; /* during a turn in a manual pool: the worker that lends its thread */
+  bool unfit;             /* set by the runner: it cannot run tasks, and leaves when it may */
   bool slept_long; /* set by the driver: work is too sparse for a spin to catch the next task */
   uintptr_t stack_start; /* set by the driver: where its thread's stack begins; 0 with no thread */
   Credit pool_credit;    /* its references to the pool, which its tasks share */

@@ -10,11 +10,9 @@ static void runs_init(WorkerRecord *record) {
   WorkerRuns *runs = &record->runs;
   list_init(&runs->executing);
   list_init(&runs->suspended);
-  list_init(&runs->ready);
   list_init(&runs->spares);
   for (int i = 0; i < 2; i++) runs_recycle(record, &runs->first[i]);
-  list_init(&record->suspensions.unexamined);
-  record->suspensions.examine_at = NEVER;
+  list_init(&record->suspensions.unserved);
   record->suspensions.capacity = SIZE_MAX;
 }
 
@@ -58,14 +56,11 @@ static RunRecord *claim(WorkerRecord *record, Task *task) {
   assert_guarded(record);
   ASSERT(runs->spare_count > 0 && !task_is_enqueued(task));
   RunRecord *run = run_at(runs->spares.next);
-  ASSERT(!run->run.examined && !timer_is_set(&run->alarm));
-  run->run.task = task;
-  run->run.worker = &record->worker;
-  if (!task_claim(task, &run->run)) return NULL;
-  run->run.job = NULL;
+  ASSERT(!timer_is_set(&run->alarm));
+  if (!run_begin(&run->run, task, RUN_ON_WORKER, &record->worker)) return NULL;
   run->run.claimed_at = clock_coarse();
-  run->run.blocked_on = NULL;
   run->run.time_run = 0;
+
   run->place = RUN_EXECUTING;
   run->is_watched = false;
   list_remove(&run->link);
@@ -92,21 +87,20 @@ void runs_remove(WorkerRecord *record, RunRecord *run) {
 }
 
 void runs_move(WorkerRecord *record, RunRecord *run, RunPlace place) {
-  WorkerRuns *runs = &record->runs;
-  ASSERT_HELD(&runs->lock);
-  ASSERT(run->place != RUN_FINISHED && place == (run->place + 1) % RUN_FINISHED);
+  ASSERT_HELD(&record->runs.lock);
+  ASSERT(run->place == (place == RUN_SUSPENDED ? RUN_EXECUTING : RUN_SUSPENDED));
   run->place = place;
   list_remove(&run->link);
-  if (place == RUN_READY)
-    list_insert_after(&runs->ready, &run->link);
-  else
-    list_append(place == RUN_SUSPENDED ? &runs->suspended : &runs->executing, &run->link);
-  atomic_store_explicit(&runs->has_ready, !list_is_empty(&runs->ready), memory_order_release);
+  list_append(place == RUN_SUSPENDED ? &record->runs.suspended : &record->runs.executing,
+              &run->link);
 }
 
-void runs_stop_waiting(WorkerRecord *record, RunRecord *run) {
-  if (run->place == RUN_SUSPENDED && future_unlisten(run->run.suspension.awaited, &run->listener))
-    runs_move(record, run, RUN_READY);
+void runs_wake_interrupted(WorkerRecord *record, RunRecord *run) {
+  ASSERT_HELD(&record->runs.lock);
+  ASSERT(run->place == RUN_SUSPENDED);
+  list_remove(&run->link);
+  list_insert_after(&record->runs.suspended, &run->link);
+  waiter_mark(&run->run.paused.waiter);
 }
 
 /* ---- Workers ---- */
@@ -174,7 +168,7 @@ WorkerRecord *workers_add(Scheduler *self, bool only_tidies) {
 
 void workers_remove(WorkerRecord *record) {
   Scheduler *self = workers_scheduler(record);
-  ASSERT(!mode_is_counted(record->mode) && !record->handed && !record->stall.task);
+  ASSERT(!mode_is_counted(record->mode) && !record->handed);
   monitor_delist(&self->monitor, &record->call);
   list_remove(&record->link);
   self->completed_by_leavers += record->runs.completed;

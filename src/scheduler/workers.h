@@ -35,8 +35,14 @@ INTERNAL void runs_recycle(WorkerRecord *record, RunRecord *run);
 /* With the worker's lock held. */
 INTERNAL void runs_move(WorkerRecord *record, RunRecord *run, RunPlace place);
 
-/* Likewise: makes a suspended run ready, unless its future is done and is about to do so. */
-INTERNAL void runs_stop_waiting(WorkerRecord *record, RunRecord *run);
+/* Likewise: makes a suspended run ready. The caller wakes the worker. */
+INTERNAL void runs_wake_interrupted(WorkerRecord *record, RunRecord *run);
+
+/* Likewise: the run that has the worker's thread, or is about to get it; or NULL. */
+static inline Run *runs_top(WorkerRecord *record) {
+  ASSERT_HELD(&record->runs.lock);
+  return list_is_empty(&record->runs.executing) ? NULL : &run_at(record->runs.executing.prev)->run;
+}
 
 /* ---- Workers ---- */
 

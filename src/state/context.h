@@ -7,7 +7,7 @@
 #include "base/object.h"
 #include "driver/group.h"
 #include "executors.h"
-#include "futures/completion_queue.h"
+#include "futures/task_set.h"
 #include "lua_compat.h"
 #include "state/lua_internals.h"
 
@@ -214,7 +214,7 @@ struct Context {
   struct Rejecting *rejecting;   /* the binding's: the innermost running rejection handler */
   struct Simulating *simulating; /* the binding's: the running call of `simulate`, or NULL */
   Arriving *arriving;            /* that of `job`, or NULL */
-  CompletionQueue *completions;  /* retained: what `poll` takes from, or NULL */
+  TaskSet *completions;          /* retained: what `poll` takes from, or NULL */
 
   int tables[TABLE_COUNT];    /* registry references */
   int empty_table;            /* likewise */

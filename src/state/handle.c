@@ -12,7 +12,7 @@ static const char *const NAMES[KIND_COUNT] = {[KIND_OPAQUE] = "executors.Private
                                               [KIND_POOL] = "executors.Pool",
                                               [KIND_VIEW] = "executors.View",
                                               [KIND_FUTURE] = "executors.Future",
-                                              [KIND_COMPLETIONS] = "executors.CompletionQueue",
+                                              [KIND_TASK_SET] = "executors.TaskSet",
                                               [KIND_ATOMIC] = "executors.Atomic",
                                               [KIND_LATCH] = "executors.CountDownLatch",
                                               [KIND_CHANNEL] = "executors.BlockingQueue",
@@ -36,7 +36,7 @@ static inline void empty_handle(Context *context, Handle *handle, Kind kind) {
   handle->object = NULL;
   context->pacing.finalized_handles++;
   context->live_futures -= kind == KIND_FUTURE;
-  if (object && kind == KIND_COMPLETIONS) completions_close(object);
+  if (object && kind == KIND_TASK_SET) task_set_close(object);
   if (object && kind == KIND_POOL && object != context->own_pool)
     pool_end_lease(object);
   else
@@ -52,12 +52,12 @@ static inline int finalize_as(lua_State *L, Kind kind) {
 static int finalize_object(lua_State *L) { return finalize_as(L, KIND_OPAQUE); }
 static int finalize_future(lua_State *L) { return finalize_as(L, KIND_FUTURE); }
 static int finalize_pool(lua_State *L) { return finalize_as(L, KIND_POOL); }
-static int finalize_completions(lua_State *L) { return finalize_as(L, KIND_COMPLETIONS); }
+static int finalize_completions(lua_State *L) { return finalize_as(L, KIND_TASK_SET); }
 
 static lua_CFunction finalizer_of(Kind kind) {
   if (kind == KIND_FUTURE) return finalize_future;
   if (kind == KIND_POOL) return finalize_pool;
-  return kind == KIND_COMPLETIONS ? finalize_completions : finalize_object;
+  return kind == KIND_TASK_SET ? finalize_completions : finalize_object;
 }
 
 static void add_finalizer(lua_State *L, Context *context, Kind kind) {
@@ -65,7 +65,7 @@ static void add_finalizer(lua_State *L, Context *context, Kind kind) {
   lua_pushcclosure(L, finalizer_of(kind), 1);
   lua_pushvalue(L, -1);
   lua_setfield(L, -3, "__gc");
-  if (kind == KIND_OPAQUE || kind == KIND_COMPLETIONS)
+  if (kind == KIND_OPAQUE || kind == KIND_TASK_SET)
     lua_setfield(L, -2, "__close");
   else
     lua_pop(L, 1);
@@ -389,7 +389,7 @@ static int close_context(lua_State *L) {
   context->is_closed = true;
   if (context->globals) handles_finalize_late(L, context);
   if (context->globals) lingering_release_all(L, context);
-  if (context->completions) completions_close(context->completions);
+  if (context->completions) task_set_close(context->completions);
   if (context->is_host && context->group && !object_is_stale(context->group))
     context->library->close_pools(context);
   code_cache_free(&context->codes);

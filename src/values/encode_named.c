@@ -445,7 +445,7 @@ static bool must_be_released(Kind kind) {
 /* In a small message a slot costs more than it saves. */
 static void put_handle(Encoder *encoder, Kind kind) {
   Object *object = ((Handle *)lua_touserdata(encoder->L, -1))->object;
-  if ((kind == KIND_OPAQUE && !encoder->roots->has_boxes) || kind == KIND_COMPLETIONS ||
+  if ((kind == KIND_OPAQUE && !encoder->roots->has_boxes) || kind == KIND_TASK_SET ||
       (encoder->roots->is_kept_for_loads && must_be_released(kind))) {
     encoder_refuse(encoder, -1, "it is private to its state; make it inside the task");
     return;

@@ -357,7 +357,7 @@ static void push_extensions(lua_State *L, Context *context, int module) {
   lua_settop(L, extensions.names);
 }
 
-static void add_needs(luaL_Buffer *buffer, int list, Need need) {
+static void add_needs(luaL_Buffer *buffer, int list, NameNeed need) {
   lua_State *L = buffer->L;
   for (lua_Integer i = 1; i <= (lua_Integer)lua_rawlen(L, list); i++) {
     luaL_addchar(buffer, (char)need);

@@ -16,12 +16,13 @@
 
 /*
  * A route is one way to the value: the length of a path as a size_t, the path and a zero byte, the
- * modules that the path needs, and a zero byte. Each module is a Need and a zero-terminated name.
+ * modules that the path needs, and a zero byte. Each module is a NameNeed and a zero-terminated
+ * name.
  */
 typedef enum {
   NEED_ALIAS = 'a',    /* a name of the module at which the path starts */
   NEED_EXTENSION = 'x' /* a module that adds to that module */
-} Need;
+} NameNeed;
 
 /* Immutable. */
 typedef struct {

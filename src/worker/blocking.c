@@ -1,253 +1,139 @@
 #include "worker/blocking.h"
 
-#include "driver/execute.h"
-#include "driver/sleep.h"
-#include "scheduler/inspect.h"
-#include "state/error.h"
 #include "worker/ctrl_c.h"
-#include "worker/failure.h"
+#include "worker/dump.h"
 #include "worker/interrupt.h"
 
-/* ---- Stalemate ---- */
+INTERNAL_VARIABLE const char SIMULATED_DEADLOCK_KEY = 0;
 
-/* The error's `waiters` has them all. */
-#define MOST_IN_MESSAGE 20
+/* Atomic. The C API has given out a handle, which any thread or Lua state may be holding. */
+static atomic_bool expects_strangers;
 
-INTERNAL_VARIABLE const char STALEMATE_KEY = 0;
-
-/* Appends a waiter, whose name is on top and is popped, to the list below that. */
-static void add_waiter(lua_State *L, const char *thread, lua_State *waiting) {
-  lua_createtable(L, 0, 3);
-  lua_insert(L, -2);
-  lua_setfield(L, -2, "name");
-  lua_pushstring(L, thread);
-  lua_setfield(L, -2, "thread");
-  char traceback[TRACEBACK_SIZE] = "stack traceback:\n\t[C]: in a C task";
-  if (waiting) traceback_write(waiting, traceback);
-  lua_pushstring(L, traceback);
-  lua_setfield(L, -2, "traceback");
-  lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+void blocking_expect_strangers(void) {
+  if (!expects_strangers) expects_strangers = true;
 }
 
-/* A task without a name goes by its worker's, and so does a hook. */
-static void add_activity(lua_State *L, Activity activity) {
-  const WorkerRuntime *runtime = activity.worker->runtime;
-  const Job *job = activity.run ? activity.run->job : runtime ? runtime->job : NULL;
-  bool is_c_task = activity.run && activity.run->task->flags & TASK_NATIVE && !job;
-  if (!is_c_task && (!job || job->run != activity.run)) return;
-  const Blob *name = task_options(is_c_task ? activity.run->task : job->task)->name;
-  lua_pushstring(L, name ? name->bytes : activity.worker->name);
-  add_waiter(L, activity.worker->name, job ? job->running : NULL);
+/* A debugger's hook looks like Ctrl-C's, and must not end every sleep before it has begun. */
+typedef struct {
+  Context *context;
+  Nanos ctrl_c_from;
+} LuaWaiter;
+
+static bool lua_waiter_must_stop(void *argument, bool has_changed) {
+  const LuaWaiter *waiter = argument;
+  Job *job = waiter->context->job;
+  (void)has_changed;
+  if (!job) return ctrl_c_is_on_its_way(waiter->context) && clock_real() >= waiter->ctrl_c_from;
+  interrupt_tick(job);
+  return interrupt_is_due(job);
 }
 
-/* The group keeps its pools, since no other thread runs. */
-static void push_waiters(lua_State *L, PoolGroup *group) {
-  lua_newtable(L);
-  lua_pushliteral(L, "main");
-  add_waiter(L, "main", L);
-  for (Pool *pool = NULL; group && (pool = group_next_pool(group, object_retain(pool)));) {
-    object_release(pool);
-    size_t count = pool_activities(pool, NULL, 0);
-    Activity *activities = lua_newuserdatauv(L, count * sizeof *activities, 0);
-    lua_insert(L, -2);
-    pool_activities(pool, activities, count);
-    for (size_t i = 0; i < count; i++) add_activity(L, activities[i]);
-    lua_remove(L, -2);
+/* Raises if the waiter should stop. */
+static void check_for_stop(lua_State *L, LuaWaiter *waiter) {
+  Context *context = waiter->context;
+  if (context->job) {
+    interrupt_check(L, context->job);
+    return;
   }
+  if (context->rejecting) context->library->abandon_calls(context, L);
+  ctrl_c_check(L, context);
+  ctrl_c_note_progress(context);
+  if (ctrl_c_is_on_its_way(context)) waiter->ctrl_c_from = clock_real() + CTRL_C_LATENCY;
 }
 
-static void push_message(lua_State *L, int waiters) {
-  lua_Integer count = (lua_Integer)lua_rawlen(L, waiters);
-  lua_pushliteral(L, "deadlock: everything in the simulation is waiting for ever");
-  for (lua_Integer i = 1; i <= count && i <= MOST_IN_MESSAGE; i++) {
-    lua_rawgeti(L, waiters, i);
-    lua_getfield(L, -1, "name");
-    lua_getfield(L, -2, "traceback");
-    lua_pushfstring(L, "%s\n'%s' is waiting, with %s", lua_tostring(L, -4), lua_tostring(L, -2),
-                    lua_tostring(L, -1));
-    lua_replace(L, -5);
-    lua_pop(L, 3);
-  }
-  if (count <= MOST_IN_MESSAGE) return;
-  lua_pushfstring(L, "\nand %I more", count - MOST_IN_MESSAGE);
-  lua_concat(L, 2);
+static WaitPlan plan_lua_wait(lua_State *L, LuaWaiter *waiter, Goal goal, Nanos deadline,
+                              bool may_yield) {
+  Context *context = waiter->context;
+  const Job *job = context->job;
+  bool has_group = context->group && !object_is_stale(context->group);
+  return (WaitPlan){goal,
+                    job && job->deliveries ? nanos_min(deadline, job->grace_end) : deadline,
+                    .has_time_limit = job && job->is_timed,
+                    .must_stop = lua_waiter_must_stop,
+                    .stop_argument = waiter,
+                    .answers_ctrl_c = !job,
+                    .can_yield = may_yield && blocking_may_yield(L, context),
+                    .can_suspend = job && job->coroutine == L,
+                    .runs_in_place = job && job->run && job->running == L,
+                    .group = has_group ? context->group : NULL,
+                    .completions = context->completions,
+                    .mailbox = deadline == NEVER ? context_mailbox(context) : NULL,
+                    .is_script = context->is_host && !worker_current() && !expects_strangers};
 }
 
-static int push_stalemate_error(lua_State *L) {
+static int push_deadlock_error(lua_State *L) {
   Context *context = lua_touserdata(L, 1);
-  push_waiters(L, context->group);
-  push_message(L, lua_gettop(L));
-  error_make(L, context, "deadlock");
-  lua_insert(L, -2);
-  lua_setfield(L, -2, "waiters");
+  dump_push_deadlock(L, context);
   lua_pushvalue(L, -1);
-  if (context->simulating) lua_rawsetp(L, LUA_REGISTRYINDEX, &STALEMATE_KEY);
+  if (context->simulating) lua_rawsetp(L, LUA_REGISTRYINDEX, &SIMULATED_DEADLOCK_KEY);
   return 1;
 }
 
-/*
- * Before a sleep: raises an error of kind "deadlock" if the simulation has woken its root for that.
- * No finalizer may run meanwhile, since it could give the waiting threads a turn.
- */
-static void stalemate_check(lua_State *L, Context *context) {
-  Simulation *simulation = simulation_current();
-  if (!simulation || !simulation_take_deadlock(simulation)) return;
+/* No finalizer may run while the waiters are listed, since it could give them a turn. */
+static void raise_deadlock(lua_State *L, Context *context, Deadlock deadlock) {
+  if (deadlock != DEADLOCK_ALL_ASLEEP) luaL_error(L, "%s", deadlock_message(deadlock));
   luaL_checkstack(L, 2, NULL);
   bool collects = lua_gc(L, LUA_GCISRUNNING) == 1;
   if (collects) lua_gc(L, LUA_GCSTOP);
-  lua_pushcfunction(L, push_stalemate_error);
+  lua_pushcfunction(L, push_deadlock_error);
   lua_pushlightuserdata(L, context);
   lua_pcall(L, 1, 1, 0);
   if (collects) lua_gc(L, LUA_GCRESTART);
   lua_error(L);
 }
 
-/* ---- Blocking ---- */
-
-/* How long one sleep may last. */
-typedef struct {
-  Nanos until;
-  bool untimed;
-} Limit;
-
-/* A simulation wakes its root for Ctrl-C, and must see a wait with no deadline as just that. */
-static Limit limit_for_host(lua_State *L, Context *context, Nanos deadline) {
-  if (context->rejecting) context->library->abandon_calls(context, L);
-  ctrl_c_check(L, context);
-  ctrl_c_note_progress(context);
-  return (Limit){virtual_current() ? deadline : nanos_min(deadline, clock_after(CTRL_C_LATENCY)),
-                 false};
+/* A promise that the script has dropped cancels its future once it is collected. */
+static bool collects_promises(lua_State *L, const Context *context) {
+  if (!context->open_promises || virtual_current() || lua_gc(L, LUA_GCISRUNNING) != 1) return false;
+  lua_gc(L, LUA_GCCOLLECT);
+  return true;
 }
 
-/* Raises if the waiter should stop. */
-static Limit next_limit(lua_State *L, Context *context, Nanos deadline) {
-  Job *job = context->job;
-  if (!job) return limit_for_host(L, context, deadline);
-  interrupt_tick(job);
-  interrupt_check(L, job);
-  Nanos until = job->deliveries ? nanos_min(deadline, job->grace_end) : deadline;
-  return (Limit){until, until == NEVER && !job->is_timed};
+/* The iterator of an imap yields where it would wait, so that imap can deliver results meanwhile.
+ */
+static bool yields_to_imap(lua_State *L, const Context *context, Nanos deadline) {
+  return L == context->pulling && !context->pull_may_wait && lua_isyieldable(L) &&
+         !clock_passed(deadline);
 }
 
-static bool attempt_or_sleep(lua_State *L, Context *context, Attempt attempt, void *argument,
-                             Limit limit, lua_KFunction retry) {
-  Job *job = context->job;
-  bool yields = retry && blocking_may_yield(L, context);
-  Wait on_stack, *wait = yields ? &job->state->runtime->wait : &on_stack;
-  if (retry && L == context->pulling && !context->pull_may_wait && lua_isyieldable(L))
-    lua_yieldk(L, 0, 0, retry);
-  stalemate_check(L, context);
-  wait_begin(wait, limit.until, limit.untimed);
-  bool has_succeeded = attempt(argument, wait);
-  if (!has_succeeded && yields) {
-    job->pause = PAUSE_BLOCKED;
-    lua_yieldk(L, 0, 0, retry);
-  }
-  bool may_end = has_succeeded || sleep_during(wait, context->group, context->completions);
-  wait_end(wait);
-  if (!may_end) luaL_error(L, NESTED_MESSAGE);
-  return has_succeeded;
-}
-
-bool blocking_repeat(lua_State *L, Context *context, Attempt attempt, void *argument,
-                     Nanos deadline, lua_KFunction retry) {
-  while (!attempt(argument, NULL)) {
-    Limit limit = next_limit(L, context, deadline);
-    if (clock_passed(deadline)) return false;
-    if (attempt_or_sleep(L, context, attempt, argument, limit, retry)) break;
+bool blocking_wait(lua_State *L, Context *context, Goal goal, Nanos deadline, lua_KFunction retry) {
+  LuaWaiter waiter = {context, 0};
+  bool has_collected = false;
+  while (!goal.attempt || !goal.attempt(goal.argument, NULL)) {
+    check_for_stop(L, &waiter);
+    if (retry && yields_to_imap(L, context, deadline)) lua_yieldk(L, 0, 0, retry);
+    WaitPlan plan = plan_lua_wait(L, &waiter, goal, deadline, retry != NULL);
+    WaitVerdict verdict = wait_for(&plan);
+    if (verdict == WAIT_DONE) break;
+    if (verdict == WAIT_TIMED_OUT && clock_passed(deadline)) return false;
+    if (verdict == WAIT_PAUSED) {
+      context->job->is_paused = true;
+      lua_yieldk(L, 0, 0, retry);
+    }
+    if (verdict != WAIT_DEADLOCK) continue;
+    if (plan.deadlock != DEADLOCK_ALL_ASLEEP || has_collected || !collects_promises(L, context))
+      raise_deadlock(L, context, plan.deadlock);
+    has_collected = true;
   }
   return true;
 }
 
-bool blocking_runs_here(Future *future) {
-  const Worker *worker = worker_current();
-  return worker && task_of(future) && task_is_on(task_of(future), worker);
-}
-
-void blocking_help(Future *future, Nanos deadline) {
-  const Run *run = run_current();
-  if (run && pool_steals(run->worker->pool)) execute_in_place(run->worker, future, deadline);
-}
-
-static void suspend(lua_State *L, Job *job, Future *future, Limit limit, lua_KFunction retry) {
-  job->run->suspension = (Suspension){future, limit.until, limit.untimed};
-  job->pause = PAUSE_SUSPENDED;
-  lua_yieldk(L, 0, 0, retry);
-}
-
-/* Meanwhile the job is left, as if it had been suspended. */
-static bool ends_by_nesting(lua_State *L, Job *job, Future *future) {
+/* Running an unstarted task on top of its waiter costs less than suspending the waiter. */
+static void nest_if_possible(lua_State *L, Job *job, Future *future) {
   Worker *worker = job->run->worker;
-  if (!execute_may_nest(worker, future)) return false;
+  if (job->is_timed || job_interruption(job) || job->run->paused.deadlock || !lua_isyieldable(L) ||
+      !pool_steals(worker->pool) || !execute_may_nest(worker, future))
+    return;
   job_leave(job);
   execute_nested(worker, future);
   job_enter(job, L);
-  return future_is_done(future) || job_interruption(job);
-}
-
-/* map and invokeAny wait for whichever of their tasks ends next, so none was run in place. */
-static void resolve_deadlock(lua_State *L, const Job *job) {
-  Worker *worker = worker_current();
-  if (!pool_steals(worker->pool))
-    luaL_error(L,
-               "deadlock: every worker of this pool is waiting for one of its own tasks; give it "
-               "more workers, use thenApply, or use Executors.newWorkStealingPool. If the two "
-               "tasks share a key or a maxConcurrent, only thenApply helps");
-  if (!job || !job->task || job->running != L || !execute_child_in_place(worker, job->task))
-    luaL_error(L, "deadlock: every worker of this pool is waiting where it cannot be released, as "
-                  "in a coroutine or a callback");
-}
-
-typedef struct {
-  Future *future;
-  FutureWait result;
-} Awaiting;
-
-static bool try_for_future(void *argument, Wait *wait) {
-  Awaiting *awaiting = argument;
-  awaiting->result = wait_for_future(awaiting->future, wait);
-  return awaiting->result != FUTURE_PENDING;
-}
-
-static void block(lua_State *L, Context *context, Future *future, Limit limit,
-                  lua_KFunction retry) {
-  Awaiting awaiting = {future, FUTURE_PENDING};
-  if (context->job && context->job->running == L) blocking_help(future, limit.until);
-  if (future_is_done(future)) return;
-  if (limit.untimed && blocking_runs_here(future))
-    luaL_error(L, "deadlock: the awaited task needs this worker, which cannot be released here");
-  attempt_or_sleep(L, context, try_for_future, &awaiting, limit, retry);
-  if (awaiting.result == FUTURE_IN_CIRCLE) luaL_error(L, CIRCLE_MESSAGE);
-  if (awaiting.result == FUTURE_NEEDS_WORKER) resolve_deadlock(L, context->job);
-}
-
-static bool may_suspend(lua_State *L, const Job *job) {
-  return job && job->coroutine == L && lua_isyieldable(L) && pool_steals(job->run->worker->pool);
-}
-
-static bool take_circle(const Job *job) {
-  if (!job || !job->run || !job->run->is_in_circle) return false;
-  job->run->is_in_circle = false;
-  return true;
 }
 
 bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadline,
                     lua_KFunction retry) {
   Job *job = context->job;
-  bool is_in_circle = take_circle(job);
-  while (!future_is_done(future)) {
-    if (job && (Future *)job->task == future)
-      luaL_error(L, "a task cannot wait for its own future");
-    Limit limit = next_limit(L, context, deadline);
-    if (is_in_circle) luaL_error(L, CIRCLE_MESSAGE);
-    if (clock_passed(deadline)) return false;
-    if (deadline == NEVER && context_mailbox(context) &&
-        mailbox_blocks_future(context_mailbox(context), future))
-      luaL_error(L, UNPOLLED_MESSAGE);
-    if (!may_suspend(L, job))
-      block(L, context, future, limit, retry);
-    else if (!limit.untimed || !ends_by_nesting(L, job, future))
-      suspend(L, job, future, limit, retry);
-  }
-  return true;
+  if (future_is_done(future)) return true;
+  if (job && (Future *)job->task == future) luaL_error(L, "a task cannot wait for its own future");
+  if (job && job->coroutine == L && deadline == NEVER) nest_if_possible(L, job, future);
+  return future_is_done(future) || blocking_wait(L, context, goal_future(future), deadline, retry);
 }

@@ -1,55 +1,32 @@
-/* Waits as Lua code sees them. */
+/*
+ * Waits as Lua code sees them: this translates between Lua and driver/wait.h. An interrupt, Ctrl-C
+ * and a deadlock raise an error. In a task of a manual or a work-stealing pool a wait may also
+ * yield instead of returning, unless `retry` is NULL. `retry` is then called with the stack as it
+ * was, and must repeat the call with the same goal and the same deadline.
+ */
 #ifndef WORKER_BLOCKING_H
 #define WORKER_BLOCKING_H
 
+#include "driver/wait.h"
 #include "worker/job.h"
 
-/* ---- Stalemate ---- */
+/* Where the simulating state's registry keeps a deadlock's error, so that no pcall can hide it. */
+INTERNAL const char SIMULATED_DEADLOCK_KEY;
 
-/* The error for a simulation in which every thread waits for ever. */
-
-/* Where the simulating state's registry keeps that error, so that no pcall can hide it. */
-INTERNAL const char STALEMATE_KEY;
-
-/* ---- Blocking ---- */
-
-/*
- * Waiting on behalf of Lua code, in a way that interrupts and Ctrl-C can end. These may raise. In a
- * task of a manual or a work-stealing pool they may also yield instead of returning, unless `retry`
- * is NULL. `retry` is then called with the stack as it was, and must call the same function again,
- * with the same deadline.
- */
-
-/* Whether L is a task of a manual pool that can give its thread back when it waits. */
+/* Whether L belongs to a task that can give its thread back when it waits. */
 static inline bool blocking_may_yield(lua_State *L, const Context *context) {
   return context->job && context->job->yieldable == L && lua_isyieldable(L);
 }
 
-/* Repeats the attempt until it succeeds, or until the deadline and then returns false. */
-INTERNAL bool blocking_repeat(lua_State *L, Context *context, Attempt attempt, void *argument,
-                              Nanos deadline, lua_KFunction retry);
+/* False at the deadline. L's stack keeps alive whatever the goal refers to. */
+INTERNAL bool blocking_wait(lua_State *L, Context *context, Goal goal, Nanos deadline,
+                            lua_KFunction retry);
 
-/* Waits for a future that L's stack keeps alive; false at the deadline. */
+/* The same for a future. */
 INTERNAL bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadline,
                              lua_KFunction retry);
 
-/* Whether the future is a task that is running, or suspended, on the calling thread's worker. */
-INTERNAL bool blocking_runs_here(Future *future);
-
-/*
- * For a wait that cannot be suspended: on a stealing worker, runs the task now if it is unstarted.
- */
-INTERNAL void blocking_help(Future *future, Nanos deadline);
-
-/* For the callers that cannot raise these themselves. */
-#define CIRCLE_MESSAGE                                                                             \
-  "deadlock: the awaited task is itself waiting for this one, directly or through others, for "    \
-  "its result, its key or its place under maxConcurrent"
-#define UNPOLLED_MESSAGE                                                                           \
-  "deadlock: this wait needs a task that was submitted to the host, and the host runs those only " \
-  "when it polls; use Executors.run, or wait with a timeout and poll"
-#define NESTED_MESSAGE                                                                             \
-  "deadlock: a task of a manual pool is waiting where it cannot yield, as in a callback, and no "  \
-  "task that can run meanwhile will end the wait"
+/* From now on, threads that the library does not know may end a script's wait. Any thread. */
+INTERNAL void blocking_expect_strangers(void);
 
 #endif

@@ -76,7 +76,7 @@ static Job *job_to_raise_in(const CommandWait *wait) {
 }
 
 /* With no job the state is closing, and waits for its pipes unless the pool has been stopped. */
-static bool must_stop(const CommandWait *wait) {
+static bool command_must_stop(const CommandWait *wait) {
   const State *state = wait->state;
   const Job *job = state->context->job;
   if (job) return job_interruption(job) && (!job_to_raise_in(wait) || interrupt_is_due(job));
@@ -86,7 +86,7 @@ static bool must_stop(const CommandWait *wait) {
 Nanos command_wait_limit(CommandWait *wait) {
   Job *job = wait->state->context->job;
   if (job) interrupt_tick(job);
-  if (!wait->is_interrupted && must_stop(wait)) {
+  if (!wait->is_interrupted && command_must_stop(wait)) {
     wait->is_interrupted = true;
     if (job_to_raise_in(wait)) interrupt_deliver(wait->L, job);
     end_commands(wait->state, job, wait->command);

@@ -24,7 +24,7 @@ void ctrl_c_watch(lua_State *L, Context *context) {
 }
 
 /* The interpreter's hook fires at the next call, return, line or instruction. */
-static bool is_on_its_way(const Context *context) {
+bool ctrl_c_is_on_its_way(const Context *context) {
   lua_State *main = context->main_thread;
   int mask = lua_gethookmask(main);
   return mask & LUA_MASKCALL && mask & LUA_MASKCOUNT && lua_gethookcount(main) == 1;
@@ -32,7 +32,7 @@ static bool is_on_its_way(const Context *context) {
 
 unsigned ctrl_c_count(const Context *context) {
   unsigned signals = context->ctrl_c.is_watched ? signals_ctrl_c_count() : 0;
-  return context->ctrl_c.raised_in_waits + signals - (signals && is_on_its_way(context));
+  return context->ctrl_c.raised_in_waits + signals - (signals && ctrl_c_is_on_its_way(context));
 }
 
 static int do_nothing(lua_State *L) {
@@ -43,7 +43,7 @@ static int do_nothing(lua_State *L) {
 /* If the call returns, the hook was a debugger's. */
 void ctrl_c_check(lua_State *L, Context *context) {
   lua_State *main = context->main_thread;
-  if (!is_on_its_way(context)) return;
+  if (!ctrl_c_is_on_its_way(context)) return;
   if (L != main) lua_sethook(L, lua_gethook(main), lua_gethookmask(main), 1);
   context->ctrl_c.raised_in_waits++;
   lua_pushcfunction(L, do_nothing);
@@ -67,7 +67,7 @@ static bool script_is_running(const Context *context) {
 }
 
 void ctrl_c_note_progress(Context *context) {
-  if (ctrl_c_is_unhandled(context) && !is_on_its_way(context) && script_is_running(context))
+  if (ctrl_c_is_unhandled(context) && !ctrl_c_is_on_its_way(context) && script_is_running(context))
     context->ctrl_c.handled = ctrl_c_count(context);
 }
 

@@ -2,6 +2,7 @@
 #ifndef WORKER_CTRL_C_H
 #define WORKER_CTRL_C_H
 
+#include "driver/wait.h"
 #include "state/context.h"
 
 /* ---- Ctrl-C ---- */
@@ -12,16 +13,13 @@
  * runs, and if it ends the script, must stop the tasks. These take a host's state.
  */
 
-/*
- * The longest sleep of a wait: Ctrl-C may be handled on another thread, or just before the sleep.
- */
-#define CTRL_C_LATENCY (40 * MILLISECOND)
-
 /* If the host looks like the stock interpreter, begins to count its Ctrl-Cs, in a wait or not. */
 INTERNAL void ctrl_c_watch(lua_State *L, Context *context);
 
 /* Changes each time that the error is raised. In a worker's state it is always 0. */
 INTERNAL unsigned ctrl_c_count(const Context *context);
+
+INTERNAL bool ctrl_c_is_on_its_way(const Context *context);
 
 /* For a wait: raises the error if it is on its way. */
 INTERNAL void ctrl_c_check(lua_State *L, Context *context);

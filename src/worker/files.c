@@ -30,7 +30,7 @@ typedef struct {
   char buffer[STREAM_WRITE_SIZE];
 } Pipe;
 
-static CommandWait wait_for(lua_State *L, const Pipe *pipe) {
+static CommandWait wait_for_pipe(lua_State *L, const Pipe *pipe) {
   return (CommandWait){.L = L, .state = state_of(L), .command = pipe->command};
 }
 
@@ -51,7 +51,7 @@ static int drain_pipe(Pipe *pipe, CommandWait *wait) {
 /* An interrupt has ended the job's commands already, so none takes half of its input for all. */
 static int close_pipe(lua_State *L) {
   Pipe *pipe = lua_touserdata(L, 1);
-  CommandWait wait = wait_for(L, pipe);
+  CommandWait wait = wait_for_pipe(L, pipe);
   drain_pipe(pipe, &wait);
   fclose(pipe->stream.f);
   return command_finish(&wait);
@@ -62,7 +62,7 @@ static int pipe_open(lua_State *L, const char *command, Direction direction, boo
   Pipe *pipe = lua_newuserdatauv(L, sizeof *pipe, 0);
   *pipe = (Pipe){.direction = direction, .is_text = is_text};
   luaL_setmetatable(L, LUA_FILEHANDLE);
-  CommandWait wait = wait_for(L, pipe);
+  CommandWait wait = wait_for_pipe(L, pipe);
   if (!command_wait_limit(&wait)) return command_wait_fail(&wait);
   ChildPipe kind = direction == FOR_READING ? PIPE_FROM_CHILD : PIPE_TO_CHILD;
   pipe->command = command_start(wait.state, command, kind, &pipe->stream.f);
@@ -118,7 +118,7 @@ static int push_failure(const CommandWait *wait, int error) {
 
 /* Writes the values from `first` up to the file on top, and returns as file:write does. */
 static int pipe_write(lua_State *L, Pipe *pipe, int first) {
-  CommandWait wait = wait_for(L, pipe);
+  CommandWait wait = wait_for_pipe(L, pipe);
   bool must_drain = pipe->buffering == BUFFER_NOTHING;
   int error = 0;
   for (int i = first; i < lua_gettop(L) && !error; i++) {
@@ -135,7 +135,7 @@ static int pipe_write(lua_State *L, Pipe *pipe, int first) {
 
 /* Returns as file:flush does. */
 static int pipe_flush(lua_State *L, Pipe *pipe) {
-  CommandWait wait = wait_for(L, pipe);
+  CommandWait wait = wait_for_pipe(L, pipe);
   int error = drain_pipe(pipe, &wait);
   return error ? push_failure(&wait, error) : luaL_fileresult(L, true, NULL);
 }

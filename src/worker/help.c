@@ -2,10 +2,11 @@
 
 #include <math.h>
 
-#include "futures/compose.h"
-#include "futures/dependencies.h"
+#include "driver/wait.h"
+#include "futures/derived.h"
 #include "scheduler/control.h"
-#include "scheduler/helpers.h"
+#include "scheduler/deadlock.h"
+#include "scheduler/steps.h"
 #include "tracing/trace.h"
 #include "worker/blueprint.h"
 #include "worker/interrupt.h"
@@ -14,8 +15,9 @@
 /* ---- Helping ---- */
 
 /*
- * The next pass comes when one of a few of the futures that this pass left unfinished is done. They
- * begin a little way into those, so that passes over a long chain take linear time together.
+ * The next pass comes when any of a few unfinished futures is done. Those few lie a little way
+ * along the futures that this pass has left, so that all the passes over a long chain take linear
+ * time.
  */
 #define MOST_AWAITED 8
 #define SHARE_PASSED_OVER 64
@@ -42,15 +44,12 @@ static bool takes_helpers(const Pool *pool) {
 }
 
 static bool run_as_helper(HelpPass *pass, Future *future) {
-  Help help;
+  Run run;
   Task *task = task_of(future);
   if (!task || !may_help_with(task)) return false;
   pass->must_end = clock_passed(pass->deadline) || interrupt_notice();
-  if (pass->must_end || !helper_claim(&help, task, takes_helpers)) return false;
-  Outcome outcome = outside_run_native(task);
-  if (outcome.status == STATUS_FAILED && task->flags & TASK_DETACHED && !task_is_done(task))
-    outside_report(task, "a helping thread", outcome.status, outcome.result);
-  helper_finish(&help, outcome);
+  if (pass->must_end || !helper_begin(&run, task, takes_helpers)) return false;
+  guest_run_native(&run, "a helping thread");
   return true;
 }
 
@@ -66,8 +65,9 @@ static void note_left(HelpPass *pass, Future *future) {
   pass->left[pass->left_count++] = future;
 }
 
-static bool help_with(Future *future, void *argument) {
+static bool help_with(Future *future, bool is_leaf, void *argument) {
   HelpPass *pass = argument;
+  (void)is_leaf;
   if (!run_as_helper(pass, future)) note_left(pass, future);
   return pass->must_end;
 }
@@ -80,23 +80,43 @@ static Future *next_to_await(const HelpPass *pass, Future *needed) {
   size_t first = pass->left_count / SHARE_PASSED_OVER;
   for (size_t i = first; i < pass->left_count && i < first + MOST_AWAITED; i++)
     any->items[any->count++] = object_retain(pass->left[i]);
-  Future *next = compose_gather(any, needed, NULL);
+  Future *next = derive_any(any, needed);
   object_release(any);
   return next;
 }
 
 /* From the newest, since the workers begin with the oldest. */
-bool help_once(Future *const *futures, size_t count, Nanos deadline, Future **next) {
+bool help_once(Future *const *futures, size_t count, Nanos deadline, Future **next, Nanos *pause) {
   HelpPass pass = {.deadline = deadline};
-  DependencySearch search = {.accepts = help_with, .shows_all = true, .argument = &pass};
+  WaitGraph graph = {.kind = GRAPH_OF_FUTURES};
   for (size_t i = count; i-- > 0 && !pass.must_end;)
     if (!future_is_done(futures[i]) && !run_as_helper(&pass, futures[i]) && !pass.must_end)
-      dependencies_lead_back(&search, futures[i], NULL);
+      wait_graph_walk(&graph, futures[i], help_with, &pass);
   while (count > 0 && future_is_done(futures[count - 1])) count--;
   *next = count > 0 ? next_to_await(&pass, futures[count - 1]) : NULL;
-  dependency_search_free(&search);
+  *pause = wait_graph_pause(&graph, MILLISECOND);
+  wait_graph_free(&graph);
   memory_free(pass.left);
   return count == 0 || *next;
+}
+
+static bool could_help_with(Future *future, bool is_leaf, void *unused) {
+  Task *task = task_of(future);
+  (void)unused;
+  if (!is_leaf || !task || !may_help_with(task) || !task_is_queued(task)) return false;
+  Pool *pool = future_home(future);
+  bool could = takes_helpers(pool);
+  object_release(pool);
+  return could;
+}
+
+bool help_is_possible(Future *const *futures, size_t count) {
+  WaitGraph graph = {.kind = GRAPH_OF_FUTURES};
+  bool is_possible = false;
+  while (!is_possible && count > 0)
+    is_possible = wait_graph_walk(&graph, futures[--count], could_help_with, NULL);
+  wait_graph_free(&graph);
+  return is_possible;
 }
 
 /* ---- Parallel loops ---- */
@@ -193,7 +213,7 @@ static size_t recruit(Loop *loop, Pool *pool) {
     Native native = {.function = join_loop, .argument = object_retain(loop)};
     Task *task = loop->tasks[count] =
         native_new(pool, native, release_loop, has_options ? &options : NULL, 0);
-    if (task && pool_submit_waiting(pool, task, NULL, NULL) == VERDICT_ACCEPTED) continue;
+    if (task && pool_submit_waiting(pool, task, NULL) == VERDICT_ACCEPTED) continue;
     object_release(task);
     break;
   }
@@ -202,11 +222,8 @@ static size_t recruit(Loop *loop, Pool *pool) {
 
 /* The slices use the caller's argument, so not even an interrupt ends this wait. */
 static void await_slices(Loop *loop) {
-  for (Wait wait; !future_is_done(&loop->done); wait_end(&wait)) {
-    wait_begin(&wait, NEVER, false);
-    if (wait_for_future(&loop->done, &wait) == FUTURE_PENDING)
-      wait_park(wait.waiter.sleeper, NEVER, false);
-  }
+  WaitPlan plan = {goal_future(&loop->done), NEVER, .has_time_limit = true, .gives_no_turns = true};
+  while (wait_for(&plan) != WAIT_DONE) continue;
 }
 
 Outcome loop_run(Pool *pool, const LoopPlan *plan) {

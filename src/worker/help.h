@@ -9,7 +9,7 @@
 
 /* ---- Helping ---- */
 
-/* A waiting thread that runs the C tasks which it is waiting for (scheduler/helpers.h). Any thread.
+/* A waiting thread that runs the C tasks which it is waiting for (scheduler/steps.h). Any thread.
  */
 
 /*
@@ -18,7 +18,12 @@
  * `*next`, with a reference, to a future that ends when it is worth coming again; or to NULL if all
  * are done. False when out of memory.
  */
-INTERNAL bool help_once(Future *const *futures, size_t count, Nanos deadline, Future **next);
+INTERNAL bool help_once(Future *const *futures, size_t count, Nanos deadline, Future **next,
+                        Nanos *pause);
+
+/* Whether help_once would find a task to run now. It is not worth asking more often than `*pause`.
+ */
+INTERNAL bool help_is_possible(Future *const *futures, size_t count);
 
 /* ---- Parallel loops ---- */
 

@@ -1,6 +1,7 @@
 #include "worker/interrupt.h"
 
 #include "driver/manual.h"
+#include "driver/wait.h"
 #include "platform/signals.h"
 #include "scheduler/inspect.h"
 #include "scheduler/watchdog.h"
@@ -281,10 +282,9 @@ static Job *job_of_worker(const Worker *worker) {
   return runtime ? runtime->job : NULL;
 }
 
-Run *run_current(void) {
-  const NativeCall *call = native_current_task();
+bool interrupt_is_in_hook(void) {
   const Job *job = job_of_worker(worker_current());
-  return call ? call->active : job ? job->run : NULL;
+  return job && !job->run;
 }
 
 static void arm_if_interrupted(Job *job) {
@@ -352,7 +352,10 @@ static Nanos in_the_way_since(const Run *run) {
   return run ? manual_stop_owed_since(run->worker->beneath) : NEVER;
 }
 
-/* A task that has not given the thread back by the end of a grace cannot, so it stops too. */
+/*
+ * A manual pool's task that runs on top of an interrupted task must give the thread back. If it has
+ * not done so by the end of a grace, it is interrupted too.
+ */
 static void tick_worker(Worker *worker, const Run *run, unsigned ctrl_c_count) {
   worker_offer_rest(worker);
   if (!pool_shares_thread(worker->pool)) return;
@@ -420,23 +423,25 @@ static bool notice_in_job(Job *job) {
  * rejected task that its submitter runs stops with that submitter.
  */
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as such tasks nest */
-static bool notice_in(NativeCall *call) {
+static bool notice_in(Run *run) {
+  while (run && !run->native && run->kind != RUN_ON_WORKER) run = run->outer;
+  NativeCall *call = run ? run->native : NULL;
   if (!call) return notice_in_job(job_of_worker(worker_current()));
-  Task *task = call->task;
-  if (call->run) tick_worker(call->run->worker, call->run, call->ctrl_c_count);
-  Status reason = task_interruption(task);
-  if (!reason && !call->run && !(task->flags & TASK_FOR_HOST)) {
-    bool stops = task->future.state & STATE_IS_HELPED ? pool_state(call->pool) == POOL_STOP
-                                                      : notice_in(native_task_from(call->outer));
+  bool is_on_worker = run->kind == RUN_ON_WORKER;
+  if (is_on_worker) tick_worker(run->worker, run, call->ctrl_c_count);
+  Status reason = task_interruption(run->task);
+  if (!reason && !is_on_worker && !(run->task->flags & TASK_FOR_HOST)) {
+    bool stops =
+        run->kind == RUN_BY_HELPER ? pool_state(call->pool) == POOL_STOP : notice_in(run->outer);
     reason = stops ? STATUS_INTERRUPTED : 0;
   }
   if (!reason) return false;
-  if (!call->stopped_by && call->run) watchdog_acknowledge(call->run, clock_after(GRACE));
+  if (!call->stopped_by && is_on_worker) watchdog_acknowledge(run, clock_after(GRACE));
   call->stopped_by = reason;
   return true;
 }
 
-bool interrupt_notice(void) { return notice_in(native_current_task()); }
+bool interrupt_notice(void) { return notice_in(run_current()); }
 
 void interrupt_pass_on(lua_State *L, const Context *context, size_t mark) {
   if (!interrupt_delivered_since(context, mark)) return;
@@ -456,8 +461,8 @@ static bool should_yield(lua_State *L, const Job *job) {
 static bool makes_way(lua_State *L, Job *job) {
   if (job->yieldable != L || !lua_isyieldable(L) || in_the_way_since(job->run) == NEVER)
     return false;
-  wait_begin(&job->state->runtime->wait, 0, false);
-  job->pause = PAUSE_BLOCKED;
+  wait_give_way(job->run);
+  job->is_paused = true;
   lua_yield(L, 0);
   return true;
 }

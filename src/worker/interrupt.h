@@ -53,8 +53,8 @@ static inline Status job_interruption(const Job *job) {
   return job->state->runtime->worker->halted ? STATUS_INTERRUPTED : 0;
 }
 
-/* The run that a wait of the calling thread would block; NULL in a hook, and outside a worker. */
-INTERNAL Run *run_current(void);
+/* Whether the calling thread's worker is running one of its pool's hooks. */
+INTERNAL bool interrupt_is_in_hook(void);
 
 /* For C code, which stops by returning: whether it should. The task then ends as interrupted. */
 INTERNAL bool interrupt_notice(void);

@@ -122,12 +122,9 @@ struct WorkerRuntime {
   Message *failure_result;
   Nanos failed_at;
   unsigned states_made;
-  Wait wait; /* of a manual pool's task that has yielded in order to wait */
 };
 
 typedef enum { PHASE_HOOK, PHASE_CROSSING, PHASE_RUNNING } Phase;
-
-typedef enum { PAUSE_NONE, PAUSE_SUSPENDED, PAUSE_BLOCKED } Pause;
 
 struct Job {
   Context *context;
@@ -138,7 +135,7 @@ struct Job {
   Job *outer, *next_spare;
   lua_State *coroutine;        /* its own, if it may be suspended */
   lua_State *volatile running; /* the coroutine that an interrupt must reach */
-  lua_State *yieldable;        /* in a manual pool: the coroutine whose yield reaches the pool */
+  lua_State *yieldable;        /* the coroutine whose yield reaches the pool, or NULL */
   Arriving arriving;
   bool is_timed;
   unsigned ctrl_c_count; /* at its start, if it runs on the interpreter's own time */
@@ -147,7 +144,7 @@ struct Job {
   size_t last_delivery; /* the context's count after the last of those */
   Status stopped_by;
   bool has_yielded_to_stop;
-  Pause pause;                  /* why its coroutine has yielded */
+  bool is_paused;               /* its coroutine has yielded in order to wait */
   volatile bool has_been_armed; /* a hook has been set to deliver its interrupt */
   Phase phase;
   int call_status;
@@ -182,10 +179,11 @@ static inline bool job_is_periodic(const Job *job) {
 typedef struct Handover {
   struct Handover *older;
   struct Handover *sibling; /* the one before of the same forkJoin, or NULL */
-  Task *task;               /* retained; NULL if the calls cannot cross */
-  int last;                 /* the position of its last call among the forkJoin's */
-  int depth;                /* how many of the coroutine's frames lie below the forkJoin's */
-  Nanos pays_at;            /* if it is joined before this, it was not worth its cost */
+  TaskSet *calls;           /* retained, and owned by the run; NULL until the task has been made */
+  Task *task;    /* retained: the one member of `calls`; NULL if the calls cannot cross */
+  int last;      /* the position of its last call among the forkJoin's */
+  int depth;     /* how many of the coroutine's frames lie below the forkJoin's */
+  Nanos pays_at; /* if it is joined before this, it was not worth its cost */
 } Handover;
 
 /* Cancels and stops the newest hand-over, and frees it. */

@@ -249,7 +249,7 @@ static int resume(lua_State *L, lua_State *coroutine, int count, size_t mark, lu
   int status = compat_resume(coroutine, L, count, &count);
   switch_to(job, before);
   if (passes_waits) job->yieldable = L;
-  if (passes_waits && job->pause) return lua_yieldk(L, 0, (lua_KContext)mark, again);
+  if (passes_waits && job->is_paused) return lua_yieldk(L, 0, (lua_KContext)mark, again);
   pass_interrupt_out(L, job, coroutine, mark);
   if (status != LUA_OK && status != LUA_YIELD) {
     lua_xmove(coroutine, L, 1);

@@ -38,23 +38,23 @@ Task *native_new(Pool *pool, Native native, void (*release)(void *), const TaskO
   return task_new(pool, &values, options, flags | TASK_NATIVE);
 }
 
+/* Of the calls that are no task's. */
 static THREAD_LOCAL NativeCall *innermost_call;
 
-static inline void enter_call(NativeCall *call, Pool *pool, Task *task) {
-  const Worker *worker = worker_current();
-  Run *active = worker ? worker->active : NULL;
-  if (task) memcpy(&call->native, message_bytes(task->values), sizeof call->native);
-  call->outer = innermost_call;
+static inline void begin_call(NativeCall *call, Pool *pool, Worker *worker, Run *run) {
   call->pool = pool;
-  call->task = task;
-  call->run = active && active->task == task ? active : NULL;
   call->worker = worker;
-  call->active = active;
+  call->run = run;
   call->ctrl_c_count = signals_ctrl_c_count();
   call->code = 0;
   call->stopped_by = 0;
   call->failure = NULL;
-  innermost_call = call;
+}
+
+static inline void begin_tasks_call(NativeCall *call, Run *run) {
+  memcpy(&call->native, message_bytes(run->task->values), sizeof call->native);
+  begin_call(call, task_pool(run->task), run->worker, run);
+  run->native = call;
 }
 
 static NOINLINE Outcome outcome_of_call(const NativeCall *call, bool has_thrown) {
@@ -69,8 +69,7 @@ static NOINLINE Outcome outcome_of_call(const NativeCall *call, bool has_thrown)
                    .result = encode_text(has_thrown ? EXCEPTION_MESSAGE : text)};
 }
 
-static inline Outcome leave_call(NativeCall *call, bool has_thrown) {
-  innermost_call = call->outer;
+static inline Outcome end_call(NativeCall *call, bool has_thrown) {
   bool is_plain = !has_thrown && call->code == 0 && !call->stopped_by && !call->failure;
   return is_plain ? (Outcome){.status = STATUS_OK} : outcome_of_call(call, has_thrown);
 }
@@ -84,89 +83,95 @@ static void call_function(void *argument) {
 static inline Outcome make_call(NativeCall *call) {
   WorkerRuntime *runtime = call->worker ? call->worker->runtime : NULL;
   Catcher *catcher = runtime ? &runtime->catcher : &blueprint_of(call->pool)->catcher;
-  return leave_call(call, !catcher_call(catcher, call_function, call));
+  return end_call(call, !catcher_call(catcher, call_function, call));
 }
 
-Outcome native_run(Task *task) {
+Outcome native_run(Run *run) {
   NativeCall call;
-  enter_call(&call, task_pool(task), task);
-  return make_call(&call);
+  begin_tasks_call(&call, run);
+  Outcome outcome = make_call(&call);
+  run->native = NULL;
+  return outcome;
 }
 
 Outcome native_call(Pool *pool, Native native) {
-  NativeCall call = {.native = native};
-  enter_call(&call, pool, NULL);
-  return make_call(&call);
+  NativeCall call = {.outer = innermost_call, .native = native};
+  begin_call(&call, pool, worker_current(), run_current());
+  innermost_call = &call;
+  Outcome outcome = make_call(&call);
+  innermost_call = call.outer;
+  return outcome;
 }
 
 static int call_host_function(lua_State *L) {
-  NativeCall *call = innermost_call;
+  NativeCall *call = run_current()->native;
   call->code = call->native.host_function(L, call->native.argument);
   return 0;
 }
 
-Outcome native_run_for_host(lua_State *L, Task *task) {
+Outcome native_run_for_host(lua_State *L, Run *run) {
   NativeCall call;
   lua_pushcfunction(L, call_host_function);
-  enter_call(&call, task_pool(task), task);
+  begin_tasks_call(&call, run);
   int status = compat_pcall(L, 0, 0, 0);
-  Outcome outcome = leave_call(&call, false);
+  run->native = NULL;
+  Outcome outcome = end_call(&call, false);
   if (status != LUA_OK) lua_error(L);
   return outcome;
 }
 
-/* `call` may be NULL. */
-static NativeCall *unless_buried(NativeCall *call) {
-  const Worker *worker = call ? worker_current() : NULL;
-  return call && call->worker == worker && (!worker || call->active == worker->active) ? call
-                                                                                       : NULL;
+/* NULL if no call is under way, or if a Lua task is running on top of it. */
+static NativeCall *current_call(void) {
+  NativeCall *call = innermost_call;
+  Run *run = run_current();
+  if (call && call->run == run && call->worker == worker_current()) return call;
+  return run ? run->native : NULL;
 }
-
-NativeCall *native_task_from(NativeCall *call) {
-  while ((call = unless_buried(call)) && !call->task) call = call->outer;
-  return call;
-}
-
-NativeCall *native_current_task(void) { return native_task_from(innermost_call); }
 
 void native_set_failure(const char *message) {
-  NativeCall *call = unless_buried(innermost_call);
+  NativeCall *call = current_call();
   if (!call) return;
   message_release(call->failure);
   call->failure = message ? encode_text(message) : NULL;
 }
 
 Pool *native_current_pool(void) {
-  const NativeCall *call = unless_buried(innermost_call);
+  const NativeCall *call = current_call();
   const Worker *worker = worker_current();
   return call ? call->pool : worker ? worker->pool : NULL;
 }
 
-/* ---- Outside ---- */
+/* ---- Guests ---- */
 
 #define LONGEST_REPORT 4096
 
-void outside_run_begin(Task *task, ScopeRun *in_scope) {
-  const TaskOptions *options = task_options(task);
-  if (options->scope) scope_enter_run(options->scope, in_scope, &task->future);
-  blueprint_announce(task_pool(task), EXECUTORS_TASK_BEGIN, options->name, task);
+static void announce_guest(const Task *task, executors_event event) {
+  blueprint_announce(task_pool(task), event, task_options(task)->name, task);
 }
 
-void outside_run_end(Task *task, ScopeRun *in_scope) {
-  blueprint_announce(task_pool(task), EXECUTORS_TASK_END, task_options(task)->name, task);
-  if (task_options(task)->scope) scope_leave_run(in_scope);
+void guest_enter(Run *run) {
+  run_enter(run);
+  announce_guest(run->task, EXECUTORS_TASK_BEGIN);
 }
 
-Outcome outside_run_native(Task *task) {
-  ScopeRun in_scope;
-  outside_run_begin(task, &in_scope);
-  Outcome outcome = native_run(task);
+void guest_finish(Run *run, Outcome outcome) {
+  announce_guest(run->task, EXECUTORS_TASK_END);
+  run_leave(run, true);
+  run_end(run, outcome);
+}
+
+void guest_run_native(Run *run, const char *thread) {
+  Task *task = run->task;
+  guest_enter(run);
+  Outcome outcome = native_run(run);
   native_release_argument(task);
-  outside_run_end(task, &in_scope);
-  return outcome;
+  if (thread && outcome.status == STATUS_FAILED && task->flags & TASK_DETACHED &&
+      !task_is_done(task))
+    native_report(task, thread, outcome.status, outcome.result);
+  guest_finish(run, outcome);
 }
 
-void outside_report(const Task *task, const char *thread, Status status, const Message *result) {
+void native_report(const Task *task, const char *thread, Status status, const Message *result) {
   char report[LONGEST_REPORT];
   size_t length;
   const Blob *name = task_options(task)->name;

@@ -23,11 +23,11 @@ INTERNAL Task *native_new(Pool *pool, Native native, void (*release)(void *),
                           const TaskOptions *options, unsigned flags);
 
 /*
- * For whoever has claimed the task. A task that has noticed its interrupt has not succeeded,
+ * For the current run. A task that has noticed its interrupt has not succeeded,
  * whatever it returns. The second may raise.
  */
-INTERNAL Outcome native_run(Task *task);
-INTERNAL Outcome native_run_for_host(lua_State *L, Task *task);
+INTERNAL Outcome native_run(Run *run);
+INTERNAL Outcome native_run_for_host(lua_State *L, Run *run);
 
 /* The same for a function that is no task, but works for the pool. */
 INTERNAL Outcome native_call(Pool *pool, Native native);
@@ -39,27 +39,19 @@ static inline void native_release_argument(Task *task) {
   if (values->object_count) message_release(values);
 }
 
-/* One of those calls, while it is under way. They nest, on the C stack. */
+/* A call of one of those three, while it is under way. Run.native points to that of a task. */
 typedef struct NativeCall {
-  struct NativeCall *outer;
+  struct NativeCall *outer; /* with native_call: the one before on this thread */
   Native native;
   Pool *pool;
-  Task *task; /* NULL for native_call */
-  Run *run;   /* NULL unless the thread runs the task as its worker */
   /* What the thread was acting as. While they differ, another task is running on top. */
-  const Worker *worker;
-  Run *active;
+  Worker *worker;
+  Run *run;
   unsigned ctrl_c_count; /* at its start */
   int code;
   Status stopped_by; /* the interrupt that it has noticed, or 0 */
   Message *failure;
 } NativeCall;
-
-/* The C task that this thread is running, or NULL. A native_call is part of its caller's task. */
-INTERNAL NativeCall *native_current_task(void);
-
-/* The same, beginning with a call further out, which may be NULL. */
-INTERNAL NativeCall *native_task_from(NativeCall *call);
 
 /* Gives the innermost call on this thread a message, for when it fails. */
 INTERNAL void native_set_failure(const char *message);
@@ -67,19 +59,21 @@ INTERNAL void native_set_failure(const char *message);
 /* That call's pool, or else the pool of the worker that this thread is acting as; or NULL. */
 INTERNAL Pool *native_current_pool(void);
 
-/* ---- Outside ---- */
+/* ---- Guests ---- */
 
-/* Running a task on a thread that is not its worker: the submitter's, a helper's or the host's. */
+/* A guest is a run that is not on a worker of its pool, but on a helper's or a caller's thread. */
 
-/* These two surround such a run of a claimed task, and tell its scope and the profiler. */
-INTERNAL void outside_run_begin(Task *task, ScopeRun *in_scope);
-INTERNAL void outside_run_end(Task *task, ScopeRun *in_scope);
+/* After run_begin or helper_begin: enters the run, and tells the profiler. */
+INTERNAL void guest_enter(Run *run);
 
-/* The whole run of a claimed C task, but for ending its future. */
-INTERNAL Outcome outside_run_native(Task *task);
+/* Tells the profiler, leaves the run, and ends it. */
+INTERNAL void guest_finish(Run *run, Outcome outcome);
+
+/* All that, for a C task. With a `thread`, it reports a failure that no future will show. */
+INTERNAL void guest_run_native(Run *run, const char *thread);
 
 /* Gives the host's `error` callback a failure that no future will show, with no use of Lua. */
-INTERNAL void outside_report(const Task *task, const char *thread, Status status,
-                             const Message *result);
+INTERNAL void native_report(const Task *task, const char *thread, Status status,
+                            const Message *result);
 
 #endif

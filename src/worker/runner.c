@@ -462,7 +462,7 @@ static NOINLINE Outcome conclude_without_state(Run *run, Outcome outcome) {
   if (task_may_retry(run->task)) retry_consider(&job);
   Ending ending = ending_of(&job);
   if (is_worth_reporting(&job, ending.status))
-    outside_report(run->task, run->worker->name, ending.status, ending.result);
+    native_report(run->task, run->worker->name, ending.status, ending.result);
   if (!job.outcome.again) return outcome;
   message_release(outcome.result);
   return (Outcome){.status = outcome.status, .again = true};
@@ -473,7 +473,7 @@ static Outcome run_without_state(WorkerRuntime *runtime, Run *run) {
   bool is_timed = task_is_timed(task);
   runtime->stateless_runs++;
   Outcome outcome =
-      is_timed && !start_timing(run) ? (Outcome){.status = STATUS_NO_WATCHDOG} : native_run(task);
+      is_timed && !start_timing(run) ? (Outcome){.status = STATUS_NO_WATCHDOG} : native_run(run);
   runtime->stateless_runs--;
   if (outcome.status != STATUS_OK || is_timed || task->flags & TASK_SCHEDULED)
     outcome = conclude_without_state(run, outcome);
@@ -483,10 +483,9 @@ static Outcome run_without_state(WorkerRuntime *runtime, Run *run) {
 
 static Progress go_on(Job *job, bool starts) {
   task_resume(job, starts);
-  if (job->pause == PAUSE_NONE) return finish_job(job);
-  if (job->pause == PAUSE_BLOCKED)
-    return (Progress){PROGRESS_BLOCKED, .wait = &job->state->runtime->wait};
-  return (Progress){PROGRESS_SUSPENDED, .capacity = crowding_capacity(job->state)};
+  if (!job->is_paused) return finish_job(job);
+  return (Progress){true,
+                    .capacity = job->run->paused.is_suspension ? crowding_capacity(job->state) : 0};
 }
 
 static Progress run_job_in_coroutine(State *state, Run *run) {
@@ -528,8 +527,7 @@ static Progress run_task(Run *run) {
   Progress progress = is_stateless ? progress_ended(run_without_state(run->worker->runtime, run))
                       : run->job   ? go_on(run->job, false)
                                    : start_in_state(run);
-  bool has_ended = progress.kind == PROGRESS_ENDED;
-  blueprint_announce(pool, has_ended ? EXECUTORS_TASK_END : EXECUTORS_TASK_SUSPEND, name,
+  blueprint_announce(pool, progress.is_paused ? EXECUTORS_TASK_SUSPEND : EXECUTORS_TASK_END, name,
                      run->task);
   return progress;
 }

@@ -114,9 +114,9 @@ static int run_periodic(lua_State *L, Job *job) {
 
 static int run_native(lua_State *L, Job *job) {
   if (job->task->flags & TASK_FOR_HOST)
-    job->outcome = native_run_for_host(L, job->task);
+    job->outcome = native_run_for_host(L, run_current());
   else
-    job->outcome = native_run(job->task);
+    job->outcome = native_run(run_current());
   job->outcome.again = job_is_periodic(job) && job_runs_again(job);
   if (!job->state) native_release_argument(job->task); /* else the runner does, after any retry */
   return 0;
@@ -269,14 +269,14 @@ void task_resume(Job *job, bool starts) {
     debug_hook_save(job, job->coroutine);
     lua_rawgeti(job->coroutine, LUA_REGISTRYINDEX, job->state->coroutine_body);
   }
-  job->pause = PAUSE_NONE;
-  if (job->run->worker->pool->config.manual) job->yieldable = job->coroutine;
+  job->is_paused = false;
+  job->yieldable = job->coroutine;
   job_enter(job, job->coroutine);
   int status = compat_resume(job->coroutine, NULL, 0, &count);
-  if (status == LUA_YIELD && !job->pause) fail_stray_yield(job);
+  if (status == LUA_YIELD && !job->is_paused) fail_stray_yield(job);
   if (status == LUA_ERRRUN)
     conclude(job->coroutine, job, status); /* only an exception gets this far */
-  if (!job->pause) debug_hook_restore(job);
+  if (!job->is_paused) debug_hook_restore(job);
   job_leave(job);
 }
 
@@ -291,22 +291,33 @@ void task_run_in_caller(lua_State *L, Context *context, Task *task) {
   lua_pushlightuserdata(L, (void *)&pointer);
   lua_pushcclosure(L, run_body, 1);
   caller_execute_install(L, context);
-  if (task_claim(task, NULL)) {
+  Run run;
+  if (run_begin(&run, task, RUN_BY_CALLER, worker_current())) {
     lua_pushvalue(L, handler + 1);
-    ScopeRun in_scope;
-    outside_run_begin(task, &in_scope);
+    run.job = &job;
+    object_retain(task);
+    guest_enter(&run);
     int status = compat_pcall(L, 0, 0, handler);
     if (interrupt_delivered_since(context, mark) || ctrl_c_count(context) != ctrl_c)
       job.stopped_by = STATUS_INTERRUPTED;
     conclude(L, &job, status);
-    outside_run_end(task, &in_scope);
-    task_finish(task, job.outcome.status, job.outcome.result);
+    guest_finish(&run, job.outcome);
+    object_release(task);
     object_release(job.traceback);
   }
   caller_execute_remove(L);
   lua_settop(L, handler - 1);
   interrupt_pass_on(L, context, mark);
   if (ctrl_c_count(context) != ctrl_c) luaL_error(L, "interrupted!");
+}
+
+void task_abandon_guests(const Context *context) {
+  for (Run *run; (run = run_current()) && run->kind == RUN_BY_CALLER && run->job &&
+                 ((Job *)run->job)->context == context;) {
+    Task *task = run->task;
+    guest_finish(run, (Outcome){.status = STATUS_DISCARDED});
+    object_release(task);
+  }
 }
 
 /* ---- Tasks for the host ---- */
@@ -320,7 +331,7 @@ bool host_run_next(lua_State *L, Context *context) {
   if (task) task_run_in_caller(L, context, task);
   Status status = task ? task_status(task) : STATUS_OK;
   if (status > STATUS_OK && !status_is_cancelled(status) && task->flags & TASK_DETACHED)
-    outside_report(task, "the host's state", status, future_result(&task->future));
+    native_report(task, "the host's state", status, future_result(&task->future));
   lua_pop(L, 1);
   return task != NULL;
 }
@@ -345,18 +356,18 @@ static int run_next_protected(lua_State *L) {
   return 0;
 }
 
-void host_serve_waiter(Future *awaited) {
+Mailbox *host_polling_mailbox(void) { return polling ? context_mailbox(polling->context) : NULL; }
+
+bool host_serve_waiter(void) {
   const Polling *poll = polling;
-  Mailbox *mailbox = poll ? context_mailbox(poll->context) : NULL;
-  if (!mailbox || !lua_checkstack(poll->L, 2)) return;
+  if (!lua_checkstack(poll->L, 2)) return false;
   Worker *worker = worker_act_as(NULL);
   polling = NULL;
-  for (int status = LUA_OK; status == LUA_OK && mailbox_blocks_future(mailbox, awaited);) {
-    lua_pushcfunction(poll->L, run_next_protected);
-    lua_pushlightuserdata(poll->L, poll->context);
-    status = lua_pcall(poll->L, 1, 0, 0);
-    if (status != LUA_OK) lua_pop(poll->L, 1);
-  }
+  lua_pushcfunction(poll->L, run_next_protected);
+  lua_pushlightuserdata(poll->L, poll->context);
+  bool has_served = lua_pcall(poll->L, 1, 0, 0) == LUA_OK;
+  if (!has_served) lua_pop(poll->L, 1);
   polling = poll;
   worker_act_as(worker);
+  return has_served;
 }

@@ -19,7 +19,7 @@ INTERNAL Job *task_take_job(State *state);
 INTERNAL void task_return_job(Job *job);
 INTERNAL void task_free_spares(State *state);
 
-/* Starts or continues such a job. Afterwards its `pause` says whether it has ended. */
+/* Starts or continues such a job. Afterwards `is_paused` says whether it has ended. */
 INTERNAL void task_resume(Job *job, bool starts);
 
 /*
@@ -27,6 +27,9 @@ INTERNAL void task_resume(Job *job, bool starts);
  * interrupt, or Ctrl-C.
  */
 INTERNAL void task_run_in_caller(lua_State *L, Context *context, Task *task);
+
+/* Ends the tasks that task_run_in_caller is running in a state which one of them has closed. */
+INTERNAL void task_abandon_guests(const Context *context);
 
 /* ---- Tasks for the host ---- */
 
@@ -42,6 +45,10 @@ INTERNAL bool host_run_next(lua_State *L, Context *context);
  * `poll`, so if it waits for a task of the host's, host_serve_waiter runs that task on top of it.
  */
 INTERNAL void host_poll_manual_pools(lua_State *L, Context *context, Nanos deadline);
-INTERNAL void host_serve_waiter(Future *awaited);
+/* The mailbox of the `poll` that the calling thread is in, or NULL. */
+INTERNAL Mailbox *host_polling_mailbox(void);
+
+/* Runs that mailbox's oldest task. False if it could not. */
+INTERNAL bool host_serve_waiter(void);
 
 #endif

@@ -42,8 +42,8 @@ local function imap(target, fn, step, invariant, control, closing)
     if waiting then return end
     control, exhausted = first, first == nil
     if exhausted then return end
-    local ok, future =
-      pcall(internal.submit, target, true, math.huge, batch.comparison, fn, first, ...)
+    local ok, future = pcall(internal.submit, target, true, math.huge, batch.comparison,
+      batch.set, 0, fn, first, ...)
     if not ok then invoke.raiseFor(future, batch.last + 1) end
     batch:add(future)
   end

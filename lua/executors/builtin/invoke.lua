@@ -6,8 +6,9 @@ local now = Executors.now
 
 local invoke = {}
 
----Cancels its futures when it goes out of scope. Its keys are their order of submission.
+---The tasks of one bulk call, which stop when it goes out of scope. Keys count the submissions.
 ---@class executors.Batch
+---@field set executors.TaskSet
 ---@field futures table<integer, executors.Future>
 ---@field first integer no future has a lower key
 ---@field last integer
@@ -15,13 +16,7 @@ local invoke = {}
 local Batch = {}
 Batch.__index = Batch
 
----The newest go first, so that a worker which is freed does not start one of the others.
-function Batch:__close()
-  for key = self.last, self.first, -1 do
-    local future = self.futures[key]
-    if future then future:cancel(true) end
-  end
-end
+function Batch:__close() internal.stop(self.set) end
 
 ---@param future executors.Future
 ---@return integer key
@@ -42,14 +37,15 @@ function Batch:remove(key)
   return future
 end
 
+---@param stopsAt? "success"|"otherEnd" which end of a task stops the others
 ---@return executors.Batch
-function invoke.newBatch()
-  return setmetatable({ futures = {}, first = 1, last = 0, comparison = internal.newComparison() },
-    Batch)
+function invoke.newBatch(stopsAt)
+  return setmetatable({ set = internal.newTaskSet(stopsAt), futures = {}, first = 1, last = 0,
+    comparison = internal.newComparison() }, Batch)
 end
 
----Waits for the next of the completion queue's futures to finish.
----@param completions executors.CompletionQueue
+---Waits for the next of the set's futures to finish.
+---@param completions executors.TaskSet
 ---@param deadline number
 ---@param caller string
 ---@return integer tag
@@ -88,7 +84,8 @@ function invoke.invokeAll(target, functions, timeout, unit)
   local batch <close> = invoke.newBatch()
   for i = 1, #functions do
     local inTime = now() < deadline
-    batch:add(inTime and internal.submit(target, false, deadline, batch.comparison, functions[i])
+    batch:add(inTime
+      and internal.submit(target, false, deadline, batch.comparison, batch.set, 0, functions[i])
       or internal.cancelled(target))
   end
   for _, future in ipairs(batch.futures) do
@@ -107,18 +104,17 @@ function invoke.invokeAny(target, functions, timeout, unit)
   local count = #functions
   if count == 0 then error("bad argument #1 to 'invokeAny' (the list is empty)", 3) end
   local deadline = internal.deadline(timeout, unit)
-  local batch <close> = invoke.newBatch()
   -- The winner stops the rest, since in a work-stealing pool one may be on this task's worker.
-  local completions <close> = internal.newCompletionQueue("success")
+  local batch <close> = invoke.newBatch("success")
   local finished = 0
   while true do
-    local key = internal.take(completions)
+    local key = internal.take(batch.set)
     if not key and batch.last < count then
-      local future =
-        internal.submit(target, false, deadline, batch.comparison, functions[batch.last + 1])
-      internal.watch(completions, future, batch:add(future))
+      key = batch.last + 1
+      batch:add(
+        internal.submit(target, false, deadline, batch.comparison, batch.set, key, functions[key]))
     else
-      local future = batch.futures[key or invoke.nextFinished(completions, deadline, "invokeAny")]
+      local future = batch.futures[key or invoke.nextFinished(batch.set, deadline, "invokeAny")]
       finished = finished + 1
       -- A submission that waited for room until the deadline comes back cancelled.
       if future:isCancelled() and now() >= deadline then internal.raiseTimeout("invokeAny") end
@@ -133,11 +129,11 @@ end
 ---@return fun(): executors.Future?, integer?
 ---@return nil
 ---@return nil
----@return executors.CompletionQueue closing
+---@return executors.TaskSet closing
 function invoke.asCompleted(futures, timeout, unit)
   checkList("asCompleted", futures, internal.isFuture, "future")
   local deadline = internal.deadline(timeout, unit)
-  local completions, waiting, left = internal.newCompletionQueue(), {}, #futures
+  local completions, waiting, left = internal.newTaskSet(), {}, #futures
   for index = 1, left do
     waiting[index] = futures[index]
     internal.watch(completions, waiting[index], index)

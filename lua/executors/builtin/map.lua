@@ -148,7 +148,6 @@ end
 ---@field list any[]
 ---@field deadline number
 ---@field batch executors.Batch
----@field completions executors.CompletionQueue
 ---@field slots integer how many chunks may be in flight
 ---@field size integer
 ---@field isAdaptive boolean
@@ -193,7 +192,7 @@ function Mapping:send()
   local budget = self.isAdaptive and OVERRUN * self.seconds or math.huge
   local mostBytes = self.isAdaptive and chunk.count > 1 and OVERSIZE * self:plannedBytes() or 0
   local ok, future, bytes = pcall(internal.submitChunk, self.target, BEFORE_ITEMS.argument + 1,
-    self.deadline, self.batch.comparison, mostBytes,
+    self.deadline, self.batch.comparison, self.batch.set, self.batch.last + 1, mostBytes,
     runChunk, self.fn, self.reduce, self.numbered, chunk.count, budget, chunk.failedAt,
     table.unpack(self.list, chunk.first, chunk.first + chunk.count - 1))
   if future == false and mostBytes > 0 then
@@ -205,7 +204,6 @@ function Mapping:send()
   local key = self.batch:add(future)
   self.chunks[key], chunk.bytes = chunk, bytes
   self.leastBytes = math.min(self.leastBytes, bytes)
-  internal.watch(self.completions, future, key)
   if key <= self.slots then
     -- The least of the first few, since any one may have waited for room or started a thread.
     local planned = math.max(CHUNK_SECONDS, WORK_PER_HANDOVER * (now() - began))
@@ -237,7 +235,7 @@ end
 ---@param results any[]
 ---@return integer done
 function Mapping:receive(results)
-  local key = invoke.nextFinished(self.completions, self.deadline, "map")
+  local key = invoke.nextFinished(self.batch.set, self.deadline, "map")
   if self.batch.futures[key]:isCancelled() then key = self:firstFailed() or key end
   local chunk, future = self.chunks[key], self.batch:remove(key)
   self.chunks[key] = nil
@@ -288,10 +286,9 @@ end
 local function run(target, fn, list, options, report, numbered)
   local workers, _, isForEachCall = internal.shape(target)
   local total = #list
-  local batch <close> = invoke.newBatch()
-  local completions <close> = internal.newCompletionQueue("failure")
+  local batch <close> = invoke.newBatch("otherEnd")
   local mapping = setmetatable({
-    target = target, fn = fn, list = list, batch = batch, completions = completions,
+    target = target, fn = fn, list = list, batch = batch,
     reduce = options.reduce, numbered = numbered,
     deadline = internal.deadline(options.timeout),
     slots = CHUNKS_PER_WORKER * workers,

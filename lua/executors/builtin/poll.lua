@@ -7,18 +7,13 @@ local now, take = Executors.now, internal.take
 ---The tag that stands for a task from submitToHost.
 local HOST_TASK = -1
 
----What to call, and with what, for each tag that the state's completion queue is yet to deliver.
+---What to call, and with what, for each tag that the state's own task set is yet to deliver.
 ---@type table<integer, function>, table<integer, any>
 local callbacks, arguments = {}, {}
 ---On a worker, the task locals of the task that asked for each tag.
 ---@type table<integer, table<integer, executors.Future|false>>
 local owners = {}
 local lastTag, outstanding, generation, isSimulated = 0, 0, internal.generation()
-
----A timeout must wake `run` and light `pollfd` like any completion, so it is a future. In a host's
----state it is a task of this daemon pool, so that it cannot hold off the end of the script.
----@type executors.Pool?
-local timers
 
 ---While a simulation runs: what the state was waiting for before it.
 ---@type table?
@@ -30,11 +25,11 @@ local function followGeneration()
   local current, simulates = internal.generation()
   if generation == current then return end
   if not isSimulated then
-    outside = { generation, callbacks, arguments, owners, outstanding, timers }
+    outside = { generation, callbacks, arguments, owners, outstanding }
   end
   local next = outside and outside[1] == current and outside or { current, {}, {}, {}, 0 }
   generation, callbacks, arguments, owners = current, next[2], next[3], next[4]
-  outstanding, timers, isSimulated = next[5], next[6], simulates
+  outstanding, isSimulated = next[5], simulates
   if not simulates then outside = nil end
 end
 
@@ -135,20 +130,6 @@ local function run(timeout, unit)
   return outstanding == 0
 end
 
-local function nothing() end
-
----@param seconds number
----@return executors.Future
-local function startTimer(seconds)
-  if Executors.currentPool() then return Executors.delay(seconds) end
-  followGeneration()
-  timers = timers or Executors.newScheduledThreadPool(0, {
-    keepAliveTime = 10,
-    threadFactory = { name = "await-timer", libs = {}, daemon = true },
-  })
-  return timers:schedule(nothing, seconds)
-end
-
 ---One coroutine's wait. Closing it withdraws the wait, however the coroutine goes on or ends.
 ---@class executors.Awaiting
 ---@field coroutine thread
@@ -188,7 +169,7 @@ local function await(future, timeout, unit)
   if seconds <= 0 or future:isDone() or not internal.inUserCoroutine() then
     return future:get(seconds)
   end
-  local timer = seconds < math.huge and startTimer(seconds) or nil
+  local timer = seconds < math.huge and Executors.delay(seconds) or nil
   followGeneration()
   local awaiting <close> = setmetatable(
     { coroutine = coroutine.running(), timer = timer, generation = generation }, Awaiting)

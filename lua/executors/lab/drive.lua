@@ -101,7 +101,7 @@ return function(plan, newSubject, progress)
   local _ <close> = scenario.seeded(plan)
   local tally = simulator.tally(plan.duration)
   local clients <close> = newClients(plan, tally)
-  local completions <close>, _, isSimulated = internal.newCompletionQueue(), internal.generation()
+  local completions <close>, _, isSimulated = internal.newTaskSet(), internal.generation()
   local run = setmetatable({
     plan = plan, clients = clients, tally = tally, completions = completions,
     subject = newSubject(),

@@ -1,0 +1,582 @@
+#include "futures/task_set.h"
+
+#include "platform/memory.h"
+#include "platform/wake_descriptor.h"
+
+#define LEAST_LIGHT_MEMBERS 32
+/* Futures end on other processors, so each state that a sweep reads is a cache miss. */
+#define SWEEP_PREFETCH 8
+
+/* How the taker's event loop hears of work. Guarded by the set's lock, but for `calls`. */
+typedef struct {
+  bool has_other_work;
+  bool is_ringing; /* the descriptor is set and `wake` has been called */
+  bool has_descriptor;
+  WakeDescriptor descriptor;
+  void (*wake)(void *);
+  void *argument;
+  atomic_int calls; /* of `wake` that are under way */
+} Doorbell;
+
+struct TaskSet {
+  Object object;
+  /* Immutable once shared. The pointers are retained, and may be NULL. */
+  StopRule rule;
+  TaskSet *outer;
+  Future *timer;
+
+  TaskSet *next_owned; /* see task_set_push */
+  atomic_bool is_owned, is_closed, has_reported;
+  atomic_uint additions;
+  atomic_bool is_stopped, has_tags; /* written under the lock */
+
+  Mutex lock; /* guards the rest */
+  Link members;
+  size_t count;
+  FutureList *light; /* those that joined lightly, done or not, oldest first; may be NULL */
+  size_t light_limit;
+  ScopeOutcome outcome;
+  Listener on_timer; /* only while there are members, so that an idle scope keeps no script */
+  Link arrived;      /* of members whose tags have yet to be taken */
+  Future *gate;      /* retained, or NULL: succeeds when a tag arrives, or a scope is empty */
+  /* What a gate inherits from the members, so that its waiter knows which pool to serve. */
+  Object *home;
+  unsigned gate_bits; /* STATE_SPINS and STATE_FOREIGN */
+  Doorbell doorbell;
+};
+
+/* While it listens, it holds its set and its future. */
+struct Membership {
+  Listener listener;
+  TaskSet *set;
+  Future *future;
+  bool is_inherited;
+  bool may_stop_set; /* it is not the member of an inner scope */
+  /* Guarded by the set's lock. */
+  Link link; /* in `members`, and then in `arrived` */
+  int64_t tag;
+  bool has_arrived, was_stopped;
+};
+
+static Membership *membership_at(Link *link) {
+  return link ? CONTAINER_OF(link, Membership, link) : NULL;
+}
+
+static bool is_scope(const TaskSet *set) { return set->rule == STOP_AT_FAILURE; }
+
+static void task_set_clear(Object *object) {
+  TaskSet *set = (TaskSet *)object;
+  ASSERT(set->count == 0 && !set->gate);
+  for (Link *link; (link = list_pop(&set->arrived));) memory_free(membership_at(link));
+  if (set->doorbell.has_descriptor) wake_descriptor_close(&set->doorbell.descriptor);
+  if (set->timer && !object_is_stale(set->timer) && !object_is_across_simulation(set->timer))
+    future_cancel(set->timer, false);
+  message_release((Message *)set->outcome.result);
+  object_release(set->light);
+  object_release(set->timer);
+  object_release(set->outer);
+  object_release(set->home);
+}
+
+TaskSet *task_set_new(StopRule rule, TaskSet *outer) {
+  static const ObjectType TASK_SET = {KIND_TASK_SET, false, .clear = task_set_clear};
+  TaskSet *set = object_new(&TASK_SET, sizeof *set);
+  if (!set) return NULL;
+  set->rule = rule;
+  set->outer = object_retain(outer);
+  set->outcome.status = STATUS_OK;
+  list_init(&set->members);
+  list_init(&set->arrived);
+  return set;
+}
+
+static void lock_set(TaskSet *set) { mutex_lock(&set->lock, LOCK_TASK_SET); }
+
+/* The descriptor changes under the lock, so that setting and clearing it cannot cross. */
+static void unlock_set(TaskSet *set) {
+  Doorbell *bell = &set->doorbell;
+  bool has_tags = !list_is_empty(&set->arrived);
+  bool has_work = has_tags || bell->has_other_work;
+  void (*wake)(void *) = has_work && !bell->is_ringing ? bell->wake : NULL;
+  void *argument = bell->argument;
+  if (set->has_tags != has_tags) set->has_tags = has_tags;
+  if (bell->has_descriptor && has_work != bell->is_ringing)
+    UNDER_LOCK((has_work ? wake_descriptor_set : wake_descriptor_clear)(&bell->descriptor));
+  bell->is_ringing = has_work;
+  if (wake) bell->calls++;
+  mutex_unlock(&set->lock);
+  if (!wake) return;
+  wake(argument);
+  bell->calls--;
+}
+
+/* ---- Stopping ---- */
+
+/*
+ * The newest go first, so that a worker which is freed does not start one of the others. Each moves
+ * to the front of the list, since a scope keeps a member until its execution has ended.
+ */
+void task_set_stop(TaskSet *set) {
+  for (Future *future;; object_release(future)) {
+    lock_set(set);
+    set->is_stopped = true;
+    Membership *newest = set->count > 0 ? membership_at(set->members.prev) : NULL;
+    future = newest && !newest->was_stopped ? object_retain(newest->future) : NULL;
+    if (future) {
+      newest->was_stopped = true;
+      list_remove(&newest->link);
+      list_insert_after(&set->members, &newest->link);
+    }
+    unlock_set(set);
+    if (!future) return;
+    if (!future_cancel(future, true) && is_scope(set) && future_type(future)->interrupt)
+      future_type(future)->interrupt(future);
+  }
+}
+
+/* With the lock held. True if the set was not stopped before; it then keeps the outcome. */
+static bool note_stop(TaskSet *set, ScopeOutcome outcome) {
+  if (set->is_stopped) return false;
+  set->outcome = outcome;
+  return set->is_stopped = true;
+}
+
+/* As note_stop, for a timer that is done. A timer that could not run fails the scope too. */
+static bool note_timer(TaskSet *scope) {
+  Status status = future_status(scope->timer);
+  ScopeOutcome outcome = {.has_timed_out = status == STATUS_OK, .status = status};
+  return (outcome.has_timed_out || status_is_shortage(status)) && note_stop(scope, outcome);
+}
+
+static Future *on_scope_timer(Listener *listener, Future *timer) {
+  TaskSet *scope = CONTAINER_OF(listener, TaskSet, on_timer);
+  (void)timer;
+  lock_set(scope);
+  bool stops = scope->count > 0 && note_timer(scope);
+  unlock_set(scope);
+  if (stops) task_set_stop(scope);
+  object_release(scope);
+  return NULL;
+}
+
+/* A task that the pool has dropped has not done its work. One that was cancelled was not wanted. */
+static bool meets_stop_rule(StopRule rule, Status status) {
+  if (status == STATUS_OK) return rule == STOP_AT_SUCCESS;
+  bool has_failed = status != STATUS_CANCELLED && status != STATUS_REMOVED;
+  return rule == STOP_AT_OTHER_END || (rule == STOP_AT_FAILURE && has_failed);
+}
+
+bool task_set_is_owned(const TaskSet *set) { return set->is_owned; }
+
+void task_set_push(TaskSet **stack, TaskSet *set) {
+  set->is_owned = true;
+  set->next_owned = *stack;
+  *stack = set;
+}
+
+TaskSet *task_set_pop(TaskSet **stack, bool only_if_stopped) {
+  TaskSet *set = *stack;
+  if (!set || (only_if_stopped && !set->is_stopped)) return NULL;
+  *stack = set->next_owned;
+  return set;
+}
+
+/* ---- Joining and leaving ---- */
+
+/* With the lock held. Returns the gate, decided and with a reference; or NULL. */
+static Future *open_gate(TaskSet *set) {
+  Future *gate = set->gate;
+  set->gate = NULL;
+  if (gate) future_decide(gate, STATUS_OK, true);
+  return gate;
+}
+
+/* With the lock held. Returns as open_gate does. */
+static Future *arrive(TaskSet *set, Membership *member) {
+  member->has_arrived = true;
+  list_append(&set->arrived, &member->link);
+  set->has_tags = true; /* before the gate's waiter can look */
+  return open_gate(set);
+}
+
+static Future *on_member_ended(Listener *listener, Future *future) {
+  Membership *member = (Membership *)listener;
+  TaskSet *set = member->set;
+  lock_set(set);
+  list_remove(&member->link);
+  bool is_empty = --set->count == 0, arrives = member->tag != TAG_NONE;
+  bool was_timing = is_empty && set->timer && future_unlisten(set->timer, &set->on_timer);
+  Future *gate = arrives ? arrive(set, member) : is_empty && is_scope(set) ? open_gate(set) : NULL;
+  unlock_set(set);
+  if (!arrives) memory_free(member);
+  object_release(future);
+  object_release_many(set, 1 + was_timing);
+  return gate;
+}
+
+static Future *leave_when_ended(Membership *member, Future *future) {
+  bool (*listen_for_end)(Future *, Listener *) = future_type(future)->listen_for_end;
+  member->listener.notify = on_member_ended;
+  if (is_scope(member->set) && listen_for_end && listen_for_end(future, &member->listener))
+    return NULL;
+  return on_member_ended(&member->listener, future);
+}
+
+/* The member leaves before the others are stopped, so that its tag arrives first. */
+static Future *on_member_done(Listener *listener, Future *future) {
+  Membership *member = (Membership *)listener;
+  TaskSet *set = member->set;
+  Status status = future_status(future);
+  if (!member->may_stop_set || set->is_stopped || !meets_stop_rule(set->rule, status))
+    return leave_when_ended(member, future);
+  const Message *result = is_scope(set) ? future_result(future) : NULL;
+  Message *copy = result ? message_share(result) : NULL;
+  lock_set(object_retain(set));
+  bool stops = note_stop(set, (ScopeOutcome){.status = status, .result = copy});
+  unlock_set(set);
+  Future *gate = leave_when_ended(member, future);
+  if (stops)
+    task_set_stop(set);
+  else
+    message_release(copy);
+  object_release(set);
+  return gate;
+}
+
+/* With the lock held. */
+static void note_home(TaskSet *set, Future *future) {
+  if (!set->home) {
+    set->home = future_home(future);
+    set->gate_bits |= future->state & STATE_SPINS;
+  }
+  if (set->gate_bits & STATE_FOREIGN || future_is_local_to(future, set->home)) return;
+  set->gate_bits |= STATE_FOREIGN;
+  if (set->gate) future_unlock(set->gate, future_lock(set->gate) | STATE_FOREIGN);
+}
+
+void task_set_note_move(TaskSet *set, Future *future) {
+  lock_set(set);
+  note_home(set, future);
+  unlock_set(set);
+}
+
+/* With the lock held, and a reference besides the one that the timer's listener gets. */
+static void start_timing_scope(TaskSet *scope) {
+  object_retain(scope);
+  if (future_listen(scope->timer, &scope->on_timer)) return;
+  atomic_fetch_sub(&scope->object.references, 1);
+  note_timer(scope);
+}
+
+/* `fields` has the tag and the flags. Without a tag, the result may have been freed already. */
+static Membership *join_set(TaskSet *set, Future *future, Membership fields) {
+  Membership *member = memory_alloc(sizeof *member);
+  if (!member) return NULL;
+  *member = fields;
+  member->listener.notify = on_member_done;
+  member->set = object_retain(set);
+  member->future = object_retain(future);
+  lock_set(set);
+  if (set->count++ == 0 && set->timer) start_timing_scope(set);
+  list_append(&set->members, &member->link);
+  if (member->tag != TAG_NONE) note_home(set, future);
+  bool is_stopped = set->is_stopped;
+  unlock_set(set);
+  future_listen_or_notify(future, &member->listener);
+  if (is_stopped) future_cancel(future, true);
+  return member;
+}
+
+/*
+ * With the lock held, under which it allocates once for each doubling. Moves the unfinished light
+ * members to a new list, and sets `*done` to the old list with the others. False without memory.
+ */
+static bool sweep_light_members(TaskSet *set, FutureList **done) {
+  FutureList *old = set->light, *list;
+  size_t count = old ? old->count : 0, done_count = 0;
+  UNDER_LOCK(list = future_list_new(2 * count + LEAST_LIGHT_MEMBERS));
+  if (!list) return false;
+  for (size_t i = 0; i < count; i++) {
+    Future *member = old->items[i];
+    if (i + SWEEP_PREFETCH < count) PREFETCH_FOR_WRITING(old->items[i + SWEEP_PREFETCH]);
+    if (future_is_done(member))
+      old->items[done_count++] = member;
+    else
+      list->items[list->count++] = member;
+  }
+  if (old) old->count = done_count;
+  set->light = list;
+  set->light_limit = 2 * list->count + LEAST_LIGHT_MEMBERS;
+  *done = old;
+  return true;
+}
+
+/* The set does not listen to a light member, and so only a set with no stop rule can have any. */
+static bool join_lightly(TaskSet *set, Future *future) {
+  FutureList *done = NULL;
+  lock_set(set);
+  bool has_room =
+      (set->light && set->light->count < set->light_limit) || sweep_light_members(set, &done);
+  if (has_room) set->light->items[set->light->count++] = object_retain(future);
+  mutex_unlock(&set->lock);
+  object_release(done);
+  return has_room;
+}
+
+bool task_set_add(TaskSet *set, Future *future, Joining joining) {
+  Membership fields = {.is_inherited = joining == JOIN_SCOPES_ONLY, .may_stop_set = true};
+  for (; set; set = set->outer) {
+    if (fields.is_inherited && !is_scope(set)) continue;
+    bool is_light = joining == JOIN_LIGHTLY && set->rule == STOP_NEVER;
+    if (is_light ? !join_lightly(set, future) : !join_set(set, future, fields)) return false;
+    fields.may_stop_set &= !is_scope(set);
+    set->additions++;
+  }
+  return true;
+}
+
+Membership *task_set_watch(TaskSet *set, Future *future, int64_t tag) {
+  ASSERT(!set->outer);
+  return join_set(set, future, (Membership){.tag = tag, .may_stop_set = true});
+}
+
+/* With the lock held. False if the member's future is done, and its listener is being called. */
+static bool stop_listening_to(TaskSet *set, Membership *member) {
+  ASSERT_HELD(&set->lock);
+  ASSERT(!is_scope(set));
+  if (!future_unlisten(member->future, &member->listener)) return false;
+  list_remove(&member->link);
+  set->count--;
+  return true;
+}
+
+/* After stop_listening_to, with no lock held. */
+static void free_membership(Membership *member) {
+  object_release(member->future);
+  object_release(member->set);
+  memory_free(member);
+}
+
+void task_set_withdraw(TaskSet *set, Membership *member) {
+  lock_set(set);
+  bool has_arrived = member->has_arrived;
+  bool was_listening = !has_arrived && stop_listening_to(set, member);
+  member->tag = TAG_NONE; /* so that a listener which is being called frees the membership */
+  if (has_arrived) list_remove(&member->link);
+  unlock_set(set);
+  if (has_arrived) memory_free(member);
+  if (was_listening) free_membership(member);
+}
+
+void task_set_close(TaskSet *set) {
+  if (object_is_stale(set)) return;
+  Link withdrawn;
+  list_init(&withdrawn);
+  lock_set(set);
+  Future *gate = set->gate;
+  set->gate = NULL;
+  set->doorbell.wake = NULL;
+  for (Link *link = set->members.next, *next; link != &set->members; link = next) {
+    next = link->next;
+    if (stop_listening_to(set, membership_at(link))) list_append(&withdrawn, link);
+  }
+  unlock_set(set);
+  for (unsigned attempt = 0; set->doorbell.calls > 0; attempt++) spin_backoff(attempt);
+  for (Membership *member; (member = membership_at(list_pop(&withdrawn)));) free_membership(member);
+  object_release(gate);
+}
+
+/* ---- Looking ---- */
+
+/* With the lock held, since only then is the count known. It has room for `more` besides. */
+static FutureList *list_members(TaskSet *set, bool lists_all, size_t more) {
+  FutureList *list;
+  UNDER_LOCK(list = future_list_new(set->count + more));
+  if (!list) return NULL;
+  LIST_EACH(link, &set->members) {
+    const Membership *member = membership_at(link);
+    if (lists_all || !(member->is_inherited || future_is_done(member->future)))
+      list->items[list->count++] = object_retain(member->future);
+  }
+  return list;
+}
+
+FutureList *task_set_list(TaskSet *set) {
+  FutureList *done = NULL, *list = NULL;
+  lock_set(set);
+  if (!set->light || sweep_light_members(set, &done))
+    list = list_members(set, false, set->light ? set->light->count : 0);
+  for (size_t i = 0; list && set->light && i < set->light->count; i++)
+    list->items[list->count++] = object_retain(set->light->items[i]);
+  unlock_set(set);
+  object_release(done);
+  return list;
+}
+
+unsigned task_set_additions(const TaskSet *set) { return set->additions; }
+
+Future *task_set_newest_light(TaskSet *set) {
+  lock_set(set);
+  const FutureList *list = set->light;
+  Future *newest = list && list->count > 0 ? object_retain(list->items[list->count - 1]) : NULL;
+  unlock_set(set);
+  return newest;
+}
+
+Future *task_set_find(TaskSet *set, bool (*accepts)(Future *member)) {
+  lock_set(set);
+  Link *link = set->members.prev;
+  while (link != &set->members && !accepts(membership_at(link)->future)) link = link->prev;
+  Future *found = link == &set->members ? NULL : object_retain(membership_at(link)->future);
+  unlock_set(set);
+  return found;
+}
+
+/* ---- Tags and gates ---- */
+
+bool task_set_post(TaskSet *set, int64_t tag) {
+  Membership *member = memory_alloc(sizeof *member);
+  if (!member) return false;
+  *member = (Membership){.tag = tag};
+  lock_set(set);
+  Future *gate = arrive(set, member);
+  unlock_set(set);
+  if (gate) future_publish(gate);
+  object_release(gate);
+  return true;
+}
+
+int64_t task_set_take(TaskSet *set) {
+  if (!set->has_tags) return TAG_NONE;
+  lock_set(set);
+  Membership *member = membership_at(list_pop(&set->arrived));
+  unlock_set(set);
+  int64_t tag = member ? member->tag : TAG_NONE;
+  memory_free(member);
+  return tag;
+}
+
+/* A pending gate and its set hold each other, until the gate opens or the set is closed. */
+typedef struct {
+  Future future;
+  TaskSet *set; /* immutable, and retained */
+} Gate;
+
+static void gate_clear(Object *object) {
+  object_release(((Gate *)object)->set);
+  future_clear(object);
+}
+
+static FutureList *list_gate_inputs(Future *gate, size_t most, InputRule *rule) {
+  TaskSet *set = ((Gate *)gate)->set;
+  *rule = is_scope(set) ? INPUTS_ALL_ENDED : INPUTS_ANY;
+  lock_set(set);
+  FutureList *members = set->gate == gate && set->count <= most ? list_members(set, true, 0) : NULL;
+  unlock_set(set);
+  return members;
+}
+
+static const FutureType GATE = {{KIND_FUTURE, false, .clear = gate_clear},
+                                .inputs = list_gate_inputs};
+
+bool task_set_has_gate(const TaskSet *set, const Future *future) {
+  return future_type(future) == &GATE && ((const Gate *)future)->set == set;
+}
+
+/* With the lock held. */
+static Future *install_gate(TaskSet *set, Gate *gate) {
+  bool is_open = is_scope(set) ? set->count == 0 : set->has_tags;
+  gate->set = object_retain(set);
+  gate->future.home = object_retain(set->home);
+  gate->future.state =
+      set->gate_bits | (set->count == 0 ? STATE_FOREIGN : 0) | (is_open ? STATUS_OK : 0);
+  if (!is_open) set->gate = object_retain(gate);
+  return &gate->future;
+}
+
+Future *task_set_gate(TaskSet *set) {
+  Gate *spare = future_new(&GATE, sizeof *spare, NULL);
+  if (!spare) return NULL;
+  lock_set(set);
+  bool is_new = !set->gate;
+  Future *gate = is_new ? install_gate(set, spare) : object_retain(set->gate);
+  unlock_set(set);
+  if (!is_new) object_release(spare);
+  return gate;
+}
+
+void task_set_note_other_work(TaskSet *set, bool has_other_work) {
+  lock_set(set);
+  set->doorbell.has_other_work = has_other_work;
+  unlock_set(set);
+}
+
+/* The descriptor is made under the lock, once, to keep it in step with `is_ringing`. */
+int task_set_descriptor(TaskSet *set) {
+  Doorbell *bell = &set->doorbell;
+  int error = 0;
+  lock_set(set);
+  if (!bell->has_descriptor) {
+    UNDER_LOCK(error = wake_descriptor_open(&bell->descriptor));
+    if (!error && bell->is_ringing) UNDER_LOCK(wake_descriptor_set(&bell->descriptor));
+  }
+  bell->has_descriptor = !error;
+  int descriptor = error ? -error : bell->descriptor.read_end;
+  unlock_set(set);
+  return descriptor;
+}
+
+void task_set_on_arrival(TaskSet *set, void (*wake)(void *), void *argument) {
+  lock_set(set);
+  set->doorbell.wake = wake;
+  set->doorbell.argument = argument;
+  unlock_set(set);
+}
+
+/* ---- Scopes ---- */
+
+/* A scope's members may be on any pool, so its gate is foreign. */
+void scope_open(TaskSet *set, Object *home, Future *timer) {
+  set->rule = STOP_AT_FAILURE;
+  set->home = object_retain(home);
+  set->gate_bits = STATE_FOREIGN;
+  set->timer = object_retain(timer);
+  set->on_timer.notify = on_scope_timer;
+}
+
+static bool is_unfinished(Future *future) { return !future_is_done(future); }
+
+/* Waiting for a member itself, and not for the gate, lets a worker run that member in place. */
+bool scope_next_awaited(TaskSet *scope, Future **awaited) {
+  lock_set(scope);
+  bool is_empty = scope->count == 0;
+  unlock_set(scope);
+  *awaited = is_empty ? NULL : task_set_find(scope, is_unfinished);
+  return is_empty || *awaited || (*awaited = task_set_gate(scope));
+}
+
+static bool is_bad(ScopeOutcome outcome) {
+  return outcome.has_timed_out || outcome.status != STATUS_OK;
+}
+
+ScopeOutcome scope_report(TaskSet *scope) {
+  ScopeOutcome outcome = {.status = STATUS_OK};
+  for (TaskSet *each = scope; each && !is_bad(outcome); each = each->outer) {
+    lock_set(each);
+    outcome = each->outcome;
+    if (each != scope && each->is_stopped && !is_bad(outcome)) outcome.status = STATUS_CANCELLED;
+    unlock_set(each);
+  }
+  outcome.was_reported = is_bad(outcome) && atomic_exchange(&scope->has_reported, true);
+  return outcome;
+}
+
+void scope_close(TaskSet *scope) {
+  scope->is_closed = true;
+  if (scope->timer) future_cancel(scope->timer, false);
+}
+
+bool scope_is_closed(const TaskSet *scope) {
+  while (scope && !scope->is_closed) scope = scope->outer;
+  return scope != NULL;
+}

@@ -1,0 +1,139 @@
+/*
+ * A task set holds unfinished futures, so that they can be cancelled or waited for together. A
+ * view, a scope, the batch of a bulk call, a hand-over of forkJoin and what a state's `poll` waits
+ * for are all task sets. They differ in their stop rule, and in whether their members have tags.
+ * Any thread that holds a reference may call these.
+ */
+#ifndef FUTURES_TASK_SET_H
+#define FUTURES_TASK_SET_H
+
+#include "futures/future.h"
+
+typedef struct TaskSet TaskSet;
+
+/* One future's place in one set. */
+typedef struct Membership Membership;
+
+/* Which outcome of a member stops the set. */
+typedef enum {
+  STOP_NEVER,
+  STOP_AT_SUCCESS,
+  STOP_AT_OTHER_END,
+  STOP_AT_FAILURE /* which a cancellation is not; this rule makes the set a scope */
+} StopRule;
+
+/* The members of the new set also join `outer`, which may be NULL. NULL when out of memory. */
+INTERNAL TaskSet *task_set_new(StopRule rule, TaskSet *outer);
+
+/* ---- Adding ---- */
+
+typedef enum {
+  JOIN_PLAINLY,
+  JOIN_LIGHTLY,    /* for a future that keeps nothing large alive: its end then costs nothing */
+  JOIN_SCOPES_ONLY /* for a future that has inherited a scope; task_set_list leaves it out */
+} Joining;
+
+/* Adds the future to the set and its outer sets. A stopped set cancels it. False without memory. */
+INTERNAL bool task_set_add(TaskSet *set, Future *future, Joining joining);
+
+/* ---- Looking, cancelling and stopping ---- */
+
+/* The unfinished members, oldest first; or NULL when out of memory. */
+INTERNAL FutureList *task_set_list(TaskSet *set);
+
+/* A number that rises after each addition. */
+INTERNAL unsigned task_set_additions(const TaskSet *set);
+
+/* The newest of those that joined lightly, with a reference, if the set still has it; or NULL. */
+INTERNAL Future *task_set_newest_light(TaskSet *set);
+
+/* The newest of the others that `accepts`, which is called under a lock. Retained, or NULL. */
+INTERNAL Future *task_set_find(TaskSet *set, bool (*accepts)(Future *member));
+
+/* Cancels the present members, and returns how many; or -1 when out of memory. */
+static inline ptrdiff_t task_set_cancel(TaskSet *set, bool interrupt) {
+  return future_list_cancel(task_set_list(set), interrupt);
+}
+
+/* Cancels and interrupts the members, and every later one. It needs no memory. */
+INTERNAL void task_set_stop(TaskSet *set);
+
+/*
+ * Sets that one execution owns form a stack, which is linked through the sets. Whoever holds the
+ * stack guards the links, and has a reference to each set.
+ */
+INTERNAL bool task_set_is_owned(const TaskSet *set);
+INTERNAL void task_set_push(TaskSet **stack, TaskSet *set);
+
+/* With the stack's reference, or NULL. With `only_if_stopped`, an open set stays on top. */
+INTERNAL TaskSet *task_set_pop(TaskSet **stack, bool only_if_stopped);
+
+/* ---- Tags ---- */
+
+/* A member may have a tag, which arrives when the member is done. Only one thread takes tags. */
+
+#define TAG_NONE 0
+
+/* Adds the future to a set that has no outer set. NULL when out of memory. The result is good for
+ * task_set_withdraw until its tag has been taken, or the set has been closed. */
+INTERNAL Membership *task_set_watch(TaskSet *set, Future *future, int64_t tag);
+
+/* For a member with a tag, after a rejection handler has moved that member to another pool. */
+INTERNAL void task_set_note_move(TaskSet *set, Future *future);
+
+/* For the taker: the member leaves the set, and its tag will not arrive. */
+INTERNAL void task_set_withdraw(TaskSet *set, Membership *member);
+
+/* Lets a tag arrive that has no future. False when out of memory. */
+INTERNAL bool task_set_post(TaskSet *set, int64_t tag);
+
+/* The oldest tag that has arrived, or TAG_NONE. Makes no system call when there is none. */
+INTERNAL int64_t task_set_take(TaskSet *set);
+
+/* A future that finishes once there is a tag to take. NULL when out of memory. */
+INTERNAL Future *task_set_gate(TaskSet *set);
+INTERNAL bool task_set_has_gate(const TaskSet *set, const Future *future);
+
+/* Says whether the taker has other work, which wakes the taker's event loop just as a tag does. */
+INTERNAL void task_set_note_other_work(TaskSet *set, bool has_other_work);
+
+/* A descriptor that is readable while the taker has work, or minus an errno value. */
+INTERNAL int task_set_descriptor(TaskSet *set);
+
+/* `wake` is called on any thread, with no lock held, when the taker has work and had none. */
+INTERNAL void task_set_on_arrival(TaskSet *set, void (*wake)(void *), void *argument);
+
+/* Withdraws every member. Once this returns, `wake` is not running and will not be called. */
+INTERNAL void task_set_close(TaskSet *set);
+
+/* ---- Scopes ---- */
+
+/*
+ * A scope keeps each member until the member's execution has ended, which may be after a
+ * cancellation. An outer scope waits for and stops an inner scope's members, but does not fail with
+ * them.
+ */
+
+/* Makes a new set a scope, which times out when `timer` succeeds. `timer` may be NULL. */
+INTERNAL void scope_open(TaskSet *set, Object *home, Future *timer);
+
+/* Sets `*awaited` to the next future to wait for, retained; or to NULL if no member is left. False
+ * when out of memory. */
+INTERNAL bool scope_next_awaited(TaskSet *scope, Future **awaited);
+
+typedef struct {
+  bool has_timed_out;
+  Status status;         /* of the first failure; else STATUS_OK */
+  const Message *result; /* lasts as long as the scope; may be NULL */
+  bool was_reported;     /* an earlier call has returned this timeout or failure */
+} ScopeOutcome;
+
+/* A scope that an outer scope has stopped has the outer scope's outcome. */
+INTERNAL ScopeOutcome scope_report(TaskSet *scope);
+
+INTERNAL void scope_close(TaskSet *scope);
+
+/* Whether the scope, which may be NULL, or an outer scope has been closed. */
+INTERNAL bool scope_is_closed(const TaskSet *scope);
+
+#endif
