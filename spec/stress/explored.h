@@ -71,6 +71,7 @@ typedef struct {
   int items, spare_permits; /* that are in the channel; that were added to end a standstill */
   TaskSet *completions;     /* the host's */
   uint64_t interventions;   /* see explored_excuses */
+  int intervening;          /* how many of those are under way */
   bool has_faults;
   bool is_shut_down, is_stopped; /* set before the call */
   bool has_stopped;              /* set once shutdownNow has returned */

@@ -105,7 +105,6 @@ static void help(void) {
   if (roll(2)) parker_park(&(Parker){0}, clock_after(short_while()));
   REQUIRE(pool_state(scenario.pool) < POOL_TIDYING);
   scenario.ended_runs++;
-  scenario.interventions++;
   run_leave(&run, true);
   run_end(&run, (Outcome){.status = STATUS_OK});
 }
@@ -171,13 +170,11 @@ static void reorder(void) {
 }
 
 static void cancel(void) {
-  scenario.interventions++;
   Entry *entry = explored_entry();
   if (!entry) return;
   entry->was_cancelled = true;
   bool has_cancelled =
       roll(4) ? future_cancel(entry->future, roll(2)) : pool_remove(scenario.pool, entry->future);
-  scenario.interventions++;
   REQUIRE(!has_cancelled || status_is_cancelled(future_status(entry->future)));
 }
 
@@ -188,7 +185,6 @@ static void await(void) {
 }
 
 static void resize(void) {
-  scenario.interventions++;
   int core = roll(3), max = core + 1 + roll(2);
   if (scenario.pool->config.fixed_size) return;
   if (max > scenario.most_workers) scenario.most_workers = max;
@@ -230,7 +226,6 @@ static void pause_or_pump(void) {
 }
 
 static void shut_down(void) {
-  scenario.interventions++;
   FutureList *drained = NULL;
   scenario.is_shut_down = true;
   if (roll(2)) {
@@ -243,8 +238,13 @@ static void shut_down(void) {
   for (size_t i = 0; drained && i < drained->count; i++)
     REQUIRE(future_status(drained->items[i]) == STATUS_DRAINED);
   object_release(drained);
+}
+
+static void intervene(void (*action)(void)) {
+  scenario.intervening++;
+  action();
+  scenario.intervening--;
   scenario.interventions++;
-  if (roll(2)) wait_as_client(goal_termination(scenario.pool), NEVER);
 }
 
 void explored_client(bool is_host) {
@@ -253,10 +253,17 @@ void explored_client(bool is_host) {
       cancel,   cancel,        await,  await,   resize, submit,         inspect,
       prestart, pause_or_pump, derive, reorder, submit, help,           await_quiescence};
   is_the_host = is_host;
-  for (int steps = 2 + roll(8); steps > 0; steps--)
-    ACTIONS[roll(sizeof ACTIONS / sizeof *ACTIONS)]();
+  for (int steps = 2 + roll(8); steps > 0; steps--) {
+    void (*action)(void) = ACTIONS[roll(sizeof ACTIONS / sizeof *ACTIONS)];
+    if (action == cancel || action == resize || action == help)
+      intervene(action);
+    else
+      action();
+  }
   if (roll(6) == 0) stop_and_join_scope();
-  if (roll(6) == 0) shut_down();
+  if (roll(6) == 0) intervene(shut_down);
+  if (pool_state(scenario.pool) != POOL_RUNNING && roll(2))
+    wait_as_client(goal_termination(scenario.pool), NEVER);
   if (roll(4) == 0) return;
   for (int i = 0; i < scenario.entry_count; i++)
     if (scenario.entries[i].future) wait_as_client(goal_future(scenario.entries[i].future), NEVER);

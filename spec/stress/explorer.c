@@ -11,6 +11,7 @@
 
 #include "../c/ledger.h"
 #include "driver/closing.h"
+#include "driver/manual.h"
 #include "driver/pools.h"
 #include "scheduler/control.h"
 #include "scheduler/inspect.h"
@@ -26,6 +27,7 @@
 #define MOST_POINTS 2000000
 #define MOST_INSPECTIONS 8
 #define REPLAY_EVERY 50
+#define STANDSTILL (30 * SECOND + 1)
 
 Scenario scenario;
 static long seed, points, switches, reports, confirmed_reports, standstills;
@@ -35,15 +37,19 @@ static Parker last_client_gone;
 /* NOLINTBEGIN(bugprone-signal-handler): nothing goes on after a crash */
 static void describe_scenario(void) {
   const PoolConfig *config = &scenario.pool->config;
-  printf("order %d, manual %d, state %d, faults %d\n", config->order, config->manual,
-         pool_state(scenario.pool), scenario.has_faults);
+  printf("order %d, manual %d, at most %d workers, state %d, faults %d\n", config->order,
+         config->manual, scenario.most_workers, pool_state(scenario.pool), scenario.has_faults);
   for (int i = 0; i < scenario.entry_count; i++) {
     const Entry *entry = &scenario.entries[i];
-    printf("%d: body %d, %s, %d runs, status %d, needs", i, entry->body,
+    printf("%d: body %d, %s, %d runs, status %d, %s, needs", i, entry->body,
            !entry->limits       ? "no limits"
            : entry->limits->key ? "a key"
                                 : "a limiter",
-           entry->runs, entry->future ? (int)future_status(entry->future) : -1);
+           entry->runs, entry->future ? (int)future_status(entry->future) : -1,
+           !entry->is_running     ? "not running"
+           : entry->doubted       ? "doubts a deadlock"
+           : entry->blocks_thread ? "blocks"
+                                  : "may yield");
     for (int n = 0; n < MOST_NEEDS && entry->needs[n]; n++)
       printf(" %td", entry->needs[n] - scenario.entries);
     printf("\n");
@@ -64,21 +70,14 @@ static void on_abort(int number) {
 /* NOLINTEND(bugprone-signal-handler) */
 
 void explored_judge_report(bool is_met, uint64_t excuses) {
-  if (is_met && excuses == explored_excuses()) fail("a deadlock was reported, and there was none");
+  if (is_met && !scenario.intervening && excuses == explored_excuses())
+    fail("a deadlock was reported, and there was none");
   reports++;
   confirmed_reports += !is_met;
 }
 
-static bool waits_for_permit_or_item(const Entry *entry) {
-  return entry->is_running && entry->goal.attempt && entry->goal.need.kind == NEED_UNKNOWN;
-}
-
-/* The search cannot see through a semaphore or a queue, and must have found any other deadlock. */
-static void on_deadlock(void) {
-  for (int i = 0; i < scenario.entry_count; i++)
-    if (waits_for_permit_or_item(&scenario.entries[i]) && !scenario.spare_permits) return;
-  fail("every thread waits for ever");
-}
+/* The semaphore and the queue are open by then, so the search has missed a deadlock. */
+static void on_deadlock(void) { fail("every thread waits for ever"); }
 
 static void open_semaphore_and_queue(void) {
   if (scenario.spare_permits) return;
@@ -88,10 +87,16 @@ static void open_semaphore_and_queue(void) {
   channel_close(scenario.channel);
 }
 
-/* Nobody gives turns to a manual pool while every client waits for something else. */
+/* The search cannot see through a semaphore or a queue. If everything sleeps, nothing may happen.
+ */
 static void end_standstill(void) {
-  REQUIRE(scenario.pool->config.manual || group_is_asleep(group_of(scenario.pool), true));
-  standstills++;
+  if (time_odds == INT_MAX && group_is_asleep(group_of(scenario.pool), true)) {
+    int ended_runs = scenario.ended_runs;
+    for (Nanos end = clock_after(STANDSTILL); !clock_passed(end);)
+      parker_park(&last_client_gone, end);
+    if (scenario.ended_runs != ended_runs) fail("a task went on after everything had slept");
+    standstills++;
+  }
   open_semaphore_and_queue();
 }
 
@@ -191,11 +196,14 @@ static void inspect_at_rest(void) {
 static void wait_for_clients(void) {
   bool inspects = time_odds == INT_MAX && !scenario.pool->config.manual;
   for (Nanos i = 1; clients > 1; i++) {
-    Nanos instant =
-        inspects && i <= MOST_INSPECTIONS ? i * (MILLISECOND + 1) - MILLISECOND / 2 : NEVER;
+    Nanos instant = inspects && i <= MOST_INSPECTIONS ? i * (MILLISECOND + 1) - MILLISECOND / 2
+                    : scenario.spare_permits          ? NEVER
+                                                      : STANDSTILL;
     parker_park(&last_client_gone, instant);
-    if (simulation_take_deadlock(simulation_current())) end_standstill();
-    if (clients > 1 && clock_now() == instant) inspect_at_rest();
+    if (instant == STANDSTILL && clock_passed(instant))
+      end_standstill();
+    else if (clients > 1 && clock_now() == instant)
+      inspect_at_rest();
   }
   open_semaphore_and_queue();
   while (!task_set_post(scenario.completions, TAG_QUIT)) continue;
@@ -271,6 +279,7 @@ static uint64_t explore(void) {
   bool abruptly = roll(8) == 0;
   scenario.is_shut_down = true;
   scenario.is_stopped |= abruptly;
+  scenario.intervening++;
   group_close(group, abruptly, NULL);
   audit();
   for (int i = 0; i < LIMITS_KINDS; i++) object_release(scenario.limits[i]);
@@ -296,6 +305,7 @@ int main(int argc, char **argv) {
   signal(SIGABRT, on_abort);
   signal(SIGSEGV, on_abort);
   ledger_install();
+  manual_pools_have_existed = true; /* or a seed would depend on the seeds before it */
   for (seed = first; seed < first + count; seed++) {
     uint64_t digest = explore();
     faulty += scenario.has_faults;

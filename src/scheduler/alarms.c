@@ -166,6 +166,7 @@ static void ring(Scheduler *self, RunRecord *run, Nanos now) {
   if (age >= FIRST_REPEAT / 2 || (age >= 0 && run->place == RUN_SUSPENDED)) poke(run);
   /* A task cannot answer, and so stop its own tasks, while one of them has taken its worker. */
   if (age >= 0) run_take_owned(&run->run, &self->alarms.orphans);
+  if (overdue <= now || self->alarms.orphans) scheduler_note_change(self);
 }
 
 static RunRecord *run_of_alarm(Timer *alarm) { return CONTAINER_OF(alarm, RunRecord, alarm); }

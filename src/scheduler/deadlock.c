@@ -152,18 +152,27 @@ static void add_edge_to_occupant(Expansion *expansion, Task *task) {
   pool_unlock(self);
 }
 
-/* A task that is interrupted, or has a time limit, will go on whatever it waits for. */
+/*
+ * A task that is interrupted or has a time limit `stops`: its own wait will end, and so will a
+ * guest or an owned task that is in its way. The watchdog settles its future even if its run cannot
+ * go on.
+ */
 static void expand_run(Expansion *expansion, Task *task) {
-  GraphKind kind = expansion->graph->kind;
+  bool is_of_waits = expansion->graph->kind == GRAPH_OF_WAITS;
   unsigned state = future_lock(&task->future);
   const Run *run = task_run(task);
   const Wait *wait = run ? run->wait : NULL;
-  bool stops = state >> STATE_INTERRUPT_SHIFT || (kind == GRAPH_OF_WAITS && task_is_timed(task));
+  bool stops = state >> STATE_INTERRUPT_SHIFT || (is_of_waits && task_is_timed(task));
   bool follows = wait && !stops && !wait->waiter.is_signalled && !wait->deadlock &&
-                 (kind == GRAPH_OF_WAITS ? !wait->is_timed : wait->need.kind == NEED_FUTURE);
+                 (is_of_waits ? !wait->is_timed : wait->need.kind == NEED_FUTURE);
+  bool needs_thread =
+      run && is_of_waits && (!stops || (status_is_done(status_in(state)) && !run->owned));
+  bool is_covered =
+      needs_thread && run->above &&
+      (!stops || (run->above->kind == RUN_ON_WORKER && run->above->worker == run->worker));
   Need need = follows ? wait->need : (Need){NEED_UNKNOWN, NULL};
-  Task *above = run && run->above && !stops && kind == GRAPH_OF_WAITS ? run->above->task : NULL;
-  bool is_suspended = wait && wait->is_suspension && !stops && kind == GRAPH_OF_WAITS;
+  Task *above = is_covered ? run->above->task : NULL;
+  bool is_suspended = needs_thread && wait && wait->is_suspension;
   if (run) expanding(expansion)->wait_count = run->wait_count;
   object_retain(need.subject);
   object_retain(above);
@@ -257,12 +266,13 @@ static void add_edges_to_runs(Expansion *expansion, Scheduler *self) {
 
 /* Where held tasks fill the queue, the end of any run may let one of them go. */
 static void expand_room(Expansion *expansion, Scheduler *self) {
-  bool has_held = self->holds.count > 0 || !list_is_empty(&self->hold_waiters);
-  expansion->is_possible =
-      pool_state(&self->pool) != POOL_RUNNING ||
-      (scheduler_has_room(self) && (!has_held || !list_is_empty(&self->room_waiters))) ||
-      (has_held && (scheduler_has_room_to_hold(self) || holds_due(self) != NEVER ||
-                    scheduler_has_helper(self)));
+  bool waits_to_queue = !list_is_empty(&self->room_waiters);
+  bool waits_to_hold = !list_is_empty(&self->hold_waiters);
+  bool has_held = self->holds.count > 0 || waits_to_hold;
+  expansion->is_possible = (!waits_to_queue && !waits_to_hold) ||
+                           (waits_to_queue && scheduler_has_room(self)) ||
+                           (waits_to_hold && scheduler_has_room_to_hold(self)) ||
+                           (has_held && (holds_due(self) != NEVER || scheduler_has_helper(self)));
   if (!has_held || self->queue.size > 0) add_edge(expansion, NODE_WORKER, &self->pool);
   if (has_held) add_edges_to_runs(expansion, self);
 }
