@@ -10,9 +10,9 @@ include(GNUInstallDirs)
 include(src/cmake/executors-lua.cmake)
 include(src/cmake/bridge.cmake)
 
-# src/executors.c includes every other source.
-function(executors_add_library name kind)
-  add_library(${name} ${kind} src/executors.c)
+# Each library is one source, which includes the others that it needs.
+function(executors_add_library name kind source)
+  add_library(${name} ${kind} ${source})
   set_target_properties(${name} PROPERTIES
     C_STANDARD 11 C_STANDARD_REQUIRED ON POSITION_INDEPENDENT_CODE ON)
   target_include_directories(${name} PRIVATE src)
@@ -42,10 +42,10 @@ function(executors_add_library name kind)
 endfunction()
 
 if(EXECUTORS_SHARED)
-  executors_add_library(executors SHARED)
+  executors_add_library(executors SHARED src/executors.c)
   set_target_properties(executors PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 else()
-  executors_add_library(executors STATIC)
+  executors_add_library(executors STATIC src/executors.c)
 endif()
 add_library(executors::executors ALIAS executors)
 
@@ -55,9 +55,12 @@ target_include_directories(executors INTERFACE $<BUILD_INTERFACE:${PROJECT_BINAR
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 if(EXECUTORS_MODULE)
-  executors_add_library(executors-module MODULE)
+  executors_add_library(executors-module MODULE src/executors.c)
   set_target_properties(executors-module PROPERTIES
     PREFIX "" OUTPUT_NAME executors ARCHIVE_OUTPUT_DIRECTORY module LIBRARY_OUTPUT_DIRECTORY module)
+  executors_add_library(executors-lab-module MODULE src/lab/module.c)
+  set_target_properties(executors-lab-module PROPERTIES PREFIX "" OUTPUT_NAME simulator
+    ARCHIVE_OUTPUT_DIRECTORY module LIBRARY_OUTPUT_DIRECTORY module/executors/lab)
 endif()
 
 if(EXECUTORS_INSTALL)
@@ -70,6 +73,8 @@ if(EXECUTORS_INSTALL)
   install(FILES src/cmake/executors-config.cmake src/cmake/executors-lua.cmake
     ${PROJECT_BINARY_DIR}/executors-config-version.cmake DESTINATION ${package_dir})
   if(EXECUTORS_MODULE AND LUA_VERSION_STRING)
-    install(TARGETS executors-module DESTINATION lib/lua/${LUA_VERSION_MAJOR}.${LUA_VERSION_MINOR})
+    set(module_dir lib/lua/${LUA_VERSION_MAJOR}.${LUA_VERSION_MINOR})
+    install(TARGETS executors-module DESTINATION ${module_dir})
+    install(TARGETS executors-lab-module DESTINATION ${module_dir}/executors/lab)
   endif()
 endif()

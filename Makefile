@@ -60,13 +60,15 @@ JOINED_SOURCES = $(if $(JOINED),$(filter-out src/platform/%,$(SOURCES)))
 PART_OBJECTS = $(if $(JOINED),$(BUILD)/joined.o) \
   $(patsubst %.c,$(BUILD)/%.o,$(filter-out $(OTHER_SYSTEMS) $(JOINED_SOURCES),$(SOURCES)))
 OBJECTS = $(if $(PARTS),$(PART_OBJECTS),$(BUILD)/src/executors.o)
+# The lab's C module is apart from the library, so that no engine links it.
+LAB_MODULE = executors/lab/simulator$(suffix $(MODULE))
 LUA_MODULES = executors/meta.lua $(patsubst lua/%,%,$(wildcard lua/executors/lab/*.lua))
 
 .PHONY: all module amalgamation scripts install install-module uninstall clean
 .DELETE_ON_ERROR:
 
 all: module $(BUILD)/libexecutors.a $(BUILD)/$(SHARED)
-module: $(BUILD)/$(MODULE)
+module: $(BUILD)/$(MODULE) $(BUILD)/$(LAB_MODULE)
 
 $(BUILD)/%.o: %.c | scripts
 	@mkdir -p $(@D)
@@ -82,6 +84,10 @@ scripts:
 $(BUILD)/$(MODULE): $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) $(SHARED_LDFLAGS) $^ $(SHARED_LIBS) $(SYSTEM_LIBS) -o $@
 
+$(BUILD)/$(LAB_MODULE): $(BUILD)/src/lab/module.o
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) $(SHARED_LDFLAGS) $^ $(SHARED_LIBS) $(SYSTEM_LIBS) -o $@
+
 $(BUILD)/$(SHARED): $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) $(SHARED_LDFLAGS) $(SHARED_NAME) $^ $(SHARED_LIBS) $(SYSTEM_LIBS) -o $@
 
@@ -95,7 +101,8 @@ amalgamation: scripts
 	(cd src && awk -f amalgamate.awk) > $(BUILD)/amalgamation/executors.c
 
 install-module: module
-	install -d "$(DESTDIR)$(LUA_CMODULE_DIR)" "$(DESTDIR)$(LUA_MODULE_DIR)/executors/lab"
+	install -d "$(DESTDIR)$(LUA_CMODULE_DIR)/executors/lab" "$(DESTDIR)$(LUA_MODULE_DIR)/executors/lab"
+	install -m 755 $(BUILD)/$(LAB_MODULE) "$(DESTDIR)$(LUA_CMODULE_DIR)/executors/lab"
 	install -m 755 $(BUILD)/$(MODULE) "$(DESTDIR)$(LUA_CMODULE_DIR)"
 	for file in $(LUA_MODULES); do \
 	  install -m 644 lua/$$file "$(DESTDIR)$(LUA_MODULE_DIR)/$$file" || exit 1; \
@@ -120,15 +127,16 @@ install: all install-module
 
 uninstall:
 	rm -f "$(DESTDIR)$(LUA_CMODULE_DIR)/$(MODULE)" "$(DESTDIR)$(BINDIR)/executors-lab" \
-	  "$(DESTDIR)$(INCLUDEDIR)/executors.h"
+	  "$(DESTDIR)$(LUA_CMODULE_DIR)/$(LAB_MODULE)" "$(DESTDIR)$(INCLUDEDIR)/executors.h"
 	for file in libexecutors.a $(SHARED) $(SHARED_LINK) pkgconfig/executors.pc; do \
 	  rm -f "$(DESTDIR)$(LIBDIR)/$$file"; \
 	done
 	for file in $(LUA_MODULES); do rm -f "$(DESTDIR)$(LUA_MODULE_DIR)/$$file"; done
 	-rmdir "$(DESTDIR)$(LUA_MODULE_DIR)/executors/lab" "$(DESTDIR)$(LUA_MODULE_DIR)/executors"
+	-rmdir "$(DESTDIR)$(LUA_CMODULE_DIR)/executors/lab" "$(DESTDIR)$(LUA_CMODULE_DIR)/executors"
 
 clean:
 	rm -rf $(BUILD)
 
--include $(OBJECTS:.o=.d)
+-include $(OBJECTS:.o=.d) $(BUILD)/src/lab/module.d
 -include spec/checks.mk

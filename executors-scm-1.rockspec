@@ -39,6 +39,7 @@ build = {
     ["executors.lab.replay"] = "lua/executors/lab/replay.lua",
     ["executors.lab.report"] = "lua/executors/lab/report.lua",
     ["executors.lab.scenario"] = "lua/executors/lab/scenario.lua",
+    ["executors.lab.simulator"] = { sources = { "src/lab/module.c" }, incdirs = { "src" } },
     ["executors.lab.snippets"] = "lua/executors/lab/snippets.lua",
     ["executors.lab.standin"] = "lua/executors/lab/standin.lua",
     ["executors.lab.suggest"] = "lua/executors/lab/suggest.lua",
@@ -52,8 +53,14 @@ build = {
     ["executors.lab.virtual"] = "lua/executors/lab/virtual.lua",
   },
   platforms = {
-    unix = { modules = { executors = { libraries = { "pthread", "m", "dl" } } } },
-    windows = { modules = { executors = { defines = { "EXECUTORS_BUILD_DLL" } } } },
+    unix = { modules = {
+      executors = { libraries = { "pthread", "m", "dl" } },
+      ["executors.lab.simulator"] = { libraries = { "m" } },
+    } },
+    windows = { modules = {
+      executors = { defines = { "EXECUTORS_BUILD_DLL" } },
+      ["executors.lab.simulator"] = { defines = { "EXECUTORS_BUILD_DLL" } },
+    } },
   },
   install = { bin = { ["executors-lab"] = "lua/executors-lab" } },
   copy_directories = {},

@@ -49,8 +49,6 @@
 #include "scheduler/alarms.c"
 #include "scheduler/deadlock.c"
 #include "scheduler/holds.c"
-#include "scheduler/keys.c"
-#include "scheduler/limits.c"
 #include "scheduler/lock.c"
 #include "scheduler/queue.c"
 #include "scheduler/run.c"
@@ -121,16 +119,6 @@
 #include "worker/failure.c"
 #include "worker/libraries.c"
 
-#include "lab/backlog.c"
-#include "lab/clients.c"
-#include "lab/columns.c"
-#include "lab/model.c"
-#include "lab/model_holds.c"
-#include "lab/simulator.c"
-#include "lab/tally.c"
-#include "lab/traffic.c"
-#include "lab/workload.c"
-
 #include "lua_api/arguments.c"
 #include "lua_api/fork_join.c"
 #include "lua_api/shared_data.c"
@@ -154,12 +142,14 @@
 #include "c_api/values.c"
 
 #ifdef _WIN32
-#include "platform/windows/child.c"
 #include "platform/windows/process.c"
 #include "platform/windows/signals.c"
 #include "platform/windows/stream.c"
 #include "platform/windows/thread.c"
 #include "platform/windows/wake_descriptor.c"
+#ifndef EXECUTORS_NO_COMMANDS
+#include "platform/windows/child.c"
+#endif
 #else
 #include "platform/posix/stream.c"
 #include "platform/posix/thread.c"
@@ -167,10 +157,13 @@
 #ifdef __EMSCRIPTEN__
 #include "platform/web/process.c"
 #else
-#include "platform/posix/child.c"
-#include "platform/posix/process_list.c"
 #include "platform/posix/process.c"
 #include "platform/posix/signals.c"
 #endif
+#ifndef EXECUTORS_NO_COMMANDS
+#include "platform/posix/child.c"
+#include "platform/posix/process_list.c"
 #endif
+#endif
+
 /* NOLINTEND(bugprone-suspicious-include) */

@@ -161,4 +161,11 @@ static inline int compat_resume(lua_State *coroutine, lua_State *from, int argum
 #define STACK_MARK(L) const int marked_top = ASSERTS ? lua_gettop(L) : 0
 #define ASSERT_PUSHED(L, count) ASSERT(lua_gettop(L) == marked_top + (count))
 
+/* Raises Lua's own memory error: lua_error knows this very string. */
+static inline _Noreturn int raise_no_memory(lua_State *L) {
+  lua_pushliteral(L, "not enough memory");
+  lua_error(L);
+  UNREACHABLE();
+}
+
 #endif

@@ -78,6 +78,7 @@
 ---@field runCalls fun(fn: executors.Callable, ...: any): boolean, any
 ---@field pools fun(): executors.Pool[] those that this state and its tasks have made
 ---@field letOthersRun fun() in a simulation: until every other thread waits
+---@field threadClock fun(): number the calling thread's processor time
 local internal = {}
 
 ---@param target executors.Submitter

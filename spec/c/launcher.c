@@ -11,11 +11,15 @@
 
 #ifdef __EMSCRIPTEN__
 
-int luaopen_lfs(lua_State *L), luaopen_lpeg(lua_State *L), luaopen_spec_native(lua_State *L);
+int luaopen_lfs(lua_State *L), luaopen_lpeg(lua_State *L), luaopen_spec_native(lua_State *L),
+    luaopen_executors_lab_simulator(lua_State *L);
 
 static void preload_modules(lua_State *L, void *unused) {
-  static const luaL_Reg LINKED[] = {
-      {"lfs", luaopen_lfs}, {"lpeg", luaopen_lpeg}, {"spec_native", luaopen_spec_native}, {0}};
+  static const luaL_Reg LINKED[] = {{"lfs", luaopen_lfs},
+                                    {"lpeg", luaopen_lpeg},
+                                    {"spec_native", luaopen_spec_native},
+                                    {"executors.lab.simulator", luaopen_executors_lab_simulator},
+                                    {0}};
   (void)unused;
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   luaL_setfuncs(L, LINKED, 0);

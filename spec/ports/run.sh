@@ -171,7 +171,8 @@ web_port() { # TAGS FLAG...
   make -s amalgamation BUILD="$OUT"
   emcc "${flags[@]}" -DEXECUTORS_ASSERT -Isrc -sNODERAWFS=1 -sEXIT_RUNTIME=1 -sINITIAL_MEMORY=1GB \
     -sTOTAL_STACK=8MB --pre-js spec/ports/environment.js "$OUT/lua.o" \
-    "$OUT/amalgamation/executors.c" spec/support/native.c spec/c/launcher.c -o "$OUT/launcher.js"
+    "$OUT/amalgamation/executors.c" src/lab/module.c spec/support/native.c spec/c/launcher.c \
+    -o "$OUT/launcher.js"
   RUN_LUA="timeout ${SPEC_TIMEOUT:-300} node --no-experimental-fetch $OUT/launcher.js"
   SPEC_ON_WEB=1 LUA=$RUN_LUA run_specs "windows,posix,linux,signal,dynamic,descriptors,commands,$1"
 }

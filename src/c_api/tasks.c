@@ -175,8 +175,7 @@ executors_status executors_group_help(executors_group *group, double timeout) {
 
 /* Submitting from C. */
 
-/* A caller's options in the core's terms. It holds references to the name and the limits.
- */
+/* A caller's options in the core's terms. It holds the references of `options`. */
 typedef struct {
   Request request;
   TaskOptions options;
@@ -218,8 +217,7 @@ static void inherit_options(Submission *submission, const View *view, unsigned f
   *options = flags & TASK_FOR_HOST
                  ? (TaskOptions){.name = view->options.name, .scope = view->options.scope}
                  : view->options;
-  object_retain(options->name);
-  object_retain(options->limits);
+  task_options_retain(options);
   submission->request.target.view = view;
   submission->request.has_priority = view->has_priority;
 }
@@ -267,8 +265,7 @@ static executors_status prepare(Submission *submission, executors_pool *handle,
 }
 
 static void discard_submission(const Submission *submission) {
-  object_release(submission->options.name);
-  object_release(submission->options.limits);
+  task_options_release(&submission->options);
 }
 
 static bool wait_in_c(void *argument, Goal room) {

@@ -23,6 +23,31 @@ typedef struct {
   Nanos start;
 } Server;
 
+typedef struct ModelHold {
+  Hold hold;
+  HoldKey key;
+  ModelTask *task;
+} ModelHold;
+
+static ModelTask *model_task_of(Hold *hold) { return hold ? ((ModelHold *)hold)->task : NULL; }
+
+static bool model_is_limited(const ModelTask *task) {
+  return task->demand.marks.key || task->demand.marks.limiter;
+}
+
+static void init_hold(const Model *model, ModelHold *own, ModelTask *task) {
+  Marks marks = task->demand.marks;
+  *own = (ModelHold){.key.hash = marks.key, .task = task};
+  own->hold.key = marks.key ? &own->key : NULL;
+  own->hold.first = marks.limiter ? &model->limiters[marks.limiter - 1] : NULL;
+}
+
+static void leave_holds(Model *model, ModelTask *task) {
+  if (task->hold) holds_leave(&model->holds, &task->hold->hold, false);
+  memory_free(task->hold);
+  task->hold = NULL;
+}
+
 static Load load_of(const Model *model) {
   return (Load){model->workers, model->idle, model->backlog.size, model->holds.count};
 }
@@ -42,7 +67,7 @@ static void run_in_model(Model *model, Server *server, ModelTask *task) {
   server->task = task;
   server->start = model->now;
   task->stage = STAGE_RUNNING;
-  if (model_is_limited(task)) model_holds_note_start(&model->holds, task);
+  if (task->hold) holds_note_start(&model->holds, &task->hold->hold);
   enter_model(model, &model->running, server, nanos_add(model->work, task->demand.service));
 }
 
@@ -132,7 +157,8 @@ static void note_room(Model *model) {
 
 /* After each change, as a real pool does before it unlocks. */
 static void restore_model(Model *model) {
-  for (ModelTask *task; !model->failure && (task = model_holds_take_released(&model->holds));)
+  for (ModelTask *task;
+       !model->failure && (task = model_task_of(holds_take_released(&model->holds)));)
     place_in_model(model, task);
   while (model->idle > 0 && model->backlog.size > 0) {
     Server *latest = CONTAINER_OF(model->idle_workers.prev, Server, link);
@@ -142,7 +168,6 @@ static void restore_model(Model *model) {
   size_t waiting = model->backlog.size + model->holds.count;
   if (waiting > model->largest_queue) model->largest_queue = waiting;
   if (waiting > MOST_QUEUED) model->failure = TOO_MANY_QUEUED;
-  if (model->holds.lacks_memory) model->failure = NO_MEMORY;
   if (!model->has_overstayer || waiting > 0) return;
   model->has_overstayer = false;
   review_all_idle(model);
@@ -170,7 +195,7 @@ static void finish_first(Model *model) {
     find_next_task(model, server);
     note_room(model);
   }
-  if (model_is_limited(ended.task)) model_holds_leave(&model->holds, ended.task);
+  leave_holds(model, ended.task);
   traffic_note_run(&model->traffic, ended.task, ended.start, model->now, ended.is_caller);
 }
 
@@ -195,13 +220,13 @@ static void move_clocks(Model *model, Nanos time) {
 
 bool model_step(Model *model, Nanos limit) {
   if (model->failure) return false;
-  Nanos finish = next_finish(model), opening = model_holds_due(&model->holds);
+  Nanos finish = next_finish(model), opening = holds_due(&model->holds);
   Nanos time_out = model->idle > 0 ? model->keep_alives.entries[0].key : NEVER;
   Nanos time = nanos_min(nanos_min(finish, opening), time_out);
   if (time > limit || time == NEVER) return false;
   move_clocks(model, time);
   if (opening == time)
-    model_holds_ring(&model->holds);
+    holds_ring(&model->holds, time);
   else if (finish == time)
     finish_first(model);
   else
@@ -230,8 +255,11 @@ void model_run_in_caller(Model *model, ModelTask *task) {
   while (model->caller_is_busy && must_step(model)) continue;
 }
 
-static bool would_be_held(const Model *model, const ModelTask *task) {
-  return model_is_limited(task) && model_holds_would_wait(&model->holds, task);
+static bool would_be_held(Model *model, const ModelTask *task) {
+  ModelHold own;
+  if (!model_is_limited(task)) return false;
+  init_hold(model, &own, (ModelTask *)task);
+  return holds_would_wait(&model->holds, &own.hold);
 }
 
 void model_wait_for_room(Model *model, const ModelTask *task) {
@@ -247,13 +275,21 @@ void model_drain(Model *model) {
 }
 
 static void accept_in_model(Model *model, ModelTask *task) {
-  Server *keeper =
-      model->workers == 0 && would_be_held(model, task) ? new_server(model, false) : NULL;
+  bool is_held = would_be_held(model, task);
+  Server *keeper = model->workers == 0 && is_held ? new_server(model, false) : NULL;
   if (keeper) begin_idling(model, keeper);
-  if (model_is_limited(task))
-    model_holds_add(&model->holds, task);
-  else
+  if (model_is_limited(task) && !(task->hold = memory_alloc(sizeof *task->hold))) {
+    model->failure = NO_MEMORY;
+    return;
+  }
+  if (task->hold) init_hold(model, task->hold, task);
+  if (is_held) {
+    task->stage = STAGE_HELD;
+    holds_add(&model->holds, &task->hold->hold, 0);
+  } else {
+    if (task->hold) holds_pass(&model->holds, &task->hold->hold);
     place_in_model(model, task);
+  }
   restore_model(model);
 }
 
@@ -270,14 +306,14 @@ ModelTask *model_next_waiting(Model *model, const ModelTask *task) {
                       : is_among_queued ? backlog_after(&model->backlog, task)
                                         : NULL;
   if (queued) return queued;
-  Link *held = is_among_queued ? model->holds.all.next : task->held.next;
-  return held == &model->holds.all ? NULL : CONTAINER_OF(held, ModelTask, held);
+  Link *held = is_among_queued ? model->holds.all.next : task->hold->hold.link.next;
+  return held == &model->holds.all ? NULL : model_task_of(hold_at(held));
 }
 
 static bool take_out_of_model(Model *model, ModelTask *task) {
   if (model->failure || task->stage == STAGE_OUTSIDE || task->stage > STAGE_QUEUED) return false;
   if (task->stage == STAGE_QUEUED) backlog_remove(&model->backlog, task);
-  if (model_is_limited(task)) model_holds_leave(&model->holds, task);
+  leave_holds(model, task);
   task->stage = STAGE_OUTSIDE;
   return true;
 }
@@ -311,16 +347,16 @@ void model_resize(Model *model, Sizing sizing) {
   review_all_idle(model);
 }
 
+static Nanos time_of_model(const Holds *holds) { return CONTAINER_OF(holds, Model, holds)->now; }
+
 void model_init(Model *model, Sizing sizing, size_t cores, bool by_priority, Nanos duration) {
   model->sizing = sizing;
   model->cores = cores;
   model->backlog.by_priority = by_priority;
   model->tally.duration = duration;
-  model->holds.now = &model->now;
+  holds_init(&model->holds, time_of_model);
   list_init(&model->idle_workers);
   list_init(&model->backlog.list);
-  list_init(&model->holds.all);
-  list_init(&model->holds.released);
 }
 
 static void free_servers(Heap *heap) {
@@ -328,11 +364,20 @@ static void free_servers(Heap *heap) {
   heap_free(heap);
 }
 
+/* The list is zeroed if the model has never been initialised. */
+static void free_holds(Link *list) {
+  for (Link *link; list->next && (link = list_pop(list));) memory_free(hold_at(link));
+}
+
 void model_free(Model *model) {
   free_servers(&model->running);
   free_servers(&model->keep_alives);
   heap_free(&model->backlog.heap);
-  model_holds_free(&model->holds);
+  free_holds(&model->holds.all);
+  free_holds(&model->holds.passed);
+  holds_free(&model->holds);
+  memory_free(model->limiters);
+  model->limiters = NULL;
   traffic_free(&model->traffic);
   model->failure = "the simulation is over";
 }

@@ -1,6 +1,6 @@
 /*
- * A pool and its one producer in virtual time. Admission and keep-alive come from
- * scheduler/rules.h. One thread.
+ * A pool and its one producer in virtual time. It has the scheduler's own rules for admission
+ * and keep-alive (scheduler/rules.h), and for held tasks (scheduler/holds.h). One thread.
  *
  * Running tasks share the cores equally. So they all gain service at the same rate, and one clock,
  * `work`, orders their ends however that rate changes. With enough cores it keeps up with `now`.
@@ -12,9 +12,9 @@
 
 #include "base/list.h"
 #include "lab/backlog.h"
-#include "lab/model_holds.h"
 #include "lab/tally.h"
 #include "lab/traffic.h"
+#include "scheduler/holds.h"
 
 typedef struct {
   Sizing sizing;
@@ -23,7 +23,8 @@ typedef struct {
   int workers, idle, largest;
   size_t largest_queue;
   Backlog backlog;
-  ModelHolds holds;
+  Holds holds;
+  Limiter *limiters; /* those of the plan, which Marks.limiter counts from 1 */
   Heap running;      /* by the `work` at which each ends */
   Heap keep_alives;  /* every idle worker, by when it times out */
   Link idle_workers; /* the one that fell idle last is at the end */

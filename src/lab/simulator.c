@@ -1,16 +1,16 @@
+/* The private module executors.lab.simulator, on which executors.lab is built. Any state. */
 /*
  * Feeds traffic to a model. A Lua handler is not called from here: `run` returns the rejected
  * task, and executors.lab.virtual calls the handler, which acts through the other methods.
  */
-#include "lab/simulator.h"
 
+#include "executors.h"
 #include "lab/clients.h"
 #include "lab/columns.h"
 #include "lab/fields.h"
 #include "lab/model.h"
 #include "lab/workload.h"
 #include "platform/memory.h"
-#include "state/context.h"
 
 #include <math.h>
 #include <string.h>
@@ -265,16 +265,15 @@ static int release_simulation(lua_State *L) {
 /* From the list at that index, which executors.lab.limits has made. */
 static void read_model_limiters(lua_State *L, int list, LabSimulation *simulation) {
   size_t count = (size_t)lua_rawlen(L, list);
-  ModelLimiter *all = simulation->model.holds.limiters = memory_alloc((count + 1) * sizeof *all);
+  Limiter *all = simulation->model.limiters = memory_alloc((count + 1) * sizeof *all);
   if (!all) raise_no_memory(L);
   for (size_t i = 0; i < count; i++, lua_pop(L, 1)) {
     lua_rawgeti(L, list, (lua_Integer)i + 1);
     double rate = field_number(L, -1, "rate");
-    all[i] = (ModelLimiter){
-        .most = rate > 0 ? 1 : size_or_unlimited(field_number(L, -1, "maxConcurrent")),
-        .interval = rate > 0 ? nanos_from_seconds(1 / rate) : 0,
-        .outer = (uint32_t)field_number(L, -1, "outer")};
-    list_init(&all[i].waiting);
+    size_t outer = (size_t)field_number(L, -1, "outer");
+    limiter_init(&all[i], outer ? &all[outer - 1] : NULL,
+                 rate > 0 ? 1 : size_or_unlimited(field_number(L, -1, "maxConcurrent")),
+                 rate > 0 ? nanos_from_seconds(1 / rate) : 0);
   }
   simulation->base_limiter = (uint32_t)field_number(L, list, "base");
 }
@@ -306,17 +305,15 @@ static int new_simulation(lua_State *L) {
   return 1;
 }
 
-/* The processor time of the calling thread, where os.clock gives the whole process's. */
-static int thread_clock(lua_State *L) {
-  lua_pushnumber(L, nanos_to_seconds(clock_thread_time()));
-  return 1;
-}
-
-int simulator_open(lua_State *L) {
-  static const luaL_Reg FUNCTIONS[] = {{"new", new_simulation}, {"clients", clients_new},
-                                       {"tally", tally_new},    {"threadClock", thread_clock},
-                                       {"rows", columns_rows},  {"sortedOrder", columns_order},
-                                       {"pack", columns_pack},  {NULL, NULL}};
+EXECUTORS_API int luaopen_executors_lab_simulator(lua_State *L) {
+  luaL_checkversion(L);
+  static const luaL_Reg FUNCTIONS[] = {{"new", new_simulation},
+                                       {"clients", clients_new},
+                                       {"tally", tally_new},
+                                       {"rows", columns_rows},
+                                       {"sortedOrder", columns_order},
+                                       {"pack", columns_pack},
+                                       {NULL, NULL}};
   luaL_newlib(L, FUNCTIONS);
   return 1;
 }

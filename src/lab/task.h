@@ -23,9 +23,7 @@ typedef struct {
 
 typedef enum {
   STAGE_OUTSIDE,
-  STAGE_ON_KEY,     /* its link is among the followers of its key's holder */
-  STAGE_ON_LIMITER, /* in the `waiting` of its next limiter */
-  STAGE_RELEASED,   /* in ModelHolds.released */
+  STAGE_HELD,
   STAGE_QUEUED,
   STAGE_RUNNING,
   STAGE_ENDED /* it has run, or has been dropped */
@@ -42,10 +40,8 @@ typedef struct {
   bool is_sent, is_awaited;
   /* The model's. */
   uint8_t stage;
-  bool has_key, has_started;
-  uint32_t next_limiter; /* it has passed those before this */
   HeapIndex queue_index;
-  Link held, followers; /* in ModelHolds.all; and, with `has_key`, the tasks behind it */
+  struct ModelHold *hold; /* while it is in the pool, if it has a key or a limiter; else NULL */
 } ModelTask;
 
 static inline ModelTask *model_task_at(Link *link) { return (ModelTask *)link; }

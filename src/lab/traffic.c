@@ -3,7 +3,6 @@
 #include "base/map.h"
 #include "lab/fields.h"
 #include "platform/memory.h"
-#include "state/context.h"
 
 #include <math.h>
 
@@ -102,7 +101,8 @@ static ModelTask *new_attempt(Traffic *traffic, lua_State *L, const Demand *dema
   task->demand = *demand;
   task->attempt = (uint16_t)attempt;
   task->stage = STAGE_OUTSIDE;
-  task->is_sent = task->is_awaited = task->has_key = task->has_started = false;
+  task->hold = NULL;
+  task->is_sent = task->is_awaited = false;
   return task;
 }
 

@@ -512,6 +512,12 @@ static int list_pools(lua_State *L) {
   return 1;
 }
 
+/* The processor time of the calling thread, where os.clock gives the whole process's. */
+static int thread_clock(lua_State *L) {
+  lua_pushnumber(L, nanos_to_seconds(clock_thread_time()));
+  return 1;
+}
+
 static int let_others_run(lua_State *L) {
   (void)L;
   if (simulation_current()) simulation_let_others_run(simulation_current());
@@ -671,6 +677,7 @@ INTERNAL_VARIABLE const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_loc
                                                          {"shape", shape},
                                                          {"pools", list_pools},
                                                          {"letOthersRun", let_others_run},
+                                                         {"threadClock", thread_clock},
                                                          {"isFuture", is_future},
                                                          {"isCallable", can_be_called},
                                                          {"describeNonList", describe_non_list},

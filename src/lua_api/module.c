@@ -1,6 +1,5 @@
 /* Puts the module and the metatables together, and has the functions that belong nowhere else. */
 #include "driver/pools.h"
-#include "lab/simulator.h"
 #include "lua_api/arguments.h"
 #include "lua_api/diagnostics.h"
 #include "lua_api/submit.h"
@@ -205,10 +204,7 @@ static void push_module_table(lua_State *L, Context *context) {
   lua_setfield(L, -2, "TimeUnit");
 }
 
-static void add_private_modules(lua_State *L, Context *context) {
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
-  lua_pushcfunction(L, simulator_open);
-  lua_setfield(L, -2, "executors.lab.simulator");
+static void add_internal_module(lua_State *L, Context *context) {
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   if (!luaL_getsubtable(L, LUA_REGISTRYINDEX, INTERNAL_MODULE_NAME)) {
     bind_functions(L, context, INTERNAL_FUNCTIONS);
@@ -221,14 +217,14 @@ static void add_private_modules(lua_State *L, Context *context) {
     builtin_name(L, context, INTERNAL_MODULE_NAME, strlen(INTERNAL_MODULE_NAME));
   }
   lua_setfield(L, -2, INTERNAL_MODULE_NAME);
-  lua_pop(L, 2);
+  lua_pop(L, 1);
 }
 
 /* A state has one module table, however often it is opened. */
 int module_open(lua_State *L) {
   luaL_checkversion(L);
   Context *context = module_context(L);
-  add_private_modules(L, context);
+  add_internal_module(L, context);
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, FUNCTIONS) != LUA_TNIL) return 1;
   lua_pop(L, 1);
   push_module_table(L, context);

@@ -308,8 +308,7 @@ Task *submit_make_future(lua_State *L, Context *context, const Request *request,
 
 /* In a priority queue any task may be moved, by setPriority. */
 bool submit_needs_options(const Request *request, const TaskOptions *options) {
-  return options->name || options->priority != 0 || options->time_limit || options->expires ||
-         options->limits || options->scope || request->flags & TASK_SCHEDULED || request->after ||
+  return task_options_are_set(options) || request->flags & TASK_SCHEDULED ||
          request->target.pool->config.order == ORDER_PRIORITY;
 }
 
@@ -343,7 +342,7 @@ static const TaskOptions *choose_options(lua_State *L, Context *context, const R
   if (computes) space->priority = compute_priority(L, context, request);
   if (!space->scope) space->scope = scope;
   space->expires = expires;
-  space->expiry = request->deadline;
+  space->expiry = expires ? request->deadline : 0;
   return submit_needs_options(request, space) ? space : NULL;
 }
 

@@ -8,7 +8,89 @@
 #include "values/encode.h"
 #include "worker/blocking.h"
 
-/* ---- Limits ---- */
+#define LONGEST_CONFINED_TEXT 256
+
+/* ---- Options ---- */
+
+/* The options of a new view, which begins with those of the view that it is made from. */
+typedef struct {
+  Options given;
+  Context *context;
+  View *view;
+  bool has_own_limits;
+} ViewReading;
+
+/* Where the new view's handle lies on the stack meanwhile. */
+#define NEW_VIEW 3
+
+/* Leaves `*value` as it is if the option is absent. */
+static bool option_between(Options options, const char *key, double least, double most,
+                           const char *expected, double *value) {
+  if (!option_push(options, key)) return false;
+  *value = lua_type(options.L, -1) == LUA_TNUMBER ? lua_tonumber(options.L, -1) : NAN;
+  if (!(*value >= least && *value <= most)) option_refuse(options, key, expected);
+  lua_pop(options.L, 1);
+  return true;
+}
+
+/* A view keeps a copy of the text, which no memory limit counts. */
+static void refuse_long_text(const ViewReading *reading, const char *key, size_t length) {
+  if (reading->context->is_confined && length > LONGEST_CONFINED_TEXT)
+    luaL_error(reading->given.L, "bad option '%s' (in a confined pool it has at most %d bytes)",
+               key, LONGEST_CONFINED_TEXT);
+}
+
+/* Limits are shared, so the view gets a copy to change. */
+static Limits *own_limits(ViewReading *reading) {
+  Limits **limits = &reading->view->options.limits;
+  if (reading->has_own_limits) return *limits;
+  Limits *own = limits_new(*limits);
+  if (!own) raise_no_memory(reading->given.L);
+  object_release(*limits);
+  reading->has_own_limits = true;
+  return *limits = own;
+}
+
+static void read_task_name(ViewReading *reading, const char *key) {
+  size_t length;
+  const char *name = option_string(reading->given, key, &length);
+  refuse_long_text(reading, key, length);
+  object_release(reading->view->options.name);
+  if (!(reading->view->options.name = blob_new(name, length))) raise_no_memory(reading->given.L);
+}
+
+static void read_priority(ViewReading *reading, const char *key) {
+  reading->view->has_priority =
+      option_number(reading->given, key, &reading->view->options.priority);
+}
+
+static void read_time_limit(ViewReading *reading, const char *key) {
+  double seconds = 0;
+  option_number(reading->given, key, &seconds);
+  Nanos limit = nanos_from_seconds(seconds);
+  reading->view->options.time_limit = limit == NEVER ? 0 : nanos_max(limit, 1);
+}
+
+static void read_missed_runs(ViewReading *reading, const char *key) {
+  static const char *const CHOICES[] = {"catchUp", "skip", NULL};
+  reading->view->options.skips_missed_runs = option_choice(reading->given, key, CHOICES, "");
+}
+
+static void read_continue_on_error(ViewReading *reading, const char *key) {
+  option_boolean(reading->given, key, &reading->view->options.continues_on_error);
+}
+
+static void read_window(ViewReading *reading, const char *key) {
+  option_integer(reading->given, key, 1, LUA_MAXINTEGER, &reading->view->window);
+}
+
+/* A function to call stays with this state's handle. */
+static void read_progress(ViewReading *reading, const char *key) {
+  lua_State *L = reading->given.L;
+  if (!lua_isboolean(L, -1) && !is_callable(L, -1))
+    option_refuse(reading->given, key, "a boolean or a function");
+  lua_setiuservalue(L, NEW_VIEW, VIEW_PROGRESS);
+}
 
 /* With the value on top. As in a table, 1 and 1.0 are one key, and "1" is another. */
 static void push_key_bytes(Options options) {
@@ -26,51 +108,45 @@ static void push_key_bytes(Options options) {
   lua_concat(L, 2);
 }
 
-static void read_key(Options options, Limits *limits) {
+static void read_key(ViewReading *reading, const char *key) {
+  lua_State *L = reading->given.L;
   size_t size;
-  if (!option_push(options, "key")) return;
-  push_key_bytes(options);
-  const char *bytes = lua_tolstring(options.L, -1, &size);
+  if (lua_type(L, -1) == LUA_TSTRING) refuse_long_text(reading, key, (size_t)lua_rawlen(L, -1));
+  push_key_bytes(reading->given);
+  const char *bytes = lua_tolstring(L, -1, &size);
+  Limits *limits = own_limits(reading);
   if (limits_have_other_key(limits, bytes, size))
-    luaL_error(options.L,
-               "bad option 'key' (this view has another key already, and a task has only one)");
-  Blob *key = blob_new(bytes, size);
-  if (!key) raise_no_memory(options.L);
-  limits_set_key(limits, key);
-  lua_pop(options.L, 2);
+    luaL_error(L, "bad option 'key' (this view has another key already, and a task has only one)");
+  Blob *blob = blob_new(bytes, size);
+  if (!blob) raise_no_memory(L);
+  limits_set_key(limits, blob);
 }
 
-/* Leaves `*value` as it is if the option is absent. */
-static bool option_between(Options options, const char *key, double least, double most,
-                           const char *expected, double *value) {
-  if (!option_push(options, key)) return false;
-  *value = lua_type(options.L, -1) == LUA_TNUMBER ? lua_tonumber(options.L, -1) : NAN;
-  if (!(*value >= least && *value <= most)) option_refuse(options, key, expected);
-  lua_pop(options.L, 1);
-  return true;
-}
-
-/* A task takes its place among the concurrent ones first, so that it starts once its time has come.
- */
-static void read_limiters(Options options, Limits *limits) {
+static void read_rate(ViewReading *reading, const char *key) {
   double rate = INFINITY;
-  lua_Integer most = PTRDIFF_MAX;
-  option_between(options, "rate", 1e-9, INFINITY, "a number above zero", &rate);
-  option_integer(options, "maxConcurrent", 1, PTRDIFF_MAX, &most);
-  if ((rate < INFINITY && !limits_add_limiter(limits, 1, nanos_from_seconds(1 / rate))) ||
-      (most < PTRDIFF_MAX && !limits_add_limiter(limits, (size_t)most, 0)))
-    raise_no_memory(options.L);
+  option_between(reading->given, key, 1e-9, INFINITY, "a number above zero", &rate);
+  Limits *limits = own_limits(reading);
+  if (rate < INFINITY && !limits_add_limiter(limits, 1, nanos_from_seconds(1 / rate)))
+    raise_no_memory(reading->given.L);
 }
 
-static void read_retry(Options options, Context *context, Retry *retry) {
+static void read_max_concurrent(ViewReading *reading, const char *key) {
+  lua_Integer most = PTRDIFF_MAX;
+  option_integer(reading->given, key, 1, PTRDIFF_MAX, &most);
+  Limits *limits = own_limits(reading);
+  if (most < PTRDIFF_MAX && !limits_add_limiter(limits, (size_t)most, 0))
+    raise_no_memory(reading->given.L);
+}
+
+static void read_retry(ViewReading *reading, const char *key) {
   static const char *const NAME[] = {"retry.when"};
-  lua_State *L = options.L;
+  lua_State *L = reading->given.L;
   lua_Integer attempts;
-  if (!option_push(options, "retry")) return;
-  if (!lua_istable(L, -1)) option_refuse(options, "retry", "a table, such as { attempts = 3 }");
+  if (!lua_istable(L, -1)) option_refuse(reading->given, key, "a table, such as { attempts = 3 }");
   Options given = options_open(L, -1, "retry.", "attempts, delay, factor, jitter, when");
   if (!option_integer(given, "attempts", 1, UINT32_MAX, &attempts))
     luaL_error(L, "missing option 'retry.attempts'");
+  Retry *retry = &own_limits(reading)->retry;
   object_release(retry->when);
   *retry = (Retry){.attempts = (uint32_t)attempts, .factor = 2};
   option_between(given, "delay", 0, 1e9, "seconds, from 0 to 1e9", &retry->delay);
@@ -78,39 +154,51 @@ static void read_retry(Options options, Context *context, Retry *retry) {
   option_between(given, "jitter", 0, 1, "a number from 0 to 1", &retry->jitter);
   if (option_function(given, "when"))
     retry->when = message_box(encode_message(
-        L, context, lua_gettop(L), 1,
+        L, reading->context, lua_gettop(L), 1,
         &(Roots){.names = NAME, .changes = CHANGES_LAST, .called = 1, .is_charged = true}));
 }
 
-/* `*limits` is NULL, or a reference to those of the parent view. It is replaced if any is given. */
-static void view_limits_read(Options options, Context *context, Limits **limits) {
-  int top = lua_gettop(options.L);
-  bool has_any = option_push(options, "key") || option_push(options, "maxConcurrent") ||
-                 option_push(options, "rate") || option_push(options, "retry");
-  if (!has_any) return;
-  Limits *own = limits_new(*limits);
-  if (!own) raise_no_memory(options.L);
-  object_release(*limits);
-  *limits = own;
-  read_key(options, own);
-  read_limiters(options, own);
-  read_retry(options, context, &own->retry);
-  lua_settop(options.L, top);
+/*
+ * Every option of a view, and its reader. A reader is called only if its option is given, with the
+ * value on top of the stack, and may leave anything there. What it stores in View.options reaches
+ * each task of the view, and the views that are made from this one.
+ *
+ * A task passes the limiter that was added last first. So it waits for its `rate` only once it has
+ * its place under `maxConcurrent`, and can then start as soon as the rate allows.
+ */
+#define VIEW_OPTIONS(OPTION)                                                                       \
+  OPTION("name", read_task_name)                                                                   \
+  OPTION("priority", read_priority)                                                                \
+  OPTION("timeLimit", read_time_limit)                                                             \
+  OPTION("missedRuns", read_missed_runs)                                                           \
+  OPTION("continueOnError", read_continue_on_error)                                                \
+  OPTION("window", read_window)                                                                    \
+  OPTION("progress", read_progress)                                                                \
+  OPTION("key", read_key)                                                                          \
+  OPTION("rate", read_rate)                                                                        \
+  OPTION("maxConcurrent", read_max_concurrent)                                                     \
+  OPTION("retry", read_retry)
+
+#define AS_LISTED_KEY(key, reader) ", " key
+#define AS_READER_CALL(key, reader) read_if_given(reading, key, reader);
+
+/* As options_open wants them. */
+#define VIEW_KEYS_AND(more) (&(VIEW_OPTIONS(AS_LISTED_KEY) more)[2])
+
+static void read_if_given(ViewReading *reading, const char *key,
+                          void (*read)(ViewReading *, const char *)) {
+  if (!option_push(reading->given, key)) return;
+  read(reading, key);
+  lua_settop(reading->given.L, NEW_VIEW);
 }
 
-/* ---- View ---- */
+static void read_view_options(ViewReading *reading) { VIEW_OPTIONS(AS_READER_CALL) }
 
-#define VIEW_OPTIONS                                                                               \
-  "name, priority, timeLimit, missedRuns, continueOnError, window, progress, key, maxConcurrent, " \
-  "rate, retry"
-
-#define LONGEST_CONFINED_TEXT 256
+/* ---- Views ---- */
 
 static void view_clear(Object *object) {
   View *view = (View *)object;
-  object_release(view->options.name);
-  object_release(view->options.limits);
-  object_release(view->options.scope);
+  task_options_release(&view->options);
   object_release(view->members);
   object_release(view->lease);
 }
@@ -135,32 +223,9 @@ bool target_adopt(Target target, TaskSet *scope, Future *future) {
          task_set_add(scope, future, JOIN_SCOPES_ONLY);
 }
 
-static void read_options(View *view, Options options) {
-  static const char *const MISSED_RUNS[] = {"catchUp", "skip", NULL};
-  TaskOptions *task = &view->options;
-  size_t length;
-  double limit;
-  const char *name = option_string(options, "name", &length);
-  if (name) {
-    object_release(task->name);
-    if (!(task->name = blob_new(name, length))) raise_no_memory(options.L);
-  }
-  view->has_priority |= option_number(options, "priority", &task->priority);
-  if (option_number(options, "timeLimit", &limit)) {
-    Nanos nanos = nanos_from_seconds(limit);
-    task->time_limit = nanos == NEVER ? 0 : nanos_max(nanos, 1);
-  }
-  if (option_push(options, "missedRuns"))
-    task->skips_missed_runs = option_choice(options, "missedRuns", MISSED_RUNS, "");
-  option_boolean(options, "continueOnError", &task->continues_on_error);
-  option_integer(options, "window", 1, LUA_MAXINTEGER, &view->window);
-}
-
 static void inherit(View *view, const View *parent) {
   view->options = parent->options;
-  object_retain(view->options.name);
-  object_retain(view->options.limits);
-  object_retain(view->options.scope);
+  task_options_retain(&view->options);
   view->has_priority = parent->has_priority;
   view->window = parent->window;
 }
@@ -182,30 +247,7 @@ void view_make_scope(View *view, Future *timer) {
   view->is_scope = true;
 }
 
-/* A function to call stays with this state's handle, at index 3. */
-static void read_progress(Options options, bool has_parent) {
-  lua_State *L = options.L;
-  if (!option_push(options, "progress")) {
-    if (!has_parent) return;
-    lua_getiuservalue(L, 1, VIEW_PROGRESS);
-  } else if (!lua_isboolean(L, -1) && !is_callable(L, -1)) {
-    option_refuse(options, "progress", "a boolean or a function");
-  }
-  lua_setiuservalue(L, 3, VIEW_PROGRESS);
-}
-
-/* A view keeps copies of these, which no memory limit counts. */
-static void refuse_long_texts(Options options) {
-  for (const char *const *key = (const char *const[]){"name", "key", NULL}; *key; key++) {
-    if (!option_push(options, *key)) continue;
-    if (lua_type(options.L, -1) == LUA_TSTRING && lua_rawlen(options.L, -1) > LONGEST_CONFINED_TEXT)
-      luaL_error(options.L, "bad option '%s' (in a confined pool it has at most %d bytes)", *key,
-                 LONGEST_CONFINED_TEXT);
-    lua_pop(options.L, 1);
-  }
-}
-
-/* Leaves the new view at index 3. Its handle keeps the pool's, which holds the original handler. */
+/* Pushes the new view. Its handle keeps the pool's, which holds the original handler. */
 static View *push_view(lua_State *L, const char *allowed) {
   Context *context = context_of(L);
   Target target = check_target(L, context, 1);
@@ -214,12 +256,12 @@ static View *push_view(lua_State *L, const char *allowed) {
   View *view = handle_fill(L, handle, view_new(target));
   handle_intern(L, context);
   handle_push(L, context, target.pool);
-  lua_setiuservalue(L, 3, VIEW_POOL);
-  if (context->is_confined) refuse_long_texts(options);
-  read_options(view, options);
-  read_progress(options, target.view != NULL);
-  view_limits_read(options, context, &view->options.limits);
-  lua_settop(L, 3);
+  lua_setiuservalue(L, NEW_VIEW, VIEW_POOL);
+  if (target.view) {
+    lua_getiuservalue(L, 1, VIEW_PROGRESS);
+    lua_setiuservalue(L, NEW_VIEW, VIEW_PROGRESS);
+  }
+  read_view_options(&(ViewReading){options, context, view, false});
   return view;
 }
 
@@ -227,20 +269,20 @@ static int with(lua_State *L) {
   check_target(L, context_of(L), 1);
   luaL_argexpected(L, lua_istable(L, 2), 2, "table of options");
   lua_settop(L, 2);
-  push_view(L, VIEW_OPTIONS);
+  push_view(L, VIEW_KEYS_AND(""));
   return 1;
 }
 
 static int open_scope(lua_State *L) {
   double timeout;
   lua_settop(L, 2);
-  View *view = push_view(L, VIEW_OPTIONS ", timeout");
+  View *view = push_view(L, VIEW_KEYS_AND(", timeout"));
   bool is_timed =
-      option_number(options_open(L, 2, "", VIEW_OPTIONS ", timeout"), "timeout", &timeout) &&
+      option_number(options_open(L, 2, "", VIEW_KEYS_AND(", timeout")), "timeout", &timeout) &&
       nanos_from_seconds(timeout) != NEVER;
   Future *timer = is_timed ? push_delay(L, context_of(L), nanos_from_seconds(timeout)) : NULL;
   view_make_scope(view, timer);
-  lua_settop(L, 3);
+  lua_settop(L, NEW_VIEW);
   return 1;
 }
 

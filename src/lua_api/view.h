@@ -4,17 +4,10 @@
 
 #include "futures/task_set.h"
 #include "lua_api/arguments.h"
-#include "scheduler/limits.h"
 #include "scheduler/task.h"
-
-/* ---- Limits ---- */
-
-/* The options of a view that hold its tasks back: key, maxConcurrent, rate and retry. */
 
 /* After a key's bytes, it tells a string from a number. */
 #define STRING_KEY_SUFFIX "s"
-
-/* ---- View ---- */
 
 /* A pool, with options for the tasks that are submitted through it. */
 

@@ -35,4 +35,9 @@
 #endif
 #endif
 
+/* With this macro the library starts no child program. The web has none. */
+#if defined(__EMSCRIPTEN__) && !defined(EXECUTORS_NO_COMMANDS)
+#define EXECUTORS_NO_COMMANDS
+#endif
+
 #endif

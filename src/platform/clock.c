@@ -25,10 +25,3 @@ Nanos clock_now(void) {
 Nanos clock_coarse(void) { return virtual_current() ? clock_now() : clock_real_coarse(); }
 
 Nanos clock_after_pause(Nanos pause) { return clock_after(virtual_current() ? 0 : pause); }
-
-Nanos nanos_from_seconds(double seconds) {
-  double nanos = seconds * 1e9;
-  if (!(nanos > 0)) return 0;
-  if (nanos >= (double)NEVER) return NEVER;
-  return nanos < 1 ? 1 : (Nanos)(nanos + 0.5);
-}

@@ -84,7 +84,12 @@ INTERNAL Nanos clock_after_pause(Nanos pause);
 INTERNAL void clock_sleep(Nanos duration);
 
 /* Negative means zero and anything past 292 years means NEVER. The caller refuses NaN. */
-INTERNAL Nanos nanos_from_seconds(double seconds);
+static inline Nanos nanos_from_seconds(double seconds) {
+  double nanos = seconds * 1e9;
+  if (!(nanos > 0)) return 0;
+  if (nanos >= (double)NEVER) return NEVER;
+  return nanos < 1 ? 1 : (Nanos)(nanos + 0.5);
+}
 
 static inline double nanos_to_seconds(Nanos nanos) { return (double)nanos / 1e9; }
 static inline Nanos nanos_min(Nanos a, Nanos b) { return a < b ? a : b; }

@@ -43,8 +43,9 @@ static inline int highest_bit(uint64_t word) {
 #endif
 
 /*
- * Names that the library's files share are external only where each file is compiled by itself, for
- * the specs. In executors.c they are static, so that none can collide with a host's.
+ * Names that the library's files share are external only in the lab's module, and where each file
+ * is compiled by itself for the specs. In executors.c they are static, so that none can collide
+ * with a host's.
  *
  *   INTERNAL           begins the declaration of a function or a variable in a header
  *   INTERNAL_ARRAYS    encloses that of arrays of unknown size, which C cannot declare static; so
@@ -56,7 +57,11 @@ static inline int highest_bit(uint64_t word) {
 #define INTERNAL_ARRAYS(...) struct ArraysAreDefinedBeforeUse
 #define INTERNAL_VARIABLE static
 #else
+#if defined(__GNUC__) && defined(__ELF__)
+#define INTERNAL extern __attribute__((visibility("hidden")))
+#else
 #define INTERNAL extern
+#endif
 #define INTERNAL_ARRAYS(...) extern __VA_ARGS__
 #define INTERNAL_VARIABLE
 #endif

@@ -1,9 +1,11 @@
 #include "platform/process.h"
 
+#include "platform/child.h"
 #include "platform/signals.h"
 #include "platform/stream.h"
 #include "platform/sync.h"
 #include "platform/thread.h"
+#include <errno.h>
 
 /* 0, or 1 + the process_generation of its holder, so that a forked child can take it over. */
 static atomic_uint users_lock;
@@ -14,6 +16,17 @@ static void lock_users(void) {
   for (unsigned attempt = 0; atomic_exchange(&users_lock, held) == held; attempt++)
     spin_backoff(attempt);
 }
+
+#ifdef EXECUTORS_NO_COMMANDS
+int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream) {
+  return (void)child, (void)command, (void)pipe, (void)stream, ENOSYS;
+}
+
+/* No child ever starts, so nothing calls these three. */
+bool child_wait(Child *child, Nanos longest) { return (void)child, (void)longest, true; }
+void child_abandon(Child *child) { (void)child; }
+void child_tree_end(Child *children, Nanos patience) { (void)children, (void)patience; }
+#endif
 
 void process_enter(void) {
   process_prepare();

@@ -180,7 +180,8 @@ void alarms_ring(Scheduler *self) {
     if (run->place != RUN_FINISHED) ring(self, run, now);
     runs_unlock(worker_of(run));
   }
-  holds_ring(self, now);
+  if (holds_due(&self->holds) <= now) scheduler_note_change(self);
+  holds_ring(&self->holds, now);
   if (self->alarms.next_halt > now) return;
   self->alarms.next_halt = nanos_add(now, HOOK_GRACE);
   halt_hooks(self);

@@ -8,7 +8,7 @@
 #ifndef SCHEDULER_ALARMS_H
 #define SCHEDULER_ALARMS_H
 
-#include "scheduler/holds.h"
+#include "scheduler/state.h"
 
 INTERNAL void alarms_init(Scheduler *self);
 
@@ -36,7 +36,7 @@ INTERNAL void alarms_give_up(Scheduler *self);
 /* When the watchdog is next needed. */
 static inline Nanos alarms_due(const Scheduler *self) {
   Nanos due = nanos_min(timers_due(&self->alarms.timers), self->alarms.next_halt);
-  return self->holds.count > 0 ? nanos_min(due, holds_due(self)) : due;
+  return self->holds.count > 0 ? nanos_min(due, holds_due(&self->holds)) : due;
 }
 
 /* Before each unlock: starts or wakes the watchdog if it is needed sooner, or no longer. */

@@ -23,7 +23,7 @@ static void pool_clear(Object *object) {
   footprint_remove(pool_bytes(&self->pool.config));
   queue_free(&self->queue);
   spare_blocks_free(&self->spare_tasks);
-  memory_free(self->holds.keys.buckets);
+  holds_free(&self->holds);
   memory_free(self->deques.all);
   object_release(self->settings.handler);
   object_release(self->pool.config.blueprint);
@@ -31,6 +31,8 @@ static void pool_clear(Object *object) {
 }
 
 static const ObjectType POOL = {KIND_POOL, false, .clear = pool_clear};
+
+static Nanos time_for_holds(const Holds *holds) { return (void)holds, clock_now(); }
 
 static void init_scheduler(Scheduler *self, const Settings *settings) {
   monitor_init(&self->monitor, LOCK_POOL);
@@ -46,10 +48,8 @@ static void init_scheduler(Scheduler *self, const Settings *settings) {
   list_init(&self->hold_waiters);
   list_init(&self->termination_waiters);
   list_init(&self->quiescence_waiters);
-  list_init(&self->holds.passed);
   list_init(&self->reservations);
-  list_init(&self->holds.all);
-  list_init(&self->holds.released);
+  holds_init(&self->holds, time_for_holds);
   list_init(&self->starts);
   list_init(&self->decided);
   if (self->pool.config.metrics) self->metrics_of_leavers = (Metrics *)(self + 1);
@@ -347,7 +347,7 @@ static void note_progress(const Scheduler *self, Survey *survey) {
 static void survey_ordinary(Scheduler *self, Survey *survey) {
   inbox_collect(self);
   survey->may_resume += alarms_due(self) != NEVER && !list_is_empty(&self->workers.all);
-  survey->working += holds_due(self) != NEVER || scheduler_has_helper(self);
+  survey->working += holds_due(&self->holds) != NEVER || scheduler_has_helper(self);
   survey->blocked += self->reservation_count + scheduler_waiting(self) > 0;
   survey->lingering += self->is_lingering;
   survey->working += list_is_empty(&self->workers.all) && lifecycle_is_drained(self);

@@ -1,7 +1,6 @@
 #include "scheduler/deadlock.h"
 
 #include "scheduler/dispatch.h"
-#include "scheduler/holds.h"
 #include "scheduler/lock.h"
 #include "scheduler/workers.h"
 
@@ -108,6 +107,10 @@ static bool add_edge_to_task(Task *task, void *expansion) {
   return add_edge(expansion, NODE_FUTURE, task);
 }
 
+static bool add_edge_to_holder(Hold *hold, void *expansion) {
+  return add_edge_to_task(task_of_hold(hold), expansion);
+}
+
 static WaitNodeKind node_kind_for(NeedKind need) {
   return need == NEED_FUTURE ? NODE_FUTURE : need == NEED_ROOM ? NODE_ROOM : NODE_ALL_TASKS;
 }
@@ -189,13 +192,13 @@ static void expand_run(Expansion *expansion, Task *task) {
 /* With the pool's lock, for a task that is pending in that pool. */
 static void expand_waiting_task(Expansion *expansion, Scheduler *self, Task *task) {
   WaitGraph *graph = expansion->graph;
-  if (!holds_contain(task)) {
+  if (!task_is_held(task)) {
     if (graph->kind == GRAPH_OF_WAITS && (task->deque || task->is_queued))
       add_edge(expansion, NODE_WORKER, &self->pool);
   } else if (task_hold(task)->stage == HOLD_ON_KEY) {
-    add_edge_to_task(keys_find(&self->holds.keys, task), expansion);
+    add_edge_to_holder(holds_find_key(&self->holds, task_hold(task)->key), expansion);
   } else if (task_hold(task)->stage == HOLD_ON_LIMITER &&
-             add_edge(expansion, NODE_PLACE, task_hold(task)->next)) {
+             add_edge(expansion, NODE_PLACE, limiter_owner(task_hold(task)->next))) {
     graph->nodes[graph->edges[graph->edge_count - 1].to].pool = &self->pool;
   }
 }
@@ -269,10 +272,10 @@ static void expand_room(Expansion *expansion, Scheduler *self) {
   bool waits_to_queue = !list_is_empty(&self->room_waiters);
   bool waits_to_hold = !list_is_empty(&self->hold_waiters);
   bool has_held = self->holds.count > 0 || waits_to_hold;
-  expansion->is_possible = (!waits_to_queue && !waits_to_hold) ||
-                           (waits_to_queue && scheduler_has_room(self)) ||
-                           (waits_to_hold && scheduler_has_room_to_hold(self)) ||
-                           (has_held && (holds_due(self) != NEVER || scheduler_has_helper(self)));
+  expansion->is_possible =
+      (!waits_to_queue && !waits_to_hold) || (waits_to_queue && scheduler_has_room(self)) ||
+      (waits_to_hold && scheduler_has_room_to_hold(self)) ||
+      (has_held && (holds_due(&self->holds) != NEVER || scheduler_has_helper(self)));
   if (!has_held || self->queue.size > 0) add_edge(expansion, NODE_WORKER, &self->pool);
   if (has_held) add_edges_to_runs(expansion, self);
 }
@@ -287,7 +290,8 @@ static void expand_all_tasks(Expansion *expansion, Scheduler *self) {
 
 static void expand_place(Expansion *expansion, Scheduler *self, const Limiter *limiter) {
   expansion->is_possible = limiter->holders < limiter->most;
-  if (!expansion->is_possible) holds_visit_holders(self, limiter, add_edge_to_task, expansion);
+  if (!expansion->is_possible)
+    holds_visit_holders(&self->holds, limiter, add_edge_to_holder, expansion);
 }
 
 static void expand_in_pool(Expansion *expansion, WaitNodeKind kind, void *subject) {
@@ -296,7 +300,7 @@ static void expand_in_pool(Expansion *expansion, WaitNodeKind kind, void *subjec
   if (kind == NODE_WORKER) expand_workers(expansion, self);
   if (kind == NODE_ROOM) expand_room(expansion, self);
   if (kind == NODE_ALL_TASKS) expand_all_tasks(expansion, self);
-  if (kind == NODE_PLACE) expand_place(expansion, self, subject);
+  if (kind == NODE_PLACE) expand_place(expansion, self, &((SharedLimiter *)subject)->limiter);
   pool_unlock(self);
 }
 

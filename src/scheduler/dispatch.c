@@ -2,16 +2,15 @@
 
 #include <string.h>
 
-#include "scheduler/holds.h"
 #include "scheduler/workers.h"
 
 /* ---- Traces ---- */
 
 static void describe_limits(const Limits *limits, TraceOffer *offer) {
-  offer->details.key = limits->key ? limits->key_hash | 1 : 0;
+  offer->details.key = limits->key ? limits->hold_key.hash | 1 : 0;
   for (const Limiter *limiter = limits->limiter; limiter && offer->limit_count < MOST_TRACED_LIMITS;
        limiter = limiter->outer, offer->limit_count++) {
-    offer->details.limits[offer->limit_count].id = limiter->id;
+    offer->details.limits[offer->limit_count].id = limiter_owner(limiter)->id;
     offer->details.limits[offer->limit_count].most = limiter->most;
     offer->details.limits[offer->limit_count].interval = limiter->interval;
   }
@@ -165,7 +164,9 @@ static AdmissionResult place_task(Scheduler *self, Task *task, bool is_exempt) {
 static AdmissionResult hold_back(Scheduler *self, Task *task, bool is_exempt) {
   if (!is_exempt && !scheduler_has_room_to_hold(self)) return ADMISSION_FULL;
   if (self->workers.size == 0 && !workers_add(self, false)) return ADMISSION_NO_MEMORY;
-  holds_add(self, object_retain(task), task->flags & TASK_SCHEDULED ? task->ready_since : 0);
+  scheduler_note_change(self);
+  holds_add(&self->holds, task_hold(object_retain(task)),
+            task->flags & TASK_SCHEDULED ? task->ready_since : 0);
   return ADMITTED;
 }
 
@@ -173,21 +174,21 @@ AdmissionResult admission_admit(Scheduler *self, Task *task, bool is_exempt) {
   if (is_shut_out(self, task)) admission_discard(self, task, STATUS_SHUT_OUT);
   if (task_is_done(task)) return ADMITTED;
   if (!(task->flags & TASK_LIMITED)) return place_task(self, task, is_exempt);
-  if (holds_would_wait(self, task)) return hold_back(self, task, is_exempt);
+  if (scheduler_would_hold(self, task)) return hold_back(self, task, is_exempt);
   AdmissionResult result = place_task(self, task, is_exempt);
-  if (result == ADMITTED) holds_pass(self, task);
+  if (result == ADMITTED) holds_pass(&self->holds, task_hold(task));
   return result;
 }
 
 /* An admitted task has a second reference, which keeps it when the first is dropped here. */
 void admission_admit_released(Scheduler *self) {
-  for (Task *task; (task = holds_take_released(self));) {
+  for (Task *task; (task = task_of_hold(holds_take_released(&self->holds)));) {
     if (!task_is_done(task) && place_task(self, task, true) == ADMITTED &&
         (task->is_queued || task_run(task))) {
       atomic_fetch_sub(&task->future.object.references, 1);
       continue;
     }
-    holds_leave(self, task, false);
+    scheduler_leave_holds(self, task, false);
     future_decide(&task->future, STATUS_NO_MEMORY, true);
     list_append(&self->decided, &task->future.link);
   }
@@ -219,9 +220,9 @@ Status admission_repeat(Scheduler *self, Run *run, Message **stale_result) {
   if (trace_is_on()) traces_note_offer(self, task, is_retry ? clock_after(pause) : 0, false);
   if (!(task->flags & TASK_LIMITED))
     return queue_push(&self->queue, task) ? STATUS_PENDING : STATUS_NO_MEMORY;
-  holds_leave(self, task, is_retry);
-  task_hold(task)->failures += is_retry;
-  holds_add(self, task, is_retry ? clock_after(pause) : extras->due);
+  scheduler_leave_holds(self, task, is_retry);
+  task_extras(task)->failures += is_retry;
+  holds_add(&self->holds, task_hold(task), is_retry ? clock_after(pause) : extras->due);
   return STATUS_PENDING;
 }
 
@@ -238,14 +239,16 @@ Status admission_take_back(Scheduler *self, Run *run, Message **stale_result) {
 
 void dispatch_drop(Scheduler *self, Task *task, Status status) {
   ASSERT_POOL_LOCKED(self);
-  if (!holds_leave(self, task, false)) queue_remove(&self->queue, task);
+  if (!task_is_held(task)) queue_remove(&self->queue, task);
+  scheduler_leave_holds(self, task, false);
   future_decide(&task->future, status, true);
   list_append(&self->decided, &task->future.link);
 }
 
 void dispatch_drop_all(Scheduler *self, Status status) {
   inbox_close(self);
-  while (self->holds.count > 0) dispatch_drop(self, holds_task_at(self->holds.all.next), status);
+  while (self->holds.count > 0)
+    dispatch_drop(self, task_of_hold(hold_at(self->holds.all.next)), status);
   for (Task *task; (task = queue_first(&self->queue));) dispatch_drop(self, task, status);
   deques_drain(&self->deques, status, &self->decided);
 }
@@ -385,6 +388,6 @@ FutureList *listing_of_waiting(Scheduler *self) {
   if (!list) return NULL;
   self->policy->visit(&self->queue, add_to_list, list);
   deques_visit(&self->deques, add_to_list, list);
-  holds_visit(self, add_to_list, list);
+  LIST_EACH(link, &self->holds.all) add_to_list(task_of_hold(hold_at(link)), list);
   return list;
 }

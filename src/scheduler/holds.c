@@ -1,202 +1,252 @@
 #include "scheduler/holds.h"
 
-static Task *waiting_task(Link *link) { return (Task *)future_of(link); }
+#include <string.h>
 
-static Limiter *first_limiter(const Task *task) { return task_limits(task)->limiter; }
+#include "platform/assertion.h"
 
-static bool has_place(const Limiter *limiter) {
+void holds_init(Holds *holds, Nanos (*now)(const Holds *holds)) {
+  *holds = (Holds){.now = now};
+  list_init(&holds->all);
+  list_init(&holds->released);
+  list_init(&holds->passed);
+}
+
+void holds_free(Holds *holds) {
+  memory_free(holds->keys.buckets);
+  holds->keys = (Keys){0};
+}
+
+/* ---- Keys ---- */
+
+static Hold **bucket_for_key(Keys *keys, const HoldKey *key) {
+  return keys->bucket_count ? &keys->buckets[key->hash & (keys->bucket_count - 1)]
+                            : &keys->few[key->hash % FEW_KEY_BUCKETS];
+}
+
+static bool are_same_key(const HoldKey *one, const HoldKey *other) {
+  return one->hash == other->hash && one->size == other->size &&
+         (one->bytes == other->bytes || memcmp(one->bytes, other->bytes, one->size) == 0);
+}
+
+Hold *holds_find_key(Holds *holds, const HoldKey *key) {
+  Hold *holder = *bucket_for_key(&holds->keys, key);
+  while (holder && !are_same_key(holder->key, key)) holder = holder->next_in_bucket;
+  return holder;
+}
+
+static void link_holder(Keys *keys, Hold *hold) {
+  Hold **bucket = bucket_for_key(keys, hold->key);
+  hold->next_in_bucket = *bucket;
+  *bucket = hold;
+}
+
+/* It allocates once each time that the size has changed fourfold. Without memory it only gets
+ * slower. */
+static void rehash(Keys *keys, size_t bucket_count) {
+  Keys resized = {.count = keys->count};
+  if (bucket_count > FEW_KEY_BUCKETS) {
+    UNDER_LOCK(resized.buckets = memory_zeroed(bucket_count * sizeof(Hold *)));
+    if (!resized.buckets) return;
+    resized.bucket_count = bucket_count;
+  }
+  Hold **old = keys->bucket_count ? keys->buckets : keys->few;
+  for (size_t i = 0; i < (keys->bucket_count ? keys->bucket_count : FEW_KEY_BUCKETS); i++)
+    for (Hold *hold = old[i], *next; hold; hold = next) {
+      next = hold->next_in_bucket;
+      link_holder(&resized, hold);
+    }
+  UNDER_LOCK(memory_free(keys->buckets));
+  *keys = resized;
+}
+
+static void give_key(Keys *keys, Hold *hold) {
+  hold->has_key = true;
+  list_init(&hold->followers);
+  link_holder(keys, hold);
+}
+
+static void take_free_key(Keys *keys, Hold *hold) {
+  size_t bucket_count = keys->bucket_count ? keys->bucket_count : FEW_KEY_BUCKETS;
+  give_key(keys, hold);
+  if (++keys->count > bucket_count) rehash(keys, 4 * bucket_count);
+}
+
+static Hold *hold_in_turn(Link *link) { return link ? CONTAINER_OF(link, Hold, turn) : NULL; }
+
+/* Returns the follower that has the key now, or NULL. */
+static Hold *hand_on_key(Keys *keys, Hold *hold) {
+  Hold *heir = hold_in_turn(list_pop(&hold->followers));
+  Hold **place = bucket_for_key(keys, hold->key);
+  while (*place != hold) place = &(*place)->next_in_bucket;
+  *place = hold->next_in_bucket;
+  hold->has_key = false;
+  if (heir) {
+    give_key(keys, heir);
+    list_splice(&heir->followers, &hold->followers);
+  } else if (--keys->count < keys->bucket_count / 16) {
+    rehash(keys, keys->count ? keys->bucket_count / 4 : 0);
+  }
+  return heir;
+}
+
+/* ---- A task's way ---- */
+
+static bool has_place(const Holds *holds, const Limiter *limiter) {
   return limiter->holders < limiter->most &&
-         (!limiter->interval || clock_passed(limiter->opens_at));
+         (!limiter->interval || limiter->opens_at <= holds->now(holds));
 }
 
-static bool limiter_is_open(const Limiter *limiter) {
-  return list_is_empty(&limiter->waiting) && has_place(limiter);
+static bool limiter_is_open(const Holds *holds, const Limiter *limiter) {
+  return list_is_empty(&limiter->waiting) && has_place(holds, limiter);
 }
 
-bool holds_would_wait(Scheduler *self, const Task *task) {
-  if (task->flags & TASK_SCHEDULED && !clock_passed(task->ready_since)) return true;
-  if (task_limits(task)->key && keys_find(&self->holds.keys, task)) return true;
-  const Limiter *limiter = first_limiter(task);
-  while (limiter && limiter_is_open(limiter)) limiter = limiter->outer;
+bool holds_would_wait(Holds *holds, const Hold *hold) {
+  if (hold->key && holds_find_key(holds, hold->key)) return true;
+  const Limiter *limiter = hold->first;
+  while (limiter && limiter_is_open(holds, limiter)) limiter = limiter->outer;
   return limiter != NULL;
 }
 
-static void take_key(Scheduler *self, Task *task) {
-  Hold *hold = task_hold(task);
-  hold->has_key = true;
-  list_init(&hold->followers);
-  keys_add(&self->holds.keys, task);
-}
-
-static void take_place(Task *task) {
-  Hold *hold = task_hold(task);
+static void take_place(Hold *hold) {
   hold->next->holders++;
   hold->next = hold->next->outer;
 }
 
-void holds_pass(Scheduler *self, Task *task) {
-  Hold *hold = task_hold(task);
-  ASSERT(hold->stage == HOLD_OUTSIDE);
-  if (task_limits(task)->key) take_key(self, task);
-  for (hold->next = first_limiter(task); hold->next;) take_place(task);
+static void mark_passed(Holds *holds, Hold *hold) {
   hold->stage = HOLD_PASSED;
-  list_append(&self->holds.passed, &hold->link);
+  list_append(&holds->passed, &hold->link);
 }
 
-static void set_limiters_timer(Scheduler *self, Limiter *limiter) {
+void holds_pass(Holds *holds, Hold *hold) {
+  ASSERT(hold->stage == HOLD_OUTSIDE);
+  if (hold->key) take_free_key(&holds->keys, hold);
+  for (hold->next = hold->first; hold->next;) take_place(hold);
+  mark_passed(holds, hold);
+}
+
+static void set_limiters_timer(Holds *holds, Limiter *limiter) {
   bool waits_for_time = !list_is_empty(&limiter->waiting) && limiter->holders < limiter->most;
   if (limiter->interval)
-    timers_set(&self->holds.limiter_timers, &limiter->timer,
-               waits_for_time ? limiter->opens_at : NEVER);
+    timers_set(&holds->limiter_timers, &limiter->timer, waits_for_time ? limiter->opens_at : NEVER);
 }
 
-/* For a held task whose future's link is free. */
-static void go_forward(Scheduler *self, Task *task) {
-  Hold *hold = task_hold(task);
-  bool needs_key = task_limits(task)->key && !hold->has_key;
-  Task *holder = needs_key ? keys_find(&self->holds.keys, task) : NULL;
-  if (needs_key && !holder) take_key(self, task);
-  while (!holder && hold->next && limiter_is_open(hold->next)) take_place(task);
+/* For a held task whose `turn` is in no list. */
+static void go_forward(Holds *holds, Hold *hold) {
+  bool needs_key = hold->key && !hold->has_key;
+  Hold *holder = needs_key ? holds_find_key(holds, hold->key) : NULL;
+  if (needs_key && !holder) take_free_key(&holds->keys, hold);
+  while (!holder && hold->next && limiter_is_open(holds, hold->next)) take_place(hold);
   hold->stage = holder ? HOLD_ON_KEY : hold->next ? HOLD_ON_LIMITER : HOLD_RELEASED;
-  list_append(holder       ? &task_hold(holder)->followers
+  list_append(holder       ? &holder->followers
               : hold->next ? &hold->next->waiting
-                           : &self->holds.released,
-              &task->future.link);
-  if (hold->stage == HOLD_ON_LIMITER) set_limiters_timer(self, hold->next);
+                           : &holds->released,
+              &hold->turn);
+  if (hold->stage == HOLD_ON_LIMITER) set_limiters_timer(holds, hold->next);
 }
 
-static void let_through(Scheduler *self, Limiter *limiter) {
-  while (!list_is_empty(&limiter->waiting) && has_place(limiter)) {
-    Task *task = waiting_task(list_pop(&limiter->waiting));
-    take_place(task);
-    go_forward(self, task);
+static void let_through(Holds *holds, Limiter *limiter) {
+  while (!list_is_empty(&limiter->waiting) && has_place(holds, limiter)) {
+    Hold *hold = hold_in_turn(list_pop(&limiter->waiting));
+    take_place(hold);
+    go_forward(holds, hold);
   }
-  set_limiters_timer(self, limiter);
+  set_limiters_timer(holds, limiter);
 }
 
-void holds_add(Scheduler *self, Task *task, Nanos until) {
-  Hold *hold = task_hold(task);
-  ASSERT_POOL_LOCKED(self);
+/* A task that has kept its key for another attempt goes before the key's later tasks. */
+void holds_add(Holds *holds, Hold *hold, Nanos until) {
   ASSERT(hold->stage == HOLD_OUTSIDE);
-  hold->next = first_limiter(task);
-  list_insert_after(hold->has_key ? &self->holds.all : self->holds.all.prev, &hold->link);
-  self->holds.count++;
-  if (hold->has_key) self->holds.last_exempt = NULL;
-  scheduler_note_change(self);
+  hold->next = hold->first;
+  list_insert_after(hold->has_key ? &holds->all : holds->all.prev, &hold->link);
+  if (hold->has_key) holds->last_passed = NULL;
+  holds->count++;
   hold->stage = HOLD_ON_TIMER;
-  if (until > 0 && !clock_passed(until))
-    timers_set(&self->holds.task_timers, &hold->timer, until);
+  if (until > 0 && until > holds->now(holds))
+    timers_set(&holds->task_timers, &hold->timer, until);
   else
-    go_forward(self, task);
+    go_forward(holds, hold);
 }
 
-static void stop_holding(Scheduler *self, Hold *hold) {
-  list_forget(&self->holds.last_exempt, &hold->link);
-  self->holds.count--;
+static void stop_holding(Holds *holds, Hold *hold) {
+  list_forget(&holds->last_passed, &hold->link);
+  holds->count--;
 }
 
-Task *holds_take_released(Scheduler *self) {
-  Task *task = waiting_task(list_pop(&self->holds.released));
-  if (!task) return NULL;
-  stop_holding(self, task_hold(task));
-  task_hold(task)->stage = HOLD_PASSED;
-  list_append(&self->holds.passed, &task_hold(task)->link);
-  return task;
+Hold *holds_take_released(Holds *holds) {
+  Hold *hold = hold_in_turn(list_pop(&holds->released));
+  if (!hold) return NULL;
+  stop_holding(holds, hold);
+  mark_passed(holds, hold);
+  return hold;
 }
 
-static void give_up_place(Scheduler *self, Limiter *limiter) {
+static void give_up_place(Holds *holds, Limiter *limiter) {
   ASSERT(limiter->holders > 0);
   limiter->holders--;
-  let_through(self, limiter);
+  let_through(holds, limiter);
 }
 
-void holds_note_start(Scheduler *self, Task *task) {
-  ASSERT(task_hold(task)->stage == HOLD_PASSED && !task_hold(task)->has_started);
-  task_hold(task)->has_started = true;
-  for (Limiter *limiter = first_limiter(task); limiter; limiter = limiter->outer) {
+void holds_note_start(Holds *holds, Hold *hold) {
+  ASSERT(hold->stage == HOLD_PASSED && !hold->has_started);
+  hold->has_started = true;
+  for (Limiter *limiter = hold->first; limiter; limiter = limiter->outer) {
     if (!limiter->interval) continue;
-    limiter->opens_at = clock_after(limiter->interval);
-    give_up_place(self, limiter);
+    limiter->opens_at = nanos_add(holds->now(holds), limiter->interval);
+    give_up_place(holds, limiter);
   }
 }
 
-static void hand_on_key(Scheduler *self, Task *task) {
-  Hold *hold = task_hold(task);
-  Task *heir = waiting_task(list_pop(&hold->followers));
-  hold->has_key = false;
-  keys_replace(&self->holds.keys, task, heir);
-  if (!heir) return;
-  task_hold(heir)->has_key = true;
-  list_init(&task_hold(heir)->followers);
-  list_splice(&task_hold(heir)->followers, &hold->followers);
-  go_forward(self, heir);
-}
-
-bool holds_leave(Scheduler *self, Task *task, bool keeps_key) {
-  if (!(task->flags & TASK_LIMITED)) return false;
-  ASSERT_POOL_LOCKED(self);
-  Hold *hold = task_hold(task);
-  bool was_held = holds_contain(task);
-  if (was_held) stop_holding(self, hold);
+void holds_leave(Holds *holds, Hold *hold, bool keeps_key) {
+  if (hold_is_waiting(hold)) stop_holding(holds, hold);
   if (hold->stage == HOLD_PASSED) list_remove(&hold->link);
-  scheduler_note_change(self);
-  if (hold->stage == HOLD_ON_TIMER) timers_clear(&self->holds.task_timers, &hold->timer);
-  if (was_held && hold->stage != HOLD_ON_TIMER) list_remove(&task->future.link);
-  if (hold->stage == HOLD_ON_LIMITER) set_limiters_timer(self, hold->next);
-  Limiter *passed = hold->stage == HOLD_OUTSIDE ? hold->next : first_limiter(task);
+  if (hold->stage == HOLD_ON_TIMER) timers_clear(&holds->task_timers, &hold->timer);
+  if (hold->turn.next) list_remove(&hold->turn);
+  if (hold->stage == HOLD_ON_LIMITER) set_limiters_timer(holds, hold->next);
+  Limiter *passed = hold->stage == HOLD_OUTSIDE ? hold->next : hold->first;
   for (; passed != hold->next; passed = passed->outer)
-    if (!passed->interval || !hold->has_started) give_up_place(self, passed);
-  self->holds.has_loosened |= hold->stage != HOLD_OUTSIDE;
+    if (!passed->interval || !hold->has_started) give_up_place(holds, passed);
+  holds->has_loosened |= hold->stage != HOLD_OUTSIDE;
   hold->stage = HOLD_OUTSIDE;
   hold->has_started = false;
-  if (hold->has_key && !keeps_key) hand_on_key(self, task);
-  return was_held;
+  Hold *heir = hold->has_key && !keeps_key ? hand_on_key(&holds->keys, hold) : NULL;
+  if (heir) go_forward(holds, heir);
+}
+
+void holds_ring(Holds *holds, Nanos now) {
+  for (Timer *timer; (timer = timers_pop_due(&holds->task_timers, now));)
+    go_forward(holds, CONTAINER_OF(timer, Hold, timer));
+  for (Timer *timer; (timer = timers_pop_due(&holds->limiter_timers, now));)
+    let_through(holds, CONTAINER_OF(timer, Limiter, timer));
+}
+
+/* ---- Looking ---- */
+
+Hold *holds_first_timed(Holds *holds) {
+  Timer *own = holds->task_timers.first, *limiters = holds->limiter_timers.first;
+  if (own) return CONTAINER_OF(own, Hold, timer);
+  return limiters ? hold_in_turn(CONTAINER_OF(limiters, Limiter, timer)->waiting.next) : NULL;
+}
+
+Hold *holds_first_that(Holds *holds, bool (*accepts)(Link *link)) {
+  Link *link = list_first_after(&holds->all, &holds->last_passed, accepts);
+  return link ? hold_at(link) : NULL;
 }
 
 static bool has_place_in(const Hold *hold, const Limiter *limiter) {
-  const Limiter *passed = first_limiter(task_of_hold((Hold *)hold));
+  const Limiter *passed = hold->first;
   while (passed != hold->next && passed != limiter) passed = passed->outer;
   return passed != hold->next && !(limiter->interval && hold->has_started);
 }
 
 /* A holder has either passed all its limiters, or is waiting for one further out. */
-void holds_visit_holders(Scheduler *self, const Limiter *limiter, TaskVisitor visit,
+void holds_visit_holders(Holds *holds, const Limiter *limiter, bool (*visit)(Hold *, void *),
                          void *argument) {
-  LIST_EACH(link, &self->holds.passed) {
-    Task *task = holds_task_at(link);
-    if (has_place_in(task_hold(task), limiter) && !visit(task, argument)) return;
+  LIST_EACH(link, &holds->passed) {
+    if (has_place_in(hold_at(link), limiter) && !visit(hold_at(link), argument)) return;
   }
   for (Limiter *outer = limiter->outer; outer; outer = outer->outer) {
     LIST_EACH(link, &outer->waiting) {
-      Task *task = waiting_task(link);
-      if (has_place_in(task_hold(task), limiter) && !visit(task, argument)) return;
+      if (has_place_in(hold_in_turn(link), limiter) && !visit(hold_in_turn(link), argument)) return;
     }
   }
-}
-
-static bool is_discardable_hold(Link *link) { return !(holds_task_at(link)->flags & TASK_EXEMPT); }
-
-Task *holds_first_discardable(Scheduler *self) {
-  Link *link = list_first_after(&self->holds.all, &self->holds.last_exempt, is_discardable_hold);
-  return link ? holds_task_at(link) : NULL;
-}
-
-void holds_visit(Scheduler *self, TaskVisitor visit, void *argument) {
-  LIST_EACH(link, &self->holds.all) {
-    if (!visit(holds_task_at(link), argument)) return;
-  }
-}
-
-void holds_ring(Scheduler *self, Nanos now) {
-  if (holds_due(self) <= now) scheduler_note_change(self);
-  for (Timer *timer; (timer = timers_pop_due(&self->holds.task_timers, now));)
-    go_forward(self, task_of_hold(CONTAINER_OF(timer, Hold, timer)));
-  for (Timer *timer; (timer = timers_pop_due(&self->holds.limiter_timers, now));)
-    let_through(self, CONTAINER_OF(timer, Limiter, timer));
-}
-
-Task *holds_first_timed(Scheduler *self) {
-  Timer *own = self->holds.task_timers.first, *limiters = self->holds.limiter_timers.first;
-  if (own) return task_of_hold(CONTAINER_OF(own, Hold, timer));
-  return limiters ? waiting_task(CONTAINER_OF(limiters, Limiter, timer)->waiting.next) : NULL;
 }

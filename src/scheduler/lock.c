@@ -2,7 +2,6 @@
 
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
-#include "scheduler/holds.h"
 #include "scheduler/workers.h"
 
 /* ---- Lifecycle ---- */
@@ -39,7 +38,7 @@ void lifecycle_shut_down(Scheduler *self) {
   for (Future *loser; (loser = future_of(list_pop(&sweep.losers)));)
     dispatch_drop(self, (Task *)loser, STATUS_SHUT_OUT);
   for (Link *link = self->holds.all.next, *next; link != &self->holds.all; link = next) {
-    Task *task = holds_task_at(link);
+    Task *task = task_of_hold(hold_at(link));
     next = link->next;
     if (!self->policy->outlives_shutdown(&self->pool.config, task))
       dispatch_drop(self, task, STATUS_SHUT_OUT);

@@ -7,7 +7,6 @@
 
 #include "base/spare_blocks.h"
 #include "scheduler/effects.h"
-#include "scheduler/keys.h"
 #include "scheduler/pool.h"
 #include "scheduler/queue.h"
 #include "scheduler/run.h"
@@ -182,18 +181,6 @@ typedef struct {
   TaskSet *orphans; /* a stack of sets for the watchdog to stop once it has unlocked the pool */
 } Alarms;
 
-/* holds.c */
-typedef struct {
-  Link all; /* each task has the pool's reference */
-  size_t count;
-  Link *last_exempt; /* see list_first_after: no task of `all` up to this may be discarded */
-  Link passed;       /* the tasks that are no longer held, and still have a key or a place */
-  Link released;
-  bool has_loosened; /* since the last unlock, a task has given up a key or a place */
-  Keys keys;
-  Timers task_timers, limiter_timers;
-} Holds;
-
 /* steps.c: counts of the tasks that helpers have run. */
 typedef struct {
   uint64_t begun;             /* guarded by the pool's lock */
@@ -235,7 +222,7 @@ struct Scheduler {
   size_t reservation_count;
   Settings settings;
   Queue queue;
-  Holds holds;
+  Holds holds; /* each task that is waiting there has the pool's reference */
   Workers workers;
   Link room_waiters, termination_waiters, quiescence_waiters;
   Link hold_waiters;    /* wait for room too, with tasks that would be held back */
@@ -277,6 +264,20 @@ static inline Load scheduler_load(const Scheduler *self) {
 /* Those in the queue, and those that are held back. */
 static inline size_t scheduler_waiting(const Scheduler *self) {
   return self->queue.size + self->holds.count;
+}
+
+/* For a task that has yet to be admitted. */
+static inline bool scheduler_would_hold(Scheduler *self, const Task *task) {
+  if (!(task->flags & TASK_LIMITED)) return false;
+  return (task->flags & TASK_SCHEDULED && !clock_passed(task->ready_since)) ||
+         holds_would_wait(&self->holds, task_hold(task));
+}
+
+/* holds_leave, for any task. */
+static inline void scheduler_leave_holds(Scheduler *self, Task *task, bool keeps_key) {
+  if (!(task->flags & TASK_LIMITED)) return;
+  holds_leave(&self->holds, task_hold(task), keeps_key);
+  scheduler_note_change(self);
 }
 
 static inline bool scheduler_has_helper(const Scheduler *self) {

@@ -3,7 +3,6 @@
 #include "base/object.h"
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
-#include "scheduler/holds.h"
 #include "scheduler/inspect.h"
 #include "scheduler/lock.h"
 #include "scheduler/state.h"
@@ -193,7 +192,7 @@ bool helper_begin(Run *run, Task *task, bool (*takes_helpers)(const Pool *pool))
   bool is_taken = takes_helpers(pool) && dispatch_take_out(self, task);
   bool has_begun = is_taken && run_begin(run, task, RUN_BY_HELPER, worker_current());
   if (is_taken && !has_begun) list_append(&self->decided, &task->future.link);
-  if (has_begun && task->flags & TASK_LIMITED) holds_note_start(self, task);
+  if (has_begun && task->flags & TASK_LIMITED) holds_note_start(&self->holds, task_hold(task));
   self->helped.begun += has_begun;
   self->helped.strangers += has_begun && is_stranger(run);
   pool_unlock(self);
@@ -210,7 +209,7 @@ void run_end(Run *run, Outcome outcome) {
   run_settle(run, outcome);
   if (task->flags & TASK_LIMITED || was_stranger) {
     Scheduler *self = pool_lock(pool);
-    holds_leave(self, task, false);
+    scheduler_leave_holds(self, task, false);
     self->helped.strangers -= was_stranger;
     pool_unlock(self);
   }
@@ -223,7 +222,7 @@ void worker_note_start(Run *run) {
   while (limiter && !limiter->interval) limiter = limiter->outer;
   if (!limiter) return;
   Scheduler *self = pool_lock(run->worker->pool);
-  holds_note_start(self, run->task);
+  holds_note_start(&self->holds, task_hold(run->task));
   pool_unlock(self);
 }
 

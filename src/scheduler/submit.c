@@ -2,7 +2,6 @@
 
 #include "scheduler/alarms.h"
 #include "scheduler/dispatch.h"
-#include "scheduler/holds.h"
 #include "scheduler/lock.h"
 #include "scheduler/state.h"
 #include "scheduler/watchdog.h"
@@ -43,12 +42,15 @@ static Verdict discard(Scheduler *self, Task *task, Verdict why) {
   return VERDICT_ACCEPTED;
 }
 
-/*
- * One for one, since forks, continuations or a resize may have filled the queue past its capacity.
- */
+static bool is_discardable_hold(Link *link) {
+  return !(task_of_hold(hold_at(link))->flags & TASK_EXEMPT);
+}
+
+/* It discards one task and admits one, even if forks or a resize have overfilled the queue. */
 static Verdict discard_oldest(Scheduler *self, Task *task, Verdict why) {
   Task *oldest = why == VERDICT_FULL ? self->policy->first_discardable(&self->queue) : NULL;
-  if (why == VERDICT_FULL && !oldest) oldest = holds_first_discardable(self);
+  if (why == VERDICT_FULL && !oldest)
+    oldest = task_of_hold(holds_first_that(&self->holds, is_discardable_hold));
 
   if (!oldest) return discard(self, task, why);
   dispatch_drop(self, oldest, STATUS_DISCARDED);
@@ -102,7 +104,7 @@ Verdict pool_submit(Pool *pool, Task *task) {
 static Verdict enlist_for_room(Scheduler *self, Task *task, Waiter *waiter) {
 
   if (trace_is_on()) traces_note_offer(self, task, 0, false);
-  bool would_be_held = task->flags & TASK_LIMITED && holds_would_wait(self, task);
+  bool would_be_held = scheduler_would_hold(self, task);
   pool_enlist(self, would_be_held ? &self->hold_waiters : &self->room_waiters, waiter);
   return VERDICT_MUST_WAIT;
 }
@@ -189,10 +191,10 @@ static void withdraw_task(Pool *pool, Task *task) {
   }
   Scheduler *self = pool_lock(pool);
   inbox_collect(self);
-  if (task->is_queued || holds_contain(task))
+  if (task->is_queued || task_is_held(task))
     dispatch_drop(self, task, STATUS_CANCELLED);
   else
-    holds_leave(self, task, false); /* a worker has taken it, and failed to claim it */
+    scheduler_leave_holds(self, task, false); /* a worker has taken it, and failed to claim it */
   pool_unlock(self);
 }
 
@@ -225,7 +227,7 @@ static bool remove_if_queued(Scheduler *self, Task *task) {
   inbox_collect(self);
   unsigned state = future_lock(&task->future);
   bool removes = status_in(state) == STATUS_PENDING && task_pool(task) == &self->pool &&
-                 (task->deque || task->is_queued || holds_contain(task));
+                 (task->deque || task->is_queued || task_is_held(task));
   future_unlock(&task->future, removes ? with_status(state, STATUS_REMOVED) : state);
   return removes;
 }
@@ -448,11 +450,8 @@ static void task_clear(Object *object) {
   Continuation *continuation = task_continuation(task);
   leftovers_release(
       (Leftovers){task->values, continuation && continuation->has_inputs ? continuation : NULL});
-  if (extras) {
-    object_release(extras->options.name);
-    object_release(extras->options.limits);
-    object_release(extras->options.scope);
-  }
+  if (extras) task_options_release(&extras->options);
+
   Pool *pool = task_pool(task);
   Credit *credit = credit_for(pool);
   task->future.home = NULL;
@@ -519,10 +518,11 @@ static void set_options(Task *task, const TaskOptions *options) {
   atomic_init(&extras->due, 0);
   extras->rank = 0;
   if (options->input_count) *continuation_in(task) = (Continuation){.task = task};
-  if (options->limits) *task_hold(task) = (Hold){.stage = HOLD_OUTSIDE};
-  object_retain(options->name);
-  object_retain(options->limits);
-  object_retain(options->scope);
+  extras->failures = 0;
+  const Limits *limits = options->limits;
+  if (limits)
+    *task_hold(task) = (Hold){limits->key ? &limits->hold_key : NULL, .first = limits->limiter};
+  task_options_retain(options);
 }
 
 /* Field by field: a compound literal becomes a string instruction, which costs as much as the rest.

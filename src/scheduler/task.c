@@ -1,5 +1,70 @@
 #include "scheduler/task.h"
 
+#include <string.h>
+
+/* ---- Options ---- */
+
+static void limiter_clear(Object *object) {
+  const Limiter *limiter = &((SharedLimiter *)object)->limiter;
+  ASSERT(limiter->holders == 0 && list_is_empty(&limiter->waiting));
+  object_release(limiter_owner(limiter->outer));
+}
+
+static void limits_clear(Object *object) {
+  const Limits *limits = (Limits *)object;
+  object_release(limits->key);
+  object_release(limiter_owner(limits->limiter));
+  object_release(limits->retry.when);
+}
+
+Limits *limits_new(const Limits *like) {
+  static const ObjectType LIMITS = {KIND_OPAQUE, false, .clear = limits_clear};
+  Limits *limits = object_new(&LIMITS, sizeof *limits);
+  if (!limits || !like) return limits;
+  limits->key = object_retain(like->key);
+  limits->hold_key = like->hold_key;
+  limits->limiter = like->limiter;
+  object_retain(limiter_owner(limits->limiter));
+  limits->retry = like->retry;
+  object_retain(limits->retry.when);
+  return limits;
+}
+
+bool limits_add_limiter(Limits *limits, size_t most, Nanos interval) {
+  static _Atomic uint64_t last_id;
+  static const ObjectType LIMITER = {KIND_OPAQUE, false, .clear = limiter_clear};
+  SharedLimiter *shared = object_new(&LIMITER, sizeof *shared);
+  if (!shared) return false;
+  shared->id = ++last_id;
+  limiter_init(&shared->limiter, limits->limiter, most, interval);
+  limits->limiter = &shared->limiter;
+
+  return true;
+}
+
+bool limits_have_other_key(const Limits *limits, const void *bytes, size_t size) {
+  const Blob *key = limits->key;
+  return key && (key->size != size || memcmp(key->bytes, bytes, size) != 0);
+}
+
+/* The hash is FNV-1a, with its upper half folded into the bits that choose a bucket. */
+void limits_set_key(Limits *limits, Blob *key) {
+  uint64_t hash = 0xCBF29CE484222325U;
+  for (size_t i = 0; i < key->size; i++)
+    hash = (hash ^ (unsigned char)key->bytes[i]) * 0x100000001B3U;
+  object_release(limits->key);
+  limits->key = key;
+  limits->hold_key = (HoldKey){hash ^ hash >> 32, key->bytes, key->size};
+}
+
+/* Padding that is not zero only gives a task options that it does not need. */
+bool task_options_are_set(const TaskOptions *options) {
+  static const unsigned char ZEROES[sizeof *options];
+  return memcmp((const unsigned char *)options, ZEROES, sizeof ZEROES) != 0;
+}
+
+/* ---- The task ---- */
+
 Message *task_make_result(Task *task, const Draft *draft) {
   if (task->values || draft->weight || message_footprint(draft) > INLINE_RESULT)
     return message_new(draft);

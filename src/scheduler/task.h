@@ -6,8 +6,9 @@
 #define SCHEDULER_TASK_H
 
 #include "base/heap.h"
+#include "base/message.h"
 #include "futures/task_set.h"
-#include "scheduler/limits.h"
+#include "scheduler/holds.h"
 #include "scheduler/worker.h"
 
 /* Every Lua task has room inside it for a result this small. */
@@ -16,18 +17,76 @@
 typedef struct Task Task;
 typedef struct Run Run;
 
+/* ---- Options ---- */
+
+/* A limiter (holds.h) that views and tasks share. It retains the next one out. */
+typedef struct {
+  Object object;
+  uint64_t id;     /* immutable; for traces */
+  Limiter limiter; /* guarded by the lock of its view's pool */
+} SharedLimiter;
+
+/* `limiter` may be NULL. */
+static inline SharedLimiter *limiter_owner(const Limiter *limiter) {
+  return limiter ? CONTAINER_OF(limiter, SharedLimiter, limiter) : NULL;
+}
+
+typedef struct {
+  uint32_t attempts; /* 0 for no retry */
+  double delay, factor, jitter;
+  BoxedMessage *when; /* retained: the runner's own; may be NULL */
+} Retry;
+
+/* What may hold a task back. Immutable once shared. Each pointer is retained, and may be NULL. */
+typedef struct {
+  Object object;
+  Blob *key;
+  HoldKey hold_key; /* of `key` */
+  Limiter *limiter;
+  Retry retry;
+} Limits;
+
+/* A copy of `like`, which may be NULL. These two return NULL, or false, when out of memory. */
+INTERNAL Limits *limits_new(const Limits *like);
+
+/* Puts a new limiter in front of the others. */
+INTERNAL bool limits_add_limiter(Limits *limits, size_t most, Nanos interval);
+
+INTERNAL bool limits_have_other_key(const Limits *limits, const void *bytes, size_t size);
+
+/* Takes over the reference to the key. */
+INTERNAL void limits_set_key(Limits *limits, Blob *key);
+
+/* Zero is each field's default. A new pointer also needs a line in the two functions below. */
 typedef struct {
   Blob *name;
   double priority;  /* guarded by the pool's lock once submitted */
   Nanos time_limit; /* 0 for none */
   Nanos period;     /* 0 unless periodic */
   Nanos expiry;     /* with `expires`: when the task is cancelled if it is running */
-  Limits *limits;   /* retained, as is the scope; either may be NULL */
+  Limits *limits;
   TaskSet *scope;
   uint32_t input_count; /* of a continuation; else 0 */
   bool has_fallback;    /* its submitter can do without it, so what cannot cross is no failure */
   bool expires, fixed_rate, skips_missed_runs, continues_on_error;
 } TaskOptions;
+
+static inline void task_options_retain(const TaskOptions *options) {
+  object_retain(options->name);
+  object_retain(options->limits);
+  object_retain(options->scope);
+}
+
+static inline void task_options_release(const TaskOptions *options) {
+  object_release(options->name);
+  object_release(options->limits);
+  object_release(options->scope);
+}
+
+/* False only if every field is zero, so that a task can do without the options. */
+INTERNAL bool task_options_are_set(const TaskOptions *options);
+
+/* ---- The task ---- */
 
 /* When a continuation runs, and what its function gets. */
 typedef enum {
@@ -46,6 +105,7 @@ typedef struct {
   TaskOptions options; /* immutable once submitted, but for `priority` */
   _Atomic Nanos due;   /* with TASK_SCHEDULED */
   uint64_t rank;       /* guarded by the pool's lock: order of submission, 0 before that */
+  uint32_t failures;   /* written under the pool's lock, between two attempts */
 } Extras;
 
 /* A continuation's tie to one of the futures that it waits for. */
@@ -160,6 +220,16 @@ static inline bool task_is_timed(const Task *task) {
 /* With TASK_LIMITED. */
 static inline Hold *task_hold(const Task *task) { return (Hold *)((Extras *)(task + 1) + 1); }
 
+/* `hold` may be NULL. */
+static inline Task *task_of_hold(Hold *hold) {
+  return hold ? (Task *)((Extras *)hold - 1) - 1 : NULL;
+}
+
+/* With its pool's lock. */
+static inline bool task_is_held(const Task *task) {
+  return task->flags & TASK_LIMITED && hold_is_waiting(task_hold(task));
+}
+
 /* With TASK_LIMITED. */
 static inline Limits *task_limits(const Task *task) {
   return ((const Extras *)(task + 1))->options.limits;
@@ -168,7 +238,7 @@ static inline Limits *task_limits(const Task *task) {
 /* Whether a failure of the present run could lead to another attempt. */
 static inline bool task_may_retry(const Task *task) {
   return task->flags & TASK_LIMITED &&
-         task_hold(task)->failures + 1 < task_limits(task)->retry.attempts;
+         task_extras(task)->failures + 1 < task_limits(task)->retry.attempts;
 }
 
 /* Of a task with those flags and inputs, up to its inline space. */

@@ -41,7 +41,8 @@ void watchdog_refused(Pool *pool) {
   dismiss(self);
   self->was_refused = true;
   alarms_give_up(self);
-  for (Task *task; (task = holds_first_timed(self));) dispatch_drop(self, task, STATUS_NO_WATCHDOG);
+  for (Task *task; (task = task_of_hold(holds_first_timed(&self->holds)));)
+    dispatch_drop(self, task, STATUS_NO_WATCHDOG);
   detach(self);
 }
 

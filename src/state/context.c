@@ -133,13 +133,6 @@ static const Weakness WEAKNESSES[TABLE_COUNT] = {
     [TABLE_LINGERING] = BY_VALUES, [TABLE_PROTOTYPES] = BY_VALUES, [TABLE_LINGERERS] = BY_KEYS,
     [TABLE_BASELINES] = BY_KEYS,   [TABLE_KEPT] = BY_KEYS};
 
-/* lua_error knows this very string, and raises it as a memory error. */
-_Noreturn int raise_no_memory(lua_State *L) {
-  lua_pushliteral(L, "not enough memory");
-  lua_error(L);
-  UNREACHABLE();
-}
-
 void embedding_report(const Embedding *embedding, const char *text) {
   if (embedding && embedding->report)
     embedding->report(text, embedding->argument);

@@ -358,7 +358,4 @@ INTERNAL int context_new_weak_table(lua_State *L);
 /* Replaces the table with an empty one. */
 INTERNAL void context_reset(lua_State *L, Context *context, ContextTable table);
 
-/* Raises Lua's own memory error. */
-INTERNAL _Noreturn int raise_no_memory(lua_State *L);
-
 #endif

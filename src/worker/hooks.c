@@ -150,7 +150,7 @@ void retry_consider(Job *job) {
   if (retry->when) hooks_run(job->state, call_when, &question);
   if (!question.says_yes) return;
   double seconds =
-      retry->delay ? retry->delay * pow(retry->factor, task_hold(job->task)->failures) : 0;
+      retry->delay ? retry->delay * pow(retry->factor, task_extras(job->task)->failures) : 0;
   job->outcome.again = true;
   job->run->retry_pause = nanos_from_seconds(
       retry->jitter ? seconds * (1 + retry->jitter * random_spread(job)) : seconds);

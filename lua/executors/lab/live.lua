@@ -3,13 +3,14 @@
 local Executors = require "executors"
 local check = require "executors.lab.check"
 local drive = require "executors.lab.drive"
+local internal = require "executors.internal"
 local limits = require "executors.lab.limits"
 local scenario = require "executors.lab.scenario"
 
 local function wait(seconds) Executors.sleep(seconds) end
 
 local function compute(seconds)
-  local clock = require("executors.lab.simulator").threadClock
+  local clock = internal.threadClock
   local stop = clock() + seconds
   while clock() < stop do
     for _ = 1, 1000 do end

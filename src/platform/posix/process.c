@@ -36,7 +36,9 @@ static void enter_forked_child(void) {
   process_generation++;
   futex_reset();
   thread_enter_child();
+#ifndef EXECUTORS_NO_COMMANDS
   child_forget_parent();
+#endif
   virtual_enter(NULL);
   void (*reset)(void) = reset_in_child;
   if (reset) reset();
@@ -44,7 +46,9 @@ static void enter_forked_child(void) {
 
 static void prepare_process(void) {
   pthread_atfork(NULL, NULL, enter_forked_child);
+#ifndef EXECUTORS_NO_COMMANDS
   descriptors_note_inherited(process_child_holds_pipe);
+#endif
 }
 
 void process_prepare(void) {

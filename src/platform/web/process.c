@@ -1,9 +1,6 @@
-/* WebAssembly has no signals, child programs, forks or shared libraries. */
+/* WebAssembly has no signals, forks or shared libraries. */
 #include "platform/process.h"
-#include "platform/child.h"
 #include "platform/signals.h"
-
-#include <errno.h>
 
 INTERNAL_VARIABLE uint32_t process_generation;
 
@@ -21,12 +18,3 @@ bool signals_restore(void) { return true; }
 bool signals_count_ctrl_c(void) { return false; }
 unsigned signals_ctrl_c_count(void) { return 0; }
 Nanos signals_ctrl_c_time(void) { return 0; }
-
-int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream) {
-  return (void)child, (void)command, (void)pipe, (void)stream, ENOSYS;
-}
-
-/* No child ever starts, so nothing calls these three. */
-bool child_wait(Child *child, Nanos longest) { return (void)child, (void)longest, true; }
-void child_abandon(Child *child) { (void)child; }
-void child_tree_end(Child *children, Nanos patience) { (void)children, (void)patience; }
