@@ -97,6 +97,7 @@
 #include "values/encoder_state.c"
 #include "values/shape.c"
 #include "values/place.c"
+#include "values/transfer.c"
 #include "values/uses.c"
 #include "values/search.c"
 

@@ -5,6 +5,7 @@
 
 #include "state/proxy.h"
 #include "values/shape.h"
+#include "worker/interrupt.h"
 
 typedef struct {
   Object object;
@@ -232,4 +233,19 @@ bool call_is_abandoned(const Context *context, lua_State *running, lua_State *co
     if (is_found) return false;
   }
   return true;
+}
+
+/* When a finalizer runs is not the seed's to say. An interrupt that came meanwhile is due at once.
+ */
+void switch_threads(lua_State *L, const Context *context) {
+  if (lua_gc(L, LUA_GCISRUNNING) < 0) return;
+  simulation_switch(simulation_current());
+  if (job_in(context)) job_switch(job_in(context), job_in(context)->running);
+}
+
+void *handle_check(lua_State *L, const Context *context, int index, Kind kind) {
+  void *object = handle_test(L, context, index, kind);
+  if (!object) luaL_typeerror(L, index, handle_type_name(kind));
+  switch_point(L, context);
+  return object;
 }

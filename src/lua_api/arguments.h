@@ -4,12 +4,36 @@
 
 #include "state/error.h"
 #include "state/handle.h"
+#include "worker/job.h"
 
 /* ---- Registration ---- */
 
 /*
  * What the files of the Lua API share. Each of its functions has the Context as its first upvalue.
  */
+
+/* This layer's part of a Lua state, and so the whole of what the library keeps there. */
+typedef struct {
+  Execution execution;
+  struct Rejecting *rejecting;   /* submit.c: the innermost rejection that is being resolved */
+  struct Simulating *simulating; /* diagnostics.c: the running call of `simulate`, or NULL */
+} Api;
+
+static inline Api *api_of(const Context *context) { return (Api *)context; }
+
+/* A tag that `poll` has yet to take -> its Membership. */
+enum { TABLE_WATCHES = CONTEXT_TABLE(FIRST_API_TABLE, STRONG) };
+_Static_assert(FIRST_API_TABLE < MOST_CONTEXT_TABLES, "Context.tables is too short");
+
+INTERNAL void switch_threads(lua_State *L, const Context *context);
+
+/* In a simulation, lets the seed choose another thread to go on first. */
+static inline void switch_point(lua_State *L, const Context *context) {
+  if (virtual_current()) switch_threads(L, context);
+}
+
+/* The object of a handle of that kind; else it raises. It is also a switch_point. */
+INTERNAL void *handle_check(lua_State *L, const Context *context, int index, Kind kind);
 
 static inline Context *context_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
 

@@ -71,18 +71,18 @@ static void enter_simulation(lua_State *L, Context *context, Simulating *simulat
   lua_pushboolean(L, false);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &SIMULATED_DEADLOCK_KEY);
   *simulating = (Simulating){simulation_begin(seed), L, context->group, context->completions,
-                             context->tables[TABLE_WATCHES]};
+                             *context_reference(context, TABLE_WATCHES)};
   if (!simulating->simulation) raise_no_memory(L);
   context->group = NULL;
   context->completions = NULL;
-  context->tables[TABLE_WATCHES] = context->empty_table;
-  context->simulating = simulating;
+  *context_reference(context, TABLE_WATCHES) = context->empty_table;
+  api_of(context)->simulating = simulating;
 }
 
 /* In a forked child the simulation's threads are gone, and there is nothing to wait for. */
 static void leave_simulation(Context *context, bool abruptly) {
-  const Simulating *simulating = context->simulating;
-  context->simulating = NULL;
+  const Simulating *simulating = api_of(context)->simulating;
+  api_of(context)->simulating = NULL;
   if (simulation_current() != simulating->simulation) return;
   if (context->completions) task_set_close(context->completions);
   if (context->group) group_close(context->group, abruptly, NULL);
@@ -91,7 +91,7 @@ static void leave_simulation(Context *context, bool abruptly) {
   object_release(context->group);
   context->group = simulating->group;
   context->completions = simulating->completions;
-  context->tables[TABLE_WATCHES] = simulating->watches;
+  *context_reference(context, TABLE_WATCHES) = simulating->watches;
 }
 
 static uint64_t check_seed(lua_State *L) {
@@ -113,27 +113,18 @@ int simulate_call(lua_State *L) {
   ctrl_c_watch(L, context);
   enter_simulation(L, context, &simulating, seed);
   int status = compat_pcall(L, 0, LUA_MULTRET, 0);
-  int watches = context->tables[TABLE_WATCHES];
+  int watches = *context_reference(context, TABLE_WATCHES);
   leave_simulation(context, ctrl_c_is_unhandled(context));
   luaL_checkstack(L, 2, "too many results");
-  if (watches != context->tables[TABLE_WATCHES] && watches != context->empty_table)
+  if (watches != *context_reference(context, TABLE_WATCHES) && watches != context->empty_table)
     luaL_unref(L, LUA_REGISTRYINDEX, watches);
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, &SIMULATED_DEADLOCK_KEY) == LUA_TTABLE) return lua_error(L);
   lua_pop(L, 1);
   return status == LUA_OK ? lua_gettop(L) : lua_error(L);
 }
 
-/*
- * When a finalizer runs is not the seed's to say. An interrupt that came meanwhile is due at once.
- */
-void simulate_switch_point(lua_State *L, Context *context) {
-  if (lua_gc(L, LUA_GCISRUNNING) < 0) return;
-  simulation_switch(simulation_current());
-  if (context->job) job_switch(context->job, context->job->running);
-}
-
 void simulate_abandon(Context *context, lua_State *waiting) {
-  const Simulating *simulating = context->simulating;
+  const Simulating *simulating = api_of(context)->simulating;
   if (simulating &&
       (!waiting || call_is_abandoned(context, waiting, simulating->coroutine, simulate_call)))
     leave_simulation(context, ctrl_c_is_unhandled(context));

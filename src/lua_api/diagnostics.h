@@ -21,8 +21,7 @@ INTERNAL int tracing_stop(lua_State *L);
 
 INTERNAL int simulate_call(lua_State *L);
 
-/* See Library.switch_point and Library.abandon_calls. */
-INTERNAL void simulate_switch_point(lua_State *L, Context *context);
+/* See Library.abandon_calls. With no coroutine, the state is closing. */
 INTERNAL void simulate_abandon(Context *context, lua_State *waiting);
 
 #endif

@@ -26,7 +26,7 @@ static bool may_hand_over(lua_State *L, const Job *job) {
 }
 
 static NOINLINE bool wants_handover(lua_State *L, const Context *context, int count) {
-  const Job *job = context->job;
+  const Job *job = job_in(context);
   if (!may_hand_over(L, job)) return false;
   if (job->state->blueprint->has_checks) return count > 0 && !job->keeps_calls;
   return count != 1 && !job->keeps_calls && !context->own_pool->config.manual &&
@@ -113,7 +113,7 @@ static bool find_pending(lua_State *L, const Job *job, Pending *pending) {
 /* Takes the context, then the task's function and arguments. Returns the future. */
 static int fork_calls(lua_State *L) {
   Context *context = lua_touserdata(L, 1);
-  Job *job = context->job;
+  Job *job = job_in(context);
   TaskSet *calls = job->handovers->calls = task_set_new(STOP_NEVER, NULL);
   if (!calls) return raise_no_memory(L);
   Request request = {{context->own_pool, NULL}, .batch = calls, .first = 2, .first_item = 4};
@@ -163,7 +163,7 @@ static void owe_until(State *state, Nanos pays_at) {
 /* (forkJoin): gives each idle worker half of the oldest pending calls; with `checks`, each call */
 static int hand_over(lua_State *L) {
   Context *context = context_of(L);
-  Job *job = context->job;
+  Job *job = job_in(context);
   bool has_checks = job->state->blueprint->has_checks;
   Pending pending;
   for (int wanted = pool_wanted_forks(context->own_pool); has_checks || wanted > 0; wanted--) {
@@ -178,7 +178,7 @@ static int hand_over(lua_State *L) {
     owe_until(job->state, handover->pays_at);
     break;
   }
-  context_switch_point(L, context);
+  switch_point(L, context);
   return 0;
 }
 
@@ -188,7 +188,7 @@ static int hand_over(lua_State *L) {
  */
 static int reclaim(lua_State *L) {
   Context *context = context_of(L);
-  Job *job = context->job;
+  Job *job = job_in(context);
   while (job->handovers && job->handovers != lua_touserdata(L, 1)) handovers_drop(job);
   Handover *handover = job->handovers;
   if (!handover) return luaL_error(L, "a local of forkJoin has been changed");
@@ -208,7 +208,7 @@ static int reclaim(lua_State *L) {
  * then the hand-over stays, so that an interrupt can stop its task.
  */
 static int end_handover(lua_State *L) {
-  Job *job = context_of(L)->job;
+  Job *job = job_in(context_of(L));
   job->keeps_calls |= !lua_toboolean(L, 1);
   handovers_drop(job);
   return 0;

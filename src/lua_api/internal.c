@@ -285,14 +285,16 @@ static int standard_library(lua_State *L) {
 /* () -> a table that leads to the globals and settings of the running task, or nothing */
 static int get_changes(lua_State *L) {
   const Context *context = context_of(L);
-  return context->overlay ? (lua_rawgeti(L, LUA_REGISTRYINDEX, context->overlay), 1) : 0;
+  return transfer_of(context)->overlay
+             ? (lua_rawgeti(L, LUA_REGISTRYINDEX, transfer_of(context)->overlay), 1)
+             : 0;
 }
 
 /* (name) -> whether the global holds the copy that has come with the running task */
 static int has_brought(lua_State *L) {
   const Context *context = context_of(L);
   lua_settop(L, 1);
-  bool has_change = context->overlay && overlay_push_change(L, context, 1) != LUA_TNIL;
+  bool has_change = transfer_of(context)->overlay && overlay_push_change(L, context, 1) != LUA_TNIL;
   int place = has_change ? change_push_place(L, 2, 0) : 0;
   lua_pushglobaltable(L);
   place_push(L, lua_gettop(L), 1);
@@ -303,7 +305,7 @@ static int has_brought(lua_State *L) {
 /* (is discarded, function, ...) -> a watch for such calls in the running task, or nothing */
 static int watch_calls(lua_State *L) {
   Context *context = context_of(L);
-  const Arriving *task = context->arriving;
+  const Arriving *task = transfer_of(context)->arriving;
   return task && lost_work_is_possible(task) &&
          lost_work_push_watch(L, context, task, lua_gettop(L) - 1, lua_toboolean(L, 1));
 }
@@ -315,7 +317,7 @@ static int stop_watching_calls(lua_State *L) {
 
 /* (path): ends the running task with a "transfer" error */
 static int raise_lost_work(lua_State *L) {
-  Job *job = context_of(L)->job;
+  Job *job = job_in(context_of(L));
   if (job) job->phase = PHASE_CROSSING;
   return lost_work_raise(L, context_of(L), luaL_checkstring(L, 1));
 }
@@ -356,7 +358,7 @@ INTERNAL_VARIABLE const luaL_Reg INSPECTION_FUNCTIONS[] = {{"explain", explain},
 
 /* (metatable) -> the running task's table, or nothing. If the task fails, its __close is called. */
 static int task_locals(lua_State *L) {
-  Job *job = context_of(L)->job;
+  Job *job = job_in(context_of(L));
   if (!job || !job->task) return 0;
   if (!job->task_locals) {
     lua_newtable(L);
@@ -373,7 +375,7 @@ static int task_locals(lua_State *L) {
  * and at the edge of a simulation; and whether the state is running a simulation
  */
 static int generation(lua_State *L) {
-  bool simulates = context_of(L)->simulating != NULL;
+  bool simulates = api_of(context_of(L))->simulating != NULL;
   lua_pushinteger(L,
                   (lua_Integer)process_generation << SYSTEM_BITS | (simulates ? virtual_id() : 0));
   lua_pushboolean(L, simulates);
@@ -384,7 +386,7 @@ static int generation(lua_State *L) {
 static int run_manual_pools(lua_State *L) {
   Context *context = context_of(L);
   PoolGroup *group = context->group;
-  context_switch_point(L, context);
+  switch_point(L, context);
   if (group && group->has_had_manual_pool && !object_is_stale(group) && context->completions)
     host_poll_manual_pools(L, context, nanos_from_seconds(luaL_checknumber(L, 1)));
   const Mailbox *mailbox = context_mailbox(context);
@@ -413,7 +415,7 @@ static int deadline(lua_State *L) {
 
 /* () -> a number with which all the submissions of a bulk call compare each module only once */
 static int new_comparison(lua_State *L) {
-  lua_pushinteger(L, (lua_Integer)++context_of(L)->last_comparison);
+  lua_pushinteger(L, (lua_Integer)++transfer_of(context_of(L))->last_comparison);
   return 1;
 }
 
@@ -450,7 +452,7 @@ static int submit_chunk(lua_State *L) {
 
 /* () -> the bytes that this state may still take, or nothing if it has no memoryLimit */
 static int memory_room(lua_State *L) {
-  const State *state = context_of(L)->state;
+  const State *state = execution_of(context_of(L))->state;
   if (!state || !state->blueprint->memory_limit) return 0;
   lua_pushinteger(L, (lua_Integer)state->memory.limit -
                          (lua_Integer)(state->memory.used + account_bytes(state->memory.account)));
@@ -549,14 +551,14 @@ static int raise_timeout(lua_State *L) {
 }
 
 static int in_user_coroutine(lua_State *L) {
-  const Job *job = context_of(L)->job;
-  lua_pushboolean(L, lua_isyieldable(L) && L != context_of(L)->pulling &&
+  const Job *job = job_in(context_of(L));
+  lua_pushboolean(L, lua_isyieldable(L) && L != execution_of(context_of(L))->pulling &&
                          !(job && job->coroutine == L));
   return 1;
 }
 
 static int may_pull(lua_State *L) {
-  lua_pushboolean(L, !context_of(L)->job && !lua_isyieldable(L));
+  lua_pushboolean(L, !job_in(context_of(L)) && !lua_isyieldable(L));
   return 1;
 }
 
@@ -572,10 +574,10 @@ static int pull_items(lua_State *L) {
     lua_insert(L, 2);
     lua_xmove(L, made, count + 1);
   }
-  lua_State *coroutine = context->pulling = lua_tothread(L, 2);
-  context->pull_may_wait = lua_toboolean(L, 1);
+  lua_State *coroutine = execution_of(context)->pulling = lua_tothread(L, 2);
+  execution_of(context)->pull_may_wait = lua_toboolean(L, 1);
   int status = compat_resume(coroutine, L, count, &count);
-  context->pulling = NULL;
+  execution_of(context)->pulling = NULL;
   if (status == LUA_YIELD) return 1;
   if (status != LUA_OK) compat_reset_coroutine(coroutine);
   luaL_checkstack(L, status == LUA_OK ? count + 1 : 2, "too many results");

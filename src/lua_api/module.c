@@ -78,7 +78,7 @@ static int finish_sleep(lua_State *L, int status, lua_KContext unused) {
 
 static int sleep_for(lua_State *L) {
   keep_deadline(L, clock_after(check_duration(L, context_of(L), 1)));
-  context_switch_point(L, context_of(L));
+  switch_point(L, context_of(L));
   return finish_sleep(L, LUA_OK, 0);
 }
 
@@ -98,7 +98,7 @@ static int current_pool(lua_State *L) {
 }
 
 static int current_task(lua_State *L) {
-  Job *job = context_of(L)->job;
+  Job *job = job_in(context_of(L));
   if (job && job->task)
     handle_push(L, job->context, job->task);
   else
@@ -167,15 +167,27 @@ static void abandon_calls(Context *context, lua_State *waiting) {
   simulate_abandon(context, waiting);
 }
 
+/* Closing a host's state closes its pools. The layers let go from the top down. */
+static int close_context(lua_State *L) {
+  Context *context = lua_touserdata(L, 1);
+  abandon_calls(context, NULL);
+  context_release_handles(L, context);
+  if (context->is_host && context->group && !object_is_stale(context->group))
+    script_end_close_pools(context);
+  map_clear(&execution_of(context)->harmless_calls);
+  transfer_close(context);
+  context_close(context);
+  return 0;
+}
+
 Context *module_context(lua_State *L) {
-  static const Library LIBRARY = {module_open,    add_methods,          script_push,
-                                  search_current, prelude_current,      script_end_close_pools,
-                                  abandon_calls,  simulate_switch_point};
+  static const Library LIBRARY = {sizeof(Api), close_context, module_open,
+                                  add_methods, script_push,   abandon_calls};
   Context *context = context_find(L);
   if (context) return context;
   chunk_probe(L);
   layout_probe_tables(L);
-  context = context_new(L, &LIBRARY, true);
+  context = transfer_new_context(L, &LIBRARY, true);
   modules_watch(L, context);
   return context;
 }

@@ -230,7 +230,7 @@ static int end_pool(lua_State *L, bool abruptly) {
   lua_pushcfunction(L, begin_waiting_for_end);
   lua_pushlightuserdata(L, context_of(L));
   lua_pushlightuserdata(L, pool);
-  bool may_yield = context_of(L)->job != NULL;
+  bool may_yield = job_in(context_of(L)) != NULL;
   return finish_ending(L, lua_pcallk(L, 2, 0, 0, 0, may_yield ? finish_ending : NULL), 0);
 }
 
@@ -242,12 +242,13 @@ static int close_pool(lua_State *L) { return end_pool(L, false); }
 static int leave_scope(lua_State *L) {
   const Handle *handle = lua_touserdata(L, 1);
   if (!handle->object || object_is_stale(handle->object)) return 0;
-  if (context_of(L)->simulating) context_of(L)->library->abandon_calls(context_of(L), L);
+  if (api_of(context_of(L))->simulating) context_of(L)->library->abandon_calls(context_of(L), L);
   if (object_is_across_simulation(handle->object) && ((Object *)handle->object)->system) return 0;
   if (lua_isnoneornil(L, 2)) return end_pool(L, false);
-  unsigned handled = context_of(L)->ctrl_c.handled;
+  unsigned handled = execution_of(context_of(L))->ctrl_c.handled;
   end_pool(L, true);
-  context_of(L)->ctrl_c.handled = handled; /* this wait is no sign that the error was caught */
+  execution_of(context_of(L))->ctrl_c.handled =
+      handled; /* this wait is no sign that the error was caught */
   return 0;
 }
 

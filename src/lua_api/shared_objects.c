@@ -190,7 +190,7 @@ static int finish_take(lua_State *L, int status, lua_KContext unused) {
   const Message *item = message_in(transit.box->object);
   search_adopt_from(L, context, item);
   prelude_adopt_from(L, context, item);
-  return decode_with_changes(L, context, item, context->arriving);
+  return decode_with_changes(L, context, item, transfer_of(context)->arriving);
 }
 
 static int take_until(lua_State *L, Nanos deadline) {
@@ -307,9 +307,9 @@ static int finish_acquiring(lua_State *L, int status, lua_KContext unused) {
     lua_pushboolean(L, false);
     return 1;
   }
-  if (context->job && interrupt_is_due(context->job)) {
+  if (job_in(context) && interrupt_is_due(job_in(context))) {
     semaphore_release(semaphore);
-    interrupt_check(L, context->job);
+    interrupt_check(L, job_in(context));
   }
   lua_pop(L, 1);
   return 1;

@@ -105,16 +105,21 @@ static int follow_verdict(lua_State *L) {
   return 0;
 }
 
+static void set_rejecting(Context *context, Rejecting *rejecting) {
+  api_of(context)->rejecting = rejecting;
+  execution_of(context)->is_rejecting = rejecting != NULL;
+}
+
 static int follow_protected(lua_State *L, Rejecting *rejecting) {
   Context *context = rejecting->context;
   rejecting->coroutine = L;
-  rejecting->outer = context->rejecting;
-  context->rejecting = rejecting;
+  rejecting->outer = api_of(context)->rejecting;
+  set_rejecting(context, rejecting);
   object_retain(rejecting->offer.task);
   lua_pushcfunction(L, follow_verdict);
   lua_pushlightuserdata(L, rejecting);
   int status = compat_pcall(L, 1, 0, 0);
-  context->rejecting = rejecting->outer;
+  set_rejecting(context, rejecting->outer);
   object_release(rejecting->offer.task);
   return status;
 }
@@ -171,12 +176,12 @@ static int rejection_yield_for_room(lua_State *L, Task *task, Nanos deadline, in
 }
 
 void rejection_abandon(Context *context, lua_State *waiting) {
-  Rejecting *rejecting = context->rejecting;
+  Rejecting *rejecting = api_of(context)->rejecting;
   if (!waiting) task_abandon_guests(context);
   if (!rejecting ||
       (waiting && !call_is_abandoned(context, waiting, rejecting->coroutine, follow_verdict)))
     return;
-  context->rejecting = NULL;
+  set_rejecting(context, NULL);
   task_abandon_guests(context);
   for (; rejecting; rejecting = rejecting->outer) {
     if (!rejecting->is_taken) offer_settle(rejecting->offer.task, false);
@@ -186,7 +191,7 @@ void rejection_abandon(Context *context, lua_State *waiting) {
 
 static Rejecting *check_in_handler(lua_State *L, const Context *context, const Future *task,
                                    const char *call) {
-  Rejecting *rejecting = context->rejecting;
+  Rejecting *rejecting = api_of(context)->rejecting;
   while (rejecting && !(&rejecting->offer.task->future == task && rejecting->is_in_handler))
     rejecting = rejecting->outer;
   if (!rejecting) luaL_error(L, "%s is allowed only inside that task's rejection handler", call);
@@ -314,8 +319,8 @@ bool submit_needs_options(const Request *request, const TaskOptions *options) {
 
 static bool is_fork(const Context *context, const Request *request) {
   const Pool *pool = request->target.pool;
-  return request->route == ROUTE_FORK ||
-         (pool == context->own_pool && pool_steals(pool) && context->job && context->job->task);
+  return request->route == ROUTE_FORK || (pool == context->own_pool && pool_steals(pool) &&
+                                          job_in(context) && job_in(context)->task);
 }
 
 static double compute_priority(lua_State *L, Context *context, const Request *request) {
@@ -334,8 +339,9 @@ static const TaskOptions *choose_options(lua_State *L, Context *context, const R
   /* A fork may take its caller's own worker, and then the caller cannot cancel it at the deadline.
    */
   bool expires = request->batch && request->deadline != NEVER && is_fork(context, request);
-  TaskSet *scope =
-      context->job && is_fork(context, request) ? task_options(context->job->task)->scope : NULL;
+  TaskSet *scope = job_in(context) && is_fork(context, request)
+                       ? task_options(job_in(context)->task)->scope
+                       : NULL;
   if (!view && !request->options && !expires && !scope && pool->config.order != ORDER_PRIORITY)
     return NULL;
   *space = request->options ? *request->options : view ? view->options : (TaskOptions){0};
@@ -378,7 +384,7 @@ int submit_request(lua_State *L, Context *context, const Request *request) {
                           : make_task(L, context, request, lua_gettop(L) - first + 1, options);
   int results = has_future + request->returns_bytes;
   if (request->returns_bytes) lua_pushinteger(L, (lua_Integer)message_weight(task->values));
-  context_switch_point(L, context);
+  switch_point(L, context);
   Verdict verdict = submit_send(request, task, is_fork(context, request) ? worker_current() : NULL);
   if (verdict == VERDICT_MUST_WAIT && blocking_may_yield(L, context))
     return rejection_yield_for_room(L, task, request->deadline, results);
@@ -388,7 +394,7 @@ int submit_request(lua_State *L, Context *context, const Request *request) {
   if (verdict == VERDICT_CUSTOM && request->batch)
     task_set_note_move(request->batch, &task->future);
   if (!has_future) object_release(task);
-  context_switch_point(L, context);
+  switch_point(L, context);
   return status == LUA_OK ? results : lua_error(L);
 }
 
@@ -413,7 +419,7 @@ static int execute(lua_State *L) {
 
 static int fork_task(lua_State *L) {
   Context *context = context_of(L);
-  if (!context->job || !context->job->task)
+  if (!job_in(context) || !job_in(context)->task)
     return luaL_error(L, "Executors.fork is allowed only inside a task; use pool:submit");
   Request request = {{context->own_pool, NULL}, .first = 1, .route = ROUTE_FORK, .deadline = NEVER};
   return submit_request(L, context, &request);
@@ -426,7 +432,7 @@ static int submit_to_host(lua_State *L) {
   check_callable(L, 1);
   if (!context->own_pool) return push_future_of_call(L);
   Request request = {{context->own_pool, NULL}, .first = 1, .flags = TASK_FOR_HOST};
-  TaskSet *scope = context->job ? task_options(context->job->task)->scope : NULL;
+  TaskSet *scope = job_in(context) ? task_options(job_in(context)->task)->scope : NULL;
   Task *task =
       submit_make_future(L, context, &request, scope ? &(TaskOptions){.scope = scope} : NULL);
   if (submit_send(&request, task, NULL) == VERDICT_ACCEPTED) return 1;

@@ -5,23 +5,6 @@
 
 #include "platform/memory.h"
 
-/* ---- Code cache ---- */
-
-void code_cache_release_entries(CodeCache *cache) {
-  for (size_t i = 0; i < cache->count; i++) credit_replace(&cache->entries[i].code, NULL);
-  cache->count = cache->bytes = 0;
-  map_clear(&cache->by_prototype);
-  map_clear(&cache->by_address);
-  map_clear(&cache->by_hash);
-}
-
-void code_cache_free(CodeCache *cache) {
-  code_cache_release_entries(cache);
-  memory_free(cache->entries);
-  memory_free(cache->dump);
-  *cache = (CodeCache){0};
-}
-
 /* ---- Pacing ---- */
 
 #define REPORT_BYTES ((ptrdiff_t)64 << 10)
@@ -119,19 +102,7 @@ void pacing_before_handle(lua_State *L, Pacing *pacing) {
 
 static const char CONTEXT_KEY = 0;
 
-typedef enum { STRONG, BY_KEYS, BY_VALUES, BY_BOTH, WEAKNESS_COUNT } Weakness;
-
 static const char *const MODES[WEAKNESS_COUNT] = {NULL, "k", "v", "kv"};
-
-static const Weakness WEAKNESSES[TABLE_COUNT] = {
-    [TABLE_KNOWN] = BY_KEYS,       [TABLE_CLASSES] = BY_KEYS,      [TABLE_HANDLES] = BY_VALUES,
-    [TABLE_FUTURES] = BY_VALUES,   [TABLE_ERRORS] = BY_BOTH,       [TABLE_OWNERS] = BY_KEYS,
-    [TABLE_MEMBERS] = BY_VALUES,   [TABLE_DETOURS] = BY_KEYS,      [TABLE_EXTENSIONS] = BY_KEYS,
-    [TABLE_REGISTRIES] = BY_KEYS,  [TABLE_RESOLVED] = BY_VALUES,   [TABLE_ORIGINS] = BY_BOTH,
-    [TABLE_ARRIVALS] = BY_KEYS,    [TABLE_CLAIMED] = BY_KEYS,      [TABLE_DEPARTURES] = BY_KEYS,
-    [TABLE_GLOBALS] = BY_KEYS,     [TABLE_DEFINITIONS] = BY_KEYS,  [TABLE_PROXIES] = BY_VALUES,
-    [TABLE_LINGERING] = BY_VALUES, [TABLE_PROTOTYPES] = BY_VALUES, [TABLE_LINGERERS] = BY_KEYS,
-    [TABLE_BASELINES] = BY_KEYS,   [TABLE_KEPT] = BY_KEYS};
 
 void embedding_report(const Embedding *embedding, const char *text) {
   if (embedding && embedding->report)
@@ -163,19 +134,20 @@ static void push_with_weakness(lua_State *L, Weakness weakness) {
 }
 
 static void push_context_table(lua_State *L, ContextTable table) {
-  push_with_weakness(L, WEAKNESSES[table]);
+  push_with_weakness(L, table % WEAKNESS_COUNT);
 }
 
 int context_new_weak_table(lua_State *L) {
-  push_with_weakness(L, BY_KEYS);
+  push_with_weakness(L, WEAK_KEYS);
   return luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
 void context_push_writable(lua_State *L, Context *context, ContextTable table) {
-  if (context->tables[table] == context->empty_table) {
+  if (*context_reference(context, table) == context->empty_table) {
     push_context_table(L, table);
-    if (context->tables[table] == context->empty_table) /* unless a finalizer has just made it */
-      context->tables[table] = luaL_ref(L, LUA_REGISTRYINDEX);
+    if (*context_reference(context, table) ==
+        context->empty_table) /* unless a finalizer has just made it */
+      *context_reference(context, table) = luaL_ref(L, LUA_REGISTRYINDEX);
     else
       lua_pop(L, 1);
   }
@@ -196,12 +168,6 @@ void context_file_at(lua_State *L, Context *context, ContextTable table, const v
   lua_pushvalue(L, -2);
   lua_rawsetp(L, -2, address);
   lua_pop(L, 1);
-}
-
-void context_note_name(lua_State *L, Context *context, int index) {
-  const void *address = lua_topointer(L, index);
-  if (context->is_closed || context_may_name(context, address)) return;
-  if (!map_add(&context->named_addresses, (uintptr_t)address, 1)) raise_no_memory(L);
 }
 
 /* The stock interpreter's answer to Ctrl-C is an error that ends in these words. */
@@ -235,20 +201,22 @@ void context_push_modules(lua_State *L, const Context *context) {
 }
 
 void context_reset(lua_State *L, Context *context, ContextTable table) {
-  if (context->tables[table] == context->empty_table) return;
+  if (*context_reference(context, table) == context->empty_table) return;
   push_context_table(L, table);
-  lua_rawseti(L, LUA_REGISTRYINDEX, context->tables[table]);
+  lua_rawseti(L, LUA_REGISTRYINDEX, *context_reference(context, table));
 }
 
-void context_install(lua_State *L, Context *context) {
+void context_make_tables(lua_State *L, Context *context, const ContextTable *tables, int count) {
+  for (int i = 0; i < count; i++, lua_pop(L, 1)) context_push_writable(L, context, tables[i]);
+}
+
+void context_prepare(lua_State *L, Context *context) {
   lua_newtable(L);
   context->empty_table = luaL_ref(L, LUA_REGISTRYINDEX);
-  for (int table = TABLE_MODULES; table < TABLE_COUNT; table++)
-    context->tables[table] = context->empty_table;
-  for (int table = 0; table < TABLE_MODULES; table++) {
-    push_context_table(L, table);
-    context->tables[table] = luaL_ref(L, LUA_REGISTRYINDEX);
-  }
+  for (int i = 0; i < MOST_CONTEXT_TABLES; i++) context->tables[i] = context->empty_table;
+  context_make_tables(L, context,
+                      (const ContextTable[]){TABLE_HANDLES, TABLE_FUTURES, TABLE_ERRORS}, 3);
+
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   context->loaded = luaL_ref(L, LUA_REGISTRYINDEX);
   lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
@@ -256,8 +224,9 @@ void context_install(lua_State *L, Context *context) {
   lua_pushglobaltable(L);
   context->globals = lua_topointer(L, -1);
   lua_pop(L, 2);
-  lua_rawsetp(L, LUA_REGISTRYINDEX, &CONTEXT_KEY);
 }
+
+void context_install(lua_State *L) { lua_rawsetp(L, LUA_REGISTRYINDEX, &CONTEXT_KEY); }
 
 PoolGroup *context_group(lua_State *L, Context *context) {
   context_check_open(L, context);

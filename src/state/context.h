@@ -11,31 +11,6 @@
 #include "lua_compat.h"
 #include "state/lua_internals.h"
 
-/* ---- Code cache ---- */
-
-/* The code of the Lua functions that a state has sent or received. values/code.h fills it. */
-
-typedef struct {
-  Credit code; /* a Blob */
-  int upvalues;
-  int factory, bare_closure, uses; /* registry references, or 0 */
-  bool uses_nothing;               /* known only with `uses` */
-  unsigned char traits;            /* see values/bytecode.h */
-  const void *kept_prototype;      /* which `factory` or `bare_closure` keeps alive, or NULL */
-} CodeEntry;
-
-typedef struct {
-  CodeEntry *entries;
-  size_t count, capacity, bytes;
-  size_t kept_bytes;                     /* of the code that Lua uses in place; see factory.c */
-  Map by_address, by_prototype, by_hash; /* to 1 + the entry's index */
-  char *dump;
-  size_t dump_size, dump_capacity;
-} CodeCache;
-
-INTERNAL void code_cache_release_entries(CodeCache *cache);
-INTERNAL void code_cache_free(CodeCache *cache);
-
 /* ---- Pacing ---- */
 
 /* Makes a state's collector keep pace with what its handles hold outside Lua. */
@@ -82,20 +57,22 @@ INTERNAL Object *pacing_charge(lua_State *L, Pacing *pacing, size_t bytes);
 
 typedef struct Context Context;
 
-/* What the lower layers need from the binding, which lies above them. */
+/*
+ * Each layer above this has its own part of a Lua state, in a struct that begins with the part of
+ * the layer below: Transfer (values/transfer.h), Execution (worker/job.h) and Api
+ * (lua_api/arguments.h). A Library is what the topmost layer tells the others about itself.
+ */
 typedef struct {
-  lua_CFunction open;
+  size_t size;                                                    /* of the topmost struct */
+  lua_CFunction close;                                            /* that struct's finalizer */
+  lua_CFunction open;                                             /* returns the module */
   void (*add_methods)(lua_State *L, Context *context, Kind kind); /* to the metatable on top */
   void (*push_script)(lua_State *L, const char *name);            /* what a built-in returns */
-  Object *(*search_settings)(lua_State *L, Context *context, bool may_raise); /* search_current */
-  Object *(*prelude)(lua_State *L, Context *context, bool may_raise);         /* prelude_current */
-  void (*close_pools)(const Context *context); /* script_end_close_pools */
   /*
    * os.exit can close the state from a callback, and the calls of the library below that callback
-   * then never return. This ends what they had begun. With a coroutine, only if that has happened.
+   * then never return. If that has happened, this ends what those calls had begun.
    */
   void (*abandon_calls)(Context *context, lua_State *waiting);
-  void (*switch_point)(lua_State *L, Context *context); /* see context_switch_point */
 } Library;
 
 /* The callbacks of a C host. Immutable, and shared by all states that descend from the host's. */
@@ -117,144 +94,60 @@ static inline bool embedding_sets_up_workers(const Embedding *embedding) {
 /* Gives the text to the host's `error` callback, or else to stderr. `embedding` may be NULL. */
 INTERNAL void embedding_report(const Embedding *embedding, const char *text);
 
-/* What a worker's state keeps of a task's arrival while the task runs. */
-typedef struct {
-  uint64_t serial;         /* tells the task's copies from those of other tasks; see origin.h */
-  int changes;             /* a registry reference to its changes by name, or 0; see overlay.h */
-  bool has_prelude;        /* see prelude.h */
-  const lua_State *loader; /* the coroutine of its outermost `require`, or NULL; only compared */
-  /* What has been copied for it; see worker/checks.h. */
-  bool has_tables, may_assign, may_store;
-  uint64_t code_digest;
-} Arriving;
-
-/* A function that a worker has in place of a standard one. */
-typedef struct {
-  lua_CFunction function;
-  const char *module, *field; /* the former is NULL for a method of files */
-} StandIn;
-
-#define MOST_STAND_INS 32
 #define RECENT_TEXTS 16
 
-/* The context's Lua tables. Each is described by the module that is named beside it. */
-typedef enum {
-  TABLE_KNOWN,       /* weak: a value -> its built-in name (builtin.h) */
-  TABLE_CLASSES,     /* a registered name, and weakly a metatable -> the registration */
-  TABLE_HANDLES,     /* weak: an object's address -> its handle */
-  TABLE_FUTURES,     /* weak: a future's handle_slot -> the handle that submit returned */
-  TABLE_ERRORS,      /* weak: an error that has crossed <-> its identity */
-  TABLE_PROTOTYPES,  /* weak: a prototype's address -> one of its closures (code.c) */
-  TABLE_MODULES,     /* modules.h */
-  TABLE_PENDING,     /* modules.h */
-  TABLE_OWNERS,      /* owners.h */
-  TABLE_MEMBERS,     /* owners.h */
-  TABLE_DETOURS,     /* owners.h */
-  TABLE_EXTENSIONS,  /* owners.h */
-  TABLE_REGISTRIES,  /* owners.h */
-  TABLE_GLOBALS,     /* owners.h */
-  TABLE_CELLS,       /* cells.h */
-  TABLE_CLAIMED,     /* claim.h */
-  TABLE_CLAIMS,      /* claim.h */
-  TABLE_RESOLVED,    /* name.c */
-  TABLE_ORIGINS,     /* origin.h */
-  TABLE_ARRIVALS,    /* origin.h */
-  TABLE_DEPARTURES,  /* origin.h */
-  TABLE_SEARCH,      /* search.c */
-  TABLE_STANDARD,    /* standard.h */
-  TABLE_BASELINES,   /* baseline.h */
-  TABLE_RECENT,      /* baseline.h */
-  TABLE_ALTERED,     /* baseline.h */
-  TABLE_REPLACED,    /* baseline.h */
-  TABLE_LASTING,     /* overlay.h */
-  TABLE_APPLIED,     /* overlay.h */
-  TABLE_KEPT,        /* overlay.h */
-  TABLE_NOTICES,     /* overlay.h */
-  TABLE_EARLY,       /* early.c */
-  TABLE_PRELUDE,     /* prelude.c */
-  TABLE_LOCALS,      /* lua_api/shared_objects.c */
-  TABLE_DEFINITIONS, /* class.h */
-  TABLE_PROXIES,     /* weak: a frozen table's address -> its proxy (proxy.h) */
-  TABLE_LINGERING,   /* weak: an address -> a lingering handle (handle.h) */
-  TABLE_LINGERERS,   /* weak: every lingering handle -> true */
-  TABLE_WATCHES,     /* lua_api/internal.c */
-  TABLE_COUNT
-} ContextTable;
+/*
+ * Names one of a state's Lua tables, and says which of the table's references are weak. Each layer
+ * numbers its own tables, after those of the layer below.
+ */
+typedef int ContextTable;
+typedef enum { STRONG, WEAK_KEYS, WEAK_VALUES, WEAK_BOTH, WEAKNESS_COUNT } Weakness;
+#define CONTEXT_TABLE(number, weakness) ((number)*WEAKNESS_COUNT + (weakness))
+#define MOST_CONTEXT_TABLES 40
 
-/* The runtime's; see ctrl_c.h. */
-typedef struct {
-  bool is_watched;
-  unsigned raised_in_waits;
-  unsigned handled;               /* the count when the script was last seen to go on */
-  lua_CFunction standard_execute; /* see caller_execute.h; NULL until it is needed */
-} CtrlC;
+enum {
+  TABLE_HANDLES = CONTEXT_TABLE(0, WEAK_VALUES),   /* an object's address -> its handle */
+  TABLE_FUTURES = CONTEXT_TABLE(1, WEAK_VALUES),   /* a future's handle_slot -> its first handle */
+  TABLE_ERRORS = CONTEXT_TABLE(2, WEAK_BOTH),      /* an error that has crossed <-> its identity */
+  TABLE_PROXIES = CONTEXT_TABLE(3, WEAK_VALUES),   /* a frozen table's address -> its proxy */
+  TABLE_LINGERING = CONTEXT_TABLE(4, WEAK_VALUES), /* an address -> a lingering handle */
+  TABLE_LINGERERS = CONTEXT_TABLE(5, WEAK_KEYS),   /* every lingering handle -> true */
+  FIRST_TRANSFER_TABLE = 6
+};
 
 struct Context {
   const Library *library;
   PoolGroup *group;     /* retained; a host state makes it when it needs it */
   Embedding *embedding; /* retained, or NULL */
   Pool *own_pool;       /* the pool whose worker runs this state; its handle here is no lease */
+  TaskSet *completions; /* retained: what `poll` takes from, or NULL */
   bool is_host, is_closed;
-  bool is_confined;     /* see worker/libraries.h */
-  size_t open_promises; /* that this state has got and not settled since its last task ended */
-  bool has_classes;
-  bool has_copies;       /* TABLE_ARRIVALS has had an entry */
-  bool has_registries;   /* likewise TABLE_REGISTRIES */
-  bool has_new_modules;  /* TABLE_PENDING has entries */
-  bool has_scanned;      /* the modules that were loaded before they could be followed are known */
-  bool is_indexing;      /* a finalizer that runs meanwhile must not start the index again */
-  bool has_new_settings; /* `search` may be out of date in a way that comparing would not show */
+  bool is_confined;  /* see worker/libraries.h */
+  size_t deliveries; /* how many interrupts have been raised in this state */
 
-  struct State *state;      /* the runtime's: NULL in a host's state */
-  struct Job *volatile job; /* the runtime's: what runs now, or NULL; read by a signal handler */
-  size_t deliveries;        /* the runtime's: how many interrupts have been raised in this state */
-  CtrlC ctrl_c;
-  lua_State *pulling;            /* the coroutine in which imap is calling its iterator, or NULL */
-  bool pull_may_wait;            /* if not, that coroutine's waits yield instead of sleeping */
-  struct Rejecting *rejecting;   /* the binding's: the innermost running rejection handler */
-  struct Simulating *simulating; /* the binding's: the running call of `simulate`, or NULL */
-  Arriving *arriving;            /* that of `job`, or NULL */
-  TaskSet *completions;          /* retained: what `poll` takes from, or NULL */
-
-  int tables[TABLE_COUNT];    /* registry references */
-  int empty_table;            /* likewise */
-  int metatables[KIND_COUNT]; /* likewise, or 0 */
-  const void *metatable_addresses[KIND_COUNT];
-  int error_metatable;
-  const void *error_metatable_address;
   lua_State *main_thread;
   const void *globals;
-  int loaded; /* registry reference to package.loaded */
+  /* Registry references. */
+  int loaded; /* package.loaded */
+  int tables[MOST_CONTEXT_TABLES], empty_table;
 
-  const void *loaded_watcher; /* the metatable that tells of new entries in package.loaded */
-  unsigned modules_epoch;     /* rises when a module has been indexed */
-  unsigned claims_epoch;      /* the modules_epoch that the claims are right for */
-  const char *sought_module;  /* what `require` seeks, while an inherited searcher is decoded */
-  unsigned resolved_epoch, resolved_count; /* of TABLE_RESOLVED */
-  uint64_t last_origin;                    /* the last identifier that origin.c gave out here */
-  uint64_t last_task_serial;               /* likewise for Arriving.serial */
-  uint64_t recent_texts[RECENT_TEXTS], texts_sent; /* see proxy.c */
-  Object *externals;                               /* see proxy.c; or NULL */
-  Object *claims;                                  /* see claim.c; or NULL */
-  Credit search, adopted_search; /* this state's settings, and the last received; see search.h */
-  Credit prelude; /* a host's own, or the last that a worker has received; see prelude.h */
-  uint64_t last_comparison;              /* see Roots.comparison */
-  bool has_marked_places;                /* see standard_mark */
-  bool has_lasting_changes, has_notices; /* TABLE_LASTING and TABLE_NOTICES have entries */
-  bool has_early_aside;                  /* see early_set_aside */
-  bool is_matching_early;                /* early.c is loading modules in the middle of its work */
-  bool is_setting_up;                    /* `open_state` or `init` is running */
-  int overlay;                           /* the Arriving.changes that are applied, or 0 */
-  lua_State *overlay_thread;             /* see overlay.c; or NULL */
-  StandIn stand_ins[MOST_STAND_INS];
-
+  /* handle.c */
+  int metatables[KIND_COUNT]; /* registry references, or 0 */
+  const void *metatable_addresses[KIND_COUNT];
   uint32_t future_cursor, future_capacity, live_futures;
+  size_t open_promises; /* that this state has got and not settled since its last task ended */
+  Map lingering_counts; /* an object -> how many lingering handles refer to the object */
+
+  /* error.c */
+  int error_metatable;
+  const void *error_metatable_address;
+
+  /* proxy.c */
+  uint64_t recent_texts[RECENT_TEXTS], texts_sent;
+  Object *externals; /* or NULL */
+
   Pacing pacing;
   Layout layout; /* unknown in a host's state */
-  CodeCache codes;
-  Map lingering_counts; /* an object -> how many lingering handles refer to the object */
-  Map harmless_calls;   /* see worker/checks.c */
-  Map named_addresses;  /* of each value that has a name, or had one until it was collected */
 };
 
 /* Raises if the context has been finalized, as it is late in lua_close. */
@@ -268,21 +161,15 @@ static inline void context_check_unconfined(lua_State *L, const Context *context
   if (context->is_confined) luaL_error(L, "a task of a confined pool cannot %s", action);
 }
 
-/* Whether this state applies the globals and settings that come with a message. */
-static inline bool context_takes_changes(const Context *context) {
-  return context->arriving && !context->is_confined;
-}
-
-/* In a simulation, lets the seed choose another thread to go on first. */
-static inline void context_switch_point(lua_State *L, const Context *context) {
-  if (virtual_current()) context->library->switch_point(L, (Context *)context);
-}
-
 /* The state's context, or NULL. */
 INTERNAL Context *context_find(lua_State *L);
 
-/* Pops the userdata of a new context, makes its tables, and makes it the state's. */
-INTERNAL void context_install(lua_State *L, Context *context);
+/* For context_new: makes the tables of this layer. */
+INTERNAL void context_prepare(lua_State *L, Context *context);
+
+/* Pops the userdata of a new context, once every layer has set its part up, and makes it the
+ * state's. */
+INTERNAL void context_install(lua_State *L);
 
 /* Raises if the state is closing. In a forked child it starts afresh. */
 INTERNAL PoolGroup *context_group(lua_State *L, Context *context);
@@ -293,12 +180,21 @@ static inline Mailbox *context_mailbox(const Context *context) {
   return group && !object_is_stale(group) ? group->mailbox : NULL;
 }
 
-/* For reading. Most states never write to the tables from TABLE_MODULES on, which start as one. */
+/* The table's registry reference. */
+static inline int *context_reference(const Context *context, ContextTable table) {
+  return (int *)&context->tables[table / WEAKNESS_COUNT];
+}
+
+/* For reading. Most states never write to most tables, which all start as one empty table. */
 static inline void context_push(lua_State *L, const Context *context, ContextTable table) {
-  lua_rawgeti(L, LUA_REGISTRYINDEX, context->tables[table]);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, *context_reference(context, table));
 }
 
 INTERNAL void context_push_writable(lua_State *L, Context *context, ContextTable table);
+
+/* Makes those tables now, so that context_push serves for writing to them too. */
+INTERNAL void context_make_tables(lua_State *L, Context *context, const ContextTable *tables,
+                                  int count);
 
 /* Pushes what the table has for the value at the index, and returns its type. Never raises. */
 static inline int context_get(lua_State *L, const Context *context, ContextTable table, int key) {
@@ -325,14 +221,6 @@ INTERNAL void context_file_at(lua_State *L, Context *context, ContextTable table
 
 /* Pops a value, and stores it in the table under the value at the index. */
 INTERNAL void context_set(lua_State *L, Context *context, ContextTable table, int key);
-
-/* False for almost every value that has no name, at less cost than looking the value up. */
-static inline bool context_may_name(const Context *context, const void *address) {
-  return map_get(&context->named_addresses, (uintptr_t)address) != 0;
-}
-
-/* For the value at the index, which is getting a name. */
-INTERNAL void context_note_name(lua_State *L, Context *context, int index);
 
 /*
  * lua_pcall for the user's code, and true if the call succeeded. Want of memory, an interrupt and

@@ -2,6 +2,7 @@
 
 #include "scheduler/control.h"
 #include "shared_objects/buffer.h"
+#include <string.h>
 
 /* ---- Handle ---- */
 
@@ -172,7 +173,7 @@ static void presize_future_slots(lua_State *L, Context *context) {
   lua_getmetatable(L, -1);
   lua_setmetatable(L, -3);
   lua_pop(L, 1);
-  lua_rawseti(L, LUA_REGISTRYINDEX, context->tables[TABLE_FUTURES]);
+  lua_rawseti(L, LUA_REGISTRYINDEX, *context_reference(context, TABLE_FUTURES));
 }
 
 /* The collector frees slots by itself; the cursor wraps only when at least half are free. */
@@ -253,7 +254,7 @@ static void *usable_object(lua_State *L, const Handle *handle) {
   if (object && object_is_stale(object))
     luaL_error(L, "this object was made before a fork, and its threads are in the parent process");
   Context *context = object && object_is_across_simulation(object) ? context_find(L) : NULL;
-  if (context && context->simulating) context->library->abandon_calls(context, L);
+  if (context) context->library->abandon_calls(context, L);
   if (context && object_is_across_simulation(object))
     luaL_error(L,
                ((Object *)object)->system
@@ -270,17 +271,12 @@ void *handle_test(lua_State *L, const Context *context, int index, Kind kind) {
   return handle ? usable_object(L, handle) : NULL;
 }
 
-void *handle_check(lua_State *L, const Context *context, int index, Kind kind) {
-  void *object = handle_test(L, context, index, kind);
-  if (!object) luaL_typeerror(L, index, NAMES[kind]);
-  context_switch_point(L, context);
-  return object;
-}
-
 void *handle_check_anywhere(lua_State *L, const Context *context, int index, Kind kind) {
   const Handle *handle = handle_of_kind(L, context, index, kind);
   bool is_whole = handle && handle->object && !object_is_stale(handle->object);
-  return is_whole ? handle->object : handle_check(L, context, index, kind);
+  if (is_whole) return handle->object;
+  if (!handle) luaL_typeerror(L, index, NAMES[kind]);
+  return handle_object(L, index);
 }
 
 static void lease_clear(Object *object) { pool_end_lease(((Lease *)object)->pool); }
@@ -383,44 +379,35 @@ static atomic_int open_contexts;
 
 bool context_any_is_open(void) { return open_contexts > 0; }
 
-static int close_context(lua_State *L) {
-  Context *context = lua_touserdata(L, 1);
-  context->library->abandon_calls(context, NULL);
+void context_release_handles(lua_State *L, Context *context) {
   context->is_closed = true;
   if (context->globals) handles_finalize_late(L, context);
   if (context->globals) lingering_release_all(L, context);
   if (context->completions) task_set_close(context->completions);
-  if (context->is_host && context->group && !object_is_stale(context->group))
-    context->library->close_pools(context);
-  code_cache_free(&context->codes);
-  object_release(context->claims);
+}
+
+void context_close(Context *context) {
   object_release(context->externals);
-  context->claims = context->externals = NULL;
-  map_clear(&context->named_addresses);
-  map_clear(&context->harmless_calls);
-  credit_replace(&context->prelude, NULL);
-  credit_replace(&context->search, NULL);
-  credit_replace(&context->adopted_search, NULL);
   object_release(context->completions);
   object_release(context->group);
   object_release(context->embedding);
+  context->externals = NULL;
   context->completions = NULL;
   context->group = NULL;
   context->embedding = NULL;
   open_contexts--;
   if (context->is_host) process_leave();
-  return 0;
 }
 
 Context *context_new(lua_State *L, const Library *library, bool is_host) {
-  Context *context = lua_newuserdatauv(L, sizeof *context, 0);
+  Context *context = memset(lua_newuserdatauv(L, library->size, 0), 0, library->size);
   *context = (Context){.library = library, .is_host = is_host, .pacing = pacing_new()};
   lua_createtable(L, 0, 1);
-  lua_pushcfunction(L, close_context);
+  lua_pushcfunction(L, library->close);
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
   open_contexts++;
   if (is_host) process_enter();
-  context_install(L, context);
+  context_prepare(L, context);
   return context;
 }

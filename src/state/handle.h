@@ -66,10 +66,7 @@ INTERNAL void *handle_object(lua_State *L, int index);
 /* NULL if the value is not a handle of that kind. */
 INTERNAL void *handle_test(lua_State *L, const Context *context, int index, Kind kind);
 
-/* Raises instead. It is also where a simulation may switch threads. */
-INTERNAL void *handle_check(lua_State *L, const Context *context, int index, Kind kind);
-
-/* For __tostring: neither refuses an object from across a simulation's edge, nor switches. */
+/* Raises instead. But for __tostring, it takes an object from across a simulation's edge. */
 INTERNAL void *handle_check_anywhere(lua_State *L, const Context *context, int index, Kind kind);
 
 /* What a message holds in place of a pool, so that the pool counts as in use. */
@@ -124,8 +121,12 @@ static inline void *lingering_find(lua_State *L, const Context *context, const v
 
 /* Making a state's context, and closing the context with the state. */
 
-/* Closing a host's context closes its pools. It is finalized after every handle of the state. */
+/* Pushes the userdata of a new context, for context_install. It is finalized after every handle. */
 INTERNAL Context *context_new(lua_State *L, const Library *library, bool is_host);
+
+/* The first and the last step of Library.close. */
+INTERNAL void context_release_handles(lua_State *L, Context *context);
+INTERNAL void context_close(Context *context);
 
 /* Whether any state in the process has a context. Any thread. */
 INTERNAL bool context_any_is_open(void);

@@ -6,6 +6,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
+/* ---- Coroutines and stack frames ---- */
+
 /* Every Lua 5 has at least this much in a coroutine, and in a stack frame. */
 #define COROUTINE_BYTES 16
 #define FRAME_WORDS 4
@@ -70,6 +72,8 @@ bool layout_step_outwards(const Layout *layout, lua_State *L, lua_Debug *frame, 
   frame->i_ci = word_at(frame->i_ci, (ptrdiff_t)layout->outer_frame);
   return word_at(frame->i_ci, (ptrdiff_t)layout->outer_frame) != NULL;
 }
+
+/* ---- Tables ---- */
 
 /* The start of a table, and an entry of its hash part, in Lua 5.4 and 5.5 on 64-bit systems. */
 typedef struct {
@@ -146,6 +150,8 @@ void layout_probe_tables(lua_State *L) {
   lua_pop(L, 3);
 }
 
+/* ---- The warning function ---- */
+
 /* A state's first block holds its main thread, and all that its coroutines have in common. */
 typedef struct {
   char *start;
@@ -207,4 +213,40 @@ bool layout_shows_warnings(const lua_State *main_thread) {
     for_on = function;
   }
   return warn_function_at(main_thread, offset) == for_on;
+}
+
+/* ---- Closures ---- */
+
+/* Atomic: whether the word at PROTOTYPE_OFFSET in a Lua closure is known to be its prototype. */
+static atomic_bool knows_prototypes;
+#define PROTOTYPE_OFFSET (3 * sizeof(void *))
+
+static const void *prototype_word(lua_State *L, int index) {
+  const void *word;
+  memcpy((void *)&word, (const char *)lua_topointer(L, index) + PROTOTYPE_OFFSET, sizeof word);
+  return word;
+}
+
+/*
+ * Two closures of each of two functions, which share one upvalue and differ in the other. The word
+ * that is tried lies within any such closure. It must be alike in each pair, and in no other way.
+ */
+static bool finds_prototypes(lua_State *L) {
+  static const char PAIRS[] = "local shared local function make(own)"
+                              "  return function() return shared, own end,"
+                              "    function() return shared, own end "
+                              "end local a, b = make() return a, b, make()";
+  if (luaL_loadbufferx(L, PAIRS, strlen(PAIRS), "=sample", "t") != LUA_OK) lua_error(L);
+  lua_call(L, 0, 4);
+  const void *first = prototype_word(L, -4), *second = prototype_word(L, -3);
+  bool is_found = first && second && first != second && first == prototype_word(L, -2) &&
+                  second == prototype_word(L, -1);
+  lua_pop(L, 4);
+  return is_found;
+}
+
+void layout_probe_prototypes(lua_State *L) { knows_prototypes = finds_prototypes(L); }
+
+const void *layout_prototype_of(lua_State *L, int index) {
+  return knows_prototypes ? prototype_word(L, index) : NULL;
 }

@@ -1,6 +1,7 @@
 /*
- * Four things that Lua's API does not offer, found in its private structures by experiment. Where
- * an experiment fails, each function says what happens instead.
+ * All that the library reads or writes in Lua's private structures, since Lua's API does not offer
+ * it. Each place is found by an experiment. Where that fails, each function says what happens
+ * instead.
  */
 #ifndef STATE_LUA_INTERNALS_H
 #define STATE_LUA_INTERNALS_H
@@ -45,5 +46,14 @@ INTERNAL bool layout_digest_entries(lua_State *L, int table, size_t most, uint64
 
 /* Whether a state from luaL_newstate has its warnings on. False if that is unknown. */
 INTERNAL bool layout_shows_warnings(const lua_State *main_thread);
+
+/* Looks for where a closure keeps its prototype, once for the process. May raise. */
+INTERNAL void layout_probe_prototypes(lua_State *L);
+
+/*
+ * What all closures of one function have in common, and no other closure has while they live. NULL
+ * if this Lua's closures have an unknown layout. The value at the index is a Lua function.
+ */
+INTERNAL const void *layout_prototype_of(lua_State *L, int index);
 
 #endif

@@ -14,8 +14,8 @@
 #ifndef VALUES_BASELINE_H
 #define VALUES_BASELINE_H
 
-#include "state/context.h"
 #include "values/place.h"
+#include "values/transfer.h"
 
 /* A module with more changed places is in use. docs/values.md states both limits. */
 #define MOST_CHANGES 1000

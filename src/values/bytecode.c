@@ -600,9 +600,9 @@ static Blob *factory_chunk(lua_State *L, Blob *code) {
  */
 static bool keeps_chunk(lua_State *L, Context *context, Blob *chunk) {
   if (!LUA_HAS_EXTERNAL_STRINGS || chunk->size < BLOB_LENGTH || context->pacing.limit ||
-      context->codes.kept_bytes + chunk->size > MOST_KEPT_BYTES)
+      transfer_of(context)->codes.kept_bytes + chunk->size > MOST_KEPT_BYTES)
     return false;
-  context->codes.kept_bytes += chunk->size;
+  transfer_of(context)->codes.kept_bytes += chunk->size;
   text_push_external(L, context, chunk);
   lua_rawsetp(L, LUA_REGISTRYINDEX, chunk);
   return true;
@@ -619,11 +619,6 @@ static void factory_push(lua_State *L, Context *context, Blob *code) {
 /* ---- Dumping and loading ---- */
 
 enum { LAYOUT_UNTRIED, LAYOUT_KNOWN, LAYOUT_UNKNOWN };
-
-/* Atomic: whether the word at PROTOTYPE_OFFSET in a Lua closure has been seen to be its prototype.
- */
-static atomic_bool knows_prototypes;
-#define PROTOTYPE_OFFSET (3 * sizeof(void *))
 
 static atomic_int chunk_layout = IS_UNKNOWN_LUA ? LAYOUT_UNKNOWN : LAYOUT_UNTRIED;
 
@@ -669,40 +664,12 @@ static bool reads_sample(lua_State *L) {
          factory_matches(dump.bytes, dump.size);
 }
 
-static const void *prototype_word(lua_State *L, int index) {
-  const void *word;
-  memcpy((void *)&word, (const char *)lua_topointer(L, index) + PROTOTYPE_OFFSET, sizeof word);
-  return word;
-}
-
-/*
- * Two closures of each of two functions, which share one upvalue and differ in the other. The word
- * that is tried lies within any such closure. It must be alike in each pair, and in no other way.
- */
-static bool finds_prototypes(lua_State *L) {
-  static const char PAIRS[] = "local shared local function make(own)"
-                              "  return function() return shared, own end,"
-                              "    function() return shared, own end "
-                              "end local a, b = make() return a, b, make()";
-  if (luaL_loadbufferx(L, PAIRS, strlen(PAIRS), "=sample", "t") != LUA_OK) lua_error(L);
-  lua_call(L, 0, 4);
-  const void *first = prototype_word(L, -4), *second = prototype_word(L, -3);
-  bool is_found = first && second && first != second && first == prototype_word(L, -2) &&
-                  second == prototype_word(L, -1);
-  lua_pop(L, 4);
-  return is_found;
-}
-
-const void *chunk_prototype_of(lua_State *L, int index) {
-  return knows_prototypes ? prototype_word(L, index) : NULL;
-}
-
 void chunk_probe(lua_State *L) {
   if (chunk_layout != LAYOUT_UNTRIED) return;
   if (luaL_loadbufferx(L, SAMPLE, strlen(SAMPLE), "=sample", "t") != LUA_OK) lua_error(L);
   lua_call(L, 0, 1);
   bool is_known = reads_sample(L);
-  knows_prototypes = is_known && finds_prototypes(L);
+  if (is_known) layout_probe_prototypes(L);
   chunk_layout = is_known ? LAYOUT_KNOWN : LAYOUT_UNKNOWN;
   lua_pop(L, 1);
 }

@@ -6,7 +6,7 @@
 
 #include "base/message.h"
 #include "lua_compat.h"
-#include "state/context.h"
+#include "values/transfer.h"
 
 /* ---- The format ---- */
 
@@ -95,12 +95,6 @@ INTERNAL void chunk_push_prototype(lua_State *L, const char *dump, size_t size);
 /* Tries the known layout on a sample, once for the process. Until then it is not used. May raise.
  */
 INTERNAL void chunk_probe(lua_State *L);
-
-/*
- * What all closures of one function have in common, and no other closure has while they live. NULL
- * if this Lua's closures have an unknown layout. The value at the index is a Lua function.
- */
-INTERNAL const void *chunk_prototype_of(lua_State *L, int index);
 
 static inline int chunk_upvalue_count(const Blob *code) {
   return (unsigned char)code->bytes[code->size - 1];

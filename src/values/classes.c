@@ -29,7 +29,7 @@ void class_register(lua_State *L, Context *context) {
   index_by(L, CLASS_METATABLE);
   index_by(L, CLASS_NAME);
   lua_pop(L, 1);
-  context->has_classes = true;
+  transfer_of(context)->has_classes = true;
   ASSERT_PUSHED(L, -1);
 }
 
@@ -178,8 +178,9 @@ static lua_Integer identify(lua_State *L, Context *context) {
   lua_Integer identifier = lua_tointeger(L, -1);
   lua_pop(L, 1);
   if (identifier) return identifier;
-  if (!context->last_origin) context->last_origin = ++last_state << COUNT_BITS;
-  identifier = (lua_Integer)++context->last_origin;
+  if (!transfer_of(context)->last_origin)
+    transfer_of(context)->last_origin = ++last_state << COUNT_BITS;
+  identifier = (lua_Integer)++transfer_of(context)->last_origin;
   keep_original(L, context, identifier);
   lua_pushinteger(L, identifier);
   context_set(L, context, TABLE_ORIGINS, -2);
@@ -222,7 +223,7 @@ static lua_Integer task_copy_key(const Lineage *lineage, uint64_t task_serial) {
 }
 
 bool origin_push_task_copy(lua_State *L, const Context *context, const Lineage *lineage) {
-  uint64_t serial = context->arriving ? context->arriving->serial : 0;
+  uint64_t serial = transfer_of(context)->arriving ? transfer_of(context)->arriving->serial : 0;
   return serial && origin_push(L, context, &(Lineage){{task_copy_key(lineage, serial)}, 1});
 }
 
@@ -236,10 +237,10 @@ void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage,
   memcpy(arrival.identifiers, lineage->identifiers, size);
   lua_pushlstring(L, (const char *)&arrival, sizeof arrival.digest + size);
   context_set(L, context, TABLE_ARRIVALS, -2);
-  context->has_copies = true;
+  transfer_of(context)->has_copies = true;
   if (task_serial) keep_original(L, context, task_copy_key(lineage, task_serial));
   ASSERT_PUSHED(L, 0);
-  if ((uint64_t)first >> COUNT_BITS != context->last_origin >> COUNT_BITS) return;
+  if ((uint64_t)first >> COUNT_BITS != transfer_of(context)->last_origin >> COUNT_BITS) return;
   if (origin_push(L, context, &(Lineage){{first}, 1}))
     lua_pop(L, 1);
   else
@@ -250,7 +251,7 @@ void origin_note_arrival(lua_State *L, Context *context, const Lineage *lineage,
 bool origin_is_part_of_copy(lua_State *L, const Context *context) {
   if (lua_type(L, -1) == LUA_TUSERDATA && handle_kind(L, context, -1) != KIND_COUNT) return false;
   if (owners_crosses_by_name(L, context, -1)) return false;
-  return !context->has_classes || !class_is_registered(L, context);
+  return !transfer_of(context)->has_classes || !class_is_registered(L, context);
 }
 
 static WalkStep compare_with_departure(lua_State *L, void *context) {

@@ -2,7 +2,7 @@
 #ifndef VALUES_CLASSES_H
 #define VALUES_CLASSES_H
 
-#include "state/context.h"
+#include "values/transfer.h"
 
 /* ---- Class ---- */
 

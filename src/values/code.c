@@ -18,7 +18,7 @@ static CodeEntry *entry_in(CodeCache *cache, const Map *map, uint64_t key) {
 }
 
 static void empty_if_full(lua_State *L, Context *context) {
-  CodeCache *cache = &context->codes;
+  CodeCache *cache = &transfer_of(context)->codes;
   if (cache->count < MOST_ENTRIES && cache->by_prototype.size < MOST_PROTOTYPES &&
       cache->bytes < MOST_BYTES)
     return;
@@ -102,8 +102,9 @@ static CodeEntry *find_dump(CodeCache *cache, uint64_t hash) {
 }
 
 const char *code_push_dump(lua_State *L, Context *context) {
-  if (!dump_function(L, &context->codes)) raise_no_memory(L);
-  return lua_pushlstring(L, context->codes.dump, context->codes.dump_size);
+  if (!dump_function(L, &transfer_of(context)->codes)) raise_no_memory(L);
+  return lua_pushlstring(L, transfer_of(context)->codes.dump,
+                         transfer_of(context)->codes.dump_size);
 }
 
 /*
@@ -111,8 +112,8 @@ const char *code_push_dump(lua_State *L, Context *context) {
  * entry itself keeps the prototype alive, or while the closure in TABLE_PROTOTYPES is alive.
  */
 CodeEntry *code_recognise(lua_State *L, Context *context, int index) {
-  const void *prototype = lua_iscfunction(L, index) ? NULL : chunk_prototype_of(L, index);
-  CodeCache *cache = &context->codes;
+  const void *prototype = lua_iscfunction(L, index) ? NULL : layout_prototype_of(L, index);
+  CodeCache *cache = &transfer_of(context)->codes;
   CodeEntry *entry = prototype ? entry_in(cache, &cache->by_prototype, (uintptr_t)prototype) : NULL;
   if (!entry || entry->kept_prototype == prototype) return entry;
   bool is_alive = context_get_at(L, context, TABLE_PROTOTYPES, prototype) != LUA_TNIL;
@@ -138,9 +139,9 @@ static CodeEntry *add_dump(CodeCache *cache, uint64_t hash) {
 
 /* A closure without upvalues holds no values, so keeping it alive does no harm. */
 static void remember_prototype(lua_State *L, Context *context, CodeEntry *entry) {
-  const void *prototype = chunk_prototype_of(L, -1);
+  const void *prototype = layout_prototype_of(L, -1);
   if (!prototype) return;
-  file_prototype(L, &context->codes, prototype, entry);
+  file_prototype(L, &transfer_of(context)->codes, prototype, entry);
   context_file_at(L, context, TABLE_PROTOTYPES, prototype);
   if (entry->upvalues || entry->bare_closure || entry->kept_prototype) return;
   lua_pushvalue(L, -1);
@@ -150,7 +151,7 @@ static void remember_prototype(lua_State *L, Context *context, CodeEntry *entry)
 
 CodeEntry *code_intern(lua_State *L, Context *context) {
   STACK_MARK(L);
-  CodeCache *cache = &context->codes;
+  CodeCache *cache = &transfer_of(context)->codes;
   empty_if_full(L, context);
   uint64_t hash = dump_function(L, cache);
   CodeEntry *entry = hash ? find_dump(cache, hash) : NULL;
@@ -162,7 +163,8 @@ CodeEntry *code_intern(lua_State *L, Context *context) {
 }
 
 CodeEntry *code_entry_of(Context *context, const void *code) {
-  return entry_in(&context->codes, &context->codes.by_address, (uintptr_t)code);
+  return entry_in(&transfer_of(context)->codes, &transfer_of(context)->codes.by_address,
+                  (uintptr_t)code);
 }
 
 /* Loading may run finalizers that use the cache, so the entry is looked up after it. */
@@ -170,7 +172,7 @@ static void load_factory(lua_State *L, Context *context, Blob *code) {
   empty_if_full(L, context);
   chunk_push_factory(L, context, code);
   CodeEntry *entry = code_entry_of(context, code);
-  if (!entry) entry = add_code_entry(&context->codes, code);
+  if (!entry) entry = add_code_entry(&transfer_of(context)->codes, code);
   if (!entry) {
     raise_no_memory(L);
   } else if (!entry->factory) {
@@ -182,13 +184,13 @@ static void load_factory(lua_State *L, Context *context, Blob *code) {
 /* The entry's factory keeps the prototype of the closure on top alive. */
 static void remember_loaded_prototype(lua_State *L, Context *context, const Blob *code) {
   CodeEntry *entry = code_entry_of(context, code);
-  const void *prototype = chunk_prototype_of(L, -1);
+  const void *prototype = layout_prototype_of(L, -1);
   if (!entry || !entry->factory || !prototype) return;
   lua_rawgeti(L, LUA_REGISTRYINDEX, entry->factory);
   bool is_from_that_factory = lua_rawequal(L, -1, -3);
   lua_pop(L, 1);
   if (!is_from_that_factory) return;
-  file_prototype(L, &context->codes, prototype, entry);
+  file_prototype(L, &transfer_of(context)->codes, prototype, entry);
   entry->kept_prototype = prototype;
 }
 
@@ -242,10 +244,10 @@ void code_release_message(Context *context, Message *message) {
     CodeEntry *entry = code_entry_of(context, message->objects[i]);
     if (entry)
       credit_return(&entry->code);
-    else if (message->objects[i] == context->adopted_search.object)
-      credit_return(&context->adopted_search);
-    else if (message->objects[i] == context->prelude.object)
-      credit_return(&context->prelude);
+    else if (message->objects[i] == transfer_of(context)->adopted_search.object)
+      credit_return(&transfer_of(context)->adopted_search);
+    else if (message->objects[i] == transfer_of(context)->prelude.object)
+      credit_return(&transfer_of(context)->prelude);
     else
       object_release(message->objects[i]);
   }

@@ -2,7 +2,7 @@
 #ifndef VALUES_CODE_H
 #define VALUES_CODE_H
 
-#include "state/context.h"
+#include "values/transfer.h"
 
 /* ---- Code ---- */
 

@@ -494,14 +494,14 @@ int decode(lua_State *L, Context *context, const Message *message) {
 
 int decode_task(lua_State *L, Context *context, const Message *message, Arriving *task,
                 bool is_periodic) {
-  task->serial = is_periodic || context->is_host ? 0 : ++context->last_task_serial;
-  bool has_effect = task == context->arriving && context_takes_changes(context);
+  task->serial = is_periodic || context->is_host ? 0 : ++transfer_of(context)->last_task_serial;
+  bool has_effect = task == transfer_of(context)->arriving && transfer_takes_changes(context);
   return decode_values(L, context, message, &(Reception){INT_MAX, has_effect, task, task});
 }
 
 int decode_with_changes(lua_State *L, Context *context, const Message *message, Arriving *task) {
   return decode_values(L, context, message,
-                       &(Reception){INT_MAX, context_takes_changes(context), .owner = task});
+                       &(Reception){INT_MAX, transfer_takes_changes(context), .owner = task});
 }
 
 /* Takes the context, the message or NULL, and how many values to decode at most. */

@@ -2,7 +2,7 @@
 #ifndef VALUES_DECODE_H
 #define VALUES_DECODE_H
 
-#include "state/context.h"
+#include "values/transfer.h"
 
 /* A message into Lua values. These functions may raise; the caller keeps the message alive. */
 

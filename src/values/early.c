@@ -325,10 +325,10 @@ static bool push_copied(const Matching *matching, lua_Integer number) {
     lua_pushcfunction(L, decode_box);
     lua_pushlightuserdata(L, matching->context);
     lua_pushvalue(L, matching->copied);
-    bool was_matching = matching->context->is_matching_early;
-    matching->context->is_matching_early = true;
+    bool was_matching = transfer_of(matching->context)->is_matching_early;
+    transfer_of(matching->context)->is_matching_early = true;
     if (!context_try(L, matching->context, 2, 1)) lua_pushnil(L);
-    matching->context->is_matching_early = was_matching;
+    transfer_of(matching->context)->is_matching_early = was_matching;
     lua_replace(L, matching->copied);
   }
   return lua_istable(L, matching->copied) && lua_rawgeti(L, matching->copied, number) != LUA_TNIL;
@@ -464,7 +464,7 @@ static void carry_out(const Matching *matching, int place) {
 
 /* TABLE_EARLY has the form of a change, with each place's holder and its other value. */
 void early_set_aside(lua_State *L, Context *context, bool is_aside) {
-  if (context->has_early_aside == is_aside) return;
+  if (transfer_of(context)->has_early_aside == is_aside) return;
   int applied = lua_gettop(L) + 1;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   context_push(L, context, TABLE_EARLY);
@@ -477,7 +477,7 @@ void early_set_aside(lua_State *L, Context *context, bool is_aside) {
     lua_pushvalue(L, holder + PLACE_VALUE);
     is_aside ? place_set(L, holder, key) : baseline_restore_place(L, context, holder, key);
   }
-  context->has_early_aside = is_aside;
+  transfer_of(context)->has_early_aside = is_aside;
   lua_pop(L, 1);
 }
 

@@ -6,7 +6,7 @@
 #ifndef VALUES_EARLY_H
 #define VALUES_EARLY_H
 
-#include "state/context.h"
+#include "values/transfer.h"
 
 /* In a host's state: pushes a table from each name of each early module to a boxed description. */
 INTERNAL void early_push_descriptions(lua_State *L, Context *context);

@@ -6,8 +6,8 @@
 #ifndef VALUES_ENCODE_H
 #define VALUES_ENCODE_H
 
-#include "state/context.h"
 #include "values/format.h"
+#include "values/transfer.h"
 
 /* Whether the changes (place.h) that the values reach go along, and for how long (overlay.h). */
 typedef enum { CHANGES_STAY, CHANGES_FOLLOW, CHANGES_LAST } Changes;

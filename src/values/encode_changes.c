@@ -79,7 +79,8 @@ static bool must_send(const Encoder *encoder, Standard standard, int key) {
   const Context *context = encoder->context;
   if (standard_must_send(encoder->L, context, standard, key))
     return !is_set_by_init(encoder, standard, key);
-  if (standard != STANDARD_GLOBALS || (!context->overlay && !context->has_lasting_changes))
+  if (standard != STANDARD_GLOBALS ||
+      (!transfer_of(context)->overlay && !transfer_of(context)->has_lasting_changes))
     return false;
   bool is_in_force = overlay_push_change(encoder->L, context, key) != LUA_TNIL;
   lua_pop(encoder->L, 1);
@@ -228,11 +229,12 @@ static void reach_received_change(Encoder *encoder) {
 static void reach_received(Encoder *encoder) {
   lua_State *L = encoder->L;
   const Context *context = encoder->context;
-  if ((!context->overlay && !context->has_lasting_changes) ||
+  if ((!transfer_of(context)->overlay && !transfer_of(context)->has_lasting_changes) ||
       !is_first_reach(encoder, REACHED_RECEIVED) || !encoder_may_raise(encoder))
     return;
   int top = lua_gettop(L);
-  if (context->overlay) lua_rawgeti(L, LUA_REGISTRYINDEX, context->overlay);
+  if (transfer_of(context)->overlay)
+    lua_rawgeti(L, LUA_REGISTRYINDEX, transfer_of(context)->overlay);
   context_push(L, context, TABLE_LASTING);
   for (int name = lua_gettop(L) + 1; name > top + 1; lua_pop(L, 1), name--)
     for (lua_pushnil(L); lua_next(L, name - 1); lua_settop(L, name))
@@ -584,7 +586,7 @@ static void reach_empty_changes(Encoder *encoder) {
   lua_State *L = encoder->L;
   int name = lua_gettop(L) + 2;
   if (!is_first_reach(encoder, REACHED_EMPTY)) return;
-  lua_rawgeti(L, LUA_REGISTRYINDEX, encoder->context->overlay);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, transfer_of(encoder->context)->overlay);
   for (lua_pushnil(L); lua_next(L, name - 1); lua_settop(L, name))
     if (change_integer(L, name + 1, CHANGE_COUNT) == 0 && encoder_may_raise(encoder))
       pass_on_change(encoder, name + 1);
@@ -602,7 +604,7 @@ bool changes_push_next(Encoder *encoder) {
   if (!chunk_is_readable() && encoder->may_require && encoder_finds_changes(encoder))
     reach_everything(encoder);
   if (encoder->may_require && encoder_finds_changes(encoder)) reach_default_files(encoder);
-  if (encoder->context->overlay && encoder->sent_changes == encoder->found_changes &&
+  if (transfer_of(encoder->context)->overlay && encoder->sent_changes == encoder->found_changes &&
       encoder_finds_changes(encoder))
     reach_empty_changes(encoder);
   if (encoder->gave_up || encoder->sent_changes == encoder->found_changes) return false;

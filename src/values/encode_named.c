@@ -297,7 +297,8 @@ void put_origin(Encoder *encoder, uint32_t slot) {
   if (kind != NODE_TABLE && kind != NODE_FUNCTION && kind != NODE_PARTIAL) return;
   slots_push(L, &encoder->slots, slot);
   Lineage lineage = {.count = 0};
-  if (encoder->context->has_copies && origin_is_copy(L, encoder->context) && is_unchanged(encoder))
+  if (transfer_of(encoder->context)->has_copies && origin_is_copy(L, encoder->context) &&
+      is_unchanged(encoder))
     lineage = origin_ancestors(L, encoder->context);
   origin_prepend(L, encoder->context, &lineage);
   put_byte(encoder, RECORD_ORIGIN);

@@ -76,8 +76,8 @@ static inline void put_table_copy(Encoder *encoder, const void *address) {
 static inline void put_unseen_table(Encoder *encoder, const void *address) {
   const Context *context = encoder->context;
   if (!encoder->names_are_current && !encoder_update_names(encoder)) return;
-  if (context_may_name(context, address) && put_if_named(encoder)) return;
-  if (context->has_copies && put_if_returning(encoder)) return;
+  if (transfer_may_name(context, address) && put_if_named(encoder)) return;
+  if (transfer_of(context)->has_copies && put_if_returning(encoder)) return;
   put_table_copy(encoder, address);
 }
 
@@ -90,7 +90,7 @@ static void put_table(Encoder *encoder, const void *address) {
   }
   if (context->error_metatable && error_is(encoder->L, context, -1, NULL))
     put_error_identity(encoder);
-  if (context->has_classes && put_if_registered(encoder)) return;
+  if (transfer_of(context)->has_classes && put_if_registered(encoder)) return;
   if (put_if_seen(encoder, (uintptr_t)address)) return;
   if (encoder->is_in_spares)
     put_deferred(encoder, (uintptr_t)address, NODE_DEFERRED);
@@ -114,16 +114,16 @@ static void put_lua_function(Encoder *encoder) {
 static void put_unseen_function(Encoder *encoder, const void *address) {
   const Context *context = encoder->context;
   bool is_c_function = lua_iscfunction(encoder->L, -1);
-  bool may_be_builtin = is_c_function || context_may_name(context, address);
+  bool may_be_builtin = is_c_function || transfer_may_name(context, address);
   if ((may_be_builtin && put_if_builtin(encoder)) || !encoder_update_names(encoder)) return;
-  if ((is_c_function || (context_may_name(context, address) && !encoder_is_task_code(encoder))) &&
+  if ((is_c_function || (transfer_may_name(context, address) && !encoder_is_task_code(encoder))) &&
       put_if_named(encoder))
     return;
   if (is_c_function) {
     encoder_refuse(encoder, -1,
                    "it is a C function that no module owns; make it inside the task, or once for "
                    "each worker with Executors.newThreadLocal");
-  } else if (!context->has_copies || !put_if_returning(encoder)) {
+  } else if (!transfer_of(context)->has_copies || !put_if_returning(encoder)) {
     put_lua_function(encoder);
   }
 }
@@ -330,7 +330,7 @@ static bool put_entries(Encoder *encoder, int table, uint32_t slot) {
 /* The metatable lies above its table. */
 static void put_metatable(Encoder *encoder) {
   const void *address = lua_topointer(encoder->L, -1);
-  if (address == encoder->context->loaded_watcher) {
+  if (address == transfer_of(encoder->context)->loaded_watcher) {
     put_byte(encoder, TAG_NIL);
   } else if (address == encoder->harmless_metatable) {
     put_value_at(encoder, -1);
@@ -372,7 +372,7 @@ static void put_table_body(Encoder *encoder, uint32_t slot) {
   } else {
     put_byte(encoder, TAG_NIL);
   }
-  if (encoder->context->has_registries &&
+  if (transfer_of(encoder->context)->has_registries &&
       (has_metatable || is_empty || encoder->nodes[slot].is_class))
     put_registry_entries(encoder);
 }
@@ -470,8 +470,8 @@ bool put_next_change(Encoder *encoder) {
 static bool put_if_familiar_task(Encoder *encoder) {
   const void *address = lua_topointer(encoder->L, encoder->first);
   const Context *context = encoder->context;
-  if (context->has_new_modules ||
-      (context_may_name(context, address) && owners_has(encoder->L, context, encoder->first) &&
+  if (transfer_of(context)->has_new_modules ||
+      (transfer_may_name(context, address) && owners_has(encoder->L, context, encoder->first) &&
        !owners_is_hidden(encoder->L, context, encoder->first)))
     return false;
   CodeEntry *entry = code_recognise(encoder->L, encoder->context, encoder->first);

@@ -10,6 +10,8 @@
 #include "values/encode_walk.h"
 #include "values/encoder_state.h"
 #include "values/owners.h"
+#include "values/prelude.h"
+#include "values/search.h"
 
 /* ---- The report ---- */
 
@@ -377,14 +379,15 @@ static void put_attachments(Encoder *encoder) {
   if (!encoder->may_require || encoder->gave_up || encoder->must_restart) return;
   Context *context = encoder->context;
   if (roots->changes != CHANGES_STAY && !roots->is_explained) {
-    if (context->library->prelude(encoder->L, context, encoder->is_protected))
-      put_object(encoder, credit_take(&context->prelude));
+    if (prelude_current(encoder->L, context, encoder->is_protected))
+      put_object(encoder, credit_take(&transfer_of(context)->prelude));
     else if (context->is_host && !encoder_may_raise(encoder))
       return;
   }
   if (!roots->takes_search) return;
-  Object *search = context->library->search_settings(encoder->L, context, encoder->is_protected);
-  if (search || encoder_may_raise(encoder)) put_object(encoder, credit_take(&context->search));
+  Object *search = search_current(encoder->L, context, encoder->is_protected);
+  if (search || encoder_may_raise(encoder))
+    put_object(encoder, credit_take(&transfer_of(context)->search));
 }
 
 /* Writes the whole message, and leaves the stack as it was but for the report of `explain`. */
@@ -445,7 +448,8 @@ Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int co
   encoder->roots = roots;
   encoder->first = first;
   encoder->count = count;
-  encoder->comparison = roots->comparison ? roots->comparison : ++context->last_comparison;
+  encoder->comparison =
+      roots->comparison ? roots->comparison : ++transfer_of(context)->last_comparison;
   encoder->decisions.size = 0;
   encoder->decisions.table = NULL;
   begin(encoder, false);

@@ -2,7 +2,7 @@
 #ifndef VALUES_ENCODER_H
 #define VALUES_ENCODER_H
 
-#include "state/context.h"
+#include "values/transfer.h"
 
 /* What a hand-over would send. */
 

@@ -269,7 +269,7 @@ bool encoder_update_names(Encoder *encoder) {
  */
 static bool can_wait(Encoder *encoder) {
   lua_State *L = encoder->L;
-  uint32_t slot = encoder->context->has_registries ? encoder->parent : NO_PARENT;
+  uint32_t slot = transfer_of(encoder->context)->has_registries ? encoder->parent : NO_PARENT;
   while (slot != NO_PARENT && !encoder->nodes[slot].is_registry) slot = encoder->nodes[slot].parent;
   if (slot == NO_PARENT) return false;
   int doubts = encoder_push_work(encoder, WORK_DOUBTS);

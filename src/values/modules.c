@@ -74,7 +74,8 @@ static bool is_any_loading(lua_State *L, const Context *context, int level) {
 /* An error may have ended the load without anyone's noticing yet, so the stack has the last word.
  */
 bool modules_task_is_loading(lua_State *L, const Context *context) {
-  const lua_State *loader = context->arriving ? context->arriving->loader : L;
+  const lua_State *loader =
+      transfer_of(context)->arriving ? transfer_of(context)->arriving->loader : L;
   return loader && (loader != L || is_any_loading(L, context, 1));
 }
 
@@ -88,7 +89,7 @@ static void add_pending(lua_State *L, Context *context, int name) {
     return;
   lua_pushboolean(L, true);
   context_set(L, context, TABLE_PENDING, name);
-  context->has_new_modules = true;
+  transfer_of(context)->has_new_modules = true;
 }
 
 /*
@@ -112,7 +113,7 @@ static void find_new_entries(lua_State *L, Context *context, bool is_watched) {
 /* A loader may have been replaced in order to load the module anew. */
 static void stamp(lua_State *L, Context *context, int name) {
   bool is_reload = context_get(L, context, TABLE_MODULES, name) != LUA_TNIL;
-  context->has_new_settings |= is_reload;
+  transfer_of(context)->has_new_settings |= is_reload;
   lua_Integer time = ++last_load_time;
   lua_pushinteger(L, is_reload ? -time : time);
   context_set(L, context, TABLE_MODULES, name);
@@ -141,31 +142,31 @@ static int index_pending(lua_State *L) {
     lua_pushvalue(L, READY);
     owners_add_modules(L, context, lua_isnil(L, FINISHED));
     context_reset(L, context, TABLE_CELLS); /* last, since a finalizer may have sent values */
-    context->modules_epoch++;
+    transfer_of(context)->modules_epoch++;
   }
   for (lua_pushnil(L); lua_next(L, READY); lua_settop(L, NAME)) {
     stamp(L, context, NAME);
     lua_pushnil(L);
     context_set(L, context, TABLE_PENDING, NAME);
   }
-  context->has_new_modules = !shape_is_empty(L, PENDING);
+  transfer_of(context)->has_new_modules = !shape_is_empty(L, PENDING);
   return 0;
 }
 
 /* `finished` is the stack index of a module's name, or 0. */
 static void index_now(lua_State *L, Context *context, int finished) {
-  if (!context->has_new_modules || context->is_indexing) return;
-  if (!context->has_scanned) find_new_entries(L, context, true);
-  context->has_scanned = true;
+  if (!transfer_of(context)->has_new_modules || transfer_of(context)->is_indexing) return;
+  if (!transfer_of(context)->has_scanned) find_new_entries(L, context, true);
+  transfer_of(context)->has_scanned = true;
   lua_pushcfunction(L, index_pending);
   lua_pushlightuserdata(L, context);
   if (finished)
     lua_pushvalue(L, finished);
   else
     lua_pushnil(L);
-  context->is_indexing = true;
+  transfer_of(context)->is_indexing = true;
   int status = compat_pcall(L, 2, 0, 0);
-  context->is_indexing = false;
+  transfer_of(context)->is_indexing = false;
   if (status != LUA_OK) lua_error(L);
 }
 
@@ -180,7 +181,7 @@ static int store_entry(lua_State *L) {
   const void *loaded = loaded_address(L, context);
   bool is_entry = lua_topointer(L, 1) == loaded && lua_type(L, 2) == LUA_TSTRING &&
                   !lua_isnil(L, 3) && !context->is_closed;
-  if (lua_topointer(L, 1) != loaded) context->has_new_settings = true;
+  if (lua_topointer(L, 1) != loaded) transfer_of(context)->has_new_settings = true;
   bool is_finished = is_entry && is_require_of(L, 1, loaded, lua_tostring(L, 2));
   /* Each module that was stored earlier is indexed apart, since the order of loading is known. */
   if (is_finished) index_now(L, context, 0);
@@ -189,7 +190,8 @@ static int store_entry(lua_State *L) {
   lua_rawset(L, 1);
   if (is_entry) add_pending(L, context, 2);
   if (is_finished) index_now(L, context, 2);
-  if (is_finished && context->is_host && !context->is_indexing && !is_any_loading(L, context, 2))
+  if (is_finished && context->is_host && !transfer_of(context)->is_indexing &&
+      !is_any_loading(L, context, 2))
     baseline_end_load(L, context);
   return 0;
 }
@@ -226,14 +228,14 @@ void modules_watch(lua_State *L, Context *context) {
   lua_pushlightuserdata(L, context);
   lua_pushcclosure(L, store_entry, 1);
   lua_setfield(L, -2, "__newindex");
-  context->loaded_watcher = lua_topointer(L, -1);
+  transfer_of(context)->loaded_watcher = lua_topointer(L, -1);
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
   watch(L);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   watch(L);
   luaL_ref(L, LUA_REGISTRYINDEX); /* so that no other table can take the metatable's address */
   standard_open(L, context);
-  context->has_new_modules = true;
+  transfer_of(context)->has_new_modules = true;
   if (context->is_host) index_now(L, context, 0);
   ASSERT_PUSHED(L, 0);
 }
@@ -274,8 +276,9 @@ static ModuleOutcome push_module(lua_State *L, Context *context, const char *nam
   lua_replace(L, -2);
   if (lua_toboolean(L, -1)) return MODULE_LOADED;
   lua_pop(L, 1);
-  bool is_only_sought = context->sought_module && strcmp(context->sought_module, name) == 0;
-  if (is_only_sought) context->sought_module = NULL;
+  bool is_only_sought =
+      transfer_of(context)->sought_module && strcmp(transfer_of(context)->sought_module, name) == 0;
+  if (is_only_sought) transfer_of(context)->sought_module = NULL;
   if (!is_only_sought && is_loading(L, context, name)) {
     lua_pushliteral(L, "it is needed in order to load itself");
   } else if (lua_getglobal(L, "require") != LUA_TFUNCTION) {
@@ -354,7 +357,7 @@ bool builtin_is_global(const char *name) {
 }
 
 static void remember(lua_State *L, Context *context, int value) {
-  context_note_name(L, context, value);
+  transfer_note_name(L, context, value);
   context_set(L, context, TABLE_KNOWN, value);
 }
 
@@ -365,7 +368,8 @@ void builtin_name(lua_State *L, Context *context, const char *name, size_t lengt
 
 static const StandIn *find_stand_in(const Context *context, lua_CFunction function) {
   for (int i = 0; function && i < MOST_STAND_INS; i++)
-    if (context->stand_ins[i].function == function) return &context->stand_ins[i];
+    if (transfer_of(context)->stand_ins[i].function == function)
+      return &transfer_of(context)->stand_ins[i];
   return NULL;
 }
 

@@ -2,7 +2,7 @@
 #ifndef VALUES_MODULES_H
 #define VALUES_MODULES_H
 
-#include "state/context.h"
+#include "values/transfer.h"
 
 /* ---- Modules ---- */
 
@@ -22,14 +22,14 @@ INTERNAL void modules_watch(lua_State *L, Context *context);
 static inline bool modules_are_watched(lua_State *L, const Context *context) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
   bool has_metatable = lua_getmetatable(L, -1);
-  bool is_watched = has_metatable && lua_topointer(L, -1) == context->loaded_watcher;
+  bool is_watched = has_metatable && lua_topointer(L, -1) == transfer_of(context)->loaded_watcher;
   lua_pop(L, 1 + has_metatable);
   return is_watched;
 }
 
 /* Whether modules_index has nothing to do. Never raises. */
 static inline bool modules_are_indexed(lua_State *L, const Context *context) {
-  return !context->has_new_modules && modules_are_watched(L, context);
+  return !transfer_of(context)->has_new_modules && modules_are_watched(L, context);
 }
 
 /* Indexes the new modules, except the modules that are still loading. */

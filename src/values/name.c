@@ -181,7 +181,9 @@ static bool is_still_right(lua_State *L, Context *context, const Name *name) {
 }
 
 static bool push_resolved(lua_State *L, Context *context, const Name *name) {
-  if (context->has_new_modules || context->resolved_epoch != context->modules_epoch) return false;
+  if (transfer_of(context)->has_new_modules ||
+      transfer_of(context)->resolved_epoch != transfer_of(context)->modules_epoch)
+    return false;
   context_push(L, context, TABLE_RESOLVED);
   bool found = lua_rawgeti(L, -1, name->serial) != LUA_TNIL && is_still_right(L, context, name);
   lua_copy(L, -1, -2);
@@ -190,11 +192,11 @@ static bool push_resolved(lua_State *L, Context *context, const Name *name) {
 }
 
 static void keep_resolved(lua_State *L, Context *context, const Name *name) {
-  if (context->resolved_epoch != context->modules_epoch ||
-      ++context->resolved_count > MOST_RESOLVED) {
+  if (transfer_of(context)->resolved_epoch != transfer_of(context)->modules_epoch ||
+      ++transfer_of(context)->resolved_count > MOST_RESOLVED) {
     context_reset(L, context, TABLE_RESOLVED);
-    context->resolved_epoch = context->modules_epoch;
-    context->resolved_count = 0;
+    transfer_of(context)->resolved_epoch = transfer_of(context)->modules_epoch;
+    transfer_of(context)->resolved_count = 0;
   }
   uint64_t digest = name->is_object ? pattern_digest_object(L, context) : 0;
   context_push_writable(L, context, TABLE_RESOLVED);
@@ -236,21 +238,22 @@ static void claims_clear(Object *object) {
 
 static const ObjectType CLAIMS = {KIND_OPAQUE, true, .clear = claims_clear};
 
-static Claims *claims_of(const Context *context) { return (Claims *)context->claims; }
+static Claims *claims_of(const Context *context) { return (Claims *)transfer_of(context)->claims; }
 
 /* TABLE_CLAIMED is replaced last, since a finalizer may make a claim while a table is made. */
 static void forget_all(lua_State *L, Context *context) {
   context_reset(L, context, TABLE_CLAIMS);
   context_reset(L, context, TABLE_CLAIMED);
-  context->claims_epoch = context->modules_epoch;
-  object_release(context->claims);
-  context->claims = NULL;
+  transfer_of(context)->claims_epoch = transfer_of(context)->modules_epoch;
+  object_release(transfer_of(context)->claims);
+  transfer_of(context)->claims = NULL;
 }
 
 void claims_update(lua_State *L, Context *context) {
   STACK_MARK(L);
   modules_index(L, context);
-  if (context->claims_epoch != context->modules_epoch) forget_all(L, context);
+  if (transfer_of(context)->claims_epoch != transfer_of(context)->modules_epoch)
+    forget_all(L, context);
   ASSERT_PUSHED(L, 0);
 }
 
@@ -501,7 +504,7 @@ static Claim *next_claim(lua_State *L, Context *context) {
       larger->count = 0;
     }
     larger->capacity = capacity;
-    context->claims = &larger->object;
+    transfer_of(context)->claims = &larger->object;
     claims = larger;
   }
   return &claims->items[claims->count];
@@ -542,7 +545,7 @@ static Claim *add_claim(lua_State *L, Context *context, int value, uint64_t dige
   lua_rawseti(L, -2, number);
   lua_pushinteger(L, number);
   context_set(L, context, TABLE_CLAIMED, value);
-  context_note_name(L, context, value);
+  transfer_note_name(L, context, value);
   return claim;
 }
 

@@ -2,7 +2,7 @@
 #ifndef VALUES_NAME_H
 #define VALUES_NAME_H
 
-#include "state/context.h"
+#include "values/transfer.h"
 
 /* ---- Name ---- */
 
@@ -67,7 +67,8 @@ typedef struct {
 
 /* Whether the claims are right for the modules that have been indexed. */
 static inline bool claims_are_current(const Context *context) {
-  return !context->has_new_modules && context->claims_epoch == context->modules_epoch;
+  return !transfer_of(context)->has_new_modules &&
+         transfer_of(context)->claims_epoch == transfer_of(context)->modules_epoch;
 }
 
 /* Indexes new modules, and forgets the claims that the new modules may have made wrong. */

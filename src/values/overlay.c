@@ -8,8 +8,8 @@ enum { UNDO_HOLDER, UNDO_KEY, UNDO_VALUE, UNDO_PREVIOUS, UNDO_ROLE, UNDO_FIELDS 
 enum { UNDO_CHANGE = 0, UNDO_COUNT = -1 };
 
 int overlay_push_change(lua_State *L, const Context *context, int name) {
-  if (context->overlay) {
-    lua_rawgeti(L, LUA_REGISTRYINDEX, context->overlay);
+  if (transfer_of(context)->overlay) {
+    lua_rawgeti(L, LUA_REGISTRYINDEX, transfer_of(context)->overlay);
     place_push(L, lua_gettop(L), name);
     lua_replace(L, -2);
     if (!lua_isnil(L, -1)) return LUA_TTABLE;
@@ -78,7 +78,7 @@ void overlay_note_missing(lua_State *L, Context *context, const char *place, con
                   "threadFactory.init too, or pass it to the task as an argument",
                   place, reason);
   context_set(L, context, TABLE_NOTICES, text);
-  context->has_notices = true;
+  transfer_of(context)->has_notices = true;
   lua_pop(L, 1);
 }
 
@@ -355,8 +355,8 @@ static int update_overlay(lua_State *L) {
   if (update == UPDATE_AFTER_INIT) keep_all_changed_places(L, context);
   context_push(L, context, TABLE_LASTING);
   apply_all(L, context);
-  if (!context->overlay) return 0;
-  lua_rawgeti(L, LUA_REGISTRYINDEX, context->overlay);
+  if (!transfer_of(context)->overlay) return 0;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, transfer_of(context)->overlay);
   apply_all(L, context);
   return 0;
 }
@@ -366,7 +366,7 @@ static int update_overlay(lua_State *L) {
  * finalizer that runs meanwhile starts no second update.
  */
 static bool run_update(Context *context, Update update) {
-  lua_State *L = context->overlay_thread;
+  lua_State *L = transfer_of(context)->overlay_thread;
   lua_Debug frame;
   if (lua_getstack(L, 0, &frame)) return true;
   lua_pushcfunction(L, update_overlay);
@@ -378,18 +378,19 @@ static bool run_update(Context *context, Update update) {
 }
 
 static void update_or_raise(lua_State *L, Context *context, Update update) {
-  if (!context->overlay_thread) {
+  if (!transfer_of(context)->overlay_thread) {
     lua_State *thread = lua_newthread(L);
     lua_sethook(thread, NULL, 0, 0);
     luaL_ref(L, LUA_REGISTRYINDEX);
-    context->overlay_thread = thread;
+    transfer_of(context)->overlay_thread = thread;
   }
   if (!run_update(context, update)) raise_no_memory(L);
 }
 
 bool overlay_switch(Context *context) {
-  context->overlay = context->arriving ? context->arriving->changes : 0;
-  return !context->overlay_thread || run_update(context, UPDATE_PLAINLY);
+  transfer_of(context)->overlay =
+      transfer_of(context)->arriving ? transfer_of(context)->arriving->changes : 0;
+  return !transfer_of(context)->overlay_thread || run_update(context, UPDATE_PLAINLY);
 }
 
 void overlay_add(lua_State *L, Context *context, Arriving *task) {
@@ -407,8 +408,9 @@ void overlay_add(lua_State *L, Context *context, Arriving *task) {
     lua_rawset(L, list + 1);
   }
   lua_settop(L, list + 1);
-  if (task && !task->changes) context->overlay = task->changes = luaL_ref(L, LUA_REGISTRYINDEX);
-  context->has_lasting_changes |= !task;
+  if (task && !task->changes)
+    transfer_of(context)->overlay = task->changes = luaL_ref(L, LUA_REGISTRYINDEX);
+  transfer_of(context)->has_lasting_changes |= !task;
   lua_settop(L, list - 1);
   update_or_raise(L, context, UPDATE_PLAINLY);
 }
@@ -418,8 +420,11 @@ void overlay_forget(lua_State *L, const Arriving *task) {
 }
 
 void overlay_end_load(lua_State *L, Context *context) {
-  if ((!context->overlay && !context->has_lasting_changes) || context->is_matching_early) return;
-  update_or_raise(L, context, context->is_setting_up ? UPDATE_PLAINLY : UPDATE_AFTER_LOAD);
+  if ((!transfer_of(context)->overlay && !transfer_of(context)->has_lasting_changes) ||
+      transfer_of(context)->is_matching_early)
+    return;
+  update_or_raise(L, context,
+                  transfer_of(context)->is_setting_up ? UPDATE_PLAINLY : UPDATE_AFTER_LOAD);
 }
 
 void overlay_keep_own(lua_State *L, Context *context) {

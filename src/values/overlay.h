@@ -23,7 +23,7 @@ INTERNAL void overlay_add(lua_State *L, Context *context, Arriving *task);
 /* For a task that has ended. Never raises. */
 INTERNAL void overlay_forget(lua_State *L, const Arriving *task);
 
-/* After context->arriving has changed. False when out of memory. Never raises. */
+/* After transfer_of(context)->arriving has changed. False when out of memory. Never raises. */
 INTERNAL bool overlay_switch(Context *context);
 
 /* After modules have loaded: applies the changes that were waiting for them. */

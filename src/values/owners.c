@@ -18,7 +18,7 @@ bool owners_is_standard(const char *module) {
 /* A path is out of date once its module has been loaded anew, and has another value there. */
 bool owners_push_path(lua_State *L, const Context *context, int index) {
   STACK_MARK(L);
-  if (!context_may_name(context, lua_topointer(L, index))) return false;
+  if (!transfer_may_name(context, lua_topointer(L, index))) return false;
   index = lua_absindex(L, index);
   bool is_owned = context_get(L, context, TABLE_OWNERS, index) == LUA_TSTRING;
   if (is_owned) {
@@ -57,7 +57,7 @@ bool owners_is_hidden(lua_State *L, const Context *context, int index) {
 bool owners_crosses_by_name(lua_State *L, const Context *context, int index) {
   const void *address = lua_topointer(L, index);
   if (address == context->globals || address == context->error_metatable_address) return true;
-  if (!context_may_name(context, address)) return false;
+  if (!transfer_may_name(context, address)) return false;
   bool is_builtin = context_get(L, context, TABLE_KNOWN, index) == LUA_TSTRING;
   lua_pop(L, 1);
   if (is_builtin || owners_is_module(L, context, index)) return true;

@@ -2,8 +2,8 @@
 #ifndef VALUES_OWNERS_H
 #define VALUES_OWNERS_H
 
-#include "state/context.h"
 #include "values/shape.h"
+#include "values/transfer.h"
 
 /* ---- Owners ---- */
 

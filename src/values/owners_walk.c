@@ -54,7 +54,7 @@ static void sort_paths(lua_State *L, int list, lua_Integer first, lua_Integer la
 /* True for package.loaded and package.preload. */
 static bool is_watched(const Walk *walk, int table) {
   if (!lua_getmetatable(walk->L, table)) return false;
-  bool watched = lua_topointer(walk->L, -1) == walk->context->loaded_watcher;
+  bool watched = lua_topointer(walk->L, -1) == transfer_of(walk->context)->loaded_watcher;
   lua_pop(walk->L, 1);
   return watched;
 }
@@ -186,7 +186,7 @@ static size_t add_edges(Walk *walk, int path, int value, const char *module, Ran
   if (weakness & WEAK_KEYS) {
     lua_pushboolean(L, true);
     context_set(L, walk->context, TABLE_REGISTRIES, value);
-    walk->context->has_registries = true;
+    transfer_of(walk->context)->has_registries = true;
   }
   if (!lua_getmetatable(L, value)) return count;
   bool is_instance = !module && lua_istable(L, value) && !shape_has_field(L, value, "__index");
@@ -196,7 +196,7 @@ static size_t add_edges(Walk *walk, int path, int value, const char *module, Ran
 }
 
 static void set_owner(const Walk *walk, int path, int value) {
-  context_note_name(walk->L, walk->context, value);
+  transfer_note_name(walk->L, walk->context, value);
   lua_pushvalue(walk->L, value);
   lua_pushvalue(walk->L, path);
   lua_rawset(walk->L, walk->owners);

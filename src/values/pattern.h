@@ -13,7 +13,7 @@
 #ifndef VALUES_PATTERN_H
 #define VALUES_PATTERN_H
 
-#include "state/context.h"
+#include "values/transfer.h"
 
 /* An object with more entries than this, those of its nested tables included, has no pattern. */
 #define MOST_OBJECT_ENTRIES 4096

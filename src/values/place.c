@@ -408,7 +408,8 @@ static bool is_in_set(lua_State *L, const Context *context, Standard standard, i
 
 bool standard_must_send(lua_State *L, const Context *context, Standard standard, int key) {
   return standard_differs(L, context, standard, key) ||
-         (context->has_marked_places && is_in_set(L, context, standard, FIELD_MARKED, key));
+         (transfer_of(context)->has_marked_places &&
+          is_in_set(L, context, standard, FIELD_MARKED, key));
 }
 
 static void forget_changed(lua_State *L, const Context *context, Standard standard) {
@@ -424,7 +425,7 @@ void standard_mark(lua_State *L, Context *context, Standard standard, int key) {
   }
   place_add_to_set(L, lua_gettop(L), key);
   lua_pop(L, 1);
-  context->has_marked_places = true;
+  transfer_of(context)->has_marked_places = true;
   forget_changed(L, context, standard);
 }
 

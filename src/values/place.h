@@ -2,8 +2,8 @@
 #ifndef VALUES_PLACE_H
 #define VALUES_PLACE_H
 
-#include "state/context.h"
 #include "values/shape.h"
+#include "values/transfer.h"
 
 /* ---- Place ---- */
 

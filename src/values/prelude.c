@@ -114,36 +114,37 @@ static void copy_globals(lua_State *L, Context *context, bool may_reuse) {
 /* With the set of the changed globals' names on top. After a load, each global is copied anew. */
 static void renew_prelude(lua_State *L, Context *context, uint64_t digest) {
   static const Roots VALUES = {.noun = "global", .has_boxes = true};
-  const Prelude *old = context->prelude.object;
+  const Prelude *old = transfer_of(context)->prelude.object;
   int values = lua_gettop(L);
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
-  copy_globals(L, context, old && old->modules_epoch == context->modules_epoch);
+  copy_globals(L, context, old && old->modules_epoch == transfer_of(context)->modules_epoch);
   early_push_descriptions(L, context);
   Handle *box = handle_new(L, context, KIND_OPAQUE);
   Prelude *prelude = handle_fill(L, box, object_new(&PRELUDE, sizeof *prelude));
   prelude->values = encode_message(L, context, values, 2, &VALUES);
   prelude->digest = digest;
-  prelude->modules_epoch = context->modules_epoch;
+  prelude->modules_epoch = transfer_of(context)->modules_epoch;
   box->object = NULL;
-  credit_replace(&context->prelude, prelude);
+  credit_replace(&transfer_of(context)->prelude, prelude);
   lua_settop(L, values);
 }
 
 Object *prelude_current(lua_State *L, Context *context, bool may_raise) {
-  if (!context->is_host) return context->prelude.object;
+  if (!context->is_host) return transfer_of(context)->prelude.object;
   STACK_MARK(L);
   lua_pushglobaltable(L);
   uint64_t digest = place_digest(L, lua_gettop(L));
   lua_pop(L, 1);
-  const Prelude *prelude = context->prelude.object;
-  if (!prelude || prelude->digest != digest || prelude->modules_epoch != context->modules_epoch) {
+  const Prelude *prelude = transfer_of(context)->prelude.object;
+  if (!prelude || prelude->digest != digest ||
+      prelude->modules_epoch != transfer_of(context)->modules_epoch) {
     if (!may_raise) return NULL;
     standard_push_changed(L, context, STANDARD_GLOBALS, true);
     renew_prelude(L, context, digest);
     lua_pop(L, 1);
   }
   ASSERT_PUSHED(L, 0);
-  return context->prelude.object;
+  return transfer_of(context)->prelude.object;
 }
 
 /* As in `LOADED = LOADED or {}`, which must not find what the script's own load has left. */
@@ -200,7 +201,8 @@ static int read_missing_global(lua_State *L) {
   if (!is_known && !is_refused) return 0;
   if (modules_task_is_loading(L, context)) return read_while_loading(L, context, NAME, ENTRY);
   if (is_refused) return overlay_raise(L, context, CHANGE);
-  if (is_named || !context->arriving || !context->arriving->has_prelude) return 0;
+  if (is_named || !transfer_of(context)->arriving || !transfer_of(context)->arriving->has_prelude)
+    return 0;
   if (!shape_is_reference(lua_type(L, ENTRY))) return 1;
   const char *name = lua_tostring(L, NAME);
   return error_raise(L, context, "transfer",
@@ -253,11 +255,11 @@ static Prelude *find_prelude(const Message *message) {
 
 void prelude_adopt_from(lua_State *L, Context *context, const Message *message) {
   Prelude *prelude = find_prelude(message);
-  if (!prelude || !context_takes_changes(context)) return;
-  context->arriving->has_prelude = true;
-  context->is_matching_early = false; /* in case a load has failed */
+  if (!prelude || !transfer_takes_changes(context)) return;
+  transfer_of(context)->arriving->has_prelude = true;
+  transfer_of(context)->is_matching_early = false; /* in case a load has failed */
   early_set_aside(L, context, false);
-  if (prelude == context->prelude.object) return;
+  if (prelude == transfer_of(context)->prelude.object) return;
   STACK_MARK(L);
   decode(L, context, prelude->values);
   set_prelude_field(L, context, PRELUDE_EARLY);
@@ -265,7 +267,7 @@ void prelude_adopt_from(lua_State *L, Context *context, const Message *message) 
   lua_newtable(L);
   set_prelude_field(L, context, PRELUDE_DECODED);
   watch_missing_globals(L, context);
-  credit_replace(&context->prelude, object_retain(prelude));
+  credit_replace(&transfer_of(context)->prelude, object_retain(prelude));
   prelude_end_load(L, context);
   ASSERT_PUSHED(L, 0);
 }
@@ -282,15 +284,15 @@ void loading_begin(lua_State *L, Context *context, int name) {
   standard_begin_load(L, context);
   prelude_begin_load(L, context, name);
   baseline_note_altered(L, context);
-  if (context->arriving) context->arriving->loader = L;
+  if (transfer_of(context)->arriving) transfer_of(context)->arriving->loader = L;
 }
 
 /* What `init` loads is its own. */
 void loading_end(lua_State *L, Context *context) {
-  if (context->arriving) context->arriving->loader = NULL;
+  if (transfer_of(context)->arriving) transfer_of(context)->arriving->loader = NULL;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   modules_index(L, context);
-  if (!context->is_setting_up) standard_end_load(L, context);
+  if (!transfer_of(context)->is_setting_up) standard_end_load(L, context);
   baseline_accept_additions(L, context);
   prelude_end_load(L, context);
   baseline_end_load(L, context);
@@ -298,7 +300,7 @@ void loading_end(lua_State *L, Context *context) {
 }
 
 void loading_end_if_failed(lua_State *L, Context *context, const lua_State *coroutine) {
-  if (context->arriving && context->arriving->loader == coroutine &&
+  if (transfer_of(context)->arriving && transfer_of(context)->arriving->loader == coroutine &&
       (coroutine != L || !modules_task_is_loading(L, context)))
     loading_end(L, context);
 }

@@ -2,7 +2,7 @@
 #ifndef VALUES_PRELUDE_H
 #define VALUES_PRELUDE_H
 
-#include "state/context.h"
+#include "values/transfer.h"
 
 /* ---- Prelude ---- */
 

@@ -444,7 +444,7 @@ static void copy_settings(lua_State *L, Context *context) {
   search_paths_push(L, context, search->count > 0);
   search->paths = encode_message(L, context, sources.paths, 1, &PATHS);
   add_loaders(L, context, search, most, sources.preload);
-  search->modules_epoch = context->modules_epoch;
+  search->modules_epoch = transfer_of(context)->modules_epoch;
   context_push_writable(L, context, TABLE_SEARCH);
   lua_newtable(L);
   int watched = lua_gettop(L);
@@ -454,15 +454,15 @@ static void copy_settings(lua_State *L, Context *context) {
   watch_finish(L);
   lua_rawseti(L, -2, WATCH_LIST);
   box->object = NULL;
-  credit_replace(&context->search, search);
-  context->has_new_settings = false;
+  credit_replace(&transfer_of(context)->search, search);
+  transfer_of(context)->has_new_settings = false;
   lua_settop(L, top);
 }
 
 static bool is_search_current(lua_State *L, const Context *context) {
-  const Search *search = context->search.object;
-  if (!search || context->has_new_settings ||
-      (search->has_own_searchers && search->modules_epoch != context->modules_epoch))
+  const Search *search = transfer_of(context)->search.object;
+  if (!search || transfer_of(context)->has_new_settings ||
+      (search->has_own_searchers && search->modules_epoch != transfer_of(context)->modules_epoch))
     return false;
   context_push(L, context, TABLE_SEARCH);
   lua_rawgeti(L, -1, WATCH_LIST);
@@ -472,8 +472,8 @@ static bool is_search_current(lua_State *L, const Context *context) {
 }
 
 void search_invalidate(Context *context) {
-  const Search *search = context->search.object;
-  context->has_new_settings |= search && search->count > 0;
+  const Search *search = transfer_of(context)->search.object;
+  transfer_of(context)->has_new_settings |= search && search->count > 0;
 }
 
 Object *search_current(lua_State *L, Context *context, bool may_raise) {
@@ -484,7 +484,7 @@ Object *search_current(lua_State *L, Context *context, bool may_raise) {
     copy_settings(L, context);
   }
   ASSERT_PUSHED(L, 0);
-  return context->search.object;
+  return transfer_of(context)->search.object;
 }
 
 /* ---- Adopting the settings ---- */
@@ -496,7 +496,7 @@ enum { OWNER_BOX = 1, FINDER, DECODED, PROXY_UPVALUES = DECODED };
 
 /* Most workers get only one set of paths, so the history starts only when the second comes. */
 static void adopt_paths(lua_State *L, Context *context, const Search *search) {
-  const Search *earlier = context->adopted_search.object;
+  const Search *earlier = transfer_of(context)->adopted_search.object;
   int top = lua_gettop(L);
   if (earlier) context_push_writable(L, context, TABLE_SEARCH);
   if (earlier && lua_rawgeti(L, top + 1, PATH_HISTORY) == LUA_TNIL) {
@@ -544,15 +544,15 @@ static int return_upvalue(lua_State *L) {
 /* Decoding a searcher may load modules. DECODED is false meanwhile, so that it is left out. */
 static bool decode_searcher(lua_State *L, Context *context, const char *module) {
   const Search *search = proxied_search(L);
-  const char *outer = context->sought_module;
+  const char *outer = transfer_of(context)->sought_module;
   size_t deliveries = context->deliveries;
   lua_pushboolean(L, false);
   lua_replace(L, lua_upvalueindex(DECODED));
   lua_pushcfunction(L, decode_finder);
   lua_pushvalue(L, lua_upvalueindex(FINDER));
-  context->sought_module = module;
+  transfer_of(context)->sought_module = module;
   int status = compat_pcall(L, 1, 2, 0);
-  context->sought_module = outer;
+  transfer_of(context)->sought_module = outer;
   lua_pushnil(L);
   lua_replace(L, lua_upvalueindex(DECODED));
   if (status != LUA_OK && context_must_raise(L, context, status, deliveries)) lua_error(L);
@@ -667,16 +667,17 @@ static bool has_same_finders(const Search *one, const Search *other) {
 
 void search_adopt(lua_State *L, Context *context, Object *object) {
   const Search *search = (Search *)object;
-  if (object == context->search.object) return;
+  if (object == transfer_of(context)->search.object) return;
   int top = lua_gettop(L);
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   adopt_paths(L, context, search);
-  if (!context->is_confined && !has_same_finders(context->adopted_search.object, search)) {
+  if (!context->is_confined &&
+      !has_same_finders(transfer_of(context)->adopted_search.object, search)) {
     handle_push_box(L, context, object);
     replace_loaders(L, search, top + 1);
     replace_searchers(L, context, search, top + 1);
-    context->has_new_settings = true;
+    transfer_of(context)->has_new_settings = true;
   }
   lua_settop(L, top);
-  credit_replace(&context->adopted_search, object_retain(object));
+  credit_replace(&transfer_of(context)->adopted_search, object_retain(object));
 }

@@ -2,7 +2,7 @@
 #ifndef VALUES_SEARCH_H
 #define VALUES_SEARCH_H
 
-#include "state/context.h"
+#include "values/transfer.h"
 
 /*
  * How a state finds modules: its search paths, its Lua searchers and its Lua preload entries. A
@@ -27,7 +27,7 @@ INTERNAL const ObjectType SEARCH_TYPE;
 /* Adopts the settings that the message ends with, if there are any and this is a worker's state. */
 static inline void search_adopt_from(lua_State *L, Context *context, const Message *message) {
   Object *last = message->object_count ? message->objects[message->object_count - 1] : NULL;
-  if (last && last != context->adopted_search.object && last->type == &SEARCH_TYPE &&
+  if (last && last != transfer_of(context)->adopted_search.object && last->type == &SEARCH_TYPE &&
       !context->is_host)
     search_adopt(L, context, last);
 }

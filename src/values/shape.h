@@ -4,6 +4,7 @@
 
 #include "base/map.h"
 #include "lua_compat.h"
+#include "state/context.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -58,8 +59,6 @@ INTERNAL bool shape_is_class(lua_State *L, int table);
 
 /* Plain data is a table with contents that is not a class and has no metatable. */
 INTERNAL bool shape_is_plain_data(lua_State *L, int table);
-
-enum { WEAK_KEYS = 1, WEAK_VALUES = 2 };
 
 /* What a metatable makes weak, and what is weak in a table. */
 INTERNAL unsigned shape_weak_mode(lua_State *L, int metatable);

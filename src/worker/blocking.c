@@ -21,7 +21,7 @@ typedef struct {
 
 static bool lua_waiter_must_stop(void *argument, bool has_changed) {
   const LuaWaiter *waiter = argument;
-  Job *job = waiter->context->job;
+  Job *job = job_in(waiter->context);
   (void)has_changed;
   if (!job) return ctrl_c_is_on_its_way(waiter->context) && clock_real() >= waiter->ctrl_c_from;
   interrupt_tick(job);
@@ -31,11 +31,11 @@ static bool lua_waiter_must_stop(void *argument, bool has_changed) {
 /* Raises if the waiter should stop. */
 static void check_for_stop(lua_State *L, LuaWaiter *waiter) {
   Context *context = waiter->context;
-  if (context->job) {
-    interrupt_check(L, context->job);
+  if (job_in(context)) {
+    interrupt_check(L, job_in(context));
     return;
   }
-  if (context->rejecting) context->library->abandon_calls(context, L);
+  if (execution_of(context)->is_rejecting) context->library->abandon_calls(context, L);
   ctrl_c_check(L, context);
   ctrl_c_note_progress(context);
   if (ctrl_c_is_on_its_way(context)) waiter->ctrl_c_from = clock_real() + CTRL_C_LATENCY;
@@ -44,7 +44,7 @@ static void check_for_stop(lua_State *L, LuaWaiter *waiter) {
 static WaitPlan plan_lua_wait(lua_State *L, LuaWaiter *waiter, Goal goal, Nanos deadline,
                               bool may_yield) {
   Context *context = waiter->context;
-  const Job *job = context->job;
+  const Job *job = job_in(context);
   bool has_group = context->group && !object_is_stale(context->group);
   return (WaitPlan){goal,
                     job && job->deliveries ? nanos_min(deadline, job->grace_end) : deadline,
@@ -65,7 +65,7 @@ static int push_deadlock_error(lua_State *L) {
   Context *context = lua_touserdata(L, 1);
   dump_push_deadlock(L, context);
   lua_pushvalue(L, -1);
-  if (context->simulating) lua_rawsetp(L, LUA_REGISTRYINDEX, &SIMULATED_DEADLOCK_KEY);
+  if (virtual_current()) lua_rawsetp(L, LUA_REGISTRYINDEX, &SIMULATED_DEADLOCK_KEY);
   return 1;
 }
 
@@ -92,8 +92,8 @@ static bool collects_promises(lua_State *L, const Context *context) {
 /* The iterator of an imap yields where it would wait, so that imap can deliver results meanwhile.
  */
 static bool yields_to_imap(lua_State *L, const Context *context, Nanos deadline) {
-  return L == context->pulling && !context->pull_may_wait && lua_isyieldable(L) &&
-         !clock_passed(deadline);
+  return L == execution_of(context)->pulling && !execution_of(context)->pull_may_wait &&
+         lua_isyieldable(L) && !clock_passed(deadline);
 }
 
 bool blocking_wait(lua_State *L, Context *context, Goal goal, Nanos deadline, lua_KFunction retry) {
@@ -107,7 +107,7 @@ bool blocking_wait(lua_State *L, Context *context, Goal goal, Nanos deadline, lu
     if (verdict == WAIT_DONE) break;
     if (verdict == WAIT_TIMED_OUT && clock_passed(deadline)) return false;
     if (verdict == WAIT_PAUSED) {
-      context->job->is_paused = true;
+      job_in(context)->is_paused = true;
       lua_yieldk(L, 0, 0, retry);
     }
     if (verdict != WAIT_DEADLOCK) continue;
@@ -131,7 +131,7 @@ static void nest_if_possible(lua_State *L, Job *job, Future *future) {
 
 bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadline,
                     lua_KFunction retry) {
-  Job *job = context->job;
+  Job *job = job_in(context);
   if (future_is_done(future)) return true;
   if (job && (Future *)job->task == future) luaL_error(L, "a task cannot wait for its own future");
   if (job && job->coroutine == L && deadline == NEVER) nest_if_possible(L, job, future);

@@ -15,7 +15,7 @@ INTERNAL const char SIMULATED_DEADLOCK_KEY;
 
 /* Whether L belongs to a task that can give its thread back when it waits. */
 static inline bool blocking_may_yield(lua_State *L, const Context *context) {
-  return context->job && context->job->yieldable == L && lua_isyieldable(L);
+  return job_in(context) && job_in(context)->yieldable == L && lua_isyieldable(L);
 }
 
 /* False at the deadline. L's stack keeps alive whatever the goal refers to. */

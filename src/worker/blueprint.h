@@ -8,6 +8,7 @@
 #include "platform/process.h"
 #include "platform/sync.h"
 #include "state/context.h"
+#include "values/transfer.h"
 
 /* ---- Catcher ---- */
 

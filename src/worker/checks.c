@@ -70,7 +70,7 @@ static int finish_checks(lua_State *L) {
 void checks_end(Job *job) { hooks_run(job->state, finish_checks, job); }
 
 void checks_report(lua_State *L, Context *context, const char *place, const char *text) {
-  State *state = context->job ? context->job->state : NULL;
+  State *state = job_in(context) ? job_in(context)->state : NULL;
   if (!state) return;
   Blueprint *blueprint = (Blueprint *)state->blueprint;
   uint64_t key = digest_bytes(0, place, strlen(place)) | 1;
@@ -88,7 +88,7 @@ static int report_notices(lua_State *L) {
   Context *context = lua_touserdata(L, 1);
   context_push(L, context, TABLE_NOTICES);
   context_reset(L, context, TABLE_NOTICES);
-  context->has_notices = false;
+  transfer_of(context)->has_notices = false;
   for (lua_pushnil(L); lua_next(L, 2); lua_pop(L, 1))
     checks_report(L, context, lua_tostring(L, -2), lua_tostring(L, -1));
   return 0;
@@ -106,7 +106,7 @@ void checks_report_notices(State *state) { hooks_run(state, report_notices, stat
 /* Calls are of one kind if they have the same code, and the same types in the same places. */
 static uint64_t key_of_call(lua_State *L, const Arriving *task, int function, bool is_discarded) {
   int count = lua_gettop(L) - function;
-  const void *code = shape_is_lua_function(L, function) ? chunk_prototype_of(L, function)
+  const void *code = shape_is_lua_function(L, function) ? layout_prototype_of(L, function)
                      : lua_isfunction(L, function)      ? lua_topointer(L, function)
                                                         : NULL;
   uint64_t key = digest_mix(task->code_digest + is_discarded, (uintptr_t)code);
@@ -118,7 +118,7 @@ static uint64_t key_of_call(lua_State *L, const Arriving *task, int function, bo
 }
 
 void lost_work_stop_watching(lua_State *L, Context *context, uint64_t key) {
-  Map *harmless = &context->harmless_calls;
+  Map *harmless = &execution_of(context)->harmless_calls;
   if (harmless->size == MOST_HARMLESS_CALLS) map_clear(harmless);
   if (!map_get(harmless, key) && !map_add(harmless, key, 1)) raise_no_memory(L);
 }
@@ -131,7 +131,7 @@ static bool may_return_nothing(unsigned traits, const Arriving *task) {
 
 static bool is_worth_analysing(lua_State *L, Context *context, const Arriving *task, int function,
                                bool is_discarded) {
-  const State *state = context->state;
+  const State *state = execution_of(context)->state;
   size_t limit = state ? state->blueprint->memory_limit : 0;
   if (!chunk_is_readable() || (limit && state->memory.used + LEAST_ROOM > limit)) return false;
   if (is_discarded || !lua_isfunction(L, function)) return true;
@@ -174,7 +174,7 @@ bool lost_work_push_watch(lua_State *L, Context *context, const Arriving *task, 
       lua_isfunction(L, function) ? code_recognise(L, context, function) : NULL;
   if (entry && !is_discarded && !may_return_nothing(entry->traits, task)) return false;
   uint64_t key = key_of_call(L, task, function, is_discarded);
-  if (map_get(&context->harmless_calls, key)) return false;
+  if (map_get(&execution_of(context)->harmless_calls, key)) return false;
   if (is_worth_analysing(L, context, task, function, is_discarded)) {
     push_analysis(L, context, key, count, is_discarded);
     if (!lua_isnil(L, -1)) return true;

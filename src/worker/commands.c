@@ -62,7 +62,7 @@ Command *command_start(State *state, const char *text, ChildPipe pipe, FILE **st
     errno = error;
     return NULL;
   }
-  command->starter = state->context->job;
+  command->starter = job_in(state->context);
   command->mark = interrupt_mark(state->context);
   list_append(&state->commands, &command->link);
   state->on_delivery = end_jobs_commands;
@@ -72,19 +72,19 @@ Command *command_start(State *state, const char *text, ChildPipe pipe, FILE **st
 /* An error in a finalizer would be swallowed, and the interrupt with it. */
 static Job *job_to_raise_in(const CommandWait *wait) {
   bool is_in_finalizer = lua_gc(wait->L, LUA_GCISRUNNING) < 0;
-  return is_in_finalizer ? NULL : wait->state->context->job;
+  return is_in_finalizer ? NULL : job_in(wait->state->context);
 }
 
 /* With no job the state is closing, and waits for its pipes unless the pool has been stopped. */
 static bool command_must_stop(const CommandWait *wait) {
   const State *state = wait->state;
-  const Job *job = state->context->job;
+  const Job *job = job_in(state->context);
   if (job) return job_interruption(job) && (!job_to_raise_in(wait) || interrupt_is_due(job));
   return pool_state(state->runtime->worker->pool) >= POOL_STOP;
 }
 
 Nanos command_wait_limit(CommandWait *wait) {
-  Job *job = wait->state->context->job;
+  Job *job = job_in(wait->state->context);
   if (job) interrupt_tick(job);
   if (!wait->is_interrupted && command_must_stop(wait)) {
     wait->is_interrupted = true;
@@ -170,7 +170,7 @@ void commands_close(State *state) {
 static int execute_in_caller(lua_State *L) {
   Context *context = context_find(L);
   const char *text = luaL_optstring(L, 1, NULL);
-  if (!text) return context->ctrl_c.standard_execute(L);
+  if (!text) return execution_of(context)->ctrl_c.standard_execute(L);
   Child child;
   unsigned signals = signals_ctrl_c_count();
   ctrl_c_check(L, context);
@@ -187,8 +187,8 @@ static void find_standard_execute(lua_State *L, Context *context) {
   lua_pushcfunction(L, luaopen_os);
   lua_call(L, 0, 1);
   lua_getfield(L, -1, "execute");
-  context->ctrl_c.standard_execute = lua_tocfunction(L, -1);
-  context->stand_ins[0] = (StandIn){execute_in_caller, LUA_OSLIBNAME, "execute"};
+  execution_of(context)->ctrl_c.standard_execute = lua_tocfunction(L, -1);
+  transfer_of(context)->stand_ins[0] = (StandIn){execute_in_caller, LUA_OSLIBNAME, "execute"};
   lua_pop(L, 2);
 }
 
@@ -208,7 +208,7 @@ static bool exchange(lua_State *L, lua_CFunction expected, lua_CFunction functio
 
 /* The third value is the function to put back, or nil. */
 void caller_execute_install(lua_State *L, Context *context) {
-  CtrlC *ctrl_c = &context->ctrl_c;
+  CtrlC *ctrl_c = &execution_of(context)->ctrl_c;
   if (ctrl_c->is_watched && !ctrl_c->standard_execute) find_standard_execute(L, context);
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->loaded);
   lua_pushliteral(L, LUA_OSLIBNAME);

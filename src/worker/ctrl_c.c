@@ -18,9 +18,9 @@ void ctrl_c_watch(lua_State *L, Context *context) {
   lua_pushliteral(L, "arg");
   bool has_arg = lua_rawget(L, -2) == LUA_TTABLE;
   lua_pop(L, 2);
-  if (!has_arg || !signals_count_ctrl_c() || context->ctrl_c.is_watched) return;
-  context->ctrl_c.is_watched = true;
-  context->ctrl_c.handled += signals_ctrl_c_count();
+  if (!has_arg || !signals_count_ctrl_c() || execution_of(context)->ctrl_c.is_watched) return;
+  execution_of(context)->ctrl_c.is_watched = true;
+  execution_of(context)->ctrl_c.handled += signals_ctrl_c_count();
 }
 
 /* The interpreter's hook fires at the next call, return, line or instruction. */
@@ -31,8 +31,9 @@ bool ctrl_c_is_on_its_way(const Context *context) {
 }
 
 unsigned ctrl_c_count(const Context *context) {
-  unsigned signals = context->ctrl_c.is_watched ? signals_ctrl_c_count() : 0;
-  return context->ctrl_c.raised_in_waits + signals - (signals && ctrl_c_is_on_its_way(context));
+  unsigned signals = execution_of(context)->ctrl_c.is_watched ? signals_ctrl_c_count() : 0;
+  return execution_of(context)->ctrl_c.raised_in_waits + signals -
+         (signals && ctrl_c_is_on_its_way(context));
 }
 
 static int do_nothing(lua_State *L) {
@@ -45,10 +46,10 @@ void ctrl_c_check(lua_State *L, Context *context) {
   lua_State *main = context->main_thread;
   if (!ctrl_c_is_on_its_way(context)) return;
   if (L != main) lua_sethook(L, lua_gethook(main), lua_gethookmask(main), 1);
-  context->ctrl_c.raised_in_waits++;
+  execution_of(context)->ctrl_c.raised_in_waits++;
   lua_pushcfunction(L, do_nothing);
   lua_call(L, 0, 0);
-  context->ctrl_c.raised_in_waits--;
+  execution_of(context)->ctrl_c.raised_in_waits--;
 }
 
 /*
@@ -60,7 +61,7 @@ static bool script_is_running(const Context *context) {
   lua_Debug frame;
   int depth = 0;
   while (lua_getstack(main, depth, &frame)) depth++;
-  if (!context->ctrl_c.is_watched) return true;
+  if (!execution_of(context)->ctrl_c.is_watched) return true;
   if (depth < 2 || !lua_getstack(main, depth - 2, &frame)) return false;
   lua_getinfo(main, "St", &frame);
   return frame.istailcall || strcmp(frame.what, "main") == 0;
@@ -68,7 +69,7 @@ static bool script_is_running(const Context *context) {
 
 void ctrl_c_note_progress(Context *context) {
   if (ctrl_c_is_unhandled(context) && !ctrl_c_is_on_its_way(context) && script_is_running(context))
-    context->ctrl_c.handled = ctrl_c_count(context);
+    execution_of(context)->ctrl_c.handled = ctrl_c_count(context);
 }
 
 /* ---- The script's end ---- */

@@ -4,6 +4,7 @@
 
 #include "driver/wait.h"
 #include "state/context.h"
+#include "worker/job.h"
 
 /* ---- Ctrl-C ---- */
 
@@ -26,7 +27,7 @@ INTERNAL void ctrl_c_check(lua_State *L, Context *context);
 
 /* Whether the error has been raised, and the script has not been seen to go on since. */
 static inline bool ctrl_c_is_unhandled(const Context *context) {
-  return context->is_host && ctrl_c_count(context) != context->ctrl_c.handled;
+  return context->is_host && ctrl_c_count(context) != execution_of(context)->ctrl_c.handled;
 }
 
 /* For a call that submits or waits: unless it is cleaning up, the script has caught the error. */

@@ -55,7 +55,7 @@ static Future *awaited_in(const Sighting *sighting) {
   return wait && wait->need.kind == NEED_FUTURE ? wait->need.subject : NULL;
 }
 
-static const Job *job_in(const Sighting *sighting) {
+static const Job *job_sighted(const Sighting *sighting) {
   if (sighting->task) return sighting->run ? sighting->run->job : NULL;
   const WorkerRuntime *runtime = sighting->worker ? sighting->worker->runtime : NULL;
   return runtime ? runtime->job : NULL;
@@ -63,7 +63,7 @@ static const Job *job_in(const Sighting *sighting) {
 
 static void add_finding(const Sighting *sighting, void *argument) {
   DumpedTasks *findings = argument;
-  const Job *job = job_in(sighting);
+  const Job *job = job_sighted(sighting);
   char traceback[TRACEBACK_SIZE] = "";
   if (job && job->running) traceback_write(job->running, traceback);
   size_t size = strlen(traceback) + 1;

@@ -21,7 +21,7 @@ bool hooks_push(lua_State *L, const State *state, Hook hook) {
 
 Outcome hooks_protect(State *state, lua_CFunction function, void *argument) {
   Job job = {.context = state->context, .state = state, .outcome.status = STATUS_OK};
-  lua_State *L = state->context->job ? state->context->job->running : state->L;
+  lua_State *L = job_in(state->context) ? job_in(state->context)->running : state->L;
   if (!lua_checkstack(L, 3)) return (Outcome){.status = STATUS_NO_MEMORY};
   STACK_MARK(L);
   ASSERT_UNLOCKED();

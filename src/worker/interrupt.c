@@ -116,7 +116,7 @@ static void store_hook_entry(lua_State *L, State *state) {
 
 /* True if the interrupt has made L yield. Lua may report a line before the yield takes effect. */
 static bool serve_interrupt(lua_State *L, const State *state, const lua_Debug *event) {
-  Job *job = state->context->job;
+  Job *job = job_in(state->context);
   if (event->event != LUA_HOOKCOUNT) return lua_status(L) == LUA_YIELD;
   return job && state->debug.on_count(L, job);
 }
@@ -168,7 +168,7 @@ static void call_lua_hook(lua_State *L, State *state, const lua_Debug *event) {
 /* A new coroutine has its creator's dispatcher, but as in any Lua state, not the function. */
 static void for_lua_hook(lua_State *L, lua_Debug *event) {
   State *state = state_of(L);
-  bool is_muted = state->debug.in_lua_hook == L || !state->context->job;
+  bool is_muted = state->debug.in_lua_hook == L || !job_in(state->context);
   if (serve_interrupt(L, state, event) || (is_muted && event->event != LUA_HOOKCOUNT)) return;
   lua_pushthread(L);
   DebugHook *entry = push_entry(L, state);
@@ -222,7 +222,7 @@ static void make_lua_hooks(lua_State *L, State *state) {
 
 /* Before the running job first changes the entry of its own coroutine, which is at the index. */
 static void save_entry(lua_State *L, State *state, int coroutine) {
-  Job *job = state->context->job;
+  Job *job = job_in(state->context);
   if (!job || job->saved_hook.coroutine != lua_tothread(L, coroutine) || job->saved_hook.lua_hook)
     return;
   lua_pushvalue(L, coroutine);
@@ -325,17 +325,18 @@ void job_switch(Job *job, lua_State *L) {
 
 static void set_current(Context *context, WorkerRuntime *runtime, Job *job) {
   atomic_signal_fence(memory_order_seq_cst);
-  context->job = job;
+  execution_of(context)->job = job;
   runtime->job = job;
   atomic_signal_fence(memory_order_seq_cst);
-  context->arriving = job ? &job->arriving : NULL;
-  if (context->overlay != (job ? job->arriving.changes : 0) && !overlay_switch(context) && job)
+  transfer_of(context)->arriving = job ? &job->arriving : NULL;
+  if (transfer_of(context)->overlay != (job ? job->arriving.changes : 0) &&
+      !overlay_switch(context) && job)
     job->stopped_by = STATUS_NO_MEMORY;
   if (job) watch_running(job);
 }
 
 void job_enter(Job *job, lua_State *L) {
-  job->outer = job->context->job;
+  job->outer = job_in(job->context);
   job->running = L;
   set_current(job->context, job->state->runtime, job);
 }
@@ -445,8 +446,8 @@ bool interrupt_notice(void) { return notice_in(run_current()); }
 
 void interrupt_pass_on(lua_State *L, const Context *context, size_t mark) {
   if (!interrupt_delivered_since(context, mark)) return;
-  job_switch(context->job, L);
-  interrupt_raise(L, context->job);
+  job_switch(job_in(context), L);
+  interrupt_raise(L, job_in(context));
 }
 
 /*

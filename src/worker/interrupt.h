@@ -80,7 +80,7 @@ INTERNAL void interrupt_set_grace(Job *job, Nanos grace);
 static inline size_t interrupt_mark(const Context *context) { return context->deliveries; }
 
 static inline bool interrupt_delivered_since(const Context *context, size_t mark) {
-  return context->job && context->job->last_delivery > mark;
+  return job_in(context) && job_in(context)->last_delivery > mark;
 }
 
 INTERNAL void interrupt_push_error(lua_State *L, const Job *job);

@@ -3,6 +3,7 @@
 #define WORKER_JOB_H
 
 #include "driver/execute.h"
+#include "values/transfer.h"
 #include "worker/allocator.h"
 #include "worker/blueprint.h"
 
@@ -103,11 +104,36 @@ typedef struct State {
   StateMemory memory;
 } State;
 
+/* See ctrl_c.h. */
+typedef struct {
+  bool is_watched;
+  unsigned raised_in_waits;
+  unsigned handled;               /* the count when the script was last seen to go on */
+  lua_CFunction standard_execute; /* see commands.h; NULL until it is needed */
+} CtrlC;
+
+/* This layer's part of any Lua state, be it a worker's or a host's. */
+typedef struct {
+  Transfer transfer;
+  State *state;      /* NULL in a host's state */
+  Job *volatile job; /* what runs now, or NULL; read by a signal handler */
+  CtrlC ctrl_c;
+  lua_State *pulling; /* the coroutine in which imap is calling its iterator, or NULL */
+  bool pull_may_wait; /* if not, that coroutine's waits yield instead of sleeping */
+  bool is_rejecting;  /* a rejection is being resolved, which Library.abandon_calls may end */
+  Map harmless_calls; /* see checks.c */
+} Execution;
+
+static inline Execution *execution_of(const Context *context) { return (Execution *)context; }
+
+/* The task or hook that the state is running, or NULL. */
+static inline Job *job_in(const Context *context) { return execution_of(context)->job; }
+
 /* Of a worker's Lua state or one of its coroutines. A host may have wrapped the allocator. */
 static inline State *state_of(lua_State *L) {
   void *memory;
   if (lua_getallocf(L, &memory) == state_memory_resize) return CONTAINER_OF(memory, State, memory);
-  return context_find(L)->state;
+  return execution_of(context_find(L))->state;
 }
 
 /* What the runtime keeps for a worker. */

@@ -25,7 +25,7 @@ static Context *context_of_guard(lua_State *L) { return state_of(L)->context; }
 static int finish_call(lua_State *L, int status, lua_KContext mark, int first) {
   if (status == LUA_OK || status == LUA_YIELD) return lua_gettop(L) - first + 1;
   Context *context = context_of_guard(L);
-  if (context->job) handovers_unwind(L, context->job);
+  if (job_in(context)) handovers_unwind(L, job_in(context));
   interrupt_pass_on(L, context, (size_t)mark);
   compat_name_exception(L, status);
   loading_end_if_failed(L, context, L);
@@ -61,7 +61,7 @@ static int guarded_xpcall(lua_State *L) {
   lua_pushboolean(L, true);
   lua_pushvalue(L, 1);
   lua_rotate(L, XPCALL_RESULTS, 2);
-  lua_pushlightuserdata(L, context->job);
+  lua_pushlightuserdata(L, job_in(context));
   lua_replace(L, XPCALL_JOB);
   int status = lua_pcallk(L, arguments, LUA_MULTRET, XPCALL_HANDLER, mark, finish_xpcall);
   return finish_xpcall(L, status, mark);
@@ -181,7 +181,7 @@ static lua_State *switch_to(Job *job, lua_State *coroutine) {
 /* Closes its variables; an error, its own or theirs, moves to L. */
 static int reset(lua_State *L, lua_State *coroutine) {
   State *state = state_of(L);
-  Job *job = state->context->job;
+  Job *job = job_in(state->context);
   uintptr_t outermost = state->outermost_reset, here = STACK_POSITION();
   if (outermost && outermost - here > NESTED_RESETS_STACK) {
     lua_pushliteral(L, "C stack overflow");
@@ -237,7 +237,7 @@ static void pass_interrupt_out(lua_State *L, Job *job, lua_State *coroutine, siz
  * a manual pool's task waits in the coroutine, this yields too, and `again` must call it once more.
  */
 static int resume(lua_State *L, lua_State *coroutine, int count, size_t mark, lua_KFunction again) {
-  Job *job = state_of(L)->context->job;
+  Job *job = job_in(state_of(L)->context);
   if (!lua_checkstack(coroutine, count)) {
     lua_pushliteral(L, "too many arguments to resume");
     return -1;
@@ -324,7 +324,7 @@ static int guarded_close(lua_State *L) {
 }
 
 static int guarded_yield(lua_State *L) {
-  const Job *job = state_of(L)->context->job;
+  const Job *job = job_in(state_of(L)->context);
   if (!job || job->coroutine != L) return lua_yield(L, lua_gettop(L));
   lua_pushliteral(L, "attempt to yield from outside a coroutine");
   return lua_error(L);
@@ -390,7 +390,7 @@ static int guarded_sethook(lua_State *L) {
   push_coroutine(L);
   lua_insert(L, -2);
   debug_hook_set(L, mask, count);
-  Job *job = state_of(L)->context->job;
+  Job *job = job_in(state_of(L)->context);
   if (job) job_switch(job, job->running); /* asks again for an interrupt that is on its way */
   return 0;
 }
@@ -658,6 +658,6 @@ void warnings_close(State *state) {
 }
 
 bool warnings_are_on(const Context *context) {
-  return context->state ? context->state->warnings.are_on
-                        : layout_shows_warnings(context->main_thread);
+  return execution_of(context)->state ? execution_of(context)->state->warnings.are_on
+                                      : layout_shows_warnings(context->main_thread);
 }

@@ -67,18 +67,18 @@ static size_t crowding_capacity(State *state) {
 static int furnish(lua_State *L) {
   State *state = lua_touserdata(L, 1);
   Pool *pool = lua_touserdata(L, 2);
-  Context *context = state->context = context_new(L, state->blueprint->library, false);
+  Context *context = state->context = transfer_new_context(L, state->blueprint->library, false);
   context->group = object_retain(group_of(pool));
   context->embedding = object_retain(state->blueprint->embedding);
   context->own_pool = pool;
-  context->state = state;
+  execution_of(context)->state = state;
   context->layout = layout_probe(L);
   context->pacing.used = &state->memory.used;
   context->pacing.limit = state->blueprint->memory_limit;
   libraries_open(L, state);
   if (state->blueprint->is_confined) confinement_apply(L, state);
   blueprint_apply(L, context, state->blueprint);
-  failure_push_handler(L, &context->job);
+  failure_push_handler(L, &execution_of(context)->job);
   state->handler = luaL_ref(L, LUA_REGISTRYINDEX);
   task_prepare_state(L, state, pool_steals(pool) || pool->config.manual);
   return 0;
@@ -89,13 +89,13 @@ static int receive_hooks(lua_State *L) {
   State *state = lua_touserdata(L, 1);
   const Embedding *embedding = state->blueprint->embedding;
   if (embedding && embedding->open_state) {
-    state->context->is_setting_up = true;
+    transfer_of(state->context)->is_setting_up = true;
     embedding->open_state(L, embedding->argument);
-    state->context->is_setting_up = false;
+    transfer_of(state->context)->is_setting_up = false;
     modules_index(L, state->context);
     early_exempt_loaded(L, state->context);
   }
-  job_switch(state->context->job, L); /* open_state may have set a debug hook */
+  job_switch(job_in(state->context), L); /* open_state may have set a debug hook */
   for (int hook = prelude_decode(L, state->context, state->blueprint->hooks) - 1; hook >= 0;
        hook--) {
     int reference = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -115,9 +115,9 @@ static int initialise(lua_State *L) {
   const State *state = lua_touserdata(L, 1);
   receive_hooks(L);
   Context *context = state->context;
-  context->is_setting_up = true;
+  transfer_of(context)->is_setting_up = true;
   call_with_name(L, state, HOOK_INIT);
-  context->is_setting_up = false;
+  transfer_of(context)->is_setting_up = false;
   if (state->hooks[HOOK_INIT] || embedding_sets_up_workers(context->embedding))
     overlay_keep_own(L, context);
   return 0;
@@ -410,7 +410,7 @@ static Progress finish_job(Job *job) {
   commands_after_job(job);
   if (job->task_locals) give_up_task_locals(job);
   if (job->checks) checks_end(job);
-  if (job->context->has_notices) checks_report_notices(state);
+  if (transfer_of(job->context)->has_notices) checks_report_notices(state);
   if (task_may_retry(job->task)) retry_consider(job);
   if (job->task->flags & TASK_NATIVE && !job->outcome.again) native_release_argument(job->task);
   call_hooks(job);

@@ -2,9 +2,9 @@
 
 static void note(lua_State *L, Context *context, StandIn stand_in) {
   int count = 0;
-  while (count < MOST_STAND_INS && context->stand_ins[count].function) count++;
+  while (count < MOST_STAND_INS && transfer_of(context)->stand_ins[count].function) count++;
   if (count == MOST_STAND_INS) luaL_error(L, "MOST_STAND_INS is too low");
-  context->stand_ins[count] = stand_in;
+  transfer_of(context)->stand_ins[count] = stand_in;
 }
 
 void stand_in_install(lua_State *L, State *state, const char *module, const Replacement *list) {

@@ -163,7 +163,7 @@ static void conclude(lua_State *L, Job *job, int status) {
 
 void task_call(Job *job) {
   State *state = job->state;
-  lua_State *L = job->context->job ? job->context->job->running : state->L;
+  lua_State *L = job_in(job->context) ? job_in(job->context)->running : state->L;
   job->outcome.status = STATUS_NO_MEMORY;
   if (!lua_checkstack(L, 2)) return;
   STACK_MARK(L);
@@ -192,11 +192,11 @@ static int run_in_coroutine(lua_State *L) {
 }
 
 void task_prepare_state(lua_State *L, State *state, bool with_coroutines) {
-  lua_pushlightuserdata(L, (void *)&state->context->job);
+  lua_pushlightuserdata(L, (void *)&execution_of(state->context)->job);
   lua_pushcclosure(L, run_body, 1);
   state->body = luaL_ref(L, LUA_REGISTRYINDEX);
   if (!with_coroutines) return;
-  lua_pushlightuserdata(L, (void *)&state->context->job);
+  lua_pushlightuserdata(L, (void *)&execution_of(state->context)->job);
   lua_rawgeti(L, LUA_REGISTRYINDEX, state->handler);
   lua_rawgeti(L, LUA_REGISTRYINDEX, state->body);
   lua_pushcclosure(L, run_in_coroutine, 3);
