@@ -59,10 +59,8 @@
 #include "scheduler/task.c"
 #include "scheduler/dispatch.c"
 #include "scheduler/control.c"
-#include "scheduler/watchdog.c"
 #include "scheduler/workers.c"
 
-#include "driver/closing.c"
 #include "driver/group.c"
 #include "driver/manual.c"
 #include "driver/execute.c"
@@ -104,7 +102,6 @@
 #include "worker/allocator.c"
 #include "worker/blueprint.c"
 #include "worker/commands.c"
-#include "worker/job.c"
 #include "worker/interrupt.c"
 #include "worker/help.c"
 #include "worker/checks.c"
@@ -113,7 +110,7 @@
 #include "worker/hooks.c"
 #include "worker/ctrl_c.c"
 #include "worker/blocking.c"
-#include "worker/stand_in.c"
+#include "worker/job.c"
 #include "worker/runner.c"
 #include "worker/task.c"
 #include "worker/dump.c"
@@ -143,11 +140,10 @@
 #include "c_api/values.c"
 
 #ifdef _WIN32
-#include "platform/windows/process.c"
 #include "platform/windows/signals.c"
 #include "platform/windows/stream.c"
 #include "platform/windows/thread.c"
-#include "platform/windows/wake_descriptor.c"
+#include "platform/windows/process.c"
 #ifndef EXECUTORS_NO_COMMANDS
 #include "platform/windows/child.c"
 #endif
@@ -163,7 +159,6 @@
 #endif
 #ifndef EXECUTORS_NO_COMMANDS
 #include "platform/posix/child.c"
-#include "platform/posix/process_list.c"
 #endif
 #endif
 

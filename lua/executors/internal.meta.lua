@@ -48,7 +48,7 @@
 ---@field gather fun(list: any[], first: integer, kept: integer, ...: any): ...: any
 ---@field script fun(name: string): table
 ---@field describe fun(options: table): table what newThreadPoolExecutor would make of the options
----@field explain fun(fn: executors.Callable, ...: any): table see src/values/encoder.h
+---@field explain fun(fn: executors.Callable, ...: any): table see src/values/encode.h
 ---@field upvalue fun(fn: any, number: integer): string?, any, lightuserdata? name, value, variable
 ---@field where fun(fn: any): string? a Lua function's file and line
 ---@field isCopy fun(value: any): boolean a strong table or a Lua function that crosses by copy

@@ -1,7 +1,6 @@
 /* The scheduler and its driver with tasks that are plain C; for timers, on a virtual clock. */
 #include "base/heap.h"
 #include "check.h"
-#include "driver/closing.h"
 #include "driver/execute.h"
 #include "driver/pools.h"
 #include "driver/wait.h"

@@ -2,9 +2,9 @@
 #include "explored.h"
 
 #include "driver/execute.h"
+#include "scheduler/control.h"
 #include "scheduler/inspect.h"
 #include "scheduler/submit.h"
-#include "scheduler/watchdog.h"
 
 #include <string.h>
 

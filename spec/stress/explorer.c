@@ -10,7 +10,6 @@
 #include "explored.h"
 
 #include "../c/ledger.h"
-#include "driver/closing.h"
 #include "driver/manual.h"
 #include "driver/pools.h"
 #include "scheduler/control.h"

@@ -32,10 +32,16 @@ plant "a fork that shutdownNow misses" src/scheduler/stealing.c \
   's/pool_state(record->worker.pool) >= POOL_STOP/false/'
 
 plant "a task that is lost with its worker's thread" src/scheduler/steps.c \
-  's/worker_settle(worker->pool, run->run.task,.*/;/'
+  's/run_end(&run->run, (Outcome){.status = status});/;/'
 
 plant "a termination that does not wait for a continuation" src/scheduler/lock.c \
   's/ || self->reservation_count > 0//'
+
+plant "a deadlock that forms while every waiter sleeps" src/scheduler/lock.c \
+  '/if (has_changed) event_signal/d'
+
+plant "a deadlock that is reported although a worker is idle" src/scheduler/deadlock.c \
+  's/self->workers.idle_count > 0 || //; s/^      expansion->is_possible = true;/      ;/'
 
 plant "a task scheduled once that is taken for a periodic task" src/worker/job.h \
   's/task_options(job->task)->period/job->task->flags \& TASK_SCHEDULED/' stress

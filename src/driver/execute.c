@@ -1,8 +1,8 @@
 #include "driver/execute.h"
 
 #include "driver/group.h"
+#include "scheduler/control.h"
 #include "scheduler/inspect.h"
-#include "scheduler/watchdog.h"
 #include "tracing/trace.h"
 
 /* ---- Effects ---- */

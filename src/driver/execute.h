@@ -2,8 +2,8 @@
 #ifndef DRIVER_EXECUTE_H
 #define DRIVER_EXECUTE_H
 
-#include "scheduler/effects.h"
 #include "scheduler/steps.h"
+#include "scheduler/worker.h"
 
 /* ---- Runner ---- */
 
@@ -40,7 +40,7 @@ typedef struct Runner {
 
 /* ---- Effects ---- */
 
-/* Doing what a pool's scheduler has decided (scheduler/effects.h), for either driver. */
+/* Doing what a pool's scheduler has decided (scheduler/worker.h), for either driver. */
 
 /* Each returns false if it cannot. */
 typedef struct {

@@ -2,9 +2,9 @@
 
 #include "driver/execute.h"
 #include "platform/signals.h"
+#include "scheduler/control.h"
 #include "scheduler/deadlock.h"
 #include "scheduler/inspect.h"
-#include "scheduler/watchdog.h"
 
 /* How far a chain of tasks that wait for other manual pools is followed. */
 #define MOST_POOLS_FOLLOWED 8

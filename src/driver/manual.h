@@ -7,7 +7,7 @@
 #define DRIVER_MANUAL_H
 
 #include "driver/group.h"
-#include "scheduler/effects.h"
+#include "scheduler/worker.h"
 
 INTERNAL const Driver MANUAL_DRIVER;
 

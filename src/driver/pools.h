@@ -1,4 +1,4 @@
-/* Making pools, and the threads that run them. */
+/* Making a group's pools, the threads that run them, and closing them all. */
 #ifndef DRIVER_POOLS_H
 #define DRIVER_POOLS_H
 
@@ -28,5 +28,24 @@ INTERNAL Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *se
 
 /* `owner` is as for pools_new. NULL when out of memory. */
 INTERNAL Future *timer_after(PoolGroup *group, TaskSet *owner, Nanos duration);
+
+/* ---- Closing ---- */
+
+/* Closing a group's pools when its script or its simulation has ended. */
+
+/* Called once, with no lock held, if group_close is still waiting at that time. */
+typedef struct {
+  Nanos due;
+  void (*call)(PoolGroup *group, const void *argument);
+  const void *argument;
+} Reminder;
+
+/*
+ * Shuts every pool down and waits for them; `abruptly`, and for daemons, as by shutdownNow. Waits
+ * that nothing can end any more are interrupted. Daemon workers that are stuck are left behind,
+ * and keep the library loaded.
+ * `reminder` may be NULL.
+ */
+INTERNAL void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder);
 
 #endif

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "driver/closing.h"
 #include "driver/group.h"
+#include "driver/pools.h"
 #include "lua_api/arguments.h"
 #include "scheduler/inspect.h"
 #include "tracing/trace.h"

@@ -14,7 +14,7 @@
 #include "values/bytecode.h"
 #include "values/classes.h"
 #include "values/code.h"
-#include "values/encoder.h"
+#include "values/encode.h"
 #include "values/overlay.h"
 #include "values/owners.h"
 #include "worker/checks.h"

@@ -35,7 +35,7 @@ INTERNAL bool lifecycle_offer_tidier(WorkerRecord *record);
  *  - while a task could start and a worker sleeps, some worker is on its way to look for the task;
  *  - while an alarm is set, the watchdog will wake in time for it;
  *  - a pool that is drained is on its way to TERMINATED.
- * It then hands what must be done to the driver (effects.h). The caller holds a reference.
+ * It then hands what must be done to the driver (worker.h). The caller holds a reference.
  */
 
 static inline Scheduler *pool_lock(Pool *pool) {

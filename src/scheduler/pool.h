@@ -53,7 +53,7 @@ typedef struct {
 /* What runs a pool. The driver's record of the pool begins with this. */
 typedef struct {
   Relay relay;                 /* its `notify` is NULL unless the pool's workers have no threads */
-  const struct Driver *driver; /* see effects.h */
+  const struct Driver *driver; /* see worker.h */
   struct Mailbox *mailbox;     /* which the group keeps alive; see submit.h */
   void *group;                 /* the pools that close together have the same */
   Event *changes; /* the group's: a run or a wait has begun or ended, or a queue has changed */

@@ -6,10 +6,10 @@
 #define SCHEDULER_STATE_H
 
 #include "base/spare_blocks.h"
-#include "scheduler/effects.h"
 #include "scheduler/pool.h"
 #include "scheduler/queue.h"
 #include "scheduler/run.h"
+#include "scheduler/worker.h"
 #include "tracing/trace.h"
 
 /* ---- Transitions ---- */

@@ -1,10 +1,10 @@
 #include "scheduler/submit.h"
 
 #include "scheduler/alarms.h"
+#include "scheduler/control.h"
 #include "scheduler/dispatch.h"
 #include "scheduler/lock.h"
 #include "scheduler/state.h"
-#include "scheduler/watchdog.h"
 
 /* ---- Submitting and cancelling ---- */
 

@@ -1,12 +1,17 @@
-/* What the driver and the runner know of a worker. The rest is private to the scheduler. */
+/* What a pool's driver knows of the pool's workers, and what the driver is told to do. */
 #ifndef SCHEDULER_WORKER_H
 #define SCHEDULER_WORKER_H
 
 #include "base/list.h"
+#include "base/monitor.h"
 #include "base/object.h"
 #include "platform/thread.h"
 #include "scheduler/pool.h"
 #include "tracing/histogram.h"
+
+/* ---- Workers ---- */
+
+/* What the driver and the runner know of a worker. The rest is private to the scheduler. */
 
 typedef struct {
   Histogram wait, run;
@@ -57,5 +62,32 @@ static inline bool worker_could_answer(const Worker *worker, unsigned pokes_hear
 
 /* The worker that the calling thread is acting as, or NULL. */
 static inline Worker *worker_current(void) { return thread_pointer(); }
+
+/* ---- Effects ---- */
+
+/*
+ * The scheduler only decides, under a pool's lock. Whatever needs a system call, another lock or
+ * user code is handed to the pool's driver when the lock is released.
+ */
+
+typedef struct {
+  Wakeups wakeups;
+  Link starts;          /* workers: each must begin its steps (steps.h), or get worker_refused */
+  bool starts_watchdog; /* likewise the pool's watchdog (control.h), or watchdog_refused */
+  Link decided;         /* futures, each with a reference: to be published and released */
+  Object *unused;       /* to be released, or NULL */
+  bool has_terminated;  /* true once in a pool's life */
+} Effects;
+
+typedef struct Driver {
+  /* With no lock held, on whichever thread changed the pool. */
+  void (*perform)(Pool *pool, Effects *effects);
+  /*
+   * With the pool's lock held, which keeps the worker from leaving: makes the worker look up from
+   * the code that it is running. The call may be missed, and is then repeated. A poke that the
+   * worker hears, or that it has no need of, must be counted in Worker.pokes_heard.
+   */
+  void (*poke)(Worker *worker);
+} Driver;
 
 #endif

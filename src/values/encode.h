@@ -31,7 +31,7 @@ typedef struct Roots {
   bool has_boxes;         /* the values hold boxed messages, which cross as handles */
   bool is_kept_for_loads; /* see prelude.h; whatever must be released in time is refused */
   bool is_charged;        /* while the message lasts, it counts against a confined state's limit */
-  bool is_explained;      /* see encoder.h */
+  bool is_explained;      /* see encode.h */
 } Roots;
 
 INTERNAL const Roots TASK_ROOTS, RESULT_ROOTS, CHARGED_RESULT_ROOTS;
@@ -144,5 +144,13 @@ INTERNAL Message *encode_text(const char *text);
 
 /* Fills in a draft that decodes as a list of the futures' first results. Retains the futures. */
 INTERNAL Draft encode_first_results(const FutureList *futures);
+
+/*
+ * Pushes a report on a task's function and arguments, which start at the index and end at the top.
+ * The report has `bytes`, and five lists: `parts`, of { path, bytes, value } with the largest
+ * first; `named`, of { path, name }; `refused` and `staying`, of { path, reason }; and `settings`,
+ * of { path, value }. Spares are not counted.
+ */
+INTERNAL void explain_push(lua_State *L, Context *context, int first);
 
 #endif

@@ -1,10 +1,10 @@
-#include "values/encoder.h"
+/* Writing a whole message, or a report of what the message would hold. */
+#include "values/encode.h"
 
 #include "shared_objects/buffer.h"
 #include "state/error.h"
 #include "state/handle.h"
 #include "values/baseline.h"
-#include "values/encode.h"
 #include "values/encode_changes.h"
 #include "values/encode_named.h"
 #include "values/encode_walk.h"
@@ -15,7 +15,7 @@
 
 /* ---- The report ---- */
 
-/* Builds the report of encoder.h while a message is written. */
+/* Builds the report of encode.h while a message is written. */
 
 /* WORK_SIZES has the bytes of each slot's records, WORK_NAMES the name of each named slot. */
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "driver/closing.h"
+#include "driver/pools.h"
 #include "platform/signals.h"
 #include "platform/stream.h"
 #include "scheduler/inspect.h"

@@ -9,7 +9,7 @@
 #include "values/modules.h"
 #include "values/overlay.h"
 #include "worker/commands.h"
-#include "worker/stand_in.h"
+#include "worker/job.h"
 
 /* ---- Pipe ---- */
 

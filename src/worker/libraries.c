@@ -10,7 +10,6 @@
 #include "worker/files.h"
 #include "worker/interrupt.h"
 #include "worker/job.h"
-#include "worker/stand_in.h"
 
 /* ---- pcall, xpcall and load ---- */
 

@@ -1,7 +1,7 @@
 #include "worker/runner.h"
 
 #include "platform/signals.h"
-#include "scheduler/watchdog.h"
+#include "scheduler/control.h"
 #include "state/handle.h"
 #include "values/decode.h"
 #include "values/early.h"

@@ -6,7 +6,6 @@
 #include <stddef.h>
 
 #include "platform/clock.h"
-#include "platform/posix/process_list.h"
 #include "platform/posix/stream.h"
 #include "platform/posix/system.h"
 #include "platform/process.h"

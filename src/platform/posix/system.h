@@ -29,4 +29,9 @@ INTERNAL void futex_reset(void);
 INTERNAL void thread_enter_child(void);
 INTERNAL void child_forget_parent(void);
 
+/* ---- Children ---- */
+
+/* Whether a child has that pipe, given by its inode, as stdin or stdout. Only Linux tells. */
+INTERNAL bool process_child_holds_pipe(uint64_t pipe);
+
 #endif
