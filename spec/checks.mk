@@ -203,7 +203,7 @@ SLOWEST_SPECS = $(call specs_named,differential memory)
 LUA_SPECS = $(SLOWEST_SPECS) $(filter-out $(SLOWEST_SPECS) spec/ports/%,$(call specs_named,*))
 # These are about processes, files or simulations, so a mode would change nothing in them.
 API_SPECS = $(filter-out spec/lab/% spec/docs/% spec/process/% \
-  $(call specs_named,commands deadlocks differential simulate),$(LUA_SPECS))
+  $(call specs_named,all_asleep commands deadlocks differential simulate),$(LUA_SPECS))
 
 run-specs: spec-programs $(PLUGIN_SPEC) $(if $(filter %/launcher,$(SPEC_LUA)),$(BUILD)/launcher)
 	@$(WITH_MODULE) LUA=$(SPEC_LUA) JOBS=$(JOBS) PLUGIN_A=$(BUILD)/plugin-a.so \

@@ -250,3 +250,43 @@ describe("a promise", function()
     assert.matches("getFuture", expect.fails("failed", composed).message)
   end)
 end)
+
+describe("a delay that nothing needs any more", function()
+  for name, use in pairs {
+    ["a cancelled thenCombine"] = function(delay, pool)
+      delay:thenCombine(Executors.completedFuture(1), tasks.nothing, pool):cancel()
+    end,
+    ["a cancelled allOf"] = function(delay) Executors.allOf { delay }:cancel() end,
+  } do
+    it("after " .. name .. " does not hold off the end #realtime", function()
+      local ended = Executors.newBlockingQueue()
+      Executors.simulate(function()
+        local pool = Executors.newFixedThreadPool(1,
+          { terminated = function() ended:put(Executors.now()) end })
+        use(Executors.delay(100), pool)
+      end)
+      assert.is_true(ended:take() < 1)
+    end)
+  end
+
+  it("because it never falls due does not keep a pool from closing", function()
+    local pool, never = pools.single(), Executors.delay(math.huge)
+    local direct = never:thenApply(tasks.nothing, pool)
+    local chained = Executors.allOf { direct, never }:thenApply(tasks.nothing, pool)
+    local possible = Executors.anyOf { never, Executors.delay(0.01) }:thenApply(tasks.nothing, pool)
+    pool:close()
+    assert.same({ "cancelled", "cancelled", "success" },
+      { direct:getState(), chained:getState(), possible:getState() })
+  end)
+end)
+
+describe("closing a pool", function()
+  it("collects no garbage unless a promise may be keeping the pool #realtime", function()
+    local promise, pool = Executors.newPromise(), pools.single()
+    pool:submit(promise.complete, promise):get()
+    collectgarbage()
+    local witness = setmetatable({ {} }, { __mode = "v" })
+    pool:close()
+    assert.is_not_nil(witness[1])
+  end)
+end)

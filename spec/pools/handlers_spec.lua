@@ -307,3 +307,33 @@ describe("a handler that retries", function()
     end
   end)
 end)
+
+describe("discardOldest, among continuations that it must not discard", function()
+  local function holdNothing(pool) return pool end
+  local function holdByKey(pool) return pool:with { key = "k" } end
+  for _, case in ipairs {
+    { "a list", "array", holdNothing },
+    { "a heap", "priority", holdNothing },
+    { "the held tasks", "array", holdByKey },
+  } do
+    it("finds the oldest other task in " .. case[1] .. ", however the queue changes", function()
+      local pool = pools.fixed(1,
+        { workQueue = { type = case[2], capacity = 3 }, handler = "discardOldest" })
+      local target, done, log = case[3](pool), Executors.completedFuture(), {}
+      local gate = pools.occupy(target)
+      local function continue(name) log[name] = done:thenApply(tasks.nothing, target) end
+      local function submit(name) log[name] = target:submit(tasks.nothing) end
+      continue "first"
+      submit "a"
+      continue "second"
+      submit "b" -- in place of a
+      submit "c" -- in place of b
+      log.second:cancel()
+      submit "d"
+      submit "e" -- in place of c
+      expect.identical({ log.first, log.d, log.e }, pool:getQueue())
+      gate:countDown()
+      for name in ("abc"):gmatch(".") do assert.is_true(log[name]:isCancelled()) end
+    end)
+  end
+end)

@@ -431,3 +431,73 @@ describe("a full work-stealing worker at the end of the script", function()
     ]]))
   end)
 end)
+
+describe("a wait that holds a work-stealing worker", function()
+  -- Each gives a function that waits, and a function that ends the wait.
+  local HOLDS = {
+    latch = function()
+      local latch = Executors.newCountDownLatch(1)
+      return function() latch:await() end, function() latch:countDown() end
+    end,
+    queue = function()
+      local queue = Executors.newBlockingQueue()
+      return function() queue:take() end, function() queue:put(true) end
+    end,
+    ["permit, in a coroutine"] = function()
+      local permits = Executors.newSemaphore(0)
+      return function() coroutine.wrap(function() permits:acquire() end)() end,
+        function() permits:release() end
+    end,
+  }
+
+  local function suspendOne(pool)
+    local promise = Executors.newPromise()
+    return promise, pools.start(pool, function(started, future)
+      started:countDown()
+      return Executors.fork(tasks.double, future:get()):get()
+    end, promise:getFuture())
+  end
+
+  for name, newHold in pairs(HOLDS) do
+    it("for a " .. name .. " lets a suspended task go on, and starts no other", function()
+      local pool, hold, release = pools.stealing(1), newHold()
+      local promise, suspended = suspendOne(pool)
+      local holder = pools.start(pool, function(started)
+        started:countDown()
+        hold()
+      end)
+      local unrelated = pool:submit(tasks.nothing)
+      promise:complete(21)
+      assert.equal(42, suspended:get())
+      expect.steadily(false, unrelated.isDone, unrelated)
+      release()
+      Executors.allOf { holder, unrelated }:get()
+    end)
+  end
+
+  it("for sleep does so too, and an interrupt ends it", function()
+    local pool = pools.stealing(1)
+    local promise, suspended = suspendOne(pool)
+    local sleeper = pools.start(pool, function(started)
+      started:countDown()
+      Executors.sleep(3600)
+    end)
+    promise:complete(21)
+    assert.equal(42, suspended:get())
+    assert.equal("waiting", Executors.dump()[1].state)
+    sleeper:cancel(true)
+    assert.is_true(pool:awaitQuiescence(30))
+  end)
+
+  it("does not keep a permit's suspended holder from giving it back", function()
+    local pool, permits, futures = pools.stealing(4), Executors.newSemaphore(2), {}
+    for i = 1, 20 do
+      futures[i] = pool:submit(function()
+        local _ <close> = permits:acquire()
+        Executors.delay(0.001):get()
+      end)
+    end
+    Executors.allOf(futures):get()
+    assert.equal(2, permits:availablePermits())
+  end)
+end)

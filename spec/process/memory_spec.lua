@@ -134,3 +134,28 @@ describe("memory over a long run #slow", function()
     end)
   end
 end)
+
+describe("futures that follow from one that stays pending #slow #linux", function()
+  for name, round in pairs {
+    ["a cancelled thenCombine"] = "later:thenCombine(done, print, pool):cancel()",
+    ["a dropped allOf"] = "Executors.allOf { later, done }",
+    ["a dropped anyOf of an anyOf"] = "Executors.anyOf { Executors.anyOf { later } }",
+    ["a cancelled orTimeout"] = "later:orTimeout(3600):cancel()",
+    ["a dropped delay"] = "Executors.delay(3600)",
+  } do
+    it("do not pile up: " .. name, function()
+      local growth = process.output([[
+        local proc, pool = require "spec.support.proc", Executors.newFixedThreadPool(1)
+        local promise = Executors.newPromise()
+        local later, done, before = promise:getFuture(), Executors.completedFuture(1), nil
+        for i = 1, 200000 do
+          ]] .. round .. [[
+
+          before = i == 20000 and proc.status "VmRSS" or before
+        end
+        print(proc.status "VmRSS" - before, promise:complete())
+      ]]):match("^%S+")
+      assert(tonumber(growth) < 10 * MIB, growth)
+    end)
+  end
+end)

@@ -127,3 +127,168 @@ describe("a plain pool whose workers all wait for its own tasks", function()
     assert.equal(2, parent:get(30))
   end)
 end)
+
+-- Each is given a target with room for one task at a time, and waits for a second task there.
+local SECOND_TASKS = {
+  ["a key"] = function(pool) return pool:with { key = "k" } end,
+  ["maxConcurrent"] = function(pool) return pool:with { maxConcurrent = 1 } end,
+  ["an outer view's maxConcurrent"] = function(pool)
+    return pool:with { maxConcurrent = 1 }:with { maxConcurrent = 5, rate = 100 }
+  end,
+}
+
+local function forEachSeed(scenario)
+  for seed = 1, 10 do Executors.simulate(scenario, { seed = seed }) end
+end
+
+local function attempt(fn, ...)
+  local ok, result = pcall(fn, ...)
+  return ok and "went on" or tostring(result):match("deadlock") or result
+end
+
+local function sorted(futures)
+  local outcomes = Executors.allOf(futures):get()
+  table.sort(outcomes)
+  return outcomes
+end
+
+describe("a circle of waits", function()
+  for name, limit in pairs(SECOND_TASKS) do
+    it("through " .. name .. " is reported", function()
+      forEachSeed(function()
+        local pools = { Executors.newFixedThreadPool(4), Executors.newWorkStealingPool(4) }
+        for _, pool in ipairs(pools) do
+          local view = limit(pool)
+          expectReported { view:submit(function() view:submit(tasks.nothing):get() end) }
+        end
+      end)
+    end)
+  end
+
+  it("through all the places of a view fails just one of their holders", function()
+    forEachSeed(function()
+      local view = Executors.newFixedThreadPool(5):with { maxConcurrent = 3 }
+      local together, submitted = Executors.newCountDownLatch(3), Executors.newCountDownLatch(3)
+      local function parent()
+        tasks.meet(together)
+        local child = view:submit(tasks.nothing)
+        tasks.meet(submitted)
+        return attempt(child.get, child)
+      end
+      assert.same({ "deadlock", "went on", "went on" },
+        sorted { view:submit(parent), view:submit(parent), view:submit(parent) })
+    end)
+  end)
+
+  it("through the workers of two pools fails just one waiter", function()
+    forEachSeed(function()
+      local left, right = Executors.newFixedThreadPool(1), Executors.newFixedThreadPool(1)
+      local together = Executors.newCountDownLatch(2)
+      local function ask(other)
+        tasks.meet(together)
+        local answer = other:submit(tasks.nothing)
+        return attempt(answer.get, answer)
+      end
+      assert.same({ "deadlock", "went on" },
+        sorted { left:submit(ask, right), right:submit(ask, left) })
+    end)
+  end)
+
+  it("through room in a queue that held tasks fill is reported", function()
+    forEachSeed(function()
+      local view = Executors.newFixedThreadPool(3,
+        { workQueue = { type = "array", capacity = 1 }, handler = "block" }):with { key = "k" }
+      expectReported { view:submit(function()
+        for _ = 1, 2 do view:submit(tasks.nothing) end
+      end) }
+    end)
+  end)
+
+  for _, method in ipairs { "awaitQuiescence", "close" } do
+    it("through another pool's " .. method .. " is reported", function()
+      forEachSeed(function()
+        local pool, other = Executors.newFixedThreadPool(2), Executors.newFixedThreadPool(2)
+        local waiter = pool:submit(function()
+          local own = Executors.currentTask()
+          other:submit(own.wait, own)
+          Executors.sleep(1)
+          other[method](other)
+        end)
+        expectReported { waiter }
+      end)
+    end)
+  end
+
+  it("that closes only after the wait has begun is reported then", function()
+    forEachSeed(function()
+      local pool, other = Executors.newFixedThreadPool(1), Executors.newFixedThreadPool(1)
+      expectReported { pool:submit(function()
+        Executors.delay(10):thenApply(tasks.nothing, pool):get()
+      end) }
+      expectReported { pool:submit(function()
+        local own = Executors.currentTask()
+        Executors.delay(10):thenCompose(function() return own end, other):get()
+      end) }
+      assert.near(20, Executors.now(), 1)
+    end)
+  end)
+
+  it("of a thousand suspended tasks is reported", function()
+    Executors.simulate(function()
+      local pool, promise = Executors.newWorkStealingPool(2), Executors.newPromise()
+      local gate = promise:getFuture()
+      local last = pool:submit(function() gate:get():get() end)
+      for _ = 1, 1000 do last = pool:submit(last.get, last) end
+      promise:complete(last)
+      assert.is_true(last:wait(60))
+    end)
+  end)
+
+  it("fails none of the tasks that only wait behind it", function()
+    forEachSeed(function()
+      local pool = Executors.newFixedThreadPool(4)
+      local first = circle({ pool, pool }, WAITS.get)[1]
+      assert.is_true(pool:submit(first.wait, first):get())
+    end)
+  end)
+end)
+
+describe("a script whose wait needs a task for the host", function()
+  local function callHost() return Executors.submitToHost(tasks.nothing):get() end
+  local NEEDS = {
+    ["a retried task behind it"] = function(pool)
+      local view = pool:with { retry = { attempts = 2 } }
+      view:submit(callHost)
+      view:submit(callHost):get()
+    end,
+    ["a task behind an allOf of it"] = function(pool)
+      pool:submit(function() Executors.allOf { Executors.submitToHost(tasks.nothing) }:get() end)
+      pool:submit(tasks.nothing):get()
+    end,
+    ["a task behind another pool's call of it"] = function(pool)
+      local other = Executors.newWorkStealingPool(1)
+      pool:submit(function() other:submit(callHost):get() end)
+      pool:submit(tasks.nothing):get()
+    end,
+    ["quiescence"] = function(pool)
+      pool:submit(callHost)
+      pool:awaitQuiescence()
+    end,
+    ["a scope"] = function(pool)
+      local scope = pool:scope()
+      scope:submit(callHost)
+      scope:join()
+    end,
+    ["room in a queue"] = function(pool)
+      pool:configure { queueCapacity = 1, handler = "block" }
+      for _ = 1, 3 do pool:submit(callHost) end
+    end,
+  }
+  for name, wait in pairs(NEEDS) do
+    it("is told so, when it waits for " .. name, function()
+      forEachSeed(function()
+        expect.refuses("submitted to the host", wait, Executors.newFixedThreadPool(1))
+      end)
+    end)
+  end
+end)

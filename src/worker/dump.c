@@ -55,8 +55,10 @@ static Future *awaited_in(const Sighting *sighting) {
   return wait && wait->need.kind == NEED_FUTURE ? wait->need.subject : NULL;
 }
 
+/* A worker that has claimed a task but not started it may be in a hook. */
 static const Job *job_sighted(const Sighting *sighting) {
-  if (sighting->task) return sighting->run ? sighting->run->job : NULL;
+  const Run *run = sighting->run;
+  if (sighting->task && (!run || run->has_started)) return run ? run->job : NULL;
   const WorkerRuntime *runtime = sighting->worker ? sighting->worker->runtime : NULL;
   return runtime ? runtime->job : NULL;
 }
