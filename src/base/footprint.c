@@ -2,7 +2,10 @@
 
 /* ---- Footprint ---- */
 
-/* A thread counts this much in private, so that small messages do not contend for the total. */
+/*
+ * A thread keeps a private count up to this size, so that small messages do not contend for the
+ * total.
+ */
 #define BATCH ((ptrdiff_t)16 << 10)
 
 INTERNAL_VARIABLE _Atomic ptrdiff_t footprint_bytes;

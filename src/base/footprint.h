@@ -45,7 +45,7 @@ INTERNAL Account *account_new(void);
 /* `account` may be NULL. */
 static inline size_t account_bytes(const Account *account) { return account ? account->bytes : 0; }
 
-/* A charge: the bytes count until this object is destroyed. NULL when out of memory. */
+/* Returns a charge: an object whose bytes count until it is destroyed. NULL when out of memory. */
 INTERNAL Object *account_charge(Account *account, size_t bytes);
 
 #endif

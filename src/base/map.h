@@ -1,4 +1,4 @@
-/* Hashing. */
+/* Hash functions, and a hash map of numbers. */
 #ifndef BASE_MAP_H
 #define BASE_MAP_H
 
@@ -19,7 +19,7 @@ static inline uint64_t digest_mix(uint64_t digest, uint64_t word) {
   return digest ^ digest >> 29;
 }
 
-/* A word that has each of at most 8 bytes. The reads overlap, so that their sizes are constant. */
+/* Packs at most 8 bytes into a word. The reads overlap, so that their sizes are constant. */
 static inline uint64_t digest_tail(const unsigned char *at, size_t size) {
   uint32_t low, high;
   if (size < sizeof low)
@@ -41,7 +41,9 @@ static inline uint64_t digest_bytes(uint64_t seed, const void *bytes, size_t siz
 
 /* ---- Map ---- */
 
-/* From addresses or hashes, never zero, to numbers. The first few need no allocation. */
+/*
+ * A map from addresses or hashes, never zero, to numbers. The first few entries need no allocation.
+ */
 
 #define MAP_FEW 8
 
@@ -64,7 +66,7 @@ static inline MapEntry *map_probe(const Map *map, uint64_t key) {
   return &map->table[at];
 }
 
-/* Zero if there is none, so values must not be. */
+/* Zero if the key is absent, so no value may be zero. */
 static inline uint64_t map_get(const Map *map, uint64_t key) {
   if (map->table) return map_probe(map, key)->value;
   for (size_t i = 0; i < map->size; i++)
@@ -74,7 +76,7 @@ static inline uint64_t map_get(const Map *map, uint64_t key) {
 
 INTERNAL bool map_add_to_table(Map *map, uint64_t key, uint64_t value);
 
-/* For a key that is not in it. False when out of memory. */
+/* For a key that is not in the map. False when out of memory. */
 static inline bool map_add(Map *map, uint64_t key, uint64_t value) {
   if (map->table || map->size >= MAP_FEW) return map_add_to_table(map, key, value);
   map->few[map->size++] = (MapEntry){key, value};
@@ -84,8 +86,7 @@ static inline bool map_add(Map *map, uint64_t key, uint64_t value) {
 /* Does nothing if the key is absent. */
 INTERNAL void map_remove(Map *map, uint64_t key);
 
-/* For a map of counts, in which a key that is absent has 0. The first is false when out of memory.
- */
+/* For a map of counts, in which an absent key has 0. map_count_up is false when out of memory. */
 INTERNAL bool map_count_up(Map *map, uint64_t key);
 INTERNAL void map_count_down(Map *map, uint64_t key);
 

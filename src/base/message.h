@@ -1,6 +1,6 @@
 /*
  * Values on their way between threads: flat bytes, and references to the shared objects that they
- * mention. Only src/transfer looks inside the bytes. A message is immutable once written.
+ * mention. Only src/values looks inside the bytes. A message is immutable once written.
  */
 #ifndef BASE_MESSAGE_H
 #define BASE_MESSAGE_H
@@ -46,7 +46,7 @@ static inline BoxedMessage *message_box(const Message *message) {
   return (BoxedMessage *)message - 1;
 }
 
-/* The memory it keeps alive, for a collector that cannot see it. */
+/* The memory that the message keeps alive, for a collector that cannot see that memory. */
 static inline size_t message_weight(const Message *message) {
   return message && message->is_boxed ? message_box(message)->weight : 0;
 }

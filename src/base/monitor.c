@@ -47,7 +47,7 @@ void monitor_enlist(Monitor *monitor, Link *waiters, Waiter *waiter) {
   list_append(waiters, &waiter->link);
 }
 
-/* A waiter with no thread of its own may not get to try again for long, so it does not count. */
+/* A waiter with no thread of its own may not try again for long, so another waiter is woken too. */
 void monitor_wake_one(Monitor *monitor, Link *waiters) {
   for (Waiter *waiter; (waiter = (Waiter *)list_pop(waiters));) {
     monitor_wake(monitor, waiter);

@@ -4,7 +4,10 @@
 
 /* ---- Object ---- */
 
-/* Objects can hold each other in chains of any length, so deep ones wait here for their turn. */
+/*
+ * Objects can hold each other in chains of any length. Beyond this depth, an object is put on a
+ * list and destroyed later, so that the stack stays small.
+ */
 #define DEEPEST_DESTRUCTION 32
 
 static THREAD_LOCAL struct {

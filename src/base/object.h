@@ -43,7 +43,7 @@ typedef struct {
   Kind kind;
   bool survives_fork;            /* it has no lock and no thread */
   void (*clear)(Object *object); /* releases what it holds; may be NULL */
-  bool frees_itself;             /* in `clear` */
+  bool frees_itself;             /* `clear` frees the object's memory too */
   bool has_weak_references;      /* others may call object_try_retain until `clear` stops them */
 } ObjectType;
 
@@ -154,9 +154,10 @@ static inline void credit_replace(Credit *credit, void *object) {
 
 /* ---- The host's callbacks ---- */
 
-/* Announces a host's `release` callback, which may take long and can run on any thread. */
-
-/* With no lock held: calls `release(argument)`, unless `release` is NULL. */
+/*
+ * With no lock held: calls a host's `release(argument)`, unless `release` is NULL. Such a callback
+ * may take long, and can run on any thread.
+ */
 INTERNAL void host_call_release(void (*release)(void *), void *argument);
 
 /* Makes the calling thread call `before`, which may be NULL, ahead of each such callback. */

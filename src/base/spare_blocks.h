@@ -1,7 +1,7 @@
 /*
- * Small blocks that were freed, kept for reuse. A frame's tasks come and go by the thousand, and
- * the C library would return their pages to the system in each frame, only to fault them in again.
- * Any thread.
+ * Small blocks that were freed, and are kept for reuse. A game frame's tasks come and go by the
+ * thousand. The C library would return their pages to the system in each frame, only to fault them
+ * in again. Any thread.
  */
 #ifndef BASE_SPARE_BLOCKS_H
 #define BASE_SPARE_BLOCKS_H

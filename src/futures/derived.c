@@ -13,7 +13,7 @@ typedef enum {
   DERIVE_COMPOSED  /* the input is a step, and later the future in the step's result */
 } DerivedRule;
 
-/* Listens to one input. It is a weak reference to its derived future. */
+/* Listens to one input, and is a weak reference to its derived future. */
 typedef struct {
   Listener listener;
   Derived *derived; /* immutable */
@@ -23,9 +23,9 @@ struct Derived {
   Future future;
   DerivedRule rule;      /* immutable */
   struct TaskSet *scope; /* immutable, and retained; may be NULL */
-  atomic_size_t pins;    /* keep the memory: one for each listening tie, and one until `clear` */
+  atomic_size_t pins; /* they keep the memory: one for each listening tie, and one until `clear` */
   atomic_size_t missing; /* inputs that have not yet done their part */
-  Message *all_result;   /* for whoever brings `missing` to zero to take */
+  Message *all_result;   /* the thread that brings `missing` to zero takes this result */
   /* Guarded by the future's lock, and retained. Both are NULL once it has let go of its inputs. */
   FutureList *inputs;
   FutureList *next_inputs; /* with DERIVE_COMPOSED, until the step succeeds: an empty list */
@@ -49,7 +49,9 @@ static void untie(Derived *derived, const FutureList *inputs, Tie *ties) {
     if (future_unlisten(inputs->items[i], &ties[i].listener)) derived->pins--;
 }
 
-/* Whoever has ended the future meanwhile may have found the ties not yet in place. */
+/*
+ * Another thread may end the future before its ties listen, so this unties them again in that case.
+ */
 static void tie_up(Derived *derived, const FutureList *inputs, Tie *ties) {
   derived->pins += inputs->count;
   for (size_t i = 0; i < inputs->count; i++)
@@ -104,7 +106,7 @@ static bool decide_observed(Derived *derived, Future *step, Future *observed) {
   return future_decide_like(&derived->future, takes_observed ? observed : step);
 }
 
-/* For the two rules that look at other inputs than the one that has just finished. */
+/* For the two rules that look at all inputs, and not only at the input that has just finished. */
 static bool decide_by_all_inputs(Derived *derived) {
   FutureList *inputs = inputs_of(derived);
   bool is_decided = inputs && (derived->rule == DERIVE_SETTLED
@@ -234,7 +236,7 @@ static Future *derive(DerivedRule rule, const FutureList *inputs, Future *like,
   return &derived->future;
 }
 
-/* It is like `first`. `second` may be NULL. */
+/* The new future has the home and the scope of `first`. `second` may be NULL. */
 static Future *derive_from_pair(DerivedRule rule, Future *first, Future *second) {
   FutureList *inputs = future_list_new(2);
   if (!inputs) return NULL;

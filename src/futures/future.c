@@ -48,7 +48,9 @@ FutureList *future_list_new(size_t capacity) {
   return list;
 }
 
-/* Running tasks go last, and else the newest first, so that a freed worker starts none of them. */
+/*
+ * Pending futures go first, from the newest, so that a worker which is freed starts none of them.
+ */
 ptrdiff_t future_list_cancel(FutureList *list, bool interrupt) {
   if (!list) return -1;
   ptrdiff_t cancelled = 0;

@@ -12,16 +12,14 @@
 
 /* ---- Status ---- */
 
-/* Where a task stands, and how it ended. */
-
 /*
- * Every transition of a future:
- *   PENDING -> RUNNING     a worker, or the submitter, claims the task
- *   RUNNING -> PENDING     a periodic task waits for its next run; or its worker got no thread
- *   PENDING -> any end     it is cancelled, refused or drained, or it repeats another's outcome
- *   RUNNING -> an end up to CANCELLED, SHUT_OUT or DISCARDED
- *                          the run ends, is cancelled or is overdue; or its submitter is closing
- * An end is any status from OK on, and never changes.
+ * Where a future stands, and how it ended. Its transitions are:
+ *   PENDING -> RUNNING   a thread claims the task
+ *   RUNNING -> PENDING   a periodic task waits for its next run; or its worker got no thread
+ *   PENDING -> any end   it is cancelled, refused or drained, or it repeats another's outcome
+ *   RUNNING -> an end    the run ends, is cancelled or is overdue; or its submitter is closing
+ * An end is any status from OK on, and never changes. The ends of a running task are those up to
+ * CANCELLED, and SHUT_OUT and DISCARDED.
  */
 typedef enum {
   STATUS_PENDING,
@@ -104,7 +102,9 @@ typedef struct {
 /* Empty, with room for that many; NULL when out of memory. */
 INTERNAL FutureList *future_list_new(size_t capacity);
 
-/* Cancels them, releases the list, and returns how many it cancelled; or -1 for NULL. */
+/*
+ * Cancels the futures, releases the list, and returns how many it cancelled; or -1 for a NULL list.
+ */
 INTERNAL ptrdiff_t future_list_cancel(FutureList *list, bool interrupt);
 
 /* What a future needs of its inputs in order to finish. */
@@ -117,18 +117,23 @@ typedef enum {
 /* Each function may be NULL. All but the last are called with no lock held. */
 typedef struct {
   ObjectType object; /* its `clear` ends with future_clear */
-  /* In place of deciding and publishing the cancellation. */
+  /* Replaces the default, which decides and publishes the cancellation. */
   bool (*cancel)(Future *future, bool interrupt);
   /* Lets go of what a future that is done no longer needs. May be called more than once. */
   void (*on_done)(Future *future);
-  /* The futures that this future follows from; or NULL for none, or if listing them needs more
-   * than `most` steps. */
+  /*
+   * The futures that this future follows from. NULL if there are none, or if listing them would
+   * take more than `most` steps.
+   */
   FutureList *(*inputs)(Future *future, size_t most, InputRule *rule);
   /* The scope (task_set.h) that its continuations belong to, which it keeps alive; or NULL. */
   struct TaskSet *(*scope)(const Future *future);
   /* Stops its execution, even if it is done. */
   void (*interrupt)(Future *future);
-  /* For a future that is done: notifies the listener when its execution ends. False if it has. */
+  /*
+   * For a future that is done: notifies the listener when its execution ends. False if the
+   * execution has ended already.
+   */
   bool (*listen_for_end)(Future *future, Listener *listener);
 } FutureType;
 
@@ -142,7 +147,10 @@ struct Future {
     Message *result;
     Future *origin; /* with STATE_REPEATS: the future whose outcome this future has too */
   };
-  /* Guarded by the lock, and retained: where continuations run. Only compared here. May be NULL. */
+  /*
+   * Guarded by the lock, and retained: the pool where continuations run, or NULL. This layer only
+   * compares it.
+   */
   Object *home;
 };
 
@@ -150,7 +158,7 @@ enum {
   STATE_STATUS = 0x1f,
   STATE_LOCKED = 0x20,
   STATE_REPEATS = 0x40,
-  STATE_FOREIGN = 0x80, /* it may need something other than its home in order to finish */
+  STATE_FOREIGN = 0x80, /* it may need something besides its home in order to finish */
   STATE_SPINS = 0x100,  /* waiters may spin */
   STATE_TYPES_SHIFT = 9 /* the bits from here on belong to the future's type */
 };
@@ -205,7 +213,10 @@ INTERNAL void *future_home(Future *future);
 /* Whether the future needs nothing but that home in order to finish. */
 INTERNAL bool future_is_local_to(Future *future, const void *home);
 
-/* True if this call decided it. With `only_if_pending`, a task that has started is left alone. */
+/*
+ * True if this call decided the future. With `only_if_pending`, a task that has started is left
+ * alone.
+ */
 INTERNAL bool future_decide(Future *future, Status status, bool only_if_pending);
 
 /* The same for a pending future that has no result, with the outcome of `done`. */
@@ -222,10 +233,10 @@ INTERNAL bool future_cancel(Future *future, bool interrupt);
  */
 INTERNAL bool future_complete(Future *future, Status status, Message *result);
 
-/* Gives the result that goes with whatever status is decided later. `result` is boxed. */
+/* Sets the result that goes with whatever status is decided later. `result` is boxed. */
 INTERNAL void future_propose(Future *future, Message *result);
 
-/* Of a future that is done. May be NULL, and is for one that was cancelled. */
+/* The result of a future that is done, or NULL. A cancelled future has none. */
 INTERNAL const Message *future_result(const Future *future);
 
 INTERNAL bool future_has_listeners(Future *future);

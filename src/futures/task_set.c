@@ -36,7 +36,7 @@ struct TaskSet {
   FutureList *light; /* those that joined lightly, done or not, oldest first; may be NULL */
   size_t light_limit;
   ScopeOutcome outcome;
-  Listener on_timer; /* only while there are members, so that an idle scope keeps no script */
+  Listener on_timer; /* listens only while there are members, so an idle scope holds no script up */
   Link arrived;      /* of members whose tags have yet to be taken */
   Future *gate;      /* retained, or NULL: succeeds when a tag arrives, or a scope is empty */
   /* What a gate inherits from the members, so that its waiter knows which pool to serve. */
@@ -45,7 +45,7 @@ struct TaskSet {
   Doorbell doorbell;
 };
 
-/* While it listens, it holds its set and its future. */
+/* While a membership listens, it holds its set and its future. */
 struct Membership {
   Listener listener;
   TaskSet *set;
@@ -113,8 +113,9 @@ static void unlock_set(TaskSet *set) {
 /* ---- Stopping ---- */
 
 /*
- * The newest go first, so that a worker which is freed does not start one of the others. Each moves
- * to the front of the list, since a scope keeps a member until its execution has ended.
+ * The newest members go first, so that a worker which is freed does not start another member. Each
+ * member moves to the front of the list, since a scope keeps a member until its execution has
+ * ended.
  */
 void task_set_stop(TaskSet *set) {
   for (Future *future;; object_release(future)) {
@@ -159,7 +160,10 @@ static Future *on_scope_timer(Listener *listener, Future *timer) {
   return NULL;
 }
 
-/* A task that the pool has dropped has not done its work. One that was cancelled was not wanted. */
+/*
+ * A task that the pool has dropped has not done its work, and counts as a failure. A task that was
+ * cancelled was not wanted, and does not count.
+ */
 static bool meets_stop_rule(StopRule rule, Status status) {
   if (status == STATUS_OK) return rule == STOP_AT_SUCCESS;
   bool has_failed = status != STATUS_CANCELLED && status != STATUS_REMOVED;
@@ -260,7 +264,10 @@ void task_set_note_move(TaskSet *set, Future *future) {
   unlock_set(set);
 }
 
-/* With the lock held, and a reference besides the one that the timer's listener gets. */
+/*
+ * With the lock held. The caller has a reference to the scope, besides the one that the timer's
+ * listener gets.
+ */
 static void start_timing_scope(TaskSet *scope) {
   object_retain(scope);
   if (future_listen(scope->timer, &scope->on_timer)) return;
@@ -388,7 +395,10 @@ void task_set_close(TaskSet *set) {
 
 /* ---- Looking ---- */
 
-/* With the lock held, since only then is the count known. It has room for `more` besides. */
+/*
+ * With the lock held, since only then is the count known. The list has room for `more` futures
+ * besides.
+ */
 static FutureList *list_members(TaskSet *set, bool lists_all, size_t more) {
   FutureList *list;
   UNDER_LOCK(list = future_list_new(set->count + more));

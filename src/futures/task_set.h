@@ -19,7 +19,7 @@ typedef enum {
   STOP_NEVER,
   STOP_AT_SUCCESS,
   STOP_AT_OTHER_END,
-  STOP_AT_FAILURE /* which a cancellation is not; this rule makes the set a scope */
+  STOP_AT_FAILURE /* a cancellation is no failure; this rule makes the set a scope */
 } StopRule;
 
 /* The members of the new set also join `outer`, which may be NULL. NULL when out of memory. */
@@ -29,7 +29,7 @@ INTERNAL TaskSet *task_set_new(StopRule rule, TaskSet *outer);
 
 typedef enum {
   JOIN_PLAINLY,
-  JOIN_LIGHTLY,    /* for a future that keeps nothing large alive: its end then costs nothing */
+  JOIN_LIGHTLY,    /* the set does not listen, and drops the future later; so it must be small */
   JOIN_SCOPES_ONLY /* for a future that has inherited a scope; task_set_list leaves it out */
 } Joining;
 
@@ -44,10 +44,10 @@ INTERNAL FutureList *task_set_list(TaskSet *set);
 /* A number that rises after each addition. */
 INTERNAL unsigned task_set_additions(const TaskSet *set);
 
-/* The newest of those that joined lightly, with a reference, if the set still has it; or NULL. */
+/* The newest member that joined lightly, with a reference, if the set still has it; or NULL. */
 INTERNAL Future *task_set_newest_light(TaskSet *set);
 
-/* The newest of the others that `accepts`, which is called under a lock. Retained, or NULL. */
+/* The newest other member that `accepts`, which is called under a lock. Retained, or NULL. */
 INTERNAL Future *task_set_find(TaskSet *set, bool (*accepts)(Future *member));
 
 /* Cancels the present members, and returns how many; or -1 when out of memory. */

@@ -26,19 +26,19 @@ typedef struct Child {
   /* An entry of its environment, by which the programs that it leaves behind can be recognised. */
   char marker[64];
   int exit_descriptor; /* readable once it has exited, or -1 */
-  Nanos nap;           /* without that descriptor, how long the last wait slept */
+  Nanos nap;           /* without that descriptor: how long the last wait slept */
 #endif
-  bool has_ended; /* and has been reaped; the next three then say how */
+  bool has_ended; /* and has been reaped; the next three fields then say how */
   bool was_signalled;
   int code;                  /* the exit status or the signal */
   int error;                 /* an errno value, if the host reaped the child itself */
-  struct Child *next_to_end; /* see child.h */
+  struct Child *next_to_end; /* see child_tree_end */
 } Child;
 
 /* Returns 0 or an errno value. With a pipe, `*stream` is this side's end; see stream.h. */
 INTERNAL int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream);
 
-/* Whether it has ended. Sleeps at most once, for at most that long, or until a signal. */
+/* Returns whether the child has ended. Sleeps at most once: for `longest`, or until a signal. */
 INTERNAL bool child_wait(Child *child, Nanos longest);
 
 /* The last call for a child, whether or not it has ended. */
@@ -46,13 +46,11 @@ INTERNAL void child_abandon(Child *child);
 
 /* ---- A child and its descendants ---- */
 
-/* Ending child programs together with the programs that they have started. */
-
 /*
- * Sends SIGTERM to the children, which are chained by next_to_end, and to their descendants; and
- * SIGKILL to those that are left after `patience`. Returns when all have ended, and the children
- * are reaped; or after as long again, since a process may be beyond this one's right to signal.
- * Windows has no polite way, and ends them at once.
+ * Sends SIGTERM to the children, which are chained by next_to_end, and to their descendants. Those
+ * that are left after `patience` get SIGKILL. Returns when all have ended and the children are
+ * reaped. It gives up after as long again, since this process may have no right to signal some of
+ * them. Windows has no polite way, and ends them at once.
  */
 INTERNAL void child_tree_end(Child *children, Nanos patience);
 

@@ -22,7 +22,7 @@ typedef struct VirtualSystem VirtualSystem;
 struct VirtualSystem {
   int64_t now; /* nanoseconds */
   uint32_t id; /* not 0 */
-  /* As futex_wait. A deadline that has passed lets every thread that can run go first. */
+  /* As futex_wait. With a deadline that has passed, every thread that can run goes first. */
   void (*sleep)(VirtualSystem *system, const atomic_uint *word, int64_t deadline);
   /* False if no thread of the system sleeps on that word. */
   bool (*wake)(VirtualSystem *system, const atomic_uint *word);
@@ -51,8 +51,6 @@ INTERNAL VirtualSystem *virtual_enter(VirtualSystem *system);
 
 /* ---- Clocks ---- */
 
-/* Monotonic time. Any thread. */
-
 typedef int64_t Nanos;
 
 #define MICROSECOND ((Nanos)1000)
@@ -61,7 +59,7 @@ typedef int64_t Nanos;
 /* As a duration, no limit; as an instant, one that never comes. Sums saturate at it. */
 #define NEVER INT64_MAX
 
-/* In a virtual system (clock.h), that system's time. */
+/* Monotonic time; in a virtual system, that system's time. Any thread. */
 INTERNAL Nanos clock_now(void);
 
 /* The machine's time, wherever the thread runs. */

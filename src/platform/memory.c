@@ -40,9 +40,10 @@ void *memory_resize(void *block, size_t size) {
 }
 
 /*
- * A collector frees many blocks at once, which glibc returns to the system, only to fault them in
- * again at several times the cost of copying them. But it keeps up to twice the largest block that
- * it has seen freed. So it is shown one, which is never touched.
+ * A collector frees many blocks at once. glibc then returns their pages to the system, and faulting
+ * them in again costs several times as much as copying them. But glibc keeps up to twice the
+ * largest block that it has seen freed. So this frees one large block, whose pages are never
+ * touched.
  */
 void memory_expect_churn(size_t size) {
   static atomic_size_t shown;

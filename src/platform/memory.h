@@ -17,7 +17,7 @@ typedef void *(*Allocator)(void *context, void *block, size_t size);
 /* Only while nothing is allocated and no other thread is in the library. NULL restores libc's. */
 INTERNAL void memory_use(Allocator allocator, void *context);
 
-/* Likewise. With true, memory_expect_churn does nothing. */
+/* Under the same conditions as memory_use. With true, memory_expect_churn does nothing. */
 INTERNAL void memory_keep_thresholds(bool keeps);
 
 INTERNAL void *memory_alloc(size_t size);
@@ -25,7 +25,7 @@ INTERNAL void *memory_zeroed(size_t size);
 INTERNAL void *memory_resize(void *block, size_t size);
 INTERNAL void memory_free(void *block);
 
-/* The same in one function, which has the form of a lua_Alloc. */
+/* The functions above in one, which has the form of a lua_Alloc. */
 INTERNAL void *memory_resize_for_lua(void *unused, void *block, size_t old_size, size_t size);
 
 /* Says that blocks of this size are about to come and go. */

@@ -9,20 +9,20 @@
 
 /* ---- Shared library ---- */
 
-/* Keeping a shared library's code mapped for the rest of the process, whoever unloads it. */
-
-/* For a library that has just been loaded from that path, and given that handle. */
+/*
+ * Keeps a library's code mapped for the rest of the process, whoever unloads the library. The
+ * library has just been loaded from `path`, and was given `handle`.
+ */
 INTERNAL void shared_library_keep(const char *path, void *handle);
 
-/* For the library that holds this code, if any does. */
+/* The same for the library that holds this code, if there is such a library. */
 INTERNAL void shared_library_keep_own(void);
 
 /* ---- Process ---- */
 
 /*
- * What the library does to the whole process: it tells a forked child from its parent, whose
- * threads and held locks did not come along; and it undoes its changes, so that its code can be
- * unloaded.
+ * The library tells a forked child from its parent, whose threads and held locks did not come
+ * along. It also undoes its changes to the process, so that its code can be unloaded.
  */
 
 /* Rises in the child of each fork. Written only there, while the child has one thread. */

@@ -11,7 +11,10 @@
 #define SIGNAL_DEFAULT 0
 #define SIGNAL_NONE (-1)
 
-/* Takes a number or one of those two. False if it cannot be used, or another is installed. */
+/*
+ * Takes a signal's number, or either value above. False if that signal cannot be used, or if the
+ * handler of another signal is already installed.
+ */
 INTERNAL bool signals_choose(int number);
 INTERNAL bool signals_enabled(void);
 
@@ -40,7 +43,7 @@ INTERNAL bool signals_restore(void);
 INTERNAL bool signals_count_ctrl_c(void);
 INTERNAL unsigned signals_ctrl_c_count(void);
 
-/* When the last of those came, by clock_real. */
+/* When the last Ctrl-C was counted, by clock_real. */
 INTERNAL Nanos signals_ctrl_c_time(void);
 
 #endif

@@ -33,9 +33,9 @@ INTERNAL FILE *stream_create(const char *path);
 INTERNAL void stream_note_opening(void);
 
 /*
- * Whether emptying the file would lose this program's data: it is a regular file that the process
- * has open. With `counts_closed`, so does a file that is not empty and has been written since the
- * library was first opened.
+ * Whether emptying the file would lose this program's data, because it is a regular file that the
+ * process has open. With `counts_closed`, a closed file counts too, if it is not empty and has been
+ * written since the library was first opened.
  */
 INTERNAL bool stream_file_is_in_use(const char *path, bool counts_closed);
 
@@ -68,7 +68,7 @@ INTERNAL ReadStop stream_read(FILE *stream, Reading *reading);
 INTERNAL void stream_wait(FILE *stream, Direction direction, Nanos longest);
 
 /*
- * Writes to a child's pipe, past its buffer and in binary, as much as fits now. Returns the count,
+ * Writes as much as fits now to a child's pipe, in binary and with no buffering. Returns the count,
  * or minus an errno value. A pipe that nobody reads gives EPIPE, and no signal.
  */
 INTERNAL long stream_write(FILE *stream, const char *bytes, size_t size);
@@ -77,8 +77,6 @@ INTERNAL long stream_write(FILE *stream, const char *bytes, size_t size);
 INTERNAL void stream_keep_from_children(FILE *stream);
 
 /* ---- What each system supplies ---- */
-
-/* What each system supplies to stream.c and to its own child.h. */
 
 /* A stream over one end of a pipe. NULL, with errno set, if it cannot be made. */
 INTERNAL FILE *stream_open(int descriptor, Direction direction);

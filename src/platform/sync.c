@@ -3,7 +3,7 @@
 #include "platform/clock.h"
 #include "platform/thread.h"
 
-/* Longer than waking a thread takes, so that two threads that have both slept can meet again. */
+/* This is longer than a wake-up takes, so that two threads which have both slept can meet again. */
 #define SPIN_LIMIT (50 * MICROSECOND)
 #define ROUNDS_PER_YIELD 64
 #define LOCK_SPINS 40

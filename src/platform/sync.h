@@ -11,9 +11,10 @@
 
 /* ---- Futex ---- */
 
-/* Sleeping on a word of memory: the one blocking primitive under every lock and wait. */
-
-/* Sleeps if the word still holds `expected`. May return early for no reason. */
+/*
+ * The one blocking call under every lock and wait. It sleeps if the word still holds `expected`,
+ * and may return early for no reason.
+ */
 INTERNAL void futex_wait(atomic_uint *word, unsigned expected, Nanos deadline);
 
 /* Wakes a sleeper. Uses only the address, so the word may already have been freed. */
@@ -26,7 +27,10 @@ INTERNAL void futex_wake(atomic_uint *word);
  * Releasing either touches its memory only once, so the thread let through may free it at once.
  */
 
-/* Where threads can overtake one another: the stress test delays them, the explorer switches. */
+/*
+ * Marks a place where threads can overtake one another. The stress test delays a thread here, and
+ * the explorer switches to another thread.
+ */
 #ifdef EXECUTORS_STRESS
 INTERNAL void stress_point(void);
 #else

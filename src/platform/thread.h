@@ -45,7 +45,10 @@ INTERNAL void *thread_pointer(void);
 INTERNAL void *thread_pointer_in_handler(void);
 #endif
 
-/* For process.c: the pointer can be set only between these two. Opening it again does nothing. */
+/*
+ * For process.c: the pointer can be set only between these two calls. A second opening does
+ * nothing.
+ */
 INTERNAL void thread_pointer_open(void);
 INTERNAL void thread_pointer_close(void);
 

@@ -1,6 +1,6 @@
 /*
  * What an event loop waits on: a descriptor that is readable while it is set, or on Windows an
- * event that is signalled. The caller serialises and alternates the calls that set and clear it.
+ * event. The caller makes the calls that set and clear it one at a time, and in alternation.
  */
 #ifndef PLATFORM_WAKE_DESCRIPTOR_H
 #define PLATFORM_WAKE_DESCRIPTOR_H

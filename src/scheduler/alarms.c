@@ -4,7 +4,9 @@
 
 #define FIRST_REPEAT MILLISECOND
 #define SLOWEST_REPEAT (50 * MILLISECOND)
-/* A task past its limit gets this long to unwind before its future settles without it. */
+/*
+ * A task past its limit gets this long to unwind. Then its future settles without waiting for it.
+ */
 #define LIMIT_SLACK (20 * MILLISECOND)
 #define HOOK_GRACE SECOND
 
@@ -55,7 +57,9 @@ static void poke(RunRecord *run) {
   }
 }
 
-/* The tasks that a run owns may be what keeps it from answering, so for them the alarm rings now.
+/*
+ * The tasks that a run owns may be what keeps the run from answering. So if it owns any, the alarm
+ * rings now.
  */
 void alarms_interrupt(RunRecord *run, Status reason) {
   Task *task = run->run.task;
@@ -72,7 +76,7 @@ static RunRecord *run_on_worker(const Task *task) {
   return run && run->kind == RUN_ON_WORKER ? run_record(run) : NULL;
 }
 
-/* The pool's lock keeps the worker, but only the worker's lock keeps the run. */
+/* The pool's lock keeps the worker alive, but only the worker's lock keeps the run alive. */
 void alarms_interrupt_task(Scheduler *self, Task *task, Status reason) {
   ASSERT_POOL_LOCKED(self);
   unsigned state = future_lock(&task->future);
@@ -159,12 +163,17 @@ static void ring(Scheduler *self, RunRecord *run, Nanos now) {
     ring_by(run, overdue);
   else if (future_decide(&task->future, task_interruption(task), false))
     list_append(&self->decided, &((Future *)object_retain(task))->link);
-  /* An answer moves `answer_due` without telling the pool, so the alarm rings in a grace too. */
+  /*
+   * An answer moves `answer_due` without telling the pool, so the alarm also rings during a grace
+   * period.
+   */
   Nanos pause = age < 0 ? -age : nanos_max(age / 2, FIRST_REPEAT);
   bool is_ready = run->place == RUN_SUSPENDED && run->run.paused.waiter.is_signalled;
   ring_by(run, nanos_add(now, is_ready ? pause : nanos_min(pause, SLOWEST_REPEAT)));
   if (age >= FIRST_REPEAT / 2 || (age >= 0 && run->place == RUN_SUSPENDED)) poke(run);
-  /* A task cannot answer, and so stop its own tasks, while one of them has taken its worker. */
+  /*
+   * A task stops its own tasks when it answers. It cannot answer while one of them has its worker.
+   */
   if (age >= 0) run_take_owned(&run->run, &self->alarms.orphans);
   if (overdue <= now || self->alarms.orphans) scheduler_note_change(self);
 }

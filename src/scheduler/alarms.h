@@ -18,7 +18,10 @@ INTERNAL void alarms_interrupt_task(Scheduler *self, Task *task, Status reason);
 /* Interrupts every task. Hooks are told to stop now, or else each second from now on. */
 INTERNAL void alarms_interrupt_all(Scheduler *self, bool halts_hooks_now);
 
-/* If the pool has been stopped: gives a hook that is about to start its full second. */
+/*
+ * If the pool has been stopped: gives a hook that is about to start a full second before it is
+ * interrupted.
+ */
 INTERNAL void alarms_renew_hook_grace(Scheduler *self);
 
 /* Needs the lock of the run's worker too. */
@@ -30,7 +33,9 @@ INTERNAL void alarms_clear(RunRecord *run);
 /* The watchdog's work: attends to the alarms that are due. */
 INTERNAL void alarms_ring(Scheduler *self);
 
-/* When there can be no watchdog: stops the timed runs, whose limits nothing would enforce. */
+/*
+ * For a pool that cannot get a watchdog: stops the timed runs, whose limits nothing would enforce.
+ */
 INTERNAL void alarms_give_up(Scheduler *self);
 
 /* When the watchdog is next needed. */

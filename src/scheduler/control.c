@@ -159,7 +159,7 @@ static bool add_core_worker(Scheduler *self) {
          workers_add(self, false);
 }
 
-/* One at a time, since only the unlock shows whether the system gives a thread. */
+/* Starts one worker at a time, since only the unlock shows whether the system gives a thread. */
 int pool_prestart(Pool *pool, int most) {
   int started = 0;
   Scheduler *self = pool_lock(pool);
@@ -184,14 +184,17 @@ static FutureList *list_foreign_reservations(Scheduler *self) {
   FutureList *list = NULL;
   LIST_EACH(link, &self->reservations) {
     if (!(reserved_at(link)->state & STATE_FOREIGN)) continue;
-    if (!list) UNDER_LOCK(list = future_list_new(self->reservation_count)); /* the count needs it */
+    /* Only under the lock is the count known. */
+    if (!list) UNDER_LOCK(list = future_list_new(self->reservation_count));
     if (!list) break;
     list->items[list->count++] = object_retain(reserved_at(link));
   }
   return list;
 }
 
-/* Like a task that never falls due, a continuation of such a task would hold off termination. */
+/*
+ * A continuation of a task that never falls due would hold off termination, so it is cancelled too.
+ */
 bool pool_shutdown(Pool *pool) {
   Scheduler *self = pool_lock(pool);
   self->is_lingering = false;
@@ -210,7 +213,7 @@ bool pool_shutdown(Pool *pool) {
   return true;
 }
 
-/* A task that a canceller reached first has lost its values, and was not drained. */
+/* A task that another thread cancelled first has lost its values, and does not count as drained. */
 static void keep_only_drained(FutureList *list) {
   size_t kept = 0;
   for (size_t i = 0; i < list->count; i++) {
@@ -223,8 +226,8 @@ static void keep_only_drained(FutureList *list) {
 }
 
 /*
- * Cancels the continuations whose inputs need more than this pool, and so may never end. One that
- * is on its way to the queue is no longer marked so (submit.c).
+ * Cancels the continuations whose inputs need more than this pool, and so may never end. A
+ * continuation that is on its way to the queue is no longer marked as foreign (submit.c).
  */
 static void give_up_reservations(Scheduler *self) {
   LIST_EACH(link, &self->reservations) {

@@ -9,8 +9,6 @@
 
 /* ---- Settings ---- */
 
-/* Making a pool, holding it and changing its settings. Any thread that holds a reference. */
-
 /*
  * The pool has one lease, and retains the link, the blueprint and the handler. NULL when out of
  * memory.
@@ -41,9 +39,7 @@ INTERNAL int pool_prestart(Pool *pool, int most);
 
 /* ---- Shutdown ---- */
 
-/* Ending a pool: at its user's wish, or along with its host. Any thread that holds a reference. */
-
-/* True if the pool has continuations whose inputs need more than this pool. */
+/* Returns true if the pool has continuations whose inputs need more than this pool. */
 INTERNAL bool pool_shutdown(Pool *pool);
 
 /* If the list is asked for and there is no memory for it, returns false and does nothing. */
@@ -63,16 +59,19 @@ INTERNAL bool pool_is_quiescent(Pool *pool, Waiter *waiter);
 
 /* ---- For the driver ---- */
 
-/* For a pool of timers: drops those that only the pool refers to, and returns how many are left. */
+/*
+ * For a pool of timers: drops the timers that only the pool refers to, and returns how many are
+ * left.
+ */
 INTERNAL size_t pool_drop_unreferenced(Pool *pool);
 
-/* One look at several pools. Two alike in a row show that nothing moved in between. */
+/* One look at several pools. Two equal surveys in a row show that nothing moved in between. */
 typedef struct {
   int pools, daemons;
   int responsive_daemons; /* daemon pools that have a worker which is not stuck */
   int lingering;
   int working;    /* workers that will go on by themselves */
-  int blocked;    /* workers with a task or a hook that only another thread can help on */
+  int blocked;    /* workers in a task or a hook that only another thread can wake */
   int may_resume; /* blocked workers that an alarm, or the blind start of a task, may yet help */
   uint64_t progress;
 } Survey;
@@ -82,7 +81,8 @@ INTERNAL void pool_observe(Pool *pool, Survey *survey);
 
 /*
  * The same for a closing group. A running pool is first shut down, but lingers: the tasks of its
- * group's other pools may still submit to it. A daemon pool, or with `stops` any, is stopped.
+ * group's other pools may still submit to it. A daemon pool is stopped, and with `stops` so is any
+ * other.
  */
 INTERNAL void pool_survey(Pool *pool, bool stops, Survey *survey);
 INTERNAL void pool_stop_lingering(Pool *pool);
@@ -106,8 +106,7 @@ INTERNAL bool watchdog_inspect(Pool *pool, Nanos *next);
 INTERNAL void watchdog_exit(Pool *pool);
 
 /*
- * In place of all that, if the watchdog cannot be started. Timed tasks stop with
- * STATUS_NO_WATCHDOG.
+ * Replaces those calls if the watchdog cannot be started. Timed tasks stop with STATUS_NO_WATCHDOG.
  */
 INTERNAL void watchdog_refused(Pool *pool);
 

@@ -21,7 +21,7 @@ typedef struct WaitNode {
   void *subject; /* retained, so that its address stays its own */
   Pool *pool;    /* of a limiter; the task that has led here keeps it alive */
 
-  /* What expanding the node has found. With no edge it can come about, unless `is_dead_end`. */
+  /* What expanding the node has found. A node with no edge is possible, unless `is_dead_end`. */
   bool is_expanded;
   bool needs_any; /* one of its edges would do */
   bool is_dead_end;
@@ -49,7 +49,7 @@ typedef struct WaitEdge {
 typedef struct {
   WaitGraph *graph;
   size_t index;
-  bool is_possible; /* whatever its edges lead to */
+  bool is_possible; /* the node is possible, whatever its edges lead to */
 } Expansion;
 
 static WaitNode *expanding(const Expansion *expansion) {
@@ -119,7 +119,10 @@ static bool needs_nothing_known(Need need) {
   return need.kind == NEED_UNKNOWN || (need.kind == NEED_FUTURE && future_is_done(need.subject));
 }
 
-/* A future that is done needs no edge: it either settles the matter, or is simply not missing. */
+/*
+ * An input that is done needs no edge. Either it finishes the future, or the future does not wait
+ * for it.
+ */
 static void expand_inputs(Expansion *expansion, Future *future) {
   const WaitGraph *graph = expansion->graph;
   InputRule rule = INPUTS_ALL;
@@ -156,9 +159,9 @@ static void add_edge_to_occupant(Expansion *expansion, Task *task) {
 }
 
 /*
- * A task that is interrupted or has a time limit `stops`: its own wait will end, and so will a
- * guest or an owned task that is in its way. The watchdog settles its future even if its run cannot
- * go on.
+ * A task `stops` if it is interrupted or has a time limit. Its own wait will then end, and so will
+ * any run on top of it or owned by it. The watchdog settles its future even if its run cannot go
+ * on.
  */
 static void expand_run(Expansion *expansion, Task *task) {
   bool is_of_waits = expansion->graph->kind == GRAPH_OF_WAITS;
@@ -427,7 +430,7 @@ bool wait_graph_walk(WaitGraph *graph, Future *future, bool (*visit)(Future *, b
 typedef struct {
   const Task *waiter; /* or NULL */
   bool has_waiter, has_host;
-  const Pool *busy_pool; /* one whose workers are all among them, or NULL */
+  const Pool *busy_pool; /* a pool whose workers are all among those nodes, or NULL */
   uint64_t digest;
 } Diagnosis;
 

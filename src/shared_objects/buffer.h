@@ -47,7 +47,10 @@ INTERNAL size_t element_width(ElementType type);
 /* Over `data`, or if that is NULL over new, zeroed memory. NULL when out of memory. */
 INTERNAL Buffer *buffer_new(ElementType type, size_t length, void *data);
 
-/* For a new buffer over the host's memory, which it then keeps alive unless `release` is NULL. */
+/*
+ * For a new buffer over the host's memory. The buffer calls `release`, unless that is NULL, when it
+ * is destroyed.
+ */
 INTERNAL void buffer_take_over(Buffer *buffer, void (*release)(void *), void *argument);
 
 /* Over lent memory. NULL when out of memory. */
@@ -66,8 +69,9 @@ static inline size_t buffer_own_bytes(const Buffer *buffer) {
 }
 
 /*
- * For a buffer with a loan, every use of the elements lies between these two calls, with nothing
- * that could wait or raise. The first returns NULL, and needs no second, if the loan has ended.
+ * For a buffer with a loan, every use of the elements lies between these two calls, and must not
+ * wait or raise. If the loan has ended, buffer_begin_use returns NULL, and no second call is
+ * needed.
  */
 INTERNAL atomic_uint *buffer_begin_use(const Buffer *buffer);
 

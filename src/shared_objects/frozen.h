@@ -122,7 +122,7 @@ static inline FrozenValue frozen_table_value(const FrozenTable *table) {
   return value;
 }
 
-/* Entries have positions from 0, in the list and then in the slots. This is no position. */
+/* Entries have positions from 0, in the list and then in the slots. This value is no position. */
 #define FROZEN_ABSENT SIZE_MAX
 
 /* The table's address is the seed, so that no choice of keys is slow in every run. */
@@ -167,7 +167,7 @@ static inline bool frozen_is_in_list(const FrozenTable *table, FrozenValue key) 
   return key.type == FROZEN_INTEGER && (uint64_t)key.as.integer - 1 < table->list_length;
 }
 
-/* The position of the key, which as a float has no integer's value; or FROZEN_ABSENT. */
+/* The position of the key, or FROZEN_ABSENT. A float key must have no integer's value. */
 static inline size_t frozen_find(const FrozenTable *table, FrozenValue key) {
   if (frozen_is_in_list(table, key)) return (size_t)key.as.integer - 1;
   if (table->slot_count == 0) return FROZEN_ABSENT;

@@ -10,7 +10,7 @@
 
 /* ---- Latch ---- */
 
-/* A count that threads wait to reach zero. Any thread. */
+/* A count, for which threads wait until it is zero. Any thread. */
 
 typedef struct {
   Object object;
@@ -26,8 +26,6 @@ INTERNAL void latch_count_down(Latch *latch);
 INTERNAL bool latch_is_open(Latch *latch, Waiter *waiter);
 
 /* ---- Semaphore ---- */
-
-/* A counting semaphore. Any thread. */
 
 typedef struct {
   Object object;

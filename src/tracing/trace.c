@@ -16,7 +16,9 @@
 
 /* ---- The log of events ---- */
 
-/* Writes a trace in Chrome's format, where a pool is a process and a worker is a thread. */
+/*
+ * This part writes a trace in Chrome's format, where a pool is a process and a worker is a thread.
+ */
 
 /* Tasks are numbered in the order of submission, since a later task may have the same address. */
 typedef struct {
@@ -204,7 +206,9 @@ INTERNAL_VARIABLE atomic_int trace_processors;
 /* The innermost lock: nothing else is locked, allocated or written to a file while it is held. */
 static Mutex recorder_lock;
 
-/* Guarded by `lock`. Bytes below `log.used` never change, so the writer reads them unlocked. */
+/*
+ * Guarded by recorder_lock. Bytes below `log.used` never change, so the writer reads them unlocked.
+ */
 static struct {
   TraceLog log;    /* `bytes` is NULL while tracing is off */
   uint32_t system; /* the virtual_id of the thread that began the trace */
@@ -316,7 +320,7 @@ void trace_pool(uint64_t pool_id, const char *pool_name, const TracePool *state)
   record_for_pool(event, pool_name, state, "");
 }
 
-/* The thread that held the lock, or was writing, did not come along. */
+/* The thread that held the lock, or was writing, does not exist in a forked child. */
 static void enter_child(void) {
   atomic_store(&recorder_lock.word, MUTEX_FREE);
   recorder.writing = false;

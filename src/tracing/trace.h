@@ -103,7 +103,7 @@ typedef struct {
   const char *task_name;       /* may be NULL */
   uint64_t task;               /* its address */
   Nanos due;                   /* 0 for at once */
-  bool is_rejected, is_repeat; /* the latter, if its handler has offered it again */
+  bool is_rejected, is_repeat; /* `is_repeat` if its handler has offered it again */
   size_t limit_count;
   TraceTask details;
 } TraceOffer;
@@ -115,8 +115,7 @@ INTERNAL void trace_queue_depth(uint64_t pool_id, const char *pool_name, size_t 
 INTERNAL void trace_offer(const TraceOffer *offer);
 INTERNAL void trace_pool(uint64_t pool_id, const char *pool_name, const TracePool *state);
 
-/* Atomic. The first rises when a trace starts; the second is how many processors there were then.
- */
+/* Atomic. trace_number rises when a trace starts, and trace_processors is set at that time. */
 INTERNAL atomic_uint trace_number;
 INTERNAL atomic_int trace_processors;
 

@@ -168,7 +168,7 @@ bool process_child_holds_pipe(uint64_t pipe) { return (void)pipe, false; }
 #include <crt_externs.h>
 
 #define HOST_ENVIRONMENT (*_NSGetEnviron())
-/* macOS refuses to close a descriptor that is not open. It can close all but the chosen instead. */
+/* macOS refuses to close a descriptor that is not open, but can close all except chosen ones. */
 #define CLOSING_FLAG POSIX_SPAWN_CLOEXEC_DEFAULT
 
 static void pass_or_close(int descriptor, bool is_kept, void *actions) {
@@ -359,7 +359,7 @@ bool child_wait(Child *child, Nanos longest) {
 
 typedef struct {
   Process process;
-  bool is_child; /* child_wait reaps it */
+  bool is_child; /* child_wait reaps this process */
   bool was_seen; /* in the latest listing */
 } TreeMember;
 
@@ -412,7 +412,7 @@ static void consider(const Process *process, void *argument) {
     add_member(tree, member);
 }
 
-/* Adds new members and drops those that are gone. An orphan comes to a host that is process 1. */
+/* Adds new members and drops those that are gone. If the host is process 1, it inherits orphans. */
 static void search_tree(Tree *tree) {
   tree->has_grown = false;
   for (size_t i = 0; i < tree->count; i++) tree->members[i].was_seen = false;

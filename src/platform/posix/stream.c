@@ -20,9 +20,9 @@
 
 /* Past this many inheritable descriptors, the higher ones are left as they are. */
 #define MOST_LISTED 256
-/* A new descriptor takes the lowest free number, so only this many may fill after a listing. */
+/* A new descriptor takes the lowest free number, so only this many can appear after a listing. */
 #define OPENED_MEANWHILE 32
-/* Shells number the pipe of `<(command)` from here. That command may be a child of the process. */
+/* Shells give the pipe of `<(command)` a number from here on. That command may be our child. */
 #define FIRST_OF_SHELLS 10
 
 typedef struct {
@@ -185,7 +185,8 @@ FILE *stream_open(int descriptor, Direction direction) {
 }
 
 #ifdef __EMSCRIPTEN__
-bool stream_is_terminal(FILE *stream) { return (void)stream, false; } /* isatty says so of any */
+/* Isatty is true of any stream here. */
+bool stream_is_terminal(FILE *stream) { return (void)stream, false; }
 #else
 bool stream_is_terminal(FILE *stream) { return isatty(fileno(stream)); }
 #endif

@@ -6,9 +6,7 @@
 
 #include "platform/stream.h"
 
-/* Waiting for file descriptors, and keeping other threads' pipes from a child program. */
-
-/* Sleeps until the descriptor is ready, and returns true; or for that long, or to a signal. */
+/* Sleeps until the descriptor is ready, and returns true. A timeout or a signal returns false. */
 INTERNAL bool descriptor_wait(int descriptor, Direction direction, Nanos longest);
 
 /*

@@ -9,8 +9,6 @@
 
 /* ---- Timespec ---- */
 
-/* Instants and durations as POSIX takes them. */
-
 /* At most 68 years, which every time_t can hold. */
 static inline struct timespec timespec_of(Nanos nanos) {
   return (struct timespec){.tv_sec = (time_t)nanos_min(nanos / SECOND, INT32_MAX),

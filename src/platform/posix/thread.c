@@ -106,7 +106,7 @@ void futex_reset(void) {}
 
 #define BUCKETS 127
 
-/* Words share buckets, so a wake is a broadcast, and the others see an early return. */
+/* Words share buckets, so a wake is a broadcast, and sleepers on other words return early. */
 typedef struct {
   pthread_mutex_t lock;
   pthread_cond_t changed;

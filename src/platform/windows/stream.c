@@ -1,4 +1,4 @@
-/* A pipe that the C library can read cannot be waited for, so a waiter looks and naps in turn. */
+/* Streams on Windows. A pipe of the C library cannot be waited for, so a waiter looks and naps. */
 #include "platform/choice.h"
 
 #include "platform/stream.h"

@@ -39,11 +39,11 @@ void clock_sleep(Nanos duration) { SleepEx(milliseconds_of(duration), TRUE); }
 
 /* ---- Futex ---- */
 
-/* Not with WaitOnAddress, which would make every host link another system library. */
+/* WaitOnAddress would make every host link another system library, so it is not used. */
 
 #define BUCKETS 127
 
-/* Words share buckets, so a wake is a broadcast, and the others see an early return. */
+/* Words share buckets, so a wake is a broadcast, and sleepers on other words return early. */
 typedef struct {
   SRWLOCK lock;
   CONDITION_VARIABLE changed;
