@@ -137,6 +137,7 @@ static WaitVerdict wait_as_planned(Run *run, Entry *entry, Deadlock *deadlock) {
   if (awaited && plan.can_yield && plan.deadline == NEVER && pool_steals(scenario.pool) &&
       !run->paused.deadlock && roll(2) && execute_may_nest(run->worker, awaited))
     execute_nested(run->worker, awaited);
+  plan.deadlock = wait_take_deadlock(run, plan.goal);
   WaitVerdict verdict = wait_for(&plan);
   *deadlock = plan.deadlock;
   return verdict;

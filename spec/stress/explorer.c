@@ -89,7 +89,7 @@ static void open_semaphore_and_queue(void) {
 /* The search cannot see through a semaphore or a queue. If everything sleeps, nothing may happen.
  */
 static void end_standstill(void) {
-  if (time_odds == INT_MAX && group_is_asleep(group_of(scenario.pool), true)) {
+  if (time_odds == INT_MAX && group_is_asleep(group_of(scenario.pool), NULL)) {
     int ended_runs = scenario.ended_runs;
     for (Nanos end = clock_after(STANDSTILL); !clock_passed(end);)
       parker_park(&last_client_gone, end);

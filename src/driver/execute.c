@@ -80,7 +80,8 @@ static void record_slice(Run *run, Progress progress) {
                             has_ended ? progress.status : STATUS_RUNNING});
 }
 
-/* A run's time leaves out its suspensions. Any other paused run stays active, and in its slice. */
+/* A run's time leaves out its suspensions. A run that pauses on its worker stays active, and is
+ * still timed. */
 Progress execute_run(Run *run) {
   Worker *worker = run->worker;
   bool was_active = worker->active == run, starts = !run->has_started;
@@ -128,9 +129,9 @@ bool execute_watchdog(Pool *pool, Nanos *next) {
 }
 
 /*
- * A timeout cannot fire while this worker runs the awaited task, so it first gives an idle worker
- * the chance to take that task. True if one still may: in a manual pool no other worker can move
- * before this one stops.
+ * With a timeout, this leaves the awaited task to an idle worker for a moment. If this worker ran
+ * the task, the wait could not end on time. True if the task stays left: in a manual pool no other
+ * worker can move before this worker stops.
  */
 static bool leave_to_thief(Worker *worker, Future *awaited, Nanos deadline) {
   if (deadline == NEVER || !worker_may_leave_to_thief(worker, awaited)) return false;
@@ -159,7 +160,10 @@ Step execute_report(Run *run, Progress progress) {
   return step_run(claims ? worker_claim(run->worker, awaited) : NULL);
 }
 
-/* `run` may be NULL. It goes on with whatever that run, if suspended, is waiting for. */
+/*
+ * Runs `run`, which may be NULL, on top of the caller. If that run is suspended, the task that it
+ * waits for comes next.
+ */
 static void run_on_top(Run *run) {
   while (run) {
     Progress progress = execute_run(run);
@@ -176,7 +180,10 @@ static bool is_unstarted_fork(Future *future) {
   return task_of(future) && task_of(future)->deque && future_status(future) == STATUS_PENDING;
 }
 
-/* A fork that cannot be claimed has just been taken, so waiting again is worthwhile then too. */
+/*
+ * If a fork cannot be claimed, another worker has just taken it. That also counts as found, so the
+ * caller waits again.
+ */
 bool execute_needed_in_place(Worker *worker, Future *awaited) {
   Run *run = worker_claim(worker, awaited);
   Future *child = run ? NULL : run_find_child(worker->active, is_unstarted_fork);
@@ -187,11 +194,25 @@ bool execute_needed_in_place(Worker *worker, Future *awaited) {
   return is_found;
 }
 
-/* Timings would count the awaited task as the waiter's. */
-bool execute_may_nest(Worker *worker, const Future *awaited) {
-  return future_status(awaited) == STATUS_PENDING && worker->stack_start &&
-         worker->stack_start - STACK_POSITION() < NESTING_STACK && !worker->metrics &&
-         !trace_is_on() && !worker_has_ready_run(worker);
+static bool has_stack_to_spare(const Worker *worker) {
+  return worker->stack_start && worker->stack_start - STACK_POSITION() < NESTING_STACK;
 }
 
-void execute_nested(Worker *worker, Future *awaited) { run_on_top(worker_claim(worker, awaited)); }
+/* With metrics or a trace, the awaited task's time would count as the waiter's. */
+bool execute_may_nest(Worker *worker, const Future *awaited) {
+  return future_status(awaited) == STATUS_PENDING && has_stack_to_spare(worker) &&
+         !worker->metrics && !trace_is_on() && !worker_has_ready_run(worker);
+}
+
+void execute_nested(Worker *worker, Future *awaited) {
+  Run *waiter = worker->active;
+  waiter->is_nesting = true;
+  run_on_top(worker_claim(worker, awaited));
+  waiter->is_nesting = false;
+}
+
+bool execute_may_lend_thread(Worker *worker) {
+  return worker_is_held(worker) && has_stack_to_spare(worker);
+}
+
+void execute_ready_run(Worker *worker) { run_on_top(worker_take_ready(worker)); }

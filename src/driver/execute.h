@@ -40,8 +40,6 @@ typedef struct Runner {
 
 /* ---- Effects ---- */
 
-/* Doing what a pool's scheduler has decided (scheduler/worker.h), for either driver. */
-
 /* Each returns false if it cannot. */
 typedef struct {
   bool (*start_worker)(Worker *worker);
@@ -52,7 +50,7 @@ INTERNAL void perform_effects(Pool *pool, Effects *effects, const Starter *start
 
 /* ---- Steps ---- */
 
-/* Carrying out a worker's steps, whichever driver gives it a thread. All act as the worker. */
+/* Whichever driver gives a worker its thread calls these, while it acts as the worker. */
 
 /* Returns the worker's first step. */
 INTERNAL Step execute_begin(Worker *worker);
@@ -85,10 +83,18 @@ INTERNAL void execute_in_place(Worker *worker, Future *awaited, Nanos deadline);
 INTERNAL bool execute_needed_in_place(Worker *worker, Future *awaited);
 
 /*
- * If the task could be suspended, and has no timeout. Running an unstarted `awaited` on top of the
- * task does the same at less cost. Should `awaited` be suspended, the task can still follow suit.
+ * For a task that could be suspended, and has no timeout. Running an unstarted `awaited` on top of
+ * the task has the same effect at less cost. If `awaited` is suspended, the task is then suspended
+ * too.
  */
 INTERNAL bool execute_may_nest(Worker *worker, const Future *awaited);
 INTERNAL void execute_nested(Worker *worker, Future *awaited);
+
+/*
+ * A run that went on while its worker was held may then block where it cannot yield, and need the
+ * run that holds the worker. So it lends its thread to the suspended runs that become ready.
+ */
+INTERNAL bool execute_may_lend_thread(Worker *worker);
+INTERNAL void execute_ready_run(Worker *worker);
 
 #endif

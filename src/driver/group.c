@@ -65,18 +65,31 @@ Pool *group_next_pool(PoolGroup *group, Pool *previous) {
   return pool;
 }
 
-static Survey observe_pools(PoolGroup *group, bool all) {
+void group_each_pool(PoolGroup *group, void (*change)(Pool *pool)) {
+  for (Pool *pool = NULL; (pool = group_next_pool(group, pool));) change(pool);
+}
+
+static bool is_owned_by(const Pool *pool, const TaskSet *owner) {
+  monitor_lock(&group_of(pool)->monitor);
+  bool is_owned = member_of(pool)->owner == owner;
+  monitor_unlock(&group_of(pool)->monitor);
+  return is_owned;
+}
+
+static Survey observe_pools(PoolGroup *group, const TaskSet *but_for) {
   Survey survey = {0};
   for (Pool *pool = NULL; (pool = group_next_pool(group, pool));)
-    if (all || !pool->config.manual) pool_observe(pool, &survey);
+    if (!but_for || !is_owned_by(pool, but_for)) pool_observe(pool, &survey);
   return survey;
 }
 
-bool group_is_asleep(PoolGroup *group, bool all) {
-  Survey first = observe_pools(group, all);
+bool group_is_asleep(PoolGroup *group, const TaskSet *but_for) {
+  Survey first = observe_pools(group, but_for);
   if (first.working || first.may_resume) return false;
-  Survey second = observe_pools(group, all);
-  return !second.working && !second.may_resume && first.progress == second.progress;
+  Survey second = observe_pools(group, but_for);
+  if (second.working || second.may_resume || first.progress != second.progress) return false;
+  if (second.full) group_each_pool(group, pool_start_blindly);
+  return !second.full;
 }
 
 bool group_start_thread(PoolGroup *group, size_t stack_size, void *(*body)(void *),

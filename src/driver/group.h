@@ -19,6 +19,7 @@ typedef struct {
   Event rests;   /* a thread of a pool has gone to sleep with no deadline, or has ended */
   Event turns;   /* a manual pool may have a turn to give */
   atomic_ptrdiff_t timers_until_sweep;
+  atomic_uint reviewers; /* threads in a wait that searches for a deadlock after changes */
 
   Monitor monitor; /* guards the rest, and its members */
   Link members;    /* those that have not terminated, oldest first */
@@ -61,8 +62,13 @@ INTERNAL void group_remove(Member *member);
 /* The pool after `previous`, retained, or NULL; and releases `previous`. Begin with NULL. */
 INTERNAL Pool *group_next_pool(PoolGroup *group, Pool *previous);
 
-/* Whether no thread of those pools will go on by itself. With `all`, manual pools count too. */
-INTERNAL bool group_is_asleep(PoolGroup *group, bool all);
+INTERNAL void group_each_pool(PoolGroup *group, void (*change)(Pool *pool));
+
+/*
+ * Whether no worker of the group will go on by itself. It leaves out the manual pools whose owner
+ * is `but_for`, which may be NULL. If only full workers could go on, it makes them do so.
+ */
+INTERNAL bool group_is_asleep(PoolGroup *group, const TaskSet *but_for);
 
 /* Starts a thread that ends with group_note_ending and group_end_thread. False if refused. */
 INTERNAL bool group_start_thread(PoolGroup *group, size_t stack_size, void *(*body)(void *),

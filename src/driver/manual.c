@@ -93,7 +93,7 @@ static void remove_carrier(Carrier *carrier) {
   memory_free(carrier);
 }
 
-/* The carrier goes to the back. Another thread may be waiting to give it a turn. */
+/* The carrier goes to the back of its list. Another thread may be waiting to give it a turn. */
 static void end_turn(Carrier *carrier) {
   Pool *pool = object_retain(carrier->pool);
   PoolGroup *group = group_of(pool);
@@ -122,7 +122,7 @@ static void take_watchdogs_turn(Carrier *carrier) {
 static bool wait_is_over(Carrier *carrier) {
   Wait *wait = carrier->blocked;
   return wait->waiter.is_signalled || clock_passed(wait->deadline) ||
-         task_interruption(wait->run->task) || deadlock_review(&carrier->search, wait, NULL);
+         task_interruption(wait->run->task) || deadlock_review(&carrier->search, wait, NULL, 1);
 }
 
 static void block_carrier(Carrier *carrier, Wait *wait) {
@@ -205,7 +205,7 @@ static bool wants_turn(const Carrier *carrier, Round *round) {
   return false;
 }
 
-/* The one that has waited longest; or in a simulation, whichever the seed chooses. */
+/* The carrier that has waited longest; or in a simulation, whichever the seed chooses. */
 static Carrier *choose_within(const Member *member, Round *round) {
   Simulation *simulation = group_of(member->pool)->simulation;
   Carrier *chosen = NULL;
@@ -322,7 +322,10 @@ static size_t count_tasks(PoolGroup *group) {
   return count;
 }
 
-/* The limit on turns is for a task that submits itself again. It is raised only once. */
+/*
+ * The limit on turns ends the call if a task keeps submitting itself. The limit is raised only
+ * once.
+ */
 size_t manual_run_pending(const Turns *turns, Nanos deadline) {
   Round round = {.now = clock_now(), .next = NEVER};
   unsigned ctrl_c = signals_ctrl_c_count();

@@ -19,9 +19,9 @@ INTERNAL void manual_notify(Relay *relay);
 /* Which manual pools of a group get turns. */
 typedef struct {
   PoolGroup *group;
-  const Pool *pool;         /* this one first, and those that its tasks wait for; may be NULL */
-  const TaskSet *owners[2]; /* then those with either owner; each may be NULL */
-  bool all;                 /* or then all */
+  const Pool *pool;         /* this pool first, and those that its tasks wait for; may be NULL */
+  const TaskSet *owners[2]; /* then the pools of either owner; each may be NULL */
+  bool all;                 /* or then all pools */
 } Turns;
 
 /* The pool, and the others that the same state's `poll` runs. */

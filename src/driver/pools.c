@@ -158,7 +158,7 @@ Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *settings, T
 
 /* ---- Timer ---- */
 
-/* The listeners that it calls may call the host. */
+/* The listeners of a timer may call the host. */
 #define TIMER_STACK ((size_t)1 << 20)
 #define LEAST_TIMERS_PER_SWEEP 1024
 
@@ -187,7 +187,7 @@ static Pool *new_timer_pool(PoolGroup *group, TaskSet *owner) {
   return pools_new(group, config, &settings, owner);
 }
 
-/* With a reference. Of two threads that each make a pool, one gives its own up. */
+/* Returns a reference. If two threads each make a pool at once, one of them gives its pool up. */
 static Pool *timer_pool_of(PoolGroup *group, TaskSet *owner) {
   monitor_lock(&group->monitor);
   Pool *pool = object_retain(group->timers);
@@ -201,7 +201,7 @@ static Pool *timer_pool_of(PoolGroup *group, TaskSet *owner) {
   return other ? other : pool;
 }
 
-/* A simulation keeps its timers, since when a collector drops them is not the seed's to say. */
+/* A simulation keeps its timers, since the seed does not control when a collector drops them. */
 static void drop_unneeded_timers(PoolGroup *group, Pool *pool) {
   if (group->simulation || group->timers_until_sweep-- != 0) return;
   group->timers_until_sweep = (ptrdiff_t)pool_drop_unreferenced(pool) + LEAST_TIMERS_PER_SWEEP;
@@ -232,7 +232,7 @@ Future *timer_after(PoolGroup *group, TaskSet *owner, Nanos duration) {
  * comes to rest notifies the closer, so closing takes no longer than the tasks themselves.
  */
 
-/* How soon it looks again after a change other than a thread's coming to rest. */
+/* How soon the closer looks again after a change other than a thread's coming to rest. */
 #define CLOSING_PAUSE (10 * MILLISECOND)
 /* Longer than a daemon task's cleanup may take. */
 #define DAEMON_PATIENCE (3 * SECOND)
@@ -253,10 +253,6 @@ static Survey survey_pools(const Closing *closing) {
   return survey;
 }
 
-static void each_pool(PoolGroup *group, void (*change)(Pool *pool)) {
-  for (Pool *pool = NULL; (pool = group_next_pool(group, pool));) change(pool);
-}
-
 typedef enum { CLOSED, PUSHED_ON, MUST_WAIT } Closure;
 
 static Closure push_on(const Closing *closing) {
@@ -267,7 +263,9 @@ static Closure push_on(const Closing *closing) {
   if (second.working) return MUST_WAIT;
   if (second.progress != first.progress) return PUSHED_ON;
   if (!second.lingering && !second.blocked) return MUST_WAIT;
-  each_pool(closing->group, second.lingering ? pool_stop_lingering : pool_break_waits);
+  group_each_pool(closing->group, second.full        ? pool_start_blindly
+                                  : second.lingering ? pool_stop_lingering
+                                                     : pool_break_waits);
   return PUSHED_ON;
 }
 
@@ -308,7 +306,10 @@ static void wait_until_closed(const Closing *closing, const Reminder *reminder) 
 void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder) {
   if (group->mailbox) mailbox_close(group->mailbox);
   wait_until_closed(&(Closing){group, abruptly, clock_after(DAEMON_PATIENCE)}, reminder);
-  /* No collector may cancel these after their simulation, and their listeners would keep them. */
+  /*
+   * After the simulation no collector may cancel its promises' futures, and their listeners would
+   * keep them alive.
+   */
   if (group->promised) task_set_cancel(group->promised, false);
   Pool *stuck = group_next_pool(group, NULL);
   group_join_threads(group, true);

@@ -6,8 +6,6 @@
 
 /* ---- Making a pool ---- */
 
-/* Making a pool, with the driver that it needs. Any thread. */
-
 /* While no other thread is in the library: makes every later pool manual, or not. */
 INTERNAL void pools_make_all_manual(bool all);
 INTERNAL bool pools_are_all_manual(void);
@@ -30,8 +28,6 @@ INTERNAL Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *se
 INTERNAL Future *timer_after(PoolGroup *group, TaskSet *owner, Nanos duration);
 
 /* ---- Closing ---- */
-
-/* Closing a group's pools when its script or its simulation has ended. */
 
 /* Called once, with no lock held, if group_close is still waiting at that time. */
 typedef struct {

@@ -73,7 +73,7 @@ static void make_runnable(Simulation *simulation, VirtualThread *thread) {
   simulation->runnable[simulation->runnable_count++] = thread;
 }
 
-/* All whose deadline is the next wake together. */
+/* All threads whose deadline is the earliest wake together. */
 static void advance_clock(Simulation *simulation) {
   Nanos now = simulation->system.now =
       nanos_max(simulation->system.now, timers_due(&simulation->deadlines));

@@ -76,6 +76,9 @@ typedef struct {
   const Mailbox *mailbox;
   Pool *watched_pool; /* retained for its group's events, if the waiter has no group; or NULL */
   Review search, survey, change;
+  PoolGroup *reviewed;   /* the group whose `reviewers` counts this wait, or NULL */
+  bool serves_own_pools; /* all else sleeps, so only the manual pools of its state can end the wait
+                          */
 } Waiting;
 
 static Pool *manual_pool_of(Need need) {
@@ -85,17 +88,14 @@ static Pool *manual_pool_of(Need need) {
   return NULL;
 }
 
-static bool take_manual_home(Future *future, bool is_leaf, void *found) {
-  if (is_leaf || future_status(future) == STATUS_RUNNING)
-    *(Pool **)found = manual_pool_of((Need){NEED_FUTURE, future});
-  return *(Pool **)found != NULL;
-}
-
 /* An allOf has only the home of its first future, and may be waiting for any manual pool. */
 static Pool *find_manual_pool(Future *future) {
   Pool *pool = NULL;
   WaitGraph graph = {.kind = GRAPH_OF_FUTURES};
-  wait_graph_walk(&graph, future, take_manual_home, &pool);
+  wait_graph_begin(&graph, future);
+  for (Future *needed; !pool && (needed = wait_graph_next(&graph));)
+    if (graph.is_at_leaf || future_status(needed) == STATUS_RUNNING)
+      pool = manual_pool_of((Need){NEED_FUTURE, needed});
   wait_graph_free(&graph);
   return pool;
 }
@@ -105,15 +105,17 @@ static bool is_foreign(Need need) {
 }
 
 /*
- * The waiting state's own manual pools get turns only if their tasks could end the wait. A script
- * that sleeps is waiting for its tasks only if there is no thread to run them.
+ * The waiting state's own manual pools get turns only if their tasks could end the wait. During a
+ * `sleep` they get turns only where there are no threads, since all pools are manual there.
  */
-static Turns turns_during(const WaitPlan *plan, const Pool *awaited) {
+static Turns turns_during(const Waiting *waiting, const Pool *awaited) {
+  const WaitPlan *plan = waiting->plan;
   const Worker *worker = worker_current();
   Need need = plan->goal.need;
   bool is_nested = worker && worker->pool->config.manual;
-  bool serves_own =
-      !plan->goal.attempt ? pools_are_all_manual() : need.kind == NEED_UNKNOWN || is_foreign(need);
+  bool serves_own = !plan->goal.attempt ? pools_are_all_manual()
+                                        : need.kind == NEED_UNKNOWN || is_foreign(need) ||
+                                              waiting->serves_own_pools;
   Turns turns = {.group = serves_own && plan->completions ? plan->group : NULL};
   if (awaited || is_nested) turns = manual_turns_with(awaited ? awaited : worker->pool);
   turns.owners[1] = plan->completions;
@@ -127,8 +129,9 @@ static bool is_on_pools_thread(const Worker *worker) {
 }
 
 /*
- * For a manual pool's task that cannot yield, and so has the thread of whoever gave it its turn.
- * That thread must still answer Ctrl-C, and stop this task for the sake of a task beneath.
+ * For a manual pool's task that cannot yield, and so keeps the thread of whoever gave it its turn.
+ * That thread must still answer Ctrl-C, and must stop this task if a task beneath it is
+ * interrupted.
  */
 static Nanos next_nested_look(const Worker *worker, Nanos next) {
   bool looks = !virtual_current() || manual_stop_owed_since(worker->beneath) != NEVER;
@@ -152,7 +155,8 @@ static void give_turn_or_sleep(Waiting *waiting, const Turns *turns, Nanos until
     bool may_be_hopeless = is_nested && until == NEVER && !waiting->wait->is_timed &&
                            group_of(worker->pool) == turns->group && !is_on_pools_thread(worker);
     if (may_be_hopeless) event_watch(&turns->group->rests, &for_rests);
-    if (may_be_hopeless && group_is_asleep(turns->group, false) && !for_turns.is_signalled)
+    if (may_be_hopeless && group_is_asleep(turns->group, turns->owners[0]) &&
+        !for_turns.is_signalled)
       waiting->wait->deadlock = DEADLOCK_NESTED;
     else
       parker_sleep(&thread->parker, is_nested ? next_nested_look(worker, until) : until);
@@ -167,10 +171,10 @@ static void spend_wait(Waiting *waiting, Nanos until, bool untimed) {
   Sleeper *sleeper = waiting->wait->waiter.sleeper;
   bool may_give_turns = manual_pools_have_existed && (!plan->gives_no_turns || sleeper->relay);
   Pool *awaited = may_give_turns ? manual_pool_of(plan->goal.need) : NULL, *found = NULL;
-  Turns turns = may_give_turns ? turns_during(plan, awaited) : (Turns){0};
+  Turns turns = may_give_turns ? turns_during(waiting, awaited) : (Turns){0};
   if (may_give_turns && is_foreign(plan->goal.need) && !(turns.group && manual_has_turn(&turns)) &&
       (found = find_manual_pool(plan->goal.need.subject)))
-    turns = turns_during(plan, found);
+    turns = turns_during(waiting, found);
   if (turns.group) {
     execute_note_sleep(worker_current(), untimed);
     give_turn_or_sleep(waiting, &turns, until);
@@ -191,13 +195,16 @@ typedef enum {
   PAUSE_SUSPENDED
 } Pause;
 
-/* A wait that holds a work-stealing worker need pause only for the sake of the other runs there. */
+/*
+ * A wait that holds a work-stealing worker pauses only if other runs there could go on meanwhile.
+ */
 static Pause choose_pause(const WaitPlan *plan, const Run *run) {
   if (!plan->can_yield) return PAUSE_NONE;
   const Pool *pool = run->worker->pool;
   bool is_for_future = plan->goal.need.kind == NEED_FUTURE;
-  if (pool_steals(pool) &&
-      (is_for_future ? plan->can_suspend : worker_has_suspended_run(run->worker)))
+  if (pool_steals(pool) && (is_for_future ? plan->can_suspend
+                                          : worker_has_suspended_run(run->worker) ||
+                                                (run->outer && run->outer->is_nesting)))
     return PAUSE_SUSPENDED;
   return pool->config.manual ? PAUSE_ON_WORKER : PAUSE_NONE;
 }
@@ -269,53 +276,71 @@ static void start_reviews(Waiting *waiting) {
   Sleeper *sleeper = waiting->wait->waiter.sleeper;
   bool searches = is_searched(waiting->wait, waiting->mailbox);
   PoolGroup *group = searches || plan->change_pause ? group_to_watch(waiting) : NULL;
-  if (group && searches) review_start(&waiting->search, &group->changes, sleeper, SEARCH_PAUSE);
+  if (group && searches) {
+    review_start(&waiting->search, &group->changes, sleeper, SEARCH_PAUSE);
+    waiting->reviewed = group;
+    group->reviewers++;
+  }
   if (group && plan->change_pause)
     review_start(&waiting->change, &group->changes, sleeper, plan->change_pause);
   if (is_surveyed(plan) && plan->group)
     review_start(&waiting->survey, &plan->group->rests, sleeper, SEARCH_PAUSE);
 }
 
-/* The second detector. A task that ends this wait signals it before that task's thread can sleep.
- */
+/* The second detector. Before it reports, the manual pools of the waiting state get their turns. */
 static bool is_everything_asleep(Waiting *waiting) {
   const WaitPlan *plan = waiting->plan;
   Simulation *simulation = simulation_current();
   if (simulation) return simulation_take_deadlock(simulation);
   if (!is_surveyed(plan)) return false;
-  return !plan->group || (review_begin(&waiting->survey) && group_is_asleep(plan->group, true));
+  if (!plan->group) return true;
+  if (!review_begin(&waiting->survey)) return false;
+  if (group_is_asleep(plan->group, NULL)) return true;
+  if (plan->group->has_had_manual_pool && !waiting->serves_own_pools)
+    waiting->serves_own_pools = group_is_asleep(plan->group, plan->completions);
+  return false;
 }
 
-/* Sets Wait.deadlock if either detector finds one. The search goes first, since it says more. */
+static bool finds_circle(Waiting *waiting) {
+  return waiting->reviewed && deadlock_review(&waiting->search, waiting->wait, waiting->mailbox,
+                                              waiting->reviewed->reviewers);
+}
+
+/*
+ * Sets Wait.deadlock if either detector finds one. The search goes first, since it says more. A
+ * task that ends the wait signals it before the task's thread sleeps, so the signal is read last.
+ */
 static void look_for_deadlock(Waiting *waiting) {
   Wait *wait = waiting->wait;
-  if (wait->deadlock || deadlock_review(&waiting->search, wait, waiting->mailbox)) return;
+  if (wait->deadlock || finds_circle(waiting)) return;
   if (!is_everything_asleep(waiting) || wait->waiter.is_signalled) return;
   review_again(&waiting->search, 0);
-  if (!deadlock_review(&waiting->search, wait, waiting->mailbox))
-    wait->deadlock = DEADLOCK_ALL_ASLEEP;
+  if (!finds_circle(waiting)) wait->deadlock = DEADLOCK_ALL_ASLEEP;
 }
 
 static void sleep_once(Waiting *waiting) {
   const Wait *wait = waiting->wait;
-  Nanos next_review = nanos_min(review_due(&waiting->search), review_due(&waiting->change));
-  Nanos until = nanos_min(wait->deadline, nanos_min(next_review, review_due(&waiting->survey)));
+  Nanos next_look = nanos_min(review_due(&waiting->search), review_due(&waiting->change));
+  if (wait->lends_thread) next_look = nanos_min(next_look, worker_next_timeout(worker_current()));
+  Nanos until = nanos_min(wait->deadline, nanos_min(next_look, review_due(&waiting->survey)));
   if (waiting->plan->answers_ctrl_c && !virtual_current())
     until = nanos_min(until, clock_after(CTRL_C_LATENCY));
-  spend_wait(waiting, until, !wait->is_timed && next_review == NEVER);
+  spend_wait(waiting, until, !wait->is_timed && next_look == NEVER);
 }
 
 static bool must_stop(const WaitPlan *plan, bool has_changed) {
   return plan->must_stop && plan->must_stop(plan->stop_argument, has_changed);
 }
 
-/* A signal means only that another try is worthwhile. */
+/* A signal means only that another try is worthwhile. WAIT_PAUSED asks the caller to lend its
+ * thread. */
 static WaitVerdict sleep_until_verdict(Waiting *waiting) {
   const WaitPlan *plan = waiting->plan;
   Wait *wait = waiting->wait;
   for (;;) {
     if (must_stop(plan, review_begin(&waiting->change))) return WAIT_STOPPED;
     if (clock_passed(wait->deadline)) return WAIT_TIMED_OUT;
+    if (wait->lends_thread && worker_has_ready_run(worker_current())) return WAIT_PAUSED;
     look_for_deadlock(waiting);
     if (wait->deadlock) return WAIT_DEADLOCK;
     if (!wait->waiter.is_signalled) sleep_once(waiting);
@@ -329,10 +354,11 @@ static WaitVerdict sleep_until_verdict(Waiting *waiting) {
 }
 
 /*
- * A callback may wait while the library cleans up after its run's wait; the run then keeps the
- * first. The gate of a state's own completions opens for a task for the host, so needs no warning.
+ * A callback may wait while its run's own wait is being closed; other threads then go on seeing
+ * only the first wait. A task for the host opens the gate of the host's completions, so a wait for
+ * that gate cannot deadlock on such a task.
  */
-static WaitVerdict block_thread(WaitPlan *plan, Run *run) {
+static WaitVerdict block_thread(WaitPlan *plan, Run *run, bool lends_thread) {
   Wait wait;
   Waiting waiting = {.plan = plan, .wait = &wait};
   Worker *worker = worker_current();
@@ -340,6 +366,7 @@ static WaitVerdict block_thread(WaitPlan *plan, Run *run) {
   if (run && run->wait) run = NULL;
   if (!future || !task_set_has_gate(plan->completions, future)) waiting.mailbox = plan->mailbox;
   open_wait(&wait, plan, run, worker ? &worker->sleeper : &waiting.own_sleeper);
+  wait.lends_thread = lends_thread;
   if (run) run_cover(run, true);
   WaitVerdict verdict = WAIT_DONE;
   if (!enlist(&wait, &plan->goal, waiting.mailbox)) {
@@ -349,6 +376,7 @@ static WaitVerdict block_thread(WaitPlan *plan, Run *run) {
   plan->deadlock = verdict == WAIT_DEADLOCK ? wait.deadlock : NO_DEADLOCK;
   wait_close(&wait);
   if (run) run_cover(run, false);
+  if (waiting.reviewed) waiting.reviewed->reviewers--;
   review_stop(&waiting.search);
   review_stop(&waiting.survey);
   review_stop(&waiting.change);
@@ -356,24 +384,23 @@ static WaitVerdict block_thread(WaitPlan *plan, Run *run) {
   return verdict;
 }
 
-/* What a search has found while the run was paused in this very wait. */
-static Deadlock take_deadlock(const WaitPlan *plan, Run *run) {
-  if (!plan->can_yield || !run->paused.deadlock) return NO_DEADLOCK;
+Deadlock wait_take_deadlock(Run *run, Goal goal) {
+  if (!run->paused.deadlock) return NO_DEADLOCK;
   Deadlock deadlock = atomic_exchange(&run->paused.deadlock, NO_DEADLOCK);
-  return run->paused.need.subject == plan->goal.need.subject ? deadlock : NO_DEADLOCK;
+  return run->paused.need.subject == goal.need.subject ? deadlock : NO_DEADLOCK;
 }
 
 /*
- * Every way out tries once more after the waiter has left its list. So whoever wakes just one
- * waiter loses nothing. A work-stealing worker that cannot suspend a run starts what the run needs
- * itself.
+ * Every way out tries once more after the waiter has left its list, so whoever wakes just one
+ * waiter loses nothing. If a work-stealing worker cannot suspend the run, it runs the tasks that
+ * the run needs on top of the run.
  */
 WaitVerdict wait_for(WaitPlan *plan) {
   Run *run = run_current();
   Future *future = awaited_future(plan->goal.need);
-  Worker *worker = plan->runs_in_place && future && run ? run->worker : NULL;
-  bool runs_in_place = worker && worker->active && pool_steals(worker->pool);
-  plan->deadlock = take_deadlock(plan, run);
+  Worker *worker = plan->runs_in_place && run ? run->worker : NULL;
+  bool steals = worker && worker->active && pool_steals(worker->pool),
+       runs_in_place = steals && future;
   for (WaitVerdict verdict = WAIT_TIMED_OUT;
        verdict != WAIT_DONE && !try_goal(&plan->goal, NULL);) {
     if (verdict == WAIT_STOPPED || must_stop(plan, false)) return WAIT_STOPPED;
@@ -383,8 +410,10 @@ WaitVerdict wait_for(WaitPlan *plan) {
     if (clock_passed(plan->deadline)) return WAIT_TIMED_OUT;
     Pause pause = choose_pause(plan, run);
     if (runs_in_place && pause != PAUSE_SUSPENDED) execute_in_place(worker, future, plan->deadline);
-    verdict = pause ? pause_run(plan, run, pause) : block_thread(plan, run);
-    if (verdict == WAIT_PAUSED) return verdict;
+    verdict = pause ? pause_run(plan, run, pause)
+                    : block_thread(plan, run, steals && execute_may_lend_thread(worker));
+    if (verdict == WAIT_PAUSED && pause) return verdict;
+    if (verdict == WAIT_PAUSED) execute_ready_run(worker);
   }
   return WAIT_DONE;
 }

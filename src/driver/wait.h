@@ -11,7 +11,9 @@
 
 #include "driver/group.h"
 
-/* How long a thread that must answer Ctrl-C sleeps at most. The interpreter's handler wakes none.
+/*
+ * How long a thread that must answer Ctrl-C sleeps at most, since the interpreter's handler wakes
+ * no thread.
  */
 #define CTRL_C_LATENCY (40 * MILLISECOND)
 
@@ -51,7 +53,7 @@ typedef struct {
   bool answers_ctrl_c;
 
   bool can_yield;     /* the caller can yield its run's coroutine, and come again */
-  bool can_suspend;   /* and it is in that coroutine itself, not in one of the user's */
+  bool can_suspend;   /* and no coroutine of the user's lies between the caller and the run's */
   bool runs_in_place; /* a work-stealing worker may run the awaited task on top of the caller */
   bool gives_no_turns;
 
@@ -61,7 +63,7 @@ typedef struct {
   Mailbox *mailbox; /* if the caller is to be told that it needs a task of this mailbox */
   bool is_script;   /* only the group's pools can end its wait for a future or for a pool */
 
-  Deadlock deadlock; /* the result that goes with WAIT_DEADLOCK */
+  Deadlock deadlock; /* from wait_take_deadlock; and the result that goes with WAIT_DEADLOCK */
 } WaitPlan;
 
 typedef enum {
@@ -73,6 +75,10 @@ typedef enum {
 } WaitVerdict;
 
 INTERNAL WaitVerdict wait_for(WaitPlan *plan);
+
+/* For a run that repeats its call after a pause: what a search has found meanwhile, for the plan.
+ */
+INTERNAL Deadlock wait_take_deadlock(Run *run, Goal goal);
 
 /* For a manual pool's run that is about to yield: pauses it in a wait that is over at once. */
 INTERNAL void wait_give_way(Run *run);
@@ -86,9 +92,15 @@ typedef struct {
   Verdict verdict;
 } Offer;
 
-/* What a submitter does its own way. Each may raise, if the caller of offer_resolve allows it. */
+/*
+ * What each kind of submitter does in its own way. Each function may raise, if the caller of
+ * offer_resolve allows that.
+ */
 typedef struct {
-  /* NULL if it cannot. True if it has set a new verdict; false if the handler has had its say. */
+  /*
+   * NULL if the submitter can call no handler. True if the handler has led to a new verdict, and
+   * false if it has simply returned.
+   */
   bool (*call_handler)(void *submitter, Offer *offer);
   bool (*wait)(void *submitter, Goal room); /* false if it has given up */
   void (*run)(void *submitter, Task *task);

@@ -193,7 +193,9 @@ static bool cancel_derived(Future *future, bool interrupt) {
 static FutureList *list_derived_inputs(Future *future, size_t most, InputRule *rule) {
   Derived *derived = (Derived *)future;
   (void)most;
-  *rule = derived->rule == DERIVE_ANY || derived->rule == DERIVE_TIMEOUT ? INPUTS_ANY : INPUTS_ALL;
+  *rule = derived->rule == DERIVE_ANY || derived->rule == DERIVE_TIMEOUT ? INPUTS_ANY
+          : derived->rule == DERIVE_ALL                                  ? INPUTS_ALL_OK
+                                                                         : INPUTS_ALL;
   return inputs_of(derived);
 }
 

@@ -110,6 +110,7 @@ INTERNAL ptrdiff_t future_list_cancel(FutureList *list, bool interrupt);
 /* What a future needs of its inputs in order to finish. */
 typedef enum {
   INPUTS_ANY,      /* that one of them is done */
+  INPUTS_ALL_OK,   /* that all have succeeded, or that one has not */
   INPUTS_ALL,      /* that all are done */
   INPUTS_ALL_ENDED /* that all are done, and that none is still executing */
 } InputRule;
@@ -158,9 +159,10 @@ enum {
   STATE_STATUS = 0x1f,
   STATE_LOCKED = 0x20,
   STATE_REPEATS = 0x40,
-  STATE_FOREIGN = 0x80, /* it may need something besides its home in order to finish */
-  STATE_SPINS = 0x100,  /* waiters may spin */
-  STATE_TYPES_SHIFT = 9 /* the bits from here on belong to the future's type */
+  STATE_FOREIGN = 0x80,       /* it may need something besides its home in order to finish */
+  STATE_SPINS = 0x100,        /* waiters may spin */
+  STATE_HAS_DEADLINE = 0x200, /* the timer of a scope or of `orTimeout` will cancel it */
+  STATE_TYPES_SHIFT = 10      /* the bits from here on belong to the future's type */
 };
 
 static inline Status status_in(unsigned state) { return (Status)(state & STATE_STATUS); }
@@ -206,6 +208,10 @@ INTERNAL void future_clear(Object *object);
 /* Returns the state, which future_unlock stores back, changed or not. */
 INTERNAL unsigned future_lock(Future *future);
 INTERNAL void future_unlock(Future *future, unsigned state);
+
+static inline void future_set_bits(Future *future, unsigned bits) {
+  future_unlock(future, future_lock(future) | bits);
+}
 
 /* With a reference, or NULL. */
 INTERNAL void *future_home(Future *future);

@@ -255,7 +255,7 @@ static void note_home(TaskSet *set, Future *future) {
   }
   if (set->gate_bits & STATE_FOREIGN || future_is_local_to(future, set->home)) return;
   set->gate_bits |= STATE_FOREIGN;
-  if (set->gate) future_unlock(set->gate, future_lock(set->gate) | STATE_FOREIGN);
+  if (set->gate) future_set_bits(set->gate, STATE_FOREIGN);
 }
 
 void task_set_note_move(TaskSet *set, Future *future) {
@@ -283,6 +283,7 @@ static Membership *join_set(TaskSet *set, Future *future, Membership fields) {
   member->listener.notify = on_member_done;
   member->set = object_retain(set);
   member->future = object_retain(future);
+  if (set->timer) future_set_bits(future, STATE_HAS_DEADLINE);
   lock_set(set);
   if (set->count++ == 0 && set->timer) start_timing_scope(set);
   list_append(&set->members, &member->link);

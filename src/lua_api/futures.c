@@ -311,9 +311,11 @@ static int then_combine(lua_State *L) {
 static int or_timeout(lua_State *L) {
   Context *context = context_of(L);
   Future *future = handle_check(L, context, 1, KIND_FUTURE);
-  Future *timer = push_delay(L, context, check_duration(L, context, 2));
+  Nanos duration = check_duration(L, context, 2);
+  Future *timer = push_delay(L, context, duration);
   Handle *handle = handle_new(L, context, KIND_FUTURE);
   Future *limited = push_new_future(L, context, handle, derive_timeout(future, timer));
+  if (duration != NEVER) future_set_bits(future, STATE_HAS_DEADLINE);
   TaskSet *scope = future_scope(future);
   return !scope || scope_is_closed(scope) || task_set_add(scope, limited, JOIN_SCOPES_ONLY)
              ? 1

@@ -219,8 +219,8 @@ static Options open_factory(Options options) {
       "name, init, finalize, daemon, stackSize, memoryLimit, libs, maxTasks, confined");
 }
 
-/* Returns whether a new worker runs code of the user's before its first task. */
-static bool read_hooks(Options options, Options factory, Context *context, Blueprint *blueprint) {
+static void read_hooks(Options options, Options factory, Context *context, Blueprint *blueprint,
+                       PoolConfig *config) {
   static const char *const NAMES[] = {"init",         "finalize", "beforeExecute",
                                       "afterExecute", "onError",  "terminated"};
   lua_State *L = options.L;
@@ -229,7 +229,9 @@ static bool read_hooks(Options options, Options factory, Context *context, Bluep
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   for (int hook = 0; hook < HOOK_COUNT; hook++)
     any |= option_function(hook <= HOOK_FINALIZE ? factory : options, NAMES[hook]);
-  bool has_init = !lua_isnil(L, first + HOOK_INIT);
+  config->has_init =
+      !lua_isnil(L, first + HOOK_INIT) || embedding_sets_up_workers(blueprint->embedding);
+  config->has_finalize = !lua_isnil(L, first + HOOK_FINALIZE);
   blueprint->has_hooks = any;
   if (any)
     blueprint->hooks =
@@ -239,7 +241,7 @@ static bool read_hooks(Options options, Options factory, Context *context, Bluep
     blueprint->terminated =
         encode_message(L, context, lua_gettop(L), 1,
                        &(Roots){.names = NAMES + HOOK_COUNT, .changes = CHANGES_LAST, .called = 1});
-  return has_init || embedding_sets_up_workers(blueprint->embedding);
+  config->has_terminated_hook = blueprint->terminated != NULL;
 }
 
 static void read_switches(PoolConfig *config, Options options, Options factory) {
@@ -286,8 +288,7 @@ void plan_read(Plan *plan, Options options, Context *context) {
   option_boolean(options, "growFirst", &plan->settings.sizing.grows_first);
   read_checks(options, blueprint);
   check_sizes(L, plan, given);
-  plan->config.has_init = read_hooks(options, factory, context, blueprint);
-  plan->config.has_terminated_hook = blueprint->terminated != NULL;
+  read_hooks(options, factory, context, blueprint, &plan->config);
 }
 
 /* A manual pool that a manual pool's task makes is run by the same `poll`. */

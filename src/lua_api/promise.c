@@ -61,9 +61,12 @@ static bool fail_with(lua_State *L, Future *future) {
   return future_complete(future, job.outcome.status, job.outcome.result);
 }
 
+/* An allOf may now be left with only deadlocked inputs, so its waiter searches again. */
 static int settle_promise(lua_State *L, bool (*settle_future)(lua_State *L, Future *future)) {
   lua_pushboolean(L, settle_future(L, future_of_promise(L)));
-  context_of(L)->open_promises -= context_of(L)->open_promises > 0 && lua_toboolean(L, -1);
+  Context *context = context_of(L);
+  context->open_promises -= context->open_promises > 0 && lua_toboolean(L, -1);
+  if (context->group && !object_is_stale(context->group)) event_signal(&context->group->changes);
   return 1;
 }
 

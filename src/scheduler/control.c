@@ -318,6 +318,10 @@ static bool has_queued_work(Scheduler *self) {
   return is_heard;
 }
 
+static bool could_start_blindly(const Scheduler *self, const WorkerRecord *record) {
+  return record->sleeps_full && self->queue.size + deques_size(&self->deques) > 0;
+}
+
 /* A worker that wakes raises `untimed_waits` before it clears its signal, so the signal is read
  * first. */
 static void survey_worker(Scheduler *self, const WorkerRecord *record, Survey *survey) {
@@ -331,7 +335,9 @@ static void survey_worker(Scheduler *self, const WorkerRecord *record, Survey *s
     survey->blocked++;
   else
     survey->working += has_queued_work(self);
-  survey->may_resume += record->sleeps_full && self->queue.size + deques_size(&self->deques) > 0;
+  survey->may_resume += record->mode == WORKER_PARKED && record->idle_deadline != NEVER &&
+                        self->pool.config.has_finalize;
+  survey->full += could_start_blindly(self, record);
 }
 
 static void survey_daemon(Scheduler *self, Survey *survey) {
@@ -351,6 +357,8 @@ static void survey_ordinary(Scheduler *self, Survey *survey) {
   inbox_collect(self);
   survey->may_resume += alarms_due(self) != NEVER && !list_is_empty(&self->workers.all);
   survey->working += holds_due(&self->holds) != NEVER || scheduler_has_helper(self);
+  survey->working += self->alarms.rounds % 2 == 1;
+  survey->progress += self->alarms.rounds;
   survey->blocked += self->reservation_count + scheduler_waiting(self) > 0;
   survey->lingering += self->is_lingering;
   survey->working += list_is_empty(&self->workers.all) && lifecycle_is_drained(self);
@@ -374,6 +382,17 @@ void pool_observe(Pool *pool, Survey *survey) {
   Scheduler *self = pool_lock(pool);
   note_progress(self, survey);
   survey_ordinary(self, survey);
+  pool_unlock(self);
+}
+
+void pool_start_blindly(Pool *pool) {
+  Scheduler *self = pool_lock(pool);
+  LIST_EACH(link, &self->workers.all) {
+    WorkerRecord *record = worker_at(link);
+    if (!could_start_blindly(self, record)) continue;
+    record->is_last_hope = true;
+    monitor_wake(&self->monitor, &record->call);
+  }
   pool_unlock(self);
 }
 
@@ -409,10 +428,12 @@ bool watchdog_inspect(Pool *pool, Nanos *next) {
   } else {
     dismiss(self);
   }
+  self->alarms.rounds++;
   TaskSet *orphans = self->alarms.orphans;
   self->alarms.orphans = NULL;
   pool_unlock(self);
   for (TaskSet *set; (set = task_set_pop(&orphans, false)); object_release(set)) task_set_stop(set);
+  self->alarms.rounds++;
   return is_needed;
 }
 

@@ -72,7 +72,8 @@ typedef struct {
   int lingering;
   int working;    /* workers that will go on by themselves */
   int blocked;    /* workers in a task or a hook that only another thread can wake */
-  int may_resume; /* blocked workers that an alarm, or the blind start of a task, may yet help */
+  int may_resume; /* alarms, and idle workers that will time out and run a hook */
+  int full;       /* workers that have no room for the tasks in their queue (stealing.h) */
   uint64_t progress;
 } Survey;
 
@@ -86,6 +87,9 @@ INTERNAL void pool_observe(Pool *pool, Survey *survey);
  */
 INTERNAL void pool_survey(Pool *pool, bool stops, Survey *survey);
 INTERNAL void pool_stop_lingering(Pool *pool);
+
+/* For when everything sleeps: each full worker starts one more task, which may wake the others. */
+INTERNAL void pool_start_blindly(Pool *pool);
 
 /* Interrupts every task and hook now. */
 INTERNAL void pool_break_waits(Pool *pool);

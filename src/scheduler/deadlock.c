@@ -121,7 +121,7 @@ static bool needs_nothing_known(Need need) {
 
 /*
  * An input that is done needs no edge. Either it finishes the future, or the future does not wait
- * for it.
+ * for it. Any unfinished input of an allOf may fail, and so finish the allOf by itself.
  */
 static void expand_inputs(Expansion *expansion, Future *future) {
   const WaitGraph *graph = expansion->graph;
@@ -129,20 +129,26 @@ static void expand_inputs(Expansion *expansion, Future *future) {
   const FutureType *type = future_type(future);
   FutureList *inputs = type->inputs ? type->inputs(future, edges_left(graph), &rule) : NULL;
   expansion->graph->is_inconclusive |= type->inputs && !inputs;
-  /* Any one input may fail, and so finish a future that would otherwise need them all. */
-  expanding(expansion)->needs_any = rule == INPUTS_ANY || graph->kind == GRAPH_OF_TIMERS;
+  expanding(expansion)->needs_any = rule <= INPUTS_ALL_OK || graph->kind == GRAPH_OF_TIMERS;
   expansion->is_possible = inputs && inputs->count > edges_left(graph);
   for (size_t i = 0; inputs && i < inputs->count && !expansion->is_possible; i++) {
     if (rule == INPUTS_ALL_ENDED || !future_is_done(inputs->items[i]))
       add_edge(expansion, NODE_FUTURE, inputs->items[i]);
     else
-      expansion->is_possible = rule == INPUTS_ANY;
+      expansion->is_possible = rule == INPUTS_ANY || (rule == INPUTS_ALL_OK &&
+                                                      future_status(inputs->items[i]) != STATUS_OK);
   }
   object_release(inputs);
 }
 
-/* A suspended run goes on only on its own worker, and so after the run that occupies that worker.
- */
+static bool lends_thread(Run *run) {
+  unsigned state = future_lock(&run->task->future);
+  bool lends = run->wait && run->wait->lends_thread;
+  future_unlock(&run->task->future, state);
+  return lends;
+}
+
+/* A suspended run goes on only on its own worker, so it needs the run that occupies that worker. */
 static void add_edge_to_occupant(Expansion *expansion, Task *task) {
   Scheduler *self = pool_lock(task_pool(task));
   unsigned state = future_lock(&task->future);
@@ -150,16 +156,18 @@ static void add_edge_to_occupant(Expansion *expansion, Task *task) {
   future_unlock(&task->future, state);
   if (record && record->worker.pool == &self->pool) {
     runs_lock(record);
-    const Run *top = runs_top(record);
-    if (top && top->task != task) expanding(expansion)->is_covered = true;
-    if (top && top->task != task) add_edge_to_task(top->task, expansion);
+    Run *top = runs_top(record);
+    if (top && top->task != task && !lends_thread(top)) {
+      expanding(expansion)->is_covered = true;
+      add_edge_to_task(top->task, expansion);
+    }
     runs_unlock(record);
   }
   pool_unlock(self);
 }
 
 /*
- * A task `stops` if it is interrupted or has a time limit. Its own wait will then end, and so will
+ * A task `stops` if it is interrupted or has a deadline. Its own wait will then end, and so will
  * any run on top of it or owned by it. The watchdog settles its future even if its run cannot go
  * on.
  */
@@ -168,7 +176,8 @@ static void expand_run(Expansion *expansion, Task *task) {
   unsigned state = future_lock(&task->future);
   const Run *run = task_run(task);
   const Wait *wait = run ? run->wait : NULL;
-  bool stops = state >> STATE_INTERRUPT_SHIFT || (is_of_waits && task_is_timed(task));
+  bool stops = state >> STATE_INTERRUPT_SHIFT ||
+               (is_of_waits && (task_is_timed(task) || state & STATE_HAS_DEADLINE));
   bool follows = wait && !stops && !wait->waiter.is_signalled && !wait->deadlock &&
                  (is_of_waits ? !wait->is_timed : wait->need.kind == NEED_FUTURE);
   bool needs_thread =
@@ -233,6 +242,8 @@ static void expand_future(Expansion *expansion, Future *future) {
   const Continuation *continuation = task ? task_continuation(task) : NULL;
   if (task && task_status(task) != STATUS_PENDING) {
     if (expansion->graph->kind != GRAPH_OF_TIMERS) expand_run(expansion, task);
+  } else if (future->state & STATE_HAS_DEADLINE && expansion->graph->kind == GRAPH_OF_WAITS) {
+    expansion->is_possible = true;
   } else if (task && !(continuation && continuation->missing > 0)) {
     expand_pending_task(expansion, task);
   } else if (!future_is_done(future)) {
@@ -386,42 +397,41 @@ static bool enter_node(WaitGraph *graph, size_t index, size_t parent) {
   return true;
 }
 
+static void begin_traversal(WaitGraph *graph, size_t root) {
+  graph->top = root != NO_INDEX && enter_node(graph, root, NO_INDEX) ? root : NO_INDEX;
+}
+
 /*
- * Visits the nodes that the root leads to, each after its own needs. It leaves out those that are
- * possible, and those of this round's earlier traversals. True if `visit` has ended it.
+ * Returns the nodes that the root leads to, each after its own needs, and then NULL. It leaves out
+ * the nodes that are possible, and those of this round's earlier traversals.
  */
-static bool traverse(WaitGraph *graph, size_t root, bool (*visit)(const WaitNode *, void *),
-                     void *argument) {
-  for (size_t top = enter_node(graph, root, NO_INDEX) ? root : NO_INDEX; top != NO_INDEX;) {
-    WaitNode *node = &graph->nodes[top];
-    if (node->next_edge < node->edge_count) {
-      size_t next = graph->edges[node->first_edge + node->next_edge++].to;
-      if (enter_node(graph, next, top)) top = next;
-    } else {
-      if (visit(node, argument)) return true;
-      top = node->parent;
+static const WaitNode *next_node(WaitGraph *graph) {
+  while (graph->top != NO_INDEX) {
+    WaitNode *node = &graph->nodes[graph->top];
+    if (node->next_edge == node->edge_count) {
+      graph->top = node->parent;
+      return node;
     }
+    size_t next = graph->edges[node->first_edge + node->next_edge++].to;
+    if (enter_node(graph, next, graph->top)) graph->top = next;
   }
-  return false;
+  return NULL;
 }
 
-typedef struct {
-  bool (*visit)(Future *future, bool is_leaf, void *argument);
-  void *argument;
-} FutureVisitor;
-
-static bool visit_future(const WaitNode *node, void *argument) {
-  const FutureVisitor *visitor = argument;
-  return node->kind == NODE_FUTURE && !future_is_done(node->subject) &&
-         visitor->visit(node->subject, node->edge_count == 0, visitor->argument);
-}
-
-bool wait_graph_walk(WaitGraph *graph, Future *future, bool (*visit)(Future *, bool, void *),
-                     void *argument) {
-  ASSERT(graph->kind == GRAPH_OF_FUTURES);
-  size_t root = future_is_done(future) ? NO_INDEX : node_for(graph, NODE_FUTURE, future);
+void wait_graph_begin(WaitGraph *graph, Future *future) {
+  graph->kind = GRAPH_OF_FUTURES;
   graph->round = 1;
-  return root != NO_INDEX && traverse(graph, root, visit_future, &(FutureVisitor){visit, argument});
+  begin_traversal(graph, !future || future_is_done(future) ? NO_INDEX
+                                                           : node_for(graph, NODE_FUTURE, future));
+}
+
+Future *wait_graph_next(WaitGraph *graph) {
+  for (const WaitNode *node; (node = next_node(graph));)
+    if (node->kind == NODE_FUTURE && !future_is_done(node->subject)) {
+      graph->is_at_leaf = node->edge_count == 0;
+      return node->subject;
+    }
+  return NULL;
 }
 
 /* ---- Deadlocks ---- */
@@ -434,14 +444,12 @@ typedef struct {
   uint64_t digest;
 } Diagnosis;
 
-static bool add_to_diagnosis(const WaitNode *node, void *argument) {
-  Diagnosis *diagnosis = argument;
+static void add_to_diagnosis(Diagnosis *diagnosis, const WaitNode *node) {
   diagnosis->has_waiter |= node->subject == diagnosis->waiter;
   diagnosis->has_host |= node->is_dead_end;
   if (node->kind == NODE_WORKER) diagnosis->busy_pool = node->subject;
   diagnosis->digest = digest_mix(
       digest_mix(diagnosis->digest, (uintptr_t)node->subject + node->kind), node->wait_count);
-  return false;
 }
 
 /* A wait that is only behind a deadlock goes on once a member of that deadlock has been told. */
@@ -450,7 +458,8 @@ static Deadlock diagnose(WaitGraph *graph, const Wait *wait, uint64_t *digest) {
   size_t root = find_impossible(graph, wait->need);
   if (root == NO_INDEX) return NO_DEADLOCK;
   graph->round++;
-  traverse(graph, root, add_to_diagnosis, &diagnosis);
+  begin_traversal(graph, root);
+  for (const WaitNode *node; (node = next_node(graph));) add_to_diagnosis(&diagnosis, node);
   *digest = diagnosis.digest;
   if (diagnosis.has_host) return DEADLOCK_HOST;
   if (!diagnosis.has_waiter || wait->is_timed) return NO_DEADLOCK;
@@ -483,11 +492,12 @@ bool deadlock_search(WaitGraph *graph, Wait *wait) {
   return is_told;
 }
 
-bool deadlock_review(Review *review, Wait *wait, const struct Mailbox *mailbox) {
+bool deadlock_review(Review *review, Wait *wait, const struct Mailbox *mailbox,
+                     unsigned reviewers) {
   if (!review_begin(review)) return false;
   WaitGraph graph = {.kind = GRAPH_OF_WAITS, .mailbox = mailbox};
   bool is_deadlocked = deadlock_search(&graph, wait);
-  review->pause = wait_graph_pause(&graph, SEARCH_PAUSE);
+  review->pause = nanos_max(wait_graph_pause(&graph, 0) * reviewers, SEARCH_PAUSE);
   if (graph.is_inconclusive) review_again(review, review->pause);
   wait_graph_free(&graph);
   return is_deadlocked;

@@ -28,11 +28,13 @@ typedef struct {
   size_t most_edges;             /* 0 for no limit */
 
   bool is_inconclusive; /* it met that limit, lacked memory, or saw things move: search again */
+  bool is_at_leaf;      /* the future that wait_graph_next has returned needs no other */
   Map numbers;          /* the key of a node -> 1 + the node's index */
   struct WaitNode *nodes;
   struct WaitEdge *edges;
   size_t node_count, node_capacity, edge_count, edge_capacity;
   size_t next_to_expand;
+  size_t top; /* where the traversal stands */
   unsigned round;
 } WaitGraph;
 
@@ -44,8 +46,12 @@ INTERNAL bool deadlock_search(WaitGraph *graph, Wait *wait);
 /* How long a wait lasts before a search with no limit, and the least time between two such. */
 #define SEARCH_PAUSE (100 * MILLISECOND)
 
-/* If the review is due, searches with no limit. Returns as deadlock_search does. */
-INTERNAL bool deadlock_review(Review *review, Wait *wait, const struct Mailbox *mailbox);
+/*
+ * If the review is due, searches with no limit, and returns as deadlock_search does. The more
+ * `reviewers` the group has, the longer each pauses, so that together they take little time.
+ */
+INTERNAL bool deadlock_review(Review *review, Wait *wait, const struct Mailbox *mailbox,
+                              unsigned reviewers);
 
 /* A pause after which building that graph again takes only a small share of the time. */
 static inline Nanos wait_graph_pause(const WaitGraph *graph, Nanos least) {
@@ -56,12 +62,11 @@ static inline Nanos wait_graph_pause(const WaitGraph *graph, Nanos least) {
 INTERNAL bool wait_graph_never_finishes(WaitGraph *graph, Future *future);
 
 /*
- * In a GRAPH_OF_FUTURES: visits the future and the unfinished futures that it needs, each after its
- * own needs, and each only once in the graph's life. `is_leaf` says that the future needs no other.
- * The graph keeps them alive. True if `visit` has returned true, which ends the walk.
+ * A walk in a GRAPH_OF_FUTURES, from a future that may be NULL. wait_graph_next returns that future
+ * and the unfinished futures that it needs, each after its own needs, and then NULL. It returns
+ * each only once in the graph's life, and the graph keeps them alive.
  */
-INTERNAL bool wait_graph_walk(WaitGraph *graph, Future *future,
-                              bool (*visit)(Future *future, bool is_leaf, void *argument),
-                              void *argument);
+INTERNAL void wait_graph_begin(WaitGraph *graph, Future *future);
+INTERNAL Future *wait_graph_next(WaitGraph *graph);
 
 #endif

@@ -194,7 +194,9 @@ void admission_admit_released(Scheduler *self) {
   }
 }
 
-/* Fixed rate keeps to the grid of the first due time, even when it skips. */
+/*
+ * A fixed rate keeps to multiples of its period after the first due time, even when it skips runs.
+ */
 static Nanos next_due(const Extras *extras) {
   const TaskOptions *options = &extras->options;
   Nanos due = extras->due;
@@ -253,7 +255,7 @@ void dispatch_drop_all(Scheduler *self, Status status) {
   deques_drain(&self->deques, status, &self->decided);
 }
 
-/* Until a task is queued here, a handler may move it to another pool's queue. */
+/* Until a task is queued here, a rejection handler may move it to another pool's queue. */
 bool dispatch_take_out(Scheduler *self, Task *task) {
   if (task->deque) return task_pool(task) == &self->pool && deques_remove(&self->deques, task);
   inbox_collect(self);
@@ -308,7 +310,10 @@ static void hand_out(Scheduler *self) {
   }
 }
 
-/* The leader sleeps until the first task may start, and the others until further notice. */
+/*
+ * The leader is the worker that sleeps until the first task may start. The others sleep until they
+ * are woken.
+ */
 static bool queue_needs_searcher(const Scheduler *self) {
   if (self->queue.size == 0) return false;
   return !self->workers.leader || queue_allowed_from(&self->queue) < self->workers.leader_wakes;

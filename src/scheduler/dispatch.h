@@ -17,8 +17,8 @@
 
 /*
  * With a trace on, before any worker can have the task: under the pool's lock, or by the submitter
- * of a fork. `due` is 0 for at once. Of a task's offers, all but the first and the rejected are
- * left out.
+ * of a fork. `due` is 0 for at once. The trace gets a task's first offer, and each offer that is
+ * rejected.
  */
 INTERNAL void traces_note_offer(const Scheduler *self, Task *task, Nanos due, bool is_rejected);
 
@@ -53,7 +53,7 @@ static inline bool inbox_post(Scheduler *self, Task *task) {
 /* Moves the posted tasks to the queue. */
 INTERNAL void inbox_collect(Scheduler *self);
 
-/* The same, and keeps the queue complete, for a decision that depends on its being empty. */
+/* The same, and also closes the inbox, for a decision that depends on the queue's being empty. */
 INTERNAL void inbox_close(Scheduler *self);
 
 /* Whether the pool's state allows an open inbox. */
@@ -129,8 +129,6 @@ INTERNAL void dispatch_find_workers(Scheduler *self);
 INTERNAL bool dispatch_is_complete(const Scheduler *self);
 
 /* ---- Listing ---- */
-
-/* A list of a pool's waiting tasks. */
 
 /* With the pool and its deques locked. NULL when out of memory. */
 INTERNAL FutureList *listing_of_waiting(Scheduler *self);

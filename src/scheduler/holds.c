@@ -40,8 +40,10 @@ static void link_holder(Keys *keys, Hold *hold) {
   *bucket = hold;
 }
 
-/* It allocates once each time that the size has changed fourfold. Without memory it only gets
- * slower. */
+/*
+ * Allocates once each time that the size has changed fourfold. Without memory the table only gets
+ * slower.
+ */
 static void rehash(Keys *keys, size_t bucket_count) {
   Keys resized = {.count = keys->count};
   if (bucket_count > FEW_KEY_BUCKETS) {

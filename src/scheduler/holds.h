@@ -69,7 +69,7 @@ typedef struct Hold {
 
 /* The holders of keys. The table is chained through them, so an unused key takes no memory. */
 typedef struct {
-  size_t count, bucket_count; /* the latter is 0 while `few` is in use */
+  size_t count, bucket_count; /* `bucket_count` is 0 while `few` is in use */
   Hold **buckets, *few[FEW_KEY_BUCKETS];
 } Keys;
 
@@ -80,7 +80,7 @@ typedef struct Holds {
   Link *last_passed; /* see holds_first_that */
   Link released;
   Link passed;       /* no longer held, and still with a key or a place */
-  bool has_loosened; /* since the owner cleared this, a task has given up a key or a place */
+  bool has_loosened; /* a task has given up a key or a place since the owner cleared this */
   Keys keys;
   Timers task_timers, limiter_timers;
 } Holds;
@@ -98,10 +98,10 @@ static inline bool hold_is_waiting(const Hold *hold) {
 /* Whether a task that has yet to be admitted would have to wait for its key or for a limiter. */
 INTERNAL bool holds_would_wait(Holds *holds, const Hold *hold);
 
-/* For a task that would not: takes its key and its places. */
+/* For a task that would not have to wait: takes its key and its places. */
 INTERNAL void holds_pass(Holds *holds, Hold *hold);
 
-/* For a task that would, or that is not to go on before `until`, which may be 0. */
+/* For a task that would have to wait, or that is not to go on before `until`, which may be 0. */
 INTERNAL void holds_add(Holds *holds, Hold *hold, Nanos until);
 
 /* The next released task, which has then passed; or NULL. */

@@ -128,7 +128,9 @@ static size_t list_runs(WorkerRecord *record, const Task *only, WorkerSightings 
   return count;
 }
 
-/* With the pool's lock. Asks the worker to rest; false if it has had its time to. */
+/*
+ * With the pool's lock. Asks the worker to rest; false if the worker has had enough time to do so.
+ */
 static bool ask_to_rest(const RunInspection *inspection, WorkerRecord *record) {
   Worker *worker = &record->worker;
   Nanos waited = inspection->now - inspection->began;
@@ -141,7 +143,9 @@ static bool ask_to_rest(const RunInspection *inspection, WorkerRecord *record) {
   return asks;
 }
 
-/* With the pool's lock and the worker's, which the count of runs needs; so it allocates under them.
+/*
+ * With the pool's lock and the worker's. The count of runs is known only under them, so this
+ * allocates under them.
  */
 static WorkerSightings *take_snapshot(RunInspection *inspection, WorkerRecord *record) {
   Worker *worker = &record->worker;

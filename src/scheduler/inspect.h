@@ -8,7 +8,7 @@
 
 /* ---- Counts ---- */
 
-/* Looking at a pool. Any thread that holds a reference. */
+/* Any thread that holds a reference to the pool may call these. */
 
 typedef struct {
   Sizing sizing;
@@ -28,9 +28,9 @@ INTERNAL FutureList *pool_queued(Pool *pool);
 /* ---- Runs of other threads ---- */
 
 /*
- * Looking at the runs of other threads. A worker is at rest while it sleeps, and for a moment when
- * it has been asked to be. An inspector may hold a worker that is at rest, and meanwhile read what
- * is otherwise the worker's own. A worker that is in a long C call never comes to rest.
+ * A worker is at rest while it sleeps, and for a moment when an inspector has asked it to rest. An
+ * inspector may hold a worker that is at rest, and meanwhile read what is otherwise the worker's
+ * own. A worker that is in a long C call never comes to rest.
  */
 
 /* For the worker. A new worker is at rest. */

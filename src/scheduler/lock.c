@@ -188,6 +188,7 @@ static bool is_in_order(const Scheduler *self) {
 }
 
 static NOINLINE void restore_and_unlock(Scheduler *self) {
+  bool has_terminated = false; /* the driver is told only with the last of the wake-ups */
   for (Effects effects;; pool_lock(&self->pool)) {
     effects.starts_watchdog = effects.has_terminated = false;
     effects.unused = NULL;
@@ -199,6 +200,8 @@ static NOINLINE void restore_and_unlock(Scheduler *self) {
     bool has_changed = self->has_changed;
     self->has_changed = false;
     bool has_more_wakeups = monitor_release(&self->monitor, &effects.wakeups);
+    has_terminated |= effects.has_terminated;
+    effects.has_terminated = has_terminated && !has_more_wakeups;
     if (has_changed) event_signal(self->pool.link->changes);
     if (!is_empty(&effects)) self->pool.link->driver->perform(&self->pool, &effects);
     if (!has_more_wakeups) return;

@@ -11,7 +11,7 @@
 
 /* A pool's way from RUNNING to TERMINATED. All of it needs the pool's lock. */
 
-/* Does nothing if the pool has come that far already. */
+/* Does nothing if the pool has reached that state already. */
 INTERNAL void lifecycle_advance(Scheduler *self, RunState state);
 
 /* RUNNING -> SHUTDOWN, which drops the queued tasks that the policy does not let run. */

@@ -1,7 +1,6 @@
 /*
  * What every layer may know of a pool. The rest is private to the scheduler (state.h), and is
- * reached through control.h, submit.h, control.h and inspect.h by any thread that holds a
- * reference.
+ * reached through control.h, submit.h and inspect.h by any thread that holds a reference.
  */
 #ifndef SCHEDULER_POOL_H
 #define SCHEDULER_POOL_H
@@ -34,7 +33,7 @@ typedef struct {
   bool manual;                        /* it has no threads (driver/manual.h) */
   bool keeps_periodic, keeps_delayed; /* after shutdown */
   bool only_times; /* its tasks do nothing but end when they are due (driver/pools.h) */
-  bool has_terminated_hook;
+  bool has_terminated_hook, has_finalize;
   bool has_init; /* a STARTING worker runs the user's code, which may take long */
   size_t stack_size;
   char name[POOL_NAME_LIMIT + 1]; /* of its workers, before their numbers */
@@ -47,7 +46,7 @@ typedef struct {
   Sizing sizing;
   Rejection rejection;
   Object *handler;       /* for REJECT_CUSTOM */
-  size_t handler_leases; /* the handler's leases on this very pool, which must not keep it alive */
+  size_t handler_leases; /* the handler's leases on this pool, which must not keep the pool alive */
 } Settings;
 
 /* What runs a pool. The driver's record of the pool begins with this. */
@@ -68,7 +67,7 @@ typedef struct Pool {
   uint64_t id;
   atomic_int state;       /* a RunState; written under the pool's lock */
   atomic_bool is_drained; /* likewise written: it is shut down, and its workers are leaving */
-  atomic_uint reloads;    /* a worker's Lua state is stale when this has moved on */
+  atomic_uint reloads;    /* a worker's Lua state is stale when this has risen */
 } Pool;
 
 static inline RunState pool_state(const Pool *pool) { return (RunState)pool->state; }

@@ -69,7 +69,7 @@ static Heap *heap_for(Queue *queue, const Task *task) {
   return &queue->heaps[(task->flags & TASK_EXEMPT) != 0];
 }
 
-/* A periodic task keeps its first rank, so that ties always fall the same way. */
+/* A periodic task keeps its first rank, so that ties are always broken in the same way. */
 static bool heap_push_with(Queue *queue, Task *task, int64_t key) {
   Extras *extras = task_extras(task);
   uint64_t rank = extras && extras->rank ? extras->rank : ++queue->last_rank;

@@ -34,7 +34,7 @@ typedef enum {
   PLACE_NOWHERE
 } Placement;
 
-/* False ends a visit. It must not change the queue. */
+/* Returns false to end the visit. A visitor must not change the queue. */
 typedef bool (*TaskVisitor)(Task *task, void *argument);
 
 struct QueuePolicy {
@@ -52,13 +52,14 @@ struct QueuePolicy {
   /* NULL if a shutdown lets every queued task run. Else whether it lets this task run. */
   bool (*outlives_shutdown)(const PoolConfig *config, const Task *task);
   /*
-   * Whether a task may lie in the queue until a worker comes to look. If not, it is handed to an
-   * idle worker at once, since it matters what counts as queued, or which task is first.
+   * Whether a task may lie in the queue until a worker comes to look. If not, the task is handed to
+   * an idle worker at once. That is needed where it matters how many tasks are queued, or which is
+   * first.
    */
   bool (*is_searched)(const Sizing *sizing);
   bool takes_posts;  /* tasks may arrive through the inbox (dispatch.h) */
   bool has_capacity; /* Sizing.capacity applies */
-  bool takes_forks;  /* each worker also has a deque (queue.h), and may suspend tasks */
+  bool takes_forks;  /* each worker also has a deque, and may suspend tasks */
 };
 
 static inline void queue_set_size(Queue *queue, size_t size) {
@@ -91,7 +92,7 @@ static inline Nanos queue_allowed_from(const Queue *queue) {
 
 /* ---- The kinds of queue ---- */
 
-/* The kinds of queue: first in first out, by priority, by due time, and a work-stealing pool's. */
+/* The orders are: first in first out, by priority, by due time, and a work-stealing pool's. */
 
 INTERNAL void queue_init(Queue *queue, Order order);
 INTERNAL void queue_free(Queue *queue);
@@ -111,7 +112,7 @@ typedef struct {
   bool is_owned;           /* guarded by the pool's lock */
   Link tasks;              /* guarded by `lock`; each has a reference */
   atomic_size_t size;      /* written under `lock` */
-  _Atomic uint64_t steals; /* by its owners; written by its owner, or for it while it is idle */
+  _Atomic uint64_t steals; /* written by the deque's owner, or for the owner while it is idle */
   char apart_from_the_next[2 * CACHE_LINE - 40];
 } Deque;
 
@@ -124,7 +125,7 @@ typedef struct {
 /* False when out of memory. */
 INTERNAL bool deques_init(Deques *deques, int count);
 
-/* Any thread, for these seven. */
+/* Any thread may call the functions from here to deques_steal. */
 INTERNAL size_t deques_size(const Deques *deques);
 INTERNAL uint64_t deques_steals(const Deques *deques);
 

@@ -33,7 +33,7 @@ typedef enum {
   ADMIT_REJECT
 } Admission;
 
-/* NULL, or what is wrong. */
+/* Returns what is wrong with the sizing, or NULL. */
 static inline const char *rules_check(const Sizing *sizing) {
   if (sizing->core < 0) return "corePoolSize must not be negative";
   if (sizing->max < 1) return "maximumPoolSize must be at least 1";

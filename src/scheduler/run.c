@@ -11,8 +11,8 @@ static Run **top_of_stack(Worker *worker) {
 }
 
 /*
- * A manual pool's worker may get its first turn much later, and a scope must not wait for a
- * cancelled task that will never start. So in those two cases the task is marked as unstarted.
+ * A scope must not wait for a cancelled task that will never start, and a manual pool's worker may
+ * get its first turn much later. So a task of a scope or of a manual pool is marked as unstarted.
  */
 bool run_begin(Run *run, Task *task, RunKind kind, Worker *worker) {
   bool marks = kind == RUN_ON_WORKER && (worker->pool->config.manual || task_options(task)->scope);
@@ -23,7 +23,7 @@ bool run_begin(Run *run, Task *task, RunKind kind, Worker *worker) {
   run->above = NULL;
   run->owned = NULL;
   run->end_listeners = NULL;
-  run->has_started = run->has_owned = false;
+  run->has_started = run->has_owned = run->is_nesting = false;
   run->job = run->native = NULL;
   atomic_init(&run->paused.deadlock, NO_DEADLOCK);
   unsigned state = future_lock(&task->future);
@@ -132,7 +132,8 @@ void run_show_wait(Run *run, Wait *wait) {
   future_unlock(&run->task->future, state);
 }
 
-/* A manual pool's worker borrows the thread of another worker, or of the host. */
+/* The next run down the thread. A manual pool's worker runs on top of another worker, or of the
+ * host. */
 static Run *run_beneath(const Run *run) {
   Run *beneath = run->outer;
   for (Worker *worker = run->worker; !beneath && worker; worker = worker->beneath)

@@ -19,7 +19,7 @@ typedef enum {
   NEED_UNKNOWN,     /* a latch, a queue, a permit or the time; any thread may end the wait */
   NEED_FUTURE,      /* the subject is a Future */
   NEED_ROOM,        /* in the queue of the subject, which is a Pool */
-  NEED_TERMINATION, /* of that pool */
+  NEED_TERMINATION, /* of the subject, which is a Pool */
   NEED_QUIESCENCE   /* likewise */
 } NeedKind;
 
@@ -49,6 +49,7 @@ typedef struct Wait {
   Nanos deadline;
   bool is_timed;      /* it has a deadline, or its task has a time limit */
   bool is_suspension; /* its run is suspended (stealing.h), and leaves its thread to other runs */
+  bool lends_thread;  /* it keeps its thread, but lets suspended runs go on on top of it */
 
   Waiter waiter; /* enlisted in what it waits for */
   SleepingListener listener;
@@ -56,8 +57,8 @@ typedef struct Wait {
   Pool *manual_pool;         /* retained: the manual pool that a paused run needs, or NULL */
 } Wait;
 
-/* A suspended run that waits for anything but a future keeps its worker from starting new tasks. */
-static inline bool wait_holds_worker(const Wait *wait) { return wait->need.kind != NEED_FUTURE; }
+/* A suspended run that waits for a latch or the like keeps its worker from starting new tasks. */
+static inline bool wait_holds_worker(const Wait *wait) { return wait->need.kind == NEED_UNKNOWN; }
 
 /* ---- Run ---- */
 
@@ -75,7 +76,8 @@ struct Run {
   Nanos ready_since; /* the task's, when it was claimed */
   Nanos claimed_at;  /* by clock_coarse */
 
-  /* From when the task owes an answer to its interrupt. An answer moves this to its grace's end. */
+  /* When the task should answer its interrupt: at once, and after an answer when its cleanup's time
+   * is up. */
   _Atomic Nanos answer_due;
 
   /* Guarded by the lock of the task's future. */
@@ -88,6 +90,7 @@ struct Run {
   /* Its thread's own. */
   Run *outer; /* the next on the stack, of the runs with the same `worker` */
   bool has_started, has_owned;
+  bool is_nesting;   /* the task that it awaits is running on top of it, and it can still yield */
   void *job;         /* the runner's, for a task in a Lua state; NULL at first */
   void *native;      /* the runner's, while the task's C function runs; else NULL */
   Nanos retry_pause; /* set by the runner with Outcome.again, unless the task is periodic */

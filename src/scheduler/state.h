@@ -6,6 +6,7 @@
 #define SCHEDULER_STATE_H
 
 #include "base/spare_blocks.h"
+#include "scheduler/deadlock.h"
 #include "scheduler/pool.h"
 #include "scheduler/queue.h"
 #include "scheduler/run.h"
@@ -22,8 +23,7 @@
  *   SHUTDOWN -> STOP        likewise
  *   SHUTDOWN -> TIDYING     it is drained (lock.h), and its workers have closed their states
  *   STOP     -> TIDYING     likewise
- *   TIDYING  -> TERMINATED  its `terminated` hook has run, and its last worker and watchdog are
- * gone
+ *   TIDYING  -> TERMINATED  its `terminated` hook has run, and its threads are gone
  */
 static inline bool pool_may_become(RunState from, RunState to) {
   if (to == POOL_STOP) return from < POOL_STOP;
@@ -87,7 +87,7 @@ typedef struct {
   Run run;
   /* Guarded like the lists of WorkerRuns. A run that has not started yet counts as executing. */
   RunPlace place;
-  Link link;       /* in the list for its place, or among the spares */
+  Link link;       /* in the list for its place, or among the unused records */
   bool is_watched; /* `alarm` may be set; written under both locks */
   /* Guarded by the pool's lock (alarms.c). */
   Timer alarm;
@@ -111,21 +111,24 @@ typedef struct {
   uint64_t completed;
   _Atomic(Waiter *) ready; /* any thread: the stack of the suspended runs that can go on */
 
-  Link spares; /* the pool's lock guards them while the worker is idle */
+  Link spares; /* unused records; the pool's lock guards them while the worker is idle */
   size_t spare_count;
   RunRecord
       first[2]; /* enough without suspensions: one may be finishing while the next is claimed */
 } WorkerRuns;
 
-/* stealing.c and stealing.c. The worker's own. */
+/* stealing.c. The worker's own. */
 typedef struct {
   size_t count;         /* of runs that are suspended */
   size_t timed_count;   /* of those, how many will go on at some time by themselves */
   size_t holding_count; /* and how many hold the worker */
   size_t capacity;      /* with this many, the worker is full */
   Timers timeouts;
-  Link unserved; /* the runs for which the worker has not yet looked for a task to start */
-  Review review; /* of all their waits */
+  Link unserved;     /* the runs for which the worker has not yet looked for a task to start */
+  WaitGraph walk;    /* through what the first of those runs needs */
+  RunRecord *walked; /* that run, or NULL if no walk is under way */
+  bool has_walk_claimed;
+  Review review;               /* of all their waits */
   Nanos blind_at, blind_pause; /* while the worker is full and no run has gone on; else 0 */
 } Suspensions;
 
@@ -143,8 +146,9 @@ typedef struct {
   Waiter call;                      /* through which the pool's monitor wakes it */
   Nanos idle_deadline;
   unsigned idle_epoch;
-  atomic_bool sleeps_full; /* its last step was to sleep, as a full worker */
-  atomic_bool is_called;   /* it should stop spinning or sleeping, and look */
+  atomic_bool sleeps_full;  /* its last step was to sleep, as a full worker */
+  atomic_bool is_last_hope; /* everything sleeps, so this full worker is to start any one task */
+  atomic_bool is_called;    /* it should stop spinning or sleeping, and look */
 
   /* The worker's own (steps.c). */
   bool is_resting; /* its last step was to spin or to sleep, as an idle worker */
@@ -167,7 +171,7 @@ typedef struct {
   WorkerRecord *leader; /* it sleeps until `leader_wakes`, when the first task may start */
   Nanos leader_wakes;
   unsigned idle_epoch; /* rises when idle workers must begin their keep-alive anew */
-  bool has_overstayer; /* a worker that has timed out is staying for the queue's sake */
+  bool has_overstayer; /* a worker that has timed out is staying, because tasks are queued */
 } Workers;
 
 /* alarms.c */
@@ -178,7 +182,8 @@ typedef struct {
   Nanos watchdog_wakes;
   Sleeper sleeper;
   Waiter call;
-  TaskSet *orphans; /* a stack of sets for the watchdog to stop once it has unlocked the pool */
+  atomic_uint rounds; /* odd while the watchdog is acting on what it has found */
+  TaskSet *orphans;   /* a stack of sets for the watchdog to stop once it has unlocked the pool */
 } Alarms;
 
 /* steps.c: counts of the tasks that helpers have run. */
@@ -196,13 +201,15 @@ typedef struct {
   TracePool pool;
 } Traced;
 
-/* The groups are a cache line apart, so that submitters and workers do not write to the same. */
+/*
+ * The parts are a cache line apart, so that submitters and workers do not write to the same line.
+ */
 struct Scheduler {
   Pool pool;
   const QueuePolicy *policy; /* immutable: the queue's */
   Deques deques;
   atomic_bool wants_forks;  /* written under the lock: a worker would wake or start for a fork */
-  atomic_int spare_workers; /* likewise, with forks: those that are idle, or are yet to start */
+  atomic_int spare_workers; /* likewise, with forks: workers that are idle, or are yet to start */
   char apart_from_reads[CACHE_LINE];
 
   _Atomic(Link *) inbox; /* see dispatch.h */
@@ -225,7 +232,7 @@ struct Scheduler {
   Holds holds; /* each task that is waiting there has the pool's reference */
   Workers workers;
   Link room_waiters, termination_waiters, quiescence_waiters;
-  Link hold_waiters;    /* wait for room too, with tasks that would be held back */
+  Link hold_waiters;    /* submitters that wait for room, with tasks that would be held back */
   Link starts, decided; /* for the next unlock's Effects */
   Alarms alarms;
 
@@ -261,7 +268,7 @@ static inline Load scheduler_load(const Scheduler *self) {
   return (Load){self->workers.size, self->workers.idle_count, self->queue.size, self->holds.count};
 }
 
-/* Those in the queue, and those that are held back. */
+/* The tasks in the queue, and the tasks that are held back. */
 static inline size_t scheduler_waiting(const Scheduler *self) {
   return self->queue.size + self->holds.count;
 }

@@ -10,8 +10,10 @@
 #define FORKS_PER_QUEUE_TURN 32
 /* How soon after a change a full or held worker looks again for the tasks that its runs need. */
 #define SERVING_PAUSE (2 * MILLISECOND)
-/* A latch may hide what a full worker's runs need. So if none goes on for this long, the worker
- * starts any one task, and again after twice as long. */
+/*
+ * A latch may hide which task a full worker's runs need. So if no run goes on for this long, the
+ * worker starts any one task, and does so again after twice as long.
+ */
 #define FIRST_BLIND_PAUSE SECOND
 
 /* ---- Suspended runs ---- */
@@ -20,7 +22,10 @@ static void mark_unserved(Suspensions *suspensions, RunRecord *run) {
   if (!run->unserved_link.next) list_append(&suspensions->unserved, &run->unserved_link);
 }
 
-/* An interrupt that came while the run was executing has found no wait to end. */
+/*
+ * An interrupt that came while the run was executing could not end a wait then, so it must end this
+ * wait.
+ */
 static bool owes_answer(const Run *run) {
   return task_interruption(run->task) && clock_passed(run->answer_due);
 }
@@ -53,8 +58,13 @@ static void wake_timed_out(Suspensions *suspensions) {
     waiter_mark(&CONTAINER_OF(timeout, RunRecord, timeout)->run.paused.waiter);
 }
 
-/* The run that became ready last, now executing again with its wait closed; or NULL. */
-static RunRecord *take_ready(WorkerRecord *record) {
+static void forget_walk(Suspensions *suspensions) {
+  wait_graph_free(&suspensions->walk);
+  suspensions->walk = (WaitGraph){0};
+  suspensions->walked = NULL;
+}
+
+RunRecord *stealing_take_ready(WorkerRecord *record) {
   Suspensions *suspensions = &record->suspensions;
   if (suspensions->timeouts.first) wake_timed_out(suspensions);
   stress_point();
@@ -69,6 +79,7 @@ static RunRecord *take_ready(WorkerRecord *record) {
   runs_unlock(record);
   timers_clear(&suspensions->timeouts, &run->timeout);
   if (run->unserved_link.next) list_remove(&run->unserved_link);
+  if (suspensions->walked == run) forget_walk(suspensions);
   suspensions->count--;
   suspensions->timed_count -= wait->is_timed;
   suspensions->holding_count -= wait_holds_worker(wait);
@@ -79,7 +90,7 @@ static RunRecord *take_ready(WorkerRecord *record) {
 static RunRecord *unserved_at(Link *link) { return CONTAINER_OF(link, RunRecord, unserved_link); }
 
 /*
- * Searches for a deadlock from each suspended run, in one graph, and ends at the first. Other
+ * Searches for a deadlock from each suspended run, in one graph until it finds one. Other
  * threads reorder the list of suspended runs, so this goes through the worker's own list.
  */
 static void review_suspended(WorkerRecord *record, Nanos least_pause) {
@@ -92,8 +103,8 @@ static void review_suspended(WorkerRecord *record, Nanos least_pause) {
     Wait *wait = &unserved_at(link)->run.paused;
     if (wait->is_timed || !deadlock_search(&graph, wait)) continue;
     waiter_mark(&wait->waiter);
-    graph.is_inconclusive = true; /* about the other runs */
-    break;
+    wait_graph_free(&graph);
+    graph = (WaitGraph){.kind = GRAPH_OF_WAITS, .is_inconclusive = true};
   }
   suspensions->review.pause = wait_graph_pause(&graph, least_pause);
   if (graph.is_inconclusive) review_again(&suspensions->review, suspensions->review.pause);
@@ -132,35 +143,47 @@ RunRecord *stealing_claim(WorkerRecord *record, Future *future) {
   return is_taken ? claim_unlocked(record, task) : NULL;
 }
 
-typedef struct {
-  WorkerRecord *record;
-  RunRecord *claimed;
-} Needed;
-
-static bool claim_needed(Future *future, bool is_leaf, void *argument) {
-  Needed *needed = argument;
-  needed->claimed = is_leaf ? stealing_claim(needed->record, future) : NULL;
-  return needed->claimed != NULL;
+/* Goes on with the walk, as far as the next task that is waiting in this pool. */
+static RunRecord *claim_next_needed(WorkerRecord *record) {
+  Suspensions *suspensions = &record->suspensions;
+  RunRecord *claimed = NULL;
+  for (Future *needed; !claimed && (needed = wait_graph_next(&suspensions->walk));)
+    claimed = stealing_claim(record, needed);
+  suspensions->has_walk_claimed |= claimed != NULL;
+  return claimed;
 }
 
-/* Claims the first task that an unserved run needs, and that is waiting in this pool. */
+/*
+ * Claims a task that an unserved run needs. One walk serves many calls, so that a run which needs N
+ * tasks costs N steps. A run has been served once a whole walk from it has claimed nothing.
+ */
 static RunRecord *serve_suspended(WorkerRecord *record) {
   Suspensions *suspensions = &record->suspensions;
-  Needed needed = {record, NULL};
-  WaitGraph graph = {.kind = GRAPH_OF_FUTURES};
+  WaitGraph *walk = &suspensions->walk;
   while (!list_is_empty(&suspensions->unserved)) {
-    Need need = unserved_at(suspensions->unserved.next)->run.paused.need;
-    if (need.kind == NEED_FUTURE && wait_graph_walk(&graph, need.subject, claim_needed, &needed))
-      break;
-    list_pop(&suspensions->unserved);
+    RunRecord *run = unserved_at(suspensions->unserved.next);
+    if (suspensions->walked != run) {
+      const Need *need = &run->run.paused.need;
+      wait_graph_begin(walk, need->kind == NEED_FUTURE ? need->subject : NULL);
+      suspensions->walked = run;
+      suspensions->has_walk_claimed = false;
+    }
+    RunRecord *claimed = claim_next_needed(record);
+    if (claimed) return claimed;
+    if (walk->is_inconclusive) review_again(&suspensions->review, SERVING_PAUSE);
+    if (suspensions->has_walk_claimed)
+      forget_walk(suspensions);
+    else
+      list_pop(&suspensions->unserved);
   }
-  if (graph.is_inconclusive) review_again(&suspensions->review, SERVING_PAUSE);
-  wait_graph_free(&graph);
-  return needed.claimed;
+  forget_walk(suspensions);
+  return NULL;
 }
 
 /* For a full worker that has nothing to do. */
-static bool is_time_to_start_blindly(Suspensions *suspensions) {
+static bool is_time_to_start_blindly(WorkerRecord *record) {
+  Suspensions *suspensions = &record->suspensions;
+  if (record->is_last_hope && atomic_exchange(&record->is_last_hope, false)) return true;
   bool is_time = suspensions->blind_pause && clock_passed(suspensions->blind_at);
   if (is_time || !suspensions->blind_pause) {
     suspensions->blind_pause =
@@ -182,7 +205,7 @@ static bool choose_needed_only(WorkerRecord *record, Step *step) {
     return true;
   }
   bool is_held = suspensions->holding_count > 0;
-  if (!is_held && is_time_to_start_blindly(suspensions) && runs_reserve(record)) return false;
+  if (!is_held && is_time_to_start_blindly(record) && runs_reserve(record)) return false;
   record->sleeps_full = !is_held;
   *step =
       step_sleep(nanos_min(is_held ? NEVER : suspensions->blind_at, suspension_next_due(record)),
@@ -206,7 +229,7 @@ static RunRecord *take_fork(WorkerRecord *record) {
 bool stealing_choose(WorkerRecord *record, Step *step) {
   Suspensions *suspensions = &record->suspensions;
   if (record->sleeps_full) record->sleeps_full = false;
-  RunRecord *run = take_ready(record);
+  RunRecord *run = stealing_take_ready(record);
   if (!run && (suspensions->count >= suspensions->capacity || suspensions->holding_count > 0 ||
                !runs_reserve(record)))
     return choose_needed_only(record, step);

@@ -5,9 +5,9 @@
  * worker prefers: the unstarted task that was just awaited, which makes recursion depth first; a
  * run that can go on; its own oldest fork; the pool's queue; another worker's oldest fork.
  *
- * A worker is full while its suspended runs fill its memory, and held while one of them waits for
- * something other than a future. Such a worker stays busy. It lets its runs go on, and starts only
- * the tasks that they are waiting for.
+ * A worker is full while its suspended runs fill its memory, and held while one of them waits for a
+ * latch, a queue, a permit or the time. Such a worker stays busy. It lets its runs go on, and
+ * starts only the tasks that they are waiting for.
  *
  * Only the worker calls these, with no lock held unless a comment says so.
  */
@@ -30,6 +30,9 @@ static inline Nanos suspension_next_due(WorkerRecord *record) {
 static inline bool suspensions_are_untimed(WorkerRecord *record) {
   return record->suspensions.timed_count == 0 && suspension_next_due(record) == NEVER;
 }
+
+/* The run that became ready last, now executing again with its wait closed; or NULL. */
+INTERNAL RunRecord *stealing_take_ready(WorkerRecord *record);
 
 /* False if the worker is to look in the pool's queue, or to become idle. */
 INTERNAL bool stealing_choose(WorkerRecord *record, Step *step);

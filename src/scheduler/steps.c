@@ -11,8 +11,6 @@
 
 /* ---- A worker without a task ---- */
 
-/* What a worker does when it has no task: take one, spin, sleep, time out or leave. */
-
 static void begin_keep_alive(WorkerRecord *record) {
   const Scheduler *self = workers_scheduler(record);
   Nanos limit = rules_idle_limit(&self->settings.sizing, self->workers.size);
@@ -62,7 +60,10 @@ static void idle_leave(WorkerRecord *record) {
   scheduler_note_change(self);
 }
 
-/* When the first task may start, if no other worker wakes by then; else NEVER. */
+/*
+ * Makes the worker the leader, unless another worker wakes by the time that the first task may
+ * start. Returns that time for a leader, and else NEVER.
+ */
 static Nanos lead_if_vacant(WorkerRecord *record) {
   Scheduler *self = workers_scheduler(record);
   Workers *workers = &self->workers;
@@ -73,7 +74,7 @@ static Nanos lead_if_vacant(WorkerRecord *record) {
   return workers->leader_wakes = allowed;
 }
 
-/* One worker spins at a time, and only when it has just had something to do, and not seldom. */
+/* At most one worker spins, and only if it has just had work and its last sleep was short. */
 static Step choose_rest(WorkerRecord *record, WorkerMode came_from) {
   Scheduler *self = workers_scheduler(record);
   bool is_fresh = came_from != WORKER_SPINNING && came_from != WORKER_PARKED;
@@ -125,7 +126,10 @@ static Step idle_look(WorkerRecord *record) {
 
 /* ---- Steps ---- */
 
-/* An idle worker publishes its last future, and what that releases may call the host. */
+/*
+ * A worker is idle already when it publishes its last future. What the future releases may call the
+ * host for long, so the worker becomes busy again first.
+ */
 static void stop_resting(void) {
   Worker *worker = worker_current();
   WorkerRecord *record = record_of(worker);
@@ -288,7 +292,7 @@ void worker_exit(Worker *worker) {
   worker_record_free(record_of(worker));
 }
 
-/* The counts forget a worker that never ran. */
+/* Removes a worker that never ran, also from the counts of the largest size and of the names. */
 static void withdraw(Scheduler *self, WorkerRecord *record) {
   Workers *workers = &self->workers;
   if (mode_is_counted(record->mode)) idle_leave(record);
@@ -321,7 +325,10 @@ void worker_refused(Worker *worker) {
   pool_unlock(self);
   if (status != STATUS_PENDING) run_end(&run->run, (Outcome){.status = status});
   message_release(stale_result);
-  /* Only once its task has no run is the worker out of every canceller's reach. */
+  /*
+   * A canceller can reach the worker through its task's run, so the worker is freed only after that
+   * run.
+   */
   self = pool_lock(worker->pool);
   self->workers.attached--;
   self->was_refused = true;
@@ -345,9 +352,19 @@ _Atomic(Waiter *) *worker_ready_stack(Worker *worker) { return &record_of(worker
 
 bool worker_has_suspended_run(Worker *worker) { return record_of(worker)->suspensions.count > 0; }
 
+bool worker_is_held(Worker *worker) { return record_of(worker)->suspensions.holding_count > 0; }
+
+Nanos worker_next_timeout(Worker *worker) {
+  return timers_due(&record_of(worker)->suspensions.timeouts);
+}
+
+Run *worker_take_ready(Worker *worker) {
+  RunRecord *run = stealing_take_ready(record_of(worker));
+  return run ? &run->run : NULL;
+}
+
 bool worker_has_ready_run(Worker *worker) {
-  const WorkerRecord *record = record_of(worker);
-  return record->runs.ready || clock_passed(timers_due(&record->suspensions.timeouts));
+  return record_of(worker)->runs.ready || clock_passed(worker_next_timeout(worker));
 }
 
 bool worker_may_leave_to_thief(Worker *worker, Future *future) {

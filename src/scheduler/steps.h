@@ -29,14 +29,15 @@ INTERNAL void worker_note_start(Run *run);
 INTERNAL Step worker_finish(Run *run, Outcome outcome);
 
 /*
- * For a worker that has closed its states. True if it is to run the hook, and then call this again.
+ * For a worker that has closed its states. True if it is to run the `terminated` hook, and then
+ * call this again.
  */
 INTERNAL bool worker_retire(Worker *worker);
 
 /* The last call, which frees the worker. The thread no longer acts as the worker. */
 INTERNAL void worker_exit(Worker *worker);
 
-/* In place of all those, for a worker that the driver cannot start. */
+/* Replaces all the calls above, for a worker that the driver cannot start. */
 INTERNAL void worker_refused(Worker *worker);
 
 /* ---- For any thread ---- */
@@ -66,6 +67,15 @@ INTERNAL Run *worker_claim(Worker *worker, Future *future);
 INTERNAL _Atomic(Waiter *) *worker_ready_stack(Worker *worker);
 
 INTERNAL bool worker_has_suspended_run(Worker *worker);
+
+/* Whether a suspended run holds the worker (stealing.h). */
+INTERNAL bool worker_is_held(Worker *worker);
+
+/* When the wait of a suspended run next times out, or NEVER. */
+INTERNAL Nanos worker_next_timeout(Worker *worker);
+
+/* For a busy worker: a suspended run that is to go on now, or NULL. */
+INTERNAL Run *worker_take_ready(Worker *worker);
 
 /* Whether a suspended run of the worker is ready, or has timed out. */
 INTERNAL bool worker_has_ready_run(Worker *worker);

@@ -46,7 +46,7 @@ static bool is_discardable_hold(Link *link) {
   return !(task_of_hold(hold_at(link))->flags & TASK_EXEMPT);
 }
 
-/* It discards one task and admits one, even if forks or a resize have overfilled the queue. */
+/* Discards one task and admits one, even if forks or a resize have overfilled the queue. */
 static Verdict discard_oldest(Scheduler *self, Task *task, Verdict why) {
   Task *oldest = why == VERDICT_FULL ? self->policy->first_discardable(&self->queue) : NULL;
   if (why == VERDICT_FULL && !oldest)
@@ -57,7 +57,7 @@ static Verdict discard_oldest(Scheduler *self, Task *task, Verdict why) {
   return admit(self, task, true);
 }
 
-/* A caller that ran a task with limits would break them, so it waits for room instead. */
+/* A caller that ran a task with limits would break those limits, so it waits for room instead. */
 static Verdict reject(Scheduler *self, Task *task, Verdict why) {
   bool blocks = self->settings.rejection == REJECT_BLOCK ||
                 (self->settings.rejection == REJECT_CALLER_RUNS && task->flags & TASK_LIMITED);
@@ -75,7 +75,7 @@ static Verdict reject(Scheduler *self, Task *task, Verdict why) {
   }
 }
 
-/* Only this thread can have the task's reference count in its cache yet, so retaining is cheap. */
+/* No other thread has touched the task's reference count yet, so retaining is cheap. */
 static bool post(Pool *pool, Task *task) {
   admission_stamp(scheduler_of(pool), task);
   if (task->flags & TASK_LIMITED || trace_is_on()) return false;
@@ -403,7 +403,7 @@ void continuation_prepare(Task *task, Future *const *inputs, ContinuationRole ro
 
 static void continuation_abandon(Task *task);
 
-/* A cancellation that came before a listener was in place has not found it. */
+/* A cancellation may come before the listeners are in place, so this looks for one afterwards. */
 bool continuation_start(Task *task) {
   Continuation *continuation = continuation_in(task);
   uint32_t count = task_options(task)->input_count;
@@ -437,7 +437,7 @@ static Credit *credit_for(const Pool *pool) {
   return worker && worker->pool == pool ? &worker->pool_credit : NULL;
 }
 
-/* A C task's values always lie inside it, and no result takes their place. */
+/* A C task's values always lie inside the task, and no result takes their place. */
 static size_t size_of_c_task(Task *task) {
   const Message *values = task_inline_space(task);
   return (size_t)(message_bytes(values) + values->size - (unsigned char *)task);
@@ -525,8 +525,7 @@ static void set_options(Task *task, const TaskOptions *options) {
   task_options_retain(options);
 }
 
-/* Field by field: a compound literal becomes a string instruction, which costs as much as the rest.
- */
+/* Field by field, since a compound literal becomes a string instruction, which doubles the cost. */
 static void init_task(Task *task, Pool *pool, unsigned flags) {
   Future *future = &task->future;
   object_init(&future->object, &TASK.object, 1);

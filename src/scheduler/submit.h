@@ -8,8 +8,6 @@
 
 /* ---- Submitting and cancelling ---- */
 
-/* A task's way into a pool, and out of it again before it has run. Any thread. */
-
 /* After any verdict but the first two, the task is still pending and the caller must settle it. */
 typedef enum {
   VERDICT_ACCEPTED,  /* or dropped, by a handler that discards */
@@ -25,10 +23,10 @@ typedef enum {
 /* A scheduled task's `due` must be set. The pool takes a reference of its own. */
 INTERNAL Verdict pool_submit(Pool *pool, Task *task);
 
-/* Passes by the handler. With VERDICT_MUST_WAIT it has enlisted the waiter, which may be NULL. */
+/* Bypasses the handler. With VERDICT_MUST_WAIT it has enlisted the waiter, which may be NULL. */
 INTERNAL Verdict pool_submit_waiting(Pool *pool, Task *task, Waiter *waiter);
 
-/* Passes by capacity and handler, until shutdownNow. */
+/* Bypasses the capacity and the handler, and works until shutdownNow. */
 INTERNAL Verdict pool_submit_exempt(Pool *pool, Task *task);
 
 /*
@@ -39,8 +37,9 @@ INTERNAL void pool_prepare_fork(Worker *worker, Task *task);
 INTERNAL Verdict pool_fork(Worker *worker, Task *task);
 
 /*
- * Hints, which take no lock. The count of a work-stealing pool's workers that are idle or yet to
- * start, to be read as long as the pool lives; and how many of those no waiting fork will occupy.
+ * Two hints, which take no lock. The first points to the count of a work-stealing pool's workers
+ * that are idle or yet to start, and is valid as long as the pool lives. The second is how many of
+ * those workers no waiting fork will occupy.
  */
 INTERNAL const atomic_int *pool_spare_workers(Pool *pool);
 INTERNAL int pool_wanted_forks(Pool *pool);
@@ -61,8 +60,8 @@ INTERNAL bool pool_remove(Pool *pool, Future *future);
 /* ---- Mailbox ---- */
 
 /*
- * The tasks that a host's state is to run in its `poll`. For each, a tag goes to the completion
- * queue that `poll` takes from, which wakes the host's loop. Any thread; only the host takes tasks.
+ * The tasks that a host's state is to run in its `poll`. For each task, a tag goes to the task set
+ * that `poll` takes from, which wakes the host's loop. Any thread; only the host takes tasks.
  */
 
 /* builtin/poll.lua knows it too. */
@@ -101,8 +100,6 @@ INTERNAL void continuation_prepare(Task *task, Future *const *inputs, Continuati
 INTERNAL bool continuation_start(Task *task);
 
 /* ---- Making a task ---- */
-
-/* Making a task, and what a task does as a type of future. Any thread. */
 
 /* Without `options` the task has no extras. NULL when out of memory. */
 INTERNAL Task *task_new(Pool *pool, const Draft *values, const TaskOptions *options,

@@ -67,7 +67,8 @@ typedef struct {
   Limits *limits;
   TaskSet *scope;
   uint32_t input_count; /* of a continuation; else 0 */
-  bool has_fallback;    /* its submitter can do without it, so what cannot cross is no failure */
+  /* Its submitter can do without it, so a value that cannot cross is no failure. */
+  bool has_fallback;
   bool expires, fixed_rate, skips_missed_runs, continues_on_error;
 } TaskOptions;
 
@@ -153,7 +154,7 @@ enum {
 struct Task {
   Future future;
   Message *values; /* the executor's alone while it executes; else under the future's lock */
-  union {          /* one word for both keeps a small task within 128 bytes of malloc's */
+  union {          /* one word for both keeps a small task within a block of 128 bytes */
     Run *executor; /* with STATE_EXECUTING: see task_run */
     Nanos
         ready_since; /* else, guarded by its queue's lock: from when it may start; 0 if not kept */
@@ -175,7 +176,10 @@ static inline Task *task_of(Future *future) {
   return is_task ? (Task *)future : NULL;
 }
 
-/* For the task's submitter, its executor, and whoever finds it queued. Only a handler moves it. */
+/*
+ * For the task's submitter, its executor, and whoever finds it queued. Only a rejection handler
+ * changes the pool.
+ */
 static inline Pool *task_pool(const Task *task) { return (Pool *)task->future.home; }
 
 /* In a deque or in the pool's queue. For whoever holds that lock, or has taken the task out. */
@@ -273,7 +277,9 @@ static inline Future *task_input(const Task *task) {
 /* For the executor, once it has let go of `values`, whose space a small result takes over. */
 INTERNAL Message *task_make_result(Task *task, const Draft *draft);
 
-/* For the executor of a task that is being cancelled: keeps a boxed message about where it stopped.
+/*
+ * For the executor of a task that is being cancelled: keeps a boxed message that says where the
+ * task stopped.
  */
 INTERNAL void task_note_stop(Task *task, Message *note);
 

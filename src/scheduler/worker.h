@@ -11,8 +11,6 @@
 
 /* ---- Workers ---- */
 
-/* What the driver and the runner know of a worker. The rest is private to the scheduler. */
-
 typedef struct {
   Histogram wait, run;
 } Metrics;
@@ -53,8 +51,8 @@ typedef struct Worker {
 
 /*
  * Whether the system has run the worker since `pokes_heard` had the given value. Time alone cannot
- * tell a worker in a C call from a worker that waits for a processor, but only the first hears
- * pokes. Several are needed, since a worker can lose its processor just after a poke.
+ * tell a worker in a C call from a worker that waits for a processor, but a worker in a C call
+ * hears pokes. Several pokes are needed, since a worker can lose its processor just after a poke.
  */
 static inline bool worker_could_answer(const Worker *worker, unsigned pokes_heard_before) {
   return worker->pokes_heard - pokes_heard_before >= 3;

@@ -29,7 +29,10 @@ INTERNAL RunRecord *runs_claim(WorkerRecord *record, Task *task);
 /* With the lists' lock held: takes an executing run out of them. */
 INTERNAL void runs_remove(WorkerRecord *record, RunRecord *run);
 
-/* Makes a removed run a spare. It is not claimed again before the worker has finished another. */
+/*
+ * Keeps a removed run's record for reuse. It is not reused before the worker has finished another
+ * run.
+ */
 INTERNAL void runs_recycle(WorkerRecord *record, RunRecord *run);
 
 /* With the worker's lock held. */

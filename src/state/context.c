@@ -8,7 +8,10 @@
 /* ---- Pacing ---- */
 
 #define REPORT_BYTES ((ptrdiff_t)64 << 10)
-/* A rise that only makes up for a fall of this much is the traffic of messages, and not growth. */
+/*
+ * If the footprint only rises again after a fall of up to this much, that is messages coming and
+ * going, and not growth.
+ */
 #define TRAFFIC_BYTES ((ptrdiff_t)8 << 20)
 #define UNCOLLECTED_BYTES ((size_t)16 << 20)
 #define UNCOLLECTED_HEAPS 4
@@ -86,8 +89,9 @@ Object *pacing_charge(lua_State *L, Pacing *pacing, size_t bytes) {
 
 /*
  * Lua counts what it has just finalized as alive when it sets its next pause. Where handles are
- * most of the garbage, each pause is then longer than the last, without end. So for each handle
- * finalized, a new handle weighs more; a program that only gathers futures pays nothing.
+ * most of the garbage, each pause is then longer than the last, without end. So each finalized
+ * handle makes a new handle weigh more. A program that only gathers futures finalizes none, and
+ * pays nothing.
  */
 void pacing_before_handle(lua_State *L, Pacing *pacing) {
   pacing_look(L, pacing);

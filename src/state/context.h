@@ -23,7 +23,7 @@ typedef struct {
   const size_t *used; /* the allocator's count of bytes, in a state with a memory limit */
   size_t limit;
   Account *account;  /* in a confined state with a limit: what else counts against the limit */
-  bool *has_refused; /* the allocator's flag, which tells that limit from a want of memory */
+  bool *has_refused; /* the allocator's flag, which tells that limit from a lack of memory */
   size_t live; /* `used` after the last collection that the limit forced, or its lowest since */
 } Pacing;
 
@@ -69,8 +69,8 @@ typedef struct {
   void (*add_methods)(lua_State *L, Context *context, Kind kind); /* to the metatable on top */
   void (*push_script)(lua_State *L, const char *name);            /* what a built-in returns */
   /*
-   * os.exit can close the state from a callback, and the calls of the library below that callback
-   * then never return. If that has happened, this ends what those calls had begun.
+   * os.exit can close the state from a callback, and the library's calls beneath that callback then
+   * never return. If that has happened, this ends what those calls had begun.
    */
   void (*abandon_calls)(Context *context, lua_State *waiting);
 } Library;
@@ -223,13 +223,14 @@ INTERNAL void context_file_at(lua_State *L, Context *context, ContextTable table
 INTERNAL void context_set(lua_State *L, Context *context, ContextTable table, int key);
 
 /*
- * lua_pcall for the user's code, and true if the call succeeded. Want of memory, an interrupt and
+ * lua_pcall for the user's code; true if the call succeeded. A lack of memory, an interrupt and
  * Ctrl-C are not that code's failures, and are raised again.
  */
 INTERNAL bool context_try(lua_State *L, const Context *context, int arguments, int results);
 
 /*
- * Whether the error on top is of those kinds. `deliveries` is the context's from before the call.
+ * Whether the error on top is one of those three. `deliveries` is Context.deliveries from before
+ * the call.
  */
 INTERNAL bool context_must_raise(lua_State *L, const Context *context, int status,
                                  size_t deliveries);

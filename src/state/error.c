@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* Further than any call goes through the library's own frames. */
+/* The library's own frames never go deeper than this. */
 #define DEEPEST_CALLER 12
 
 static _Atomic lua_Integer last_identity;

@@ -22,7 +22,7 @@ INTERNAL void error_push_transfer_text(lua_State *L, int path, int reason);
 INTERNAL void error_push_transfer(lua_State *L, Context *context);
 INTERNAL int error_raise_transfer(lua_State *L, Context *context);
 
-/* With `kind` NULL, any of ours. */
+/* With `kind` NULL, whether the value is any error of the library's. */
 INTERNAL bool error_is(lua_State *L, const Context *context, int index, const char *kind);
 
 /* Pushes a number that stands for the error on top in every state. */

@@ -83,7 +83,7 @@ static void define_metatable(lua_State *L, Context *context, Kind kind) {
   context->library->add_methods(L, context, kind);
   const void *address = lua_topointer(L, -1);
   int reference = luaL_ref(L, LUA_REGISTRYINDEX);
-  /* A finalizer may have defined it meanwhile, and made handles with that one. */
+  /* A finalizer may have defined the metatable meanwhile, and made handles with it. */
   if (context->metatables[kind]) return;
   context->metatables[kind] = reference;
   context->metatable_addresses[kind] = address;
@@ -132,7 +132,7 @@ void *handle_fill(lua_State *L, Handle *handle, void *object) {
   return handle->object = object;
 }
 
-/* In two statements: in one, a compiler may retain first, and handle_new may then raise. */
+/* This takes two statements. In one, a compiler may retain first, and handle_new may then raise. */
 void handle_push_box(lua_State *L, Context *context, void *object) {
   Handle *box = handle_new(L, context, KIND_OPAQUE);
   box->object = object_retain(object);
@@ -142,7 +142,7 @@ void handle_intern(lua_State *L, Context *context) {
   context_file_at(L, context, TABLE_HANDLES, ((Handle *)lua_touserdata(L, -1))->object);
 }
 
-/* Of the handle on top. */
+/* The kind of the handle on top. */
 static Kind kind_of_handle(lua_State *L, const Context *context) {
   for (int kind = 0; kind < KIND_COUNT; kind++)
     if (handle_of_kind(L, context, -1, (Kind)kind)) return (Kind)kind;
@@ -176,7 +176,10 @@ static void presize_future_slots(lua_State *L, Context *context) {
   lua_rawseti(L, LUA_REGISTRYINDEX, *context_reference(context, TABLE_FUTURES));
 }
 
-/* The collector frees slots by itself; the cursor wraps only when at least half are free. */
+/*
+ * The collector frees slots by itself. The cursor starts again only when at least half of them are
+ * free.
+ */
 static void find_more_future_slots(lua_State *L, Context *context) {
   if (context->live_futures < context->future_capacity / 2) {
     context->future_cursor = 0;
@@ -361,8 +364,8 @@ static void release_counted(MapEntry entry) {
 
 /*
  * For a closing state: empties every lingering handle. The references are released by their counts,
- * since a closing state finalizes no handle twice, and frees such a handle unannounced if memory
- * runs out.
+ * because a closing state finalizes no handle twice, and if memory runs out it frees a handle
+ * without finalizing it.
  */
 static void lingering_release_all(lua_State *L, Context *context) {
   context_push(L, context, TABLE_LINGERERS);

@@ -21,10 +21,13 @@ typedef struct {
 /* A pool handle's user values. */
 enum { POOL_HANDLER = 1, POOL_HANDLER_OWNER, POOL_PRIORITY, POOL_USER_VALUES = POOL_PRIORITY };
 
-/* A view handle's. */
+/* A view handle's user values. */
 enum { VIEW_POOL = 1, VIEW_PROGRESS, VIEW_USER_VALUES = VIEW_PROGRESS };
 
-/* Pushes an empty handle. One of KIND_OPAQUE may own an object of any kind but a lease. */
+/*
+ * Pushes an empty handle. A handle of KIND_OPAQUE, a box, may own an object of any kind but a
+ * lease.
+ */
 INTERNAL Handle *handle_new(lua_State *L, Context *context, Kind kind);
 
 /* Fills the handle on top, or raises for want of memory if `object` is NULL. */
@@ -66,7 +69,10 @@ INTERNAL void *handle_object(lua_State *L, int index);
 /* NULL if the value is not a handle of that kind. */
 INTERNAL void *handle_test(lua_State *L, const Context *context, int index, Kind kind);
 
-/* Raises instead. But for __tostring, it takes an object from across a simulation's edge. */
+/*
+ * Raises if the value is no handle of that kind. It accepts an object from across a simulation's
+ * edge, as __tostring needs.
+ */
 INTERNAL void *handle_check_anywhere(lua_State *L, const Context *context, int index, Kind kind);
 
 /* What a message holds in place of a pool, so that the pool counts as in use. */
@@ -83,10 +89,10 @@ INTERNAL size_t leases_in(const Message *message, const Pool *pool);
 /* ---- Lingering ---- */
 
 /*
- * A handle that lets go of its object only at a collection that finds it unreachable, and unused
- * since the collection before. So it can keep something that nothing refers to for as long as that
- * is in use; and it is safe to use when a finalizer has brought it back, since no collection during
- * that use releases the object.
+ * A lingering handle lets go of its object only at a collection that finds the handle unreachable,
+ * and unused since the collection before. So it can cache something that nothing refers to, for as
+ * long as the cache is used. It is also safe to use after a finalizer has brought it back, since no
+ * collection during that use releases the object.
  */
 
 typedef struct {
@@ -100,7 +106,7 @@ static inline void *lingering_use(Lingering *lingering) {
   return lingering->handle.object;
 }
 
-/* Pushes an empty one, which has a user value. */
+/* Pushes an empty lingering handle, which has a user value. */
 INTERNAL void lingering_new(lua_State *L, Context *context);
 
 /*
@@ -110,7 +116,9 @@ INTERNAL void lingering_new(lua_State *L, Context *context);
  */
 INTERNAL void *lingering_fill(lua_State *L, Context *context, void *object);
 
-/* Pushes the one with that address and returns its object, or else pushes anything. Never raises.
+/*
+ * Pushes the handle with that address and returns its object; or pushes any value and returns NULL.
+ * Never raises.
  */
 static inline void *lingering_find(lua_State *L, const Context *context, const void *address) {
   bool is_found = context_get_at(L, context, TABLE_LINGERING, address) != LUA_TNIL;
@@ -118,8 +126,6 @@ static inline void *lingering_find(lua_State *L, const Context *context, const v
 }
 
 /* ---- Lifetime ---- */
-
-/* Making a state's context, and closing the context with the state. */
 
 /* Pushes the userdata of a new context, for context_install. It is finalized after every handle. */
 INTERNAL Context *context_new(lua_State *L, const Library *library, bool is_host);

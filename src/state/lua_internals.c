@@ -228,8 +228,9 @@ static const void *prototype_word(lua_State *L, int index) {
 }
 
 /*
- * Two closures of each of two functions, which share one upvalue and differ in the other. The word
- * that is tried lies within any such closure. It must be alike in each pair, and in no other way.
+ * The sample has two closures of each of two functions, which share one upvalue and differ in the
+ * other. The word that is tried lies within any such closure. To be the prototype, it must be equal
+ * within each pair, and differ between the pairs.
  */
 static bool finds_prototypes(lua_State *L) {
   static const char PAIRS[] = "local shared local function make(own)"

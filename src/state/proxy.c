@@ -43,8 +43,8 @@ bool text_is_remembered(const Context *context, size_t size) {
 
 /*
  * A pair is a lingering handle of a Blob, with the equal string as its user value. Nothing refers
- * to a pair, so it lasts only while it is in use. This makes one for the string on top, with a new
- * copy if `blob` is NULL, and returns the pair's Blob.
+ * to a pair, so it lasts only while it is in use. This makes a pair for the string on top, with a
+ * new copy if `blob` is NULL, and returns the pair's Blob.
  */
 static Blob *remember_pair(lua_State *L, Context *context, Blob *blob) {
   size_t size;
@@ -94,8 +94,9 @@ Blob *text_find(lua_State *L, const Context *context, const char *bytes) {
 }
 
 /*
- * Whether this is probably a string that has been sent lately. A pair for any other would only keep
- * memory from being used again while it is in the cache.
+ * Whether the string has probably been sent lately. Only such a string gets a pair: a pair keeps
+ * its memory for a while, and new strings then have to use memory that is not in the processor's
+ * cache.
  */
 static bool is_sent_again(Context *context, const char *bytes, size_t size) {
   uint64_t digest = digest_bytes((uintptr_t)bytes + size, bytes, SAMPLE_BYTES);
@@ -149,8 +150,8 @@ static NOINLINE void push_new_proxy(lua_State *L, Context *context, const Frozen
 
 void proxy_push(lua_State *L, Context *context, const FrozenTable *table) {
   STACK_MARK(L);
-  for (size_t line = 0; line < 3; line++) /* a small table arrives while its proxy is looked up */
-    PREFETCH((const char *)table + line * CACHE_LINE);
+  /* So a small table is in the cache once its proxy has been looked up. */
+  for (size_t line = 0; line < 3; line++) PREFETCH((const char *)table + line * CACHE_LINE);
   if (!push_known_proxy(L, context, table)) push_new_proxy(L, context, table);
   ASSERT_PUSHED(L, 1);
 }

@@ -56,7 +56,7 @@ static inline const FrozenTable *proxy_peek(lua_State *L, int index) {
   return lingering_use(proxy->owner) ? proxy->table.object : NULL;
 }
 
-/* Raises instead. */
+/* The same, but raises in place of returning NULL. */
 static inline const FrozenTable *proxy_table(lua_State *L, int index) {
   const FrozenTable *table = proxy_peek(L, index);
   if (table) return table;

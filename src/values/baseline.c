@@ -130,7 +130,10 @@ static void baseline_accept(lua_State *L, Context *context, int holder) {
 
 static bool stop_comparing(lua_State *L, void *unused) { return (void)L, (void)unused, false; }
 
-/* If other places differ too, the old digest stays, so that the table is always looked into. */
+/*
+ * If other places differ too, the old digest stays, so that the table's entries are always
+ * compared.
+ */
 void baseline_accept_place(lua_State *L, Context *context, int holder, int key) {
   int holders = lua_gettop(L) + 1;
   lua_Integer first = push_holders_with(L, context, holder);
@@ -384,8 +387,8 @@ typedef struct {
 } Comparison;
 
 /*
- * With a public key and its value on top. A module may well keep its own state in a field, and new
- * entries of a nested table are likely to be a cache's.
+ * With a public key and its value on top: whether that looks like an option. A module may well keep
+ * its own state in a field, and the new entries of a nested table are likely to be a cache's.
  */
 static bool is_option(lua_State *L, const Comparison *comparison, int path) {
   int key = lua_gettop(L) - 1;

@@ -35,7 +35,7 @@ typedef struct {
   bool is_apart;   /* in a worker: early.h could not make it like the sender's */
 } Baseline;
 
-/* Its user values. */
+/* A baseline's user values. */
 enum {
   BASELINE_NAME = 1,
   BASELINE_HOLDERS, /* HOLDER_FIELDS values for each holder; and the holder -> where those start */
@@ -59,10 +59,13 @@ INTERNAL void baseline_add_module(lua_State *L, Context *context, int name, int 
 /* For a value that has just got its path in the index of owners.h. */
 INTERNAL void baseline_add(lua_State *L, Context *context, int path, int value);
 
-/* Makes the present value of one place, or of each place, the one in the holder's shadow. */
+/* Copies the present value of one place, or of each place, into the holder's shadow. */
 INTERNAL void baseline_accept_place(lua_State *L, Context *context, int holder, int key);
 
-/* Pops a value into a place that had a passing value, which a load may have put in the shadow. */
+/*
+ * Pops a value into a place that has had a temporary value, which a load may have put in the
+ * shadow.
+ */
 INTERNAL void baseline_restore_place(lua_State *L, Context *context, int holder, int key);
 
 /*
@@ -90,7 +93,10 @@ INTERNAL int baseline_push_field(lua_State *L, const Context *context, int holde
 /* Pushes what the place held in a fresh load; its present value, if that is unknown. */
 INTERNAL void baseline_push_original(lua_State *L, const Context *context, int holder, int key);
 
-/* For a surveyed baseline. True may be wrong for a long string that is equal. Never raises. */
+/*
+ * For a surveyed baseline. It may wrongly say true if a long string has been replaced by an equal
+ * string. Never raises.
+ */
 INTERNAL bool baseline_may_differ(lua_State *L, int baseline);
 
 /*

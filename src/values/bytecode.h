@@ -77,7 +77,7 @@ enum {
   TRAIT_STORES = 8           /* the function or a nested function stores into a table */
 };
 
-/* For a dump with the layout of bytecode.h. */
+/* For a dump with the known layout. */
 INTERNAL unsigned chunk_scan_traits(const char *dump, size_t size);
 
 /* Pushes a dump with that layout as an executors.Prototype (lua/executors/internal.meta.lua). */
@@ -101,13 +101,13 @@ static inline int chunk_upvalue_count(const Blob *code) {
 }
 
 /*
- * As chunk_scan_uses. With an unknown layout, each upvalue counts as read with a computed key. So
- * an _ENV crosses whole, and a module's function goes by name only while its upvalues agree.
+ * As chunk_scan_uses. With an unknown layout, each upvalue counts as read with a computed key. An
+ * _ENV then crosses whole, and a module's function goes by name only while its upvalues agree.
  */
 INTERNAL void chunk_visit_uses(lua_State *L, const char *code, size_t size, UseVisitor visit,
                                void *argument);
 
-/* Whether this Lua's dumps have the layout that bytecode.h reads. */
+/* Whether this Lua's dumps have the known layout. */
 INTERNAL bool chunk_is_readable(void);
 
 /* Pushes a function that returns a new closure of the code, whose upvalues the caller must set. */

@@ -277,8 +277,9 @@ typedef struct {
 } Inspection;
 
 /*
- * A value with no arrival is new, even where its holder's digest is the same: it may have the
- * address of the value that it replaced. So a userdata that was copied counts as changed too.
+ * A value with no entry in TABLE_ARRIVALS is new, even if its holder's digest is the same: it may
+ * have the address of the value that it replaced. So a userdata that was copied counts as changed
+ * too.
  */
 static WalkStep inspect(lua_State *L, void *argument) {
   const Inspection *inspection = argument;

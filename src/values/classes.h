@@ -74,7 +74,7 @@ static inline bool class_is_registered(lua_State *L, const Context *context) {
  * that asking for the name raised. A name with neither a value nor a rule is nil.
  */
 
-/* The key of a rule that sends the writes of the names that fall back to the globals too. */
+/* The key of a rule which says that writes to the names that fall back go to the globals too. */
 enum { RULE_FOR_WRITES = 1 };
 
 INTERNAL void environment_push_projection(lua_State *L);

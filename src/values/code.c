@@ -128,7 +128,7 @@ static void file_prototype(lua_State *L, CodeCache *cache, const void *prototype
     raise_no_memory(L);
 }
 
-/* Code whose hash is taken by other code is cached all the same, but never found by its hash. */
+/* If other code has the same hash, the new code is still cached, but is never found by its hash. */
 static CodeEntry *add_dump(CodeCache *cache, uint64_t hash) {
   Blob *code = blob_new(cache->dump, cache->dump_size);
   CodeEntry *entry = code ? add_code_entry(cache, code) : NULL;

@@ -19,9 +19,8 @@
 /* ---- The decoder ---- */
 
 /*
- * What the files of the decoder share. The recursion among these files is inherent: decode.c walks
- * a message and hands some tags to the other files, which call back into the walk because a spare
- * holds further values, and a class's definition or an allOf's result holds a message.
+ * The walk over a message is recursive, because a spare holds further values, and a class's
+ * definition or an allOf's result holds a message.
  */
 
 /* The tables that a decoder makes on demand. */
@@ -83,7 +82,7 @@ static inline const char *get_name(Decoder *decoder, size_t *length) {
 
 static inline void *get_object(Decoder *decoder) { return *decoder->object++; }
 
-/* Gives the value on top the next slot. Within spares, no value takes one. */
+/* Gives the value on top the next slot. Within spares, no value gets a slot. */
 static inline void decoder_keep(Decoder *decoder) {
   if (!decoder->is_in_spares) slots_add(decoder->L, &decoder->slots);
 }
@@ -118,7 +117,7 @@ static inline void push_value(Decoder *decoder) {
   }
 }
 
-/* decode.c: the ways back into the walk. */
+/* The ways back into the walk, for the sections below. */
 static void decoder_push_value(Decoder *decoder) { push_value(decoder); }
 
 static void push_table(Decoder *decoder) {
@@ -568,12 +567,11 @@ const char *decode_excuse(const Message *message, size_t *length) {
 /* ---- Changes ---- */
 
 /*
- * Decodes changes. A value of a change may fail to arrive, as a module that does not load here
- * does. That is no failure of the task, which may never read the value. So the error takes the
- * value's place for now, and each change that turns out to reach such an error is then refused.
+ * A value of a change may fail to arrive, as does a module that does not load here. That is no
+ * failure of the task, which may never read the value. So the error takes the value's place for
+ * now, and each change that turns out to reach such an error is then refused.
  */
 
-/* decode.c */
 static void apply_change(Decoder *decoder) {
   lua_State *L = decoder->L;
   int count = (int)get_number(decoder);
@@ -654,7 +652,7 @@ static void decoder_push_changes(Decoder *decoder, int count) {
 
 /* ---- Classes and userdata ---- */
 
-/* Decodes registered classes, and the userdata that cross by a codec or as a host's type. */
+/* Userdata cross by a codec, or as a host's type. */
 
 static void refuse_class(lua_State *L, Context *context, const char *name, const char *reason) {
   lua_pushfstring(L, "class '%s'", name);
@@ -672,7 +670,7 @@ static void push_definition(lua_State *L, Context *context, const char *name,
                                  lua_tostring(L, -1)));
 }
 
-/* decode.c. Each pushes this state's value for the named class or userdata, or raises. */
+/* Each of these pushes this state's value for the named class or userdata, or raises. */
 static void push_class(lua_State *L, Context *context, const char *name, const Object *definition) {
   STACK_MARK(L);
   if (!class_push_own(L, context, name)) {
@@ -730,7 +728,9 @@ static void push_foreign(lua_State *L, Context *context, const char *name, const
 
 /* ---- Names and spares ---- */
 
-/* Decodes the values that may be the receiver's own, and their spares if they are not. */
+/*
+ * A named value may be the receiver's own. If the receiver lacks the value, its spare is decoded.
+ */
 
 static PartEntry part_at(const Decoder *decoder, uint32_t place) {
   const unsigned char *end = message_bytes(decoder->message) + decoder->message->size;
@@ -820,7 +820,7 @@ static bool push_earlier_copy(const Decoder *decoder, const Name *name) {
   return false;
 }
 
-/* decode.c. Each function below is called just after its tag or record has been read. */
+/* Each function below is called just after its tag or record has been read. */
 static void push_owned(Decoder *decoder) {
   lua_State *L = decoder->L;
   bool has_spare = *decoder->at++;
@@ -851,7 +851,7 @@ static Lineage get_lineage(Decoder *decoder) {
   return lineage;
 }
 
-/* A task must get what its sender has, whatever has happened to an ancestor here since. */
+/* A task must get the value as its sender has it, so it takes no ancestor that has changed here. */
 static bool push_ancestor(Decoder *decoder) {
   lua_State *L = decoder->L;
   Lineage lineage = get_lineage(decoder);
@@ -978,8 +978,6 @@ static void decoder_finish_work(Decoder *decoder) {
 
 /* ---- Outcomes ---- */
 
-/* Decodes how a future ended: its results, those of an allOf, or its error. */
-
 static bool is_first_results(const Message *message) {
   return message && message->size > 2 && message_bytes(message)[1] == 1 &&
          message_bytes(message)[2] == TAG_FIRST_RESULTS;
@@ -995,7 +993,7 @@ static void push_list_of(lua_State *L, const Message *results, int lists) {
   lua_rawseti(L, lists, (lua_Integer)lua_rawlen(L, lists) + 1);
 }
 
-/* decode.c The results of an allOf may be those of others, to any depth. */
+/* The results of an allOf may hold the results of another, to any depth. */
 static void push_first_results(Decoder *decoder) {
   lua_State *L = decoder->L;
   lua_newtable(L);

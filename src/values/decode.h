@@ -1,10 +1,10 @@
-/* Turning a message into Lua values. */
+/*
+ * Turning a message into Lua values. These functions may raise; the caller keeps the message alive.
+ */
 #ifndef VALUES_DECODE_H
 #define VALUES_DECODE_H
 
 #include "values/transfer.h"
-
-/* A message into Lua values. These functions may raise; the caller keeps the message alive. */
 
 /* Pushes the values, none for NULL, and returns how many. Leaves room for a few more. */
 INTERNAL int decode(lua_State *L, Context *context, const Message *message);

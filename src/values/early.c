@@ -18,9 +18,10 @@
 #include <string.h>
 
 /*
- * The others are a list of a table's other paths, or `false` for a function. A table that has none
- * is lone. The scalars and the links are tables by a place's key. A link is a number in the boxed
- * list, or a string of one byte for the value's kind, and then the value's path if it has a path.
+ * DESCRIBED_OTHERS is a list of a table's other paths, or `false` for a function. A table with no
+ * other path is called lone. The scalars and the links are tables, indexed by a place's key. A link
+ * is either a number in the boxed list, or a string: one byte for the value's kind, and then the
+ * value's path if it has one.
  */
 enum { DESCRIBED_PATH, DESCRIBED_OTHERS, DESCRIBED_SCALARS, DESCRIBED_LINKS, DESCRIBED_FIELDS };
 
@@ -159,7 +160,7 @@ typedef struct {
   lua_State *L;
   Context *context;
   /* Stack indices. */
-  int list, copied;  /* the latter is the box until its list is needed */
+  int list, copied;  /* `copied` is the box until its list is needed */
   int holders;       /* a described path -> this state's holder; and each such holder -> true */
   int made;          /* each table that has been made for a holder -> its path */
   int renewed;       /* the set of the paths of the lone tables that are to be made anew */
@@ -224,9 +225,9 @@ static bool differs_from(const Matching *matching, int described, uint64_t *bala
 }
 
 /*
- * The script may have changed a table or replaced it, and here the old table may be held elsewhere
- * too. So a lone table that differs is made anew, as are the lone tables that lead to it. A holder
- * is described after its parent.
+ * The script may have changed a table or replaced it, and in this state the old table may be held
+ * elsewhere too. So a lone table that differs is made anew, as are the lone tables that lead to it.
+ * A holder is described after its parent.
  */
 static void find_renewed(const Matching *matching) {
   lua_State *L = matching->L;

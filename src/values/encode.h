@@ -31,7 +31,7 @@ typedef struct Roots {
   bool has_boxes;         /* the values hold boxed messages, which cross as handles */
   bool is_kept_for_loads; /* see prelude.h; whatever must be released in time is refused */
   bool is_charged;        /* while the message lasts, it counts against a confined state's limit */
-  bool is_explained;      /* see encode.h */
+  bool is_explained;      /* see explain_push */
 } Roots;
 
 INTERNAL const Roots TASK_ROOTS, RESULT_ROOTS, CHARGED_RESULT_ROOTS;
@@ -90,8 +90,8 @@ typedef struct {
   /* Each of these flags calls for one more step after the records. */
   bool has_classes, has_candidates, has_partials, has_weak_tables, has_returning, has_doubts;
   bool is_at_called_root;         /* the root that is being written is among Roots.called */
-  bool is_in_spares, is_defining; /* the latter, for the first value of a part */
-  unsigned char header, harmless_weakness; /* the latter, of harmless_metatable */
+  bool is_in_spares, is_defining; /* `is_defining`: at the first value of a part */
+  unsigned char header, harmless_weakness; /* the weakness is that of harmless_metatable */
   unsigned char *bytes, *at, *end;
   Object **objects;
   size_t object_count, object_capacity, weight;

@@ -304,8 +304,8 @@ void changes_reach_all_globals(Encoder *encoder) {
 }
 
 /*
- * A global that the task's code assigns stays the worker's own. A method that only sets the global
- * may well never be called, so in a table only a function that reads the global too counts.
+ * A global that the task's code assigns stays the worker's own. A function inside a table counts
+ * only if it also reads the global, since a method that only sets the global may never be called.
  */
 static void reach_assigned(Encoder *encoder, const NameUse *name) {
   lua_State *L = encoder->L;

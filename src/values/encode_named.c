@@ -276,7 +276,7 @@ static bool is_unchanged(Encoder *encoder) {
   return unchanged;
 }
 
-/* A fork gets copies whichever worker runs it, though that may be the home of their ancestors. */
+/* A fork gets copies on whichever worker it runs, even on the worker that has their ancestors. */
 static bool is_for_fork(const Encoder *encoder) {
   return encoder->roots->pool && encoder->roots->pool == encoder->context->own_pool;
 }
@@ -437,7 +437,7 @@ static bool copy_supplier(Encoder *encoder, ThreadLocal *local) {
   return !excuse;
 }
 
-/* These end, or end something else, when the last state lets go of them. */
+/* An object of these kinds ends, or ends something else, when the last state lets go of it. */
 static bool must_be_released(Kind kind) {
   return kind == KIND_POOL || kind == KIND_VIEW || kind == KIND_FUTURE || kind == KIND_PROMISE ||
          kind == KIND_LOCAL || kind == KIND_BUFFER;

@@ -9,8 +9,6 @@
 
 /* ---- Classes ---- */
 
-/* Encodes registered classes, and finds out which tables serve as classes. */
-
 /* False if the table on top is still to be written, as any table but a registered class is. */
 INTERNAL bool put_if_registered(Encoder *encoder);
 
@@ -25,15 +23,11 @@ INTERNAL void encoder_note_prototype(Encoder *encoder);
 
 /* ---- Names ---- */
 
-/* Encodes what is built in, and what a module owns. */
-
 INTERNAL bool put_if_builtin(Encoder *encoder); /* only a value that has been sent before */
 INTERNAL bool put_if_named(Encoder *encoder);
 INTERNAL bool encoder_is_task_code(const Encoder *encoder); /* of the function on top */
 
 /* ---- Copies that come home ---- */
-
-/* Encodes the copies that can come home, and those that are on their way home (classes.h). */
 
 INTERNAL bool put_if_returning(Encoder *encoder);
 INTERNAL void put_returning(Encoder *encoder);
@@ -45,7 +39,7 @@ put_joins(Encoder *encoder); /* of new closures to the variables of returning cl
 
 /* ---- Userdata ---- */
 
-/* Encodes userdata: this library's handles, a host's types, codecs, and modules' constants. */
+/* Encodes this library's handles, a host's types, userdata with a codec, and modules' constants. */
 
 INTERNAL void put_userdata(Encoder *encoder);
 

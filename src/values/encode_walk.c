@@ -17,7 +17,7 @@
 
 /* Past this many keys, a key is more likely a dictionary's than a field that repeats. */
 #define MOST_KEPT_KEYS 256
-/* A string of this length is sent once however often used. */
+/* A string of this length or more is sent only once, however often the message uses it. */
 #define KEPT_LENGTH 128
 
 static inline void put_number_value(Encoder *encoder, int index) {
@@ -181,7 +181,7 @@ static void put_pointer(Encoder *encoder, int index) {
   put_tagged(encoder, TAG_POINTER, &pointer, sizeof pointer);
 }
 
-/* False for a value that is put_reference's. */
+/* False for a value that put_reference must write. */
 static inline bool put_if_plain(Encoder *encoder, int index, int type) {
   if (type == LUA_TNUMBER)
     put_number_value(encoder, index);
@@ -583,8 +583,8 @@ static bool reads_globals(const Lookup *lookup, int key) {
 }
 
 /*
- * An __index that keeps its answers somewhere of its own must not be shown a marker for a real
- * name.
+ * Whether the table falls back on the globals. The test uses a name that no program has, since an
+ * __index function may keep the marker in a cache of its own.
  */
 static bool is_open(const Lookup *lookup) {
   lua_State *L = lookup->encoder->L;
@@ -864,7 +864,7 @@ static void put_write(Lookup lookup) {
   lua_settop(L, lookup.table - 1);
 }
 
-/* encode_walk.c. `code` belongs to the function below the environment, or on top. */
+/* `code` belongs to the function below the environment, or on top. */
 static bool put_if_partial_environment(Encoder *encoder, const Blob *code, int upvalue) {
   lua_State *L = encoder->L;
   int environment = lua_gettop(L);
@@ -957,7 +957,6 @@ static void add_item(Encoder *encoder, uint32_t slot, unsigned weakness) {
   encoder->has_weak_tables = true;
 }
 
-/* encode_walk.c */
 static void encoder_add_weak_table(Encoder *encoder, uint32_t slot, unsigned weakness) {
   slots_push(encoder->L, &encoder->slots, slot);
   add_item(encoder, slot, weakness);

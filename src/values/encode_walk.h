@@ -4,13 +4,8 @@
 
 #include "values/encoder_state.h"
 
-/*
- * The walk over a message's values. The recursion among its three files is inherent, because weak
- * tables and environments hold further values, and put_value_at is the only function by which
- * encode_walk.c and encode_walk.c call back into encode_walk.c.
- */
+/* The walk is recursive, because weak tables and environments hold further values. */
 
-/* encode_walk.c */
 INTERNAL void put_roots(Encoder *encoder);  /* the values that were given to `encode` */
 INTERNAL void put_unseen(Encoder *encoder); /* a table, function or userdata that has no slot yet */
 INTERNAL void

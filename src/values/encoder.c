@@ -15,7 +15,7 @@
 
 /* ---- The report ---- */
 
-/* Builds the report of encode.h while a message is written. */
+/* The report of explain_push is built while a message is written. */
 
 /* WORK_SIZES has the bytes of each slot's records, WORK_NAMES the name of each named slot. */
 
@@ -196,8 +196,6 @@ static void explain_finish(Encoder *encoder) {
 
 /* ---- Spares ---- */
 
-/* Writes the spares of format.h. */
-
 /*
  * Whether the table on top is a module's, or an upvalue of a module's function, and is too large.
  */
@@ -289,9 +287,9 @@ static void put_spares(Encoder *encoder) {
 /* ---- Messages ---- */
 
 /*
- * The entry points of encode.h, and the order of a message's sections. Most messages need nothing
- * from Lua that can raise, so the first attempt runs without a protected call. The encoder gives up
- * that attempt at whatever might raise, and starts again within a protected call.
+ * Most messages need nothing from Lua that can raise, so the first attempt runs without a protected
+ * call. The encoder gives up that attempt at whatever might raise, and starts again within a
+ * protected call.
  */
 
 INTERNAL_VARIABLE const Roots TASK_ROOTS = {.noun = "argument",

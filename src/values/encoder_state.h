@@ -176,8 +176,6 @@ INTERNAL void encoder_begin_conditional_part(Encoder *encoder, const uint32_t *s
 
 /* ---- Refusal ---- */
 
-/* What the encoder does with a value that cannot cross. */
-
 /*
  * Refuses the value at the index, which the current parent holds, by raising a "transfer" error.
  * Within spares, for `explain`, in a change, and under a module's weak table, the function instead

@@ -108,7 +108,7 @@ typedef struct {
   uint32_t records_end, first_spare_slot, part_count;
 } Trailer;
 
-/* Counts, lengths and slot numbers take one byte, or this one and a uint32. */
+/* A count, a length or a slot number takes one byte; or this byte, and then a uint32. */
 #define WIDE_NUMBER 255
 
 /*

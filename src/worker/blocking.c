@@ -99,10 +99,14 @@ static bool yields_to_imap(lua_State *L, const Context *context, Nanos deadline)
 bool blocking_wait(lua_State *L, Context *context, Goal goal, Nanos deadline, lua_KFunction retry) {
   LuaWaiter waiter = {context, 0};
   bool has_collected = false;
+  const Job *job = job_in(context);
+  Deadlock found = job && job->run ? wait_take_deadlock(job->run, goal) : NO_DEADLOCK;
   while (!goal.attempt || !goal.attempt(goal.argument, NULL)) {
     check_for_stop(L, &waiter);
     if (retry && yields_to_imap(L, context, deadline)) lua_yieldk(L, 0, 0, retry);
     WaitPlan plan = plan_lua_wait(L, &waiter, goal, deadline, retry != NULL);
+    plan.deadlock = found;
+    found = NO_DEADLOCK;
     WaitVerdict verdict = wait_for(&plan);
     if (verdict == WAIT_DONE) break;
     if (verdict == WAIT_TIMED_OUT && clock_passed(deadline)) return false;
@@ -111,6 +115,8 @@ bool blocking_wait(lua_State *L, Context *context, Goal goal, Nanos deadline, lu
       lua_yieldk(L, 0, 0, retry);
     }
     if (verdict != WAIT_DEADLOCK) continue;
+    /* A task may have called C code since the wait began. */
+    if (plan.deadlock == DEADLOCK_ALL_ASLEEP && expects_strangers && !virtual_current()) continue;
     if (plan.deadlock != DEADLOCK_ALL_ASLEEP || has_collected || !collects_promises(L, context))
       raise_deadlock(L, context, plan.deadlock);
     has_collected = true;
@@ -132,8 +138,8 @@ static void nest_if_possible(lua_State *L, Job *job, Future *future) {
 bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadline,
                     lua_KFunction retry) {
   Job *job = job_in(context);
-  if (future_is_done(future)) return true;
+  if (future_is_done(future) && !(job && job->run && job->run->paused.deadlock)) return true;
   if (job && (Future *)job->task == future) luaL_error(L, "a task cannot wait for its own future");
   if (job && job->coroutine == L && deadline == NEVER) nest_if_possible(L, job, future);
-  return future_is_done(future) || blocking_wait(L, context, goal_future(future), deadline, retry);
+  return blocking_wait(L, context, goal_future(future), deadline, retry);
 }

@@ -65,13 +65,6 @@ static void note_left(HelpPass *pass, Future *future) {
   pass->left[pass->left_count++] = future;
 }
 
-static bool help_with(Future *future, bool is_leaf, void *argument) {
-  HelpPass *pass = argument;
-  (void)is_leaf;
-  if (!run_as_helper(pass, future)) note_left(pass, future);
-  return pass->must_end;
-}
-
 /* Any of those futures, or `needed`, which the caller's wait cannot end without. */
 static Future *next_to_await(const HelpPass *pass, Future *needed) {
   FutureList *any = future_list_new(1 + MOST_AWAITED);
@@ -89,9 +82,12 @@ static Future *next_to_await(const HelpPass *pass, Future *needed) {
 bool help_once(Future *const *futures, size_t count, Nanos deadline, Future **next, Nanos *pause) {
   HelpPass pass = {.deadline = deadline};
   WaitGraph graph = {.kind = GRAPH_OF_FUTURES};
-  for (size_t i = count; i-- > 0 && !pass.must_end;)
-    if (!future_is_done(futures[i]) && !run_as_helper(&pass, futures[i]) && !pass.must_end)
-      wait_graph_walk(&graph, futures[i], help_with, &pass);
+  for (size_t i = count; i-- > 0 && !pass.must_end;) {
+    if (future_is_done(futures[i]) || run_as_helper(&pass, futures[i]) || pass.must_end) continue;
+    wait_graph_begin(&graph, futures[i]);
+    for (Future *needed; !pass.must_end && (needed = wait_graph_next(&graph));)
+      if (!run_as_helper(&pass, needed)) note_left(&pass, needed);
+  }
   while (count > 0 && future_is_done(futures[count - 1])) count--;
   *next = count > 0 ? next_to_await(&pass, futures[count - 1]) : NULL;
   *pause = wait_graph_pause(&graph, MILLISECOND);
@@ -100,10 +96,9 @@ bool help_once(Future *const *futures, size_t count, Nanos deadline, Future **ne
   return count == 0 || *next;
 }
 
-static bool could_help_with(Future *future, bool is_leaf, void *unused) {
+static bool could_help_with(Future *future) {
   Task *task = task_of(future);
-  (void)unused;
-  if (!is_leaf || !task || !may_help_with(task) || !task_is_queued(task)) return false;
+  if (!task || !may_help_with(task) || !task_is_queued(task)) return false;
   Pool *pool = future_home(future);
   bool could = takes_helpers(pool);
   object_release(pool);
@@ -113,8 +108,11 @@ static bool could_help_with(Future *future, bool is_leaf, void *unused) {
 bool help_is_possible(Future *const *futures, size_t count) {
   WaitGraph graph = {.kind = GRAPH_OF_FUTURES};
   bool is_possible = false;
-  while (!is_possible && count > 0)
-    is_possible = wait_graph_walk(&graph, futures[--count], could_help_with, NULL);
+  while (!is_possible && count > 0) {
+    wait_graph_begin(&graph, futures[--count]);
+    for (Future *needed; !is_possible && (needed = wait_graph_next(&graph));)
+      is_possible = graph.is_at_leaf && could_help_with(needed);
+  }
   wait_graph_free(&graph);
   return is_possible;
 }
