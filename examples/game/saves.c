@@ -1,4 +1,5 @@
-/* Saves share a key, so they are written one at a time and in order, by whichever worker is free.
+/*
+ * Saves share a key, so they are written one at a time and in order, by whichever worker is free.
  */
 #include "game.h"
 

@@ -1,5 +1,7 @@
-/* Draws the chunks that are ready, a grid where they are not, and the plane; and darkens the
- * corners. */
+/*
+ * Draws the chunks that are ready, a grid where they are not, and the plane; and darkens the
+ * corners.
+ */
 #include "game.h"
 
 #include <math.h>

@@ -299,3 +299,36 @@ SPEC(a_callback_that_was_never_polled_is_dropped_with_its_state) {
   close_host(L, pool);
   CHECK(calls == 0);
 }
+
+static TestThread settler;
+
+/* Long enough for the script's wait to see that every worker sleeps. */
+static void *settle_later(void *promise) {
+  clock_sleep(500 * MILLISECOND);
+  OK(executors_promise_complete(promise));
+  executors_promise_release(promise);
+  return NULL;
+}
+
+static int start_request(lua_State *L) {
+  executors_promise *promise;
+  executors_future *future;
+  OK(executors_promise_new(&promise, &future));
+  OK(executors_push_future(L, future));
+  executors_future_release(future);
+  test_thread_start(&settler, settle_later, promise);
+  return 1;
+}
+
+static void open_requests(lua_State *L, void *unused) {
+  (void)unused;
+  lua_register(L, "request", start_request);
+}
+
+SPEC(a_promise_that_c_makes_during_the_scripts_wait_is_no_deadlock) {
+  lua_State *L = open_host(HOST(.open_state = open_requests));
+  CHECK(run_chunk(L, "E.newFixedThreadPool(1):submit(function() E.sleep(0.05) request():get() end)"
+                     ":get()"));
+  test_thread_join(&settler);
+  close_host(L, NULL);
+}

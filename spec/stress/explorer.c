@@ -86,7 +86,8 @@ static void open_semaphore_and_queue(void) {
   channel_close(scenario.channel);
 }
 
-/* The search cannot see through a semaphore or a queue. If everything sleeps, nothing may happen.
+/*
+ * The search cannot see through a semaphore or a queue. If everything sleeps, nothing may happen.
  */
 static void end_standstill(void) {
   if (time_odds == INT_MAX && group_is_asleep(group_of(scenario.pool), NULL)) {

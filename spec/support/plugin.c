@@ -1,4 +1,5 @@
-/* The module spec_plugin, which leaves the address of its code behind, as a thread or a hook would.
+/*
+ * The module spec_plugin, which leaves the address of its code behind, as a thread or a hook would.
  */
 #include <lua.h>
 

@@ -57,6 +57,13 @@ describe("a script that can never go on", function()
     assert.equal("deadlock\tmain\n", outcomeOf "Executors.delay(math.huge):get()")
   end)
 
+  it("gets the error beside a manual pool that has nothing to do", function()
+    local starving = STARVING:format("newFixedThreadPool", false)
+    assert.equal("deadlock\tmain hungry\n", outcomeOf(starving .. [[
+      Manual = Executors.newWorkStealingPool(1, { manual = true })
+      Manual:submit(tasks.nothing):get() future:get()]]))
+  end)
+
   it("lists a hook that waits, with its traceback", function()
     local out = process.output [[
       local never = Executors.newCountDownLatch(1)
@@ -90,6 +97,10 @@ describe("a script whose tasks all wait is left alone", function()
     ["a timer"] = "Executors.delay(0.5):thenApply(function() queue:close() end, other)",
     ["a scheduled task"] = "Executors.newScheduledThreadPool(1):schedule(queue.close, 0.5, queue)",
     ["a sleeping task"] = "other:execute(function() Executors.sleep(0.5) queue:close() end)",
+    ["a finalize hook"] = [[Idle = Executors.newCachedThreadPool { keepAliveTime = 0.5,
+      threadFactory = { finalize = function() queue:close() end } } Idle:execute(tasks.nothing)]],
+    ["a manual pool"] = [[Manual = Executors.newFixedThreadPool(1, { manual = true })
+      Manual:execute(queue.close, queue)]],
     ["a rate"] = [[local view = other:with { rate = 2 }
       view:execute(tasks.nothing) view:execute(queue.close, queue)]],
     ["a time limit"] = [[other:with { timeLimit = 0.5 }:submit(function()
@@ -104,6 +115,24 @@ describe("a script whose tasks all wait is left alone", function()
         "local other = Executors.newFixedThreadPool(1) " .. source .. " future:get()"))
     end)
   end
+end)
+
+describe("the end of a script", function()
+  it("lets a full worker start the task that its suspended tasks need", function()
+    assert.equal(("."):rep(4), process.output [[
+      local pool = Executors.newWorkStealingPool(1, { threadFactory = { memoryLimit = 4 << 20 } })
+      local promise = Executors.newPromise()
+      local future = promise:getFuture()
+      for _ = 1, 4 do
+        pool:execute(function()
+          local ballast = ("."):rep(500000)
+          future:get()
+          io.write(ballast:sub(1, 1))
+        end)
+      end
+      pool:execute(promise.complete, promise)
+    ]])
+  end)
 end)
 
 describe("a simulation", function()

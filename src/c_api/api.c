@@ -18,7 +18,10 @@
  * its own would have its states driven by the first plugin's, and that is refused.
  */
 
-/* A host may replace some of these, so it takes a majority, and none that is our Lua's. */
+/*
+ * A host may replace some of these functions. So a Lua counts as foreign only if most of them are
+ * foreign, and none is our Lua's.
+ */
 static const char *const WITNESSES[] = {"next", "rawequal", "rawlen", "select", "type"};
 #define WITNESS_COUNT (sizeof WITNESSES / sizeof *WITNESSES)
 

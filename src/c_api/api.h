@@ -7,15 +7,14 @@
 #include "lua_api/arguments.h"
 #include "worker/blocking.h"
 
-/* What the files of the C API share. */
-
 /* Sets the text of executors_last_error(), and returns the status. */
 INTERNAL executors_status api_fail(executors_status status, const char *text);
 INTERNAL executors_status api_fail_with(executors_status status, const char *text, size_t length);
 
 INTERNAL bool api_refuse_handle(const void *object);
 
-/* False, with the error set, for NULL and for an object from across a fork or a simulation's edge.
+/*
+ * False, with the error set, for NULL and for an object from across a fork or a simulation's edge.
  */
 static inline bool api_is_usable(const void *object) {
   return (object && !object_is_stale(object) && !object_is_across_simulation(object)) ||
@@ -44,16 +43,20 @@ INTERNAL bool api_read_timeout(double timeout, Nanos *deadline);
 /* wait_for, for C: OK, TIMEOUT, INTERRUPTED or DEADLOCK. */
 INTERNAL executors_status api_wait(Goal goal, Nanos deadline);
 
-/* The same with a plan, whose `must_stop` may be set. If that stops the wait, the result is
- * PENDING. */
+/*
+ * The same with a plan, whose `must_stop` may be set. If that stops the wait, the result is
+ * PENDING.
+ */
 INTERNAL executors_status api_wait_as(WaitPlan *plan);
 
-/* executors_wait and executors_help. The latter is for all the futures. */
+/* The waits of executors_wait and executors_help. Helping is for all the futures at once. */
 INTERNAL executors_status api_await(Future *future, Nanos deadline);
 INTERNAL executors_status api_help(Future *const *futures, size_t count, Nanos deadline);
 
-/* The public status for an ending. Unless it is OK, sets the error from `result`, which may be
- * NULL. */
+/*
+ * The public status for an ending. Unless it is OK, sets the error from `result`, which may be
+ * NULL.
+ */
 INTERNAL executors_status api_status_of(Status status, const Message *result);
 
 static inline executors_status api_no_memory(void) {
@@ -73,7 +76,7 @@ typedef struct {
 } SharedOptions;
 
 /*
- * Overrides those of `options`, which holds references to its name and limits, also after a
+ * Overrides those fields in `options`, which holds references to its name and limits, also after a
  * failure. With a key or `needs_own_limits`, the limits are then a copy that nothing else shares.
  */
 INTERNAL executors_status api_apply_options(TaskOptions *options, SharedOptions given,

@@ -15,8 +15,6 @@
 
 /* ---- Futures ---- */
 
-/* Futures for C. */
-
 executors_future *executors_future_retain(executors_future *future) {
   return object_retain(future);
 }
@@ -168,8 +166,6 @@ executors_status executors_all_of(executors_future *const *futures, size_t count
 }
 
 /* ---- Promises ---- */
-
-/* Promises for C. */
 
 executors_status executors_promise_new(executors_promise **promise, executors_future **future) {
   if (future) *future = NULL;

@@ -114,7 +114,8 @@ static int make_pool(lua_State *L) {
   return 1;
 }
 
-/* The factories' errors speak of Lua's options. The first word that an error has names the field.
+/*
+ * The factories' errors speak of Lua's options. The first word that an error has names the field.
  */
 static executors_status name_the_field(executors_status status) {
   static const char *const FIELDS[][2] = {

@@ -14,7 +14,7 @@
 
 /* ---- Groups ---- */
 
-/* Groups for C, which are Lua's views and scopes; and the options that they share with tasks. */
+/* A group is a view or a scope, as in Lua. */
 
 static executors_status apply_key(Limits *limits, const char *bytes, size_t length) {
   Blob *key = length < SIZE_MAX / 2 ? blob_new(NULL, length + 1) : NULL;
@@ -73,7 +73,7 @@ static bool make_scope(View *view, double timeout) {
   return true;
 }
 
-/* A task takes its place among the concurrent ones first, as in Lua. */
+/* As in Lua, a task waits for its rate only once it has its place under max_concurrent. */
 static executors_status set_up_group(View *view, const executors_group_options *given) {
   bool has_rate = given->rate != 0 && given->rate < EXECUTORS_FOREVER;
   SharedOptions shared = {given->name, given->priority, given->time_limit, given->key,
@@ -120,7 +120,7 @@ executors_status executors_group_cancel(executors_group *group, int interrupt, s
   return count < 0 ? api_no_memory() : EXECUTORS_OK;
 }
 
-/* From the newest, after which the others are mostly done. */
+/* Begins with the newest future, since the others are mostly done by the time that it is. */
 static executors_status await_each(Future *const *futures, size_t count, Nanos deadline) {
   executors_status status = EXECUTORS_OK;
   while (count-- > 0 && status == EXECUTORS_OK)
@@ -172,8 +172,6 @@ executors_status executors_group_help(executors_group *group, double timeout) {
 }
 
 /* ---- Tasks ---- */
-
-/* Submitting from C. */
 
 /* A caller's options in the core's terms. It holds the references of `options`. */
 typedef struct {
@@ -378,8 +376,6 @@ int executors_fail(const char *message) {
 }
 
 /* ---- Loops ---- */
-
-/* The parallel-for of C. */
 
 executors_status executors_parallel_for(executors_pool *pool, size_t begin, size_t end,
                                         executors_slice slice, void *arg,

@@ -8,8 +8,6 @@
 
 /* ---- Values ---- */
 
-/* Handles, userdata and buffers between C and Lua. */
-
 static int push_handle(lua_State *L) {
   handle_push(L, module_context(L), lua_touserdata(L, 1));
   return 1;
@@ -143,8 +141,6 @@ void *executors_to_buffer(lua_State *L, int index, executors_element *type, size
 }
 
 /* ---- Frozen tables ---- */
-
-/* Reading frozen tables from C. */
 
 static const FrozenTable *table_of(const executors_frozen *frozen) {
   return (const FrozenTable *)frozen;

@@ -80,8 +80,10 @@ static void record_slice(Run *run, Progress progress) {
                             has_ended ? progress.status : STATUS_RUNNING});
 }
 
-/* A run's time leaves out its suspensions. A run that pauses on its worker stays active, and is
- * still timed. */
+/*
+ * A run's time leaves out its suspensions. A run that pauses on its worker stays active, and is
+ * still timed.
+ */
 Progress execute_run(Run *run) {
   Worker *worker = run->worker;
   bool was_active = worker->active == run, starts = !run->has_started;

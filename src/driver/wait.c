@@ -77,8 +77,7 @@ typedef struct {
   Pool *watched_pool; /* retained for its group's events, if the waiter has no group; or NULL */
   Review search, survey, change;
   PoolGroup *reviewed;   /* the group whose `reviewers` counts this wait, or NULL */
-  bool serves_own_pools; /* all else sleeps, so only the manual pools of its state can end the wait
-                          */
+  bool serves_own_pools; /* all else sleeps, so its state's manual pools get turns */
 } Waiting;
 
 static Pool *manual_pool_of(Need need) {
@@ -332,8 +331,10 @@ static bool must_stop(const WaitPlan *plan, bool has_changed) {
   return plan->must_stop && plan->must_stop(plan->stop_argument, has_changed);
 }
 
-/* A signal means only that another try is worthwhile. WAIT_PAUSED asks the caller to lend its
- * thread. */
+/*
+ * A signal means only that another try is worthwhile. WAIT_PAUSED asks the caller to lend its
+ * thread.
+ */
 static WaitVerdict sleep_until_verdict(Waiting *waiting) {
   const WaitPlan *plan = waiting->plan;
   Wait *wait = waiting->wait;

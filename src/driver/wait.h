@@ -76,7 +76,8 @@ typedef enum {
 
 INTERNAL WaitVerdict wait_for(WaitPlan *plan);
 
-/* For a run that repeats its call after a pause: what a search has found meanwhile, for the plan.
+/*
+ * For a run that repeats its call after a pause: what a search has found meanwhile, for the plan.
  */
 INTERNAL Deadlock wait_take_deadlock(Run *run, Goal goal);
 

@@ -235,7 +235,8 @@ INTERNAL bool future_settle(Future *future, Status status);
 /* True if this call cancelled it. With `interrupt`, a running task is also stopped. */
 INTERNAL bool future_cancel(Future *future, bool interrupt);
 
-/* Ends a pending future with that boxed result, which it takes over. True if this call decided it.
+/*
+ * Ends a pending future with that boxed result, which it takes over. True if this call decided it.
  */
 INTERNAL bool future_complete(Future *future, Status status, Message *result);
 

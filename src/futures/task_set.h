@@ -74,8 +74,10 @@ INTERNAL TaskSet *task_set_pop(TaskSet **stack, bool only_if_stopped);
 
 #define TAG_NONE 0
 
-/* Adds the future to a set that has no outer set. NULL when out of memory. The result is good for
- * task_set_withdraw until its tag has been taken, or the set has been closed. */
+/*
+ * Adds the future to a set that has no outer set. NULL when out of memory. The result is good for
+ * task_set_withdraw until its tag has been taken, or the set has been closed.
+ */
 INTERNAL Membership *task_set_watch(TaskSet *set, Future *future, int64_t tag);
 
 /* For a member with a tag, after a rejection handler has moved that member to another pool. */
@@ -117,8 +119,10 @@ INTERNAL void task_set_close(TaskSet *set);
 /* Makes a new set a scope, which times out when `timer` succeeds. `timer` may be NULL. */
 INTERNAL void scope_open(TaskSet *set, Object *home, Future *timer);
 
-/* Sets `*awaited` to the next future to wait for, retained; or to NULL if no member is left. False
- * when out of memory. */
+/*
+ * Sets `*awaited` to the next future to wait for, retained; or to NULL if no member is left. False
+ * when out of memory.
+ */
 INTERNAL bool scope_next_awaited(TaskSet *scope, Future **awaited);
 
 typedef struct {

@@ -1,4 +1,4 @@
-/* A simulated pool's queue: first in first out, or by priority and then so. One thread. */
+/* A simulated pool's queue: first in first out, or by priority and then by age. One thread. */
 #ifndef LAB_BACKLOG_H
 #define LAB_BACKLOG_H
 

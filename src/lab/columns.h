@@ -18,7 +18,8 @@ INTERNAL int columns_rows(lua_State *L);
 /* sortedOrder(numbers) -> their indices, from that of the least; equal numbers keep their order */
 INTERNAL int columns_order(lua_State *L);
 
-/* pack(numbers, order, origin) -> a string of doubles: the numbers in that order, less the origin
+/*
+ * pack(numbers, order, origin) -> a string of doubles: the numbers in that order, less the origin
  */
 INTERNAL int columns_pack(lua_State *L);
 

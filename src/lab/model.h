@@ -31,7 +31,7 @@ typedef struct {
   enum { PRODUCER_AWAKE, PRODUCER_WAITS, PRODUCER_WAITS_TO_HOLD } producer; /* for room */
   bool caller_is_busy;
   bool has_overstayer;         /* a worker that has timed out is staying for held tasks */
-  int64_t completed, rejected; /* the former, by workers */
+  int64_t completed, rejected; /* `completed` counts only what workers have run */
   const char *failure;
   Traffic traffic;
   Tally tally;
@@ -45,14 +45,16 @@ INTERNAL void model_free(Model *model);
 /* False if the pool is full. */
 INTERNAL bool model_offer(Model *model, ModelTask *task);
 
-/* Accepts the task in place of the first that waits, and returns that; or does nothing, for NULL.
+/*
+ * Accepts the task in place of the first that waits, and returns that; or does nothing, for NULL.
  */
 INTERNAL ModelTask *model_replace_oldest(Model *model, ModelTask *task);
 
 INTERNAL void model_count_rejection(Model *model);
 INTERNAL void model_resize(Model *model, Sizing sizing);
 
-/* The waiting task after that one, or for NULL the first; or NULL. The held come after the queued.
+/*
+ * The waiting task after that one, or for NULL the first; or NULL. The held come after the queued.
  */
 INTERNAL ModelTask *model_next_waiting(Model *model, const ModelTask *task);
 

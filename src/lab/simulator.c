@@ -88,7 +88,8 @@ static double priority_of(lua_State *L, const ModelTask *task) {
   return priority;
 }
 
-/* False if the task is left to a Lua handler. A caller may not run a task with limits, so it waits.
+/*
+ * False if the task is left to a Lua handler. A caller may not run a task with limits, so it waits.
  */
 static bool submit_to_model(LabSimulation *simulation) {
   Model *model = &simulation->model;

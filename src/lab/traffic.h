@@ -66,7 +66,8 @@ typedef enum { TRAFFIC_NOTHING, TRAFFIC_SEND, TRAFFIC_WITHDRAW } TrafficStep;
 /* Takes that step, at `now`. Each task that is sent must come to one of the next two calls. */
 INTERNAL TrafficStep traffic_step(Traffic *traffic, lua_State *L, Nanos now, ModelTask **task);
 
-/* These may free the task. `has_failed` is for an error, as opposed to a full pool or a withdrawal.
+/*
+ * These may free the task. `has_failed` is for an error, as opposed to a full pool or a withdrawal.
  */
 INTERNAL void traffic_note_run(Traffic *traffic, ModelTask *task, Nanos start, Nanos end,
                                bool is_in_caller);

@@ -33,7 +33,8 @@ typedef struct {
   Marks marks;
   uint64_t keys; /* how many to choose from, or 0 */
   bool asks_key;
-  uint64_t arrival_random, service_random, key_random; /* apart, so that each leaves the others */
+  /* Separate, so that drawing from one does not change the others. */
+  uint64_t arrival_random, service_random, key_random;
   double expected; /* the clock in units of expected arrivals, on which the rate is always 1 */
   double time;
   int64_t count;

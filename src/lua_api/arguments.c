@@ -15,7 +15,7 @@ typedef struct {
 
 static const ObjectType UNIT = {KIND_UNIT, true, .clear = NULL};
 
-/* Each keeps a reference to itself, so it is never freed. */
+/* Each unit keeps a reference to itself, so it is never freed. */
 static Unit units[] = {{{.references = 1, .type = &UNIT}, "NANOSECONDS", 1e-9},
                        {{.references = 1, .type = &UNIT}, "MICROSECONDS", 1e-6},
                        {{.references = 1, .type = &UNIT}, "MILLISECONDS", 1e-3},
@@ -235,7 +235,9 @@ bool call_is_abandoned(const Context *context, lua_State *running, lua_State *co
   return true;
 }
 
-/* When a finalizer runs is not the seed's to say. An interrupt that came meanwhile is due at once.
+/*
+ * The seed does not control when a finalizer runs, so a finalizer does not switch. An interrupt
+ * that came meanwhile is due at once.
  */
 void switch_threads(lua_State *L, const Context *context) {
   if (lua_gc(L, LUA_GCISRUNNING) < 0) return;

@@ -8,9 +8,7 @@
 
 /* ---- Registration ---- */
 
-/*
- * What the files of the Lua API share. Each of its functions has the Context as its first upvalue.
- */
+/* Each function of the Lua API has the Context as its first upvalue. */
 
 /* This layer's part of a Lua state, and so the whole of what the library keeps there. */
 typedef struct {
@@ -81,7 +79,7 @@ INTERNAL_ARRAYS(const luaL_Reg POOL_METAMETHODS[], VIEW_METAMETHODS[], FUTURE_ME
 INTERNAL void buffer_add_methods(lua_State *L, Context *context);
 INTERNAL void frozen_add_methods(lua_State *L, Context *context);
 
-/* The former adds to the internal functions on top, which the latter needs. */
+/* fork_join_add_internals adds to the internal functions on top, which fork_join_push needs. */
 INTERNAL void fork_join_add_internals(lua_State *L, Context *context);
 INTERNAL void fork_join_push(lua_State *L, Context *context);
 
@@ -92,7 +90,7 @@ INTERNAL int module_open(lua_State *L);
 /* The input whose home and scope an allOf has: the first that has a pool. NULL for no inputs. */
 INTERNAL Future *gather_model(const FutureList *inputs);
 
-/* The completion queue that `poll` takes from. */
+/* The task set whose tags `poll` takes. */
 INTERNAL TaskSet *completions_of(lua_State *L, Context *context);
 
 /* ---- Arguments ---- */

@@ -88,7 +88,8 @@ static int integer_local(lua_State *L, lua_Debug *frame, int number) {
   return value;
 }
 
-/* For the oldest frame of the function at index 1. With `checks`, the running call is pending too.
+/*
+ * For the oldest frame of the function at index 1. With `checks`, the running call is pending too.
  */
 static bool find_pending(lua_State *L, const Job *job, Pending *pending) {
   lua_Debug frame;

@@ -11,8 +11,6 @@
 
 /* ---- Future ---- */
 
-/* A future's own methods: its state, its outcome and its task. */
-
 static Future *check_future(lua_State *L) { return handle_check(L, context_of(L), 1, KIND_FUTURE); }
 
 /* Pushes the traceback that a cancelled task has left, or nil. */

@@ -24,8 +24,8 @@
 /* ---- Completions ---- */
 
 /*
- * Completion queues for the built-in scripts: a state's own, which `poll` takes from, and passing
- * ones.
+ * The task sets of the built-in scripts: the state's own, which `poll` takes from, and those of
+ * bulk calls.
  */
 
 TaskSet *completions_of(lua_State *L, Context *context) {
@@ -62,7 +62,8 @@ static int stop_task_set(lua_State *L) {
   return 0;
 }
 
-/* TABLE_WATCHES leads from each tag that the state's own set is yet to deliver to its Membership.
+/*
+ * TABLE_WATCHES leads from each tag that the state's own set is yet to deliver to its Membership.
  */
 static int watch_future(lua_State *L) {
   Future *future = handle_check(L, context_of(L), 2, KIND_FUTURE);
@@ -93,7 +94,7 @@ static Membership *forget_watch(lua_State *L, lua_Integer tag) {
   return entry;
 }
 
-/* (tag): the state's own completion queue will not deliver it. */
+/* (tag): the state's own task set will not deliver the tag. */
 static int withdraw_watch(lua_State *L) {
   Context *context = context_of(L);
   if (context->is_closed) return 0;
@@ -371,8 +372,8 @@ static int task_locals(lua_State *L) {
 }
 
 /*
- * () -> a number that changes whenever the state gets another completion queue: in a forked child,
- * and at the edge of a simulation; and whether the state is running a simulation
+ * () -> a number that changes whenever the state gets another task set for `poll`, which is in a
+ * forked child and at the edge of a simulation; and whether the state is running a simulation
  */
 static int generation(lua_State *L) {
   bool simulates = api_of(context_of(L))->simulating != NULL;
@@ -419,8 +420,10 @@ static int new_comparison(lua_State *L) {
   return 1;
 }
 
-/* The arguments are the target, one of the caller's own, the deadline, the comparison, the batch's
- * set, and a tag. */
+/*
+ * The arguments are the target, a value that the caller reads itself, the deadline, the comparison,
+ * the batch's set, and a tag.
+ */
 static Request request_by(lua_State *L, Route route) {
   return (Request){check_target(L, context_of(L), 1),
                    .first = 7,

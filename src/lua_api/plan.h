@@ -9,8 +9,8 @@
 /* ---- Policy ---- */
 
 /*
- * Rejection handlers and priority functions. The state that gave one keeps the original in its
- * pool handle; any other decodes a copy, and keeps that in the same place.
+ * Rejection handlers and priority functions. The state that gave such a function keeps the original
+ * in its pool handle. Any other state decodes a copy, and keeps the copy in the same place.
  */
 
 /* In the order of Rejection; ends with NULL. */
@@ -39,7 +39,7 @@ INTERNAL unsigned policy_read_sizing(Options options, const Context *context, Si
 
 /* ---- Plan ---- */
 
-/* From a table of pool options to what the core and the runtime need. */
+/* A plan is what the scheduler and the workers need from a table of pool options. */
 
 #define COMMON_OPTIONS                                                                             \
   "keepAliveTime, unit, allowCoreThreadTimeOut, handler, threadFactory, beforeExecute, "           \
@@ -56,7 +56,7 @@ typedef struct {
   QueueType queue_type;
   bool takes_sizes; /* from the options, which must then have them */
   /* Where these lie on the stack: */
-  int handler; /* two values, as plan.h says */
+  int handler; /* two values, from policy_read_handler */
   int priority;
 } Plan;
 
@@ -72,7 +72,7 @@ INTERNAL Plan plan_general(lua_State *L);
 /* Pushes the new pool. */
 INTERNAL int plan_build(lua_State *L, Context *context, const Plan *plan);
 
-/* The completion queue of the state whose `poll` is to run a manual pool that L makes. */
+/* The task set of the state whose `poll` is to run a manual pool that L makes. */
 INTERNAL TaskSet *plan_owner_of_manual_pools(lua_State *L, Context *context);
 
 #endif

@@ -108,8 +108,6 @@ INTERNAL_VARIABLE const luaL_Reg FACTORY_FUNCTIONS[] = {
 
 /* ---- Lifecycle and queue ---- */
 
-/* A pool's lifecycle, and its queue. */
-
 static const char *const STATE_NAMES[] = {"RUNNING", "SHUTDOWN", "STOP", "TIDYING", "TERMINATED"};
 
 static int push_futures(lua_State *L, const FutureList *list) {
@@ -315,8 +313,6 @@ INTERNAL_VARIABLE const luaL_Reg POOL_METAMETHODS[] = {
     {"__close", leave_scope}, {"__tostring", describe_pool}, {0}};
 
 /* ---- Getters ---- */
-
-/* A pool's getters. */
 
 static PoolStats stats_of(lua_State *L) { return pool_stats(check_pool(L)); }
 

@@ -15,7 +15,8 @@ INTERNAL Promise *promise_new(void);
 /* Gives the future the values from index 2 on as its results. False if it was done already. */
 INTERNAL bool promise_succeed(lua_State *L, Context *context, Future *future);
 
-/* For a function of the module: calls the stack's values, and leaves only a future of the outcome.
+/*
+ * For a function of the module: calls the stack's values, and leaves only a future of the outcome.
  */
 INTERNAL int push_future_of_call(lua_State *L);
 

@@ -7,8 +7,6 @@
 
 /* ---- Buffer ---- */
 
-/* Buffer. */
-
 static const char *const TYPE_NAMES[] = {"u8", "i32", "i64", "f32", "f64", NULL};
 
 static int refuse_taken_back(lua_State *L) {
@@ -198,8 +196,6 @@ void buffer_add_methods(lua_State *L, Context *context) {
 INTERNAL_VARIABLE const luaL_Reg BUFFER_FUNCTIONS[] = {{"newBuffer", new_buffer}, {0}};
 
 /* ---- Frozen ---- */
-
-/* freeze, thaw and isFrozen, and what a frozen table does. */
 
 static int freeze(lua_State *L) {
   lua_settop(L, 1);

@@ -13,8 +13,6 @@
 
 /* ---- Atomics, latches and queues ---- */
 
-/* Atomic, CountDownLatch and BlockingQueue. */
-
 typedef struct {
   Object object;
   _Atomic lua_Integer value;
@@ -234,7 +232,7 @@ static int remaining_capacity(lua_State *L) {
   return 1;
 }
 
-/* It takes no more than were there at first, so that producers cannot keep it. */
+/* Takes no more items than were there at first, so that producers cannot keep the call going. */
 static int drain_to(lua_State *L) {
   Channel *channel = check_self(L, KIND_CHANNEL);
   luaL_argexpected(L, lua_istable(L, 2), 2, "list");
@@ -268,8 +266,6 @@ INTERNAL_VARIABLE const luaL_Reg SHARED_FUNCTIONS[] = {{"newAtomic", new_atomic}
                                                        {0}};
 
 /* ---- Semaphore ---- */
-
-/* Semaphore, and the permits that its acquire returns. */
 
 static Semaphore *check_semaphore(lua_State *L) {
   return handle_check(L, context_of(L), 1, KIND_SEMAPHORE);
@@ -362,8 +358,8 @@ INTERNAL_VARIABLE const luaL_Reg SEMAPHORE_FUNCTIONS[] = {{"newSemaphore", new_s
 /* ---- Thread locals ---- */
 
 /*
- * Thread locals. TABLE_LOCALS leads from the address of a Lifetime to an entry, so a value lasts as
- * long as its thread local does in any state, whether or not this state has a handle meanwhile.
+ * TABLE_LOCALS leads from the address of a Lifetime to an entry. So a value lasts as long as any
+ * state has its thread local, whether or not this state has a handle meanwhile.
  */
 
 /* The fields of an entry. The box keeps the Lifetime's address from being used again. */
@@ -433,7 +429,9 @@ static bool push_local_value(lua_State *L, const ThreadLocal *local) {
   return has_value;
 }
 
-/* If the supplier has yielded, another coroutine may have been faster; that one's value stays. */
+/*
+ * If the supplier has yielded, another coroutine may have made a value first, and that value stays.
+ */
 static int keep_value(lua_State *L, int status, lua_KContext unused) {
   enum { VALUE = 2, LOCALS };
   Context *context = context_of(L);
@@ -452,7 +450,10 @@ static int keep_value(lua_State *L, int status, lua_KContext unused) {
   return 1;
 }
 
-/* It has come inside another thread local's supplier, while its own supplier was being refused. */
+/*
+ * For a thread local that has arrived without its supplier. That happens if the supplier could not
+ * cross, and the thread local came inside the supplier of another thread local.
+ */
 static void refuse_missing_supplier(lua_State *L) {
   lua_pushliteral(L, "a thread local");
   lua_pushliteral(L, "its supplier holds a value that cannot; Executors.explain(print, thatLocal) "

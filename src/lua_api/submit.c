@@ -336,7 +336,8 @@ static const TaskOptions *choose_options(lua_State *L, Context *context, const R
   Pool *pool = request->target.pool;
   bool computes =
       blueprint_of(pool)->priority && !request->has_priority && !(view && view->has_priority);
-  /* A fork may take its caller's own worker, and then the caller cannot cancel it at the deadline.
+  /*
+   * A fork may take its caller's own worker, and then the caller cannot cancel it at the deadline.
    */
   bool expires = request->batch && request->deadline != NEVER && is_fork(context, request);
   TaskSet *scope = job_in(context) && is_fork(context, request)

@@ -8,8 +8,6 @@
 
 /* ---- Rejection ---- */
 
-/* What the submitter does with a task that the pool has not accepted. */
-
 /* Raises the error for a verdict that is final. */
 INTERNAL int rejection_raise(lua_State *L, Context *context, Pool *pool, Verdict verdict);
 
@@ -18,15 +16,13 @@ INTERNAL void rejection_abandon(Context *context, lua_State *waiting);
 
 /* ---- Submit ---- */
 
-/* Making a task of Lua values, and giving it to a pool. */
-
 typedef enum {
   ROUTE_HANDLER, /* the usual way */
   ROUTE_WAITING, /* waits for room, whatever the handler */
   ROUTE_FORK
 } Route;
 
-/* Kept small, since each submission clears one. */
+/* This struct is kept small, since each submission zeroes it. */
 typedef struct {
   Target target;
   Nanos deadline;             /* when the caller gives up on the task, or NEVER */
@@ -55,8 +51,10 @@ INTERNAL int submit_request(lua_State *L, Context *context, const Request *reque
 /* Whether the request's task must have Extras, for those options or for itself. */
 INTERNAL bool submit_needs_options(const Request *request, const TaskOptions *options);
 
-/* Gives a new task to the request's target, with no use of Lua. `forker` is NULL unless it is a
- * fork. */
+/*
+ * Gives a new task to the request's target, with no use of Lua. `forker` is NULL unless it is a
+ * fork.
+ */
 INTERNAL Verdict submit_send(const Request *request, Task *task, Worker *forker);
 
 /* Pushes the handle of a new task, made of the request's values, and does not submit it. */

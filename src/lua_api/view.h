@@ -6,12 +6,12 @@
 #include "lua_api/arguments.h"
 #include "scheduler/task.h"
 
-/* After a key's bytes, it tells a string from a number. */
+/* This follows a key's bytes, and tells a string from a number. */
 #define STRING_KEY_SUFFIX "s"
 
-/* A pool, with options for the tasks that are submitted through it. */
-
-/* Immutable, but for its members. */
+/*
+ * A pool, with options for the tasks that are submitted through it. Immutable, but for its members.
+ */
 typedef struct View {
   Object object;
   Lease *lease;
@@ -37,8 +37,10 @@ INTERNAL void view_make_scope(View *view, Future *timer);
 /* Raises for a scope that has been closed. */
 INTERNAL Target check_target(lua_State *L, const Context *context, int index);
 
-/* Makes the future one of the target's, and of the scope's, which may be NULL. False without
- * memory. */
+/*
+ * Makes the future one of the target's, and of the scope's, which may be NULL. False without
+ * memory.
+ */
 INTERNAL bool target_adopt(Target target, TaskSet *scope, Future *future);
 
 #endif

@@ -1,4 +1,5 @@
-/* What ISO C cannot say. Each extension of gcc and clang has a plain stand-in for other compilers.
+/*
+ * What ISO C cannot say. Each extension of gcc and clang has a plain stand-in for other compilers.
  */
 #ifndef PLATFORM_COMPILER_H
 #define PLATFORM_COMPILER_H

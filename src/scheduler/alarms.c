@@ -126,7 +126,8 @@ void alarms_renew_hook_grace(Scheduler *self) {
   if (self->alarms.next_halt != NEVER) self->alarms.next_halt = clock_after(HOOK_GRACE);
 }
 
-/* Whether the run may have failed to answer its interrupt only because its worker got no processor.
+/*
+ * Whether the run may have failed to answer its interrupt only because its worker got no processor.
  */
 static bool is_about_to_answer(const RunRecord *run, Nanos now) {
   const WorkerRecord *record = worker_of(run);

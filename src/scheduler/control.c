@@ -322,8 +322,10 @@ static bool could_start_blindly(const Scheduler *self, const WorkerRecord *recor
   return record->sleeps_full && self->queue.size + deques_size(&self->deques) > 0;
 }
 
-/* A worker that wakes raises `untimed_waits` before it clears its signal, so the signal is read
- * first. */
+/*
+ * A worker that wakes raises `untimed_waits` before it clears its signal, so the signal is read
+ * first.
+ */
 static void survey_worker(Scheduler *self, const WorkerRecord *record, Survey *survey) {
   bool is_signalled = record->call.link.next || parker_is_signalled(&record->worker.sleeper.parker);
   stress_point();

@@ -87,7 +87,8 @@ INTERNAL void admission_discard(Scheduler *self, Task *task, Status status);
  * status that the task is to end with; else STATUS_PENDING. The caller releases `stale_result`.
  */
 
-/* For the next run of a periodic task; or for the next attempt of any other, after Run.retry_pause.
+/*
+ * For the next run of a periodic task; or for the next attempt of any other, after Run.retry_pause.
  */
 INTERNAL Status admission_repeat(Scheduler *self, Run *run, Message **stale_result);
 

@@ -110,8 +110,10 @@ INTERNAL Hold *holds_take_released(Holds *holds);
 /* As a task starts: its rates count from now. */
 INTERNAL void holds_note_start(Holds *holds, Hold *hold);
 
-/* At any stage: the task stops waiting, and gives up its places and, unless it `keeps_key`, its
- * key. */
+/*
+ * At any stage: the task stops waiting, and gives up its places and, unless it `keeps_key`, its
+ * key.
+ */
 INTERNAL void holds_leave(Holds *holds, Hold *hold, bool keeps_key);
 
 /* When holds_ring is next needed. */
@@ -124,7 +126,8 @@ INTERNAL void holds_ring(Holds *holds, Nanos now);
 /* A task that is waiting for a timer, its own or a limiter's; or NULL. */
 INTERNAL Hold *holds_first_timed(Holds *holds);
 
-/* The oldest of Holds.all whose link is accepted, or NULL. Every call must pass the same `accepts`.
+/*
+ * The oldest of Holds.all whose link is accepted, or NULL. Every call must pass the same `accepts`.
  */
 INTERNAL Hold *holds_first_that(Holds *holds, bool (*accepts)(Link *link));
 

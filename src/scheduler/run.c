@@ -132,8 +132,10 @@ void run_show_wait(Run *run, Wait *wait) {
   future_unlock(&run->task->future, state);
 }
 
-/* The next run down the thread. A manual pool's worker runs on top of another worker, or of the
- * host. */
+/*
+ * The next run down the thread. A manual pool's worker runs on top of another worker, or of the
+ * host.
+ */
 static Run *run_beneath(const Run *run) {
   Run *beneath = run->outer;
   for (Worker *worker = run->worker; !beneath && worker; worker = worker->beneath)

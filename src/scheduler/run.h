@@ -76,8 +76,10 @@ struct Run {
   Nanos ready_since; /* the task's, when it was claimed */
   Nanos claimed_at;  /* by clock_coarse */
 
-  /* When the task should answer its interrupt: at once, and after an answer when its cleanup's time
-   * is up. */
+  /*
+   * When the task should answer its interrupt: at once, and after an answer when its cleanup's time
+   * is up.
+   */
   _Atomic Nanos answer_due;
 
   /* Guarded by the lock of the task's future. */

@@ -113,8 +113,7 @@ typedef struct {
 
   Link spares; /* unused records; the pool's lock guards them while the worker is idle */
   size_t spare_count;
-  RunRecord
-      first[2]; /* enough without suspensions: one may be finishing while the next is claimed */
+  RunRecord first[2]; /* one run may be finishing while the next is claimed */
 } WorkerRuns;
 
 /* stealing.c. The worker's own. */
@@ -256,8 +255,10 @@ static inline RunRecord *run_at(Link *link) { return CONTAINER_OF(link, RunRecor
 
 #define ASSERT_POOL_LOCKED(scheduler) ASSERT_HELD(&(scheduler)->monitor.mutex)
 
-/* A watcher enlists before it takes the pool's lock to look, so it needs no signal if it comes
- * later. */
+/*
+ * A watcher enlists before it takes the pool's lock to look, so it needs no signal if it comes
+ * later.
+ */
 static inline void scheduler_note_change(Scheduler *self) {
   ASSERT_POOL_LOCKED(self);
   self->has_changed |= self->pool.link->changes->is_watched;

@@ -30,7 +30,8 @@ static bool owes_answer(const Run *run) {
   return task_interruption(run->task) && clock_passed(run->answer_due);
 }
 
-/* The wait is shown only once the run has left the thread, so it never seems to block the worker.
+/*
+ * The wait is shown only once the run has left the thread, so it never seems to block the worker.
  */
 bool suspension_begin(WorkerRecord *record, RunRecord *run) {
   Suspensions *suspensions = &record->suspensions;

@@ -349,7 +349,8 @@ void mailbox_close(Mailbox *mailbox) {
 
 /* ---- Continuation ---- */
 
-/* Ends the task's reservation, and queues the task unless it is done. True if it is decided here.
+/*
+ * Ends the task's reservation, and queues the task unless it is done. True if it is decided here.
  */
 static bool submit_continuation(Task *task) {
   bool is_for_host = task->flags & TASK_FOR_HOST;
@@ -417,7 +418,8 @@ bool continuation_start(Task *task) {
   return true;
 }
 
-/* For a continuation that is done, whose inputs the caller keeps alive: it stops waiting for them.
+/*
+ * For a continuation that is done, whose inputs the caller keeps alive: it stops waiting for them.
  */
 static void continuation_abandon(Task *task) {
   Continuation *continuation = continuation_in(task);

@@ -47,7 +47,8 @@ INTERNAL int pool_wanted_forks(Pool *pool);
 /* future_cancel, for a task. */
 INTERNAL bool task_cancel(Task *task, bool interrupt);
 
-/* Whether the task is in a queue or a deque, and so needs nothing but a thread in order to start.
+/*
+ * Whether the task is in a queue or a deque, and so needs nothing but a thread in order to start.
  */
 INTERNAL bool task_is_queued(Task *task);
 
@@ -72,8 +73,10 @@ typedef struct Mailbox Mailbox;
 /* NULL when out of memory. */
 INTERNAL Mailbox *mailbox_new(TaskSet *completions);
 
-/* To the mailbox of the task's pool, which takes a reference. If the host has closed, the task is
- * cancelled. */
+/*
+ * To the mailbox of the task's pool, which takes a reference. If the host has closed, the task is
+ * cancelled.
+ */
 INTERNAL Verdict mailbox_post(Task *task);
 
 /* The oldest task, with a reference; or NULL. */

@@ -156,8 +156,8 @@ struct Task {
   Message *values; /* the executor's alone while it executes; else under the future's lock */
   union {          /* one word for both keeps a small task within a block of 128 bytes */
     Run *executor; /* with STATE_EXECUTING: see task_run */
-    Nanos
-        ready_since; /* else, guarded by its queue's lock: from when it may start; 0 if not kept */
+    /* Else, guarded by its queue's lock: from when it may start; or 0 if nothing needs that. */
+    Nanos ready_since;
   };
   union {
     HeapIndex heap_index; /* without `deque`; guarded by the pool's lock */

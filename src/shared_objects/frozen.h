@@ -73,7 +73,8 @@ typedef struct {
   Map copies;            /* while it is being built: the address of an original -> its copy */
 } Snapshot;
 
-/* The slots, which are probed linearly, are followed by the list's payloads and then their types.
+/*
+ * The slots, which are probed linearly, are followed by the list's payloads and then their types.
  */
 struct FrozenTable {
   Snapshot *snapshot;

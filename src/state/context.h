@@ -167,8 +167,10 @@ INTERNAL Context *context_find(lua_State *L);
 /* For context_new: makes the tables of this layer. */
 INTERNAL void context_prepare(lua_State *L, Context *context);
 
-/* Pops the userdata of a new context, once every layer has set its part up, and makes it the
- * state's. */
+/*
+ * Pops the userdata of a new context, once every layer has set its part up, and makes it the
+ * state's.
+ */
 INTERNAL void context_install(lua_State *L);
 
 /* Raises if the state is closing. In a forked child it starts afresh. */

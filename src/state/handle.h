@@ -42,7 +42,8 @@ INTERNAL void handle_intern(lua_State *L, Context *context);
 /* The same as handle_new and handle_intern at less cost, for a future that is yet to be made. */
 INTERNAL Handle *handle_new_future(lua_State *L, Context *context, uint32_t *slot);
 
-/* In a confined state, counts the bytes against its limit while the buffer's handle on top lives.
+/*
+ * In a confined state, counts the bytes against its limit while the buffer's handle on top lives.
  */
 INTERNAL void handle_charge(lua_State *L, Context *context, size_t bytes);
 

@@ -8,7 +8,8 @@
 #define REMEMBERED_LENGTH ((size_t)32 << 10)
 #define SAMPLE_BYTES 64
 
-/* A state's external strings. Lua frees strings after the context has closed, so each retains it.
+/*
+ * A state's external strings. Lua frees strings after the context has closed, so each retains it.
  */
 typedef struct {
   Object object;

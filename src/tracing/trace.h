@@ -108,7 +108,8 @@ typedef struct {
   TraceTask details;
 } TraceOffer;
 
-/* These may be called just after tracing has stopped, and the last three with a pool's lock held.
+/*
+ * These may be called just after tracing has stopped, and the last three with a pool's lock held.
  */
 INTERNAL void trace_slice(const TraceSlice *slice);
 INTERNAL void trace_queue_depth(uint64_t pool_id, const char *pool_name, size_t depth);

@@ -608,8 +608,10 @@ static bool keeps_chunk(lua_State *L, Context *context, Blob *chunk) {
   return true;
 }
 
-/* Pushes a function that returns a new closure of the code (bytecode.h), whose upvalues the caller
- * must set. */
+/*
+ * Pushes a function that returns a new closure of the code (bytecode.h), whose upvalues the caller
+ * must set.
+ */
 static void factory_push(lua_State *L, Context *context, Blob *code) {
   Blob *chunk = factory_chunk(L, code);
   const char *mode = keeps_chunk(L, context, chunk) ? "B" : "b";

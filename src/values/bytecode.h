@@ -92,7 +92,8 @@ INTERNAL void chunk_push_prototype(lua_State *L, const char *dump, size_t size);
  * "Code" is what lua_dump wrote, and then one byte with the number of upvalues.
  */
 
-/* Tries the known layout on a sample, once for the process. Until then it is not used. May raise.
+/*
+ * Tries the known layout on a sample, once for the process. Until then it is not used. May raise.
  */
 INTERNAL void chunk_probe(lua_State *L);
 

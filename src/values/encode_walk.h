@@ -8,8 +8,7 @@
 
 INTERNAL void put_roots(Encoder *encoder);  /* the values that were given to `encode` */
 INTERNAL void put_unseen(Encoder *encoder); /* a table, function or userdata that has no slot yet */
-INTERNAL void
-put_copy(Encoder *encoder); /* a table or Lua function with no slot yet, never by name */
+INTERNAL void put_copy(Encoder *encoder);   /* the same, but never by name */
 INTERNAL void put_body(Encoder *encoder, uint32_t slot); /* the slot's records */
 INTERNAL bool put_next_change(Encoder *encoder);         /* false if none is left */
 

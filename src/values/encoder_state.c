@@ -32,7 +32,8 @@ static void push_upvalue_step(lua_State *L, int function, int child) {
   lua_pushfstring(L, " upvalue '%s'", name ? name : "?");
 }
 
-/* Pushes the name of the first place that holds the value, among the changes that have been sent.
+/*
+ * Pushes the name of the first place that holds the value, among the changes that have been sent.
  */
 static bool push_change_step(const Encoder *encoder, int value) {
   lua_State *L = encoder->L;

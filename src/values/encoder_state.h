@@ -17,7 +17,8 @@ typedef struct {
   void (*push)(const void *graph, uint32_t node);
 } Ancestry;
 
-/* Replaces the value on top, which `parent` holds, with its root, and pushes the steps from there.
+/*
+ * Replaces the value on top, which `parent` holds, with its root, and pushes the steps from there.
  */
 INTERNAL void path_push_steps(lua_State *L, const Ancestry *ancestry, uint32_t parent);
 

@@ -65,8 +65,11 @@ typedef enum {
 } Tag;
 
 typedef enum {
-  RECORD_TABLE, /* slot number, list values, END, a count, that many values (see SHAPE_KEYS), keys
-                   and values, END, metatable */
+  /*
+   * Slot number, list values, END, a count, that many values (see SHAPE_KEYS), keys and values,
+   * END, metatable.
+   */
+  RECORD_TABLE,
   RECORD_FUNCTION,  /* slot number, a count, a value or SHARED_UPVALUE for each upvalue */
   RECORD_ENTRY,     /* table, key, value */
   RECORD_METATABLE, /* table, metatable */

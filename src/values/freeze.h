@@ -1,4 +1,5 @@
-/* Between Lua's tables and frozen tables (shared_objects/frozen.h). Both directions take any depth.
+/*
+ * Between Lua's tables and frozen tables (shared_objects/frozen.h). Both directions take any depth.
  */
 #ifndef VALUES_FREEZE_H
 #define VALUES_FREEZE_H

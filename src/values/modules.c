@@ -71,8 +71,7 @@ static bool is_any_loading(lua_State *L, const Context *context, int level) {
   return is_required_in(L, level, loaded_address(L, context), NULL);
 }
 
-/* An error may have ended the load without anyone's noticing yet, so the stack has the last word.
- */
+/* An error may have ended the load unnoticed, so this checks the stack. */
 bool modules_task_is_loading(lua_State *L, const Context *context) {
   const lua_State *loader =
       transfer_of(context)->arriving ? transfer_of(context)->arriving->loader : L;
@@ -135,7 +134,8 @@ static int index_pending(lua_State *L) {
     has_ready = true;
     lua_pushvalue(L, NAME);
     lua_pushvalue(L, NAME);
-    if (lua_rawget(L, LOADED) == LUA_TNIL) lua_copy(L, NAME + 1, -1); /* gone again: `true` */
+    /* The entry has gone again, so use `true`. */
+    if (lua_rawget(L, LOADED) == LUA_TNIL) lua_copy(L, NAME + 1, -1);
     lua_rawset(L, READY);
   }
   if (has_ready) {

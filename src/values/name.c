@@ -224,7 +224,7 @@ bool name_resolve(lua_State *L, Context *context, Name *name, int failures) {
 #define MOST_CLAIMS 8192
 #define MOST_LATE_ROUTES 4
 
-/* Only its own state refers to it, so it may move. */
+/* Only one state refers to the claims, so their memory may move. */
 typedef struct {
   Object object;
   size_t count, capacity;

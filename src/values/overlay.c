@@ -54,7 +54,7 @@ static int raise_when_called(lua_State *L) {
   return overlay_raise(L, context_find(L), lua_gettop(L));
 }
 
-/* To the io library it is a closed file. Its user value is the change. */
+/* To the io library this stand-in is a closed file. Its user value is the change. */
 static void push_refused_file(lua_State *L, int change) {
   *(luaL_Stream *)lua_newuserdatauv(L, sizeof(luaL_Stream), 1) = (luaL_Stream){0};
   luaL_setmetatable(L, LUA_FILEHANDLE);
@@ -117,7 +117,10 @@ static bool is_overwritten(lua_State *L, int record, PlaceRole most) {
   return is_found;
 }
 
-/* Once the worker has built on a module's settings, taking back the rest would tear its state. */
+/*
+ * Once the worker has built on a module's settings, they all stay: taking back only some would
+ * leave the module inconsistent.
+ */
 static void take_back(lua_State *L, Context *context, int record, PlaceRole binding) {
   if (is_overwritten(L, record, binding)) return;
   for (int i = change_integer(L, record, UNDO_COUNT); i-- > 0; lua_pop(L, UNDO_FIELDS)) {
@@ -275,7 +278,10 @@ static void apply_all(lua_State *L, Context *context) {
 
 typedef enum { UPDATE_PLAINLY, UPDATE_AFTER_LOAD, UPDATE_AFTER_INIT } Update;
 
-/* A module that sets a global while it loads has only made its own default, which now yields. */
+/*
+ * A module that sets a global while it loads has only set a default, which the sender's value now
+ * replaces.
+ */
 static bool accept_if_overwritten(lua_State *L, Context *context, int record) {
   int undo = push_undo(L, record, 0);
   Standard standard = standard_of(L, context, undo + UNDO_HOLDER);

@@ -5,8 +5,6 @@
 
 /* ---- Owners ---- */
 
-/* Reads the index. owners_walk.c fills it. */
-
 bool owners_is_standard(const char *module) {
   static const char *const NAMES[] = {"string", "table", "math",  "coroutine", "io",
                                       "os",     "utf8",  "debug", "package",   NULL};

@@ -328,7 +328,7 @@ void owners_add_modules(lua_State *L, Context *context, bool are_early) {
 
 /* ---- What a module has put elsewhere ---- */
 
-/* Finds what a module has put elsewhere: in other modules, in the globals and in the registry. */
+/* A module may put values in other modules, in the globals and in the registry. */
 
 #define LONGEST_CHUNK_NAME 255
 #define MOST_WATCHED_ENTRIES 32 /* a larger global table is looked at only once */

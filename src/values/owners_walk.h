@@ -4,8 +4,6 @@
 
 #include "values/owners.h"
 
-/* The walk that fills the index of owners.h; owners_walk.c and owners_walk.c share it. */
-
 /*
  * Edges are followed in order of rank. So a module's data cannot use up the budget before its code
  * is reached, and a value is not named by its place in a list, which may depend on hash order, if

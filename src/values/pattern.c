@@ -53,12 +53,15 @@ typedef struct {
   uint32_t count;
   lua_Integer queued;
   size_t object_entries;
-  bool
-      is_hidden_function; /* the root is, so the hidden functions that it reaches are objects too */
+  /* The root is a hidden function, so those that it reaches are objects too. */
+  bool is_hidden_function;
   bool has_state, has_failed;
 } Builder;
 
-/* Each state makes its own shared objects when it loads a module; thread locals are meant so. */
+/*
+ * Each state makes its own shared objects when it loads a module. For a thread local that is
+ * intended.
+ */
 static uint64_t userdata_digest(lua_State *L, const Context *context, int index) {
   Kind kind = handle_kind(L, context, index);
   if (kind != KIND_COUNT && kind != KIND_LOCAL)
@@ -244,7 +247,7 @@ static bool is_alias_of_global(lua_State *L, const char *name) {
   return is_alias;
 }
 
-/* A table that is a field of anything can be written by whoever holds that. */
+/* A table that is a field of another table can be written by whoever holds the other table. */
 static bool is_constant_table(const Builder *builder, unsigned usage) {
   lua_State *L = builder->L;
   if (usage || shape_has_metatable(L, -1) ||

@@ -12,8 +12,8 @@
  * function. A shadow is a table with what each place of one holder held at some earlier time.
  *
  * A change is a Lua table that says where a sender differs from a fresh load. It covers either one
- * place of a standard table (place.h), such as a global, or all places of one module, which
- * arrive together or not at all. encode_changes.c sends changes, and overlay.c applies them.
+ * place of a standard table, such as a global, or all places of one module, which arrive together
+ * or not at all. encode_changes.c sends changes, and overlay.c applies them.
  */
 
 INTERNAL bool place_is_metatable(lua_State *L, int key);
@@ -40,8 +40,8 @@ INTERNAL bool place_values_are_same(lua_State *L, int one, int other);
 INTERNAL void place_push_shadow(lua_State *L, int holder);
 
 /*
- * Of a table's entries and metatable, as long as the values stay alive. The digest may also change
- * when Lua rearranges the table. Never raises.
+ * A digest of a table's entries and metatable, valid as long as the values stay alive. The digest
+ * may also change when Lua rearranges the table. Never raises.
  */
 INTERNAL uint64_t place_digest(lua_State *L, int table);
 
@@ -100,10 +100,11 @@ INTERNAL const char *change_push_text(lua_State *L, int change, int number);
 /* ---- Standard ---- */
 
 /*
- * The tables that every state starts with, and their shadows (place.h) from when the state was
- * fresh. Their places are independent of each other, so each place is compared and sent by itself.
+ * The tables that every state starts with, and their shadows from when the state was fresh. Their
+ * places are independent of each other, so each place is compared and sent by itself.
  *
- *   TABLE_STANDARD  for each table, the fields that place.c lists; and the table -> its number
+ * TABLE_STANDARD has for each table the fields that place.c lists, and leads from each table to its
+ * number.
  */
 
 typedef enum {

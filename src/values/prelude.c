@@ -287,7 +287,7 @@ void loading_begin(lua_State *L, Context *context, int name) {
   if (transfer_of(context)->arriving) transfer_of(context)->arriving->loader = L;
 }
 
-/* What `init` loads is its own. */
+/* The modules that `init` loads stay the worker's own. */
 void loading_end(lua_State *L, Context *context) {
   if (transfer_of(context)->arriving) transfer_of(context)->arriving->loader = NULL;
   luaL_checkstack(L, LUA_MINSTACK, NULL);

@@ -185,8 +185,6 @@ static void search_paths_start_history(lua_State *L, int history) {
 
 /* ---- Search settings ---- */
 
-/* What search.c, which copies a state's settings, shares with search.c. */
-
 /* In TABLE_SEARCH. */
 enum {
   WATCH_LIST = 1, /* for the settings that this state has copied; see search.h */
@@ -235,7 +233,7 @@ static void watch_add(lua_State *L, int list, int table) {
   lua_pushvalue(L, -2);
   if (lua_rawget(L, -2) == LUA_TNIL) {
     lua_pop(L, 1);
-    lua_pushboolean(L, false); /* which has no address either, and keeps the list whole */
+    lua_pushboolean(L, false); /* `false` has no address either, and leaves no hole in the list */
   }
   lua_rawseti(L, list, length + VALUE);
   lua_rawseti(L, list, length + TABLE);
@@ -489,7 +487,7 @@ Object *search_current(lua_State *L, Context *context, bool may_raise) {
 
 /* ---- Adopting the settings ---- */
 
-/* Gives a worker's state the settings of another state, with a proxy for each finder. */
+/* A worker's state gets the settings of another state, with a proxy for each finder. */
 
 /* The upvalues of a C function that stands for a finder from another state. */
 enum { OWNER_BOX = 1, FINDER, DECODED, PROXY_UPVALUES = DECODED };

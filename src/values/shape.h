@@ -70,13 +70,16 @@ INTERNAL void shape_insert_sorted(lua_State *L, int list);
 /* The same pointer for all the Lua functions of one chunk. */
 INTERNAL const void *shape_chunk_of(lua_State *L, int function);
 
-/* Of a scalar's value, which gives the same digest in every state; else of the address. */
+/*
+ * A scalar is digested by its value, which gives the same digest in every state; anything else by
+ * its address.
+ */
 INTERNAL uint64_t digest_value(lua_State *L, int index);
 
-/* Of a table's entries and metatable, or a function's upvalues, each by digest_value. */
+/* Digests a table's entries and metatable, or a function's upvalues, each by digest_value. */
 INTERNAL uint64_t digest_contents(lua_State *L, int index);
 
-/* Of a Lua function's code, whatever name its chunk was loaded under. */
+/* Digests a Lua function's code, whatever name its chunk was loaded under. */
 INTERNAL uint64_t digest_code(lua_State *L, int function);
 
 /* Pops a value onto the end of the list at the absolute index. */

@@ -80,7 +80,7 @@ typedef struct {
 /* A function that a worker has in place of a standard one. */
 typedef struct {
   lua_CFunction function;
-  const char *module, *field; /* the former is NULL for a method of files */
+  const char *module, *field; /* `module` is NULL for a method of files */
 } StandIn;
 
 #define MOST_STAND_INS 32

@@ -12,7 +12,8 @@
 
 typedef struct {
   lua_State *L;
-  int uses, places; /* stack indices; the latter is from a name's identity to its flags' place */
+  /* Stack indices; `places` leads from a name's identity to the place of its flags. */
+  int uses, places;
 } Collector;
 
 unsigned uses_flags_of_global(const char *name) {

@@ -14,8 +14,8 @@
 #endif
 
 /*
- * The common paths save no registers: the rest are kept apart and reached by tail calls, which is
- * why those that release return a lua_Alloc's NULL.
+ * The common paths save no registers, because the rare paths are separate functions that are
+ * reached by tail calls. For that reason the functions that release return the NULL of a lua_Alloc.
  */
 #define SELDOM NOINLINE
 
@@ -53,9 +53,10 @@ void state_memory_init(StateMemory *memory, size_t limit) {
 }
 
 /*
- * After a refusal Lua collects and asks again, except for a string buffer, which is a large block.
- * So a large block has failed until it is granted; and a page, whose second request may be met
- * from the pages in use, when it is refused twice running.
+ * Counts the refusals that Lua has not recovered from. After a refusal Lua collects and asks again,
+ * except for a string buffer, which is a large block. So a large block counts as failed until it is
+ * granted. A page counts only when it is refused twice in a row, since the second request may be
+ * met from the pages in use.
  */
 static void count_failures(StateMemory *memory, size_t size, bool is_page, bool is_granted) {
   bool is_repeat = memory->requests == memory->refused_request + 1 && size == memory->refused_size;
@@ -120,7 +121,10 @@ static Page *take_page(StateMemory *memory) {
   return page;
 }
 
-/* The collector swings between the live size and twice that, so as many are kept as are in use. */
+/*
+ * A heap swings between its live size and twice that, so as many empty arenas are kept as are in
+ * use.
+ */
 static void trim_arenas(StateMemory *memory) {
   while (memory->empty_count > SPARE_ARENAS && 3 * memory->empty_count > 2 * memory->arena_count) {
     memory_free(list_pop(&memory->empty_arenas));

@@ -89,7 +89,8 @@ static bool collects_promises(lua_State *L, const Context *context) {
   return true;
 }
 
-/* The iterator of an imap yields where it would wait, so that imap can deliver results meanwhile.
+/*
+ * The iterator of an imap yields where it would wait, so that imap can deliver results meanwhile.
  */
 static bool yields_to_imap(lua_State *L, const Context *context, Nanos deadline) {
   return L == execution_of(context)->pulling && !execution_of(context)->pull_may_wait &&

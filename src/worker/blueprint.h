@@ -47,7 +47,7 @@ INTERNAL void catcher_free(Catcher *catcher);
  * what a lock guards.
  */
 
-/* They cross as one message, so that they may share upvalues. */
+/* The hooks cross as one message, so that they may share upvalues. */
 typedef enum { HOOK_INIT, HOOK_FINALIZE, HOOK_BEFORE, HOOK_AFTER, HOOK_ERROR, HOOK_COUNT } Hook;
 
 #define ALL_LIBRARIES (~0U)

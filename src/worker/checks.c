@@ -123,7 +123,9 @@ void lost_work_stop_watching(lua_State *L, Context *context, uint64_t key) {
   if (!map_get(harmless, key) && !map_add(harmless, key, 1)) raise_no_memory(L);
 }
 
-/* A `return f()` may return nothing too, but that is looked into only where some code writes. */
+/*
+ * A `return f()` may return nothing too, but counts only if some code of the task writes to a copy.
+ */
 static bool may_return_nothing(unsigned traits, const Arriving *task) {
   return traits & TRAIT_RETURNS_NOTHING ||
          (traits & TRAIT_CALLS_TAIL && (task->may_assign || task->may_store));

@@ -82,7 +82,7 @@ static void add_finding(const Sighting *sighting, void *argument) {
   findings->end = &finding->next;
 }
 
-/* Pushes a box, to be closed, that owns them. */
+/* Pushes a box that owns a new list of findings, and marks the box to be closed. */
 static DumpedTasks *push_findings(lua_State *L, Context *context) {
   static const ObjectType FINDINGS = {KIND_OPAQUE, true, .clear = findings_clear};
   Handle *box = handle_new(L, context, KIND_OPAQUE);

@@ -1,5 +1,7 @@
-/* Where tasks are and what they wait for, as `dump`, `getStackTrace` and a deadlock's error tell
- * it. */
+/*
+ * Where tasks are and what they wait for, as `dump`, `getStackTrace` and a deadlock's error tell
+ * it.
+ */
 #ifndef WORKER_DUMP_H
 #define WORKER_DUMP_H
 

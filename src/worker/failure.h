@@ -16,12 +16,10 @@ INTERNAL void traceback_write(lua_State *coroutine, char text[TRACEBACK_SIZE]);
 
 /* ---- Failure ---- */
 
-/* Turning a Lua error into the outcome of a job. */
-
 /* Pushes a message handler that keeps the traceback in whichever job `*job` is at the time. */
 INTERNAL void failure_push_handler(lua_State *L, Job *volatile *job);
 
-/* Keeps the traceback of an interrupt, and offers it to the future in case cleanup is slow. */
+/* Keeps the traceback of an interrupt, and gives it to the future now, in case cleanup is slow. */
 INTERNAL void failure_note_interrupt(lua_State *L, Job *job);
 
 /* Pops the error of a protected call that returned `call_status`, and sets the job's outcome. */

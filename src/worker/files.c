@@ -48,7 +48,10 @@ static int drain_pipe(Pipe *pipe, CommandWait *wait) {
   return 0;
 }
 
-/* An interrupt has ended the job's commands already, so none takes half of its input for all. */
+/*
+ * An interrupt has ended the job's commands already, so no command mistakes half of its input for
+ * all of it.
+ */
 static int close_pipe(lua_State *L) {
   Pipe *pipe = lua_touserdata(L, 1);
   CommandWait wait = wait_for_pipe(L, pipe);
@@ -159,7 +162,10 @@ typedef struct {
 
 static bool is_shared(const Reader *reader) { return !reader->wait.command; }
 
-/* With the stream locked, except meanwhile. Reading stdin shows a prompt, as stdio would. */
+/*
+ * With the stream locked, which this unlocks while it waits. Reading stdin shows a prompt, as stdio
+ * would.
+ */
 static void wait_for_input(Reader *reader) {
   stream_unlock(reader->stream);
   if (is_shared(reader)) fflush(stdout);
@@ -493,7 +499,10 @@ static int io_popen(lua_State *L) {
                    STREAM_HAS_TEXT_MODE && mode[1] != 'b');
 }
 
-/* A script that another worker's command held open could not be run: "Text file busy". */
+/*
+ * Keeps the file from child programs. A script that another worker's command held open could not be
+ * run: "Text file busy".
+ */
 static int open_privately(lua_State *L, Stock stock) {
   bool opens = lua_type(L, 1) == LUA_TSTRING;
   int count = stand_in_call_stock(L, stock);

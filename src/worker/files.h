@@ -5,9 +5,8 @@
 #include "worker/job.h"
 
 /*
- * A worker's io library. io.popen starts a command (commands.h), and the functions that could wait
- * for its pipe or for stdin do so interruptibly. Every other file is left to the standard
- * functions.
+ * io.popen starts a command (commands.h). The functions that could wait for a command's pipe or for
+ * stdin do so interruptibly. Every other file is left to the standard functions.
  */
 
 /* With the library's table on top. */

@@ -15,9 +15,9 @@
 /* ---- Helping ---- */
 
 /*
- * The next pass comes when any of a few unfinished futures is done. Those few lie a little way
- * along the futures that this pass has left, so that all the passes over a long chain take linear
- * time.
+ * The next pass comes when any of a few unfinished futures is done. The few are not the first that
+ * this pass has left, but lie a fixed share further on. So all the passes over a long chain take
+ * linear time together.
  */
 #define MOST_AWAITED 8
 #define SHARE_PASSED_OVER 64
@@ -29,7 +29,7 @@ typedef struct {
   size_t left_count, capacity;
 } HelpPass;
 
-/* The others need a worker's state, watchdog or timings, or their pool promises an order. */
+/* Other tasks need a worker's state, watchdog or timings, or their pool promises an order. */
 static bool may_help_with(Task *task) {
   if ((task->flags & (TASK_NATIVE | TASK_FOR_HOST | TASK_SCHEDULED)) != TASK_NATIVE ||
       task_status(task) != STATUS_PENDING || task_is_timed(task) || trace_is_on() ||
@@ -65,7 +65,7 @@ static void note_left(HelpPass *pass, Future *future) {
   pass->left[pass->left_count++] = future;
 }
 
-/* Any of those futures, or `needed`, which the caller's wait cannot end without. */
+/* A future for any of those few, or for `needed`, without which the caller's wait cannot end. */
 static Future *next_to_await(const HelpPass *pass, Future *needed) {
   FutureList *any = future_list_new(1 + MOST_AWAITED);
   if (!any) return NULL;
@@ -119,8 +119,10 @@ bool help_is_possible(Future *const *futures, size_t count) {
 
 /* ---- Parallel loops ---- */
 
-/* A slice is this many times smaller than a lane's share of what is left, so that lanes end
- * together. */
+/*
+ * A slice is this many times smaller than a lane's share of what is left, so that lanes end
+ * together.
+ */
 #define SLICES_PER_SHARE 4
 
 typedef struct {
@@ -201,7 +203,8 @@ static size_t count_lanes(Pool *pool, const LoopPlan *plan) {
   return slices < lanes ? slices : lanes;
 }
 
-/* The caller is waiting, so in a priority queue the tasks go first. Returns how many the pool took.
+/*
+ * The caller is waiting, so in a priority queue the tasks go first. Returns how many the pool took.
  */
 static size_t recruit(Loop *loop, Pool *pool) {
   TaskOptions options = {.name = loop->plan.name, .priority = -INFINITY};

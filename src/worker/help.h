@@ -9,7 +9,8 @@
 
 /* ---- Helping ---- */
 
-/* A waiting thread that runs the C tasks which it is waiting for (scheduler/steps.h). Any thread.
+/*
+ * A waiting thread that runs the C tasks which it is waiting for (scheduler/steps.h). Any thread.
  */
 
 /*
@@ -21,7 +22,8 @@
 INTERNAL bool help_once(Future *const *futures, size_t count, Nanos deadline, Future **next,
                         Nanos *pause);
 
-/* Whether help_once would find a task to run now. It is not worth asking more often than `*pause`.
+/*
+ * Whether help_once would find a task to run now. It is not worth asking more often than `*pause`.
  */
 INTERNAL bool help_is_possible(Future *const *futures, size_t count);
 
@@ -33,7 +35,7 @@ INTERNAL bool help_is_possible(Future *const *futures, size_t count);
  */
 
 typedef struct {
-  size_t begin, end; /* the former is the lower */
+  size_t begin, end; /* `begin` is the lower */
   size_t grain;      /* at least 1 */
   size_t lanes;      /* 0 for as many as the pool can fill */
   executors_slice slice;

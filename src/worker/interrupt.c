@@ -19,7 +19,7 @@
 
 static const DebugHook NONE = {0};
 
-/* The dispatchers. Which one a coroutine has says what kind of hook the user's code gave it. */
+/* The dispatchers. A coroutine's dispatcher says what kind of hook the user's code has given it. */
 static void for_no_hook(lua_State *L, lua_Debug *event);
 static void for_c_hook(lua_State *L, lua_Debug *event);
 static void for_lua_hook(lua_State *L, lua_Debug *event);
@@ -270,9 +270,14 @@ DebugHook debug_hook_get(lua_State *L) {
 /* After cleanup that would not end, outer cleanup still gets a few short chances. */
 #define LATER_GRACE (50 * MILLISECOND)
 #define DELIVERIES_WITH_GRACE 8
-/* A task that shutdownNow did not return has to start, so it gets this far at least. */
+/*
+ * A task that shutdownNow did not return has to start, so it runs at least this many instructions.
+ */
 #define START_INSTRUCTIONS 100
-/* An older Ctrl-C came while the task was waiting, and the script has dealt with it. */
+/*
+ * A Ctrl-C that is older than this came while the task was waiting, and the script has dealt with
+ * it.
+ */
 #define FRESH_CTRL_C (100 * MILLISECOND)
 
 static bool answer_in_hook(lua_State *L, Job *job);
@@ -355,7 +360,7 @@ static Nanos in_the_way_since(const Run *run) {
 
 /*
  * A manual pool's task that runs on top of an interrupted task must give the thread back. If it has
- * not done so by the end of a grace, it is interrupted too.
+ * not done so when the time for cleanup is up, it is interrupted too.
  */
 static void tick_worker(Worker *worker, const Run *run, unsigned ctrl_c_count) {
   worker_offer_rest(worker);
@@ -379,7 +384,10 @@ void interrupt_set_grace(Job *job, Nanos grace) {
   if (job->run) watchdog_acknowledge(job->run, job->grace_end);
 }
 
-/* The watchdog hears of the answer last: it may then settle the future, which needs the note. */
+/*
+ * The watchdog is told of the answer last, because it may then settle the future, which needs the
+ * traceback.
+ */
 void interrupt_deliver(lua_State *L, Job *job) {
   bool is_first = job->deliveries++ == 0;
   job->last_delivery = ++job->context->deliveries;

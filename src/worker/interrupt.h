@@ -32,9 +32,10 @@ INTERNAL DebugHook debug_hook_get(lua_State *L);
 
 /*
  * Stopping Lua code. A signal makes the worker set a hook on itself, so a task that is left alone
- * runs without one. The hook raises the interrupt once: a "delivery". Every pcall, xpcall and
- * resume that began before a delivery passes it on; those that begin after it are cleanup's own,
- * and work as usual. Cleanup that outlasts its grace gets the next delivery.
+ * runs without a hook. The hook raises the interrupt once, which is called a delivery. Every pcall,
+ * xpcall and resume that began before a delivery passes it on. Those that begin afterwards belong
+ * to cleanup, and work as usual. Cleanup has a limited time, its grace, and then gets the next
+ * delivery.
  */
 
 /* Once for each worker thread, and for each of its states. */
@@ -76,7 +77,7 @@ INTERNAL void interrupt_raise(lua_State *L, const Job *job);
 /* After a delivery: the next is due after that long. */
 INTERNAL void interrupt_set_grace(Job *job, Nanos grace);
 
-/* It counts for the whole state, since a coroutine may keep a protected call from job to job. */
+/* The count is for the whole state, since a coroutine may keep a protected call from job to job. */
 static inline size_t interrupt_mark(const Context *context) { return context->deliveries; }
 
 static inline bool interrupt_delivered_since(const Context *context, size_t mark) {

@@ -48,7 +48,7 @@ typedef struct {
   size_t length;
 } Warnings;
 
-/* The standard functions that their stand-ins call; see job.h. */
+/* The standard functions that stand-ins call; see the end of this file. */
 typedef enum {
   STOCK_UNUSED,
   STOCK_LOAD,
@@ -100,7 +100,7 @@ typedef struct State {
   void (*on_delivery)(Job *job); /* ends the job's commands; NULL until the state has started one */
   int written_files; /* a registry reference: the weak set of files that may need a flush */
   Crowding crowding;
-  Nanos handovers_owe; /* until when the time that was wasted on hand-overs is being made up for */
+  Nanos handovers_owe; /* the worker hands nothing over until then, to make up for wasted time */
   StateMemory memory;
 } State;
 
@@ -136,7 +136,7 @@ static inline State *state_of(lua_State *L) {
   return execution_of(context_find(L))->state;
 }
 
-/* What the runtime keeps for a worker. */
+/* What the runner keeps for a worker. */
 struct WorkerRuntime {
   Worker *worker;
   Job *volatile job;
@@ -154,10 +154,9 @@ typedef enum { PHASE_HOOK, PHASE_CROSSING, PHASE_RUNNING } Phase;
 
 struct Job {
   Context *context;
-  State
-      *state; /* NULL when the submitter runs the task, and for the end of a C task with no state */
-  Task *task; /* NULL for a hook */
-  Run *run;   /* NULL for a hook, and when the submitter runs the task */
+  State *state; /* NULL for a guest (native.h), and for a C task with no state */
+  Task *task;   /* NULL for a hook */
+  Run *run;     /* NULL for a hook, and when the submitter runs the task */
   Job *outer, *next_spare;
   lua_State *coroutine;        /* its own, if it may be suspended */
   lua_State *volatile running; /* the coroutine that an interrupt must reach */
@@ -177,7 +176,7 @@ struct Job {
   Blob *traceback;
   int task_locals;            /* a registry reference, or 0: see internal.taskLocals */
   int checks;                 /* likewise: see checks.h */
-  struct Handover *handovers; /* see job.h */
+  struct Handover *handovers; /* see below */
   bool keeps_calls;           /* its forkJoins hand nothing over any more */
   SavedHook saved_hook;
   Outcome outcome;
@@ -197,8 +196,8 @@ static inline bool job_is_periodic(const Job *job) {
 /* ---- Handovers ---- */
 
 /*
- * The calls that a job's forkJoins have handed to other workers, and have yet to join. An error
- * leaves a forkJoin without a word, so whatever catches the error cancels those hand-overs.
+ * The calls that a job's forkJoins have handed to other workers, and have yet to join. A forkJoin
+ * is not told when an error leaves it, so whatever catches the error cancels those hand-overs.
  */
 
 /* A job's hand-overs are a stack, since the oldest calls go first and are joined last. */

@@ -6,7 +6,7 @@
 
 /* ---- Opening the libraries ---- */
 
-/* The standard libraries of a worker state, changed where the process is shared. */
+/* The standard libraries are changed where they would affect the whole process. */
 
 /* Ends with NULL. The first, "base", is always opened. */
 INTERNAL_ARRAYS(const char *const LIBRARY_NAMES[]);

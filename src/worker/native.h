@@ -7,9 +7,7 @@
 
 /* ---- Native ---- */
 
-/* Tasks that are C functions, and calling the host's C code as a task. */
-
-/* It is the bytes of the task's values. */
+/* A C task's values are the bytes of this struct. */
 typedef struct {
   union {
     int (*function)(void *argument);
@@ -23,8 +21,8 @@ INTERNAL Task *native_new(Pool *pool, Native native, void (*release)(void *),
                           const TaskOptions *options, unsigned flags);
 
 /*
- * For the current run. A task that has noticed its interrupt has not succeeded,
- * whatever it returns. The second may raise.
+ * These two make the call of the current run. A task that has noticed its interrupt has not
+ * succeeded, whatever it returns. The second function may raise.
  */
 INTERNAL Outcome native_run(Run *run);
 INTERNAL Outcome native_run_for_host(lua_State *L, Run *run);
@@ -39,7 +37,10 @@ static inline void native_release_argument(Task *task) {
   if (values->object_count) message_release(values);
 }
 
-/* A call of one of those three, while it is under way. Run.native points to that of a task. */
+/*
+ * A call by one of the three functions above, while it is under way. Run.native points to a task's
+ * call.
+ */
 typedef struct NativeCall {
   struct NativeCall *outer; /* with native_call: the one before on this thread */
   Native native;
@@ -69,7 +70,10 @@ INTERNAL void guest_enter(Run *run);
 /* Tells the profiler, leaves the run, and ends it. */
 INTERNAL void guest_finish(Run *run, Outcome outcome);
 
-/* All that, for a C task. With a `thread`, it reports a failure that no future will show. */
+/*
+ * Runs a C task between those two calls. With a `thread`, it reports a failure that no future will
+ * show.
+ */
 INTERNAL void guest_run_native(Run *run, const char *thread);
 
 /* Gives the host's `error` callback a failure that no future will show, with no use of Lua. */

@@ -30,7 +30,10 @@ static inline void crowding_note_start(State *state) {
   if (state->jobs == 0) state->crowding = (Crowding){state->memory.used, 0, SIZE_MAX};
 }
 
-/* A measure needs a full collection, so this part of the room is allocated between any two. */
+/*
+ * Measuring needs a full collection, so this share of the room is allocated between any two
+ * measurements.
+ */
 #define MEASURES_PER_ROOM 8
 
 static size_t room_of(const State *state) {
@@ -60,8 +63,6 @@ static size_t crowding_capacity(State *state) {
 }
 
 /* ---- Opening and closing ---- */
-
-/* Making and closing a worker's Lua state. */
 
 /* Takes the state and the pool. Nothing here runs the user's code. */
 static int furnish(lua_State *L) {
@@ -172,7 +173,8 @@ static State *state_open(WorkerRuntime *runtime, Outcome *failure) {
   *failure =
       state ? hooks_protect(state, initialise, state) : (Outcome){.status = STATUS_NO_MEMORY};
   if (!state) return NULL;
-  state->memory.failures = 0; /* what `init` got over, it would meet in the next state too */
+  /* Forget refusals that `init` has survived: a new state would meet them too. */
+  state->memory.failures = 0;
   state->is_initialised = failure->status == STATUS_OK;
   if (state->is_initialised) return state;
   hooks_report(state, NULL, failure->status, failure->result);
@@ -397,7 +399,10 @@ static int let_go_of_promises(lua_State *L) {
   return 0;
 }
 
-/* A state that ran out of memory may be holding on to it, whatever the task made of the error. */
+/*
+ * A state that ran out of memory may still be holding that memory, even if the task caught the
+ * error.
+ */
 static Progress finish_job(Job *job) {
   State *state = job->state;
   job->outcome.again |= survives_overrun(job);
@@ -503,7 +508,10 @@ static Outcome fail_for_want_of_state(const WorkerRuntime *runtime) {
   return (Outcome){.status = runtime->failure, .result = result ? message_share(result) : NULL};
 }
 
-/* A task that runs on top of another cannot be suspended, since that other would go on first. */
+/*
+ * A task that runs on top of another task cannot be suspended, since the other task would then go
+ * on first.
+ */
 static NOINLINE Progress start_in_state(Run *run) {
   WorkerRuntime *runtime = run->worker->runtime;
   State *state = runtime ? state_for_task(runtime) : NULL;

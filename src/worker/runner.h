@@ -4,9 +4,10 @@
 
 #include "driver/execute.h"
 
-/* What a pool's workers do with Lua: keep a state, run tasks in it, call the hooks around them. */
-
-/* For pools whose blueprint is a Blueprint. */
+/*
+ * Keeps a worker's state, runs tasks in it, and calls the hooks. The pool's blueprint is a
+ * Blueprint.
+ */
 INTERNAL const Runner LUA_RUNNER;
 
 #endif

@@ -33,10 +33,13 @@ INTERNAL void task_abandon_guests(const Context *context);
 
 /* ---- Tasks for the host ---- */
 
-/* Running the tasks of a mailbox (scheduler/submit.h) in the host's state. Only that state's
- * thread. */
+/*
+ * Running the tasks of a mailbox (scheduler/submit.h) in the host's state. Only that state's
+ * thread.
+ */
 
-/* Runs the oldest, and returns false if there is none. Raises only for Ctrl-C, or want of memory.
+/*
+ * Runs the oldest, and returns false if there is none. Raises only for Ctrl-C, or want of memory.
  */
 INTERNAL bool host_run_next(lua_State *L, Context *context);
 

@@ -284,7 +284,8 @@ void thread_join(Thread thread) {
 
 static THREAD_LOCAL void *own_pointer;
 
-/* A copy for signal handlers, in which a first use of a THREAD_LOCAL could allocate. Both atomic.
+/*
+ * A copy for signal handlers, in which a first use of a THREAD_LOCAL could allocate. Both atomic.
  */
 static _Atomic(pthread_key_t) pointer_key;
 static atomic_bool has_key;
