@@ -33,7 +33,7 @@ typedef struct {
 } Charge;
 
 Account *account_new(void) {
-  static const ObjectType ACCOUNT = {KIND_OPAQUE, true, .clear = NULL};
+  static const ObjectType ACCOUNT = {KIND_OPAQUE, .survives_fork = true, .clear = NULL};
   return object_new(&ACCOUNT, sizeof(Account));
 }
 
@@ -44,7 +44,7 @@ static void refund(Object *object) {
 }
 
 Object *account_charge(Account *account, size_t bytes) {
-  static const ObjectType CHARGE = {KIND_OPAQUE, true, .clear = refund};
+  static const ObjectType CHARGE = {KIND_OPAQUE, .survives_fork = true, .clear = refund};
   Charge *charge = object_new(&CHARGE, sizeof *charge);
   if (!charge) return NULL;
   charge->account = object_retain(account);

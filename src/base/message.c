@@ -25,8 +25,8 @@ static void box_clear(Object *object) {
   release_all(message->objects, message->object_count);
 }
 
-static const ObjectType BOXED_MESSAGE = {KIND_OPAQUE, true, .clear = box_clear};
-static const ObjectType BLOB = {KIND_OPAQUE, true, .clear = blob_clear};
+static const ObjectType BOXED_MESSAGE = {KIND_OPAQUE, .survives_fork = true, .clear = box_clear};
+static const ObjectType BLOB = {KIND_OPAQUE, .survives_fork = true, .clear = blob_clear};
 
 Message *message_write(void *place, const Draft *draft) {
   Message *message = place;

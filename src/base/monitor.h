@@ -131,8 +131,9 @@ INTERNAL void wakeups_deliver(const Wakeups *wakeups);
 /* ---- Events ---- */
 
 /*
- * Tells whoever watches that something has changed, and costs one load while nobody does. A watcher
- * enlists first and then looks, so it either sees a change or is woken for the change.
+ * A notice of change, with no state of its own. It tells whoever watches that something has
+ * changed, and costs one load while nobody does. A watcher enlists first and then looks, so it
+ * either sees a change or is woken for the change.
  */
 typedef struct {
   atomic_bool is_watched; /* written under the lock */

@@ -26,7 +26,7 @@ executors_status executors_configure(const executors_process_options *options) {
 }
 
 Embedding *api_new_embedding(const executors_host_options *options) {
-  static const ObjectType EMBEDDING = {KIND_OPAQUE, true, .clear = NULL};
+  static const ObjectType EMBEDDING = {KIND_OPAQUE, .survives_fork = true, .clear = NULL};
   Embedding *embedding = object_new(&EMBEDDING, sizeof *embedding);
   if (!embedding) return NULL;
   embedding->argument = options->arg;
@@ -110,7 +110,8 @@ executors_status executors_on_complete_with_release(lua_State *L, executors_futu
                                                     void (*callback)(lua_State *,
                                                                      executors_future *, void *),
                                                     void *arg, void (*release)(void *)) {
-  static const ObjectType COMPLETION = {KIND_OPAQUE, true, .clear = release_completion};
+  static const ObjectType COMPLETION = {KIND_OPAQUE, .survives_fork = true,
+                                        .clear = release_completion};
   Completion *completion = NULL;
   executors_status status = !api_is_usable(future) ? EXECUTORS_INVALID
                             : !callback ? api_fail(EXECUTORS_INVALID, "the callback is NULL")

@@ -7,7 +7,7 @@ static void group_clear(Object *object) {
   object_release(((PoolGroup *)object)->mailbox);
 }
 
-static const ObjectType GROUP = {KIND_OPAQUE, false, .clear = group_clear};
+static const ObjectType GROUP = {KIND_OPAQUE, .clear = group_clear};
 
 PoolGroup *group_new(void) {
   process_enter();

@@ -125,7 +125,7 @@ static void member_clear(Object *object) {
   object_release(member->link.group);
 }
 
-static const ObjectType MEMBER = {KIND_OPAQUE, false, .clear = member_clear};
+static const ObjectType MEMBER = {KIND_OPAQUE, .clear = member_clear};
 
 static Member *member_new(PoolGroup *group, bool is_manual, TaskSet *owner) {
   Member *member = object_new(&MEMBER, sizeof *member);

@@ -38,7 +38,7 @@ static void list_clear(Object *object) {
   for (size_t i = 0; i < list->count; i++) object_release(list->items[i]);
 }
 
-static const ObjectType FUTURE_LIST = {KIND_OPAQUE, true, .clear = list_clear};
+static const ObjectType FUTURE_LIST = {KIND_OPAQUE, .survives_fork = true, .clear = list_clear};
 
 FutureList *future_list_new(size_t capacity) {
   FutureList *list = memory_alloc(sizeof *list + capacity * sizeof(Future *));
@@ -73,7 +73,7 @@ void *future_new(const FutureType *type, size_t size, Future *like) {
 }
 
 Future *future_new_plain(void) {
-  static const FutureType PLAIN = {.object = {KIND_FUTURE, false, .clear = future_clear}};
+  static const FutureType PLAIN = {.object = {KIND_FUTURE, .clear = future_clear}};
   Future *future = future_new(&PLAIN, sizeof *future, NULL);
   if (future) atomic_init(&future->state, STATE_FOREIGN);
   return future;

@@ -79,7 +79,7 @@ static void task_set_clear(Object *object) {
 }
 
 TaskSet *task_set_new(StopRule rule, TaskSet *outer) {
-  static const ObjectType TASK_SET = {KIND_TASK_SET, false, .clear = task_set_clear};
+  static const ObjectType TASK_SET = {KIND_TASK_SET, .clear = task_set_clear};
   TaskSet *set = object_new(&TASK_SET, sizeof *set);
   if (!set) return NULL;
   set->rule = rule;
@@ -139,7 +139,8 @@ void task_set_stop(TaskSet *set) {
 static bool note_stop(TaskSet *set, ScopeOutcome outcome) {
   if (set->is_stopped) return false;
   set->outcome = outcome;
-  return set->is_stopped = true;
+  set->is_stopped = true;
+  return true;
 }
 
 /* As note_stop, for a timer that is done. A timer that could not run fails the scope too. */
@@ -487,8 +488,7 @@ static FutureList *list_gate_inputs(Future *gate, size_t most, InputRule *rule) 
   return members;
 }
 
-static const FutureType GATE = {{KIND_FUTURE, false, .clear = gate_clear},
-                                .inputs = list_gate_inputs};
+static const FutureType GATE = {{KIND_FUTURE, .clear = gate_clear}, .inputs = list_gate_inputs};
 
 bool task_set_has_gate(const TaskSet *set, const Future *future) {
   return future_type(future) == &GATE && ((const Gate *)future)->set == set;

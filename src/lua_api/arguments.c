@@ -13,7 +13,7 @@ typedef struct {
   double seconds;
 } Unit;
 
-static const ObjectType UNIT = {KIND_UNIT, true, .clear = NULL};
+static const ObjectType UNIT = {KIND_UNIT, .survives_fork = true, .clear = NULL};
 
 /* Each unit keeps a reference to itself, so it is never freed. */
 static Unit units[] = {{{.references = 1, .type = &UNIT}, "NANOSECONDS", 1e-9},

@@ -59,8 +59,7 @@ INTERNAL void script_push(lua_State *L, const char *script);
 
 /* Functions of the module. */
 INTERNAL_ARRAYS(const luaL_Reg FACTORY_FUNCTIONS[], SHARED_FUNCTIONS[], BUFFER_FUNCTIONS[],
-                FUTURE_FUNCTIONS[], LOCAL_FUNCTIONS[], SUBMIT_FUNCTIONS[], PROMISE_FUNCTIONS[],
-                SEMAPHORE_FUNCTIONS[], FROZEN_FUNCTIONS[]);
+                FUTURE_FUNCTIONS[], SUBMIT_FUNCTIONS[], PROMISE_FUNCTIONS[], FROZEN_FUNCTIONS[]);
 
 /* Functions for the built-in scripts and the lab. */
 INTERNAL_ARRAYS(const luaL_Reg INTERNAL_FUNCTIONS[], COMPLETION_FUNCTIONS[], INSPECTION_FUNCTIONS[],
@@ -159,7 +158,8 @@ INTERNAL bool option_function(Options options, const char *key);
 INTERNAL int option_choice(Options options, const char *key, const char *const *choices,
                            const char *besides);
 
-/* Pushes a deadline, so that it outlasts a yield; and reads it from the top of the stack. */
+/* A deadline outlasts a yield on top of the stack, so whatever else must be kept is pushed first.
+ */
 static inline void keep_deadline(lua_State *L, Nanos deadline) { lua_pushinteger(L, deadline); }
 static inline Nanos kept_deadline(lua_State *L) { return lua_tointeger(L, -1); }
 

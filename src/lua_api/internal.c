@@ -497,8 +497,7 @@ static int shape(lua_State *L) {
     lua_pushinteger(L, target.view->window);
   else
     lua_pushnil(L);
-  lua_pushboolean(L,
-                  target.view && (target.view->options.time_limit || target.view->options.limits));
+  lua_pushboolean(L, target.view && task_options_are_for_each_call(&target.view->options));
   if (target.view) lua_getiuservalue(L, 1, VIEW_PROGRESS);
   return 3 + (target.view != NULL);
 }

@@ -193,17 +193,9 @@ Context *module_context(lua_State *L) {
 }
 
 static void push_module_table(lua_State *L, Context *context) {
-  static const luaL_Reg *const SETS[] = {FUNCTIONS,
-                                         FACTORY_FUNCTIONS,
-                                         SUBMIT_FUNCTIONS,
-                                         FUTURE_FUNCTIONS,
-                                         SHARED_FUNCTIONS,
-                                         BUFFER_FUNCTIONS,
-                                         LOCAL_FUNCTIONS,
-                                         PROMISE_FUNCTIONS,
-                                         SEMAPHORE_FUNCTIONS,
-                                         FROZEN_FUNCTIONS,
-                                         NULL};
+  static const luaL_Reg *const SETS[] = {FUNCTIONS,         FACTORY_FUNCTIONS, SUBMIT_FUNCTIONS,
+                                         FUTURE_FUNCTIONS,  SHARED_FUNCTIONS,  BUFFER_FUNCTIONS,
+                                         PROMISE_FUNCTIONS, FROZEN_FUNCTIONS,  NULL};
   lua_createtable(L, 0, 64);
   for (const luaL_Reg *const *set = SETS; *set; set++) bind_functions(L, context, *set);
   bind_scripted(L, "invoke", (const char *const[]){"asCompleted", NULL});

@@ -19,7 +19,7 @@ static void promise_clear(Object *object) {
 }
 
 Promise *promise_new(void) {
-  static const ObjectType PROMISE = {KIND_PROMISE, false, .clear = promise_clear};
+  static const ObjectType PROMISE = {KIND_PROMISE, .clear = promise_clear};
   Promise *promise = object_new(&PROMISE, sizeof *promise);
   if (!promise || (promise->future = future_new_plain())) return promise;
   object_release(promise);

@@ -5,7 +5,7 @@ BEGIN {
   print " * so that no build needs a generator. Lines that hold only a comment are left empty."
   print " */"
   print "/* clang-format off */"
-  print "#ifndef LUA_API_SCRIPTS_TEXT_H\n#define BINDING_SCRIPTS_TEXT_H\n"
+  print "#ifndef LUA_API_SCRIPTS_TEXT_H\n#define LUA_API_SCRIPTS_TEXT_H\n"
   print "typedef struct {\n  const char *name;\n  const char *const *lines; /* ends with NULL */\n} Script;"
 }
 

@@ -4,7 +4,7 @@
  */
 /* clang-format off */
 #ifndef LUA_API_SCRIPTS_TEXT_H
-#define BINDING_SCRIPTS_TEXT_H
+#define LUA_API_SCRIPTS_TEXT_H
 
 typedef struct {
   const char *name;

@@ -18,7 +18,7 @@ typedef struct {
   _Atomic lua_Integer value;
 } Atomic;
 
-static const ObjectType ATOMIC = {KIND_ATOMIC, true, .clear = NULL};
+static const ObjectType ATOMIC = {KIND_ATOMIC, .survives_fork = true, .clear = NULL};
 
 static void *check_self(lua_State *L, Kind kind) { return handle_check(L, context_of(L), 1, kind); }
 
@@ -88,20 +88,20 @@ static int get_count(lua_State *L) {
   return 1;
 }
 
-static bool try_latch(void *latch, Waiter *waiter) { return latch_is_open(latch, waiter); }
+static bool try_latch(void *latch, Waiter *waiter) { return latch_try_pass(latch, waiter); }
 
-static int finish_await(lua_State *L, int status, lua_KContext unused) {
+static int go_on_awaiting_latch(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
   lua_pushboolean(L, blocking_wait(L, context_of(L),
                                    (Goal){try_latch, .argument = handle_object(L, 1)},
-                                   kept_deadline(L), finish_await));
+                                   kept_deadline(L), go_on_awaiting_latch));
   return 1;
 }
 
 static int await_latch(lua_State *L) {
   check_self(L, KIND_LATCH);
   keep_deadline(L, check_deadline(L, context_of(L), 2, NEVER));
-  return finish_await(L, LUA_OK, 0);
+  return go_on_awaiting_latch(L, LUA_OK, 0);
 }
 
 INTERNAL_VARIABLE const luaL_Reg LATCH_METHODS[] = {
@@ -260,11 +260,6 @@ INTERNAL_VARIABLE const luaL_Reg CHANNEL_METHODS[] = {
     {"poll", poll_value},  {"size", size},           {"remainingCapacity", remaining_capacity},
     {"drainTo", drain_to}, {"close", close_channel}, {0}};
 
-INTERNAL_VARIABLE const luaL_Reg SHARED_FUNCTIONS[] = {{"newAtomic", new_atomic},
-                                                       {"newCountDownLatch", new_latch},
-                                                       {"newBlockingQueue", new_channel},
-                                                       {0}};
-
 /* ---- Semaphore ---- */
 
 static Semaphore *check_semaphore(lua_State *L) {
@@ -353,8 +348,6 @@ INTERNAL_VARIABLE const luaL_Reg SEMAPHORE_METHODS[] = {{"acquire", acquire_perm
                                                         {"availablePermits", available_permits},
                                                         {0}};
 
-INTERNAL_VARIABLE const luaL_Reg SEMAPHORE_FUNCTIONS[] = {{"newSemaphore", new_semaphore}, {0}};
-
 /* ---- Thread locals ---- */
 
 /*
@@ -375,8 +368,8 @@ static void local_clear(Object *object) {
   object_release(local->supplier);
 }
 
-static const ObjectType LOCAL = {KIND_LOCAL, true, .clear = local_clear};
-static const ObjectType LIFETIME = {KIND_OPAQUE, true, .clear = NULL};
+static const ObjectType LOCAL = {KIND_LOCAL, .survives_fork = true, .clear = local_clear};
+static const ObjectType LIFETIME = {KIND_OPAQUE, .survives_fork = true, .clear = NULL};
 
 static int new_thread_local(lua_State *L) {
   check_callable(L, 1);
@@ -476,4 +469,9 @@ static int get_local(lua_State *L) {
 }
 
 INTERNAL_VARIABLE const luaL_Reg LOCAL_METHODS[] = {{"get", get_local}, {0}};
-INTERNAL_VARIABLE const luaL_Reg LOCAL_FUNCTIONS[] = {{"newThreadLocal", new_thread_local}, {0}};
+INTERNAL_VARIABLE const luaL_Reg SHARED_FUNCTIONS[] = {{"newAtomic", new_atomic},
+                                                       {"newCountDownLatch", new_latch},
+                                                       {"newBlockingQueue", new_channel},
+                                                       {"newSemaphore", new_semaphore},
+                                                       {"newThreadLocal", new_thread_local},
+                                                       {0}};

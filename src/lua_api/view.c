@@ -33,7 +33,7 @@ static bool option_between(Options options, const char *key, double least, doubl
   return true;
 }
 
-/* A view keeps a copy of the text, which no memory limit counts. */
+/* Only in a confined state, whose limit does not count the copy of the text that a view keeps. */
 static void refuse_long_text(const ViewReading *reading, const char *key, size_t length) {
   if (reading->context->is_confined && length > LONGEST_CONFINED_TEXT)
     luaL_error(reading->given.L, "bad option '%s' (in a confined pool it has at most %d bytes)",
@@ -203,7 +203,7 @@ static void view_clear(Object *object) {
   object_release(view->lease);
 }
 
-static const ObjectType VIEW = {KIND_VIEW, false, .clear = view_clear};
+static const ObjectType VIEW = {KIND_VIEW, .clear = view_clear};
 
 Target check_target(lua_State *L, const Context *context, int index) {
   Pool *pool = handle_test(L, context, index, KIND_POOL);

@@ -61,7 +61,7 @@ static void poke(RunRecord *run) {
  * The tasks that a run owns may be what keeps the run from answering. So if it owns any, the alarm
  * rings now.
  */
-void alarms_interrupt(RunRecord *run, Status reason) {
+static void alarms_interrupt(RunRecord *run, Status reason) {
   Task *task = run->run.task;
   unsigned state = task_flag_interrupt(task, future_lock(&task->future), reason);
   Nanos pause = run->run.owned ? 0 : FIRST_REPEAT;

@@ -12,7 +12,7 @@
 
 INTERNAL void alarms_init(Scheduler *self);
 
-/* The same for the task's run, if it has one in this pool. Takes the worker's lock itself. */
+/* Interrupts the task's run, if it has one in this pool. Takes the worker's lock itself. */
 INTERNAL void alarms_interrupt_task(Scheduler *self, Task *task, Status reason);
 
 /* Interrupts every task. Hooks are told to stop now, or else each second from now on. */

@@ -30,7 +30,7 @@ static void pool_clear(Object *object) {
   object_release(self->pool.link);
 }
 
-static const ObjectType POOL = {KIND_POOL, false, .clear = pool_clear};
+static const ObjectType POOL = {KIND_POOL, .clear = pool_clear};
 
 static Nanos time_for_holds(const Holds *holds) { return (void)holds, clock_now(); }
 

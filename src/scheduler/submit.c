@@ -290,7 +290,7 @@ static void mailbox_clear(Object *object) {
 }
 
 Mailbox *mailbox_new(TaskSet *completions) {
-  static const ObjectType MAILBOX = {KIND_OPAQUE, false, .clear = mailbox_clear};
+  static const ObjectType MAILBOX = {KIND_OPAQUE, .clear = mailbox_clear};
   Mailbox *mailbox = object_new(&MAILBOX, sizeof *mailbox);
   if (!mailbox) return NULL;
   mailbox->completions = object_retain(completions);
@@ -506,7 +506,7 @@ static void interrupt_task(Future *future) {
   if (!task_interruption((Task *)future)) watchdog_interrupt((Task *)future, STATUS_CANCELLED);
 }
 
-static const FutureType TASK = {{KIND_FUTURE, false, .clear = task_clear, .frees_itself = true},
+static const FutureType TASK = {{KIND_FUTURE, .clear = task_clear, .frees_itself = true},
                                 cancel_task,
                                 drop_values,
                                 list_unfinished_inputs,

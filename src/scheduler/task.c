@@ -18,7 +18,7 @@ static void limits_clear(Object *object) {
 }
 
 Limits *limits_new(const Limits *like) {
-  static const ObjectType LIMITS = {KIND_OPAQUE, false, .clear = limits_clear};
+  static const ObjectType LIMITS = {KIND_OPAQUE, .clear = limits_clear};
   Limits *limits = object_new(&LIMITS, sizeof *limits);
   if (!limits || !like) return limits;
   limits->key = object_retain(like->key);
@@ -32,7 +32,7 @@ Limits *limits_new(const Limits *like) {
 
 bool limits_add_limiter(Limits *limits, size_t most, Nanos interval) {
   static _Atomic uint64_t last_id;
-  static const ObjectType LIMITER = {KIND_OPAQUE, false, .clear = limiter_clear};
+  static const ObjectType LIMITER = {KIND_OPAQUE, .clear = limiter_clear};
   SharedLimiter *shared = object_new(&LIMITER, sizeof *shared);
   if (!shared) return false;
   shared->id = ++last_id;

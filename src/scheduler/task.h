@@ -84,6 +84,11 @@ static inline void task_options_release(const TaskOptions *options) {
   object_release(options->scope);
 }
 
+/* Whether `map` must make a task of each call, because the options are not meant for a chunk. */
+static inline bool task_options_are_for_each_call(const TaskOptions *options) {
+  return options->time_limit || options->limits;
+}
+
 /* False only if every field is zero, so that a task can do without the options. */
 INTERNAL bool task_options_are_set(const TaskOptions *options);
 

@@ -19,7 +19,7 @@ static void buffer_clear(Object *object) {
   host_call_release(buffer->release, buffer->release_argument);
 }
 
-static const ObjectType BUFFER = {KIND_BUFFER, true, .clear = buffer_clear};
+static const ObjectType BUFFER = {KIND_BUFFER, .survives_fork = true, .clear = buffer_clear};
 
 size_t element_width(ElementType type) {
   if (type == ELEMENT_U8) return 1;

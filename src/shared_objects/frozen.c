@@ -27,7 +27,7 @@ static void snapshot_clear(Object *object) {
 }
 
 Snapshot *snapshot_new(void) {
-  static const ObjectType SNAPSHOT = {KIND_OPAQUE, true, .clear = snapshot_clear};
+  static const ObjectType SNAPSHOT = {KIND_OPAQUE, .survives_fork = true, .clear = snapshot_clear};
   return object_new(&SNAPSHOT, sizeof(Snapshot));
 }
 

@@ -4,7 +4,7 @@
 
 /* ---- Latch ---- */
 
-static const ObjectType LATCH = {KIND_LATCH, false, .clear = NULL};
+static const ObjectType LATCH = {KIND_LATCH, .clear = NULL};
 
 Latch *latch_new(int64_t count) {
   Latch *latch = object_new(&LATCH, sizeof *latch);
@@ -21,7 +21,7 @@ void latch_count_down(Latch *latch) {
   monitor_unlock(&latch->monitor);
 }
 
-bool latch_is_open(Latch *latch, Waiter *waiter) {
+bool latch_try_pass(Latch *latch, Waiter *waiter) {
   if (latch->count == 0 || !waiter) return latch->count == 0;
   monitor_lock(&latch->monitor);
   bool is_open = latch->count == 0;
@@ -33,7 +33,7 @@ bool latch_is_open(Latch *latch, Waiter *waiter) {
 /* ---- Semaphore ---- */
 
 Semaphore *semaphore_new(int64_t permits) {
-  static const ObjectType SEMAPHORE = {KIND_SEMAPHORE, false, .clear = NULL};
+  static const ObjectType SEMAPHORE = {KIND_SEMAPHORE, .clear = NULL};
   Semaphore *semaphore = object_new(&SEMAPHORE, sizeof *semaphore);
   if (!semaphore) return NULL;
   semaphore->permits = permits;
@@ -85,7 +85,7 @@ static void channel_clear(Object *object) {
   memory_free(channel->ring);
 }
 
-static const ObjectType CHANNEL = {KIND_CHANNEL, false, .clear = channel_clear};
+static const ObjectType CHANNEL = {KIND_CHANNEL, .clear = channel_clear};
 
 Channel *channel_new(size_t capacity) {
   Channel *channel = object_new(&CHANNEL, sizeof *channel);

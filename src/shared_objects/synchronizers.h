@@ -22,8 +22,8 @@ typedef struct {
 INTERNAL Latch *latch_new(int64_t count);
 INTERNAL void latch_count_down(Latch *latch);
 
-/* If the count is not zero, enlists the waiter, which may be NULL. */
-INTERNAL bool latch_is_open(Latch *latch, Waiter *waiter);
+/* Returns whether the count is zero. If it is not, enlists the waiter, which may be NULL. */
+INTERNAL bool latch_try_pass(Latch *latch, Waiter *waiter);
 
 /* ---- Semaphore ---- */
 

@@ -284,7 +284,7 @@ void *handle_check_anywhere(lua_State *L, const Context *context, int index, Kin
 
 static void lease_clear(Object *object) { pool_end_lease(((Lease *)object)->pool); }
 
-static const ObjectType LEASE = {KIND_OPAQUE, false, .clear = lease_clear};
+static const ObjectType LEASE = {KIND_OPAQUE, .clear = lease_clear};
 
 Lease *lease_new(Pool *pool) {
   Lease *lease = object_new(&LEASE, sizeof *lease);

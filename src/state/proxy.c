@@ -29,7 +29,8 @@ static void *free_external(void *argument, void *bytes, size_t old_size, size_t 
 }
 
 void text_push_external(lua_State *L, Context *context, Blob *blob) {
-  static const ObjectType EXTERNALS = {KIND_OPAQUE, true, .clear = externals_clear};
+  static const ObjectType EXTERNALS = {KIND_OPAQUE, .survives_fork = true,
+                                       .clear = externals_clear};
   context_check_open(L, context);
   if (!context->externals) context->externals = object_new(&EXTERNALS, sizeof(Externals));
   Externals *externals = (Externals *)context->externals;

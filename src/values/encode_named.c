@@ -538,7 +538,7 @@ static void foreign_clear(Object *object) {
   object_release(foreign->bytes);
 }
 
-static const ObjectType FOREIGN = {KIND_OPAQUE, true, .clear = foreign_clear};
+static const ObjectType FOREIGN = {KIND_OPAQUE, .survives_fork = true, .clear = foreign_clear};
 
 /* With the registration above the userdata. False if the userdata has been refused. */
 static bool put_foreign(Encoder *encoder, const ForeignType *type) {

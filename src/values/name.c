@@ -18,7 +18,7 @@ typedef struct {
   size_t length;
 } NameRoute;
 
-static const ObjectType NAME = {KIND_OPAQUE, true, .clear = NULL};
+static const ObjectType NAME = {KIND_OPAQUE, .survives_fork = true, .clear = NULL};
 
 /* NULL when out of memory. */
 static Name *name_new(const char *routes, size_t routes_size, const char *pattern,
@@ -236,7 +236,7 @@ static void claims_clear(Object *object) {
   for (size_t i = 0; i < claims->count; i++) object_release(claims->items[i].name);
 }
 
-static const ObjectType CLAIMS = {KIND_OPAQUE, true, .clear = claims_clear};
+static const ObjectType CLAIMS = {KIND_OPAQUE, .survives_fork = true, .clear = claims_clear};
 
 static Claims *claims_of(const Context *context) { return (Claims *)transfer_of(context)->claims; }
 

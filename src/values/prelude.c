@@ -35,7 +35,7 @@ typedef struct {
 
 static void prelude_clear(Object *object) { message_release(((Prelude *)object)->values); }
 
-static const ObjectType PRELUDE = {KIND_OPAQUE, true, .clear = prelude_clear};
+static const ObjectType PRELUDE = {KIND_OPAQUE, .survives_fork = true, .clear = prelude_clear};
 
 static int push_prelude_field(lua_State *L, const Context *context, int field) {
   context_push(L, context, TABLE_PRELUDE);

@@ -300,7 +300,8 @@ static void search_clear(Object *object) {
   }
 }
 
-INTERNAL_VARIABLE const ObjectType SEARCH_TYPE = {KIND_OPAQUE, true, .clear = search_clear};
+INTERNAL_VARIABLE const ObjectType SEARCH_TYPE = {KIND_OPAQUE, .survives_fork = true,
+                                                  .clear = search_clear};
 
 static const Finder *search_proxied_finder(lua_State *L);
 

@@ -2,7 +2,7 @@
  * Waits as Lua code sees them: this translates between Lua and driver/wait.h. An interrupt, Ctrl-C
  * and a deadlock raise an error. In a task of a manual or a work-stealing pool a wait may also
  * yield instead of returning, unless `retry` is NULL. `retry` is then called with the stack as it
- * was, and must repeat the call with the same goal and the same deadline.
+ * was, and must repeat the call for the same thing and with the same deadline.
  */
 #ifndef WORKER_BLOCKING_H
 #define WORKER_BLOCKING_H

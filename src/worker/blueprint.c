@@ -72,7 +72,7 @@ static void blueprint_clear(Object *object) {
   object_release(blueprint->embedding);
 }
 
-static const ObjectType BLUEPRINT = {KIND_OPAQUE, true, .clear = blueprint_clear};
+static const ObjectType BLUEPRINT = {KIND_OPAQUE, .survives_fork = true, .clear = blueprint_clear};
 
 Blueprint *blueprint_new(lua_State *L, Context *context, bool warns) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);

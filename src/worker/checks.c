@@ -20,7 +20,7 @@ typedef struct {
 
 static void notes_clear(Object *object) { message_release(((Notes *)object)->values); }
 
-static const ObjectType NOTES = {KIND_OPAQUE, true, .clear = notes_clear};
+static const ObjectType NOTES = {KIND_OPAQUE, .survives_fork = true, .clear = notes_clear};
 
 static void push_function(lua_State *L, const Context *context, const char *name, int arguments) {
   luaL_checkstack(L, arguments + LUA_MINSTACK, "too many arguments");

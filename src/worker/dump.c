@@ -84,7 +84,7 @@ static void add_finding(const Sighting *sighting, void *argument) {
 
 /* Pushes a box that owns a new list of findings, and marks the box to be closed. */
 static DumpedTasks *push_findings(lua_State *L, Context *context) {
-  static const ObjectType FINDINGS = {KIND_OPAQUE, true, .clear = findings_clear};
+  static const ObjectType FINDINGS = {KIND_OPAQUE, .survives_fork = true, .clear = findings_clear};
   Handle *box = handle_new(L, context, KIND_OPAQUE);
   DumpedTasks *findings = handle_fill(L, box, object_new(&FINDINGS, sizeof *findings));
   findings->end = &findings->first;

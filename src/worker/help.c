@@ -228,7 +228,7 @@ static void await_slices(Loop *loop) {
 }
 
 Outcome loop_run(Pool *pool, const LoopPlan *plan) {
-  static const FutureType LOOP = {.object = {KIND_OPAQUE, false, .clear = future_clear}};
+  static const FutureType LOOP = {.object = {KIND_OPAQUE, .clear = future_clear}};
   size_t lanes = count_lanes(pool, plan);
   Loop *loop = future_new(&LOOP, sizeof *loop + (lanes - 1) * sizeof(Task *), NULL);
   if (!loop) return (Outcome){.status = STATUS_NO_MEMORY};

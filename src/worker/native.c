@@ -26,7 +26,7 @@ static void release_argument(Object *object) {
 
 Task *native_new(Pool *pool, Native native, void (*release)(void *), const TaskOptions *options,
                  unsigned flags) {
-  static const ObjectType OWNER = {KIND_OPAQUE, false, .clear = release_argument};
+  static const ObjectType OWNER = {KIND_OPAQUE, .clear = release_argument};
   NativeOwner *owner = release ? object_new(&OWNER, sizeof *owner) : NULL;
   if (release && !owner) {
     release(native.argument);
