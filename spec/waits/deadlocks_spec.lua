@@ -156,8 +156,8 @@ describe("a circle of waits", function()
   for name, limit in pairs(SECOND_TASKS) do
     it("through " .. name .. " is reported", function()
       forEachSeed(function()
-        local pools = { Executors.newFixedThreadPool(4), Executors.newWorkStealingPool(4) }
-        for _, pool in ipairs(pools) do
+        local kinds = { Executors.newFixedThreadPool(4), Executors.newWorkStealingPool(4) }
+        for _, pool in ipairs(kinds) do
           local view = limit(pool)
           expectReported { view:submit(function() view:submit(tasks.nothing):get() end) }
         end

@@ -198,7 +198,7 @@ typedef enum {
  * A wait that holds a work-stealing worker pauses only if other runs there could go on meanwhile.
  */
 static Pause choose_pause(const WaitPlan *plan, const Run *run) {
-  if (!plan->can_yield) return PAUSE_NONE;
+  if (!plan->can_yield || !run || !run->worker) return PAUSE_NONE;
   const Pool *pool = run->worker->pool;
   bool is_for_future = plan->goal.need.kind == NEED_FUTURE;
   if (pool_steals(pool) && (is_for_future ? plan->can_suspend

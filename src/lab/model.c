@@ -31,10 +31,6 @@ typedef struct ModelHold {
 
 static ModelTask *model_task_of(Hold *hold) { return hold ? ((ModelHold *)hold)->task : NULL; }
 
-static bool model_is_limited(const ModelTask *task) {
-  return task->demand.marks.key || task->demand.marks.limiter;
-}
-
 static void init_hold(const Model *model, ModelHold *own, ModelTask *task) {
   Marks marks = task->demand.marks;
   *own = (ModelHold){.key.hash = marks.key, .task = task};

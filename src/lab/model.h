@@ -42,6 +42,11 @@ INTERNAL void model_init(Model *model, Sizing sizing, size_t cores, bool by_prio
                          Nanos duration);
 INTERNAL void model_free(Model *model);
 
+/* Whether the task has a key or a limiter, which may hold it back. */
+static inline bool model_is_limited(const ModelTask *task) {
+  return task->demand.marks.key || task->demand.marks.limiter;
+}
+
 /* False if the pool is full. */
 INTERNAL bool model_offer(Model *model, ModelTask *task);
 

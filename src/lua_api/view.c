@@ -182,15 +182,16 @@ static void read_retry(ViewReading *reading, const char *key) {
 #define AS_LISTED_KEY(key, reader) ", " key
 #define AS_READER_CALL(key, reader) read_if_given(reading, key, reader);
 
-/* As options_open wants them. */
-#define VIEW_KEYS_AND(more) (&(VIEW_OPTIONS(AS_LISTED_KEY) more)[2])
-
 static void read_if_given(ViewReading *reading, const char *key,
                           void (*read)(ViewReading *, const char *)) {
   if (!option_push(reading->given, key)) return;
   read(reading, key);
   lua_settop(reading->given.L, NEW_VIEW);
 }
+
+/* The keys as options_open wants them, without the first comma. */
+static const char *const VIEW_KEYS = &(VIEW_OPTIONS(AS_LISTED_KEY))[2];
+static const char *const SCOPE_KEYS = &(VIEW_OPTIONS(AS_LISTED_KEY) ", timeout")[2];
 
 static void read_view_options(ViewReading *reading) { VIEW_OPTIONS(AS_READER_CALL) }
 
@@ -269,17 +270,16 @@ static int with(lua_State *L) {
   check_target(L, context_of(L), 1);
   luaL_argexpected(L, lua_istable(L, 2), 2, "table of options");
   lua_settop(L, 2);
-  push_view(L, VIEW_KEYS_AND(""));
+  push_view(L, VIEW_KEYS);
   return 1;
 }
 
 static int open_scope(lua_State *L) {
   double timeout;
   lua_settop(L, 2);
-  View *view = push_view(L, VIEW_KEYS_AND(", timeout"));
-  bool is_timed =
-      option_number(options_open(L, 2, "", VIEW_KEYS_AND(", timeout")), "timeout", &timeout) &&
-      nanos_from_seconds(timeout) != NEVER;
+  View *view = push_view(L, SCOPE_KEYS);
+  bool is_timed = option_number(options_open(L, 2, "", SCOPE_KEYS), "timeout", &timeout) &&
+                  nanos_from_seconds(timeout) != NEVER;
   Future *timer = is_timed ? push_delay(L, context_of(L), nanos_from_seconds(timeout)) : NULL;
   view_make_scope(view, timer);
   lua_settop(L, NEW_VIEW);

@@ -373,7 +373,7 @@ static void expand_and_mark(WaitGraph *graph, size_t index) {
 static size_t find_impossible(WaitGraph *graph, Need need) {
   size_t root = needs_nothing_known(need) ? NO_INDEX
                                           : node_for(graph, node_kind_for(need.kind), need.subject);
-  while (root != NO_INDEX && !graph->nodes[root].is_possible) {
+  while (root < graph->node_count && !graph->nodes[root].is_possible) {
     if (graph->next_to_expand == graph->node_count) return root;
     expand_and_mark(graph, graph->next_to_expand++);
   }

@@ -10,6 +10,7 @@
 #ifndef SCHEDULER_RUN_H
 #define SCHEDULER_RUN_H
 
+#include "base/map.h"
 #include "scheduler/task.h"
 
 /* ---- Wait ---- */
@@ -59,6 +60,31 @@ typedef struct Wait {
 
 /* A suspended run that waits for a latch or the like keeps its worker from starting new tasks. */
 static inline bool wait_holds_worker(const Wait *wait) { return wait->need.kind == NEED_UNKNOWN; }
+
+/* ---- The graph of waits, which deadlock.h builds and searches ---- */
+
+typedef enum {
+  GRAPH_OF_WAITS,
+  GRAPH_OF_FUTURES, /* it stops at a queued task, and also follows waits that have a timeout */
+  GRAPH_OF_TIMERS   /* it finds the futures that need a timer which never falls due */
+} GraphKind;
+
+/* Set the first three fields, and zero the rest. Several searches may share one graph. */
+typedef struct {
+  GraphKind kind;
+  const struct Mailbox *mailbox; /* that of the host, if the host is the waiter; else NULL */
+  size_t most_edges;             /* 0 for no limit */
+
+  bool is_inconclusive; /* it met that limit, lacked memory, or saw things move: search again */
+  bool is_at_leaf;      /* the future that wait_graph_next has returned needs no other */
+  Map numbers;          /* the key of a node -> 1 + the node's index */
+  struct WaitNode *nodes;
+  struct WaitEdge *edges;
+  size_t node_count, node_capacity, edge_count, edge_capacity;
+  size_t next_to_expand;
+  size_t top; /* where the traversal stands */
+  unsigned round;
+} WaitGraph;
 
 /* ---- Run ---- */
 

@@ -6,7 +6,6 @@
 #define SCHEDULER_STATE_H
 
 #include "base/spare_blocks.h"
-#include "scheduler/deadlock.h"
 #include "scheduler/pool.h"
 #include "scheduler/queue.h"
 #include "scheduler/run.h"

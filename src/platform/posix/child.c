@@ -30,10 +30,7 @@ typedef struct {
 #if PLATFORM_LINUX
 
 #include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 /* The numbers in /proc/PID/stat from the parent to the start time. */
 #define FIELDS_TO_BIRTH 19

@@ -49,7 +49,6 @@ void clock_sleep(Nanos duration) {
 #if PLATFORM_LINUX
 
 #include <sys/syscall.h>
-#include <unistd.h>
 
 /* From linux/futex.h, which musl's users may lack. */
 enum { PRIVATE_WAKE = 128 | 1, PRIVATE_WAIT_UNTIL = 128 | 9, ANY_WAKER = -1 };
@@ -101,8 +100,6 @@ void futex_wake(atomic_uint *word) { (void)word; }
 void futex_reset(void) {}
 
 #else
-
-#include <pthread.h>
 
 #define BUCKETS 127
 
@@ -332,7 +329,6 @@ void thread_relax(void) {
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #define LONGEST_THREAD_NAME 15
 
