@@ -50,6 +50,7 @@ typedef struct Entry {
   Goal goal;
   Nanos deadline;
   bool blocks_thread, runs_in_place, has_permit;
+  Ticket *ticket;
   struct Entry *offered;
   Offer offer;
   uint64_t excuses; /* explored_excuses when its wait began */

@@ -74,7 +74,8 @@ static void submit(void) {
   if (schedules) task_extras(task)->due = clock_after(short_while());
   entry->is_in_scope = entry->was_cancelled = options.scope != NULL;
   bool is_adopted = !options.scope || task_set_add(options.scope, &task->future, JOIN_PLAINLY);
-  Offer offer = {task, is_adopted ? pool_submit(scenario.pool, task) : VERDICT_NO_MEMORY};
+  Offer offer = {task,
+                 .verdict = is_adopted ? pool_submit(scenario.pool, task) : VERDICT_NO_MEMORY};
   offer_resolve(&offer, &(Submitter){.wait = wait_for_room}, NULL);
   explored_record(entry, task, offer.verdict);
 }

@@ -46,12 +46,14 @@ static const Entry *call_host(void) {
 }
 
 static bool try_permit(void *argument, Waiter *waiter) {
-  return ((Entry *)argument)->has_permit = semaphore_try_acquire(scenario.semaphore, waiter);
+  Entry *entry = argument;
+  entry->has_permit = entry->ticket && ticket_redeem(entry->ticket, waiter);
+  return entry->has_permit || !entry->ticket;
 }
 
 static bool try_put(void *unused, Waiter *waiter) {
   (void)unused;
-  ChannelResult result = channel_put(scenario.channel, NULL, waiter);
+  ChannelResult result = channel_put(scenario.channel, NULL, waiter, (StopFlag){0});
   scenario.items += result == CHANNEL_OK;
   return result != CHANNEL_WOULD_BLOCK;
 }
@@ -59,7 +61,7 @@ static bool try_put(void *unused, Waiter *waiter) {
 static bool try_take(void *unused, Waiter *waiter) {
   BoxedMessage *item;
   (void)unused;
-  ChannelResult result = channel_take(scenario.channel, &item, waiter);
+  ChannelResult result = channel_take(scenario.channel, &item, waiter, (StopFlag){0});
   scenario.items -= result == CHANNEL_OK;
   return result != CHANNEL_WOULD_BLOCK;
 }
@@ -75,7 +77,7 @@ static void submit_child(Entry *entry) {
   Task *task = explored_task(BODY_QUICK, NULL, 0, &entry->offered);
   if (!task) entry->offered = NULL;
   if (!task) return;
-  entry->offer = (Offer){task, pool_submit(scenario.pool, task)};
+  entry->offer = (Offer){task, .verdict = pool_submit(scenario.pool, task)};
   offer_resolve(&entry->offer, &(Submitter){.wait = keep_goal}, entry);
 }
 
@@ -109,7 +111,10 @@ static void plan_wait(Run *run, Entry *entry) {
     submit_child(entry);
     wait_or_sleep(entry, entry->goal);
     break;
-  case BODY_ACQUIRES: wait_or_sleep(entry, (Goal){try_permit, .argument = entry}); break;
+  case BODY_ACQUIRES:
+    entry->ticket = semaphore_join_line(scenario.semaphore, 1);
+    wait_or_sleep(entry, (Goal){try_permit, .argument = entry});
+    break;
   case BODY_PUTS: wait_or_sleep(entry, (Goal){.attempt = try_put}); break;
   case BODY_TAKES: wait_or_sleep(entry, (Goal){.attempt = try_take}); break;
   default: break;
@@ -169,8 +174,10 @@ static Progress go_on(Run *run, Entry *entry) {
 static void clean_up(Entry *entry) {
   scenario.interventions += entry->doubted != NO_DEADLOCK;
   entry->doubted = NO_DEADLOCK;
-  if (entry->has_permit) semaphore_release(scenario.semaphore);
+  if (entry->has_permit) semaphore_release(scenario.semaphore, 1);
   entry->has_permit = false;
+  object_release(entry->ticket);
+  entry->ticket = NULL;
   if (entry->offered) explored_record(entry->offered, entry->offer.task, entry->offer.verdict);
   entry->offered = NULL;
 }

@@ -81,8 +81,7 @@ static void on_deadlock(void) { fail("every thread waits for ever"); }
 static void open_semaphore_and_queue(void) {
   if (scenario.spare_permits) return;
   scenario.spare_permits = MOST_ENTRIES;
-  scenario.semaphore->permits += MOST_ENTRIES - 1;
-  semaphore_release(scenario.semaphore);
+  semaphore_release(scenario.semaphore, MOST_ENTRIES);
   channel_close(scenario.channel);
 }
 

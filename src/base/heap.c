@@ -93,7 +93,7 @@ int64_t heap_key(double number) {
 /* Takes two roots, of which either may be NULL. */
 static Timer *merge(Timer *a, Timer *b) {
   if (!a || !b) return a ? a : b;
-  Timer *parent = b->due < a->due ? b : a;
+  Timer *parent = b->due < a->due || (b->due == a->due && b->rank < a->rank) ? b : a;
   Timer *child = parent == a ? b : a;
   child->next = parent->child;
   if (child->next) child->next->previous = child;
@@ -140,7 +140,7 @@ void timers_clear(Timers *timers, Timer *timer) {
 
 void timers_set(Timers *timers, Timer *timer, Nanos due) {
   timers_clear(timers, timer);
-  *timer = (Timer){.due = due};
+  *timer = (Timer){.due = due, .rank = timer->rank};
   if (due != NEVER) set_root(timers, merge(timers->first, timer));
 }
 

@@ -49,6 +49,7 @@ typedef struct Timer {
   struct Timer *child, *next;
   struct Timer *previous; /* its elder sibling, or else its parent; for the root, itself */
   Nanos due;
+  uint64_t rank; /* orders equal deadlines; only its owner sets it, while it is in no heap */
 } Timer;
 
 /* Zeroed when empty. */

@@ -128,6 +128,17 @@ typedef struct {
 INTERNAL bool monitor_release(Monitor *monitor, Wakeups *wakeups);
 INTERNAL void wakeups_deliver(const Wakeups *wakeups);
 
+/*
+ * Bits that another thread sets to stop a waiter. An operation that reads them under its lock has
+ * no effect if it comes after whatever that thread did next. A zeroed StopFlag is never set.
+ */
+typedef struct {
+  const atomic_uint *word;
+  unsigned mask;
+} StopFlag;
+
+static inline bool stop_flag_is_set(StopFlag flag) { return flag.word && *flag.word & flag.mask; }
+
 /* ---- Events ---- */
 
 /*

@@ -293,7 +293,7 @@ static executors_status send_task(Submission *submission, executors_future **fut
   Worker *worker = worker_current();
   bool forks =
       worker && worker->pool == pool && pool_steals(pool) && !(task->flags & TASK_FOR_HOST);
-  Offer offer = {task, submit_send(&submission->request, task, forks ? worker : NULL)};
+  Offer offer = {task, .verdict = submit_send(&submission->request, task, forks ? worker : NULL)};
   submission->status = EXECUTORS_OK;
   OfferResult result = offer.verdict == VERDICT_ACCEPTED
                            ? OFFER_TAKEN

@@ -43,6 +43,7 @@ static bool attempt_quiescence(void *pool, Waiter *waiter) {
 
 static bool attempt_room(void *argument, Waiter *waiter) {
   Offer *offer = argument;
+  if (stop_flag_is_set(offer->stop)) return false;
   offer->verdict = pool_submit_waiting(task_pool(offer->task), offer->task, waiter);
   return offer->verdict != VERDICT_MUST_WAIT;
 }

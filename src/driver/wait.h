@@ -91,6 +91,7 @@ INTERNAL const char *deadlock_message(Deadlock deadlock);
 typedef struct {
   Task *task;
   Verdict verdict;
+  StopFlag stop; /* once it is set, a wait for room submits nothing */
 } Offer;
 
 /*

@@ -35,6 +35,7 @@ static void init_hold(const Model *model, ModelHold *own, ModelTask *task) {
   Marks marks = task->demand.marks;
   *own = (ModelHold){.key.hash = marks.key, .task = task};
   own->hold.key = marks.key ? &own->key : NULL;
+  own->hold.priority = model->backlog.by_priority ? heap_key(marks.priority) : 0;
   own->hold.first = marks.limiter ? &model->limiters[marks.limiter - 1] : NULL;
 }
 

@@ -119,6 +119,7 @@ static int new_channel(lua_State *L) {
 
 /* The box owns the value in transit, whatever is raised meanwhile. */
 typedef struct {
+  lua_State *L;
   Channel *channel;
   Handle *box;
   ChannelResult result;
@@ -126,31 +127,43 @@ typedef struct {
 
 /* The queue is at index 1, and the box lies under the deadline. */
 static Transit transit_on_stack(lua_State *L) {
-  return (Transit){.channel = handle_object(L, 1), .box = lua_touserdata(L, -2)};
+  return (Transit){L, handle_object(L, 1), .box = lua_touserdata(L, -2)};
 }
 
-static bool attempt_put(void *argument, Waiter *waiter) {
+/* A put if the box is full, and else a take. */
+static ChannelResult move_value(Transit *transit, Waiter *waiter, StopFlag stop) {
+  BoxedMessage *value = transit->box->object;
+  if (value) return channel_put(transit->channel, value, waiter, stop);
+  ChannelResult result = channel_take(transit->channel, &value, waiter, stop);
+  transit->box->object = value;
+  return result;
+}
+
+/* For a task that is to stop, the wait ends with no effect. Its caller then raises the interrupt.
+ */
+static bool attempt_move(void *argument, Waiter *waiter) {
   Transit *transit = argument;
-  transit->result = channel_put(transit->channel, transit->box->object, waiter);
+  Job *job = job_in(context_of(transit->L));
+  transit->result = move_value(transit, waiter, interrupt_flag(job));
+  if (transit->result == CHANNEL_STOPPED && interrupt_spares_cleanup(transit->L, job))
+    transit->result = move_value(transit, waiter, (StopFlag){0});
   return transit->result != CHANNEL_WOULD_BLOCK;
 }
 
-static bool attempt_take(void *argument, Waiter *waiter) {
-  Transit *transit = argument;
-  BoxedMessage *taken = NULL;
-  transit->result = channel_take(transit->channel, &taken, waiter);
-  transit->box->object = taken;
-  return transit->result != CHANNEL_WOULD_BLOCK;
+static ChannelResult go_on_moving(lua_State *L, lua_KFunction retry) {
+  Transit transit = transit_on_stack(L);
+  Context *context = context_of(L);
+  blocking_wait(L, context, (Goal){attempt_move, .argument = &transit}, kept_deadline(L), retry);
+  if (transit.result == CHANNEL_STOPPED) interrupt_check(L, job_in(context));
+  if (transit.result == CHANNEL_NO_MEMORY) raise_no_memory(L);
+  if (transit.result == CHANNEL_OK) interrupt_note_effect(job_in(context));
+  return transit.result;
 }
 
 static bool go_on_putting(lua_State *L, lua_KFunction retry) {
-  Transit transit = transit_on_stack(L);
-  blocking_wait(L, context_of(L), (Goal){attempt_put, .argument = &transit}, kept_deadline(L),
-                retry);
-  if (transit.result == CHANNEL_NO_MEMORY) raise_no_memory(L);
-  if (transit.result == CHANNEL_CLOSED)
-    error_raise(L, context_of(L), "closed", "the queue is closed");
-  return transit.result == CHANNEL_OK;
+  ChannelResult result = go_on_moving(L, retry);
+  if (result == CHANNEL_CLOSED) error_raise(L, context_of(L), "closed", "the queue is closed");
+  return result == CHANNEL_OK;
 }
 
 static int finish_put(lua_State *L, int status, lua_KContext unused) {
@@ -175,20 +188,32 @@ static int put_until(lua_State *L, Nanos deadline, lua_KFunction finish) {
   return finish(L, LUA_OK, 0);
 }
 
-static int finish_take(lua_State *L, int status, lua_KContext unused) {
-  Context *context = context_of(L);
-  Transit transit = transit_on_stack(L);
-  (void)status, (void)unused;
-  blocking_wait(L, context, (Goal){attempt_take, .argument = &transit}, kept_deadline(L),
-                finish_take);
-  if (transit.result != CHANNEL_OK) {
-    lua_pushnil(L);
-    return 1;
-  }
-  const Message *item = message_in(transit.box->object);
+/* (context, item) */
+static int receive_item(lua_State *L) {
+  Context *context = lua_touserdata(L, 1);
+  const Message *item = lua_touserdata(L, 2);
   search_adopt_from(L, context, item);
   prelude_adopt_from(L, context, item);
   return decode_with_changes(L, context, item, transfer_of(context)->arriving);
+}
+
+/* If an interrupt or a lack of memory keeps the item from arriving, it goes back to the queue. */
+static int finish_take(lua_State *L, int status, lua_KContext unused) {
+  Context *context = context_of(L);
+  (void)unused;
+  if (go_on_moving(L, finish_take) != CHANNEL_OK) {
+    lua_pushnil(L);
+    return 1;
+  }
+  Transit transit = transit_on_stack(L);
+  size_t deliveries = context->deliveries;
+  lua_pushcfunction(L, receive_item);
+  lua_pushlightuserdata(L, context);
+  lua_pushlightuserdata(L, message_in(transit.box->object));
+  if ((status = compat_pcall(L, 2, 1, 0)) == LUA_OK) return 1;
+  if (context_must_raise(L, context, status, deliveries))
+    channel_put_back(transit.channel, transit.box->object);
+  return lua_error(L);
 }
 
 static int take_until(lua_State *L, Nanos deadline) {
@@ -225,10 +250,11 @@ static int size(lua_State *L) {
 
 static int remaining_capacity(lua_State *L) {
   Channel *channel = check_self(L, KIND_CHANNEL);
-  if (channel_capacity(channel) == CAPACITY_UNLIMITED)
+  size_t capacity = channel_capacity(channel), used = channel_size(channel);
+  if (capacity == CAPACITY_UNLIMITED)
     lua_pushnumber(L, HUGE_VAL);
   else
-    lua_pushinteger(L, (lua_Integer)(channel_capacity(channel) - channel_size(channel)));
+    lua_pushinteger(L, used < capacity ? (lua_Integer)(capacity - used) : 0);
   return 1;
 }
 
@@ -275,40 +301,19 @@ static int new_semaphore(lua_State *L) {
   return 1;
 }
 
-/* A permit's user value is its semaphore, until it is closed. */
+/* The stack of an acquire. A permit holds its count, and until it is closed its semaphore. */
+enum { ACQUIRE_SEMAPHORE = 1, ACQUIRE_PERMIT, ACQUIRE_TICKET };
+
 static int close_permit(lua_State *L) {
   if (lua_getiuservalue(L, 1, 1) == LUA_TNIL) return 0;
   lua_pushnil(L);
   lua_setiuservalue(L, 1, 1);
-  semaphore_release(handle_object(L, -1));
+  semaphore_release(handle_object(L, -1), *(int64_t *)lua_touserdata(L, 1));
   return 0;
 }
 
-static bool try_semaphore(void *semaphore, Waiter *waiter) {
-  return semaphore_try_acquire(semaphore, waiter);
-}
-
-/* An interrupt that came with the permit would be raised before a `<close>` could take it. */
-static int finish_acquiring(lua_State *L, int status, lua_KContext unused) {
-  Context *context = context_of(L);
-  Semaphore *semaphore = handle_object(L, 1);
-  (void)status, (void)unused;
-  if (!blocking_wait(L, context, (Goal){try_semaphore, .argument = semaphore}, kept_deadline(L),
-                     finish_acquiring)) {
-    lua_pushboolean(L, false);
-    return 1;
-  }
-  if (job_in(context) && interrupt_is_due(job_in(context))) {
-    semaphore_release(semaphore);
-    interrupt_check(L, job_in(context));
-  }
-  lua_pop(L, 1);
-  return 1;
-}
-
-/* The permit is made first, so that no lack of memory can lose what was acquired. */
-static int acquire_until(lua_State *L, Nanos deadline) {
-  lua_newuserdatauv(L, 0, 1);
+static void push_permit(lua_State *L, int64_t count) {
+  *(int64_t *)lua_newuserdatauv(L, sizeof count, 1) = count;
   if (luaL_newmetatable(L, "executors.Permit")) {
     lua_pushcfunction(L, close_permit);
     lua_setfield(L, -2, "__close");
@@ -316,24 +321,68 @@ static int acquire_until(lua_State *L, Nanos deadline) {
     lua_setfield(L, -2, "__metatable");
   }
   lua_setmetatable(L, -2);
-  lua_pushvalue(L, 1);
+  lua_pushvalue(L, ACQUIRE_SEMAPHORE);
   lua_setiuservalue(L, -2, 1);
-  keep_deadline(L, deadline);
-  return finish_acquiring(L, LUA_OK, 0);
 }
 
-static int acquire_permit(lua_State *L) {
-  check_semaphore(L);
-  return acquire_until(L, NEVER);
+/* A task that was interrupted before it got its permits gives them back. */
+static int return_permit(lua_State *L) {
+  Job *job = job_in(context_of(L));
+  if (stop_flag_is_set(interrupt_flag(job)) && !interrupt_spares_cleanup(L, job)) {
+    semaphore_release(handle_object(L, ACQUIRE_SEMAPHORE),
+                      *(int64_t *)lua_touserdata(L, ACQUIRE_PERMIT));
+    interrupt_check(L, job);
+  }
+  interrupt_note_effect(job);
+  lua_pushvalue(L, ACQUIRE_PERMIT);
+  return 1;
+}
+
+static bool try_ticket(void *ticket, Waiter *waiter) { return ticket_redeem(ticket, waiter); }
+
+static int go_on_acquiring(lua_State *L, int status, lua_KContext unused) {
+  Goal goal = {try_ticket, .argument = handle_object(L, ACQUIRE_TICKET)};
+  (void)status, (void)unused;
+  if (blocking_wait(L, context_of(L), goal, kept_deadline(L), go_on_acquiring))
+    return return_permit(L);
+  lua_pushboolean(L, false);
+  return 1;
+}
+
+/* The permit is made first, so that no lack of memory can lose what was acquired. */
+static int acquire_until(lua_State *L, Semaphore *semaphore, int64_t count, Nanos deadline) {
+  lua_settop(L, ACQUIRE_SEMAPHORE);
+  push_permit(L, count);
+  if (semaphore_try_acquire(semaphore, count)) return return_permit(L);
+  Handle *box = handle_new(L, context_of(L), KIND_OPAQUE);
+  lua_toclose(L, ACQUIRE_TICKET);
+  handle_fill(L, box, semaphore_join_line(semaphore, count));
+  keep_deadline(L, deadline);
+  return go_on_acquiring(L, LUA_OK, 0);
+}
+
+static int64_t check_permit_count(lua_State *L) {
+  lua_Integer count = luaL_optinteger(L, 2, 1);
+  luaL_argcheck(L, count >= 0, 2, "the number of permits must not be negative");
+  luaL_argcheck(L, lua_isnoneornil(L, 3), 3, "no value expected; for a timeout use tryAcquire");
+  return count;
+}
+
+static int acquire_permits(lua_State *L) {
+  Semaphore *semaphore = check_semaphore(L);
+  return acquire_until(L, semaphore, check_permit_count(L), NEVER);
 }
 
 static int try_acquire_permit(lua_State *L) {
-  check_semaphore(L);
-  return acquire_until(L, check_deadline(L, context_of(L), 2, 0));
+  Semaphore *semaphore = check_semaphore(L);
+  return acquire_until(L, semaphore, 1, check_deadline(L, context_of(L), 2, 0));
 }
 
-static int release_permit(lua_State *L) {
-  semaphore_release(check_semaphore(L));
+static int release_permits(lua_State *L) {
+  Semaphore *semaphore = check_semaphore(L);
+  int64_t count = check_permit_count(L);
+  luaL_argcheck(L, count <= INT64_MAX - semaphore->permits, 2, "too many permits");
+  semaphore_release(semaphore, count);
   return 0;
 }
 
@@ -342,9 +391,9 @@ static int available_permits(lua_State *L) {
   return 1;
 }
 
-INTERNAL_VARIABLE const luaL_Reg SEMAPHORE_METHODS[] = {{"acquire", acquire_permit},
+INTERNAL_VARIABLE const luaL_Reg SEMAPHORE_METHODS[] = {{"acquire", acquire_permits},
                                                         {"tryAcquire", try_acquire_permit},
-                                                        {"release", release_permit},
+                                                        {"release", release_permits},
                                                         {"availablePermits", available_permits},
                                                         {0}};
 

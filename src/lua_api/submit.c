@@ -10,6 +10,7 @@
 #include "worker/blocking.h"
 #include "worker/checks.h"
 #include "worker/ctrl_c.h"
+#include "worker/interrupt.h"
 #include "worker/task.h"
 
 /* ---- Rejection ---- */
@@ -93,6 +94,7 @@ static bool call_handler(void *argument, Offer *offer) {
 /* Raises if the pool has refused the task. */
 static void resolve_in_lua(Rejecting *rejecting) {
   static const Submitter LUA_SUBMITTER = {call_handler, wait_in_lua, run_here};
+  rejecting->offer.stop = interrupt_flag(job_in(rejecting->context));
   OfferResult result = offer_resolve(&rejecting->offer, &LUA_SUBMITTER, rejecting);
   if (result == OFFER_REFUSED)
     rejection_raise(rejecting->coroutine, rejecting->context, rejecting->pool,
@@ -139,7 +141,7 @@ static int retry_for_room(lua_State *L, int status, lua_KContext unused) {
   Rejecting rejecting = {NULL,
                          context_find(L),
                          L,
-                         {task, VERDICT_MUST_WAIT},
+                         {task, .verdict = VERDICT_MUST_WAIT},
                          task_pool(task),
                          .deadline = lua_tointeger(L, 2),
                          .retry = retry_for_room};
@@ -216,7 +218,7 @@ static void rejection_pass_on(lua_State *L, Context *context, Pool *pool, Future
   if (pool != handler->pool) check_unlimited(L, task, "another pool");
   if (handler->is_taken || !task_move(task, pool)) return;
   Rejecting again = {.context = context,
-                     .offer = {task, pool_submit(pool, task)},
+                     .offer = {task, .verdict = pool_submit(pool, task)},
                      .pool = pool,
                      .deadline = NEVER,
                      .depth = handler->depth + 1};
@@ -391,7 +393,7 @@ int submit_request(lua_State *L, Context *context, const Request *request) {
     return rejection_yield_for_room(L, task, request->deadline, results);
   int status = LUA_OK;
   if (verdict != VERDICT_ACCEPTED)
-    status = rejection_resolve(L, context, (Offer){task, verdict}, request->deadline);
+    status = rejection_resolve(L, context, (Offer){task, .verdict = verdict}, request->deadline);
   if (verdict == VERDICT_CUSTOM && request->batch)
     task_set_note_move(request->batch, &task->future);
   if (!has_future) object_release(task);

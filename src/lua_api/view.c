@@ -139,23 +139,34 @@ static void read_max_concurrent(ViewReading *reading, const char *key) {
 }
 
 static void read_retry(ViewReading *reading, const char *key) {
-  static const char *const NAME[] = {"retry.when"};
+  static const char *const NAMES[] = {"retry.when", "retry.delay"};
   lua_State *L = reading->given.L;
   lua_Integer attempts;
   if (!lua_istable(L, -1)) option_refuse(reading->given, key, "a table, such as { attempts = 3 }");
-  Options given = options_open(L, -1, "retry.", "attempts, delay, factor, jitter, when");
+  Options given = options_open(L, -1, "retry.", "attempts, delay, factor, maxDelay, jitter, when");
   if (!option_integer(given, "attempts", 1, UINT32_MAX, &attempts))
     luaL_error(L, "missing option 'retry.attempts'");
   Retry *retry = &own_limits(reading)->retry;
-  object_release(retry->when);
-  *retry = (Retry){.attempts = (uint32_t)attempts, .factor = 2};
-  option_between(given, "delay", 0, 1e9, "seconds, from 0 to 1e9", &retry->delay);
-  option_between(given, "factor", 1, 1e9, "a number from 1 to 1e9", &retry->factor);
+  object_release(retry->functions);
+  *retry = (Retry){.attempts = (uint32_t)attempts, .factor = 2, .max_delay = INFINITY};
+  bool has_factor =
+      option_between(given, "factor", 1, 1e9, "a number from 1 to 1e9", &retry->factor);
+  option_between(given, "maxDelay", 0, INFINITY, "seconds, from 0 on", &retry->max_delay);
   option_between(given, "jitter", 0, 1, "a number from 0 to 1", &retry->jitter);
-  if (option_function(given, "when"))
-    retry->when = message_box(encode_message(
-        L, reading->context, lua_gettop(L), 1,
-        &(Roots){.names = NAME, .changes = CHANGES_LAST, .called = 1, .is_charged = true}));
+  bool has_when = option_function(given, "when");
+  lua_getfield(L, given.index, "delay");
+  bool computes_delay = is_callable(L, -1);
+  if (computes_delay && has_factor)
+    luaL_error(L, "bad option 'retry.factor' (a function as 'retry.delay' gives the whole pause)");
+  if (!computes_delay)
+    option_between(given, "delay", 0, 1e9, "a function, or seconds from 0 to 1e9", &retry->delay);
+  if (has_when || computes_delay)
+    retry->functions =
+        message_box(encode_message(L, reading->context, lua_gettop(L) - 1, 1 + computes_delay,
+                                   &(Roots){.names = NAMES,
+                                            .changes = CHANGES_LAST,
+                                            .called = 1 + computes_delay,
+                                            .is_charged = true}));
 }
 
 /*

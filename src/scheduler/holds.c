@@ -143,12 +143,21 @@ static void go_forward(Holds *holds, Hold *hold) {
               : hold->next ? &hold->next->waiting
                            : &holds->released,
               &hold->turn);
-  if (hold->stage == HOLD_ON_LIMITER) set_limiters_timer(holds, hold->next);
+  if (hold->stage != HOLD_ON_LIMITER) return;
+  hold->timer.rank = ++holds->arrivals;
+  timers_set(&hold->next->by_priority, &hold->timer, hold->priority);
+  set_limiters_timer(holds, hold->next);
+}
+
+void holds_set_priority(Hold *hold, int64_t priority) {
+  hold->priority = priority;
+  if (hold->stage == HOLD_ON_LIMITER) timers_set(&hold->next->by_priority, &hold->timer, priority);
 }
 
 static void let_through(Holds *holds, Limiter *limiter) {
   while (!list_is_empty(&limiter->waiting) && has_place(holds, limiter)) {
-    Hold *hold = hold_in_turn(list_pop(&limiter->waiting));
+    Hold *hold = CONTAINER_OF(timers_pop_due(&limiter->by_priority, NEVER), Hold, timer);
+    list_remove(&hold->turn);
     take_place(hold);
     go_forward(holds, hold);
   }
@@ -188,12 +197,26 @@ static void give_up_place(Holds *holds, Limiter *limiter) {
   let_through(holds, limiter);
 }
 
+/*
+ * Waking threads takes time, which would keep a high rate from being reached. So such a rate counts
+ * from when a task was allowed to start, unless the task was later than this. A lower rate loses
+ * little, and counts from the start itself.
+ */
+#define MOST_MADE_UP MILLISECOND
+#define LONGEST_INTERVAL_MADE_UP (10 * MILLISECOND)
+
+static Nanos next_opening(const Limiter *limiter, Nanos now) {
+  bool makes_up = limiter->interval < LONGEST_INTERVAL_MADE_UP && limiter->opens_at > 0 &&
+                  now - limiter->opens_at <= MOST_MADE_UP;
+  return nanos_add(makes_up ? limiter->opens_at : now, limiter->interval);
+}
+
 void holds_note_start(Holds *holds, Hold *hold) {
   ASSERT(hold->stage == HOLD_PASSED && !hold->has_started);
   hold->has_started = true;
   for (Limiter *limiter = hold->first; limiter; limiter = limiter->outer) {
     if (!limiter->interval) continue;
-    limiter->opens_at = nanos_add(holds->now(holds), limiter->interval);
+    limiter->opens_at = next_opening(limiter, holds->now(holds));
     give_up_place(holds, limiter);
   }
 }
@@ -202,6 +225,7 @@ void holds_leave(Holds *holds, Hold *hold, bool keeps_key) {
   if (hold_is_waiting(hold)) stop_holding(holds, hold);
   if (hold->stage == HOLD_PASSED) list_remove(&hold->link);
   if (hold->stage == HOLD_ON_TIMER) timers_clear(&holds->task_timers, &hold->timer);
+  if (hold->stage == HOLD_ON_LIMITER) timers_clear(&hold->next->by_priority, &hold->timer);
   if (hold->turn.next) list_remove(&hold->turn);
   if (hold->stage == HOLD_ON_LIMITER) set_limiters_timer(holds, hold->next);
   Limiter *passed = hold->stage == HOLD_OUTSIDE ? hold->next : hold->first;

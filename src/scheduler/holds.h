@@ -15,7 +15,8 @@
 
 /*
  * Lets at most `most` tasks through at a time. With an `interval` it is a rate: a task then keeps
- * its place only until it starts, and the next may pass that long afterwards.
+ * its place only until it starts, and the next may pass that long afterwards. Waiting tasks pass by
+ * priority.
  */
 typedef struct Limiter {
   /* Immutable. */
@@ -26,7 +27,8 @@ typedef struct Limiter {
   size_t holders;
   Nanos opens_at;
   Link waiting;
-  Timer timer; /* set while tasks wait only for `opens_at` */
+  Timers by_priority; /* the same tasks, each by its `timer`, with its priority for a deadline */
+  Timer timer;        /* set while tasks wait only for `opens_at` */
 } Limiter;
 
 static inline void limiter_init(Limiter *limiter, Limiter *outer, size_t most, Nanos interval) {
@@ -50,10 +52,11 @@ typedef enum {
   HOLD_PASSED      /* it is queued, or running */
 } HoldStage;
 
-/* One task's part in all this. Set the first two fields, and zero the rest. */
+/* One task's part in all this. Set the first three fields, and zero the rest. */
 typedef struct Hold {
   const HoldKey *key; /* or NULL */
   Limiter *first;     /* likewise */
+  int64_t priority;   /* a heap_key: the least goes through a limiter first */
   HoldStage stage;
   bool has_key, has_started;
   Limiter *next; /* it has passed the limiters before this */
@@ -81,6 +84,7 @@ typedef struct Holds {
   Link released;
   Link passed;       /* no longer held, and still with a key or a place */
   bool has_loosened; /* a task has given up a key or a place since the owner cleared this */
+  uint64_t arrivals; /* at limiters, so far */
   Keys keys;
   Timers task_timers, limiter_timers;
 } Holds;
@@ -106,6 +110,9 @@ INTERNAL void holds_add(Holds *holds, Hold *hold, Nanos until);
 
 /* The next released task, which has then passed; or NULL. */
 INTERNAL Hold *holds_take_released(Holds *holds);
+
+/* For a task at any stage. */
+INTERNAL void holds_set_priority(Hold *hold, int64_t priority);
 
 /* As a task starts: its rates count from now. */
 INTERNAL void holds_note_start(Holds *holds, Hold *hold);

@@ -266,6 +266,7 @@ bool task_set_priority(Task *task, double priority) {
   if (is_waiting && task_extras(task) && pool->config.order == ORDER_PRIORITY) {
     task_extras(task)->options.priority = priority;
     if (task->is_queued) queue_reorder(&self->queue, task);
+    if (task->flags & TASK_LIMITED) holds_set_priority(task_hold(task), heap_key(priority));
   }
   pool_unlock(self);
   object_release(pool);
@@ -523,7 +524,10 @@ static void set_options(Task *task, const TaskOptions *options) {
   extras->failures = 0;
   const Limits *limits = options->limits;
   if (limits)
-    *task_hold(task) = (Hold){limits->key ? &limits->hold_key : NULL, .first = limits->limiter};
+    *task_hold(task) = (Hold){limits->key ? &limits->hold_key : NULL, limits->limiter,
+                              .priority = task_pool(task)->config.order == ORDER_PRIORITY
+                                              ? heap_key(options->priority)
+                                              : 0};
   task_options_retain(options);
 }
 

@@ -14,7 +14,7 @@ static void limits_clear(Object *object) {
   const Limits *limits = (Limits *)object;
   object_release(limits->key);
   object_release(limiter_owner(limits->limiter));
-  object_release(limits->retry.when);
+  object_release(limits->retry.functions);
 }
 
 Limits *limits_new(const Limits *like) {
@@ -26,7 +26,7 @@ Limits *limits_new(const Limits *like) {
   limits->limiter = like->limiter;
   object_retain(limiter_owner(limits->limiter));
   limits->retry = like->retry;
-  object_retain(limits->retry.when);
+  object_retain(limits->retry.functions);
   return limits;
 }
 

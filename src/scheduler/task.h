@@ -33,8 +33,8 @@ static inline SharedLimiter *limiter_owner(const Limiter *limiter) {
 
 typedef struct {
   uint32_t attempts; /* 0 for no retry */
-  double delay, factor, jitter;
-  BoxedMessage *when; /* retained: the runner's own; may be NULL */
+  double delay, factor, jitter, max_delay;
+  BoxedMessage *functions; /* retained: the runner's `when` and `delay`; NULL if it has neither */
 } Retry;
 
 /* What may hold a task back. Immutable once shared. Each pointer is retained, and may be NULL. */

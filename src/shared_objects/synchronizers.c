@@ -38,27 +38,80 @@ Semaphore *semaphore_new(int64_t permits) {
   if (!semaphore) return NULL;
   semaphore->permits = permits;
   monitor_init(&semaphore->monitor, LOCK_LEAF);
-  list_init(&semaphore->waiters);
+  list_init(&semaphore->line);
   return semaphore;
 }
 
-/* A waiter that is woken may give up instead of trying again, so a release wakes them all. */
-void semaphore_release(Semaphore *semaphore) {
+struct Ticket {
+  Object object;
+  Semaphore *semaphore; /* immutable, and retained */
+  int64_t count;        /* immutable */
+  /* Guarded by the semaphore's lock. */
+  Link link; /* in the line until it is served */
+  Link waiters;
+  bool is_redeemed;
+};
+
+/* With the lock held. */
+static void add_permits_and_serve(Semaphore *semaphore, int64_t count) {
+  int64_t permits = semaphore->permits > INT64_MAX - count ? INT64_MAX : semaphore->permits + count;
+  while (!list_is_empty(&semaphore->line)) {
+    Ticket *first = CONTAINER_OF(semaphore->line.next, Ticket, link);
+    if (first->count > permits) break;
+    permits -= first->count;
+    list_remove(&first->link);
+    monitor_wake_all(&semaphore->monitor, &first->waiters);
+  }
+  semaphore->permits = permits;
+}
+
+void semaphore_release(Semaphore *semaphore, int64_t count) {
   monitor_lock(&semaphore->monitor);
-  semaphore->permits += semaphore->permits < INT64_MAX;
-  monitor_wake_all(&semaphore->monitor, &semaphore->waiters);
+  add_permits_and_serve(semaphore, count);
   monitor_unlock(&semaphore->monitor);
 }
 
-bool semaphore_try_acquire(Semaphore *semaphore, Waiter *waiter) {
+bool semaphore_try_acquire(Semaphore *semaphore, int64_t count) {
   monitor_lock(&semaphore->monitor);
-  bool has_permit = semaphore->permits > 0;
-  if (has_permit)
-    semaphore->permits--;
-  else
-    monitor_enlist(&semaphore->monitor, &semaphore->waiters, waiter);
+  bool takes = semaphore->permits >= count && list_is_empty(&semaphore->line);
+  if (takes) semaphore->permits -= count;
   monitor_unlock(&semaphore->monitor);
-  return has_permit;
+  return takes;
+}
+
+static void ticket_clear(Object *object) {
+  Ticket *ticket = (Ticket *)object;
+  Semaphore *semaphore = ticket->semaphore;
+  monitor_lock(&semaphore->monitor);
+  bool has_permits = !ticket->link.next && !ticket->is_redeemed;
+  if (ticket->link.next) list_remove(&ticket->link);
+  ASSERT(list_is_empty(&ticket->waiters));
+  add_permits_and_serve(semaphore, has_permits ? ticket->count : 0);
+  monitor_unlock(&semaphore->monitor);
+  object_release(semaphore);
+}
+
+Ticket *semaphore_join_line(Semaphore *semaphore, int64_t count) {
+  static const ObjectType TICKET = {KIND_OPAQUE, .clear = ticket_clear};
+  Ticket *ticket = object_new(&TICKET, sizeof *ticket);
+  if (!ticket) return NULL;
+  ticket->semaphore = object_retain(semaphore);
+  ticket->count = count;
+  list_init(&ticket->waiters);
+  monitor_lock(&semaphore->monitor);
+  list_append(&semaphore->line, &ticket->link);
+  add_permits_and_serve(semaphore, 0);
+  monitor_unlock(&semaphore->monitor);
+  return ticket;
+}
+
+bool ticket_redeem(Ticket *ticket, Waiter *waiter) {
+  Monitor *monitor = &ticket->semaphore->monitor;
+  monitor_lock(monitor);
+  bool is_served = ticket->is_redeemed = !ticket->link.next;
+  if (!is_served) monitor_enlist(monitor, &ticket->waiters, waiter);
+  monitor_unlock(monitor);
+  return is_served;
 }
 
 /* ---- Blocking queue ---- */
@@ -109,12 +162,17 @@ static bool grow(Channel *channel) {
   return true;
 }
 
+/* It allocates under the lock, once for each doubling. */
+static bool make_room_for_item(Channel *channel) {
+  bool has_room = channel->size < channel->ring_size;
+  if (!has_room) UNDER_LOCK(has_room = grow(channel));
+  return has_room;
+}
+
 static ChannelResult try_put(Channel *channel, BoxedMessage *box) {
   if (channel->closed) return CHANNEL_CLOSED;
-  if (channel->size == channel->capacity) return CHANNEL_WOULD_BLOCK;
-  bool has_room = channel->size < channel->ring_size;
-  if (!has_room) UNDER_LOCK(has_room = grow(channel)); /* once for each doubling */
-  if (!has_room) return CHANNEL_NO_MEMORY;
+  if (channel->size >= channel->capacity) return CHANNEL_WOULD_BLOCK;
+  if (!make_room_for_item(channel)) return CHANNEL_NO_MEMORY;
   *slot(channel, channel->size++) = object_retain(box);
   monitor_wake_one(&channel->monitor, &channel->takers);
   return CHANNEL_OK;
@@ -129,20 +187,38 @@ static ChannelResult try_take(Channel *channel, BoxedMessage **box) {
   return CHANNEL_OK;
 }
 
-ChannelResult channel_put(Channel *channel, BoxedMessage *box, Waiter *waiter) {
-  monitor_lock(&channel->monitor);
-  ChannelResult result = try_put(channel, box);
-  if (result == CHANNEL_WOULD_BLOCK) monitor_enlist(&channel->monitor, &channel->putters, waiter);
+/* A caller that has been stopped may be the one waiter that was woken, so it wakes the next. */
+static ChannelResult end_operation(Channel *channel, ChannelResult result, Link *waiters,
+                                   Waiter *waiter) {
+  if (result == CHANNEL_WOULD_BLOCK) monitor_enlist(&channel->monitor, waiters, waiter);
+  if (result == CHANNEL_STOPPED) monitor_wake_one(&channel->monitor, waiters);
   monitor_unlock(&channel->monitor);
   return result;
 }
 
-ChannelResult channel_take(Channel *channel, BoxedMessage **box, Waiter *waiter) {
+ChannelResult channel_put(Channel *channel, BoxedMessage *box, Waiter *waiter, StopFlag stop) {
   monitor_lock(&channel->monitor);
-  ChannelResult result = try_take(channel, box);
-  if (result == CHANNEL_WOULD_BLOCK) monitor_enlist(&channel->monitor, &channel->takers, waiter);
+  ChannelResult result = stop_flag_is_set(stop) ? CHANNEL_STOPPED : try_put(channel, box);
+  return end_operation(channel, result, &channel->putters, waiter);
+}
+
+ChannelResult channel_take(Channel *channel, BoxedMessage **box, Waiter *waiter, StopFlag stop) {
+  monitor_lock(&channel->monitor);
+  ChannelResult result = stop_flag_is_set(stop) ? CHANNEL_STOPPED : try_take(channel, box);
+  return end_operation(channel, result, &channel->takers, waiter);
+}
+
+bool channel_put_back(Channel *channel, BoxedMessage *box) {
+  monitor_lock(&channel->monitor);
+  bool has_room = make_room_for_item(channel);
+  if (has_room) {
+    channel->head--;
+    channel->size++;
+    *slot(channel, 0) = object_retain(box);
+    monitor_wake_one(&channel->monitor, &channel->takers);
+  }
   monitor_unlock(&channel->monitor);
-  return result;
+  return has_room;
 }
 
 size_t channel_size(Channel *channel) {

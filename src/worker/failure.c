@@ -70,6 +70,7 @@ static void call_leniently(lua_State *L, Job *job, lua_CFunction function, int l
 /* Leaves the error as it is, since __close handlers are yet to see it. */
 static int keep_traceback(lua_State *L) {
   Job *job = *(Job *volatile *)lua_touserdata(L, lua_upvalueindex(1));
+  if (job) job->has_raised = true;
   if (job && job->deliveries == 0) call_leniently(L, job, trace, 2);
   return 1;
 }

@@ -117,17 +117,35 @@ void hooks_run(State *state, lua_CFunction function, void *argument) {
 typedef struct {
   const Job *job;
   bool says_yes;
+  double seconds;
 } RetryQuestion;
 
 static const Retry *retry_of(const Job *job) { return &task_limits(job->task)->retry; }
 
-static int call_when(lua_State *L) {
+/* Asks the user's `when` and `delay`, of which either may be missing. */
+static int ask_retry_functions(lua_State *L) {
+  enum { WHEN = 2, DELAY, FAILURE };
   RetryQuestion *question = lua_touserdata(L, 1);
   const Job *job = question->job;
-  prelude_decode(L, job->context, message_in(retry_of(job)->when));
+  prelude_decode(L, job->context, message_in(retry_of(job)->functions));
+  lua_settop(L, DELAY);
   decode_error(L, job->context, job->outcome.status, job->outcome.result);
-  lua_call(L, 1, 1);
-  question->says_yes = lua_toboolean(L, -1);
+  if (!lua_isnil(L, WHEN)) {
+    lua_pushvalue(L, WHEN);
+    lua_pushvalue(L, FAILURE);
+    lua_call(L, 1, 1);
+    if (!lua_toboolean(L, -1)) return 0;
+  }
+  if (!lua_isnil(L, DELAY)) {
+    lua_settop(L, FAILURE);
+    lua_pushinteger(L, (lua_Integer)task_extras(job->task)->failures + 1);
+    lua_call(L, 2, 1);
+    question->seconds = lua_tonumber(L, -1);
+    if (lua_type(L, -1) != LUA_TNUMBER || isnan(question->seconds))
+      luaL_error(L, "retry.delay must return a number of seconds, and returned %s",
+                 luaL_tolstring(L, -1, NULL));
+  }
+  question->says_yes = true;
   return 0;
 }
 
@@ -144,14 +162,15 @@ void retry_consider(Job *job) {
   Status status = job->outcome.status;
   bool has_failed =
       status == STATUS_FAILED || status == STATUS_TIME_LIMIT || status == STATUS_MEMORY_LIMIT;
-  RetryQuestion question = {job, !retry->when};
+  RetryQuestion question = {
+      job, !retry->functions,
+      retry->delay ? retry->delay * pow(retry->factor, task_extras(job->task)->failures) : 0};
   if (!has_failed || task_is_done(job->task) || pool_state(job->run->worker->pool) >= POOL_STOP)
     return;
-  if (retry->when) hooks_run(job->state, call_when, &question);
+  if (retry->functions) hooks_run(job->state, ask_retry_functions, &question);
   if (!question.says_yes) return;
-  double seconds =
-      retry->delay ? retry->delay * pow(retry->factor, task_extras(job->task)->failures) : 0;
+  double seconds = fmin(question.seconds, retry->max_delay);
+  if (retry->jitter && isfinite(seconds)) seconds *= 1 + retry->jitter * random_spread(job);
   job->outcome.again = true;
-  job->run->retry_pause = nanos_from_seconds(
-      retry->jitter ? seconds * (1 + retry->jitter * random_spread(job)) : seconds);
+  job->run->retry_pause = nanos_from_seconds(fmin(seconds, retry->max_delay));
 }

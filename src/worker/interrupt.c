@@ -9,6 +9,7 @@
 #include "values/overlay.h"
 #include "worker/failure.h"
 #include "worker/native.h"
+#include <string.h>
 
 /* ---- Debug hook ---- */
 
@@ -67,16 +68,20 @@ static void debug_hook_arm(State *state, lua_State *L, int instructions) {
 
 static bool counts(const DebugHook *hook) { return hook->mask & LUA_MASKCOUNT && hook->count > 0; }
 
-static DebugHook with_polling(State *state, const DebugHook *hook) {
-  bool is_sooner = counts(hook) && hook->remaining < POLL_INSTRUCTIONS;
+static DebugHook with_count_events(State *state, const DebugHook *hook, int instructions) {
+  bool is_sooner = counts(hook) && hook->remaining < instructions;
   return (DebugHook){displace(state, hook), hook->mask | LUA_MASKCOUNT,
-                     is_sooner ? hook->remaining : POLL_INSTRUCTIONS, 0};
+                     is_sooner ? hook->remaining : instructions, 0};
 }
 
 /* Gives L the hook, and takes back what debug_hook_arm asked for. */
 static void install(State *state, lua_State *L, const DebugHook *hook) {
   begin_change(state);
-  DebugHook wanted = state->debug.polls ? with_polling(state, hook) : *hook;
+  const Job *job = job_in(state->context);
+  bool is_late = job && job->late_steps > 0 && job->deliveries == 0;
+  DebugHook wanted = is_late || state->debug.polls
+                         ? with_count_events(state, hook, is_late ? 1 : POLL_INSTRUCTIONS)
+                         : *hook;
   if (wanted.function != lua_gethook(L) || wanted.mask != lua_gethookmask(L) ||
       wanted.count != lua_gethookcount(L))
     lua_sethook(L, wanted.function, wanted.mask, wanted.count);
@@ -280,6 +285,11 @@ DebugHook debug_hook_get(lua_State *L) {
  */
 #define FRESH_CTRL_C (100 * MILLISECOND)
 
+/* The instructions that a job gets after interrupt_note_effect; and for all reasons together. */
+#define STEPS_AFTER_EFFECT 100
+#define MOST_LATE_STEPS 2000
+#define MOST_LEVELS_IN_CLEANUP 16
+
 static bool answer_in_hook(lua_State *L, Job *job);
 
 static Job *job_of_worker(const Worker *worker) {
@@ -476,10 +486,31 @@ static bool makes_way(lua_State *L, Job *job) {
   return true;
 }
 
+bool interrupt_spares_cleanup(lua_State *L, const Job *job) {
+  lua_Debug frame;
+  if (job->late_steps >= MOST_LATE_STEPS || !lua_checkstack(L, 2)) return false;
+  for (int level = 0; level < MOST_LEVELS_IN_CLEANUP && lua_getstack(L, level, &frame); level++) {
+    lua_getinfo(L, "n", &frame);
+    bool is_handler = strcmp(frame.namewhat, "metamethod") == 0 && strstr(frame.name, "close");
+    if (is_handler || (level > 0 && guard_is_unwinding(L, &frame))) return true;
+  }
+  return job->has_raised;
+}
+
+/* The first delivery waits while it would come between an effect and the cleanup that undoes it. */
+static bool may_take_late_step(lua_State *L, Job *job) {
+  if (job->deliveries > 0 || job->late_steps >= MOST_LATE_STEPS) return false;
+  if (job->has_had_effect) job->steps_granted = job->late_steps + STEPS_AFTER_EFFECT;
+  job->has_had_effect = false;
+  bool may = job->late_steps < job->steps_granted || interrupt_spares_cleanup(L, job);
+  job->late_steps += may;
+  return may;
+}
+
 static bool answer_in_hook(lua_State *L, Job *job) {
   if (!interrupt_is_due(job) && makes_way(L, job)) return true;
   interrupt_tick(job);
-  if (!interrupt_is_due(job)) return false;
+  if (!interrupt_is_due(job) || may_take_late_step(L, job)) return false;
   interrupt_deliver(L, job);
   if (!should_yield(L, job)) interrupt_raise(L, job);
   job->has_yielded_to_stop = true;

@@ -74,6 +74,23 @@ INTERNAL bool interrupt_is_due(const Job *job);
 INTERNAL void interrupt_deliver(lua_State *L, Job *job);
 INTERNAL void interrupt_raise(lua_State *L, const Job *job);
 
+/* Is set when the job, which may be NULL, has been interrupted and is not yet cleaning up. */
+static inline StopFlag interrupt_flag(const Job *job) {
+  if (!job || !job->task || job->deliveries > 0) return (StopFlag){0};
+  return (StopFlag){&job->task->future.state, ~0U << STATE_INTERRUPT_SHIFT};
+}
+
+/*
+ * A wait of the job, which may be NULL, has moved an item or a permit. The job then gets a few more
+ * instructions before an interrupt, so that a `<close>` variable can take charge of what has moved.
+ */
+static inline void interrupt_note_effect(Job *job) {
+  if (job) job->has_had_effect = true;
+}
+
+/* Whether L is in a __close handler that may still finish before the interrupt. Never raises. */
+INTERNAL bool interrupt_spares_cleanup(lua_State *L, const Job *job);
+
 /* After a delivery: the next is due after that long. */
 INTERNAL void interrupt_set_grace(Job *job, Nanos grace);
 
@@ -99,6 +116,9 @@ INTERNAL int guard_pcall(lua_State *L);
 
 /* Whether a pcall or an xpcall is under way in the coroutine. */
 INTERNAL bool guard_is_protected(lua_State *L);
+
+/* Whether the frame is a pcall or an xpcall that has caught an error, and is closing variables. */
+INTERNAL bool guard_is_unwinding(lua_State *L, lua_Debug *frame);
 
 /* Before the interrupt is raised: an xpcall that would catch it must not call its handler. */
 INTERNAL void guard_silence_handler(lua_State *L, const Job *job);

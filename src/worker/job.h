@@ -168,6 +168,9 @@ struct Job {
   unsigned deliveries;  /* how often the interrupt has been raised */
   size_t last_delivery; /* the context's count after the last of those */
   Status stopped_by;
+  bool has_had_effect; /* a wait has moved an item or a permit; see interrupt_note_effect */
+  bool has_raised;     /* an error is on its way out of the task */
+  int late_steps, steps_granted; /* instructions that it has run, and may run, before a delivery */
   bool has_yielded_to_stop;
   bool is_paused;               /* its coroutine has yielded in order to wait */
   volatile bool has_been_armed; /* a hook has been set to deliver its interrupt */

@@ -100,6 +100,17 @@ bool guard_is_protected(lua_State *L) {
   return find_protected_call(L, &frame) != NULL;
 }
 
+/* The called function has the first slot that the frame does not; a __close handler lies higher. */
+bool guard_is_unwinding(lua_State *L, lua_Debug *frame) {
+  lua_getinfo(L, "f", frame);
+  lua_CFunction function = lua_tocfunction(L, -1);
+  lua_pop(L, 1);
+  if (function != guarded_pcall && function != guarded_xpcall) return false;
+  bool has_slot = lua_getlocal(L, frame, function == guarded_pcall ? 2 : XPCALL_RESULTS + 1);
+  lua_pop(L, has_slot);
+  return has_slot;
+}
+
 static int keep_error(lua_State *L) {
   (void)L;
   return 1;

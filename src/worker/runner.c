@@ -456,7 +456,7 @@ static bool begin_job(Job *job, State *state, Run *run) {
 
 static bool needs_no_state(const Task *task) {
   return task->flags & TASK_NATIVE && !blueprint_of(task_pool(task))->has_hooks &&
-         !(task->flags & TASK_LIMITED && task_limits(task)->retry.when);
+         !(task->flags & TASK_LIMITED && task_limits(task)->retry.functions);
 }
 
 /* What finish_job does, for a C task that has no state and has not simply succeeded. */
