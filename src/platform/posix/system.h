@@ -25,11 +25,17 @@ static inline Nanos nanos_of_timespec(struct timespec time) {
 
 INTERNAL void futex_reset(void);
 INTERNAL void thread_enter_child(void);
-INTERNAL void child_forget_parent(void);
 
 /* ---- Children ---- */
 
+#ifndef EXECUTORS_NO_COMMANDS
+
+/* For the child of a fork. */
+INTERNAL void child_forget_parent(void);
+
 /* Whether a child has that pipe, given by its inode, as stdin or stdout. Only Linux tells. */
 INTERNAL bool process_child_holds_pipe(uint64_t pipe);
+
+#endif
 
 #endif
