@@ -116,6 +116,7 @@
 #include "worker/dump.c"
 #include "worker/failure.c"
 #include "worker/libraries.c"
+#include "worker/reports.c"
 
 #include "lua_api/arguments.c"
 #include "lua_api/fork_join.c"
@@ -123,7 +124,6 @@
 #include "lua_api/futures.c"
 #include "lua_api/plan.c"
 #include "lua_api/promise.c"
-#include "lua_api/scripts.c"
 #include "lua_api/shared_objects.c"
 #include "lua_api/submit.c"
 #include "lua_api/diagnostics.c"

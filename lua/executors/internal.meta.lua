@@ -15,8 +15,10 @@
 ---@field registers integer
 
 ---@class executors.Internal
----@field newTaskSet fun(stopsAt?: "success"|"otherEnd"): executors.TaskSet
----@field stop fun(set: executors.TaskSet) cancels and interrupts its members, and every later one
+---@field newTaskSet fun(batchStopsAt?: "never"|"success"|"otherEnd"): executors.TaskSet
+---Stops a batch's tasks and waits for their ends. Their failures go with `err`, if there is one.
+---@field finish fun(batch: executors.TaskSet, err: any, failures?: "keep"|"dismiss")
+---@field firstOf fun(futures: executors.Future[]): executors.Future anyOf, but it excuses no loser
 ---@field taskLocals fun(metatable: table): table? the task's, closed if that does not succeed
 ---@field resultBytes fun(future: executors.Future): integer
 ---@field memoryRoom fun(): integer? the bytes left under this state's memoryLimit
@@ -74,8 +76,8 @@
 ---@field countCalls fun(fn: executors.Callable, ...: any): integer
 ---@field handOver fun(forkJoin: function)
 ---@field reclaim fun(handed: lightuserdata): integer, lightuserdata?, executors.Future?
----@field endHandover fun(wasOfUse: boolean)
----@field runCalls fun(fn: executors.Callable, ...: any): boolean, any
+---@field endHandover fun(haveCallsReturned?: true) raises the error of its calls
+---@field runCalls fun(fn: executors.Callable, ...: any): true, any
 ---@field pools fun(): executors.Pool[] those that this state and its tasks have made
 ---@field letOthersRun fun() in a simulation: until every other thread waits
 ---@field threadClock fun(): number the calling thread's processor time

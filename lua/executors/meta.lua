@@ -44,6 +44,7 @@ Executors.TimeUnit = {}
 ---@field location? string the file and line of the call that raised it
 ---@field index? integer the item of `map` or `imap` that failed
 ---@field partial? any[] the results that a `map` had when it failed or timed out
+---@field suppressed? executors.Error[] other errors, which this error would have hidden
 ---@field waiters? executors.Waiter[] who is waiting, in a "deadlock"
 ---@operator concat(any): string
 
@@ -150,7 +151,9 @@ Executors.TimeUnit = {}
 
 ---@class executors.Retry
 ---@field attempts integer the most runs, the first included
----@field delay? number seconds before the second run; default 0
+---Seconds before the second run, by default 0; or a function that gives the pause after each attempt.
+---@field delay? number|fun(err: executors.Error, attempt: integer): number
+---@field maxDelay? number the longest pause
 ---@field factor? number each later pause is this many times the last; default 2
 ---@field jitter? number from 0 to 1: each pause is longer or shorter by up to this fraction
 ---@field when? fun(err: executors.Error): boolean whether that error is worth another run
@@ -870,9 +873,10 @@ local Semaphore = {}
 ---@return executors.Semaphore
 function Executors.newSemaphore(permits) end
 
----Waits for a permit.
+---Waits for permits. Waiters are served in order.
+---@param count? integer default 1
 ---@return executors.Permit
-function Semaphore:acquire() end
+function Semaphore:acquire(count) end
 
 ---Waits only if given a timeout.
 ---@param timeout? number
@@ -880,8 +884,9 @@ function Semaphore:acquire() end
 ---@return executors.Permit|false
 function Semaphore:tryAcquire(timeout, unit) end
 
----Adds a permit.
-function Semaphore:release() end
+---Adds permits.
+---@param count? integer default 1
+function Semaphore:release(count) end
 
 ---How many are free.
 ---@return integer

@@ -155,8 +155,8 @@ static void derive(void) {
 /* Once it has been stopped, no task joins the scope that could start. */
 static void stop_and_join_scope(void) {
   Future *awaited = NULL;
-  task_set_stop(scenario.scope);
-  while (scope_next_awaited(scenario.scope, &awaited) && awaited) {
+  task_set_stop(scenario.scope, CAUSE_SCOPE_ERROR);
+  while (task_set_next_awaited(scenario.scope, &awaited) && awaited) {
     wait_as_client(goal_future(awaited), NEVER);
     object_release(awaited);
   }

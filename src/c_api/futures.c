@@ -11,6 +11,7 @@
 #include "values/encode.h"
 #include "worker/help.h"
 #include "worker/interrupt.h"
+#include "worker/reports.h"
 #include "worker/task.h"
 
 /* ---- Futures ---- */
@@ -47,6 +48,9 @@ executors_status api_status_of(Status status, const Message *result) {
 executors_status executors_future_status(executors_future *future) {
   if (!api_is_usable(future)) return EXECUTORS_INVALID;
   Status status = task_shown_status((Future *)future);
+  if (status_is_failure(status)) future_excuse((Future *)future);
+  if (status == STATUS_CANCELLED)
+    return api_fail(EXECUTORS_CANCELLED, future_message((Future *)future));
   return api_status_of(status, status > STATUS_OK ? future_result((Future *)future) : NULL);
 }
 
@@ -171,7 +175,8 @@ executors_status executors_promise_new(executors_promise **promise, executors_fu
   if (future) *future = NULL;
   if (!promise) return api_fail(EXECUTORS_INVALID, "there is nowhere to put the promise");
   blocking_expect_strangers();
-  if (!(*promise = (executors_promise *)promise_new())) return api_no_memory();
+  reports_begin();
+  if (!(*promise = (executors_promise *)promise_new(NULL))) return api_no_memory();
   if (future) *future = executors_promise_future(*promise);
   return EXECUTORS_OK;
 }

@@ -115,7 +115,7 @@ void executors_group_release(executors_group *group) { object_release(group); }
 executors_status executors_group_cancel(executors_group *group, int interrupt, size_t *cancelled) {
   if (cancelled) *cancelled = 0;
   if (!api_is_usable(group)) return EXECUTORS_INVALID;
-  ptrdiff_t count = task_set_cancel(((View *)group)->members, interrupt);
+  ptrdiff_t count = task_set_cancel(((View *)group)->members, interrupt, CAUSE_CANCEL_ALL);
   if (cancelled && count > 0) *cancelled = (size_t)count;
   return count < 0 ? api_no_memory() : EXECUTORS_OK;
 }
@@ -130,7 +130,7 @@ static executors_status await_each(Future *const *futures, size_t count, Nanos d
 
 static executors_status await_scope(TaskSet *scope, Nanos deadline) {
   for (Future *awaited;;) {
-    if (!scope_next_awaited(scope, &awaited)) return api_no_memory();
+    if (!task_set_next_awaited(scope, &awaited)) return api_no_memory();
     if (!awaited) break;
     executors_status status = api_await(awaited, deadline);
     object_release(awaited);

@@ -3,6 +3,7 @@
 #include "driver/group.h"
 #include "scheduler/control.h"
 #include "scheduler/inspect.h"
+#include "scheduler/submit.h"
 #include "tracing/trace.h"
 
 /* ---- Effects ---- */
@@ -125,7 +126,11 @@ void execute_sleep(Sleeper *sleeper, Nanos until, bool untimed) {
 }
 
 bool execute_watchdog(Pool *pool, Nanos *next) {
-  bool is_needed = watchdog_inspect(pool, next);
+  Link superseded;
+  list_init(&superseded);
+  bool is_needed = watchdog_inspect(pool, next, &superseded);
+  for (Future *task; (task = future_of(list_pop(&superseded))); object_release(task))
+    task_start_successor((Task *)task);
   event_signal(&group_of(pool)->rests);
   return is_needed;
 }
@@ -213,8 +218,10 @@ void execute_nested(Worker *worker, Future *awaited) {
   waiter->is_nesting = false;
 }
 
-bool execute_may_lend_thread(Worker *worker) {
-  return worker_is_held(worker) && has_stack_to_spare(worker);
+bool execute_may_lend_thread(Worker *worker, const Future *awaited) {
+  bool may_need_them = worker_is_held(worker) || (awaited && task_set_gate_awaits_ends(awaited) &&
+                                                  worker_has_suspended_run(worker));
+  return may_need_them && has_stack_to_spare(worker);
 }
 
 void execute_ready_run(Worker *worker) { run_on_top(worker_take_ready(worker)); }

@@ -92,9 +92,10 @@ INTERNAL void execute_nested(Worker *worker, Future *awaited);
 
 /*
  * A run that went on while its worker was held may then block where it cannot yield, and need the
- * run that holds the worker. So it lends its thread to the suspended runs that become ready.
+ * run that holds the worker. So it lends its thread to the suspended runs that become ready. So
+ * does a run that waits for stopped tasks to end. `awaited` may be NULL.
  */
-INTERNAL bool execute_may_lend_thread(Worker *worker);
+INTERNAL bool execute_may_lend_thread(Worker *worker, const Future *awaited);
 INTERNAL void execute_ready_run(Worker *worker);
 
 #endif

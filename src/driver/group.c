@@ -25,16 +25,19 @@ PoolGroup *group_new(void) {
 }
 
 /* A simulation's pools are leased, so that no collector can change the order of its events. */
-void group_add(PoolGroup *group, Member *member) {
+bool group_add(PoolGroup *group, Member *member) {
   if (group->simulation)
     pool_lease(member->pool);
   else
     object_retain(member->pool);
   if (member->pool->config.manual) group->has_had_manual_pool = true;
   monitor_lock(&group->monitor);
-  list_append(&group->members, &member->group_link);
+  bool is_open = !group->is_sealed;
+  if (is_open) list_append(&group->members, &member->group_link);
   member->number = ++group->last_number;
   monitor_unlock(&group->monitor);
+  if (!is_open) object_release(member->pool);
+  return is_open;
 }
 
 void group_remove(Member *member) {
@@ -52,6 +55,13 @@ void group_remove(Member *member) {
     pool_end_lease(pool);
   else
     object_release(pool);
+}
+
+Pool *group_seal(PoolGroup *group) {
+  monitor_lock(&group->monitor);
+  group->is_sealed = true;
+  monitor_unlock(&group->monitor);
+  return group_next_pool(group, NULL);
 }
 
 /* From the start again if `previous` has left the group. */

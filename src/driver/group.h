@@ -14,6 +14,8 @@ typedef struct {
   TaskSet *promised;      /* immutable; in a simulation, its promises' unsettled futures */
   Mailbox *mailbox; /* retained; set by the host's thread, before a pool that runs tasks is made */
   atomic_bool has_had_manual_pool;
+  atomic_bool
+      is_stand_alone; /* its host is the stock interpreter; set before its first pool is made */
 
   Event changes; /* see DriverLink.changes */
   Event rests;   /* a thread of a pool has gone to sleep with no deadline, or has ended */
@@ -23,7 +25,8 @@ typedef struct {
 
   Monitor monitor; /* guards the rest, and its members */
   Link members;    /* those that have not terminated, oldest first */
-  Pool *timers;    /* the member that pools.h uses, or NULL */
+  bool is_sealed;
+  Pool *timers; /* the member that pools.h uses, or NULL */
   uint64_t last_number, last_turn;
   _Atomic uint64_t last_unnamed; /* in a simulation: the N of the last "pool-N-thread" */
   /* Each thread that ends joins the one that ended before it. */
@@ -56,8 +59,12 @@ static inline Member *member_at(Link *link) { return CONTAINER_OF(link, Member, 
 /* It belongs to the calling thread's simulation, if there is one. NULL when out of memory. */
 INTERNAL PoolGroup *group_new(void);
 
-INTERNAL void group_add(PoolGroup *group, Member *member);
+/* False if the group is sealed. */
+INTERNAL bool group_add(PoolGroup *group, Member *member);
 INTERNAL void group_remove(Member *member);
+
+/* The group takes no more pools. Returns the first that it still has, retained; or NULL. */
+INTERNAL Pool *group_seal(PoolGroup *group);
 
 /* The pool after `previous`, retained, or NULL; and releases `previous`. Begin with NULL. */
 INTERNAL Pool *group_next_pool(PoolGroup *group, Pool *previous);

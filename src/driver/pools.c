@@ -132,6 +132,7 @@ static Member *member_new(PoolGroup *group, bool is_manual, TaskSet *owner) {
   if (!member) return NULL;
   member->link.relay.notify = is_manual ? manual_notify : NULL;
   member->link.driver = is_manual ? &MANUAL_DRIVER : &THREAD_DRIVER;
+  member->link.leaves_stuck_workers = group->is_stand_alone;
   member->link.group = object_retain(group);
   member->link.mailbox = group->mailbox;
   member->link.changes = &group->changes;
@@ -151,9 +152,10 @@ Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *settings, T
   bool can_have_workers = thread_set_pointer(worker_current());
   Member *member = can_have_workers ? member_new(group, config.manual, owner) : NULL;
   Pool *pool = member ? member->pool = pool_new(&member->link, &config, settings) : NULL;
-  if (pool) group_add(group, member);
+  bool is_added = pool && group_add(group, member);
+  if (!is_added) object_release(pool);
   object_release(member);
-  return pool;
+  return is_added ? pool : NULL;
 }
 
 /* ---- Timer ---- */
@@ -303,15 +305,18 @@ static void wait_until_closed(const Closing *closing, const Reminder *reminder) 
   review_stop(&changes);
 }
 
+/* Reporting a failure may take a task, and even a new pool. */
 void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder) {
+  Closing closing = {group, abruptly, clock_after(DAEMON_PATIENCE)};
   if (group->mailbox) mailbox_close(group->mailbox);
-  wait_until_closed(&(Closing){group, abruptly, clock_after(DAEMON_PATIENCE)}, reminder);
+  wait_until_closed(&closing, reminder);
   /*
    * After the simulation no collector may cancel its promises' futures, and their listeners would
    * keep them alive.
    */
-  if (group->promised) task_set_cancel(group->promised, false);
-  Pool *stuck = group_next_pool(group, NULL);
+  if (group->promised) task_set_cancel(group->promised, false, CAUSE_DROPPED_PROMISE);
+  while (failures_report_all(group)) wait_until_closed(&closing, NULL);
+  Pool *stuck = group_seal(group);
   group_join_threads(group, true);
   if (stuck)
     shared_library_keep_own();

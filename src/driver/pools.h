@@ -38,9 +38,9 @@ typedef struct {
 
 /*
  * Shuts every pool down and waits for them; `abruptly`, and for daemons, as by shutdownNow. Waits
- * that nothing can end any more are interrupted. Daemon workers that are stuck are left behind,
- * and keep the library loaded.
- * `reminder` may be NULL.
+ * that nothing can end any more are interrupted. Failures that nobody has read are then reported.
+ * Stuck workers of a daemon pool, or of the stock interpreter, are left behind, and keep the
+ * library loaded. `reminder` may be NULL.
  */
 INTERNAL void group_close(PoolGroup *group, bool abruptly, const Reminder *reminder);
 

@@ -37,6 +37,13 @@ static bool attempt_termination(void *argument, Waiter *waiter) {
   return true;
 }
 
+static bool attempt_closing(void *pool, Waiter *waiter) {
+  if (attempt_termination(pool, waiter)) return true;
+  if (!pool_is_given_up(pool)) return false;
+  if (waiter) waiter_leave(waiter);
+  return true;
+}
+
 static bool attempt_quiescence(void *pool, Waiter *waiter) {
   return pool_is_quiescent(pool, waiter);
 }
@@ -52,6 +59,8 @@ Goal goal_future(Future *future) { return (Goal){attempt_future, future, {NEED_F
 Goal goal_termination(Pool *pool) {
   return (Goal){attempt_termination, pool, {NEED_TERMINATION, pool}};
 }
+Goal goal_closing(Pool *pool) { return (Goal){attempt_closing, pool, {NEED_TERMINATION, pool}}; }
+
 Goal goal_quiescence(Pool *pool) {
   return (Goal){attempt_quiescence, pool, {NEED_QUIESCENCE, pool}};
 }
@@ -413,7 +422,7 @@ WaitVerdict wait_for(WaitPlan *plan) {
     Pause pause = choose_pause(plan, run);
     if (runs_in_place && pause != PAUSE_SUSPENDED) execute_in_place(worker, future, plan->deadline);
     verdict = pause ? pause_run(plan, run, pause)
-                    : block_thread(plan, run, steals && execute_may_lend_thread(worker));
+                    : block_thread(plan, run, steals && execute_may_lend_thread(worker, future));
     if (verdict == WAIT_PAUSED && pause) return verdict;
     if (verdict == WAIT_PAUSED) execute_ready_run(worker);
   }
@@ -457,5 +466,6 @@ OfferResult offer_resolve(Offer *offer, const Submitter *how, void *submitter) {
 
 void offer_settle(Task *task, bool is_told) {
   bool spares_scope = is_told && task_options(task)->scope;
+  if (is_told) future_excuse(&task->future);
   future_settle(&task->future, spares_scope ? STATUS_CANCELLED : STATUS_DISCARDED);
 }

@@ -33,6 +33,7 @@ typedef struct {
 
 INTERNAL Goal goal_future(Future *future);
 INTERNAL Goal goal_termination(Pool *pool);
+INTERNAL Goal goal_closing(Pool *pool); /* the same, or the pool is given up (control.h) */
 INTERNAL Goal goal_quiescence(Pool *pool);
 
 /* ---- Waiting ---- */

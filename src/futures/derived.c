@@ -6,6 +6,7 @@ typedef struct Derived Derived;
 
 typedef enum {
   DERIVE_ANY,
+  DERIVE_RACE,
   DERIVE_ALL,
   DERIVE_SETTLED,
   DERIVE_TIMEOUT,  /* the inputs are a future and its timer */
@@ -70,7 +71,8 @@ static void let_go_of_inputs(Future *future) {
   untie(derived, inputs, derived->ties + (derived->rule == DERIVE_COMPOSED && !next_inputs));
   if (derived->rule == DERIVE_TIMEOUT) {
     future_cancel(inputs->items[1], false);
-    if (status_in(state) == STATUS_TIME_LIMIT) future_cancel(inputs->items[0], true);
+    if (status_in(state) == STATUS_TIME_LIMIT)
+      future_cancel_for(inputs->items[0], true, CAUSE_OR_TIMEOUT);
     object_release(derived); /* whoever publishes has another reference */
   }
   object_release(inputs);
@@ -96,14 +98,14 @@ static bool decide_all_succeeded(Derived *derived) {
 static bool decide_all_settled(Derived *derived, const FutureList *inputs) {
   size_t i = 0;
   while (i < inputs->count && future_status(inputs->items[i]) == STATUS_OK) i++;
-  return i < inputs->count ? future_decide_like(&derived->future, inputs->items[i])
+  return i < inputs->count ? future_decide_like(&derived->future, inputs->items[i], true)
                            : decide_all_succeeded(derived);
 }
 
 static bool decide_observed(Derived *derived, Future *step, Future *observed) {
   bool has_observed_failed = future_is_done(observed) && future_status(observed) != STATUS_OK;
   bool takes_observed = future_status(step) == STATUS_OK || has_observed_failed;
-  return future_decide_like(&derived->future, takes_observed ? observed : step);
+  return future_decide_like(&derived->future, takes_observed ? observed : step, true);
 }
 
 /* For the two rules that look at all inputs, and not only at the input that has just finished. */
@@ -133,6 +135,25 @@ static bool follow_result(Derived *derived, const Future *step) {
   return true;
 }
 
+static bool decide_race(Derived *derived, Future *winner) {
+  FutureList *inputs = inputs_of(derived);
+  bool is_decided = inputs && future_decide_like(&derived->future, winner, true);
+  for (size_t i = 0; is_decided && i < inputs->count; i++)
+    if (inputs->items[i] != winner) future_excuse(inputs->items[i]);
+  object_release(inputs);
+  return is_decided;
+}
+
+/* The timeout's reader is to see the last error of a task that was being retried. */
+static bool decide_timed_out(Derived *derived) {
+  FutureList *inputs = inputs_of(derived);
+  Failure *last = inputs ? future_failure(inputs->items[0], 0) : NULL;
+  if (last && last->role == AS_HIDDEN) future_add_failure(&derived->future, object_retain(last));
+  object_release(last);
+  object_release(inputs);
+  return future_decide(&derived->future, STATUS_TIME_LIMIT, true);
+}
+
 /* True if the input's outcome has decided the derived future. */
 static bool apply_rule(Derived *derived, Future *input, bool is_first_input) {
   Status status = future_status(input);
@@ -143,14 +164,15 @@ static bool apply_rule(Derived *derived, Future *input, bool is_first_input) {
   case DERIVE_SETTLED: return --derived->missing == 0 && decide_by_all_inputs(derived);
   case DERIVE_TIMEOUT:
     if (is_first_input || status_is_shortage(status)) break;
-    return status == STATUS_OK && future_decide(&derived->future, STATUS_TIME_LIMIT, true);
+    return status == STATUS_OK && decide_timed_out(derived);
   case DERIVE_OBSERVED: return is_first_input && decide_by_all_inputs(derived);
   case DERIVE_COMPOSED:
     if (status == STATUS_OK && follow_result(derived, input)) return false;
     break;
+  case DERIVE_RACE: return decide_race(derived, input);
   case DERIVE_ANY: break;
   }
-  return future_decide_like(&derived->future, input);
+  return future_decide_like(&derived->future, input, true);
 }
 
 static Future *on_tied_input_done(Listener *listener, Future *input) {
@@ -165,26 +187,27 @@ static Future *on_tied_input_done(Listener *listener, Future *input) {
 /* ---- The type ---- */
 
 /* Sets `*next` to the input that is to be cancelled too, retained, or to NULL. */
-static bool cancel_alone(Future *future, bool interrupt, Future **next) {
+static bool cancel_alone(Future *future, bool interrupt, Cause cause, Future **next) {
   const Derived *derived = (Derived *)future;
   unsigned state = future_lock(future);
   bool is_pending = status_in(state) == STATUS_PENDING;
   bool goes_on = derived->rule == DERIVE_OBSERVED ||
                  (derived->rule == DERIVE_COMPOSED && (derived->next_inputs || interrupt));
   *next = is_pending && goes_on ? object_retain(derived->inputs->items[0]) : NULL;
-  future_unlock(future, is_pending ? with_status(state, STATUS_CANCELLED) : state);
+  future_unlock(future,
+                is_pending ? with_cause(with_status(state, STATUS_CANCELLED), cause) : state);
   return is_pending;
 }
 
 /* In a loop, since composed futures may follow one another to any depth. */
-static bool cancel_derived(Future *future, bool interrupt) {
+static bool cancel_derived(Future *future, bool interrupt, Cause cause) {
   Future *next;
-  if (!cancel_alone(future, interrupt, &next)) return false;
+  if (!cancel_alone(future, interrupt, cause, &next)) return false;
   for (Future *inner; next && future_type(next) == future_type(future); object_release(inner)) {
     inner = next;
-    if (cancel_alone(inner, interrupt, &next)) future_publish(inner);
+    if (cancel_alone(inner, interrupt, cause, &next)) future_publish(inner);
   }
-  if (next) future_cancel(next, interrupt);
+  if (next) future_cancel_for(next, interrupt, cause);
   object_release(next);
   future_publish(future);
   return true;
@@ -193,9 +216,9 @@ static bool cancel_derived(Future *future, bool interrupt) {
 static FutureList *list_derived_inputs(Future *future, size_t most, InputRule *rule) {
   Derived *derived = (Derived *)future;
   (void)most;
-  *rule = derived->rule == DERIVE_ANY || derived->rule == DERIVE_TIMEOUT ? INPUTS_ANY
-          : derived->rule == DERIVE_ALL                                  ? INPUTS_ALL_OK
-                                                                         : INPUTS_ALL;
+  *rule = derived->rule <= DERIVE_RACE || derived->rule == DERIVE_TIMEOUT ? INPUTS_ANY
+          : derived->rule == DERIVE_ALL                                   ? INPUTS_ALL_OK
+                                                                          : INPUTS_ALL;
   return inputs_of(derived);
 }
 
@@ -251,6 +274,10 @@ static Future *derive_from_pair(DerivedRule rule, Future *first, Future *second)
 
 Future *derive_any(const FutureList *inputs, Future *like) {
   return derive(DERIVE_ANY, inputs, like, NULL);
+}
+
+Future *derive_race(const FutureList *inputs, Future *like) {
+  return derive(DERIVE_RACE, inputs, like, NULL);
 }
 
 Future *derive_all(const FutureList *inputs, Future *like, const Draft *result) {

@@ -8,10 +8,13 @@
 
 #include "futures/future.h"
 
-/* These three have the home and the scope of `like`, which is one of the inputs, or NULL. */
+/* These four have the home and the scope of `like`, which is one of the inputs, or NULL. */
 
 /* The outcome of the first input to finish. */
 INTERNAL Future *derive_any(const FutureList *inputs, Future *like);
+
+/* The same, and the failures of the other inputs are not reported. */
+INTERNAL Future *derive_race(const FutureList *inputs, Future *like);
 
 /* `result` once all inputs have succeeded; or the outcome of the first that does not succeed. */
 INTERNAL Future *derive_all(const FutureList *inputs, Future *like, const Draft *result);

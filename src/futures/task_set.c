@@ -22,6 +22,7 @@ struct TaskSet {
   Object object;
   /* Immutable once shared. The pointers are retained, and may be NULL. */
   StopRule rule;
+  bool is_batch;
   TaskSet *outer;
   Future *timer;
 
@@ -29,6 +30,8 @@ struct TaskSet {
   atomic_bool is_owned, is_closed, has_reported;
   atomic_uint additions;
   atomic_bool is_stopped, has_tags; /* written under the lock */
+  atomic_bool is_ending;            /* likewise: its gate now opens when no member is left */
+  Cause cause; /* written under the lock before `is_stopped`, and immutable from then on */
 
   Mutex lock; /* guards the rest */
   Link members;
@@ -36,9 +39,12 @@ struct TaskSet {
   FutureList *light; /* those that joined lightly, done or not, oldest first; may be NULL */
   size_t light_limit;
   ScopeOutcome outcome;
+
+  Failures failures;
+  size_t failures_taken;
   Listener on_timer; /* listens only while there are members, so an idle scope holds no script up */
   Link arrived;      /* of members whose tags have yet to be taken */
-  Future *gate;      /* retained, or NULL: succeeds when a tag arrives, or a scope is empty */
+  Future *gate;      /* retained, or NULL: succeeds when a tag arrives, or as `is_ending` says */
   /* What a gate inherits from the members, so that its waiter knows which pool to serve. */
   Object *home;
   unsigned gate_bits; /* STATE_SPINS and STATE_FOREIGN */
@@ -64,6 +70,8 @@ static Membership *membership_at(Link *link) {
 
 static bool is_scope(const TaskSet *set) { return set->rule == STOP_AT_FAILURE; }
 
+static bool waits_for_ends(const TaskSet *set) { return is_scope(set) || set->is_batch; }
+
 static void task_set_clear(Object *object) {
   TaskSet *set = (TaskSet *)object;
   ASSERT(set->count == 0 && !set->gate);
@@ -72,6 +80,8 @@ static void task_set_clear(Object *object) {
   if (set->timer && !object_is_stale(set->timer) && !object_is_across_simulation(set->timer))
     future_cancel(set->timer, false);
   message_release((Message *)set->outcome.result);
+  object_release(set->outcome.failure);
+  failures_free(&set->failures);
   object_release(set->light);
   object_release(set->timer);
   object_release(set->outer);
@@ -87,6 +97,12 @@ TaskSet *task_set_new(StopRule rule, TaskSet *outer) {
   set->outcome.status = STATUS_OK;
   list_init(&set->members);
   list_init(&set->arrived);
+  return set;
+}
+
+TaskSet *batch_new(StopRule rule) {
+  TaskSet *set = task_set_new(rule, NULL);
+  if (set) set->is_batch = true;
   return set;
 }
 
@@ -114,12 +130,13 @@ static void unlock_set(TaskSet *set) {
 
 /*
  * The newest members go first, so that a worker which is freed does not start another member. Each
- * member moves to the front of the list, since a scope keeps a member until its execution has
- * ended.
+ * member moves to the front of the list, since a scope or a batch keeps a member until its
+ * execution has ended.
  */
-void task_set_stop(TaskSet *set) {
+void task_set_stop(TaskSet *set, Cause cause) {
   for (Future *future;; object_release(future)) {
     lock_set(set);
+    if (!set->is_stopped) set->cause = cause;
     set->is_stopped = true;
     Membership *newest = set->count > 0 ? membership_at(set->members.prev) : NULL;
     future = newest && !newest->was_stopped ? object_retain(newest->future) : NULL;
@@ -130,7 +147,8 @@ void task_set_stop(TaskSet *set) {
     }
     unlock_set(set);
     if (!future) return;
-    if (!future_cancel(future, true) && is_scope(set) && future_type(future)->interrupt)
+    if (!future_cancel_for(future, true, set->cause) && waits_for_ends(set) &&
+        future_type(future)->interrupt)
       future_type(future)->interrupt(future);
   }
 }
@@ -139,6 +157,9 @@ void task_set_stop(TaskSet *set) {
 static bool note_stop(TaskSet *set, ScopeOutcome outcome) {
   if (set->is_stopped) return false;
   set->outcome = outcome;
+  set->cause = !is_scope(set)          ? CAUSE_BULK_CALL
+               : outcome.has_timed_out ? CAUSE_SCOPE_TIMEOUT
+                                       : CAUSE_SCOPE_FAILURE;
   set->is_stopped = true;
   return true;
 }
@@ -156,7 +177,7 @@ static Future *on_scope_timer(Listener *listener, Future *timer) {
   lock_set(scope);
   bool stops = scope->count > 0 && note_timer(scope);
   unlock_set(scope);
-  if (stops) task_set_stop(scope);
+  if (stops) task_set_stop(scope, scope->cause);
   object_release(scope);
   return NULL;
 }
@@ -204,14 +225,39 @@ static Future *arrive(TaskSet *set, Membership *member) {
   return open_gate(set);
 }
 
-static Future *on_member_ended(Listener *listener, Future *future) {
+/* With the lock held. Takes a shown failure out of the list, for the caller to release; or NULL. */
+static Failure *take_shown_failure(TaskSet *set) {
+  Failures *failures = &set->failures;
+  bool has_shown = failures->count > set->failures_taken &&
+                   failure_is_shown(failures->items[failures->count - 1]);
+  return has_shown ? failures->items[--failures->count] : NULL;
+}
+
+/* A stream that goes on after errors must not make the list grow without end. */
+static NOINLINE void collect_failures(TaskSet *set, Future *future, Failure *failure) {
+  for (size_t next = 1; failure; failure = future_failure(future, next++)) {
+    for (Failure *shown = failure; shown;) {
+      lock_set(set);
+      if (!(shown = take_shown_failure(set))) failures_add(&set->failures, failure);
+      unlock_set(set);
+      object_release(shown);
+    }
+    object_release(failure);
+  }
+}
+
+static Future *on_member_ended(Listener *listener, Future *ended) {
   Membership *member = (Membership *)listener;
   TaskSet *set = member->set;
+  Future *future = member->future;
+  Failure *failure = member->may_stop_set && waits_for_ends(set) ? future_failure(future, 0) : NULL;
+  (void)ended;
+  if (failure) collect_failures(set, future, failure);
   lock_set(set);
   list_remove(&member->link);
   bool is_empty = --set->count == 0, arrives = member->tag != TAG_NONE;
   bool was_timing = is_empty && set->timer && future_unlisten(set->timer, &set->on_timer);
-  Future *gate = arrives ? arrive(set, member) : is_empty && is_scope(set) ? open_gate(set) : NULL;
+  Future *gate = arrives ? arrive(set, member) : is_empty && set->is_ending ? open_gate(set) : NULL;
   unlock_set(set);
   if (!arrives) memory_free(member);
   object_release(future);
@@ -220,9 +266,10 @@ static Future *on_member_ended(Listener *listener, Future *future) {
 }
 
 static Future *leave_when_ended(Membership *member, Future *future) {
-  bool (*listen_for_end)(Future *, Listener *) = future_type(future)->listen_for_end;
+  const FutureType *type = future_type(future);
   member->listener.notify = on_member_ended;
-  if (is_scope(member->set) && listen_for_end && listen_for_end(future, &member->listener))
+  if (waits_for_ends(member->set) && type->listen_for_end &&
+      type->listen_for_end(future, &member->listener, is_scope(member->set)))
     return NULL;
   return on_member_ended(&member->listener, future);
 }
@@ -231,19 +278,23 @@ static Future *leave_when_ended(Membership *member, Future *future) {
 static Future *on_member_done(Listener *listener, Future *future) {
   Membership *member = (Membership *)listener;
   TaskSet *set = member->set;
-  Status status = future_status(future);
-  if (!member->may_stop_set || set->is_stopped || !meets_stop_rule(set->rule, status))
+  ScopeOutcome outcome = {.status = future_status(future)};
+  if (!member->may_stop_set || set->is_stopped || !meets_stop_rule(set->rule, outcome.status))
     return leave_when_ended(member, future);
-  const Message *result = is_scope(set) ? future_result(future) : NULL;
-  Message *copy = result ? message_share(result) : NULL;
+  if (is_scope(set)) {
+    outcome.result = future_result(future) ? message_share(future_result(future)) : NULL;
+    outcome.failure = future_outcome_failure(future);
+  }
   lock_set(object_retain(set));
-  bool stops = note_stop(set, (ScopeOutcome){.status = status, .result = copy});
+  bool stops = note_stop(set, outcome);
   unlock_set(set);
   Future *gate = leave_when_ended(member, future);
-  if (stops)
-    task_set_stop(set);
-  else
-    message_release(copy);
+  if (stops) {
+    task_set_stop(set, set->cause);
+  } else {
+    message_release((Message *)outcome.result);
+    object_release(outcome.failure);
+  }
   object_release(set);
   return gate;
 }
@@ -284,15 +335,16 @@ static Membership *join_set(TaskSet *set, Future *future, Membership fields) {
   member->listener.notify = on_member_done;
   member->set = object_retain(set);
   member->future = object_retain(future);
-  if (set->timer) future_set_bits(future, STATE_HAS_DEADLINE);
+  if (waits_for_ends(set))
+    future_set_bits(future, STATE_END_IS_AWAITED | (set->timer ? STATE_HAS_DEADLINE : 0));
   lock_set(set);
   if (set->count++ == 0 && set->timer) start_timing_scope(set);
   list_append(&set->members, &member->link);
-  if (member->tag != TAG_NONE) note_home(set, future);
+  if (member->tag != TAG_NONE || set->is_batch) note_home(set, future);
   bool is_stopped = set->is_stopped;
   unlock_set(set);
   future_listen_or_notify(future, &member->listener);
-  if (is_stopped) future_cancel(future, true);
+  if (is_stopped) future_cancel_for(future, true, set->cause);
   return member;
 }
 
@@ -481,8 +533,8 @@ static void gate_clear(Object *object) {
 
 static FutureList *list_gate_inputs(Future *gate, size_t most, InputRule *rule) {
   TaskSet *set = ((Gate *)gate)->set;
-  *rule = is_scope(set) ? INPUTS_ALL_ENDED : INPUTS_ANY;
   lock_set(set);
+  *rule = set->is_ending ? INPUTS_ALL_ENDED : INPUTS_ANY;
   FutureList *members = set->gate == gate && set->count <= most ? list_members(set, true, 0) : NULL;
   unlock_set(set);
   return members;
@@ -494,9 +546,13 @@ bool task_set_has_gate(const TaskSet *set, const Future *future) {
   return future_type(future) == &GATE && ((const Gate *)future)->set == set;
 }
 
+bool task_set_gate_awaits_ends(const Future *future) {
+  return future_type(future) == &GATE && ((const Gate *)future)->set->is_ending;
+}
+
 /* With the lock held. */
 static Future *install_gate(TaskSet *set, Gate *gate) {
-  bool is_open = is_scope(set) ? set->count == 0 : set->has_tags;
+  bool is_open = set->is_ending ? set->count == 0 : set->has_tags;
   gate->set = object_retain(set);
   gate->future.home = object_retain(set->home);
   gate->future.state =
@@ -544,6 +600,45 @@ void task_set_on_arrival(TaskSet *set, void (*wake)(void *), void *argument) {
   unlock_set(set);
 }
 
+/* ---- The end of a scope or a batch ---- */
+
+static bool is_unfinished(Future *future) { return !future_is_done(future); }
+
+/*
+ * Waiting for a member itself, and not for the gate, lets a worker run that member in place. The
+ * members of a batch may be anywhere, so the gate is foreign.
+ */
+bool task_set_next_awaited(TaskSet *set, Future **awaited) {
+  lock_set(set);
+  bool is_empty = set->count == 0;
+  set->is_ending = true;
+  set->gate_bits |= STATE_FOREIGN;
+  if (set->gate) future_set_bits(set->gate, STATE_FOREIGN);
+  unlock_set(set);
+  *awaited = is_empty ? NULL : task_set_find(set, is_unfinished);
+  return is_empty || *awaited || (*awaited = task_set_gate(set));
+}
+
+bool task_set_is_empty(TaskSet *set) {
+  lock_set(set);
+  bool is_empty = set->count == 0;
+  unlock_set(set);
+  return is_empty;
+}
+
+Failure *task_set_take_failure(TaskSet *set) {
+  for (Failure *failure;; object_release(failure)) {
+    lock_set(set);
+    Failure **next = set->failures_taken < set->failures.count
+                         ? &set->failures.items[set->failures_taken++]
+                         : NULL;
+    failure = next ? *next : NULL;
+    if (next) *next = NULL;
+    unlock_set(set);
+    if (!failure || !failure_is_shown(failure)) return failure;
+  }
+}
+
 /* ---- Scopes ---- */
 
 /* A scope's members may be on any pool, so its gate is foreign. */
@@ -551,19 +646,9 @@ void scope_open(TaskSet *set, Object *home, Future *timer) {
   set->rule = STOP_AT_FAILURE;
   set->home = object_retain(home);
   set->gate_bits = STATE_FOREIGN;
+  set->is_ending = true;
   set->timer = object_retain(timer);
   set->on_timer.notify = on_scope_timer;
-}
-
-static bool is_unfinished(Future *future) { return !future_is_done(future); }
-
-/* Waiting for a member itself, and not for the gate, lets a worker run that member in place. */
-bool scope_next_awaited(TaskSet *scope, Future **awaited) {
-  lock_set(scope);
-  bool is_empty = scope->count == 0;
-  unlock_set(scope);
-  *awaited = is_empty ? NULL : task_set_find(scope, is_unfinished);
-  return is_empty || *awaited || (*awaited = task_set_gate(scope));
 }
 
 static bool is_bad(ScopeOutcome outcome) {
@@ -578,6 +663,7 @@ ScopeOutcome scope_report(TaskSet *scope) {
     if (each != scope && each->is_stopped && !is_bad(outcome)) outcome.status = STATUS_CANCELLED;
     unlock_set(each);
   }
+  failure_dismiss(outcome.failure);
   outcome.was_reported = is_bad(outcome) && atomic_exchange(&scope->has_reported, true);
   return outcome;
 }

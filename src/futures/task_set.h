@@ -25,6 +25,12 @@ typedef enum {
 /* The members of the new set also join `outer`, which may be NULL. NULL when out of memory. */
 INTERNAL TaskSet *task_set_new(StopRule rule, TaskSet *outer);
 
+/*
+ * A batch has the tasks of one bulk call. Like a scope, it keeps each member until the member's
+ * execution has ended, and takes the members' failures. But it does not wait for a stuck execution.
+ */
+INTERNAL TaskSet *batch_new(StopRule rule);
+
 /* ---- Adding ---- */
 
 typedef enum {
@@ -51,12 +57,12 @@ INTERNAL Future *task_set_newest_light(TaskSet *set);
 INTERNAL Future *task_set_find(TaskSet *set, bool (*accepts)(Future *member));
 
 /* Cancels the present members, and returns how many; or -1 when out of memory. */
-static inline ptrdiff_t task_set_cancel(TaskSet *set, bool interrupt) {
-  return future_list_cancel(task_set_list(set), interrupt);
+static inline ptrdiff_t task_set_cancel(TaskSet *set, bool interrupt, Cause cause) {
+  return future_list_cancel(task_set_list(set), interrupt, cause);
 }
 
 /* Cancels and interrupts the members, and every later one. It needs no memory. */
-INTERNAL void task_set_stop(TaskSet *set);
+INTERNAL void task_set_stop(TaskSet *set, Cause cause);
 
 /*
  * Sets that one execution owns form a stack, which is linked through the sets. Whoever holds the
@@ -70,7 +76,7 @@ INTERNAL TaskSet *task_set_pop(TaskSet **stack, bool only_if_stopped);
 
 /* ---- Tags ---- */
 
-/* A member may have a tag, which arrives when the member is done. Only one thread takes tags. */
+/* A member may have a tag, which arrives when the member leaves. Only one thread takes tags. */
 
 #define TAG_NONE 0
 
@@ -108,6 +114,25 @@ INTERNAL void task_set_on_arrival(TaskSet *set, void (*wake)(void *), void *argu
 /* Withdraws every member. Once this returns, `wake` is not running and will not be called. */
 INTERNAL void task_set_close(TaskSet *set);
 
+/* ---- The end of a scope or a batch ---- */
+
+/*
+ * Sets `*awaited` to the next future to wait for, retained; or to NULL if no member is left. False
+ * when out of memory.
+ */
+INTERNAL bool task_set_next_awaited(TaskSet *set, Future **awaited);
+
+INTERNAL bool task_set_is_empty(TaskSet *set);
+
+/* Whether the future is a gate that task_set_next_awaited has given. */
+INTERNAL bool task_set_gate_awaits_ends(const Future *future);
+
+/*
+ * The oldest failure of a member that has left, with a reference, unless that failure has been
+ * shown; or NULL. The set lets go of the failure.
+ */
+INTERNAL Failure *task_set_take_failure(TaskSet *set);
+
 /* ---- Scopes ---- */
 
 /*
@@ -119,20 +144,18 @@ INTERNAL void task_set_close(TaskSet *set);
 /* Makes a new set a scope, which times out when `timer` succeeds. `timer` may be NULL. */
 INTERNAL void scope_open(TaskSet *set, Object *home, Future *timer);
 
-/*
- * Sets `*awaited` to the next future to wait for, retained; or to NULL if no member is left. False
- * when out of memory.
- */
-INTERNAL bool scope_next_awaited(TaskSet *scope, Future **awaited);
-
 typedef struct {
   bool has_timed_out;
   Status status;         /* of the first failure; else STATUS_OK */
   const Message *result; /* lasts as long as the scope; may be NULL */
+  Failure *failure;      /* likewise */
   bool was_reported;     /* an earlier call has returned this timeout or failure */
 } ScopeOutcome;
 
-/* A scope that an outer scope has stopped has the outer scope's outcome. */
+/*
+ * For a caller that will show the outcome. A scope that an outer scope has stopped has the outer
+ * scope's outcome.
+ */
 INTERNAL ScopeOutcome scope_report(TaskSet *scope);
 
 INTERNAL void scope_close(TaskSet *scope);

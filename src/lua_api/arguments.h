@@ -59,7 +59,8 @@ INTERNAL void script_push(lua_State *L, const char *script);
 
 /* Functions of the module. */
 INTERNAL_ARRAYS(const luaL_Reg FACTORY_FUNCTIONS[], SHARED_FUNCTIONS[], BUFFER_FUNCTIONS[],
-                FUTURE_FUNCTIONS[], SUBMIT_FUNCTIONS[], PROMISE_FUNCTIONS[], FROZEN_FUNCTIONS[]);
+                FUTURE_FUNCTIONS[], FUTURE_INTERNALS[], SUBMIT_FUNCTIONS[], PROMISE_FUNCTIONS[],
+                FROZEN_FUNCTIONS[]);
 
 /* Functions for the built-in scripts and the lab. */
 INTERNAL_ARRAYS(const luaL_Reg INTERNAL_FUNCTIONS[], COMPLETION_FUNCTIONS[], INSPECTION_FUNCTIONS[],
@@ -169,5 +170,21 @@ static inline Nanos kept_deadline(lua_State *L) { return lua_tointeger(L, -1); }
  */
 INTERNAL bool call_is_abandoned(const Context *context, lua_State *running, lua_State *coroutine,
                                 lua_CFunction function);
+
+/* ---- diagnostics.c ---- */
+
+/* Executors.startTrace and Executors.stopTrace. Any state. */
+
+INTERNAL int tracing_start(lua_State *L);
+
+/* stopTrace(path) returns how many events it wrote, and how many were dropped. */
+INTERNAL int tracing_stop(lua_State *L);
+
+/* Executors.simulate: a function, and every pool that it makes, in virtual time. */
+
+INTERNAL int simulate_call(lua_State *L);
+
+/* See Library.abandon_calls. With no coroutine, the state is closing. */
+INTERNAL void simulate_abandon(Context *context, lua_State *waiting);
 
 #endif

@@ -1,4 +1,4 @@
-#include "lua_api/diagnostics.h"
+#include "lua_api/arguments.h"
 
 #include <string.h>
 

@@ -6,7 +6,9 @@
 #include "lua_api/arguments.h"
 #include "lua_api/submit.h"
 #include "scheduler/submit.h"
+#include "values/decode.h"
 #include "values/modules.h"
+#include "worker/failure.h"
 #include "worker/interrupt.h"
 #include "worker/job.h"
 
@@ -55,24 +57,19 @@ static int count_calls(lua_State *L) {
   return 1;
 }
 
-static int call_once(lua_State *L, int status, lua_KContext unused) {
-  (void)L, (void)status, (void)unused;
-  return 1;
+static int return_true_and_results(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  return lua_gettop(L);
 }
 
-static int call_for_first_result(lua_State *L) {
-  lua_callk(L, 1, 1, 0, call_once);
-  return 1;
-}
-
-/* The task of a hand-over. (fn, ...) -> what pcall returns for those calls */
+/* The task of a hand-over. (fn, ...) -> true, and the first result of each call */
 static int run_calls(lua_State *L) {
-  if (lua_gettop(L) == 2)
-    lua_pushcfunction(L, call_for_first_result);
-  else
-    fork_join_push(L, context_of(L));
-  lua_insert(L, 1);
-  return guard_pcall(L);
+  int count = lua_gettop(L) - 1;
+  lua_pushboolean(L, true);
+  if (count > 1) fork_join_push(L, context_of(L));
+  lua_rotate(L, 1, 1 + (count > 1));
+  lua_callk(L, lua_gettop(L) - 2, count > 1 ? LUA_MULTRET : 1, 0, return_true_and_results);
+  return lua_gettop(L);
 }
 
 /* A call of forkJoin that has pending calls, from `first` to `last`. */
@@ -115,10 +112,10 @@ static bool find_pending(lua_State *L, const Job *job, Pending *pending) {
 static int fork_calls(lua_State *L) {
   Context *context = lua_touserdata(L, 1);
   Job *job = job_in(context);
-  TaskSet *calls = job->handovers->calls = task_set_new(STOP_NEVER, NULL);
+  TaskSet *calls = job->handovers->calls = batch_new(STOP_NEVER);
   if (!calls) return raise_no_memory(L);
   Request request = {{context->own_pool, NULL}, .batch = calls, .first = 2, .first_item = 4};
-  TaskOptions options = {.scope = task_options(job->task)->scope, .has_fallback = true};
+  TaskOptions options = {.scope = task_options(job->task)->scope, .is_handover = true};
   Task *task = submit_make_future(L, context, &request, &options);
   if (submit_send(&request, task, worker_current()) == VERDICT_ACCEPTED) return 1;
   future_settle(&task->future, STATUS_CANCELLED);
@@ -146,8 +143,8 @@ static Handover *set_aside(lua_State *L, Job *job, Pending *pending) {
   Handover *handover = memory_alloc(sizeof *handover);
   if (!handover) raise_no_memory(L);
   lua_getlocal(L, &pending->frame, LOCAL_HANDED);
-  *handover = (Handover){job->handovers, lua_touserdata(L, -1), NULL, NULL,
-                         pending->last,  pending->depth,        0};
+  *handover = (Handover){job->handovers, lua_touserdata(L, -1), NULL,  NULL,
+                         pending->last,  pending->depth,        false, 0};
   lua_pop(L, 1);
   lua_pushlightuserdata(L, job->handovers = handover);
   lua_setlocal(L, &pending->frame, LOCAL_HANDED);
@@ -204,15 +201,34 @@ static int reclaim(lua_State *L) {
   return 3 - is_back;
 }
 
+/* Pushes the error of a hand-over's calls, as they have raised it, and returns true; or nothing. */
+static bool push_handovers_error(lua_State *L, Context *context, Future *future) {
+  if (!(future->state & STATE_HAS_FAILURES)) return false;
+  Handle *box = handle_new(L, context, KIND_OPAQUE);
+  Failure *failure = box->object = future_failure(future, 0);
+  if (!failure) return raise_no_memory(L);
+  decode_error(L, context, failure->status, failure->result);
+  if (failure->status == STATUS_FAILED) lua_getfield(L, -1, "cause");
+
+  job_in(context)->has_joined_full_worker |= failure->status == STATUS_MEMORY_LIMIT;
+  failure_dismiss(failure);
+  for (size_t i = 1; (failure = future_failure(future, i)); i++)
+    failure_show_beside(L, context, -1, failure);
+  return true;
+}
+
 /*
- * (whether the hand-over was of use): drops the newest hand-over, once its future is done. Until
- * then the hand-over stays, so that an interrupt can stop its task.
+ * (whether its calls have returned): drops the newest hand-over once its future is done, and raises
+ * the error of its calls. Until then the hand-over stays, so that an interrupt can stop its task.
  */
 static int end_handover(lua_State *L) {
   Job *job = job_in(context_of(L));
-  job->keeps_calls |= !lua_toboolean(L, 1);
+  bool has_returned = lua_toboolean(L, 1);
+  bool has_raised =
+      !has_returned && push_handovers_error(L, job->context, &job->handovers->task->future);
+  job->keeps_calls |= !has_returned && !has_raised;
   handovers_drop(job);
-  return 0;
+  return has_raised ? lua_error(L) : 0;
 }
 
 static const atomic_int *demand_in(const Context *context) {

@@ -8,6 +8,7 @@
 #include "values/encode.h"
 #include "worker/blocking.h"
 #include "worker/dump.h"
+#include "worker/failure.h"
 
 /* ---- Future ---- */
 
@@ -35,7 +36,7 @@ static void add_traceback(lua_State *L, Context *context, Task *task) {
 
 /* Pushes the error of a future that has not succeeded. */
 static void push_failure_of(lua_State *L, Context *context, Future *future) {
-  decode_outcome(L, context, future);
+  failure_read_outcome(L, context, future);
   if (future_status(future) == STATUS_CANCELLED && task_of(future))
     add_traceback(L, context, task_of(future));
 }
@@ -342,20 +343,22 @@ static FutureList *check_futures(lua_State *L, Context *context) {
   return list;
 }
 
-static int gather_futures(lua_State *L, bool wants_all) {
+/* With no `derive_first`, the future is for all the inputs. */
+static int gather_futures(lua_State *L, Future *(*derive_first)(const FutureList *, Future *)) {
   Context *context = context_of(L);
   const FutureList *inputs = check_futures(L, context);
   lua_toclose(L, -1);
-  luaL_argcheck(L, wants_all || inputs->count > 0, 1, "the list of futures is empty");
+  luaL_argcheck(L, !derive_first || inputs->count > 0, 1, "the list of futures is empty");
   Handle *handle = handle_new(L, context, KIND_FUTURE);
   push_new_future(L, context, handle,
-                  wants_all ? derive_list(inputs, derive_all)
-                            : derive_any(inputs, gather_model(inputs)));
+                  derive_first ? derive_first(inputs, gather_model(inputs))
+                               : derive_list(inputs, derive_all));
   return 1;
 }
 
-static int all_of(lua_State *L) { return gather_futures(L, true); }
-static int any_of(lua_State *L) { return gather_futures(L, false); }
+static int all_of(lua_State *L) { return gather_futures(L, NULL); }
+static int any_of(lua_State *L) { return gather_futures(L, derive_race); }
+static int first_of(lua_State *L) { return gather_futures(L, derive_any); }
 
 INTERNAL_VARIABLE const luaL_Reg CONTINUATION_METHODS[] = {
     {"thenApply", then_apply},     {"thenCompose", then_compose},
@@ -364,3 +367,5 @@ INTERNAL_VARIABLE const luaL_Reg CONTINUATION_METHODS[] = {
     {"orTimeout", or_timeout},     {0}};
 
 INTERNAL_VARIABLE const luaL_Reg FUTURE_FUNCTIONS[] = {{"allOf", all_of}, {"anyOf", any_of}, {0}};
+
+INTERNAL_VARIABLE const luaL_Reg FUTURE_INTERNALS[] = {{"firstOf", first_of}, {0}};

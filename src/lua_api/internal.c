@@ -17,7 +17,9 @@
 #include "values/encode.h"
 #include "values/overlay.h"
 #include "values/owners.h"
+#include "worker/blocking.h"
 #include "worker/checks.h"
+#include "worker/failure.h"
 #include "worker/job.h"
 #include "worker/task.h"
 
@@ -45,21 +47,68 @@ static TaskSet *check_completions(lua_State *L) {
                               : handle_check(L, context, 1, KIND_TASK_SET);
 }
 
+/* () -> a plain set; (stop rule) -> a batch */
 static int new_task_set(lua_State *L) {
   static const char *const RULES[] = {"never", "success", "otherEnd", NULL};
+  bool is_batch = !lua_isnoneornil(L, 1);
   StopRule rule = (StopRule)luaL_checkoption(L, 1, "never", RULES);
   Handle *handle = handle_new(L, context_of(L), KIND_TASK_SET);
-  handle_fill(L, handle, task_set_new(rule, NULL));
+  handle_fill(L, handle, is_batch ? batch_new(rule) : task_set_new(rule, NULL));
   return 1;
 }
 
-/* A forked child, or a state that is closing, has nothing to stop. */
-static int stop_task_set(lua_State *L) {
-  const Handle *handle = lua_touserdata(L, 1);
-  if (handle_kind(L, context_of(L), 1) == KIND_TASK_SET && handle->object &&
-      !object_is_stale(handle->object))
-    task_set_stop(handle->object);
+enum { BATCH_SET = 1, BATCH_ERROR, BATCH_FAILURES };
+
+/* With an error, or with "report", all failures are shown. Errors of cleanup always are. */
+static int show_batch_failures(lua_State *L) {
+  enum { REPORT, KEEP, DISMISS };
+  static const char *const CHOICES[] = {"report", "keep", "dismiss", NULL};
+  int choice =
+      lua_isnil(L, BATCH_ERROR) ? luaL_checkoption(L, BATCH_FAILURES, "report", CHOICES) : REPORT;
+  for (Failure *failure; (failure = task_set_take_failure(handle_object(L, BATCH_SET)));) {
+    bool is_shown = choice == REPORT || failure->role == AS_CLEANUP;
+    if (!is_shown && choice == DISMISS) failure_dismiss(failure);
+    if (is_shown)
+      failure_show_beside(L, context_of(L), BATCH_ERROR, failure);
+    else
+      object_release(failure);
+  }
   return 0;
+}
+
+static int raise_after_batch(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  show_batch_failures(L);
+  lua_pushvalue(L, BATCH_ERROR);
+  return lua_error(L);
+}
+
+/* After an interrupt or Ctrl-C it waits once more. A wait that cannot end is given up. */
+static int finish_after_wait(lua_State *L, int status, lua_KContext deliveries) {
+  if (status == LUA_OK || status == LUA_YIELD ||
+      !context_must_raise(L, context_of(L), LUA_ERRRUN, (size_t)deliveries))
+    return show_batch_failures(L);
+  lua_replace(L, BATCH_ERROR);
+  blocking_push_members_wait(L, context_of(L), handle_object(L, BATCH_SET));
+  return raise_after_batch(L, lua_pcallk(L, 2, 0, 0, 0, raise_after_batch), 0);
+}
+
+/*
+ * (batch, the error that ends its call or nil, what else becomes of its tasks' failures): stops the
+ * tasks, and waits for their ends. A forked child, or a state that is closing, has nothing to stop.
+ */
+static int finish_batch(lua_State *L) {
+  Context *context = context_of(L);
+  const Handle *handle = lua_touserdata(L, BATCH_SET);
+  if (handle_kind(L, context, BATCH_SET) != KIND_TASK_SET || !handle->object ||
+      object_is_stale(handle->object))
+    return 0;
+  lua_settop(L, BATCH_FAILURES);
+  task_set_stop(handle->object, CAUSE_BULK_CALL);
+  if (((Object *)handle->object)->system != virtual_id()) return 0;
+  lua_KContext deliveries = (lua_KContext)context->deliveries;
+  blocking_push_members_wait(L, context, handle->object);
+  return finish_after_wait(L, lua_pcallk(L, 2, 0, 0, deliveries, finish_after_wait), deliveries);
 }
 
 /*
@@ -120,7 +169,7 @@ static int gate(lua_State *L) {
 }
 
 INTERNAL_VARIABLE const luaL_Reg COMPLETION_FUNCTIONS[] = {{"newTaskSet", new_task_set},
-                                                           {"stop", stop_task_set},
+                                                           {"finish", finish_batch},
                                                            {"watch", watch_future},
                                                            {"withdraw", withdraw_watch},
                                                            {"take", take},

@@ -233,6 +233,7 @@ static void read_hooks(Options options, Options factory, Context *context, Bluep
       !lua_isnil(L, first + HOOK_INIT) || embedding_sets_up_workers(blueprint->embedding);
   config->has_finalize = !lua_isnil(L, first + HOOK_FINALIZE);
   blueprint->has_hooks = any;
+  blueprint->has_on_error = !lua_isnil(L, first + HOOK_ERROR);
   if (any)
     blueprint->hooks =
         encode_message(L, context, first, HOOK_COUNT,
@@ -301,6 +302,7 @@ int plan_build(lua_State *L, Context *context, const Plan *plan) {
   context_check_unconfined(L, context, "make a pool");
   ctrl_c_watch(L, context);
   PoolGroup *group = context_group(L, context);
+  if (execution_of(context)->ctrl_c.is_watched && !group->simulation) group->is_stand_alone = true;
   if (!group->mailbox) {
     TaskSet *completions = completions_of(L, context);
     if (!(group->mailbox = mailbox_new(completions))) return raise_no_memory(L);

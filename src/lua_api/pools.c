@@ -11,6 +11,7 @@
 #include "values/search.h"
 #include "worker/blocking.h"
 #include "worker/blueprint.h"
+#include "worker/ctrl_c.h"
 
 /* ---- Factories ---- */
 
@@ -202,8 +203,8 @@ static int await_quiescence(lua_State *L) {
 
 static int wait_for_end(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
-  blocking_wait(L, lua_touserdata(L, 1), goal_termination(lua_touserdata(L, 2)), NEVER,
-                wait_for_end);
+  blocking_wait(L, lua_touserdata(L, 1), goal_closing(lua_touserdata(L, 2)), NEVER, wait_for_end);
+  closing_name_left_workers(lua_touserdata(L, 2));
   return 0;
 }
 
@@ -225,6 +226,7 @@ static int end_pool(lua_State *L, bool abruptly) {
   /* A continuation of a promise that this state has dropped would keep the pool for ever. */
   if (needs_others && context_of(L)->open_promises && lua_gc(L, LUA_GCISRUNNING) == 1)
     lua_gc(L, LUA_GCCOLLECT);
+  pool_begin_closing(pool);
   lua_pushcfunction(L, begin_waiting_for_end);
   lua_pushlightuserdata(L, context_of(L));
   lua_pushlightuserdata(L, pool);

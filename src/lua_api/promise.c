@@ -12,23 +12,23 @@ static void promise_clear(Object *object) {
   if (future && !object_is_stale(future) &&
       (!object_is_across_simulation(future) || !object->system)) {
     if (!object->system) virtual_enter(NULL);
-    future_cancel(future, false);
+    future_cancel_for(future, false, CAUSE_DROPPED_PROMISE);
     virtual_enter(system);
   }
   object_release(future);
 }
 
-Promise *promise_new(void) {
+Promise *promise_new(Embedding *embedding) {
   static const ObjectType PROMISE = {KIND_PROMISE, .clear = promise_clear};
   Promise *promise = object_new(&PROMISE, sizeof *promise);
-  if (!promise || (promise->future = future_new_plain())) return promise;
+  if (!promise || (promise->future = future_new_plain((Object *)embedding))) return promise;
   object_release(promise);
   return NULL;
 }
 
 static int new_promise(lua_State *L) {
   Handle *handle = handle_new(L, context_of(L), KIND_PROMISE);
-  const Promise *promise = handle_fill(L, handle, promise_new());
+  const Promise *promise = handle_fill(L, handle, promise_new(context_of(L)->embedding));
   TaskSet *promised = virtual_current() ? context_group(L, context_of(L))->promised : NULL;
   if (promised && !task_set_add(promised, promise->future, JOIN_PLAINLY)) return raise_no_memory(L);
   handle_intern(L, context_of(L));
@@ -57,7 +57,12 @@ static bool succeed(lua_State *L, Future *future) {
 static bool fail_with(lua_State *L, Future *future) {
   Job job = {.context = context_of(L), .phase = PHASE_RUNNING};
   lua_pushvalue(L, 2);
+  failure_note_error(L, &job);
+  object_release(job.traceback);
+  job.traceback = NULL;
   failure_record(L, &job, LUA_ERRRUN);
+  if (!future_is_done(future)) failure_attach_hidden(&job, future);
+  for (HiddenError error; failure_take_hidden(&job, &error);) message_release(error.result);
   return future_complete(future, job.outcome.status, job.outcome.result);
 }
 
@@ -81,7 +86,7 @@ static int fail_promise(lua_State *L) {
 static int settled_future(lua_State *L, bool (*settle_future)(lua_State *L, Future *future)) {
   luaL_checkstack(L, LUA_MINSTACK, "too many results");
   Handle *handle = handle_new(L, context_of(L), KIND_FUTURE);
-  Future *future = handle_fill(L, handle, future_new_plain());
+  Future *future = handle_fill(L, handle, future_new_plain((Object *)context_of(L)->embedding));
   handle_intern(L, context_of(L));
   lua_insert(L, 1);
   settle_future(L, future);

@@ -10,6 +10,7 @@
 #include "worker/blocking.h"
 #include "worker/checks.h"
 #include "worker/ctrl_c.h"
+#include "worker/failure.h"
 #include "worker/interrupt.h"
 #include "worker/task.h"
 
@@ -61,7 +62,7 @@ static void run_here(void *argument, Task *task) {
   task_run_in_caller(L, rejecting->context, task);
   Status status = task_status(task);
   if (!(task->flags & TASK_DETACHED) || status <= STATUS_OK || status_is_cancelled(status)) return;
-  decode_outcome(L, rejecting->context, &task->future);
+  failure_read_outcome(L, rejecting->context, &task->future);
   lua_error(L);
 }
 

@@ -7,6 +7,7 @@
 #include "values/decode.h"
 #include "values/encode.h"
 #include "worker/blocking.h"
+#include "worker/failure.h"
 
 #define LONGEST_CONFINED_TEXT 256
 
@@ -300,7 +301,7 @@ static int open_scope(lua_State *L) {
 static int cancel_all(lua_State *L) {
   const View *view = handle_check(L, context_of(L), 1, KIND_VIEW);
   bool interrupt = check_optional_boolean(L, 2);
-  ptrdiff_t cancelled = task_set_cancel(view->members, interrupt);
+  ptrdiff_t cancelled = task_set_cancel(view->members, interrupt, CAUSE_CANCEL_ALL);
   if (cancelled < 0) return raise_no_memory(L);
   lua_pushinteger(L, cancelled);
   return 1;
@@ -310,8 +311,8 @@ INTERNAL_VARIABLE const luaL_Reg WITH_METHODS[] = {{"with", with}, {"scope", ope
 
 /* ---- Scope ---- */
 
-/* The stack of a scope's `join` and `__close`. The box keeps the future that is being awaited. */
-enum { SCOPE_VIEW = 1, SCOPE_ERROR, SCOPE_BOX };
+/* The stack of a scope's `join` and `__close`. */
+enum { SCOPE_VIEW = 1, SCOPE_ERROR };
 
 static TaskSet *scope_on_stack(lua_State *L) {
   return ((View *)handle_object(L, SCOPE_VIEW))->members;
@@ -323,83 +324,86 @@ static void prepare_scope_stack(lua_State *L) {
   lua_settop(L, SCOPE_ERROR);
 }
 
-/* Returns once no task of the scope is left, or yields to `retry`. */
-static void await_members(lua_State *L, Context *context, lua_KFunction retry) {
-  if (lua_gettop(L) < SCOPE_BOX) {
-    handle_new(L, context, KIND_OPAQUE);
-    lua_toclose(L, SCOPE_BOX);
+/* Pushes the scope's timeout or first failure and returns true, or pushes nothing. */
+static bool push_scopes_error(lua_State *L, bool only_if_new) {
+  ScopeOutcome outcome = scope_report(scope_on_stack(L));
+  if (outcome.was_reported && only_if_new) return false;
+  if (outcome.has_timed_out) {
+    lua_pushliteral(L, "the scope timed out");
+    error_make(L, context_of(L), "timeout");
+  } else if (outcome.status == STATUS_OK) {
+    return false;
+  } else {
+    decode_error(L, context_of(L), outcome.status, outcome.result);
   }
-  for (Handle *box = lua_touserdata(L, SCOPE_BOX);;) {
-    Future *awaited = box->object;
-    if (awaited) blocking_await(L, context, awaited, NEVER, retry);
-    box->object = NULL;
-    object_release(awaited);
-    if (!scope_next_awaited(scope_on_stack(L), &awaited)) raise_no_memory(L);
-    if (!(box->object = awaited)) return;
-  }
+  if (outcome.status != STATUS_FAILED) error_locate(L);
+  return true;
 }
 
-static int raise_scopes_error(lua_State *L, bool only_if_new) {
-  ScopeOutcome outcome = scope_report(scope_on_stack(L));
-  if (outcome.was_reported && only_if_new) return 0;
-  if (outcome.has_timed_out) return error_raise(L, context_of(L), "timeout", "the scope timed out");
-  if (outcome.status == STATUS_OK) return 0;
-  decode_error(L, context_of(L), outcome.status, outcome.result);
-  if (outcome.status != STATUS_FAILED) error_locate(L);
+/* The failures that have not been shown go with the value on top, which may be nil. */
+static void show_scopes_failures(lua_State *L) {
+  for (Failure *failure; (failure = task_set_take_failure(scope_on_stack(L)));)
+    failure_show_beside(L, context_of(L), -1, failure);
+}
+
+static int raise_with_failures(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  show_scopes_failures(L);
   return lua_error(L);
 }
 
+/* Goes on with `next` once no task of the scope is left. */
+static int await_scope_then(lua_State *L, lua_KFunction next) {
+  blocking_push_members_wait(L, context_of(L), scope_on_stack(L));
+  lua_callk(L, 2, 0, 0, next);
+  return next(L, LUA_OK, 0);
+}
+
 static int finish_joining(lua_State *L, int status, lua_KContext unused) {
-  (void)status, (void)unused;
-  await_members(L, context_of(L), finish_joining);
-  return raise_scopes_error(L, false);
+  return push_scopes_error(L, false) ? raise_with_failures(L, status, unused) : 0;
 }
 
 static int join_scope(lua_State *L) {
   prepare_scope_stack(L);
-  return finish_joining(L, LUA_OK, 0);
+  return await_scope_then(L, finish_joining);
 }
 
-static int go_on_awaiting(lua_State *L, int status, lua_KContext unused) {
-  (void)status, (void)unused;
-  await_members(L, lua_touserdata(L, SCOPE_ERROR), go_on_awaiting);
-  return 0;
-}
-
-/* (view, context) */
-static int begin_awaiting(lua_State *L) { return go_on_awaiting(L, LUA_OK, 0); }
-
-static int finish_after_error(lua_State *L, int status, lua_KContext unused) {
-  (void)status, (void)unused;
-  await_members(L, context_of(L), finish_after_error);
-  lua_pushvalue(L, SCOPE_ERROR);
-  return lua_error(L);
+/* The error on top takes the place of the block's, and takes over what that has suppressed. */
+static void inherit_suppressed(lua_State *L) {
+  if (lua_isnil(L, SCOPE_ERROR)) return;
+  lua_getfield(L, SCOPE_ERROR, "suppressed");
+  lua_setfield(L, -2, "suppressed");
+  lua_pushnil(L);
+  lua_setfield(L, SCOPE_ERROR, "suppressed");
 }
 
 /* A task that the scope has cancelled must not hide why the scope has done so. */
 static int finish_closing(lua_State *L, int status, lua_KContext unused) {
-  (void)status, (void)unused;
-  await_members(L, context_of(L), finish_closing);
-  bool raises = lua_isnil(L, SCOPE_ERROR) || error_is(L, context_of(L), SCOPE_ERROR, "cancelled");
-  return raises ? raise_scopes_error(L, true) : 0;
+  bool may_raise =
+      lua_isnil(L, SCOPE_ERROR) || error_is(L, context_of(L), SCOPE_ERROR, "cancelled");
+  if (may_raise && push_scopes_error(L, true)) {
+    inherit_suppressed(L);
+    return raise_with_failures(L, status, unused);
+  }
+  show_scopes_failures(L);
+  return 0;
 }
 
 /* A task may have joined between the wait's end and the closing, so another wait follows. */
 static int close_after_wait(lua_State *L, int status, lua_KContext unused) {
   bool has_raised = status != LUA_OK && status != LUA_YIELD;
+  (void)unused;
   if (has_raised) lua_replace(L, SCOPE_ERROR);
-  if (has_raised) task_set_stop(scope_on_stack(L));
+  if (has_raised) task_set_stop(scope_on_stack(L), CAUSE_SCOPE_ERROR);
   scope_close(scope_on_stack(L));
-  return (has_raised ? finish_after_error : finish_closing)(L, LUA_OK, unused);
+  return await_scope_then(L, has_raised ? raise_with_failures : finish_closing);
 }
 
 /* An error of the block, or of the wait itself, stops the tasks first and then goes on. */
 static int close_scope(lua_State *L) {
   prepare_scope_stack(L);
-  if (!lua_isnil(L, SCOPE_ERROR)) task_set_stop(scope_on_stack(L));
-  lua_pushcfunction(L, begin_awaiting);
-  lua_pushvalue(L, SCOPE_VIEW);
-  lua_pushlightuserdata(L, context_of(L));
+  if (!lua_isnil(L, SCOPE_ERROR)) task_set_stop(scope_on_stack(L), CAUSE_SCOPE_ERROR);
+  blocking_push_members_wait(L, context_of(L), scope_on_stack(L));
   return close_after_wait(L, lua_pcallk(L, 2, 0, 0, 0, close_after_wait), 0);
 }
 

@@ -7,14 +7,12 @@
 #include "platform/thread.h"
 #include <errno.h>
 
-/* 0, or 1 + the process_generation of its holder, so that a forked child can take it over. */
-static atomic_uint users_lock;
+static ProcessLock users_lock;
 static size_t user_count; /* guarded by users_lock */
 
-static void lock_users(void) {
+void process_lock(ProcessLock *lock) {
   unsigned held = 1 + process_generation;
-  for (unsigned attempt = 0; atomic_exchange(&users_lock, held) == held; attempt++)
-    spin_backoff(attempt);
+  for (unsigned attempt = 0; atomic_exchange(lock, held) == held; attempt++) spin_backoff(attempt);
 }
 
 #ifdef EXECUTORS_NO_COMMANDS
@@ -31,19 +29,19 @@ void child_tree_end(Child *children, Nanos patience) { (void)children, (void)pat
 void process_enter(void) {
   process_prepare();
   stream_note_opening();
-  lock_users();
+  process_lock(&users_lock);
   user_count++;
   thread_pointer_open();
-  users_lock = 0;
+  process_unlock(&users_lock);
 }
 
 void process_leave(void) {
-  lock_users();
+  process_lock(&users_lock);
   bool is_last = --user_count == 0;
   /* In a forked child the parent's users never leave. */
   bool must_stay = is_last ? !signals_restore() : process_generation > 0;
   if (is_last) thread_pointer_close();
-  users_lock = 0;
+  process_unlock(&users_lock);
   if (must_stay) shared_library_keep_own();
 }
 

@@ -2,6 +2,7 @@
 #ifndef PLATFORM_PROCESS_H
 #define PLATFORM_PROCESS_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -30,6 +31,14 @@ INTERNAL uint32_t process_generation;
 
 /* Makes the child of each later fork call `reset` first. At most one function can be given. */
 INTERNAL void process_on_fork(void (*reset)(void));
+
+/*
+ * A spin lock for a static variable, which a forked child can take even if the parent held it. It
+ * is 0, or 1 + the process_generation of its holder.
+ */
+typedef atomic_uint ProcessLock;
+INTERNAL void process_lock(ProcessLock *lock);
+static inline void process_unlock(ProcessLock *lock) { *lock = 0; }
 
 /* For process_enter. Only the first call does anything. */
 INTERNAL void process_prepare(void);

@@ -1,5 +1,6 @@
 #include "scheduler/alarms.h"
 
+#include "scheduler/dispatch.h"
 #include "scheduler/workers.h"
 
 #define FIRST_REPEAT MILLISECOND
@@ -10,15 +11,21 @@
 #define LIMIT_SLACK (20 * MILLISECOND)
 #define HOOK_GRACE SECOND
 
+/* How long a stuck run is waited for, by those who give up on it at all. */
+#define STUCK_PATIENCE (2 * SECOND)
+
 static WorkerRecord *worker_of(const RunRecord *run) { return record_of(run->run.worker); }
 static Alarms *alarms_of(const RunRecord *run) {
   return &workers_scheduler(worker_of(run))->alarms;
 }
 
+/* ---- Interrupts ---- */
+
 void alarms_init(Scheduler *self) {
   Alarms *alarms = &self->alarms;
   Relay *relay = &self->pool.link->relay;
-  alarms->next_halt = alarms->watchdog_wakes = NEVER;
+  alarms->next_halt = alarms->closing_since = alarms->watchdog_wakes = NEVER;
+  list_init(&alarms->superseded);
   alarms->sleeper.relay = relay->notify ? relay : NULL;
   alarms->call.sleeper = &alarms->sleeper;
 }
@@ -67,6 +74,8 @@ static void alarms_interrupt(RunRecord *run, Status reason) {
   Nanos pause = run->run.owned ? 0 : FIRST_REPEAT;
   future_unlock(&task->future, state);
   ring_by(run, clock_after(pause));
+  if (!run->is_poked) run->pokes_heard_before = run->run.worker->pokes_heard;
+  run->is_poked = true;
   poke(run);
 }
 
@@ -101,10 +110,10 @@ static void halt_hooks(Scheduler *self) {
 }
 
 /* An interrupt moves a suspended run to the front of its list. */
-static void interrupt_each(Link *runs) {
+static void interrupt_each(Link *runs, Status reason) {
   for (Link *link = runs->next, *next; link != runs; link = next) {
     next = link->next;
-    alarms_interrupt(run_at(link), STATUS_INTERRUPTED);
+    alarms_interrupt(run_at(link), reason);
   }
 }
 
@@ -116,8 +125,8 @@ void alarms_interrupt_all(Scheduler *self, bool halts_hooks_now) {
   LIST_EACH(link, &self->workers.all) {
     WorkerRecord *record = worker_at(link);
     runs_lock(record);
-    interrupt_each(&record->runs.executing);
-    interrupt_each(&record->runs.suspended);
+    interrupt_each(&record->runs.executing, STATUS_INTERRUPTED);
+    interrupt_each(&record->runs.suspended, STATUS_INTERRUPTED);
     runs_unlock(record);
   }
 }
@@ -126,6 +135,122 @@ void alarms_renew_hook_grace(Scheduler *self) {
   if (self->alarms.next_halt != NEVER) self->alarms.next_halt = clock_after(HOOK_GRACE);
 }
 
+/* ---- Runs that do not answer ---- */
+
+/* The unlock publishes the task's future, which is done. */
+static void publish_later(Scheduler *self, Task *task) {
+  if (!task->future.link.next) list_append(&self->decided, &((Future *)object_retain(task))->link);
+}
+
+static bool keeps_order(const Pool *pool) { return pool->config.fixed_size && !pool_steals(pool); }
+
+static bool is_to_be_retried(const Scheduler *self, const Task *task) {
+  return task_interruption(task) == STATUS_TIME_LIMIT && task_may_retry(task) &&
+         pool_state(&self->pool) < POOL_STOP;
+}
+
+/*
+ * Two attempts at once would break a key or a pool's order, and a C task's attempts would share its
+ * argument. Such a task is tried again only once its run has ended.
+ */
+static void supersede_if_possible(Scheduler *self, RunRecord *run) {
+  Task *task = run->run.task;
+  if (!is_to_be_retried(self, task) || task_limits(task)->key || task->flags & TASK_NATIVE ||
+      keeps_order(&self->pool))
+    return;
+  unsigned state = future_lock(&task->future);
+  bool supersedes =
+      status_in(state) == STATUS_RUNNING && run->run.is_in_body && !(state & STATE_IS_SUPERSEDED);
+  future_unlock(&task->future, supersedes ? state | STATE_IS_SUPERSEDED : state);
+  if (!supersedes) return;
+  scheduler_leave_holds(self, task, false);
+  self->reservation_count++;
+  list_append(&self->alarms.superseded, &((Future *)object_retain(task))->link);
+}
+
+/* A pool that has many workers stuck has probably met a fault that would stop every new one too. */
+static bool may_replace_worker(const Scheduler *self) {
+  return !keeps_order(&self->pool) &&
+         self->workers.replaced_count < rules_most_replaced(&self->settings.sizing);
+}
+
+/* The new worker is started once the stuck worker's lock is free. */
+static void note_stuck_worker(Scheduler *self, WorkerRecord *record, Nanos now) {
+  if (!record->is_stuck) record->stuck_since = now;
+  self->workers.stuck_count += !record->is_stuck;
+  record->is_stuck = true;
+  if (record->mode == WORKER_BUSY && may_replace_worker(self))
+    workers_set_mode(record, WORKER_STUCK);
+  Nanos waited_since = nanos_max(record->stuck_since, self->alarms.closing_since);
+  if (record->is_left || now < nanos_add(waited_since, STUCK_PATIENCE)) return;
+  record->is_left = true;
+  self->workers.left_count++;
+  interrupt_each(&record->runs.executing, STATUS_STUCK);
+  interrupt_each(&record->runs.suspended, STATUS_STUCK);
+}
+
+/* Without a new worker, the tasks that wait would have none. */
+static void replace_stuck_worker(Scheduler *self) {
+  inbox_close(self);
+  if (pool_state(&self->pool) >= POOL_STOP || self->workers.size >= self->settings.sizing.max)
+    return;
+  if (dispatch_to_new_worker(self) || self->workers.size > 0) return;
+  deques_lock(&self->deques);
+  dispatch_drop_all(self, STATUS_NO_MEMORY);
+  deques_unlock(&self->deques);
+}
+
+/* The scope of a C task may guard memory that the task uses, so it never gives up. */
+static void note_stuck_run(Scheduler *self, Task *task, Nanos age) {
+  bool is_long = age >= STUCK_AFTER + STUCK_PATIENCE && self->pool.link->leaves_stuck_workers &&
+                 !(task->flags & TASK_NATIVE);
+  unsigned bits = STATE_IS_STUCK | (is_long ? STATE_IS_LONG_STUCK : 0);
+  unsigned state = future_lock(&task->future);
+  future_unlock(&task->future, state | bits);
+  if ((state & bits) == bits) return;
+  scheduler_leave_holds(self, task, true);
+  if (status_is_done(status_in(state))) publish_later(self, task);
+}
+
+static void fail_followers_of_key(Scheduler *self, const Task *task) {
+  Hold *hold = task->flags & TASK_LIMITED ? task_hold(task) : NULL;
+  while (hold && hold->has_key && !list_is_empty(&hold->followers))
+    dispatch_drop(self, task_of_hold(CONTAINER_OF(hold->followers.next, Hold, turn)), STATUS_STUCK);
+}
+
+/*
+ * For a run that has left its interrupt unanswered for STUCK_AFTER. Its worker is stuck if the run
+ * has the thread. A worker that hears no poke may just be waiting for a processor, and gets longer.
+ */
+static void attend_to_silence(Scheduler *self, RunRecord *run, Nanos now) {
+  WorkerRecord *record = worker_of(run);
+  Nanos age = now - run->run.answer_due;
+  bool has_thread = runs_top(record) == &run->run;
+  if (!run->run.is_in_body || self->pool.config.manual) return;
+  if (has_thread && age < STUCK_PATIENCE &&
+      !worker_could_answer(&record->worker, run->pokes_heard_before))
+    return;
+  if (has_thread && !mode_is_idle(record->mode)) note_stuck_worker(self, record, now);
+  if (record->is_stuck || age >= STUCK_PATIENCE) note_stuck_run(self, run->run.task, age);
+  supersede_if_possible(self, run);
+}
+
+void alarms_fail_if_jammed(Scheduler *self) {
+  const Workers *workers = &self->workers;
+  bool are_all_stuck =
+      workers->size > 0 && workers->stuck_count - workers->replaced_count == workers->size;
+  bool is_final = keeps_order(&self->pool) ? workers->left_count > 0 : !may_replace_worker(self);
+  Placement placement = self->policy->place(&self->settings.sizing, scheduler_load(self));
+  if (!are_all_stuck || !is_final || placement == PLACE_ON_NEW_WORKER ||
+      placement == PLACE_IN_QUEUE_AND_START)
+    return;
+  deques_lock(&self->deques);
+  dispatch_drop_all(self, STATUS_STUCK);
+  deques_unlock(&self->deques);
+}
+
+/* ---- Ringing ---- */
+
 /*
  * Whether the run may have failed to answer its interrupt only because its worker got no processor.
  */
@@ -133,13 +258,16 @@ static bool is_about_to_answer(const RunRecord *run, Nanos now) {
   const WorkerRecord *record = worker_of(run);
   if (run->run.answer_due > now) return false;
   if (run->place != RUN_EXECUTING) return list_is_empty(&record->runs.executing);
-  return !worker_could_answer(&record->worker, run->pokes_heard_at_limit);
+  return !worker_could_answer(&record->worker, run->pokes_heard_before);
 }
 
 /* When the future of an interrupted task is settled without waiting for the task any longer. */
 static Nanos overdue_at(const Scheduler *self, const RunRecord *run, Nanos now) {
   const Task *task = run->run.task;
-  if (task_is_done(task)) return NEVER;
+  if (task_is_done(task) || task->future.state & STATE_IS_SUPERSEDED) return NEVER;
+  if (worker_of(run)->is_left) return now;
+  if (is_to_be_retried(self, task))
+    return nanos_add(run->run.answer_due, STUCK_AFTER + STUCK_PATIENCE);
   if (task_interruption(task) != STATUS_TIME_LIMIT || task_may_retry(task))
     return nanos_add(run->run.answer_due, STUCK_AFTER);
   bool runs_again = task_options(task)->period && task_options(task)->continues_on_error;
@@ -149,21 +277,31 @@ static Nanos overdue_at(const Scheduler *self, const RunRecord *run, Nanos now) 
 
 /* The slack counts from now, since the watchdog may itself be late. */
 static void enforce_limit(RunRecord *run, Nanos now) {
+  Future *future = &run->run.task->future;
   const TaskOptions *options = task_options(run->run.task);
   bool has_expired = options->expires && options->expiry == run->limit;
   run->limit = now;
-  run->pokes_heard_at_limit = run->run.worker->pokes_heard;
+  unsigned state = future_lock(future);
+  future_unlock(future, has_expired && !status_is_done(status_in(state))
+                            ? with_cause(state, CAUSE_BULK_CALL)
+                            : state);
   alarms_interrupt(run, has_expired ? STATUS_CANCELLED : STATUS_TIME_LIMIT);
 }
 
 static void ring(Scheduler *self, RunRecord *run, Nanos now) {
   Task *task = run->run.task;
   if (!task_interruption(task)) enforce_limit(run, now);
-  Nanos overdue = overdue_at(self, run, now), age = now - run->run.answer_due;
+  Nanos age = now - run->run.answer_due;
+  if (age >= STUCK_AFTER)
+    attend_to_silence(self, run, now);
+  else
+    ring_by(run, nanos_add(now, STUCK_AFTER - nanos_max(age, 0)));
+  if (worker_of(run)->is_left) fail_followers_of_key(self, task);
+  Nanos overdue = overdue_at(self, run, now);
   if (overdue > now)
     ring_by(run, overdue);
   else if (future_decide(&task->future, task_interruption(task), false))
-    list_append(&self->decided, &((Future *)object_retain(task))->link);
+    publish_later(self, task);
   /*
    * An answer moves `answer_due` without telling the pool, so the alarm also rings during a grace
    * period.
@@ -186,9 +324,11 @@ void alarms_ring(Scheduler *self) {
   ASSERT_POOL_LOCKED(self);
   for (Timer *alarm; (alarm = timers_pop_due(&self->alarms.timers, now));) {
     RunRecord *run = run_of_alarm(alarm);
+    int replaced = self->workers.replaced_count;
     runs_lock(worker_of(run));
     if (run->place != RUN_FINISHED) ring(self, run, now);
     runs_unlock(worker_of(run));
+    if (self->workers.replaced_count > replaced) replace_stuck_worker(self);
   }
   if (holds_due(&self->holds) <= now) scheduler_note_change(self);
   holds_ring(&self->holds, now);

@@ -3,7 +3,8 @@
  * Interrupts and time limits. An interrupt is a flag on the task, and a poke that makes the task's
  * worker look at the flag. A run that is timed or interrupted has an alarm, at which the pool's
  * watchdog starts the interrupt of a time limit, repeats a poke that may have been missed, or
- * settles the future of a task that does not answer. All of it needs the pool's lock.
+ * settles the future of a task that does not answer. The watchdog also replaces a worker that is
+ * stuck in a C call, and has its task tried again. All of it needs the pool's lock.
  */
 #ifndef SCHEDULER_ALARMS_H
 #define SCHEDULER_ALARMS_H
@@ -49,5 +50,9 @@ INTERNAL void alarms_call_watchdog(Scheduler *self, Effects *effects);
 
 /* Whether the worker has left an interrupt unanswered for too long. Takes the worker's lock. */
 INTERNAL bool alarms_find_stuck(WorkerRecord *record);
+
+/* Before each unlock: fails the waiting tasks if every worker is stuck, and none will be replaced.
+ */
+INTERNAL void alarms_fail_if_jammed(Scheduler *self);
 
 #endif

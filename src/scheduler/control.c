@@ -7,6 +7,7 @@
 #include "scheduler/lock.h"
 #include "scheduler/queue.h"
 #include "scheduler/workers.h"
+#include <string.h>
 
 /* ---- Settings ---- */
 
@@ -65,7 +66,9 @@ Pool *pool_new(DriverLink *link, const PoolConfig *config, const Settings *setti
   pool->link = object_retain(link);
   pool->id = ++last_pool_id;
   init_scheduler(self, settings);
-  if (!self->policy->takes_forks || deques_init(&self->deques, settings->sizing.max)) return pool;
+  if (!self->policy->takes_forks ||
+      deques_init(&self->deques, settings->sizing.max + rules_most_replaced(&settings->sizing)))
+    return pool;
   object_release(pool);
   return NULL;
 }
@@ -278,6 +281,42 @@ bool pool_has_terminated(Pool *pool, Waiter *waiter) {
   return has_terminated;
 }
 
+static void begin_closing(Scheduler *self) {
+  if (self->pool.link->leaves_stuck_workers && self->alarms.closing_since == NEVER)
+    self->alarms.closing_since = clock_now();
+}
+
+void pool_begin_closing(Pool *pool) {
+  Scheduler *self = pool_lock(pool);
+  begin_closing(self);
+  pool_unlock_unchanged(self);
+}
+
+bool pool_is_given_up(Pool *pool) {
+  Scheduler *self = pool_lock(pool);
+  bool is_given_up = self->is_given_up;
+  pool_unlock_unchanged(self);
+  return is_given_up;
+}
+
+bool pool_take_left_worker(Pool *pool, LeftWorker *left) {
+  Scheduler *self = pool_lock(pool);
+  WorkerRecord *found = NULL;
+  LIST_EACH(link, &self->workers.all) {
+    if (!found && worker_at(link)->is_left && !worker_at(link)->is_named) found = worker_at(link);
+  }
+  if (found) {
+    found->is_named = true;
+    memcpy(left->name, found->worker.name, sizeof left->name);
+    runs_lock(found);
+    left->task_name =
+        runs_top(found) ? object_retain(task_options(runs_top(found)->task)->name) : NULL;
+    runs_unlock(found);
+  }
+  pool_unlock_unchanged(self);
+  return found != NULL;
+}
+
 bool pool_is_quiescent(Pool *pool, Waiter *waiter) {
   Scheduler *self = pool_lock(pool);
   bool is_quiescent = lifecycle_is_quiescent(self);
@@ -327,6 +366,7 @@ static bool could_start_blindly(const Scheduler *self, const WorkerRecord *recor
  * first.
  */
 static void survey_worker(Scheduler *self, const WorkerRecord *record, Survey *survey) {
+  if (record->is_left) return;
   bool is_signalled = record->call.link.next || parker_is_signalled(&record->worker.sleeper.parker);
   stress_point();
   unsigned waits = record->worker.untimed_waits;
@@ -373,15 +413,24 @@ void pool_survey(Pool *pool, bool stops, Survey *survey) {
   self->is_lingering |= pool_state(pool) == POOL_RUNNING;
   lifecycle_shut_down(self);
   note_progress(self, survey);
+  if (!pool->config.daemon) begin_closing(self);
   if (pool->config.daemon)
     survey_daemon(self, survey);
+  else if (self->is_given_up)
+    survey->daemons++;
   else
     survey_ordinary(self, survey);
   pool_unlock(self);
 }
 
+/* A pool that has been refused a thread asks again at each unlock. It must do so before the look.
+ */
 void pool_observe(Pool *pool, Survey *survey) {
   Scheduler *self = pool_lock(pool);
+  if (self->workers.refusals > 0) {
+    pool_unlock(self);
+    pool_lock(pool)->was_refused = true;
+  }
   note_progress(self, survey);
   survey_ordinary(self, survey);
   pool_unlock(self);
@@ -421,7 +470,7 @@ static void dismiss(Scheduler *self) {
   self->alarms.watchdog_wakes = NEVER;
 }
 
-bool watchdog_inspect(Pool *pool, Nanos *next) {
+bool watchdog_inspect(Pool *pool, Nanos *next, Link *superseded) {
   Scheduler *self = pool_lock(pool);
   bool is_needed = !list_is_empty(&self->workers.all);
   if (is_needed) {
@@ -433,8 +482,10 @@ bool watchdog_inspect(Pool *pool, Nanos *next) {
   self->alarms.rounds++;
   TaskSet *orphans = self->alarms.orphans;
   self->alarms.orphans = NULL;
+  list_splice(superseded, &self->alarms.superseded);
   pool_unlock(self);
-  for (TaskSet *set; (set = task_set_pop(&orphans, false)); object_release(set)) task_set_stop(set);
+  for (TaskSet *set; (set = task_set_pop(&orphans, false)); object_release(set))
+    task_set_stop(set, CAUSE_BULK_CALL);
   self->alarms.rounds++;
   return is_needed;
 }

@@ -54,6 +54,23 @@ INTERNAL bool pool_only_tidies(Pool *pool);
 /* If the pool has not terminated, enlists the waiter, which may be NULL. */
 INTERNAL bool pool_has_terminated(Pool *pool, Waiter *waiter);
 
+/*
+ * For whoever is about to wait for the pool's end. With DriverLink.leaves_stuck_workers, a worker
+ * that stays stuck for two more seconds is left: its other tasks, and those behind them, fail.
+ */
+INTERNAL void pool_begin_closing(Pool *pool);
+
+/* Whether only such workers keep the pool from terminating. That wakes its waiters too. */
+INTERNAL bool pool_is_given_up(Pool *pool);
+
+typedef struct {
+  char name[WORKER_NAME_SIZE];
+  Blob *task_name; /* retained, or NULL */
+} LeftWorker;
+
+/* Gives each worker that has been left to one caller. False if there is none. */
+INTERNAL bool pool_take_left_worker(Pool *pool, LeftWorker *left);
+
 /* If a task is running, queued or yet to be queued, enlists the waiter, which may be NULL. */
 INTERNAL bool pool_is_quiescent(Pool *pool, Waiter *waiter);
 
@@ -67,7 +84,7 @@ INTERNAL size_t pool_drop_unreferenced(Pool *pool);
 
 /* One look at several pools. Two equal surveys in a row show that nothing moved in between. */
 typedef struct {
-  int pools, daemons;
+  int pools, daemons;     /* a pool that is given up counts as a daemon */
   int responsive_daemons; /* daemon pools that have a worker which is not stuck */
   int lingering;
   int working;    /* workers that will go on by themselves */
@@ -103,8 +120,11 @@ INTERNAL void pool_break_waits(Pool *pool);
 
 INTERNAL Sleeper *watchdog_sleeper(Pool *pool);
 
-/* Does what is due, and says when to come again. False if the watchdog is to call watchdog_exit. */
-INTERNAL bool watchdog_inspect(Pool *pool, Nanos *next);
+/*
+ * Does what is due, and says when to come again. False if the watchdog is to call watchdog_exit. It
+ * appends to `superseded` the tasks that need task_start_successor, each with a reference.
+ */
+INTERNAL bool watchdog_inspect(Pool *pool, Nanos *next, Link *superseded);
 
 /* The watchdog's last call, which gives up its reference to the pool. */
 INTERNAL void watchdog_exit(Pool *pool);

@@ -99,7 +99,7 @@ bool inbox_may_open(const Scheduler *self) {
   const Workers *workers = &self->workers;
   const Sizing *sizing = &self->settings.sizing;
   return (workers->parked_count == 0 || workers->searching_count > 0) &&
-         self->policy->takes_posts &&
+         self->policy->takes_posts && workers->stuck_count == workers->replaced_count &&
          workers->size >= (sizing->grows_first ? sizing->max : sizing->core) && workers->size > 0 &&
          pool_state(&self->pool) == POOL_RUNNING && !trace_is_on() &&
          self->policy->is_searched(&self->settings.sizing);
@@ -381,7 +381,7 @@ bool dispatch_is_complete(const Scheduler *self) {
 
 static bool add_to_list(Task *task, void *argument) {
   FutureList *list = argument;
-  list->items[list->count++] = object_retain(task);
+  if (!task_options(task)->is_report) list->items[list->count++] = object_retain(task);
   return true;
 }
 

@@ -111,7 +111,7 @@ static size_t list_runs(WorkerRecord *record, const Task *only, WorkerSightings 
                         bool is_readable) {
   Link *lists[] = {&record->runs.executing, &record->runs.suspended};
   const Worker *worker = is_readable ? &record->worker : NULL;
-  bool is_in_hook = record->mode == WORKER_STARTING || !mode_is_counted(record->mode);
+  bool is_in_hook = record->mode == WORKER_STARTING || record->mode >= WORKER_LEAVING;
   size_t count = !only && is_in_hook && record->worker.untimed_waits % 2 == 1;
   if (count && into) into->sightings[0] = (Sighting){.worker_name = into->name, .worker = worker};
   for (int i = 0; i < 2; i++) {

@@ -65,11 +65,16 @@ bool lifecycle_is_quiescent(Scheduler *self) {
   return !has_task;
 }
 
-/* Nothing is running, suspended, queued or reserved, and every worker is idle. */
-static bool is_quiet(const Scheduler *self) {
+/* But for the runs of stuck workers, nothing is running, suspended, queued or reserved. */
+static bool is_at_rest(const Scheduler *self) {
   const Workers *workers = &self->workers;
-  return workers->idle_count == workers->size && workers->idle_with_runs == 0 &&
+  int unreplaced = workers->stuck_count - workers->replaced_count;
+  return workers->idle_count + unreplaced == workers->size && workers->idle_with_runs == 0 &&
          !scheduler_has_helper(self) && !has_work_to_come(self);
+}
+
+static bool is_quiet(const Scheduler *self) {
+  return self->workers.stuck_count == 0 && is_at_rest(self);
 }
 
 /*
@@ -80,7 +85,8 @@ bool lifecycle_is_drained(const Scheduler *self) {
   if (state == POOL_RUNNING || scheduler_has_helper(self)) return false;
   if (state != POOL_SHUTDOWN) return true;
   if (self->is_lingering) return false;
-  return self->policy->takes_forks ? is_quiet(self) : !has_work_to_come(self);
+  if (!self->policy->takes_forks) return !has_work_to_come(self);
+  return self->workers.stuck_count == self->workers.left_count && is_at_rest(self);
 }
 
 static bool has_handles(const Scheduler *self) {
@@ -120,10 +126,22 @@ static Object *take_unused_handler(Scheduler *self) {
   return handler;
 }
 
+static bool has_only_left_workers(const Scheduler *self) {
+  if (self->workers.left_count == 0) return false;
+  LIST_EACH(link, &self->workers.all) {
+    if (!worker_at(link)->is_left) return false;
+  }
+  return true;
+}
+
 /* Before each unlock: moves a drained pool on, and says in `effects` what that calls for. */
 static void lifecycle_conclude(Scheduler *self, Effects *effects) {
   bool is_drained = lifecycle_is_drained(self);
   if (self->pool.is_drained != is_drained) self->pool.is_drained = is_drained;
+  bool is_given_up = is_drained && has_only_left_workers(self);
+  if (is_given_up && !self->is_given_up)
+    monitor_wake_all(&self->monitor, &self->termination_waiters);
+  self->is_given_up = is_given_up;
   if (!is_drained) return;
   workers_rouse_all(self);
   if (pool_state(&self->pool) < POOL_TIDYING && list_is_empty(&self->workers.all))
@@ -147,6 +165,7 @@ static void release_overstayers(Scheduler *self) {
 
 static void restore_invariants(Scheduler *self, Effects *effects) {
   if (self->holds.count > 0) admission_admit_released(self);
+  if (self->workers.stuck_count > 0) alarms_fail_if_jammed(self);
   lifecycle_abandon_if_unused(self);
   release_overstayers(self);
   dispatch_find_workers(self);

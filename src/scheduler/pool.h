@@ -10,6 +10,7 @@
 #include "scheduler/rules.h"
 
 #define POOL_NAME_LIMIT 100
+#define WORKER_NAME_SIZE (POOL_NAME_LIMIT + 16)
 #define PARALLELISM_LIMIT 32767
 
 /* state.h lists how it changes. */
@@ -55,6 +56,7 @@ typedef struct {
   const struct Driver *driver; /* see worker.h */
   struct Mailbox *mailbox;     /* which the group keeps alive; see submit.h */
   void *group;                 /* the pools that close together have the same */
+  bool leaves_stuck_workers;   /* its host is the stand-alone interpreter; see pool_begin_closing */
   Event *changes; /* the group's: a run or a wait has begun or ended, or a queue has changed */
 } DriverLink;
 

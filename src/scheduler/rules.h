@@ -65,6 +65,13 @@ static inline Nanos rules_idle_limit(const Sizing *sizing, int workers) {
   return sizing->core_times_out || workers > sizing->core ? sizing->keep_alive : NEVER;
 }
 
+/* How many stuck workers a pool replaces at one time. */
+static inline int rules_most_replaced(const Sizing *sizing) {
+  enum { LEAST_REPLACED = 8 };
+  int size = sizing->max < WORKERS_UNLIMITED ? sizing->max : sizing->core;
+  return size > LEAST_REPLACED ? size : LEAST_REPLACED;
+}
+
 /* Whether a worker without a task leaves. The last one stays while anything is queued. */
 static inline bool rules_retire(const Sizing *sizing, Load load, bool timed_out) {
   if (load.workers == 1 && load.queued + load.held > 0) return false;

@@ -1,7 +1,9 @@
 #include "scheduler/run.h"
 
 /* The bits of a task's state that belong to one execution. */
-#define EXECUTION_BITS (STATE_EXECUTING | STATE_UNSTARTED | ~0U << STATE_INTERRUPT_SHIFT)
+#define EXECUTION_BITS                                                                             \
+  (STATE_EXECUTING | STATE_UNSTARTED | STATE_IS_STUCK | STATE_IS_LONG_STUCK |                      \
+   ~0U << STATE_INTERRUPT_SHIFT)
 
 /* The top of the stack of a thread that acts as no worker. */
 static THREAD_LOCAL Run *innermost_outside_workers;
@@ -11,24 +13,27 @@ static Run **top_of_stack(Worker *worker) {
 }
 
 /*
- * A scope must not wait for a cancelled task that will never start, and a manual pool's worker may
- * get its first turn much later. So a task of a scope or of a manual pool is marked as unstarted.
+ * A scope or a batch must not wait for a cancelled task that will never start, and a manual pool's
+ * worker may get its first turn much later. So their tasks are marked as unstarted.
  */
 bool run_begin(Run *run, Task *task, RunKind kind, Worker *worker) {
-  bool marks = kind == RUN_ON_WORKER && (worker->pool->config.manual || task_options(task)->scope);
+
   run->task = task;
   run->kind = kind;
   run->worker = worker;
   run->wait = NULL;
   run->above = NULL;
   run->owned = NULL;
-  run->end_listeners = NULL;
+  run->end_listeners[0] = run->end_listeners[1] = NULL;
+  run_note_body(run, false);
   run->has_started = run->has_owned = run->is_nesting = false;
   run->job = run->native = NULL;
   atomic_init(&run->paused.deadlock, NO_DEADLOCK);
   unsigned state = future_lock(&task->future);
   bool is_pending = status_in(state) == STATUS_PENDING;
   if (is_pending) {
+    bool marks =
+        kind == RUN_ON_WORKER && (worker->pool->config.manual || state & STATE_END_IS_AWAITED);
     ASSERT(!(state & EXECUTION_BITS));
     run->ready_since = task->ready_since;
     run->wait_count = 0;
@@ -68,26 +73,48 @@ Run *run_current(void) {
   return run && !object_is_stale(run->task) ? run : NULL;
 }
 
+bool run_is_superseded(const Run *run) {
+  unsigned state = future_lock(&run->task->future);
+  future_unlock(&run->task->future, state);
+  return state & STATE_IS_SUPERSEDED;
+}
+
+static void notify_end_listeners(Future *future, Listener *const listeners[2]) {
+  for (int i = 0; i < 2; i++) {
+    for (Listener *listener = listeners[i], *next; listener; listener = next) {
+      next = (Listener *)listener->link.prev;
+      future_notify(future, listener);
+    }
+  }
+}
+
+/* The failure comes first, so that a script which exits at once has it reported. */
+static NOINLINE void note_failed_run(Future *future, Outcome outcome) {
+  bool is_wanted = outcome.status == STATUS_FAILED || !future_is_done(future);
+  if (is_wanted && !(future->state & STATE_IS_SUPERSEDED))
+    future_note_failure(future, outcome.status, outcome.result);
+}
+
+/* A superseded task stays running, and keeps its values, until its successor is done. */
 void run_settle(Run *run, Outcome outcome) {
   Future *future = &run->task->future;
+  if (status_is_failure(outcome.status)) note_failed_run(future, outcome);
   unsigned state = future_lock(future);
   ASSERT(status_is_done(outcome.status) && !run->wait && !run->above && !run->owned);
-  Leftovers leftovers = task_take_leftovers(run->task);
+  bool goes_on = state & STATE_IS_SUPERSEDED && !status_is_done(status_in(state));
+  Leftovers leftovers = goes_on ? (Leftovers){0} : task_take_leftovers(run->task);
   Message *unused = outcome.result;
-  if (status_is_done(status_in(state))) {
+  if (goes_on || status_is_done(status_in(state))) {
     outcome.status = status_in(state);
   } else if (outcome.result || outcome.status == STATUS_OK) {
     unused = future->result;
     future->result = outcome.result;
   }
-  Listener *end_listeners = run->end_listeners;
-  bool has_listeners = future->listeners != NULL;
+  Listener *end_listeners[] = {run->end_listeners[0], run->end_listeners[1]};
+  bool has_listeners = future->listeners != NULL && !goes_on;
   future_unlock(future, with_status(state & ~EXECUTION_BITS, outcome.status));
   if (has_listeners) future_publish(future);
-  for (Listener *listener; (listener = end_listeners);) {
-    end_listeners = (Listener *)listener->link.next;
-    future_notify(future, listener);
-  }
+  if (end_listeners[0] || end_listeners[1]) notify_end_listeners(future, end_listeners);
   leftovers_release(leftovers);
   message_release(unused);
 }
@@ -95,7 +122,7 @@ void run_settle(Run *run, Outcome outcome) {
 bool run_rewind(Run *run, Message **stale_result) {
   Task *task = run->task;
   unsigned state = future_lock(&task->future);
-  bool is_running = status_in(state) == STATUS_RUNNING;
+  bool is_running = status_in(state) == STATUS_RUNNING && !(state & STATE_IS_SUPERSEDED);
   if (is_running) {
     *stale_result = task->future.result;
     task->future.result = NULL;
@@ -112,15 +139,39 @@ unsigned task_flag_interrupt(Task *task, unsigned state, Status reason) {
   return state | (unsigned)reason << STATE_INTERRUPT_SHIFT;
 }
 
-bool task_listen_for_end(Future *future, Listener *listener) {
+static unsigned end_of_patience(bool is_patient) {
+  return is_patient ? STATE_IS_LONG_STUCK : STATE_IS_STUCK;
+}
+
+/* A successor joins its task's scope by itself, but not a batch. Each task keeps its successor
+ * alive. */
+bool task_listen_for_end(Future *future, Listener *listener, bool is_patient) {
   unsigned state = future_lock(future);
-  Run *run = state & STATE_UNSTARTED ? NULL : task_run((Task *)future);
+  for (Task *next; !is_patient && state & STATE_IS_SUPERSEDED &&
+                   (next = task_extras((Task *)future)->successor);) {
+    future_unlock(future, state);
+    state = future_lock(future = &next->future);
+  }
+  Run *run =
+      state & (STATE_UNSTARTED | end_of_patience(is_patient)) ? NULL : task_run((Task *)future);
   if (run) {
-    listener->link.next = (Link *)run->end_listeners;
-    run->end_listeners = listener;
+    listener->link.prev = (Link *)run->end_listeners[is_patient];
+    run->end_listeners[is_patient] = listener;
   }
   future_unlock(future, state);
   return run != NULL;
+}
+
+void task_release_end_listeners(Task *task) {
+  Listener *released[2] = {NULL, NULL};
+  unsigned state = future_lock(&task->future);
+  Run *run = task_run(task);
+  for (int i = 0; run && i < 2 && state & end_of_patience(i); i++) {
+    released[i] = run->end_listeners[i];
+    run->end_listeners[i] = NULL;
+  }
+  future_unlock(&task->future, state);
+  notify_end_listeners(&task->future, released);
 }
 
 /* ---- What a run waits for ---- */

@@ -107,13 +107,14 @@ struct Run {
    * is up.
    */
   _Atomic Nanos answer_due;
+  atomic_bool is_in_body; /* see run_note_body */
 
   /* Guarded by the lock of the task's future. */
-  Wait *wait;              /* NULL unless it is waiting */
-  unsigned wait_count;     /* tells one wait from the next */
-  Run *above;              /* a run that is waiting on top of this one, on its thread; or NULL */
-  TaskSet *owned;          /* a stack of sets that stop if the task cannot answer an interrupt */
-  Listener *end_listeners; /* linked through `link.next` */
+  Wait *wait;                 /* NULL unless it is waiting */
+  unsigned wait_count;        /* tells one wait from the next */
+  Run *above;                 /* a run that is waiting on top of this one, on its thread; or NULL */
+  TaskSet *owned;             /* a stack of sets that stop if the task cannot answer an interrupt */
+  Listener *end_listeners[2]; /* the impatient and the patient, linked through `link.prev` */
 
   /* Its thread's own. */
   Run *outer; /* the next on the stack, of the runs with the same `worker` */
@@ -144,6 +145,17 @@ INTERNAL void run_leave(Run *run, bool has_ended);
 
 /* The run on top of the calling thread's stack; NULL in a hook that belongs to no task. */
 INTERNAL Run *run_current(void);
+
+/*
+ * For the runner: the task's own code begins, or has ended. Only in between can a run count as
+ * stuck or be superseded, since the pool's hooks do not answer a task's interrupt.
+ */
+static inline void run_note_body(Run *run, bool is_in_body) {
+  atomic_store_explicit(&run->is_in_body, is_in_body, memory_order_relaxed);
+}
+
+/* After the body has ended, the answer is final. */
+INTERNAL bool run_is_superseded(const Run *run);
 
 /* Ends the execution and, unless the future is done already, decides and publishes the future. */
 INTERNAL void run_settle(Run *run, Outcome outcome);
@@ -176,7 +188,11 @@ INTERNAL Future *run_find_child(Run *run, bool (*accepts)(Future *member));
 INTERNAL unsigned task_flag_interrupt(Task *task, unsigned state, Status reason);
 
 /* FutureType.listen_for_end, for a task. */
-INTERNAL bool task_listen_for_end(Future *future, Listener *listener);
+INTERNAL bool task_listen_for_end(Future *future, Listener *listener, bool is_patient);
+
+/* Any thread, with no lock held: notifies the listeners that a stuck execution is to keep no
+ * longer. */
+INTERNAL void task_release_end_listeners(Task *task);
 
 /* ---- Steps ---- */
 

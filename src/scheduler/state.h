@@ -36,7 +36,8 @@ typedef enum {
   WORKER_SPINNING, /* this and the next are searching: the worker will look without being woken */
   WORKER_ROUSED,
   WORKER_BUSY,
-  /* These two no longer count in the pool's size. */
+  /* These three no longer count in the pool's size. */
+  WORKER_STUCK,   /* it is stuck in a C call, and another may take its place */
   WORKER_LEAVING, /* it is closing its states */
   WORKER_TIDYING  /* it is running the `terminated` hook */
 } WorkerMode;
@@ -56,12 +57,15 @@ static inline bool mode_is_searching(WorkerMode mode) {
  *   PARKED, SPINNING   -> ROUSED    there may be work, or a setting has changed
  *   PARKED             -> LEAVING   it has timed out, the pool has shrunk, or the pool is drained
  *   STARTING, BUSY     -> LEAVING   it got no thread
+ *   BUSY               -> STUCK     the watchdog replaces it
+ *   STUCK              -> BUSY      its C call has returned, and its run has ended or paused
  *   LEAVING            -> TIDYING   it is the last of a drained pool that has a `terminated` hook
  * A worker begins as STARTING, or as LEAVING if it is started only to run that hook.
  */
 static inline bool worker_may_become(WorkerMode from, WorkerMode to) {
   switch (to) {
-  case WORKER_BUSY: return mode_is_idle(from);
+  case WORKER_BUSY: return mode_is_idle(from) || from == WORKER_STUCK;
+  case WORKER_STUCK: return from == WORKER_BUSY;
   case WORKER_PARKED: return mode_is_counted(from);
   case WORKER_SPINNING: return from == WORKER_PARKED;
   case WORKER_ROUSED: return from == WORKER_PARKED || from == WORKER_SPINNING;
@@ -91,7 +95,8 @@ typedef struct {
   /* Guarded by the pool's lock (alarms.c). */
   Timer alarm;
   Nanos limit; /* when its time limit or its expiry comes or was enforced, or NEVER */
-  unsigned pokes_heard_at_limit;
+  bool is_poked;
+  unsigned pokes_heard_before; /* once it `is_poked`: when its interrupt began */
   /* The worker's own, while the run is suspended (stealing.c). */
   Timer timeout;
   Link unserved_link;
@@ -139,6 +144,9 @@ typedef struct {
   WorkerMode mode;
   bool is_idle_with_runs; /* it has suspended runs, and counts in Workers.idle_with_runs */
   bool raised_largest;
+  bool is_stuck;          /* alarms.c; if it is not replaced, its mode stays BUSY */
+  bool is_left, is_named; /* whoever closes the pool no longer waits for it; and has said so */
+  Nanos stuck_since;
   unsigned pokes_heard_when_wanted; /* inspect.c: when it was asked to rest */
   RunRecord *handed;                /* claimed for the worker while it was idle */
   Waiter call;                      /* through which the pool's monitor wakes it */
@@ -162,6 +170,7 @@ typedef struct {
   Link all;  /* until each has closed its states, or run the `terminated` hook */
   Link idle; /* the most recently idle first */
   int size, idle_count, parked_count, searching_count, idle_with_runs;
+  int stuck_count, replaced_count, left_count; /* the first includes the other two */
   int largest, last_number;
   uint64_t refusals; /* of threads for workers */
   int attached;      /* the workers and watchdogs that the driver has not finished with */
@@ -174,8 +183,10 @@ typedef struct {
 
 /* alarms.c */
 typedef struct {
-  Timers timers;   /* of the runs that are timed or interrupted */
-  Nanos next_halt; /* when hooks are next told to stop; NEVER before shutdownNow */
+  Timers timers;       /* of the runs that are timed or interrupted */
+  Nanos next_halt;     /* when hooks are next told to stop; NEVER before shutdownNow */
+  Nanos closing_since; /* NEVER until someone closes a pool that may leave stuck workers */
+  Link superseded;     /* of tasks, each with a reference, for the watchdog to take along */
   bool has_watchdog;
   Nanos watchdog_wakes;
   Sleeper sleeper;
@@ -219,12 +230,13 @@ struct Scheduler {
   Monitor monitor; /* the pool's lock, which guards everything below */
   bool inbox_is_open;
   bool is_lingering; /* its host is closing, and tasks of the host's other pools may still submit */
-  bool has_added_tidier; /* no worker was left to run its `terminated` hook */
-  bool was_refused;      /* the system has just refused a thread, so this unlock asks for none */
-  bool has_changed;      /* the next unlock signals DriverLink.changes */
-  size_t leases;         /* handles; with none, a quiet pool shuts itself down */
-  Link reservations;     /* continuations that are not queued yet; they hold off termination */
-  size_t reservation_count;
+  bool is_given_up;  /* it is drained, and has only workers that have been left */
+  bool has_added_tidier;    /* no worker was left to run its `terminated` hook */
+  bool was_refused;         /* the system has just refused a thread, so this unlock asks for none */
+  bool has_changed;         /* the next unlock signals DriverLink.changes */
+  size_t leases;            /* handles; with none, a quiet pool shuts itself down */
+  Link reservations;        /* continuations that are not queued yet; they hold off termination */
+  size_t reservation_count; /* of those, and of the successors that are yet to be queued */
   Settings settings;
   Queue queue;
   Holds holds; /* each task that is waiting there has the pool's reference */

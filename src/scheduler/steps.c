@@ -115,11 +115,14 @@ static Step idle_look(WorkerRecord *record) {
   ASSERT_POOL_LOCKED(self);
   record->handed = NULL;
   if (record->is_called) record->is_called = false;
+  if (record->is_stuck) workers_note_return(record);
   if (!run && record->mode != WORKER_BUSY && is_needed_by_its_runs(record)) {
     workers_set_mode(record, WORKER_BUSY);
     return step_run(NULL);
   }
-  if (!run && self->workers.size <= self->settings.sizing.max) run = dispatch_take(record);
+  bool is_surplus =
+      self->workers.size > self->settings.sizing.max && record->suspensions.count == 0;
+  if (!run && !is_surplus) run = dispatch_take(record);
   if (run) return step_run(&run->run);
   return rest_or_leave(record);
 }
@@ -253,12 +256,14 @@ static void finish_unlocked(WorkerRecord *record, RunRecord *run, Outcome outcom
   runs_lock(record);
   runs_remove(record, run);
   record->runs.completed++;
-  bool is_watched = run->is_watched;
+  bool is_watched = run->is_watched, was_last = record->runs.count == 0;
   runs_unlock(record);
   Message *stale_result = NULL;
   if (is_watched || outcome.again) {
     Scheduler *self = pool_lock(record->worker.pool);
     if (is_watched) alarms_clear(run);
+    record->must_look |= record->is_stuck && was_last;
+    if (record->is_stuck) workers_note_return(record);
     if (outcome.again) outcome.status = admission_repeat(self, &run->run, &stale_result);
     pool_unlock(self);
   }

@@ -198,20 +198,25 @@ static void withdraw_task(Pool *pool, Task *task) {
   pool_unlock(self);
 }
 
-bool task_cancel(Task *task, bool interrupt) {
+/* NOLINTNEXTLINE(misc-no-recursion): once for each stuck attempt */
+static bool cancel_task(Future *future, bool interrupt, Cause cause) {
+  Task *task = (Task *)future;
   unsigned state = future_lock(&task->future);
+  Task *successor = state & STATE_IS_SUPERSEDED ? task_extras(task)->successor : NULL;
+  bool interrupts_successor = interrupt;
   Status status = status_in(state);
   Pool *pool = task_pool(task);
   const Run *run = task_run(task);
   interrupt = interrupt && run && (run->kind == RUN_ON_WORKER || task->flags & TASK_NATIVE);
 
   if (!status_is_done(status)) {
-    state = with_status(state, STATUS_CANCELLED);
+    state = with_cause(with_status(state, STATUS_CANCELLED), cause);
     if (interrupt) state = task_flag_interrupt(task, state, STATUS_CANCELLED);
   }
   future_unlock(&task->future, state);
   if (status_is_done(status)) return false;
   if (status == STATUS_PENDING) withdraw_task(pool, task);
+  if (successor) cancel_task(&successor->future, interrupts_successor, cause);
   if (interrupt) {
     Scheduler *self = pool_lock(pool);
     alarms_interrupt_task(self, task, STATUS_CANCELLED);
@@ -385,7 +390,7 @@ static Future *on_input_done(Listener *listener, Future *input) {
   ContinuationRole role = continuation_in(task)->role;
   bool may_run =
       role >= ROLE_HANDLES || (future_status(input) == STATUS_OK) != (role == ROLE_RECOVERS);
-  if (may_run || !future_decide_like(&task->future, input)) return count_down_inputs(task);
+  if (may_run || !future_decide_like(&task->future, input, true)) return count_down_inputs(task);
   count_down_inputs(object_retain(task));
   return &task->future;
 }
@@ -454,6 +459,7 @@ static void task_clear(Object *object) {
   leftovers_release(
       (Leftovers){task->values, continuation && continuation->has_inputs ? continuation : NULL});
   if (extras) task_options_release(&extras->options);
+  if (extras) object_release(extras->successor);
 
   Pool *pool = task_pool(task);
   Credit *credit = credit_for(pool);
@@ -469,10 +475,6 @@ static void task_clear(Object *object) {
     object_release(pool);
 }
 
-static bool cancel_task(Future *future, bool interrupt) {
-  return task_cancel((Task *)future, interrupt);
-}
-
 static void drop_values(Future *future) {
   Task *task = (Task *)future;
   Leftovers leftovers = {0};
@@ -480,6 +482,7 @@ static void drop_values(Future *future) {
   bool may_be_resubmitted = status_in(state) == STATUS_DRAINED && !(task->flags & TASK_NATIVE);
   if (!(state & STATE_EXECUTING) && !may_be_resubmitted) leftovers = task_take_leftovers(task);
   future_unlock(future, state);
+  if (state & STATE_IS_STUCK) task_release_end_listeners(task);
   if (leftovers.with_inputs) continuation_abandon(task);
   leftovers_release(leftovers);
 }
@@ -522,6 +525,8 @@ static void set_options(Task *task, const TaskOptions *options) {
   extras->rank = 0;
   if (options->input_count) *continuation_in(task) = (Continuation){.task = task};
   extras->failures = 0;
+  extras->has_overrun = false;
+  extras->successor = NULL;
   const Limits *limits = options->limits;
   if (limits)
     *task_hold(task) = (Hold){limits->key ? &limits->hold_key : NULL, limits->limiter,
@@ -571,4 +576,77 @@ Task *task_new(Pool *pool, const Draft *values, const TaskOptions *options, unsi
   if (task->values) return task;
   object_release(task);
   return NULL;
+}
+
+/* ---- Successors ---- */
+
+typedef struct {
+  Listener listener;
+  Task *original; /* retained */
+} Succession;
+
+static Future *on_successor_done(Listener *listener, Future *successor) {
+  Future *original = &((Succession *)listener)->original->future;
+  memory_free(listener);
+  if (future_decide_like(original, successor, false)) return original;
+  object_release(original);
+  return NULL;
+}
+
+/* A task with the values, the options and the input of the original. NULL if that is done. */
+static Task *copy_task(Task *original) {
+  unsigned state = future_lock(&original->future);
+  Message *values = NULL;
+  if (original->values && !status_is_done(status_in(state)))
+    UNDER_LOCK(values = message_share(original->values)); /* copies at most the inline space */
+  Future *input = values ? object_retain(task_input(original)) : NULL;
+  future_unlock(&original->future, state);
+  if (!values) return NULL;
+
+  TaskOptions options = *task_options(original);
+  options.input_count = input != NULL;
+  for (size_t i = 0; i < values->object_count; i++) object_retain(values->objects[i]);
+  Draft draft = {message_bytes(values), values->size, values->objects, values->object_count, 0};
+  Task *copy = task_new(task_pool(original), &draft, &options,
+                        original->flags & (TASK_DETACHED | TASK_CHARGED));
+  if (copy && input) continuation_prepare(copy, &input, continuation_in(original)->role);
+  message_release(values);
+  object_release(input);
+  return copy;
+}
+
+/* From here on the original ends as the successor does. False if the original is done already. */
+static bool appoint_successor(Task *original, Task *successor, Succession *succession) {
+  task_extras(successor)->failures = task_extras(original)->failures;
+  task_extras(successor)->has_overrun = true;
+  successor->flags |= TASK_EXEMPT;
+  successor->future.state = (successor->future.state & ~(unsigned)STATE_FOREIGN) |
+                            STATE_HAS_DEADLINE | (original->future.state & STATE_END_IS_AWAITED);
+  *succession = (Succession){{.notify = on_successor_done}, object_retain(original)};
+  future_listen(&successor->future, &succession->listener);
+  future_drop_failures(&original->future);
+  unsigned state = future_lock(&original->future);
+  task_extras(original)->successor = object_retain(successor);
+  future_unlock(&original->future, state);
+  return !status_is_done(status_in(state));
+}
+
+void task_start_successor(Task *original) {
+  Pool *pool = task_pool(original);
+  TaskSet *scope = task_options(original)->scope;
+  Succession *succession = memory_alloc(sizeof *succession);
+  Task *successor = succession ? copy_task(original) : NULL;
+  if (!successor) {
+    memory_free(succession);
+    future_settle(&original->future, STATUS_TIME_LIMIT);
+  } else if (!appoint_successor(original, successor, succession)) {
+    future_cancel(&successor->future, false);
+  } else if ((scope && !task_set_add(scope, &successor->future, JOIN_SCOPES_ONLY)) ||
+             pool_submit_exempt(pool, successor) != VERDICT_ACCEPTED) {
+    future_settle(&successor->future, STATUS_TIME_LIMIT);
+  }
+  object_release(successor);
+  Scheduler *self = pool_lock(pool);
+  self->reservation_count--;
+  pool_unlock(self);
 }

@@ -44,9 +44,6 @@ INTERNAL Verdict pool_fork(Worker *worker, Task *task);
 INTERNAL const atomic_int *pool_spare_workers(Pool *pool);
 INTERNAL int pool_wanted_forks(Pool *pool);
 
-/* future_cancel, for a task. */
-INTERNAL bool task_cancel(Task *task, bool interrupt);
-
 /*
  * Whether the task is in a queue or a deque, and so needs nothing but a thread in order to start.
  */
@@ -107,5 +104,16 @@ INTERNAL bool continuation_start(Task *task);
 /* Without `options` the task has no extras. NULL when out of memory. */
 INTERNAL Task *task_new(Pool *pool, const Draft *values, const TaskOptions *options,
                         unsigned flags);
+
+/* ---- Successors ---- */
+
+/*
+ * A task has one execution at a time. So if a run has passed its time limit and does not end, a
+ * copy of the task makes the remaining attempts, and the task repeats that successor's outcome. The
+ * successor `has_overrun`: its first run calls nothing, but is treated as the failed attempt.
+ *
+ * For the driver, with each task that watchdog_inspect has superseded.
+ */
+INTERNAL void task_start_successor(Task *original);
 
 #endif

@@ -67,8 +67,8 @@ typedef struct {
   Limits *limits;
   TaskSet *scope;
   uint32_t input_count; /* of a continuation; else 0 */
-  /* Its submitter can do without it, so a value that cannot cross is no failure. */
-  bool has_fallback;
+  bool is_handover; /* of forkJoin: it succeeds whatever its calls raise, and holds their errors */
+  bool is_report;   /* it only takes an error to `onError`, and no list of tasks shows it */
   bool expires, fixed_rate, skips_missed_runs, continues_on_error;
 } TaskOptions;
 
@@ -112,6 +112,8 @@ typedef struct {
   _Atomic Nanos due;   /* with TASK_SCHEDULED */
   uint64_t rank;       /* guarded by the pool's lock: order of submission, 0 before that */
   uint32_t failures;   /* written under the pool's lock, between two attempts */
+  bool has_overrun;    /* the executor's: see task_start_successor */
+  Task *successor;     /* guarded by the future's lock, and retained: likewise; may be NULL */
 } Extras;
 
 /* A continuation's tie to one of the futures that it waits for. */
@@ -153,7 +155,11 @@ enum {
   STATE_HAS_STOP_NOTE = STATE_IS_TASK << 3, /* see task_note_stop */
   STATE_IS_TRACED = STATE_IS_TASK << 4,     /* a trace has its submission for this pool and run */
 
-  STATE_INTERRUPT_SHIFT = 16 /* above it: the Status that is the reason to stop */
+  STATE_IS_STUCK = STATE_IS_TASK << 5,      /* batches no longer wait for this execution */
+  STATE_IS_LONG_STUCK = STATE_IS_TASK << 6, /* and neither do scopes */
+  STATE_IS_SUPERSEDED = STATE_IS_TASK << 7, /* another task makes its remaining attempts */
+  STATE_INTERRUPT_SHIFT =
+      STATE_TYPES_SHIFT + 8 /* above it: the Status that is the reason to stop */
 };
 
 struct Task {

@@ -20,7 +20,7 @@ typedef struct Worker {
   Pool *pool;
   uint64_t id;
   int number; /* from 1, within its pool */
-  char name[POOL_NAME_LIMIT + 16];
+  char name[WORKER_NAME_SIZE];
   Metrics *metrics; /* NULL unless the pool keeps them; only the worker records */
   bool only_tidies; /* it was started to run the `terminated` hook, and takes no task */
   Link start_link;  /* in Effects.starts */

@@ -62,7 +62,7 @@ static RunRecord *claim(WorkerRecord *record, Task *task) {
   run->run.time_run = 0;
 
   run->place = RUN_EXECUTING;
-  run->is_watched = false;
+  run->is_watched = run->is_poked = false;
   list_remove(&run->link);
   runs->spare_count--;
   list_append(&runs->executing, &run->link);
@@ -184,6 +184,7 @@ void workers_set_mode(WorkerRecord *record, WorkerMode mode) {
   workers->size += mode_is_counted(mode) - mode_is_counted(old);
   workers->idle_count += mode_is_idle(mode) - mode_is_idle(old);
   workers->searching_count += mode_is_searching(mode) - mode_is_searching(old);
+  workers->replaced_count += (mode == WORKER_STUCK) - (old == WORKER_STUCK);
   workers->parked_count += (mode == WORKER_PARKED) - (old == WORKER_PARKED);
   if (workers->leader == record) workers->leader = NULL;
   if (workers->spinner == record) workers->spinner = NULL;
@@ -217,6 +218,17 @@ void workers_rouse_all(Scheduler *self) {
   LIST_EACH(link, &self->workers.idle) {
     if (!idle_worker_at(link)->is_idle_with_runs) workers_rouse(idle_worker_at(link));
   }
+}
+
+void workers_note_return(WorkerRecord *record) {
+  Scheduler *self = workers_scheduler(record);
+  ASSERT_POOL_LOCKED(self);
+  self->workers.stuck_count--;
+  self->workers.left_count -= record->is_left;
+  record->is_stuck = record->is_left = record->is_named = false;
+  if (record->mode != WORKER_STUCK) return;
+  workers_set_mode(record, WORKER_BUSY);
+  workers_rouse_all(self);
 }
 
 bool workers_counts_agree(const Scheduler *self) {

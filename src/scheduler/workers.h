@@ -76,6 +76,9 @@ INTERNAL void workers_rouse(WorkerRecord *record);
 /* Makes every idle worker that could leave consider whether to. */
 INTERNAL void workers_rouse_all(Scheduler *self);
 
+/* For a worker that `is_stuck`, and has come back. The pool may then have a worker too many. */
+INTERNAL void workers_note_return(WorkerRecord *record);
+
 static inline WorkerRecord *idle_worker_at(Link *link) {
   return CONTAINER_OF(link, WorkerRecord, idle_link);
 }

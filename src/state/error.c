@@ -7,6 +7,29 @@
 
 static _Atomic lua_Integer last_identity;
 
+#define MOST_SUPPRESSED_SHOWN 10
+
+/* Appends to the text on top those of the errors that the error at index 1 has suppressed. */
+static int append_suppressed(lua_State *L) {
+  int text = lua_gettop(L);
+  lua_Integer count =
+      lua_getfield(L, 1, "suppressed") == LUA_TTABLE ? (lua_Integer)lua_rawlen(L, -1) : 0;
+  for (lua_Integer i = 1; i <= count && i <= MOST_SUPPRESSED_SHOWN; i++) {
+    lua_rawgeti(L, text + 1, i);
+    const char *other = luaL_gsub(L, luaL_tolstring(L, -1, NULL), "\n", "\n\t");
+    lua_pushvalue(L, text);
+    lua_pushfstring(L, "\nsuppressed: %s", other);
+    lua_concat(L, 2);
+    lua_replace(L, text);
+    lua_settop(L, text + 1);
+  }
+  lua_settop(L, text);
+  if (count <= MOST_SUPPRESSED_SHOWN) return 1;
+  lua_pushfstring(L, "\nand %I more in `suppressed`", count - MOST_SUPPRESSED_SHOWN);
+  lua_concat(L, 2);
+  return 1;
+}
+
 static int describe_error_object(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_getfield(L, 1, "message");
@@ -20,12 +43,12 @@ static int describe_error_object(lua_State *L) {
   }
   if (lua_getfield(L, 1, "traceback") != LUA_TSTRING) {
     lua_pop(L, 1);
-    return 1;
+    return append_suppressed(L);
   }
   lua_pushliteral(L, "\nworker ");
   lua_insert(L, -2);
   lua_concat(L, 3);
-  return 1;
+  return append_suppressed(L);
 }
 
 static int concatenate(lua_State *L) {
@@ -72,6 +95,14 @@ void error_locate(lua_State *L) {
     lua_setfield(L, -2, "location");
     return;
   }
+}
+
+void error_suppress(lua_State *L, int error) {
+  error = lua_absindex(L, error);
+  luaL_getsubtable(L, error, "suppressed");
+  lua_insert(L, -2);
+  lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+  lua_pop(L, 1);
 }
 
 int error_raise(lua_State *L, Context *context, const char *kind, const char *format, ...) {

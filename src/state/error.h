@@ -12,6 +12,9 @@ INTERNAL void error_make(lua_State *L, Context *context, const char *kind);
 /* Gives the error on top the `location` of the user's line that has called the library. */
 INTERNAL void error_locate(lua_State *L);
 
+/* Pops an error, and appends it to the list `suppressed` of the error at the index. */
+INTERNAL void error_suppress(lua_State *L, int error);
+
 /* The format is lua_pushfstring's. */
 INTERNAL int error_raise(lua_State *L, Context *context, const char *kind, const char *format, ...);
 

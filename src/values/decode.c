@@ -1051,5 +1051,9 @@ int decode_outcome(lua_State *L, Context *context, const Future *future) {
   Status status = future_status(future);
   if (status == STATUS_OK) return decode(L, context, future_result(future));
   decode_error(L, context, status, future_result(future));
+  if (status == STATUS_CANCELLED) {
+    lua_pushstring(L, future_message(future));
+    lua_setfield(L, -2, "message");
+  }
   return 1;
 }

@@ -1,5 +1,6 @@
 #include "worker/blocking.h"
 
+#include "state/handle.h"
 #include "worker/ctrl_c.h"
 #include "worker/dump.h"
 #include "worker/interrupt.h"
@@ -143,4 +144,50 @@ bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadli
   if (job && (Future *)job->task == future) luaL_error(L, "a task cannot wait for its own future");
   if (job && job->coroutine == L && deadline == NEVER) nest_if_possible(L, job, future);
   return blocking_wait(L, context, goal_future(future), deadline, retry);
+}
+
+/* ---- Waiting for executions to end ---- */
+
+/* The box keeps the future that is being awaited. */
+enum { ENDS_CONTEXT = 1, ENDS_SET, ENDS_BOX };
+
+/* Returns once no member is left, or yields to `retry`. */
+static void await_members(lua_State *L, TaskSet *set, lua_KFunction retry) {
+  Context *context = lua_touserdata(L, ENDS_CONTEXT);
+  if (lua_gettop(L) < ENDS_BOX) {
+    if (task_set_is_empty(set)) return;
+    handle_new(L, context, KIND_OPAQUE);
+    lua_toclose(L, ENDS_BOX);
+  }
+  for (Handle *box = lua_touserdata(L, ENDS_BOX);;) {
+    Future *awaited = box->object;
+    if (awaited) blocking_await(L, context, awaited, NEVER, retry);
+    box->object = NULL;
+    object_release(awaited);
+    if (!task_set_next_awaited(set, &awaited)) raise_no_memory(L);
+    if (!(box->object = awaited)) return;
+  }
+}
+
+/* With no set, it waits for the job's hand-overs. */
+static int go_on_awaiting_ends(lua_State *L, int status, lua_KContext unused) {
+  TaskSet *set = lua_touserdata(L, ENDS_SET);
+  Job *job = set ? NULL : job_in(lua_touserdata(L, ENDS_CONTEXT));
+  (void)status, (void)unused;
+  if (set) await_members(L, set, go_on_awaiting_ends);
+  for (; job && job->handovers && job->handovers->is_left; handovers_drop(job))
+    if (job->handovers->calls) await_members(L, job->handovers->calls, go_on_awaiting_ends);
+  return 0;
+}
+
+static int begin_awaiting_ends(lua_State *L) { return go_on_awaiting_ends(L, LUA_OK, 0); }
+
+void blocking_push_members_wait(lua_State *L, Context *context, TaskSet *set) {
+  lua_pushcfunction(L, begin_awaiting_ends);
+  lua_pushlightuserdata(L, context);
+  lua_pushlightuserdata(L, set);
+}
+
+void blocking_push_handovers_wait(lua_State *L, Context *context) {
+  blocking_push_members_wait(L, context, NULL);
 }

@@ -26,6 +26,13 @@ INTERNAL bool blocking_wait(lua_State *L, Context *context, Goal goal, Nanos dea
 INTERNAL bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadline,
                              lua_KFunction retry);
 
+/*
+ * These two push a function and its two arguments. The call, which may yield, returns when no
+ * member of the scope or batch is left; or when the job's hand-overs that are left have ended.
+ */
+INTERNAL void blocking_push_members_wait(lua_State *L, Context *context, TaskSet *set);
+INTERNAL void blocking_push_handovers_wait(lua_State *L, Context *context);
+
 /* From now on, threads that the library does not know may end a script's wait. Any thread. */
 INTERNAL void blocking_expect_strangers(void);
 

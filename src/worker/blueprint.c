@@ -56,10 +56,21 @@ void catcher_free(Catcher *catcher) {
 
 /* ---- Blueprint ---- */
 
+Message *blueprint_share_hooks(Blueprint *blueprint) {
+  mutex_lock(&blueprint->lock, LOCK_LEAF);
+  Message *hooks = blueprint->hooks ? message_share(blueprint->hooks) : NULL;
+  mutex_unlock(&blueprint->lock);
+  return hooks;
+}
+
 void blueprint_drop_hooks(Blueprint *blueprint) {
-  message_release(blueprint->hooks);
+  mutex_lock(&blueprint->lock, LOCK_LEAF);
+  Message *hooks = blueprint->hooks;
+  blueprint->hooks = NULL;
+  mutex_unlock(&blueprint->lock);
+  message_release(hooks);
   message_release(blueprint->terminated);
-  blueprint->hooks = blueprint->terminated = NULL;
+  blueprint->terminated = NULL;
 }
 
 static void blueprint_clear(Object *object) {
@@ -68,6 +79,7 @@ static void blueprint_clear(Object *object) {
   message_release(blueprint->priority);
   map_clear(&blueprint->reported_places);
   catcher_free(&blueprint->catcher);
+  object_release(blueprint->reporter);
   object_release(blueprint->search);
   object_release(blueprint->embedding);
 }
@@ -86,6 +98,22 @@ Blueprint *blueprint_new(lua_State *L, Context *context, bool warns) {
   search_invalidate(context);
   blueprint->search = object_retain(search_current(L, context, true));
   return blueprint;
+}
+
+Blueprint *blueprint_copy(const Blueprint *blueprint, const Message *hooks) {
+  Blueprint *copy = object_new(&BLUEPRINT, sizeof *copy);
+  if (!copy) return NULL;
+  copy->library = blueprint->library;
+  copy->embedding = object_retain(blueprint->embedding);
+  copy->libraries = blueprint->libraries;
+  copy->memory_limit = blueprint->memory_limit;
+  copy->is_confined = blueprint->is_confined;
+  copy->has_hooks = blueprint->has_hooks;
+  copy->has_on_error = blueprint->has_on_error;
+  copy->warns = blueprint->warns;
+  copy->search = object_retain(blueprint->search);
+  copy->hooks = message_share(hooks);
+  return copy;
 }
 
 void blueprint_apply(lua_State *L, Context *context, const Blueprint *blueprint) {

@@ -61,13 +61,15 @@ typedef struct {
   uint64_t max_tasks;   /* 0 for none */
   bool has_checks, is_confined;
   bool has_hooks;          /* in `hooks`, so even a C task needs a Lua state */
+  bool has_on_error;       /* among them */
   atomic_bool expects_lua; /* a Lua task has come, so a new worker opens its state at once */
   bool warns;              /* warnings were on in the state that made the pool */
   Object *search;          /* how the pool's maker found modules */
   Message *hooks, *terminated, *priority; /* each may be NULL */
-  Mutex places_lock;                      /* nests in no other lock */
-  Map reported_places;                    /* guarded by places_lock: see checks.h */
-  Catcher catcher;                        /* for threads that are not workers; guards itself */
+  Mutex lock;          /* nests in no other lock; it guards the next two, and the end of `hooks` */
+  Map reported_places; /* see checks.h */
+  Pool *reporter;      /* retained, or NULL: see reports.h */
+  Catcher catcher;     /* for threads that are not workers; guards itself */
 } Blueprint;
 
 static inline Blueprint *blueprint_of(const Pool *pool) {
@@ -91,6 +93,12 @@ INTERNAL Blueprint *blueprint_new(lua_State *L, Context *context, bool warns);
 
 /* Gives a new state those settings. */
 INTERNAL void blueprint_apply(lua_State *L, Context *context, const Blueprint *blueprint);
+
+/* Any thread: `hooks` with a reference; or NULL if the pool has ended. */
+INTERNAL Message *blueprint_share_hooks(Blueprint *blueprint);
+
+/* A blueprint for the same states, with those hooks, which it retains. NULL when out of memory. */
+INTERNAL Blueprint *blueprint_copy(const Blueprint *blueprint, const Message *hooks);
 
 /* For a pool that is ending: hooks may hold its futures, which hold the pool. */
 INTERNAL void blueprint_drop_hooks(Blueprint *blueprint);

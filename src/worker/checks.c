@@ -74,12 +74,12 @@ void checks_report(lua_State *L, Context *context, const char *place, const char
   if (!state) return;
   Blueprint *blueprint = (Blueprint *)state->blueprint;
   uint64_t key = digest_bytes(0, place, strlen(place)) | 1;
-  mutex_lock(&blueprint->places_lock, LOCK_LEAF);
+  mutex_lock(&blueprint->lock, LOCK_LEAF);
   bool is_new = !map_get(&blueprint->reported_places, key);
   bool has_room = true;
   if (is_new)
     UNDER_LOCK(has_room = map_add(&blueprint->reported_places, key, 1)); /* seldom grows */
-  mutex_unlock(&blueprint->places_lock);
+  mutex_unlock(&blueprint->lock);
   if (!has_room) raise_no_memory(L);
   if (is_new) hooks_report_check(state, text);
 }

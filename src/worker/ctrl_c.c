@@ -8,6 +8,7 @@
 #include "driver/pools.h"
 #include "platform/signals.h"
 #include "platform/stream.h"
+#include "scheduler/control.h"
 #include "scheduler/inspect.h"
 
 /* ---- Ctrl-C ---- */
@@ -114,7 +115,18 @@ static void say_what_is_awaited(PoolGroup *group, const void *embedding) {
   embedding_report(embedding, notice.text);
 }
 
+void closing_name_left_workers(Pool *pool) {
+  for (LeftWorker left; pool_take_left_worker(pool, &left); object_release(left.task_name)) {
+    Notice notice = {0};
+    append(&notice, "executors: worker '%s' is left behind: its task", left.name);
+    if (left.task_name) append(&notice, " '%.200s'", left.task_name->bytes);
+    append(&notice, " has been interrupted, and is stuck in a C call");
+    embedding_report(NULL, notice.text);
+  }
+}
+
 void script_end_close_pools(const Context *context) {
   Reminder reminder = {clock_after(QUIET_WAIT), say_what_is_awaited, context->embedding};
   group_close(context->group, ctrl_c_is_unhandled(context), &reminder);
+  group_each_pool(context->group, closing_name_left_workers);
 }

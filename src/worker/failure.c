@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "state/error.h"
+#include "state/handle.h"
 #include "values/decode.h"
 #include "values/encode.h"
 #include "values/modules.h"
@@ -56,22 +57,78 @@ static int trace(lua_State *L) {
   return 0;
 }
 
-/* Never raises: a traceback that cannot be had must not replace the error that it is for. */
+/*
+ * Calls the function with the job, the level, and the value on top if there is one. Never raises: a
+ * traceback that cannot be had must not replace the error that it is for.
+ */
 static void call_leniently(lua_State *L, Job *job, lua_CFunction function, int level) {
-  if (!lua_checkstack(L, 3)) return;
+  int top = lua_gettop(L);
+  if (!lua_checkstack(L, 4)) return;
   set_lenient(job, true);
   lua_pushcfunction(L, function);
   lua_pushlightuserdata(L, job);
   lua_pushinteger(L, level);
-  if (lua_pcall(L, 2, 0, 0) != LUA_OK) lua_pop(L, 1);
+  if (top > 0) lua_pushvalue(L, top);
+  if (lua_pcall(L, 2 + (top > 0), 0, 0) != LUA_OK) lua_pop(L, 1);
   set_lenient(job, false);
 }
+
+/* Each entry of Job.raised takes this many slots of that list. */
+enum { RAISED_ERROR = 1, RAISED_TRACEBACK, RAISED_IN_CLEANUP, RAISED_SLOTS = RAISED_IN_CLEANUP };
+
+/* Whether the error only passes on that something has been stopped. */
+static bool is_echo(lua_State *L, const Job *job, int error) {
+  bool is_stopping = job->run && pool_state(job->run->worker->pool) >= POOL_STOP;
+  return error_is(L, job->context, error, "interrupted") ||
+         error_is(L, job->context, error, "cancelled") ||
+         (is_stopping && error_is(L, job->context, error, "rejected"));
+}
+
+/* Whether the list on top has the error among its last entries, as when a handler raises it again.
+ */
+static bool was_raised_before(lua_State *L, int error) {
+  lua_Integer end = (lua_Integer)lua_rawlen(L, -1);
+  bool is_known = false;
+  for (lua_Integer at = end; at > 0 && at > end - 2 * RAISED_SLOTS && !is_known;
+       at -= RAISED_SLOTS) {
+    lua_rawgeti(L, -1, at - RAISED_SLOTS + RAISED_ERROR);
+    is_known = lua_rawequal(L, -1, error);
+    lua_pop(L, 1);
+  }
+  return is_known;
+}
+
+/* Takes the job, the level at which the traceback begins, and the error. */
+static int keep_raised(lua_State *L) {
+  enum { ERROR = 3, TRACEBACK, LIST };
+  Job *job = lua_touserdata(L, 1);
+  if (job->deliveries > 0 && error_is(L, job->context, ERROR, "interrupted")) return 0;
+  if (job->deliveries == 0)
+    trace(L);
+  else
+    luaL_traceback(L, L, NULL, (int)lua_tointeger(L, 2));
+  if (!job->raised) {
+    lua_createtable(L, RAISED_SLOTS, 0);
+    job->raised = luaL_ref(L, LUA_REGISTRYINDEX);
+  }
+  lua_rawgeti(L, LUA_REGISTRYINDEX, job->raised);
+  if (was_raised_before(L, ERROR)) return 0;
+  lua_Integer base = (lua_Integer)lua_rawlen(L, LIST) / RAISED_SLOTS * RAISED_SLOTS;
+  lua_pushvalue(L, lua_isnil(L, ERROR) ? 1 : ERROR); /* the job stands for nil */
+  lua_rawseti(L, LIST, base + RAISED_ERROR);
+  lua_pushvalue(L, TRACEBACK);
+  lua_rawseti(L, LIST, base + RAISED_TRACEBACK);
+  lua_pushboolean(L, job->deliveries > 0);
+  lua_rawseti(L, LIST, base + RAISED_IN_CLEANUP);
+  return 0;
+}
+
+void failure_note_error(lua_State *L, Job *job) { call_leniently(L, job, keep_raised, 1); }
 
 /* Leaves the error as it is, since __close handlers are yet to see it. */
 static int keep_traceback(lua_State *L) {
   Job *job = *(Job *volatile *)lua_touserdata(L, lua_upvalueindex(1));
-  if (job) job->has_raised = true;
-  if (job && job->deliveries == 0) call_leniently(L, job, trace, 2);
+  if (job) call_leniently(L, job, keep_raised, 2);
   return 1;
 }
 
@@ -196,6 +253,8 @@ static Status classify(lua_State *L, const Job *job) {
   if (job->stopped_by) return job->stopped_by;
   if (job->call_status == LUA_ERRMEM)
     return job->state && job->state->memory.has_refused ? STATUS_MEMORY_LIMIT : STATUS_NO_MEMORY;
+  if (error_is(L, job->context, -1, "memoryLimit") && job->has_joined_full_worker)
+    return STATUS_MEMORY_LIMIT;
   bool crossing = job->phase == PHASE_CROSSING && error_is(L, job->context, -1, "transfer");
   return crossing ? STATUS_TRANSFER : STATUS_FAILED;
 }
@@ -212,6 +271,11 @@ static bool runs_its_code(lua_Integer effort) {
   return effort == TRY_EVERYTHING || effort == TRY_ITS_DESCRIPTION;
 }
 
+/* forkJoin raises the error of a call as the call raised it. */
+static bool is_for_handover(const Job *job) {
+  return job->run && task_options(job->task)->is_handover;
+}
+
 /* Takes the job, the effort and the error. */
 static int describe_failure(lua_State *L) {
   enum { ERROR = 3 };
@@ -225,7 +289,8 @@ static int describe_failure(lua_State *L) {
     return 0;
   }
   push_description(L, job, ERROR, runs_its_code(effort), copies);
-  if (status == STATUS_TRANSFER || (copies && error_is(L, job->context, ERROR, "failed"))) {
+  if (status == STATUS_TRANSFER ||
+      (copies && !is_for_handover(job) && error_is(L, job->context, ERROR, "failed"))) {
     lua_getfield(L, ERROR, "traceback");
     lua_getfield(L, ERROR, "cause");
     lua_getfield(L, ERROR, "path");
@@ -250,7 +315,8 @@ static bool try_describing(lua_State *L, Job *job, Effort effort) {
   return described;
 }
 
-void failure_record(lua_State *L, Job *job, int call_status) {
+/* Pops an error, and makes it the job's outcome. */
+static void describe_outcome(lua_State *L, Job *job, int call_status) {
   message_release(job->outcome.result);
   job->outcome = (Outcome){.status = job->stopped_by ? job->stopped_by : STATUS_NO_MEMORY};
   job->call_status = call_status;
@@ -261,4 +327,167 @@ void failure_record(lua_State *L, Job *job, int call_status) {
       lua_type(L, -1) == LUA_TSTRING)
     job->outcome = (Outcome){.status = STATUS_FAILED, .result = encode_text(lua_tostring(L, -1))};
   lua_pop(L, 1);
+}
+
+/* ---- Hidden errors ---- */
+
+void failure_hide(Job *job, Status status, Message *result, FailureRole role) {
+  HiddenError *error = memory_alloc(sizeof *error);
+  if (!error) {
+    failure_print(job->context ? job->context->embedding : NULL, "a task",
+                  task_options(job->task)->name, status, result);
+    message_release(result);
+    return;
+  }
+  HiddenError **end = job->hidden ? &job->last_hidden->next : &job->hidden;
+  *error = (HiddenError){NULL, status, role, result};
+  *end = job->last_hidden = error;
+}
+
+bool failure_take_hidden(Job *job, HiddenError *error) {
+  HiddenError *first = job->hidden;
+  if (!first) return false;
+  *error = *first;
+  job->hidden = first->next;
+  memory_free(first);
+  return true;
+}
+
+void failure_attach_hidden(Job *job, Future *future) {
+  for (HiddenError error; failure_take_hidden(job, &error); message_release(error.result))
+    future_add_failure(future, failure_new(future, error.status, error.result, error.role));
+}
+
+/* Pops an error and, above it, its traceback or nil. */
+static void hide_error(lua_State *L, Job *job, FailureRole role) {
+  Job other = {
+      .context = job->context, .state = job->state, .task = job->task, .phase = PHASE_RUNNING};
+  size_t length;
+  const char *traceback = lua_tolstring(L, -1, &length);
+  other.traceback = traceback ? blob_new(traceback, length) : NULL;
+  lua_pop(L, 1);
+  describe_outcome(L, &other, LUA_ERRRUN);
+  object_release(other.traceback);
+  failure_hide(job, other.outcome.status, other.outcome.result, role);
+}
+
+/* The error on top stays. Describing it leaves out the errors that it has suppressed itself. */
+static void hide_suppressed(lua_State *L, Job *job) {
+  if (!error_is(L, job->context, -1, NULL)) return;
+  lua_pushliteral(L, "suppressed");
+  for (lua_Integer i = 1,
+                   count = lua_rawget(L, -2) == LUA_TTABLE ? (lua_Integer)lua_rawlen(L, -1) : 0;
+       i <= count; i++) {
+    lua_rawgeti(L, -1, i);
+    lua_pushnil(L);
+    hide_error(L, job, AS_HIDDEN);
+  }
+  lua_pop(L, 1);
+}
+
+/* Takes the job, and the error with which the job's call has ended. */
+static int hide_raised(lua_State *L) {
+  enum { LAST = 2, LIST, ERROR };
+  Job *job = lua_touserdata(L, 1);
+  job->is_echo = is_echo(L, job, LAST);
+  if (!job->raised) return 0;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, job->raised);
+  lua_Integer end = (lua_Integer)lua_rawlen(L, LIST) - RAISED_SLOTS;
+  for (lua_Integer base = 0; base <= end; base += RAISED_SLOTS, lua_settop(L, LIST)) {
+    lua_rawgeti(L, LIST, base + RAISED_IN_CLEANUP);
+    FailureRole role = lua_toboolean(L, -1) ? AS_CLEANUP : AS_HIDDEN;
+    lua_pop(L, 1);
+    lua_rawgeti(L, LIST, base + RAISED_ERROR);
+    if (lua_rawequal(L, ERROR, 1)) lua_pushnil(L), lua_replace(L, ERROR);
+    bool is_outcome = !job->stopped_by && lua_rawequal(L, ERROR, LAST);
+    if (!is_outcome && !is_echo(L, job, ERROR)) {
+      lua_pushvalue(L, ERROR);
+      lua_rawgeti(L, LIST, base + RAISED_TRACEBACK);
+      hide_error(L, job, role);
+    }
+    if (!is_outcome || !is_for_handover(job)) hide_suppressed(L, job);
+  }
+  return 0;
+}
+
+void failure_record(lua_State *L, Job *job, int call_status) {
+  if (lua_checkstack(L, 3)) {
+    lua_pushcfunction(L, hide_raised);
+    lua_pushlightuserdata(L, job);
+    lua_pushvalue(L, -3);
+    if (lua_pcall(L, 2, 0, 0) != LUA_OK) lua_pop(L, 1);
+  }
+  failure_forget_errors(L, job);
+  describe_outcome(L, job, call_status);
+}
+
+/* ---- Showing ---- */
+
+/* A longer text is cut. */
+#define LONGEST_REPORT 16384
+
+void failure_print(const Embedding *embedding, const char *place, const Blob *name, Status status,
+                   const Message *result) {
+  char report[LONGEST_REPORT];
+  size_t length, traceback_length;
+  const char *text = decode_text(result, &length),
+             *traceback = decode_traceback(result, &traceback_length);
+  if (!text) length = strlen(text = status_message(status));
+  if (!traceback) traceback_length = 0;
+  snprintf(report, sizeof report, "error in %s%s%s%s: %.*s%s%.*s", place, name ? ", task '" : "",
+           name ? name->bytes : "", name ? "'" : "",
+           length < LONGEST_REPORT ? (int)length : LONGEST_REPORT, text,
+           traceback ? "\nworker " : "",
+           traceback_length < LONGEST_REPORT ? (int)traceback_length : LONGEST_REPORT,
+           traceback ? traceback : "");
+  embedding_report(embedding, report);
+}
+
+/* (context, failure, error) */
+static int suppress_failure(lua_State *L) {
+  Failure *failure = lua_touserdata(L, 2);
+  decode_error(L, lua_touserdata(L, 1), failure->status, failure->result);
+  error_suppress(L, 3);
+  failure_dismiss(failure);
+  return 0;
+}
+
+/* Takes over the failure. If it cannot be added to the error at the index, it is reported. */
+static void suppress_or_report(lua_State *L, Context *context, int error, Failure *failure) {
+  size_t deliveries = context->deliveries;
+  int status = LUA_OK;
+  if (lua_checkstack(L, 4)) {
+    lua_pushcfunction(L, suppress_failure);
+    lua_pushlightuserdata(L, context);
+    lua_pushlightuserdata(L, failure);
+    lua_pushvalue(L, error);
+    status = compat_pcall(L, 3, 0, 0);
+  }
+  failure_report(failure);
+  object_release(failure);
+  if (status != LUA_OK && context_must_raise(L, context, LUA_ERRRUN, deliveries)) lua_error(L);
+  if (status != LUA_OK) lua_pop(L, 1);
+}
+
+int failure_read_outcome(lua_State *L, Context *context, Future *future) {
+  int count = decode_outcome(L, context, future);
+  if (future_status(future) == STATUS_OK) return count;
+  Failure *failure;
+  for (size_t i = 0; (failure = future_failure(future, i)); i++) {
+    if (failure_is_outcome_of(failure, future))
+      object_release(failure);
+    else
+      suppress_or_report(L, context, lua_gettop(L), failure);
+  }
+  if (status_is_failure(future_status(future))) future_excuse(future);
+  return count;
+}
+
+void failure_show_beside(lua_State *L, Context *context, int error, Failure *failure) {
+  if (failure && error_is(L, context, error, NULL) && !error_is(L, context, error, "interrupted")) {
+    suppress_or_report(L, context, lua_absindex(L, error), failure);
+    return;
+  }
+  failure_report(failure);
+  object_release(failure);
 }

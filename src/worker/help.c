@@ -243,7 +243,8 @@ Outcome loop_run(Pool *pool, const LoopPlan *plan) {
   run_lane(loop, pool, 0);
   blueprint_announce(pool, EXECUTORS_TASK_END, plan->name, loop);
   for (size_t i = 0; i < recruited; i++) {
-    if (task_status(loop->tasks[i]) == STATUS_PENDING) task_cancel(loop->tasks[i], false);
+    if (task_status(loop->tasks[i]) == STATUS_PENDING)
+      future_cancel(&loop->tasks[i]->future, false);
     object_release(loop->tasks[i]);
   }
   await_slices(loop);

@@ -11,6 +11,7 @@
 #include "worker/commands.h"
 #include "worker/failure.h"
 #include "worker/interrupt.h"
+#include "worker/native.h"
 
 /* ---- Hooks ---- */
 
@@ -33,6 +34,7 @@ Outcome hooks_protect(State *state, lua_CFunction function, void *argument) {
   lua_pushlightuserdata(L, argument);
   int status = compat_pcall(L, 1, 0, -3);
   if (status != LUA_OK) failure_record(L, &job, status);
+  failure_forget_errors(L, &job);
   lua_pop(L, 1);
   if (state->is_initialised) debug_hook_restore(&job);
   job_leave(&job);
@@ -40,6 +42,8 @@ Outcome hooks_protect(State *state, lua_CFunction function, void *argument) {
   ASSERT_PUSHED(L, 0);
   commands_after_job(&job);
   object_release(job.traceback);
+  for (HiddenError error; failure_take_hidden(&job, &error); message_release(error.result))
+    failure_print(state->blueprint->embedding, state->name, NULL, error.status, error.result);
   return job.outcome;
 }
 
@@ -49,9 +53,9 @@ typedef struct {
   const Message *result;
   const char *check; /* if set, the text of a "check" error, in place of those two */
   Task *task;        /* whose error it is, or NULL */
-} Report;
+} HookReport;
 
-static void push_error(lua_State *L, const Report *report) {
+static void push_error(lua_State *L, const HookReport *report) {
   if (!report->check) {
     decode_error(L, report->state->context, report->status, report->result);
     return;
@@ -61,7 +65,7 @@ static void push_error(lua_State *L, const Report *report) {
 }
 
 static int call_on_error(lua_State *L) {
-  const Report *report = lua_touserdata(L, 1);
+  const HookReport *report = lua_touserdata(L, 1);
   hooks_push(L, report->state, HOOK_ERROR);
   push_error(L, report);
   if (report->task) handle_push(L, report->state->context, report->task);
@@ -70,7 +74,7 @@ static int call_on_error(lua_State *L) {
 }
 
 static int print_error(lua_State *L) {
-  const Report *report = lua_touserdata(L, 1);
+  const HookReport *report = lua_touserdata(L, 1);
   const State *state = report->state;
   push_error(L, report);
   const char *text = luaL_tolstring(L, -1, NULL);
@@ -82,34 +86,102 @@ static int print_error(lua_State *L) {
   return 0;
 }
 
-static void print_report(Report report) {
+static void print_report(HookReport report) {
   Outcome outcome = hooks_protect(report.state, print_error, &report);
   if (outcome.status != STATUS_OK)
     embedding_report(report.state->blueprint->embedding, status_message(report.status));
   message_release(outcome.result);
 }
 
-static void deliver(Report report) {
+static void deliver(HookReport report) {
   State *state = report.state;
   Outcome hook = {.status = STATUS_PENDING};
   if (state->hooks[HOOK_ERROR]) hook = hooks_protect(state, call_on_error, &report);
   if (hook.status != STATUS_OK) print_report(report);
-  if (hook.status > STATUS_OK) print_report((Report){state, hook.status, hook.result, NULL, NULL});
+  if (hook.status > STATUS_OK)
+    print_report((HookReport){state, hook.status, hook.result, NULL, NULL});
   message_release(hook.result);
 }
 
 void hooks_report(State *state, Task *task, Status status, const Message *result) {
-  deliver((Report){state, status, result, NULL, task});
+  deliver((HookReport){state, status, result, NULL, task});
 }
 
 void hooks_report_check(State *state, const char *text) {
-  deliver((Report){state, STATUS_FAILED, NULL, text, NULL});
+  deliver((HookReport){state, STATUS_FAILED, NULL, text, NULL});
 }
 
 void hooks_run(State *state, lua_CFunction function, void *argument) {
   Outcome outcome = hooks_protect(state, function, argument);
   if (outcome.status != STATUS_OK) hooks_report(state, NULL, outcome.status, outcome.result);
   message_release(outcome.result);
+}
+
+/* ---- Errors beside the outcome ---- */
+
+static bool is_own_error(const Job *job) {
+  Status status = job->outcome.status;
+  return !job->is_echo &&
+         (status == STATUS_FAILED || status == STATUS_TRANSFER || status == STATUS_MEMORY_LIMIT);
+}
+
+static void hide_outcome(Job *job, Status instead) {
+  failure_hide(job, job->outcome.status, job->outcome.result, AS_HIDDEN);
+  job->outcome.status = instead;
+  job->outcome.result = NULL;
+}
+
+/* Only its values may fail to cross before a hand-over's calls begin. They then run in place. */
+void hooks_conclude_handover(Job *job) {
+  Future *future = &job->task->future;
+  Outcome outcome = job->outcome;
+  if (outcome.status == STATUS_OK || job->stopped_by || job->phase == PHASE_HOOK ||
+      task_is_done(job->task))
+    return;
+  if (job->has_been_called)
+    future_add_failure(future, failure_new(future, outcome.status, outcome.result, AS_HIDDEN));
+  message_release(outcome.result);
+  job->outcome = (Outcome){.status = STATUS_OK};
+}
+
+/* An attempt's error stays with the task until a later attempt has an outcome of its own. */
+static void keep_last_attempt(Job *job) {
+  Future *future = &job->task->future;
+  Status status = job->outcome.status;
+  if (status == STATUS_INTERRUPTED || status_is_cancelled(status) || run_is_superseded(job->run))
+    return;
+  future_drop_failures(future);
+  if (job->outcome.again && !job->hidden)
+    future_add_failure(future, failure_new(future, status, job->outcome.result, AS_HIDDEN));
+  else if (job->outcome.again && is_own_error(job))
+    hide_outcome(job, status);
+}
+
+/* Whether a reader of the future, or the scope or the bulk call that has stopped the task, is yet
+ * to look. */
+static bool will_be_looked_at(const Job *job) {
+  const Future *future = &job->task->future;
+  if (future_is_done(future))
+    return future_status(future) == STATUS_CANCELLED && future_cause(future) >= CAUSE_SCOPE_FAILURE;
+  return !job->outcome.again && !(job->task->flags & TASK_DETACHED) && !job_is_periodic(job);
+}
+
+void hooks_place_errors(Job *job) {
+  Task *task = job->task;
+  bool retries = task->flags & TASK_LIMITED && task_limits(task)->retry.attempts > 1;
+  if (retries) keep_last_attempt(job);
+  if (!job->outcome.again && is_own_error(job) && task_is_done(task))
+    hide_outcome(job, STATUS_CANCELLED);
+  if (job->is_echo && !(task->flags & TASK_DETACHED) &&
+      (task_is_done(task) || pool_state(task_pool(task)) >= POOL_STOP))
+    future_excuse(&task->future);
+  if (job->hidden && will_be_looked_at(job)) failure_attach_hidden(job, &task->future);
+  for (HiddenError error; failure_take_hidden(job, &error); message_release(error.result)) {
+    if (job->state)
+      hooks_report(job->state, task, error.status, error.result);
+    else
+      native_report(task, job->run->worker->name, error.status, error.result);
+  }
 }
 
 /* ---- Retry ---- */
@@ -165,7 +237,9 @@ void retry_consider(Job *job) {
   RetryQuestion question = {
       job, !retry->functions,
       retry->delay ? retry->delay * pow(retry->factor, task_extras(job->task)->failures) : 0};
-  if (!has_failed || task_is_done(job->task) || pool_state(job->run->worker->pool) >= POOL_STOP)
+  job->outcome.again = run_is_superseded(job->run);
+  if (job->outcome.again || !has_failed || task_is_done(job->task) ||
+      pool_state(job->run->worker->pool) >= POOL_STOP)
     return;
   if (retry->functions) hooks_run(job->state, ask_retry_functions, &question);
   if (!question.says_yes) return;

@@ -23,6 +23,19 @@ INTERNAL void hooks_report_check(State *state, const char *text);
 /* hooks_protect, and reports a failure. */
 INTERNAL void hooks_run(State *state, lua_CFunction function, void *argument);
 
+/* ---- Errors beside the outcome ---- */
+
+/* For the job of a hand-over that has ended: the task succeeds, and holds the error of its calls.
+ */
+INTERNAL void hooks_conclude_handover(Job *job);
+
+/*
+ * For a job that has ended, once it is known whether the task runs again. The errors that the
+ * future will not have as its outcome go to the future if someone is yet to look at it, and else to
+ * onError.
+ */
+INTERNAL void hooks_place_errors(Job *job);
+
 /* ---- Retry ---- */
 
 /* Deciding whether a task that has failed is tried again, and when. */

@@ -412,7 +412,10 @@ void interrupt_deliver(lua_State *L, Job *job) {
 
 void interrupt_push_error(lua_State *L, const Job *job) {
   luaL_checkstack(L, 2, NULL);
-  lua_pushstring(L, status_message(job->stopped_by));
+  bool is_cancelled = job->task && job->stopped_by == STATUS_CANCELLED &&
+                      task_status(job->task) == STATUS_CANCELLED;
+  lua_pushstring(L, is_cancelled ? future_message(&job->task->future)
+                                 : status_message(job->stopped_by));
   error_make(L, job->context, "interrupted");
 }
 
@@ -494,7 +497,7 @@ bool interrupt_spares_cleanup(lua_State *L, const Job *job) {
     bool is_handler = strcmp(frame.namewhat, "metamethod") == 0 && strstr(frame.name, "close");
     if (is_handler || (level > 0 && guard_is_unwinding(L, &frame))) return true;
   }
-  return job->has_raised;
+  return job->raised != 0;
 }
 
 /* The first delivery waits while it would come between an effect and the cleanup that undoes it. */

@@ -111,9 +111,6 @@ INTERNAL void guard_base_library(lua_State *L, State *state);
 INTERNAL void guard_coroutine_library(lua_State *L, State *state);
 INTERNAL void guard_debug_library(lua_State *L, State *state);
 
-/* A worker's pcall, for a C function to return. */
-INTERNAL int guard_pcall(lua_State *L);
-
 /* Whether a pcall or an xpcall is under way in the coroutine. */
 INTERNAL bool guard_is_protected(lua_State *L);
 

@@ -3,17 +3,21 @@
 void handovers_drop(Job *job) {
   Handover *handover = job->handovers;
   job->handovers = handover->older;
-  if (handover->calls) task_set_stop(handover->calls);
+  if (handover->calls) task_set_stop(handover->calls, CAUSE_BULK_CALL);
   object_release(handover->calls);
   object_release(handover->task);
   memory_free(handover);
 }
 
 /* The error has left a forkJoin if the stack is now no deeper than that forkJoin's frame was. */
-void handovers_unwind(lua_State *L, Job *job) {
+bool handovers_unwind(lua_State *L, Job *job) {
   lua_Debug frame;
-  while (L == job->coroutine && job->handovers && !lua_getstack(L, job->handovers->depth, &frame))
-    handovers_drop(job);
+  Handover *handover = L == job->coroutine ? job->handovers : NULL;
+  for (; handover && !lua_getstack(L, handover->depth, &frame); handover = handover->older) {
+    handover->is_left = true;
+    if (handover->calls) task_set_stop(handover->calls, CAUSE_BULK_CALL);
+  }
+  return L == job->coroutine && job->handovers && job->handovers->is_left;
 }
 
 /* ---- Stand-ins ---- */

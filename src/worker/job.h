@@ -150,6 +150,14 @@ struct WorkerRuntime {
   unsigned states_made;
 };
 
+/* An error of a job that is not the job's outcome; see failure.h. */
+typedef struct HiddenError {
+  struct HiddenError *next;
+  Status status;
+  FailureRole role;
+  Message *result; /* boxed, or NULL */
+} HiddenError;
+
 typedef enum { PHASE_HOOK, PHASE_CROSSING, PHASE_RUNNING } Phase;
 
 struct Job {
@@ -169,7 +177,7 @@ struct Job {
   size_t last_delivery; /* the context's count after the last of those */
   Status stopped_by;
   bool has_had_effect; /* a wait has moved an item or a permit; see interrupt_note_effect */
-  bool has_raised;     /* an error is on its way out of the task */
+
   int late_steps, steps_granted; /* instructions that it has run, and may run, before a delivery */
   bool has_yielded_to_stop;
   bool is_paused;               /* its coroutine has yielded in order to wait */
@@ -177,9 +185,15 @@ struct Job {
   Phase phase;
   int call_status;
   Blob *traceback;
-  int task_locals;            /* a registry reference, or 0: see internal.taskLocals */
-  int checks;                 /* likewise: see checks.h */
-  struct Handover *handovers; /* see below */
+  bool has_been_called; /* its values have arrived */
+  bool is_echo;         /* its outcome only passes on a cancellation or an interrupt */
+  int raised; /* a registry reference, or 0: the errors that are on their way out of the job */
+  HiddenError *hidden, *last_hidden; /* a list */
+  int task_locals;                   /* a registry reference, or 0: see internal.taskLocals */
+  int checks;                        /* likewise: see checks.h */
+  struct Handover *handovers;        /* see below */
+  bool
+      has_joined_full_worker; /* a call of its forkJoins has passed another worker's memory limit */
   bool keeps_calls;           /* its forkJoins hand nothing over any more */
   SavedHook saved_hook;
   Outcome outcome;
@@ -211,14 +225,23 @@ typedef struct Handover {
   Task *task;    /* retained: the one member of `calls`; NULL if the calls cannot cross */
   int last;      /* the position of its last call among the forkJoin's */
   int depth;     /* how many of the coroutine's frames lie below the forkJoin's */
+  bool is_left;  /* an error has left its forkJoin */
   Nanos pays_at; /* if it is joined before this, it was not worth its cost */
 } Handover;
 
 /* Cancels and stops the newest hand-over, and frees it. */
 INTERNAL void handovers_drop(Job *job);
 
-/* For a protected call in L that has caught an error. */
-INTERNAL void handovers_unwind(lua_State *L, Job *job);
+/*
+ * For a protected call in L that has caught an error: stops the hand-overs that the error has left.
+ * True if there are any. blocking_push_handovers_wait then waits for them.
+ */
+INTERNAL bool handovers_unwind(lua_State *L, Job *job);
+
+/* Frees the hand-overs that handovers_unwind has stopped. */
+static inline void handovers_drop_left(Job *job) {
+  while (job->handovers && job->handovers->is_left) handovers_drop(job);
+}
 
 /* ---- Stand-ins ---- */
 

@@ -6,7 +6,9 @@
 #include "platform/process.h"
 #include "values/modules.h"
 #include "values/prelude.h"
+#include "worker/blocking.h"
 #include "worker/commands.h"
+#include "worker/failure.h"
 #include "worker/files.h"
 #include "worker/interrupt.h"
 #include "worker/job.h"
@@ -20,17 +22,36 @@ enum { XPCALL_JOB = 1, XPCALL_HANDLER, XPCALL_RESULTS };
 
 static Context *context_of_guard(lua_State *L) { return state_of(L)->context; }
 
-/* Everything from `first` up is a result, and the first of them is already `true`. */
-static int finish_call(lua_State *L, int status, lua_KContext mark, int first) {
-  if (status == LUA_OK || status == LUA_YIELD) return lua_gettop(L) - first + 1;
+/* For code that has caught the error on top: if the job is being stopped, the error is not lost. */
+static void keep_if_stopping(lua_State *L, const Context *context, size_t mark) {
+  if (interrupt_delivered_since(context, mark)) failure_note_error(L, job_in(context));
+}
+
+static int return_error(lua_State *L, lua_KContext mark) {
   Context *context = context_of_guard(L);
-  if (job_in(context)) handovers_unwind(L, job_in(context));
+  keep_if_stopping(L, context, (size_t)mark);
   interrupt_pass_on(L, context, (size_t)mark);
-  compat_name_exception(L, status);
   loading_end_if_failed(L, context, L);
   lua_pushboolean(L, false);
   lua_insert(L, -2);
   return 2;
+}
+
+/* A wait that cannot end is given up. An interrupt of the wait is passed on all the same. */
+static int return_error_after_wait(lua_State *L, int status, lua_KContext mark) {
+  if (status != LUA_OK && status != LUA_YIELD) lua_pop(L, 1);
+  handovers_drop_left(job_in(context_of_guard(L)));
+  return return_error(L, mark);
+}
+
+/* Everything from `first` up is a result, and the first of them is already `true`. */
+static int finish_call(lua_State *L, int status, lua_KContext mark, int first) {
+  if (status == LUA_OK || status == LUA_YIELD) return lua_gettop(L) - first + 1;
+  Context *context = context_of_guard(L);
+  compat_name_exception(L, status);
+  if (!job_in(context) || !handovers_unwind(L, job_in(context))) return return_error(L, mark);
+  blocking_push_handovers_wait(L, context);
+  return return_error_after_wait(L, lua_pcallk(L, 2, 0, 0, mark, return_error_after_wait), mark);
 }
 
 static int finish_pcall(lua_State *L, int status, lua_KContext mark) {
@@ -49,8 +70,6 @@ static int guarded_pcall(lua_State *L) {
   int status = lua_pcallk(L, lua_gettop(L) - 2, LUA_MULTRET, 0, mark, finish_pcall);
   return finish_pcall(L, status, mark);
 }
-
-int guard_pcall(lua_State *L) { return guarded_pcall(L); }
 
 static int guarded_xpcall(lua_State *L) {
   const Context *context = context_of_guard(L);
@@ -223,8 +242,9 @@ static void end_with_interrupt(lua_State *L, Job *job, lua_State *coroutine) {
   lua_State *before = switch_to(job, coroutine);
   lua_pcall(main, 1, 0, 0);
   switch_to(job, before);
-  lua_pop(main, 1);
+  lua_xmove(main, L, 1);
   lua_settop(coroutine, 0);
+  failure_note_error(L, job);
 }
 
 static bool has_failed(lua_State *coroutine) {
@@ -236,8 +256,11 @@ static void pass_interrupt_out(lua_State *L, Job *job, lua_State *coroutine, siz
   if (job->has_yielded_to_stop) {
     job->has_yielded_to_stop = false;
     end_with_interrupt(L, job, coroutine);
-  } else if (has_failed(coroutine)) {
-    reset(L, coroutine);
+  } else if (has_failed(coroutine) && lua_checkstack(coroutine, 1)) {
+    lua_pushvalue(coroutine, -1);
+    lua_xmove(coroutine, L, 1);
+    failure_note_error(L, job);
+    if (reset(L, coroutine) != LUA_OK) failure_note_error(L, job);
   }
   interrupt_pass_on(L, job->context, mark);
 }
@@ -327,7 +350,9 @@ static int guarded_close(lua_State *L) {
   if (is_active(coroutine))
     return luaL_error(L, "cannot close a %s coroutine", coroutine == L ? "running" : "normal");
   lua_settop(L, 1);
-  lua_pushboolean(L, reset(L, coroutine) == LUA_OK);
+  bool is_closed = reset(L, coroutine) == LUA_OK;
+  if (!is_closed) keep_if_stopping(L, context, mark);
+  lua_pushboolean(L, is_closed);
   interrupt_pass_on(L, context, mark);
   lua_insert(L, 2);
   return lua_gettop(L) - 1;

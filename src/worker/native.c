@@ -6,9 +6,9 @@
 #include "base/object.h"
 #include "platform/signals.h"
 #include "scheduler/submit.h"
-#include "values/decode.h"
 #include "values/encode.h"
 #include "worker/blueprint.h"
+#include "worker/failure.h"
 #include "worker/job.h"
 
 /* ---- Native ---- */
@@ -143,8 +143,6 @@ Pool *native_current_pool(void) {
 
 /* ---- Guests ---- */
 
-#define LONGEST_REPORT 4096
-
 static void announce_guest(const Task *task, executors_event event) {
   blueprint_announce(task_pool(task), event, task_options(task)->name, task);
 }
@@ -166,19 +164,12 @@ void guest_run_native(Run *run, const char *thread) {
   Outcome outcome = native_run(run);
   native_release_argument(task);
   if (thread && outcome.status == STATUS_FAILED && task->flags & TASK_DETACHED &&
-      !task_is_done(task))
+      !task_is_done(task) && future_claim_report(&task->future))
     native_report(task, thread, outcome.status, outcome.result);
   guest_finish(run, outcome);
 }
 
 void native_report(const Task *task, const char *thread, Status status, const Message *result) {
-  char report[LONGEST_REPORT];
-  size_t length;
-  const Blob *name = task_options(task)->name;
-  const char *text = decode_text(result, &length);
-  if (!text) length = strlen(text = status_message(status));
-  snprintf(report, sizeof report, "error in %s%s%s%s: %.*s", thread, name ? ", task '" : "",
-           name ? name->bytes : "", name ? "'" : "",
-           length < LONGEST_REPORT ? (int)length : LONGEST_REPORT, text);
-  embedding_report(blueprint_of(task_pool(task))->embedding, report);
+  failure_print(blueprint_of(task_pool(task))->embedding, thread, task_options(task)->name, status,
+                result);
 }

@@ -16,6 +16,7 @@
 #include "worker/job.h"
 #include "worker/libraries.h"
 #include "worker/native.h"
+#include "worker/reports.h"
 #include "worker/task.h"
 
 /* ---- Crowding ---- */
@@ -307,10 +308,6 @@ typedef struct {
   const Message *result;
 } Ending;
 
-static bool is_failure(Status status) {
-  return status != STATUS_OK && !status_is_cancelled(status);
-}
-
 /* The future may have been settled already, by a cancel or by the watchdog. */
 static Ending ending_of(Job *job) {
   if (!task_is_done(job->task)) return (Ending){job, job->outcome.status, job->outcome.result};
@@ -318,15 +315,17 @@ static Ending ending_of(Job *job) {
 }
 
 /* Whoever called shutdownNow needs no line on stderr for each task that it stopped. */
-static bool is_worth_reporting(const Job *job, Status status) {
+static bool claims_report(const Job *job, Status status) {
   static const int NO_HOOKS[HOOK_COUNT];
   const int *hooks = job->state ? job->state->hooks : NO_HOOKS;
-  if (!is_failure(status) || (job->outcome.again && !job_is_periodic(job))) return false;
+  if (!status_is_failure(status) || (job->outcome.again && !job_is_periodic(job))) return false;
   if (status == STATUS_INTERRUPTED && !hooks[HOOK_ERROR] &&
       pool_state(job->run->worker->pool) >= POOL_STOP)
     return false;
-  return job->task->flags & TASK_DETACHED || job_is_periodic(job) ||
-         (job->phase == PHASE_HOOK && hooks[HOOK_BEFORE] && !job->stopped_by);
+  bool is_unread = job->task->flags & TASK_DETACHED || job_is_periodic(job) ||
+                   (job->phase == PHASE_HOOK && hooks[HOOK_BEFORE] && !job->stopped_by);
+  return is_unread && ((job->outcome.again && !task_is_done(job->task)) ||
+                       future_claim_report(&job->task->future));
 }
 
 static int call_after_execute(lua_State *L) {
@@ -334,7 +333,7 @@ static int call_after_execute(lua_State *L) {
   Job *job = ending->job;
   hooks_push(L, job->state, HOOK_AFTER);
   handle_push(L, job->context, job->task);
-  if (is_failure(ending->status))
+  if (status_is_failure(ending->status))
     decode_error(L, job->context, ending->status, ending->result);
   else
     lua_pushnil(L);
@@ -355,7 +354,7 @@ static void after_execute(Job *job) {
 static void call_hooks(Job *job) {
   if (job->outcome.status != STATUS_OK || job->is_timed) {
     Ending ending = ending_of(job);
-    if (is_worth_reporting(job, ending.status))
+    if (claims_report(job, ending.status))
       hooks_report(job->state, job->task, ending.status, ending.result);
   }
   if (job->state->hooks[HOOK_AFTER] && job->phase != PHASE_HOOK) after_execute(job);
@@ -405,11 +404,9 @@ static int let_go_of_promises(lua_State *L) {
  */
 static Progress finish_job(Job *job) {
   State *state = job->state;
+  run_note_body(job->run, false);
   job->outcome.again |= survives_overrun(job);
-  if (job->outcome.status == STATUS_TRANSFER && task_options(job->task)->has_fallback) {
-    message_release(job->outcome.result);
-    job->outcome = (Outcome){.status = STATUS_OK};
-  }
+  if (task_options(job->task)->is_handover) hooks_conclude_handover(job);
   if (job->arriving.changes) overlay_forget(state->L, &job->arriving);
   while (job->handovers) handovers_drop(job);
   commands_after_job(job);
@@ -418,6 +415,8 @@ static Progress finish_job(Job *job) {
   if (transfer_of(job->context)->has_notices) checks_report_notices(state);
   if (task_may_retry(job->task)) retry_consider(job);
   if (job->task->flags & TASK_NATIVE && !job->outcome.again) native_release_argument(job->task);
+  if (job->hidden || job->outcome.status != STATUS_OK || job->task->flags & TASK_LIMITED)
+    hooks_place_errors(job);
   call_hooks(job);
   if (job->context->open_promises) hooks_run(state, let_go_of_promises, job);
   Outcome outcome = job->outcome;
@@ -448,6 +447,13 @@ static bool begin_job(Job *job, State *state, Run *run) {
   state->jobs++;
   state->memory.has_refused = false;
   if (++state->tasks_run == state->blueprint->max_tasks) retire_state(state);
+  Extras *extras = task_extras(job->task);
+  if (extras && extras->has_overrun) {
+    extras->has_overrun = false;
+    job->outcome.status = job->stopped_by = STATUS_TIME_LIMIT;
+    return false;
+  }
+  run_note_body(run, true);
   job->is_timed = task_is_timed(job->task);
   if (!job->is_timed) return true;
   job->outcome.status = STATUS_NO_WATCHDOG;
@@ -465,22 +471,25 @@ static NOINLINE Outcome conclude_without_state(Run *run, Outcome outcome) {
   job.outcome.again =
       job_is_periodic(&job) && outcome.status != STATUS_NO_WATCHDOG && job_runs_again(&job);
   if (task_may_retry(run->task)) retry_consider(&job);
+  hooks_place_errors(&job);
   Ending ending = ending_of(&job);
-  if (is_worth_reporting(&job, ending.status))
+  if (claims_report(&job, ending.status))
     native_report(run->task, run->worker->name, ending.status, ending.result);
-  if (!job.outcome.again) return outcome;
-  message_release(outcome.result);
-  return (Outcome){.status = outcome.status, .again = true};
+  if (!job.outcome.again) return job.outcome;
+  message_release(job.outcome.result);
+  return (Outcome){.status = job.outcome.status, .again = true};
 }
 
 static Outcome run_without_state(WorkerRuntime *runtime, Run *run) {
   Task *task = run->task;
   bool is_timed = task_is_timed(task);
   runtime->stateless_runs++;
+  run_note_body(run, true);
   Outcome outcome =
       is_timed && !start_timing(run) ? (Outcome){.status = STATUS_NO_WATCHDOG} : native_run(run);
+  run_note_body(run, false);
   runtime->stateless_runs--;
-  if (outcome.status != STATUS_OK || is_timed || task->flags & TASK_SCHEDULED)
+  if (outcome.status != STATUS_OK || is_timed || task->flags & (TASK_SCHEDULED | TASK_LIMITED))
     outcome = conclude_without_state(run, outcome);
   if (!outcome.again) native_release_argument(task);
   return outcome;
@@ -502,8 +511,10 @@ static Progress run_job_in_coroutine(State *state, Run *run) {
   return progress_ended((Outcome){.status = STATUS_MEMORY_LIMIT});
 }
 
-static Outcome fail_for_want_of_state(const WorkerRuntime *runtime) {
+/* An error of `init` has been reported once, and is not reported again for each task. */
+static Outcome fail_for_want_of_state(const WorkerRuntime *runtime, Task *task) {
   if (!runtime) return (Outcome){.status = STATUS_NO_MEMORY};
+  if (runtime->failure_result) future_claim_report(&task->future);
   const Message *result = runtime->failure_result;
   return (Outcome){.status = runtime->failure, .result = result ? message_share(result) : NULL};
 }
@@ -515,8 +526,9 @@ static Outcome fail_for_want_of_state(const WorkerRuntime *runtime) {
 static NOINLINE Progress start_in_state(Run *run) {
   WorkerRuntime *runtime = run->worker->runtime;
   State *state = runtime ? state_for_task(runtime) : NULL;
-  if (!state) return progress_ended(fail_for_want_of_state(runtime));
+  if (!state) return progress_ended(fail_for_want_of_state(runtime, run->task));
   if (task_is_done(run->task)) return progress_ended((Outcome){.status = STATUS_CANCELLED});
+  if (task_options(run->task)->is_report) return progress_ended(reports_run(state, run->task));
   if (state->coroutines && !runtime->job && !runtime->stateless_runs)
     return run_job_in_coroutine(state, run);
   Job job = {.context = state->context, .state = state};

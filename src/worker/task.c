@@ -7,6 +7,7 @@
 #include "values/encode.h"
 #include "values/prelude.h"
 #include "values/search.h"
+#include "worker/blocking.h"
 #include "worker/checks.h"
 #include "worker/commands.h"
 #include "worker/ctrl_c.h"
@@ -43,12 +44,13 @@ static int choose_results(lua_State *L, const Job *job, int count) {
 }
 
 /* Pushes what a continuation's function gets of its input, and returns how many values. */
-static int push_input(lua_State *L, const Job *job, const Future *input) {
+static int push_input(lua_State *L, const Job *job, Future *input) {
   ContinuationRole role = continuation_in(job->task)->role;
   bool has_flag = role >= ROLE_HANDLES;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   if (has_flag) lua_pushboolean(L, future_status(input) == STATUS_OK);
-  int count = has_flag + decode_outcome(L, job->context, input);
+  int count = has_flag + (role == ROLE_OBSERVES ? decode_outcome(L, job->context, input)
+                                                : failure_read_outcome(L, job->context, input));
   if (role != ROLE_COMBINES) return count;
   lua_rawgeti(L, -1, 1);
   lua_rawgeti(L, -2, 2);
@@ -143,6 +145,7 @@ static int run_body(lua_State *L) {
     job->arriving.has_tables |= lua_istable(L, -1);
   }
   job->phase = PHASE_RUNNING;
+  job->has_been_called = true;
   if (!task_may_retry(task)) release_values(job);
   bool is_watched =
       lost_work_is_possible(&job->arriving) &&
@@ -158,7 +161,10 @@ static void conclude(lua_State *L, Job *job, int status) {
     lua_pushnil(L);
     status = LUA_ERRRUN;
   }
-  if (status != LUA_OK) failure_record(L, job, status);
+  if (status != LUA_OK)
+    failure_record(L, job, status);
+  else
+    failure_forget_errors(L, job);
 }
 
 void task_call(Job *job) {
@@ -178,10 +184,20 @@ void task_call(Job *job) {
   ASSERT_PUSHED(L, 0);
 }
 
-static int finish_in_coroutine(lua_State *L, int status, lua_KContext argument) {
-  (void)argument;
-  conclude(L, job_of(L), status == LUA_YIELD ? LUA_OK : status);
+/* With the error of the job's call below that of the wait, if the wait was given up. */
+static int conclude_after_wait(lua_State *L, int wait_status, lua_KContext status) {
+  if (wait_status != LUA_OK && wait_status != LUA_YIELD) lua_pop(L, 1);
+  conclude(L, job_of(L), (int)status);
   return 0;
+}
+
+static int finish_in_coroutine(lua_State *L, int status, lua_KContext argument) {
+  Job *job = job_of(L);
+  (void)argument;
+  if (status == LUA_YIELD) status = LUA_OK;
+  if (!job->handovers || !handovers_unwind(L, job)) return conclude_after_wait(L, LUA_OK, status);
+  blocking_push_handovers_wait(L, job->context);
+  return conclude_after_wait(L, lua_pcallk(L, 2, 0, 0, status, conclude_after_wait), status);
 }
 
 /* The protected call also keeps the coroutine alive, and heeding hooks, for the next task. */
@@ -301,6 +317,7 @@ void task_run_in_caller(lua_State *L, Context *context, Task *task) {
     if (interrupt_delivered_since(context, mark) || ctrl_c_count(context) != ctrl_c)
       job.stopped_by = STATUS_INTERRUPTED;
     conclude(L, &job, status);
+    failure_attach_hidden(&job, &task->future);
     guest_finish(&run, job.outcome);
     object_release(task);
     object_release(job.traceback);
@@ -330,8 +347,10 @@ bool host_run_next(lua_State *L, Context *context) {
   Task *task = box->object = mailbox_take(mailbox);
   if (task) task_run_in_caller(L, context, task);
   Status status = task ? task_status(task) : STATUS_OK;
-  if (status > STATUS_OK && !status_is_cancelled(status) && task->flags & TASK_DETACHED)
+  if (status_is_failure(status) && task->flags & TASK_DETACHED) {
     native_report(task, "the host's state", status, future_result(&task->future));
+    future_excuse(&task->future);
+  }
   lua_pop(L, 1);
   return task != NULL;
 }

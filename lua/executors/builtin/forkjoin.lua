@@ -5,19 +5,16 @@ local internal = ...
 local countCalls, handOver, spread = internal.countCalls, internal.handOver, internal.spread
 local reclaim = internal.reclaim
 
----Keeps the results of a hand-over's task, or raises the error of one of its calls. If values could
----not cross, or that worker lacked memory, it is for the calls in place to decide the outcome.
+---Keeps the results of a hand-over's task, or raises the error of one of its calls.
 ---@param results any[]
 ---@param first integer
----@param ok? boolean nil if values could not cross
+---@param ok? true nil if a call has raised, or if the calls did not arrive and so have not begun
 ---@param ... any
----@return boolean areKept
+---@return true? areKept
 local function keep(results, first, ok, ...)
-  local hasRaised = ok == false and ... ~= "not enough memory"
-  internal.endHandover(ok or hasRaised)
-  if hasRaised then error((...), 0) end
+  internal.endHandover(ok)
   if ok then internal.gather(results, first, 0, ...) end
-  return ok == true
+  return ok
 end
 
 ---While call `current` runs, the calls after it up to `last` are pending. handOver, in this or a

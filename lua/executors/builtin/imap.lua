@@ -29,10 +29,11 @@ local function imap(target, fn, step, invariant, control, closing)
   local waiting
   local mayBlock = false -- its last call was slow
 
-  local function close()
+  ---@param err any
+  local function close(_, err)
     local _ <close> = closing
     local _ <close> = bar
-    local _ <close> = batch
+    local _ <close> = setmetatable({}, { __close = function() batch:__close(err) end })
     if waiting then internal.abandonPull(waiting) end
     closing, bar, waiting, exhausted = nil, nil, nil, true
   end

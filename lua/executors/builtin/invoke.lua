@@ -6,17 +6,20 @@ local now = Executors.now
 
 local invoke = {}
 
----The tasks of one bulk call, which stop when it goes out of scope. Keys count the submissions.
+---The tasks of one bulk call. Closing it stops them and waits for their ends. Keys count the
+---submissions.
 ---@class executors.Batch
 ---@field set executors.TaskSet
 ---@field futures table<integer, executors.Future>
 ---@field first integer no future has a lower key
 ---@field last integer
+---@field failures? "keep"|"dismiss" if the call returns; they are reported otherwise
 ---@field comparison integer see internal.newComparison
 local Batch = {}
 Batch.__index = Batch
 
-function Batch:__close() internal.stop(self.set) end
+---@param err any
+function Batch:__close(err) internal.finish(self.set, err, self.failures) end
 
 ---@param future executors.Future
 ---@return integer key
@@ -38,10 +41,11 @@ function Batch:remove(key)
 end
 
 ---@param stopsAt? "success"|"otherEnd" which end of a task stops the others
+---@param failures? "keep"|"dismiss"
 ---@return executors.Batch
-function invoke.newBatch(stopsAt)
-  return setmetatable({ set = internal.newTaskSet(stopsAt), futures = {}, first = 1, last = 0,
-    comparison = internal.newComparison() }, Batch)
+function invoke.newBatch(stopsAt, failures)
+  return setmetatable({ set = internal.newTaskSet(stopsAt or "never"), futures = {}, first = 1,
+    last = 0, failures = failures, comparison = internal.newComparison() }, Batch)
 end
 
 ---Waits for the next of the set's futures to finish.
@@ -81,7 +85,7 @@ function invoke.invokeAll(target, functions, timeout, unit)
   internal.shape(target)
   checkList("invokeAll", functions, internal.isCallable, "function")
   local deadline = internal.deadline(timeout, unit)
-  local batch <close> = invoke.newBatch()
+  local batch <close> = invoke.newBatch(nil, "keep")
   for i = 1, #functions do
     local inTime = now() < deadline
     batch:add(inTime
@@ -105,7 +109,7 @@ function invoke.invokeAny(target, functions, timeout, unit)
   if count == 0 then error("bad argument #1 to 'invokeAny' (the list is empty)", 3) end
   local deadline = internal.deadline(timeout, unit)
   -- The winner stops the rest, since in a work-stealing pool one may be on this task's worker.
-  local batch <close> = invoke.newBatch("success")
+  local batch <close> = invoke.newBatch("success", "dismiss")
   local finished = 0
   while true do
     local key = internal.take(batch.set)

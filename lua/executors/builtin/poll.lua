@@ -173,7 +173,7 @@ local function await(future, timeout, unit)
   followGeneration()
   local awaiting <close> = setmetatable(
     { coroutine = coroutine.running(), timer = timer, generation = generation }, Awaiting)
-  local either = timer and Executors.anyOf { future, timer } or future
+  local either = timer and internal.firstOf { future, timer } or future
   awaiting.tag = expect(either, resume, awaiting, timer)
   if coroutine.yield() ~= awaiting then
     -- A coroutine that dies of this error does not close its variables.
