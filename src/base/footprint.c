@@ -24,30 +24,22 @@ void footprint_remove(size_t bytes) {
   if ((unflushed -= (ptrdiff_t)bytes) <= -BATCH) footprint_flush();
 }
 
-/* ---- Account ---- */
+/* ---- Charges ---- */
 
 typedef struct {
   Object object;
-  Account *account; /* immutable, and retained */
-  size_t bytes;     /* immutable */
+  Account *account; /* immutable */
+  size_t bytes;     /* immutable, and above zero */
 } Charge;
 
-Account *account_new(void) {
-  static const ObjectType ACCOUNT = {KIND_OPAQUE, .survives_fork = true, .clear = NULL};
-  return object_new(&ACCOUNT, sizeof(Account));
-}
-
 static void refund(Object *object) {
-  Charge *charge = (Charge *)object;
-  charge->account->bytes -= charge->bytes;
-  object_release(charge->account);
+  account_remove(((Charge *)object)->account, ((Charge *)object)->bytes);
 }
 
-Object *account_charge(Account *account, size_t bytes) {
+Object *charge_new(Account *account, size_t bytes) {
   static const ObjectType CHARGE = {KIND_OPAQUE, .survives_fork = true, .clear = refund};
   Charge *charge = object_new(&CHARGE, sizeof *charge);
   if (!charge) return NULL;
-  charge->account = object_retain(account);
-  account->bytes += charge->bytes = bytes;
+  account_add(charge->account = account, charge->bytes = bytes + 1);
   return &charge->object;
 }

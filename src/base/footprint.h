@@ -7,6 +7,7 @@
 
 #include "base/object.h"
 #include "platform/compiler.h"
+#include "platform/memory.h"
 
 /* ---- Footprint ---- */
 
@@ -30,22 +31,9 @@ INTERNAL void footprint_remove(size_t bytes);
 /* For a thread that is ending. */
 INTERNAL void footprint_flush(void);
 
-/* ---- Account ---- */
+/* ---- Charges ---- */
 
-/* Memory outside a Lua state that counts against the state's limit. Any thread. */
-
-typedef struct {
-  Object object;
-  atomic_size_t bytes;
-} Account;
-
-/* NULL when out of memory. */
-INTERNAL Account *account_new(void);
-
-/* `account` may be NULL. */
-static inline size_t account_bytes(const Account *account) { return account ? account->bytes : 0; }
-
-/* Returns a charge: an object whose bytes count until it is destroyed. NULL when out of memory. */
-INTERNAL Object *account_charge(Account *account, size_t bytes);
+/* An object that makes the bytes count against the account until it is destroyed; or NULL. */
+INTERNAL Object *charge_new(Account *account, size_t bytes);
 
 #endif

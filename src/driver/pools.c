@@ -204,9 +204,13 @@ static Pool *timer_pool_of(PoolGroup *group, TaskSet *owner) {
 }
 
 /* A simulation keeps its timers, since the seed does not control when a collector drops them. */
-static void drop_unneeded_timers(PoolGroup *group, Pool *pool) {
-  if (group->simulation || group->timers_until_sweep-- != 0) return;
-  group->timers_until_sweep = (ptrdiff_t)pool_drop_unreferenced(pool) + LEAST_TIMERS_PER_SWEEP;
+void timers_drop_unreferenced(PoolGroup *group) {
+  monitor_lock(&group->monitor);
+  Pool *pool = group->simulation ? NULL : object_retain(group->timers);
+  monitor_unlock(&group->monitor);
+  if (pool)
+    group->timers_until_sweep = (ptrdiff_t)pool_drop_unreferenced(pool) + LEAST_TIMERS_PER_SWEEP;
+  object_release(pool);
 }
 
 /* While the group is closing, its pool may terminate at any moment, and a new pool takes over. */
@@ -218,7 +222,8 @@ Future *timer_after(PoolGroup *group, TaskSet *owner, Nanos duration) {
     if (task) task_extras(task)->due = clock_after(duration);
     Verdict verdict = task ? pool_submit_exempt(pool, task) : VERDICT_NO_MEMORY;
     if (verdict == VERDICT_SHUT_DOWN) forget_timers(pool);
-    if (verdict == VERDICT_ACCEPTED) drop_unneeded_timers(group, pool);
+    if (verdict == VERDICT_ACCEPTED && group->timers_until_sweep-- == 0)
+      timers_drop_unreferenced(group);
     object_release(pool);
     if (verdict <= VERDICT_NO_THREAD) return &task->future;
     object_release(task);

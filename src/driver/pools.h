@@ -27,6 +27,9 @@ INTERNAL Pool *pools_new(PoolGroup *group, PoolConfig config, const Settings *se
 /* `owner` is as for pools_new. NULL when out of memory. */
 INTERNAL Future *timer_after(PoolGroup *group, TaskSet *owner, Nanos duration);
 
+/* Cancels the timers that nothing refers to. timer_after does that too, from time to time. */
+INTERNAL void timers_drop_unreferenced(PoolGroup *group);
+
 /* ---- Closing ---- */
 
 /* Called once, with no lock held, if group_close is still waiting at that time. */

@@ -94,20 +94,30 @@ void *future_new(const FutureType *type, size_t size, Future *like) {
 typedef struct {
   Future future;
   Object *owner; /* immutable */
+  /* These two share the future's memory, which lasts as long as the second does. */
+  Promise promise; /* it has no reference unless the future is a promise's */
+  Object weak;
 } PlainFuture;
 
 static void plain_clear(Object *object) {
-  object_release(((PlainFuture *)object)->owner);
+  PlainFuture *plain = (PlainFuture *)object;
+  object_release(plain->owner);
   future_clear(object);
+  object_release(&plain->weak);
 }
 
-static const FutureType PLAIN = {.object = {KIND_FUTURE, .clear = plain_clear}};
+static void weak_clear(Object *weak) { memory_free(CONTAINER_OF(weak, PlainFuture, weak)); }
+
+static const FutureType PLAIN = {
+    .object = {KIND_FUTURE, false, plain_clear, .frees_itself = true, .has_weak_references = true}};
 
 Future *future_new_plain(Object *owner) {
+  static const ObjectType WEAK = {KIND_OPAQUE, .clear = weak_clear, .frees_itself = true};
   PlainFuture *plain = future_new(&PLAIN, sizeof *plain, NULL);
   if (!plain) return NULL;
   atomic_init(&plain->future.state, STATE_FOREIGN);
   plain->owner = object_retain(owner);
+  object_init(&plain->weak, &WEAK, 1);
   return &plain->future;
 }
 
@@ -329,6 +339,46 @@ void future_notify(Future *done, Listener *listener) {
 
 void future_listen_or_notify(Future *future, Listener *listener) {
   if (!future_listen(future, listener)) future_notify(future, listener);
+}
+
+/* ---- Promises ---- */
+
+/* A collector may finalize the last handle across a simulation's edge. */
+static void promise_clear(Object *object) {
+  Future *future = ((Promise *)object)->future;
+  VirtualSystem *system = virtual_current();
+  if (!object_is_across_simulation(future) || !future->object.system) {
+    if (!future->object.system) virtual_enter(NULL);
+    future_cancel_for(future, false, CAUSE_DROPPED_PROMISE);
+    virtual_enter(system);
+  }
+  object_release(future);
+}
+
+Promise *promise_new(Object *owner) {
+  static const ObjectType PROMISE = {KIND_PROMISE, false, promise_clear, .frees_itself = true,
+                                     .has_weak_references = true};
+  PlainFuture *plain = (PlainFuture *)future_new_plain(owner);
+  if (!plain) return NULL;
+  object_init(&plain->promise.object, &PROMISE, 1);
+  plain->promise.future = &plain->future;
+  return &plain->promise;
+}
+
+Object *promise_weak_reference(const Future *promised) {
+  return object_retain(&((PlainFuture *)promised)->weak);
+}
+
+/* The future is done, so a promise that every holder has let go of can come back unchanged. */
+Promise *promise_from_weak_reference(Object *weak) {
+  PlainFuture *plain = CONTAINER_OF(weak, PlainFuture, weak);
+  if (!object_try_retain(plain)) {
+    Promise *other = promise_new(NULL);
+    if (other) future_cancel_for(other->future, false, CAUSE_DROPPED_PROMISE);
+    return other;
+  }
+  if (atomic_fetch_add(&plain->promise.object.references, 1) > 0) object_release(plain);
+  return &plain->promise;
 }
 
 /* ---- Failures ---- */

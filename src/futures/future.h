@@ -305,6 +305,23 @@ INTERNAL void future_notify(Future *done, Listener *listener);
 
 INTERNAL void future_listen_or_notify(Future *future, Listener *listener);
 
+/* ---- Promises ---- */
+
+/* The right to settle a plain future. When the last holder lets go, the future is cancelled. */
+typedef struct {
+  Object object;
+  Future *future; /* immutable, and retained */
+} Promise;
+
+/* `owner` is as for future_new_plain. NULL when out of memory. */
+INTERNAL Promise *promise_new(Object *owner);
+
+/* For the outcome of a promise's future: an object that keeps neither of the two alive. */
+INTERNAL Object *promise_weak_reference(const Future *promised);
+
+/* The promise, with a reference. If its future has gone, one that is cancelled; or NULL. */
+INTERNAL Promise *promise_from_weak_reference(Object *weak);
+
 /* ---- Failures ---- */
 
 /*

@@ -289,6 +289,9 @@ void plan_read(Plan *plan, Options options, Context *context) {
   option_boolean(options, "growFirst", &plan->settings.sizing.grows_first);
   read_checks(options, blueprint);
   check_sizes(L, plan, given);
+  if (blueprint->is_confined && blueprint->memory_limit &&
+      !(blueprint->account = account_new(NULL)))
+    raise_no_memory(L);
   read_hooks(options, factory, context, blueprint, &plan->config);
 }
 

@@ -5,30 +5,9 @@
 #include "values/encode.h"
 #include "worker/failure.h"
 
-/* A collector may finalize the last handle in a forked child, or across a simulation's edge. */
-static void promise_clear(Object *object) {
-  Future *future = ((Promise *)object)->future;
-  VirtualSystem *system = virtual_current();
-  if (future && !object_is_stale(future) &&
-      (!object_is_across_simulation(future) || !object->system)) {
-    if (!object->system) virtual_enter(NULL);
-    future_cancel_for(future, false, CAUSE_DROPPED_PROMISE);
-    virtual_enter(system);
-  }
-  object_release(future);
-}
-
-Promise *promise_new(Embedding *embedding) {
-  static const ObjectType PROMISE = {KIND_PROMISE, .clear = promise_clear};
-  Promise *promise = object_new(&PROMISE, sizeof *promise);
-  if (!promise || (promise->future = future_new_plain((Object *)embedding))) return promise;
-  object_release(promise);
-  return NULL;
-}
-
 static int new_promise(lua_State *L) {
   Handle *handle = handle_new(L, context_of(L), KIND_PROMISE);
-  const Promise *promise = handle_fill(L, handle, promise_new(context_of(L)->embedding));
+  const Promise *promise = handle_fill(L, handle, promise_new((Object *)context_of(L)->embedding));
   TaskSet *promised = virtual_current() ? context_group(L, context_of(L))->promised : NULL;
   if (promised && !task_set_add(promised, promise->future, JOIN_PLAINLY)) return raise_no_memory(L);
   handle_intern(L, context_of(L));
@@ -45,7 +24,8 @@ static int get_promised_future(lua_State *L) {
 }
 
 bool promise_succeed(lua_State *L, Context *context, Future *future) {
-  Message *result = encode_message(L, context, 2, lua_gettop(L) - 1, &CHARGED_RESULT_ROOTS);
+  Message *result = encode_message(L, context, 2, lua_gettop(L) - 1,
+                                   &(Roots){.noun = RESULT_ROOTS.noun, .promised = future});
   return future_complete(future, STATUS_OK, result);
 }
 
@@ -55,7 +35,7 @@ static bool succeed(lua_State *L, Future *future) {
 
 /* The future fails as if a task had raised the value at index 2. */
 static bool fail_with(lua_State *L, Future *future) {
-  Job job = {.context = context_of(L), .phase = PHASE_RUNNING};
+  Job job = {.context = context_of(L), .phase = PHASE_RUNNING, .promised = future};
   lua_pushvalue(L, 2);
   failure_note_error(L, &job);
   object_release(job.traceback);

@@ -4,14 +4,6 @@
 
 #include "lua_api/arguments.h"
 
-typedef struct {
-  Object object;
-  Future *future; /* immutable, and retained */
-} Promise;
-
-/* `embedding`, which may be NULL, hears of a failure that nobody reads. NULL when out of memory. */
-INTERNAL Promise *promise_new(Embedding *embedding);
-
 /* Gives the future the values from index 2 on as its results. False if it was done already. */
 INTERNAL bool promise_succeed(lua_State *L, Context *context, Future *future);
 

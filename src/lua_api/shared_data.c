@@ -41,7 +41,10 @@ static int new_buffer(lua_State *L) {
   luaL_argcheck(L, length >= 0 && length <= PTRDIFF_MAX / 8, 2, "the length is out of range");
   Handle *handle = handle_new(L, context, KIND_BUFFER);
   handle_charge(L, context, (size_t)length * element_width(type));
-  handle_fill(L, handle, buffer_new(type, (size_t)length, NULL));
+  Account *account = memory_charge_to(NULL); /* a buffer counts against whoever holds it */
+  Buffer *buffer = buffer_new(type, (size_t)length, NULL);
+  memory_charge_to(account);
+  handle_fill(L, handle, buffer);
   handle_intern(L, context);
   return 1;
 }

@@ -179,10 +179,12 @@ static int finish_offer(lua_State *L, int status, lua_KContext unused) {
 }
 
 static int put_until(lua_State *L, Nanos deadline, lua_KFunction finish) {
-  static const Roots VALUE = {
-      .noun = "argument", .changes = CHANGES_LAST, .takes_search = true, .is_charged = true};
+  Roots value = {.noun = "argument",
+                 .holder = handle_object(L, 1),
+                 .changes = CHANGES_LAST,
+                 .takes_search = true};
   luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "nil cannot be put in a queue");
-  encode_boxed(L, context_of(L), 2, 1, &VALUE);
+  encode_boxed(L, context_of(L), 2, 1, &value);
   lua_toclose(L, -1);
   keep_deadline(L, deadline);
   return finish(L, LUA_OK, 0);
@@ -399,13 +401,9 @@ INTERNAL_VARIABLE const luaL_Reg SEMAPHORE_METHODS[] = {{"acquire", acquire_perm
 
 /* ---- Thread locals ---- */
 
-/*
- * TABLE_LOCALS leads from the address of a Lifetime to an entry. So a value lasts as long as any
- * state has its thread local, whether or not this state has a handle meanwhile.
- */
-
-/* The fields of an entry. The box keeps the Lifetime's address from being used again. */
-enum { ENTRY_BOX = 1, ENTRY_VALUE };
+/* The fields of an entry (values/transfer.h). The box keeps its key, the Lifetime, from being used
+ * again. */
+enum { ENTRY_BOX = 1, ENTRY_VALUE, ENTRY_LOCAL };
 
 /* In TABLE_LOCALS: how many more entries may be added before the dead ones are looked for. */
 enum { ADDITIONS_LEFT = 1 };
@@ -439,7 +437,29 @@ static const Lifetime *lifetime_of(lua_State *L) {
   return lifetime;
 }
 
-static void drop_dead_entries(lua_State *L, int locals) {
+/* With a handle and its entry on top. Pops the entry, and gives it to the handle. */
+static void keep_unpinned(lua_State *L, ThreadLocal *local) {
+  lua_setiuservalue(L, -2, LOCAL_ENTRY);
+  local->is_unpinned = true;
+}
+
+/* For the entry on top, whose thread local lives: true if only this state's handle has that by now.
+ */
+static bool unpin_if_alone(lua_State *L, const Lifetime *lifetime) {
+  int entry = lua_gettop(L);
+  lua_rawgeti(L, entry, ENTRY_LOCAL);
+  const void *address = lua_touserdata(L, -1);
+  context_get_at(L, context_of(L), TABLE_HANDLES, address);
+  bool is_handle = handle_kind(L, context_of(L), -1) == KIND_LOCAL;
+  ThreadLocal *local = is_handle ? ((Handle *)lua_touserdata(L, -1))->object : NULL;
+  bool is_alone = local && local->lifetime == lifetime && local->object.references == 1;
+  lua_pushvalue(L, entry);
+  if (is_alone) keep_unpinned(L, local);
+  lua_settop(L, entry);
+  return is_alone;
+}
+
+static void sweep_entries(lua_State *L, int locals) {
   lua_rawgeti(L, locals, ADDITIONS_LEFT);
   lua_Integer left = lua_tointeger(L, -1) - 1;
   lua_pop(L, 1);
@@ -448,8 +468,9 @@ static void drop_dead_entries(lua_State *L, int locals) {
     for (lua_pushnil(L); lua_next(L, locals); lua_pop(L, 1)) {
       if (!lua_istable(L, -1)) continue;
       const Lifetime *lifetime = lifetime_of(L);
-      left += lifetime && !lifetime->is_over;
-      if (lifetime && !lifetime->is_over) continue;
+      bool stays = lifetime && !lifetime->is_over && !unpin_if_alone(L, lifetime);
+      left += stays;
+      if (stays) continue;
       const void *key = lua_touserdata(L, -2);
       lua_pushnil(L);
       lua_rawsetp(L, locals, key);
@@ -459,15 +480,16 @@ static void drop_dead_entries(lua_State *L, int locals) {
   lua_rawseti(L, locals, ADDITIONS_LEFT);
 }
 
-/* Pushes this state's value and returns true, or pushes nothing. */
+/* For the handle at index 1: pushes this state's value and returns true, or pushes nothing. */
 static bool push_local_value(lua_State *L, const ThreadLocal *local) {
-  context_push(L, context_of(L), TABLE_LOCALS);
-  bool has_value = lua_rawgetp(L, -1, local->lifetime) != LUA_TNIL && lifetime_of(L);
+  int type = local->is_unpinned ? lua_getiuservalue(L, 1, LOCAL_ENTRY)
+                                : context_get_at(L, context_of(L), TABLE_LOCALS, local->lifetime);
+  bool has_value = type != LUA_TNIL && lifetime_of(L);
   if (has_value) {
     lua_rawgeti(L, -1, ENTRY_VALUE);
-    lua_insert(L, -3);
+    lua_insert(L, -2);
   }
-  lua_pop(L, 2);
+  lua_pop(L, 1);
   return has_value;
 }
 
@@ -481,13 +503,19 @@ static int keep_value(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
   if (push_local_value(L, local)) return 1;
   context_push_writable(L, context, TABLE_LOCALS);
-  drop_dead_entries(L, LOCALS);
-  lua_createtable(L, ENTRY_VALUE, 0);
+  sweep_entries(L, LOCALS);
+  lua_pushvalue(L, 1);
+  lua_createtable(L, ENTRY_LOCAL, 0);
   handle_push_box(L, context, local->lifetime);
   lua_rawseti(L, -2, ENTRY_BOX);
   lua_pushvalue(L, VALUE);
   lua_rawseti(L, -2, ENTRY_VALUE);
-  lua_rawsetp(L, LOCALS, local->lifetime);
+  lua_pushlightuserdata(L, local);
+  lua_rawseti(L, -2, ENTRY_LOCAL);
+  if (local->object.references == 1)
+    keep_unpinned(L, local);
+  else
+    lua_rawsetp(L, LOCALS, local->lifetime);
   lua_settop(L, VALUE);
   return 1;
 }

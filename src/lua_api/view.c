@@ -9,8 +9,6 @@
 #include "worker/blocking.h"
 #include "worker/failure.h"
 
-#define LONGEST_CONFINED_TEXT 256
-
 /* ---- Options ---- */
 
 /* The options of a new view, which begins with those of the view that it is made from. */
@@ -34,13 +32,6 @@ static bool option_between(Options options, const char *key, double least, doubl
   return true;
 }
 
-/* Only in a confined state, whose limit does not count the copy of the text that a view keeps. */
-static void refuse_long_text(const ViewReading *reading, const char *key, size_t length) {
-  if (reading->context->is_confined && length > LONGEST_CONFINED_TEXT)
-    luaL_error(reading->given.L, "bad option '%s' (in a confined pool it has at most %d bytes)",
-               key, LONGEST_CONFINED_TEXT);
-}
-
 /* Limits are shared, so the view gets a copy to change. */
 static Limits *own_limits(ViewReading *reading) {
   Limits **limits = &reading->view->options.limits;
@@ -55,7 +46,6 @@ static Limits *own_limits(ViewReading *reading) {
 static void read_task_name(ViewReading *reading, const char *key) {
   size_t length;
   const char *name = option_string(reading->given, key, &length);
-  refuse_long_text(reading, key, length);
   object_release(reading->view->options.name);
   if (!(reading->view->options.name = blob_new(name, length))) raise_no_memory(reading->given.L);
 }
@@ -94,13 +84,13 @@ static void read_progress(ViewReading *reading, const char *key) {
 }
 
 /* With the value on top. As in a table, 1 and 1.0 are one key, and "1" is another. */
-static void push_key_bytes(Options options) {
+static void push_key_bytes(Options options, const char *key) {
   lua_State *L = options.L;
   int type = lua_type(L, -1), is_whole = false;
   lua_Number number = type == LUA_TNUMBER ? lua_tonumber(L, -1) : 0;
   lua_Integer whole = type == LUA_TNUMBER ? lua_tointegerx(L, -1, &is_whole) : 0;
   if ((type != LUA_TSTRING && type != LUA_TNUMBER) || isnan(number))
-    option_refuse(options, "key", "a string, or a number other than NaN");
+    option_refuse(options, key, "a string, or a number other than NaN");
   if (type == LUA_TSTRING)
     lua_pushvalue(L, -1);
   else
@@ -110,10 +100,7 @@ static void push_key_bytes(Options options) {
 }
 
 static void read_key(ViewReading *reading, const char *key) {
-  lua_State *L = reading->given.L;
-  size_t size;
-  if (lua_type(L, -1) == LUA_TSTRING) refuse_long_text(reading, key, (size_t)lua_rawlen(L, -1));
-  push_key_bytes(reading->given);
+  lua_State *L = reading->given.L; size_t size; push_key_bytes(reading->given, key);
   const char *bytes = lua_tolstring(L, -1, &size);
   Limits *limits = own_limits(reading);
   if (limits_have_other_key(limits, bytes, size))
@@ -162,12 +149,9 @@ static void read_retry(ViewReading *reading, const char *key) {
   if (!computes_delay)
     option_between(given, "delay", 0, 1e9, "a function, or seconds from 0 to 1e9", &retry->delay);
   if (has_when || computes_delay)
-    retry->functions =
-        message_box(encode_message(L, reading->context, lua_gettop(L) - 1, 1 + computes_delay,
-                                   &(Roots){.names = NAMES,
-                                            .changes = CHANGES_LAST,
-                                            .called = 1 + computes_delay,
-                                            .is_charged = true}));
+    retry->functions = message_box(encode_message(
+        L, reading->context, lua_gettop(L) - 1, 1 + computes_delay,
+        &(Roots){.names = NAMES, .changes = CHANGES_LAST, .called = 1 + computes_delay}));
 }
 
 /*

@@ -191,10 +191,13 @@ static void withdraw_task(Pool *pool, Task *task) {
   }
   Scheduler *self = pool_lock(pool);
   inbox_collect(self);
-  if (task->is_queued || task_is_held(task))
+  if (task->is_queued || task_is_held(task)) {
     dispatch_drop(self, task, STATUS_CANCELLED);
-  else
-    scheduler_leave_holds(self, task, false); /* a worker has taken it, and failed to claim it */
+  } else { /* a worker has failed to claim it, or its submitter is waiting for room */
+    scheduler_leave_holds(self, task, false);
+    monitor_wake_all(&self->monitor, &self->room_waiters);
+    monitor_wake_all(&self->monitor, &self->hold_waiters);
+  }
   pool_unlock(self);
 }
 

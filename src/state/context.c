@@ -61,7 +61,13 @@ static size_t bytes_in_use(const Pacing *pacing) {
 }
 
 static bool has_room_for(const Pacing *pacing, size_t bytes) {
-  return bytes <= pacing->limit && bytes_in_use(pacing) <= pacing->limit - bytes;
+  const Account *pool = pacing->account ? pacing->account->outer : NULL;
+  return bytes <= pacing->limit && bytes_in_use(pacing) <= pacing->limit - bytes &&
+         (!pool || (account_bytes(pool) + bytes) / POOL_ALLOWANCES <= pool->allowance);
+}
+
+bool pacing_is_short(const Pacing *pacing, size_t bytes) {
+  return pacing->account && pacing->account == memory_account() && !has_room_for(pacing, bytes);
 }
 
 /*
@@ -72,7 +78,7 @@ static void keep_within_limit(lua_State *L, Pacing *pacing, size_t wanted) {
   size_t used = bytes_in_use(pacing);
   if (used < pacing->live) pacing->live = used;
   size_t room = pacing->limit > pacing->live ? pacing->limit - pacing->live : 0;
-  bool is_short = wanted > 0 && !has_room_for(pacing, wanted);
+  bool is_short = pacing_is_short(pacing, wanted);
   if ((!is_short && used + wanted - pacing->live < room / 2 + PACE_BYTES) || !prepare_to_collect(L))
     return;
   lua_gc(L, LUA_GCCOLLECT);
@@ -80,11 +86,11 @@ static void keep_within_limit(lua_State *L, Pacing *pacing, size_t wanted) {
   pacing->live = bytes_in_use(pacing);
 }
 
-Object *pacing_charge(lua_State *L, Pacing *pacing, size_t bytes) {
+void pacing_require_room(lua_State *L, Pacing *pacing, size_t bytes) {
   keep_within_limit(L, pacing, bytes);
-  if (has_room_for(pacing, bytes)) return account_charge(pacing->account, bytes);
+  if (!pacing_is_short(pacing, bytes)) return;
   *pacing->has_refused = true;
-  return NULL;
+  raise_no_memory(L);
 }
 
 /*
@@ -95,7 +101,7 @@ Object *pacing_charge(lua_State *L, Pacing *pacing, size_t bytes) {
  */
 void pacing_before_handle(lua_State *L, Pacing *pacing) {
   pacing_look(L, pacing);
-  if (pacing->limit) keep_within_limit(L, pacing, 0);
+  if (pacing->limit && !*pacing->is_lenient) pacing_require_room(L, pacing, 0);
   if (pacing->finalized_handles < PACE_HANDLES || ++pacing->new_handles < PACE_HANDLES) return;
   pacing->finalized_handles -= PACE_HANDLES;
   pacing->new_handles = 0;

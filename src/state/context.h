@@ -22,8 +22,9 @@ typedef struct {
   size_t finalized_handles, new_handles;
   const size_t *used; /* the allocator's count of bytes, in a state with a memory limit */
   size_t limit;
-  Account *account;  /* in a confined state with a limit: what else counts against the limit */
-  bool *has_refused; /* the allocator's flag, which tells that limit from a lack of memory */
+  Account *account;       /* in a confined state with a limit: what else counts against the limit */
+  const bool *is_lenient; /* the allocator's flag */
+  bool *has_refused;      /* the allocator's flag, which tells that limit from a lack of memory */
   size_t live; /* `used` after the last collection that the limit forced, or its lowest since */
 } Pacing;
 
@@ -38,11 +39,23 @@ static inline void pacing_look(lua_State *L, Pacing *pacing) {
   if (footprint_total() != pacing->seen) pacing_report_growth(L, pacing);
 }
 
-/* Before a handle is made. May collect. */
+/* Before a handle is made. May collect, or raise as pacing_require_room does. */
 INTERNAL void pacing_before_handle(lua_State *L, Pacing *pacing);
 
-/* With an account: a charge on it; or NULL if the bytes do not fit the limit. May collect. */
-INTERNAL Object *pacing_charge(lua_State *L, Pacing *pacing, size_t bytes);
+/*
+ * A confined state's account is inside its pool's, which also counts the pages of the pool's
+ * states, replaced states included. The pool's allowance is the limit times the number of workers.
+ * Nothing is made outside a state once the pool has used this many allowances; the states get one
+ * more.
+ */
+#define POOL_ALLOWANCES 2
+
+/* Whether the thread is charging to this state's account, and that many more bytes would be too
+ * many. */
+INTERNAL bool pacing_is_short(const Pacing *pacing, size_t bytes);
+
+/* Raises a memory error if that is still so after a collection. */
+INTERNAL void pacing_require_room(lua_State *L, Pacing *pacing, size_t bytes);
 
 /* ---- Context ---- */
 

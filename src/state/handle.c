@@ -107,10 +107,10 @@ static Handle *push_empty(lua_State *L, Context *context, Kind kind) {
   pacing_before_handle(L, &context->pacing);
   if (!context->metatables[kind]) define_metatable(L, context, kind);
   context->open_promises += kind == KIND_PROMISE;
-  int user_values = kind == KIND_POOL ? POOL_USER_VALUES
-                    : kind == KIND_VIEW
-                        ? VIEW_USER_VALUES
-                        : kind == KIND_LOCAL || (kind == KIND_BUFFER && context->pacing.account);
+  int user_values = kind == KIND_POOL    ? POOL_USER_VALUES
+                    : kind == KIND_VIEW  ? VIEW_USER_VALUES
+                    : kind == KIND_LOCAL ? LOCAL_USER_VALUES
+                                         : kind == KIND_BUFFER && context->pacing.account;
   Handle *handle = lua_newuserdatauv(L, sizeof *handle, user_values);
   handle->object = NULL;
   lua_rawgeti(L, LUA_REGISTRYINDEX, context->metatables[kind]);
@@ -211,7 +211,7 @@ static bool keep_if_handle_of(lua_State *L, const void *object) {
   return found;
 }
 
-static bool push_existing(lua_State *L, const Context *context, const Object *object) {
+bool handle_push_existing(lua_State *L, const Context *context, const Object *object) {
   if (object->type->kind == KIND_FUTURE) {
     context_push(L, context, TABLE_FUTURES);
     lua_rawgeti(L, -1, ((const Future *)object)->handle_slot);
@@ -226,13 +226,14 @@ void handle_charge(lua_State *L, Context *context, size_t bytes) {
   if (!context->pacing.account) return;
   luaL_checkstack(L, 4, NULL);
   Handle *box = handle_new(L, context, KIND_OPAQUE);
-  handle_fill(L, box, pacing_charge(L, &context->pacing, bytes));
+  pacing_require_room(L, &context->pacing, bytes);
+  handle_fill(L, box, charge_new(context->pacing.account, bytes));
   lua_setiuservalue(L, -2, 1);
 }
 
 void handle_push(lua_State *L, Context *context, void *object) {
   Kind kind = ((Object *)object)->type->kind;
-  if (push_existing(L, context, object)) return;
+  if (handle_push_existing(L, context, object)) return;
   handle_new(L, context, kind)->object = object;
   if (kind == KIND_POOL && object != context->own_pool)
     pool_lease(object);

@@ -21,6 +21,9 @@ typedef struct {
 /* A pool handle's user values. */
 enum { POOL_HANDLER = 1, POOL_HANDLER_OWNER, POOL_PRIORITY, POOL_USER_VALUES = POOL_PRIORITY };
 
+/* A thread local's: the original supplier, and an entry that is not pinned (values/transfer.h). */
+enum { LOCAL_SUPPLIER = 1, LOCAL_ENTRY, LOCAL_USER_VALUES = LOCAL_ENTRY };
+
 /* A view handle's user values. */
 enum { VIEW_POOL = 1, VIEW_PROGRESS, VIEW_USER_VALUES = VIEW_PROGRESS };
 
@@ -49,6 +52,9 @@ INTERNAL void handle_charge(lua_State *L, Context *context, size_t bytes);
 
 /* The caller keeps the object alive meanwhile. */
 INTERNAL void handle_push(lua_State *L, Context *context, void *object);
+
+/* Pushes the object's handle and returns true, if this state has one; or pushes nothing. */
+INTERNAL bool handle_push_existing(lua_State *L, const Context *context, const Object *object);
 
 /* Such as "executors.Future". */
 INTERNAL const char *handle_type_name(Kind kind);

@@ -230,6 +230,13 @@ static void push_owned(Decoder *decoder);
 
 static void push_first_results(Decoder *decoder);
 
+static void push_own_promise(lua_State *L, Context *context, Object *weak, Tag tag) {
+  Handle *box = handle_new(L, context, KIND_OPAQUE);
+  Promise *promise = handle_fill(L, box, promise_from_weak_reference(weak));
+  handle_push(L, context, tag == TAG_OWN_PROMISE ? (void *)promise : promise->future);
+  lua_remove(L, -2);
+}
+
 static void push_rare_value(Decoder *decoder, Tag tag) {
   lua_State *L = decoder->L;
   Context *context = decoder->context;
@@ -265,7 +272,9 @@ static void push_rare_value(Decoder *decoder, Tag tag) {
     break;
   case TAG_ERROR_METATABLE: error_push_metatable(L, context); break;
   case TAG_HANDLE: handle_push(L, context, get_object(decoder)); break;
-  case TAG_OWN_LOCAL:
+  case TAG_OWN_PROMISE:
+  case TAG_OWN_FUTURE: push_own_promise(L, context, get_object(decoder), tag); break;
+  case TAG_HOLDER:
     get_bytes(decoder, &pointer, sizeof pointer);
     handle_push(L, context, pointer);
     break;

@@ -17,7 +17,8 @@ typedef struct Roots {
   const char *noun;          /* "argument" gives "argument #1" */
   const char *const *names;  /* if set, a name for each value, instead of the noun */
   const void *defined;       /* a registration, in whose definition classes go whole, or NULL */
-  const void *supplied;      /* a thread local whose supplier is being encoded, or NULL */
+  const void *holder;        /* the object that will hold the message, and outlive it; or NULL */
+  const Future *promised;    /* a promise's future that will hold the message, or NULL */
   const struct Roots *outer; /* of the message that needs the definition or supplier */
   const Pool *pool;          /* whose workers will receive the values, if that is known */
   Object *attachment;        /* for the message to retain, or NULL */
@@ -30,11 +31,10 @@ typedef struct Roots {
   bool has_module_spares; /* the values may be what makes a module, so modules have spares too */
   bool has_boxes;         /* the values hold boxed messages, which cross as handles */
   bool is_kept_for_loads; /* see prelude.h; whatever must be released in time is refused */
-  bool is_charged;        /* while the message lasts, it counts against a confined state's limit */
   bool is_explained;      /* see explain_push */
 } Roots;
 
-INTERNAL const Roots TASK_ROOTS, RESULT_ROOTS, CHARGED_RESULT_ROOTS;
+INTERNAL const Roots TASK_ROOTS, RESULT_ROOTS;
 
 typedef enum {
   NODE_LEAF,

@@ -414,17 +414,16 @@ static bool copy_supplier(Encoder *encoder, ThreadLocal *local) {
   static const char *const NAME[] = {"its supplier"};
   lua_State *L = encoder->L;
   const Roots *roots = encoder->roots;
-  while (roots && roots->supplied != local) roots = roots->outer;
+  while (roots && roots->holder != local) roots = roots->outer;
   if (roots) return true;
   int handle = lua_gettop(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_getiuservalue(L, handle, LOCAL_SUPPLIER);
   Roots supplier = {.names = NAME,
                     .outer = encoder->roots,
-                    .supplied = local,
+                    .holder = local,
                     .changes = CHANGES_LAST,
-                    .called = 1,
-                    .is_charged = true};
+                    .called = 1};
   BoxedMessage *copy = encode_or_excuse(L, encoder->context, 1, &supplier);
   size_t length;
   const char *excuse = decode_excuse(message_in(copy), &length);
@@ -443,6 +442,34 @@ static bool must_be_released(Kind kind) {
          kind == KIND_LOCAL || kind == KIND_BUFFER;
 }
 
+static bool prepare_local(Encoder *encoder, ThreadLocal *local) {
+  if (local->supplier && !local->is_unpinned) return true;
+  if (!encoder_may_raise(encoder) || (!local->supplier && !copy_supplier(encoder, local)))
+    return false;
+  local_pin(encoder->L, encoder->context);
+  return true;
+}
+
+/*
+ * A reference from a message to the object that holds the message would keep both alive for ever.
+ * But a spare or a change may be decoded when the holder has gone.
+ */
+static bool put_if_holder(Encoder *encoder, Object *object) {
+  const Roots *roots = encoder->roots;
+  Kind kind = object->type->kind;
+  if (roots->promised &&
+      (kind == KIND_PROMISE ? ((Promise *)object)->future : (Future *)object) == roots->promised) {
+    put_byte(encoder, kind == KIND_PROMISE ? TAG_OWN_PROMISE : TAG_OWN_FUTURE);
+    put_object(encoder, promise_weak_reference(roots->promised));
+    return true;
+  }
+  if (object != roots->holder ||
+      (kind != KIND_LOCAL && (encoder->is_in_spares || encoder->sent_changes)))
+    return false;
+  put_tagged(encoder, TAG_HOLDER, (const void *)&object, sizeof(Object *));
+  return true;
+}
+
 /* In a small message a slot costs more than it saves. */
 static void put_handle(Encoder *encoder, Kind kind) {
   Object *object = ((Handle *)lua_touserdata(encoder->L, -1))->object;
@@ -458,13 +485,8 @@ static void put_handle(Encoder *encoder, Kind kind) {
       handle_object(encoder->L, -1);
     return;
   }
-  if (object == encoder->roots->supplied) { /* a reference would keep the local alive */
-    put_tagged(encoder, TAG_OWN_LOCAL, &object, sizeof object);
-    return;
-  }
-  if (kind == KIND_LOCAL && !((ThreadLocal *)object)->supplier &&
-      !(encoder_may_raise(encoder) && copy_supplier(encoder, (ThreadLocal *)object)))
-    return;
+  if (put_if_holder(encoder, object)) return;
+  if (kind == KIND_LOCAL && !prepare_local(encoder, (ThreadLocal *)object)) return;
   encoder->may_require |= kind == KIND_LOCAL || kind == KIND_FUTURE;
   if (encoder->is_protected) put_byte(encoder, TAG_KEEP);
   put_byte(encoder, kind == KIND_POOL ? TAG_POOL : TAG_HANDLE);

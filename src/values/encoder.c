@@ -296,14 +296,8 @@ INTERNAL_VARIABLE const Roots TASK_ROOTS = {.noun = "argument",
                                             .changes = CHANGES_FOLLOW,
                                             .called = 1,
                                             .after_function = true,
-                                            .takes_search = true,
-                                            .is_charged = true};
+                                            .takes_search = true};
 INTERNAL_VARIABLE const Roots RESULT_ROOTS = {.noun = "result"};
-INTERNAL_VARIABLE const Roots CHARGED_RESULT_ROOTS = {.noun = "result", .is_charged = true};
-
-/* About what a task or a queue's entry takes beside its values, and what a shared object takes. */
-#define CHARGE_FOR_EACH ((size_t)128)
-
 static void begin(Encoder *encoder, bool is_protected) {
   encoder->is_protected = is_protected;
   encoder->names_are_current = encoder->has_slot_room = encoder->gave_up = false;
@@ -358,16 +352,20 @@ static void put_records(Encoder *encoder) {
   if (encoder->has_returning) put_joins(encoder);
 }
 
-/* No byte refers to the charge. */
+/*
+ * The encoder's own bytes stand for the message that is yet to be made. A buffer counts against
+ * whoever holds it, so the message gets a charge, to which no byte refers.
+ */
 static void put_charge(Encoder *encoder) {
-  if (encoder->must_restart || encoder->gave_up || !encoder_may_raise(encoder)) return;
-  size_t bytes = encoder_size(encoder) + 2 * CHARGE_FOR_EACH;
-  for (size_t i = 0; i < encoder->object_count; i++) {
-    const Object *object = encoder->objects[i];
-    bytes += CHARGE_FOR_EACH +
-             (object->type->kind == KIND_BUFFER ? buffer_own_bytes((const Buffer *)object) : 0);
-  }
-  put_object(encoder, pacing_charge(encoder->L, &encoder->context->pacing, bytes));
+  Pacing *pacing = &encoder->context->pacing;
+  size_t bytes = 0;
+  for (size_t i = 0; i < encoder->object_count; i++)
+    if (encoder->objects[i]->type->kind == KIND_BUFFER)
+      bytes += buffer_own_bytes((const Buffer *)encoder->objects[i]);
+  if (encoder->must_restart || encoder->gave_up) return;
+  if (pacing_is_short(pacing, bytes) && encoder_may_raise(encoder))
+    pacing_require_room(encoder->L, pacing, bytes);
+  if (bytes) put_object(encoder, charge_new(pacing->account, bytes));
 }
 
 /* Attachments come last among the objects, and no byte refers to an attachment. */
@@ -406,7 +404,7 @@ static void put_all(Encoder *encoder) {
     encoder->bytes[0] = room | encoder->header;
     lua_settop(encoder->L, encoder->slots.base - !has_report);
   }
-  if (encoder->context->pacing.account && encoder->roots->is_charged) put_charge(encoder);
+  if (encoder->context->pacing.account && memory_account()) put_charge(encoder);
   if (encoder->may_require || encoder->roots->attachment) put_attachments(encoder);
 }
 

@@ -57,9 +57,11 @@ typedef enum {
   TAG_FOREIGN,      /* object */
   TAG_ERROR,        /* identity, value */
   TAG_ERROR_METATABLE,
-  TAG_HANDLE,       /* object */
-  TAG_FROZEN,       /* the address of a frozen table, object: its snapshot */
-  TAG_OWN_LOCAL,    /* the address of the thread local whose supplier this message is */
+  TAG_HANDLE, /* object */
+  TAG_FROZEN, /* the address of a frozen table, object: its snapshot */
+  TAG_HOLDER, /* the address of the thread local, the queue or the task that holds this message */
+  TAG_OWN_PROMISE,  /* object: a weak reference to the promise whose outcome this message is */
+  TAG_OWN_FUTURE,   /* the same for that promise's future */
   TAG_POOL,         /* object: a lease */
   TAG_FIRST_RESULTS /* all the objects, which are futures */
 } Tag;
@@ -174,23 +176,5 @@ static inline int work_push(lua_State *L, int tables, int number) {
 #define WORKING_ROOM (STACK_SLOTS + 16)
 
 /* ---- Thread locals ---- */
-
-/* What the states share of a thread local. Each state's own value is in its TABLE_LOCALS. */
-
-/* The user value of the handle that newThreadLocal returned. */
-enum { LOCAL_SUPPLIER = 1 };
-
-/* Outlives its thread local, so that a state can tell which of its values to drop. */
-typedef struct {
-  Object object;
-  atomic_bool is_over;
-} Lifetime;
-
-typedef struct {
-  Object object;
-  Lifetime *lifetime; /* immutable, retained */
-  _Atomic(BoxedMessage *)
-      supplier; /* retained; set by the state that made it, before it first crosses */
-} ThreadLocal;
 
 #endif

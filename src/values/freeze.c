@@ -29,7 +29,6 @@ typedef struct {
   int queue;
   int depth;
   uint32_t queued, parent;
-  size_t long_bytes; /* in Blobs */
   struct {
     const char *original;
     const FrozenString *copy;
@@ -82,7 +81,6 @@ static const FrozenString *freeze_string(Freezer *freezer, int index) {
   const char *bytes = lua_tolstring(freezer->L, index, &size);
   if (size >= UNIQUE_LENGTH) {
     const FrozenString *copy = copy_of(freezer, bytes);
-    freezer->long_bytes += !copy && size >= BLOB_LENGTH ? size : 0;
     return copy ? copy
                 : note_copy(freezer, bytes, snapshot_add_string(freezer->snapshot, bytes, size));
   }
@@ -170,15 +168,6 @@ static FrozenValue freeze_key(Freezer *freezer, int index, FrozenString *text) {
   return frozen_is_inline(key) ? key : freeze_value(freezer, index);
 }
 
-/* In a confined state the snapshot counts against the limit, for as long as any state holds it. */
-static void charge_for_snapshot(const Freezer *freezer) {
-  size_t bytes = freezer->snapshot->bytes + freezer->long_bytes;
-  if (!snapshot_hold(freezer->snapshot,
-                     pacing_charge(freezer->L, &freezer->context->pacing, bytes)))
-    raise_no_memory(freezer->L);
-}
-
-/* The charge for a snapshot that has outgrown the whole limit raises at once. */
 static void fill_frozen(Freezer *freezer, int table, FrozenTable *copy, uint32_t number) {
   lua_State *L = freezer->L;
   uint32_t parent = freezer->parent;
@@ -189,9 +178,8 @@ static void fill_frozen(Freezer *freezer, int table, FrozenTable *copy, uint32_t
     FrozenString text;
     FrozenValue key = freeze_key(freezer, top + 1, &text);
     frozen_set(copy, key, freeze_value(freezer, top + 2));
-    const Pacing *pacing = &freezer->context->pacing;
-    if (pacing->account && freezer->snapshot->bytes + freezer->long_bytes > pacing->limit)
-      charge_for_snapshot(freezer);
+    if (pacing_is_short(&freezer->context->pacing, 0))
+      pacing_require_room(L, &freezer->context->pacing, 0);
   }
   freezer->depth--;
   freezer->parent = parent;
@@ -217,7 +205,7 @@ void freeze_push(lua_State *L, Context *context, int table) {
   fill_deep_tables(&freezer);
   map_clear(&snapshot->copies);
   lua_pop(L, 1);
-  if (context->pacing.account) charge_for_snapshot(&freezer);
+
   proxy_push(L, context, root);
   lua_replace(L, -2);
   pacing_look(L, &context->pacing);

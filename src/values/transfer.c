@@ -37,3 +37,13 @@ void transfer_note_name(lua_State *L, Context *context, int index) {
   if (context->is_closed || transfer_may_name(context, address)) return;
   if (!map_add(&transfer_of(context)->named_addresses, (uintptr_t)address, 1)) raise_no_memory(L);
 }
+
+void local_pin(lua_State *L, Context *context) {
+  ThreadLocal *local = ((Handle *)lua_touserdata(L, -1))->object;
+  if (!local->is_unpinned) return;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_getiuservalue(L, -1, LOCAL_ENTRY);
+  context_file_at(L, context, TABLE_LOCALS, local->lifetime);
+  lua_pop(L, 1);
+  local->is_unpinned = false;
+}

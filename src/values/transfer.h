@@ -147,4 +147,30 @@ static inline bool transfer_may_name(const Context *context, const void *address
 /* For the value at the index, which is getting a name. */
 INTERNAL void transfer_note_name(lua_State *L, Context *context, int index);
 
+/* ---- Thread locals ---- */
+
+/*
+ * Each state's value of a thread local lies in an entry. While other states may have the thread
+ * local, the entry is pinned in TABLE_LOCALS, and so outlasts this state's handle. Otherwise only
+ * the handle holds the entry, so that the collector frees a value which refers to its own thread
+ * local.
+ */
+
+/* Tells the states that have an entry when the thread local has gone. */
+typedef struct {
+  Object object;
+  atomic_bool is_over;
+} Lifetime;
+
+typedef struct {
+  Object object;
+  Lifetime *lifetime; /* immutable, retained */
+  /* Retained; set by the state that made it, before it first crosses. */
+  _Atomic(BoxedMessage *) supplier;
+  atomic_bool is_unpinned; /* its only holder is a handle, which has the entry */
+} ThreadLocal;
+
+/* For the handle on top, which is about to cross: pins its entry, if it has one. */
+INTERNAL void local_pin(lua_State *L, Context *context);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/footprint.h"
 #include "platform/memory.h"
+#include "state/context.h"
 
 #include <stdint.h>
 #include <string.h>
@@ -73,21 +74,39 @@ static void count_failures(StateMemory *memory, size_t size, bool is_page, bool 
 /* Lua must always be able to shrink. */
 static bool may_take(StateMemory *memory, size_t size, bool is_page, bool shrinks) {
   size_t used = memory->used + account_bytes(memory->account);
-  bool is_granted =
-      shrinks || memory->is_lenient || (used <= memory->limit && size <= memory->limit - used);
+  const Account *pool = memory->pool_account;
+  bool fits = used <= memory->limit && size <= memory->limit - used &&
+              (!pool || (account_bytes(pool) + size) / (POOL_ALLOWANCES + 1) <= pool->allowance);
+  bool is_granted = shrinks || memory->is_lenient || fits;
   count_failures(memory, size, is_page, is_granted);
   return is_granted;
 }
 
 static void use(StateMemory *memory, size_t size) {
   memory->used += size;
+  account_add(memory->pool_account, size);
   if (memory->used <= memory->peak) return;
   footprint_add(memory->used - memory->peak);
   memory->peak = memory->used;
 }
 
+static void stop_using(StateMemory *memory, size_t size) {
+  memory->used -= size;
+  account_remove(memory->pool_account, size);
+}
+
+/* The state counts its own blocks, so no account does. */
+static void *resize_uncharged(void *block, size_t size) {
+  return memory_resize_for_lua(NULL, block, 0, size);
+}
+
+void state_memory_join_pool(StateMemory *memory) {
+  memory->pool_account = memory->account ? memory->account->outer : NULL;
+  account_add(memory->pool_account, memory->used);
+}
+
 static Arena *new_arena(StateMemory *memory) {
-  Arena *arena = memory_alloc(sizeof *arena + (ARENA_PAGES + 1) * PAGE_BYTES);
+  Arena *arena = resize_uncharged(NULL, sizeof *arena + (ARENA_PAGES + 1) * PAGE_BYTES);
   if (!arena) return NULL;
   char *start = (char *)(arena + 1);
   *arena = (Arena){.untouched = start + (PAGE_BYTES - (uintptr_t)start % PAGE_BYTES)};
@@ -127,7 +146,7 @@ static Page *take_page(StateMemory *memory) {
  */
 static void trim_arenas(StateMemory *memory) {
   while (memory->empty_count > SPARE_ARENAS && 3 * memory->empty_count > 2 * memory->arena_count) {
-    memory_free(list_pop(&memory->empty_arenas));
+    resize_uncharged(list_pop(&memory->empty_arenas), 0);
     memory->empty_count--;
     memory->arena_count--;
   }
@@ -137,7 +156,7 @@ static SELDOM void *return_page(StateMemory *memory, Page *page) {
   Arena *arena = page->arena;
   list_remove(&page->link);
   list_insert_after(&arena->free_pages, &page->link);
-  memory->used -= PAGE_BYTES;
+  stop_using(memory, PAGE_BYTES);
   if (arena->pages_in_use-- == ARENA_PAGES) list_append(&memory->open_arenas, &arena->link);
   if (arena->pages_in_use > 0) return NULL;
   list_remove(&arena->link);
@@ -150,9 +169,10 @@ static SELDOM void *return_page(StateMemory *memory, Page *page) {
 void state_memory_free(StateMemory *memory) {
   for (int i = 0; i < SIZE_CLASSES; i++)
     while (!list_is_empty(&memory->pages[i])) return_page(memory, (Page *)memory->pages[i].next);
-  for (Link *arena; (arena = list_pop(&memory->empty_arenas));) memory_free(arena);
+  for (Link *arena; (arena = list_pop(&memory->empty_arenas));) resize_uncharged(arena, 0);
   footprint_remove(memory->peak);
-  object_release(memory->account);
+  stop_using(memory, memory->used);
+  account_close(memory->account);
 }
 
 static size_t class_of(size_t size) { return (size - 1) / SIZE_STEP; }
@@ -185,15 +205,15 @@ static SELDOM void *take_from_new_page(StateMemory *memory, size_t size, bool sh
 static SELDOM void *resize_large(StateMemory *memory, void *block, size_t old_size, size_t size,
                                  bool shrinks) {
   if (!may_take(memory, size - old_size, false, shrinks)) return NULL;
-  block = memory_resize(block, size);
-  if (block) use(memory, size - old_size);
+  block = resize_uncharged(block, size);
+  if (block) stop_using(memory, old_size);
+  if (block) use(memory, size);
   return block;
 }
 
 static SELDOM void *release_large(StateMemory *memory, void *block, size_t size) {
-  memory->used -= size;
-  memory_free(block);
-  return NULL;
+  stop_using(memory, size);
+  return resize_uncharged(block, 0);
 }
 
 static inline void *allocate(StateMemory *memory, size_t size, bool shrinks) {

@@ -20,17 +20,21 @@ typedef struct {
   size_t arena_count, empty_count;
   size_t used; /* whole pages, and large blocks */
   size_t limit;
-  Account *account; /* retained, or NULL: more bytes that count against the limit */
-  bool is_lenient;  /* the limit is lifted while a failure is being reported */
-  bool has_refused; /* because of the limit; Lua may then have collected, and succeeded */
-  size_t peak;      /* of `used`: what the state adds to the footprint (base/footprint.h) */
-  size_t requests;  /* for memory, so far */
+  Account *account;      /* its own, or NULL: more bytes that count against the limit */
+  Account *pool_account; /* the outer account of that, once `used` counts there too; or NULL */
+  bool is_lenient;       /* the limit is lifted while a failure is being reported */
+  bool has_refused;      /* because of the limit; Lua may then have collected, and succeeded */
+  size_t peak;           /* of `used`: what the state adds to the footprint (base/footprint.h) */
+  size_t requests;       /* for memory, so far */
   size_t refused_request, refused_size; /* the last refusal */
   size_t failures;                      /* refusals that no collection has made good */
 } StateMemory;
 
 /* A limit of 0 is none. */
 INTERNAL void state_memory_init(StateMemory *memory, size_t limit);
+
+/* From now on the state's pages count against its pool's account too (state/context.h). */
+INTERNAL void state_memory_join_pool(StateMemory *memory);
 
 /* After lua_close. */
 INTERNAL void state_memory_free(StateMemory *memory);

@@ -79,6 +79,7 @@ static void blueprint_clear(Object *object) {
   message_release(blueprint->priority);
   map_clear(&blueprint->reported_places);
   catcher_free(&blueprint->catcher);
+  account_close(blueprint->account);
   object_release(blueprint->reporter);
   object_release(blueprint->search);
   object_release(blueprint->embedding);

@@ -58,6 +58,7 @@ typedef struct {
   Embedding *embedding; /* may be NULL */
   unsigned libraries;   /* a bit for each of LIBRARY_NAMES */
   size_t memory_limit;  /* 0 for none */
+  Account *account;     /* its own, in a confined pool with a limit: see state/context.h */
   uint64_t max_tasks;   /* 0 for none */
   bool has_checks, is_confined;
   bool has_hooks;          /* in `hooks`, so even a C task needs a Lua state */

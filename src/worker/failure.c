@@ -69,7 +69,9 @@ static void call_leniently(lua_State *L, Job *job, lua_CFunction function, int l
   lua_pushlightuserdata(L, job);
   lua_pushinteger(L, level);
   if (top > 0) lua_pushvalue(L, top);
+  Account *account = job_charge_for_results(job);
   if (lua_pcall(L, 2 + (top > 0), 0, 0) != LUA_OK) lua_pop(L, 1);
+  memory_charge_to(account);
   set_lenient(job, false);
 }
 
@@ -142,9 +144,8 @@ static void push_traceback(lua_State *L, const Job *job) {
 }
 
 static Message *encode_fields(lua_State *L, const Job *job, int count) {
-  bool is_charged = job->task ? job->task->flags & TASK_CHARGED : !job->state; /* or a promise's */
   return encode_message(L, job->context, lua_gettop(L) - count + 1, count,
-                        is_charged ? &CHARGED_RESULT_ROOTS : &RESULT_ROOTS);
+                        &(Roots){.noun = RESULT_ROOTS.noun, .promised = job->promised});
 }
 
 static Message *encode_stop(lua_State *L, const Job *job, Status status) {
@@ -309,7 +310,9 @@ static bool try_describing(lua_State *L, Job *job, Effort effort) {
   lua_pushinteger(L, effort);
   lua_pushvalue(L, -4);
   set_lenient(job, !runs_its_code(effort));
+  Account *account = job_charge_for_results(job);
   bool described = lua_pcall(L, 3, 0, 0) == LUA_OK;
+  memory_charge_to(account);
   set_lenient(job, false);
   if (!described) lua_pop(L, 1);
   return described;

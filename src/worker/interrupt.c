@@ -353,10 +353,14 @@ static void set_current(Context *context, WorkerRuntime *runtime, Job *job) {
 void job_enter(Job *job, lua_State *L) {
   job->outer = job_in(job->context);
   job->running = L;
+  job->outer_account = memory_charge_to(job->state->memory.account);
   set_current(job->context, job->state->runtime, job);
 }
 
-void job_leave(Job *job) { set_current(job->context, job->state->runtime, job->outer); }
+void job_leave(Job *job) {
+  set_current(job->context, job->state->runtime, job->outer);
+  memory_charge_to(job->outer_account);
+}
 
 /* The interpreter cannot answer Ctrl-C while a task computes in its place, so that task stops. */
 static bool has_fresh_ctrl_c(unsigned count_at_start) {

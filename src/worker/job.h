@@ -162,13 +162,15 @@ typedef enum { PHASE_HOOK, PHASE_CROSSING, PHASE_RUNNING } Phase;
 
 struct Job {
   Context *context;
-  State *state; /* NULL for a guest (native.h), and for a C task with no state */
-  Task *task;   /* NULL for a hook */
-  Run *run;     /* NULL for a hook, and when the submitter runs the task */
+  State *state;     /* NULL for a guest (native.h), and for a C task with no state */
+  Task *task;       /* NULL for a hook */
+  Run *run;         /* NULL for a hook, and when the submitter runs the task */
+  Future *promised; /* if the job only describes the error with which that future is to fail */
   Job *outer, *next_spare;
   lua_State *coroutine;        /* its own, if it may be suspended */
   lua_State *volatile running; /* the coroutine that an interrupt must reach */
   lua_State *yieldable;        /* the coroutine whose yield reaches the pool, or NULL */
+  Account *outer_account;      /* what the thread was charging to before job_enter */
   Arriving arriving;
   bool is_timed;
   unsigned ctrl_c_count; /* at its start, if it runs on the interpreter's own time */
@@ -198,6 +200,15 @@ struct Job {
   SavedHook saved_hook;
   Outcome outcome;
 };
+
+/*
+ * What a confined task gives to a submitter outside its pool is the submitter's, so the thread
+ * stops charging. Returns the account that it was charging to.
+ */
+static inline Account *job_charge_for_results(const Job *job) {
+  return job->task && !(job->task->flags & TASK_CHARGED) ? memory_charge_to(NULL)
+                                                         : memory_account();
+}
 
 /* For a periodic task whose run has ended. */
 static inline bool job_runs_again(const Job *job) {

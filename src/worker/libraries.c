@@ -643,9 +643,8 @@ void confinement_apply(lua_State *L, State *state) {
   }
   lua_settop(L, top);
   if (!state->blueprint->memory_limit) return;
-  if (!(state->memory.account = account_new())) raise_no_memory(L);
+  if (!(state->memory.account = account_new(state->blueprint->account))) raise_no_memory(L);
   context->pacing.account = state->memory.account;
-  context->pacing.has_refused = &state->memory.has_refused;
 }
 
 /* ---- Warnings ---- */

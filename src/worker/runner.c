@@ -1,5 +1,6 @@
 #include "worker/runner.h"
 
+#include "driver/pools.h"
 #include "platform/signals.h"
 #include "scheduler/control.h"
 #include "state/handle.h"
@@ -77,6 +78,8 @@ static int furnish(lua_State *L) {
   context->layout = layout_probe(L);
   context->pacing.used = &state->memory.used;
   context->pacing.limit = state->blueprint->memory_limit;
+  context->pacing.is_lenient = &state->memory.is_lenient;
+  context->pacing.has_refused = &state->memory.has_refused;
   libraries_open(L, state);
   if (state->blueprint->is_confined) confinement_apply(L, state);
   blueprint_apply(L, context, state->blueprint);
@@ -130,6 +133,7 @@ static int finalize(lua_State *L) { return call_with_name(L, lua_touserdata(L, 1
 static void state_close(State *state) {
   if (state->is_initialised && state->hooks[HOOK_FINALIZE]) hooks_run(state, finalize, state);
   if (state->L) lua_close(state->L);
+  if (state->memory.account) timers_drop_unreferenced(group_of(state->runtime->worker->pool));
   commands_close(state);
   warnings_close(state);
   task_free_spares(state);
@@ -177,6 +181,7 @@ static State *state_open(WorkerRuntime *runtime, Outcome *failure) {
   /* Forget refusals that `init` has survived: a new state would meet them too. */
   state->memory.failures = 0;
   state->is_initialised = failure->status == STATUS_OK;
+  if (state->is_initialised) state_memory_join_pool(&state->memory);
   if (state->is_initialised) return state;
   hooks_report(state, NULL, failure->status, failure->result);
   state_close(state);
@@ -225,6 +230,22 @@ static void retire_state(State *state) {
   if (state->jobs == 0) state_close(state);
 }
 
+/*
+ * For a state in which a task has met the limit. What that task has left there, as in a global,
+ * must not fail the state's suspended tasks, so they get a whole limit's room beside it.
+ */
+static void retire_full_state(State *state) {
+  size_t limit = state->blueprint->memory_limit;
+  state->memory.failures = 0;
+  if (state->jobs > 0 && limit) {
+    state->memory.is_lenient = true;
+    lua_gc(state->L, LUA_GCCOLLECT);
+    state->memory.is_lenient = false;
+    state->context->pacing.limit = state->memory.limit = state->memory.used + limit;
+  }
+  retire_state(state);
+}
+
 /* A task that runs inside another shares its state. */
 static State *state_for_task(WorkerRuntime *runtime) {
   if (runtime->job) return runtime->job->state;
@@ -257,6 +278,8 @@ static void tell_host_of_thread(const Worker *worker, bool starts) {
 }
 
 static void attach_worker(Worker *worker) {
+  const Blueprint *blueprint = blueprint_of(worker->pool);
+  if (blueprint->account) blueprint->account->allowance += blueprint->memory_limit;
   tell_host_of_thread(worker, true);
   WorkerRuntime *runtime = memory_zeroed(sizeof *runtime);
   worker->unfit = !runtime;
@@ -284,7 +307,9 @@ static void tidy(Worker *worker) {
 }
 
 static void detach_worker(Worker *worker) {
+  const Blueprint *blueprint = blueprint_of(worker->pool);
   WorkerRuntime *runtime = worker->runtime;
+  if (blueprint->account) blueprint->account->allowance -= blueprint->memory_limit;
   worker->runtime = NULL;
   atomic_signal_fence(memory_order_seq_cst);
   if (runtime) message_release(runtime->failure_result);
@@ -427,7 +452,9 @@ static Progress finish_job(Job *job) {
   object_release(job->traceback);
   if (job->coroutine) task_return_job(job);
   state->jobs--;
-  if (state->is_retired || state->memory.failures || outcome.status == STATUS_MEMORY_LIMIT)
+  if (state->memory.failures || outcome.status == STATUS_MEMORY_LIMIT)
+    retire_full_state(state);
+  else if (state->is_retired)
     retire_state(state);
   return progress_ended(outcome);
 }
@@ -498,6 +525,7 @@ static Outcome run_without_state(WorkerRuntime *runtime, Run *run) {
 static Progress go_on(Job *job, bool starts) {
   task_resume(job, starts);
   if (!job->is_paused) return finish_job(job);
+  if (job->state->memory.failures && !job->state->is_retired) retire_full_state(job->state);
   return (Progress){true,
                     .capacity = job->run->paused.is_suspension ? crowding_capacity(job->state) : 0};
 }
@@ -507,7 +535,7 @@ static Progress run_job_in_coroutine(State *state, Run *run) {
   Job *job = task_take_job(state);
   if (job) return begin_job(job, state, run) ? go_on(job, true) : finish_job(job);
   if (!state->memory.failures) return progress_ended((Outcome){.status = STATUS_NO_MEMORY});
-  retire_state(state);
+  retire_full_state(state);
   return progress_ended((Outcome){.status = STATUS_MEMORY_LIMIT});
 }
 

@@ -79,8 +79,10 @@ static int send_results(lua_State *L, int status, lua_KContext is_watched) {
   if (count == 0 || job->task->flags & TASK_DETACHED || task_is_done(job->task)) return 0;
   job->phase = PHASE_CROSSING;
   Encoder encoder;
-  const Roots *roots = job->task->flags & TASK_CHARGED ? &CHARGED_RESULT_ROOTS : &RESULT_ROOTS;
-  Draft draft = encode(&encoder, L, job->context, 1, count, roots);
+  if (job->state) job_charge_for_results(job); /* until job_leave */
+  bool composes = task_continuation(job->task) && continuation_in(job->task)->role == ROLE_COMPOSES;
+  Roots roots = {.noun = RESULT_ROOTS.noun, .holder = composes ? NULL : job->task};
+  Draft draft = encode(&encoder, L, job->context, 1, count, &roots);
   job->outcome.result = task_make_result(job->task, &draft);
   encoder_free(&encoder);
   return job->outcome.result ? 0 : raise_no_memory(L);

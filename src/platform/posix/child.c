@@ -57,22 +57,42 @@ static bool read_process(int pid, Process *process) {
   return true;
 }
 
-/* Visits every process that can be seen. Returns false if the system did not tell of all. */
+/* The caller frees the list. NULL if the system did not tell of all. */
+static int *list_pids(size_t *count) {
+  DIR *folder = opendir("/proc");
+  int *pids = NULL;
+  size_t capacity = *count = 0;
+  for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+    int *room = *count < capacity
+                    ? pids
+                    : memory_resize(pids, (capacity = 2 * capacity + 256) * sizeof *pids);
+    if (!room) memory_free(pids);
+    if (!(pids = room)) break;
+    pids[*count] = (int)strtol(entry->d_name, NULL, 10);
+    *count += pids[*count] > 0;
+  }
+  if (folder) closedir(folder);
+  return pids;
+}
+
+/*
+ * Visits every process that can be seen. Returns false if the system did not tell of all. It needs
+ * only one descriptor at a time.
+ */
 static bool process_list_each(void (*visit)(const Process *process, void *argument),
                               void *argument) {
-  DIR *folder = opendir("/proc");
-  if (!folder) return false;
-  bool is_complete = true;
-  for (const struct dirent *entry; (entry = readdir(folder));) {
-    int pid = (int)strtol(entry->d_name, NULL, 10);
+  size_t count;
+  int *pids = list_pids(&count);
+  bool is_complete = pids != NULL;
+  for (size_t i = 0; pids && i < count; i++) {
     Process process;
     errno = 0;
-    if (pid > 0 && read_process(pid, &process))
+    if (read_process(pids[i], &process))
       visit(&process, argument);
     else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
       is_complete = false;
   }
-  closedir(folder);
+  memory_free(pids);
   return is_complete;
 }
 
@@ -306,9 +326,12 @@ static int spawn_with_pipe(Child *child, const char *command, int childs_end, FI
 
 int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream) {
   *child = (Child){.started = clock_real(), .exit_descriptor = -1};
-  if (pipe == NO_PIPE) return spawn(child, command, -1, -1);
-  return spawn_with_pipe(child, command, pipe == PIPE_TO_CHILD ? STDIN_FILENO : STDOUT_FILENO,
-                         stream);
+  int error = pipe == NO_PIPE
+                  ? spawn(child, command, -1, -1)
+                  : spawn_with_pipe(child, command,
+                                    pipe == PIPE_TO_CHILD ? STDIN_FILENO : STDOUT_FILENO, stream);
+  if (!error) child->exit_descriptor = open_exit_descriptor(child->pid);
+  return error;
 }
 
 void child_abandon(Child *child) {
@@ -468,9 +491,13 @@ static bool ends_by_signal(Tree *tree, int number, Nanos patience) {
   return false;
 }
 
+/* The children's exit descriptors make room for the search, in a process that has no other left. */
 void child_tree_end(Child *children, Nanos patience) {
   Tree tree = {.children = children};
-  for (Child *child = children; child; child = child->next_to_end) child_wait(child, 0);
+  for (Child *child = children; child; child = child->next_to_end) {
+    child_wait(child, 0);
+    child_abandon(child);
+  }
   if (!ends_by_signal(&tree, SIGTERM, patience)) ends_by_signal(&tree, SIGKILL, patience);
   memory_free(tree.members);
 }
