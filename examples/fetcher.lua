@@ -1,9 +1,12 @@
 -- Fetches pages of JSON from small servers of its own, and stores their rows in SQLite.
 -- Each host gets its requests one at a time, in order, and at a limited rate.
+-- A request that takes too long is tried again, and then reported.
 -- Sockets and database connections cannot cross states, so each is made where it is used.
 -- Needs LuaSocket, dkjson and LuaSQL's SQLite driver.
 --
---   lua5.4 examples/fetcher.lua [FETCHERS [PAGES [TRACE.json]]]
+--   lua5.4 examples/fetcher.lua [--mute=SECONDS] [FETCHERS [PAGES [TRACE.json]]]
+--
+-- With --mute there is one more page, on a server that never answers. SECONDS is the time limit.
 
 local Executors = require "executors"
 local json = require "dkjson"
@@ -11,6 +14,8 @@ local sqlite = require "luasql.sqlite3"
 local socket = require "socket"
 local http = require "socket.http"
 
+local MUTE = tonumber((arg[1] or ""):match("^%-%-mute=(.*)"))
+if MUTE then table.remove(arg, 1) end
 local FETCHERS, PAGES, TRACE = tonumber(arg[1] or 4), tonumber(arg[2] or 24), arg[3]
 local PAGE_SIZE, HOSTS, REQUESTS_A_SECOND = 25, 3, 200
 local BUSY_MILLISECONDS = 30000
@@ -73,7 +78,7 @@ local function fetchAndStore(url)
     rows[i] = ("(%d, '%s', %s)"):format(item.id, connection:escape(item.name),
       item.price == json.null and "null" or ("%.17g"):format(item.price))
   end
-  assert(connection:execute("insert into items values " .. table.concat(rows, ", ")))
+  assert(connection:execute("insert or replace into items values " .. table.concat(rows, ", ")))
   return items
 end
 
@@ -83,34 +88,45 @@ local servers <close> = Executors.newFixedThreadPool(HOSTS)
 local serving <close>, ports = servers:scope(), Executors.newBlockingQueue()
 local fetchers <close> =
   Executors.newFixedThreadPool(FETCHERS, { threadFactory = { name = "fetchers" } })
-local fetching <close> = fetchers:scope { timeLimit = 30 }
+local fetching = fetchers:with { timeLimit = MUTE or 30, retry = { attempts = 3, delay = 0.1 } }
+
+---A stuck request would keep a `key`, but it gives up its place under `maxConcurrent`.
+---@param port integer|string
+---@return fun(page: integer): executors.Future fetch
+local function openHost(port)
+  local view = fetching:with { maxConcurrent = 1, rate = REQUESTS_A_SECOND }
+  return function(page)
+    local url = ("http://127.0.0.1:%d/items/%d"):format(port, page)
+    return view:with { name = url }:submit(fetchAndStore, url)
+  end
+end
 
 local hosts = {}
 for i = 1, HOSTS do
   serving:submit(serve, ports)
-  local name = "127.0.0.1:" .. assert(ports:poll(10), "no server has started")
-  hosts[i] = { name = name, view = fetching:with { key = name, rate = REQUESTS_A_SECOND } }
+  hosts[i] = openHost(assert(ports:poll(10), "no server has started"))
 end
 
 if TRACE then Executors.startTrace() end
 local pages = {}
-for page = 1, PAGES do
-  local host = hosts[page % HOSTS + 1]
-  pages[page] = host.view:submit(fetchAndStore, ("http://%s/items/%d"):format(host.name, page))
-end
-fetching:join()
-if TRACE then Executors.stopTrace(TRACE) end
-serving:cancelAll(true)
+for page = 1, PAGES do pages[page] = hosts[page % HOSTS + 1](page) end
+local mute = MUTE and assert(socket.bind("127.0.0.1", 0))
+if mute then pages[PAGES + 1] = openHost((select(2, mute:getsockname())))(PAGES + 1) end
 
-local unpriced = 0
-for _, items in ipairs(Executors.allOf(pages):get()) do
-  for _, item in ipairs(items) do
+local fetched, unpriced = 0, 0
+for _, page in ipairs(pages) do
+  local ok, result = pcall(page.get, page)
+  if not ok then io.stderr:write(("gave up on %s: %s\n"):format(page:getName(), result.message)) end
+  fetched = fetched + (ok and 1 or 0)
+  for _, item in ipairs(ok and result or {}) do
     if item.price == json.null then unpriced = unpriced + 1 end
   end
 end
+if TRACE then Executors.stopTrace(TRACE) end
+serving:cancelAll(true)
 
 local cursor = assert(database:get():execute("select count(*), count(price) from items"))
 local stored, priced = cursor:fetch()
 cursor:close()
-assert(stored == PAGES * PAGE_SIZE and stored - priced == unpriced)
-print(("stored %d items from %d pages; %d have no price"):format(stored, PAGES, unpriced))
+assert(stored == fetched * PAGE_SIZE and stored - priced == unpriced)
+print(("stored %d items from %d pages; %d have no price"):format(stored, fetched, unpriced))

@@ -1,10 +1,15 @@
 #!/bin/bash
 # Usage: totals.sh COMMAND...   Runs the suites, JOBS at a time, and ends with the sum of their totals.
 # Suites that fail are shown again just before the sum, so that the end of a log names each of them.
+# Many specs drop futures that have failed, so a suite's stderr is shown only if the suite fails.
 run_suite() {
-  local output
-  output=$($1 2>&1)
-  flock "$0" printf '== %s\n%s\nexit status %d\n' "$1" "$output" $?
+  local output errors status
+  errors=$(mktemp)
+  output=$($1 2>"$errors")
+  status=$?
+  ((status == 0)) || output=$(cat "$errors" && echo "$output")
+  rm "$errors"
+  flock "$0" printf '== %s\n%s\nexit status %d\n' "$1" "$output" $status
 }
 export -f run_suite
 

@@ -226,7 +226,7 @@ describe("forkJoin with idle workers #threads", function()
     end), 1, 2))
   end)
 
-  it("runs in place what cannot cross: arguments, upvalues, results and errors", function()
+  it("runs in place the calls whose arguments or upvalues cannot cross", function()
     local scope <close> = pools.stealing(2):scope()
     local function run(fn) return scope:submit(fn):get() end
     assert.equal("suspended", run(function()
@@ -237,13 +237,40 @@ describe("forkJoin with idle workers #threads", function()
       local held = coroutine.create(print)
       return (select(2, forkJoin(function() return coroutine.status(held) end, 1, 2)))
     end))
-    for _, finish in ipairs { tasks.identity, error } do
-      local pool = pools.stealing(2)
-      local inner <close> = pool:scope()
-      local call = together(2, function(n) return n == 2 and finish(coroutine.create(print)) end)
-      assert.equal("thread", inner:submit(function()
-        return type((select(-1, pcall(forkJoin, call, 1, 2))))
-      end):get())
-    end
   end)
+
+  it("makes no call twice, even if its result or its error cannot cross", function()
+    local function outcome(finish)
+      local calls = Executors.newAtomic()
+      local call = together(2, function(n)
+        calls:add(1)
+        return n == 2 and finish(coroutine.create(print))
+      end)
+      local _, err = pools.stealing(2):scope():submit(pcall, forkJoin, call, 1, 2):get()
+      assert.equal(2, calls:get())
+      return err
+    end
+    assert.equal("transfer", outcome(tasks.identity).kind)
+    assert.equal("the task raised a thread value", outcome(error))
+  end)
+
+  for place, run in pairs {
+    ["a pcall"] = function(call, left) return select(2, pcall(forkJoin, call, 1, 2)), left:get() end,
+    ["the task"] = function(call) forkJoin(call, 1, 2) end,
+  } do
+    it("has no call running when its error has left " .. place, function()
+      local left, armed = Executors.newAtomic(1), Executors.newCountDownLatch(1)
+      local future = pools.stealing(2):submit(run, together(2, function(n)
+        if n == 1 then error(armed:await() and "first", 0) end
+        local _ <close> = setmetatable({}, { __close = function()
+          Executors.sleep(0.02)
+          left:add(-1)
+        end })
+        tasks.spin(armed)
+      end), left)
+      future:wait()
+      assert.equal(0, left:get())
+      if place == "a pcall" then assert.same({ "first", 0 }, { future:get() }) end
+    end)
+  end
 end)

@@ -164,7 +164,7 @@ describe("the option checks", function()
       local pool, count = Executors.newWorkStealingPool(2), 0
       local function encode(n) return Executors.fork(json.encode, List { n }):get() end
       print(table.concat(pool:map(encode, { 1, 2 })))
-      pool:submit(function() count = count + 1 end)]]
+      pool:submit(function() count = count + 1 return count end)]]
     local out, err = process.succeeded(process.runFile(script.path, {}, nil, "EXECUTORS_CHECKS=1"))
     assert.equal("[1][2]\n", out)
     assert.matches(

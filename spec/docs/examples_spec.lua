@@ -46,6 +46,13 @@ describe("the example", function()
     end
   end)
 
+  it("fetcher.lua retries a server that never answers, reports it and exits #slow", function()
+    local out, err = run("fetcher.lua", "--mute=1")
+    assert.equal(EXPECTED["fetcher.lua"] .. "\n", out)
+    assert.matches("^gave up on http://[^\n]*/items/25: the task ran past its timeLimit\n", err)
+    assert.equal(3, select(2, err:gsub("worker 'fetchers%-%d+' is left behind", "")))
+  end)
+
   it("build.lua starts no step that needs a step that failed #commands", function()
     local outcome = process.runFile("examples/build.lua", { "left" })
     expect.contains(outcome.out, "failed: left: 'exit 3' ended with exit 3")

@@ -282,3 +282,60 @@ describe("a bad option is named:", function()
     expect.refuses("'retry'", view.scheduleAtFixedRate, view, print, 1, 1)
   end)
 end)
+
+describe("in virtual time #realtime", function()
+  it("held tasks go on by priority, but those of a key keep their order", function()
+    local function startOrder(options)
+      return Executors.simulate(function()
+        local view = Executors.newFixedThreadPool(2, { workQueue = "priority" }):with(options)
+        local started, order = Executors.newBlockingQueue(), {}
+        for _, priority in ipairs { 5, 9, 7, 1 } do
+          view:with { priority = priority }:submit(function()
+            started:put(priority)
+            Executors.sleep(0.5)
+          end)
+        end
+        for i = 1, 4 do order[i] = started:take() end
+        return order
+      end)
+    end
+    assert.same({ 5, 1, 7, 9 }, startOrder { rate = 1 })
+    assert.same({ 5, 1, 7, 9 }, startOrder { maxConcurrent = 1 })
+    assert.same({ 5, 9, 7, 1 }, startOrder { key = 1 })
+  end)
+
+  it("a high rate has no burst after a pause", function()
+    Executors.simulate(function()
+      local view = Executors.newFixedThreadPool(2):with { rate = 10000 }
+      view:submit(Executors.now):get()
+      Executors.sleep(1)
+      local starts = {}
+      for i = 1, 100 do starts[i] = view:submit(Executors.now) end
+      assert.near(0.0099, starts[100]:get() - starts[1]:get(), 1e-6)
+    end)
+  end)
+
+  local function pausesOf(retry)
+    return Executors.simulate(function()
+      local starts, pauses = Executors.newBlockingQueue(), {}
+      local future = Executors.newSingleThreadExecutor():with { retry = retry }:submit(function()
+        error { after = starts:put(Executors.now()) or 7 }
+      end)
+      expect.raises("failed", future.get, future)
+      local last = starts:take()
+      for start in function() return starts:poll() end do
+        pauses[#pauses + 1], last = start - last, start
+      end
+      return pauses
+    end)
+  end
+
+  it("a retry's pause is at most maxDelay", function()
+    assert.same({ 1, 2, 3, 3 }, pausesOf { attempts = 5, delay = 1, maxDelay = 3 })
+  end)
+
+  it("a retry's pause is what its delay function returns", function()
+    assert.same({ 7, 14, 20 }, pausesOf { attempts = 4, maxDelay = 20,
+      delay = function(err, attempt) return err.cause.after * attempt end })
+  end)
+end)

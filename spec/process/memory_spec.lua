@@ -159,3 +159,37 @@ describe("futures that follow from one that stays pending #slow #linux", functio
     end)
   end
 end)
+
+describe("a value that holds its own holder is freed #slow #linux", function()
+  for name, round in pairs {
+    ["a promise"] = "local p = Executors.newPromise() p:complete { p, p:getFuture(), big }",
+    ["a failed promise"] = "local p = Executors.newPromise() p:fail { p, big } " ..
+      "assert(p:getFuture():exceptionNow().cause[1] == p)",
+    ["a dropped promise"] = "local f = (function(p) p:complete(p, big) return p:getFuture() end)" ..
+      "(Executors.newPromise()) collectgarbage() assert(f:get():getFuture() == f)",
+    ["a queue"] = "local q = Executors.newBlockingQueue() q:put { q } q:put { q, big } " ..
+      "assert(q:take()[1] == q)",
+    ["a task"] = "local f = pool:submit(function() return Executors.currentTask(), big end) " ..
+      "assert(f:get() == f)",
+    ["a thread local"] = "local o = { big } " ..
+      "o.own = Executors.newThreadLocal(function() return { o } end) o.own:get()",
+    ["a thread local that a worker has used"] = "local o = { big } " ..
+      "o.own = Executors.newThreadLocal(function() return { o } end) " ..
+      "pool:submit(function() return #o.own:get() end):get()",
+  } do
+    it("in " .. name, function()
+      local peak = process.output([[
+        local pool = Executors.newSingleThreadExecutor()
+        for i = 1, 400 do local big = ("x"):rep(1 << 20) .. i ]] .. round .. [[ end
+        print(require "spec.support.proc".status "VmHWM")]])
+      assert(tonumber(peak) < 150 * MIB, peak)
+    end)
+  end
+end)
+
+describe("a confined task that calls a function in a loop #slow #linux #threads", function()
+  it("stays near its memoryLimit, whichever the function is and whatever it is given", function()
+    local out = process.succeeded(process.runFile("spec/process/hoarder.lua", { "1" }))
+    assert.matches("^%d%d%d+ functions stayed within the limit\n$", out)
+  end)
+end)

@@ -172,8 +172,12 @@ describe("a script that ends", function()
         coroutine.wrap(Executors.await)(never, 3600)
         error("gives up")
       end)
-      print(future:wait() and future:getState())
+      print(future:wait() and future:exceptionNow() and future:getState())
     ]])
+  end)
+
+  it("does not wait for an orTimeout that only limits a delay", function()
+    expectOutput("", "Executors.delay(3600):orTimeout(3600)")
   end)
 
   it("lets a daemon's cleanup end another task's wait", function()

@@ -28,6 +28,7 @@ typedef enum {
   BODY_PUTS,
   BODY_TAKES,
   BODY_PERIODIC,
+  BODY_STUCK, /* its first run ignores its time limit for a while; it may be retried */
   BODY_FOR_HOST,
   BODY_NONE /* the entry is no task */
 } Body;
@@ -63,7 +64,7 @@ typedef struct {
   Entry entries[MOST_ENTRIES];
   int entry_count;
   int busy_workers, most_workers, states, hooks, ended_runs;
-  Limits *limits[LIMITS_KINDS];
+  Limits *limits[LIMITS_KINDS], *only_retry;
   TaskSet *scope;
   const Entry *key_holder; /* from its first run until it is done */
   int concurrent, rated_starts;

@@ -66,6 +66,11 @@ static void submit(void) {
   if (body == BODY_PERIODIC) options.period = MILLISECOND;
   Entry *entry;
   if (roll(2)) options.limits = scenario.limits[roll(LIMITS_KINDS - (body == BODY_PERIODIC))];
+  if (!scenario.pool->config.manual && roll(24) == 0) {
+    body = BODY_STUCK;
+    options =
+        (TaskOptions){.time_limit = MILLISECOND, .limits = roll(3) ? scenario.only_retry : NULL};
+  }
   if (roll(6) == 0) options.scope = scenario.scope;
   bool has_options = schedules || options.time_limit || options.limits || options.scope || roll(2);
   Task *task =
@@ -155,6 +160,7 @@ static void derive(void) {
 /* Once it has been stopped, no task joins the scope that could start. */
 static void stop_and_join_scope(void) {
   Future *awaited = NULL;
+  scenario.interventions++; /* a task that is waiting for room has no future in its entry yet */
   task_set_stop(scenario.scope, CAUSE_SCOPE_ERROR);
   while (task_set_next_awaited(scenario.scope, &awaited) && awaited) {
     wait_as_client(goal_future(awaited), NEVER);

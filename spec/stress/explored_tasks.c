@@ -191,11 +191,15 @@ uint64_t explored_excuses(void) {
   return count;
 }
 
-static void begin(Run *run) {
+static Entry *entry_of(const Run *run) {
   int index;
   memcpy(&index, message_bytes(run->task->values), sizeof index);
-  Entry *entry = run->job = &scenario.entries[index];
-  note_event((uint64_t)index * 64 + (uint64_t)run->worker->number);
+  return &scenario.entries[index];
+}
+
+static void begin(Run *run) {
+  Entry *entry = run->job = entry_of(run);
+  note_event((uint64_t)(entry - scenario.entries) * 64 + (uint64_t)run->worker->number);
   if (entry->is_running) fail("two runs of a task overlapped");
   if (++entry->runs > (entry->body == BODY_PERIODIC ? PERIODIC_RUNS
                        : retries(entry)             ? ATTEMPTS
@@ -210,12 +214,36 @@ static void begin(Run *run) {
   plan_wait(run, entry);
 }
 
+/* Two of its runs may overlap, so it keeps nothing in its entry but their number. */
+static Progress run_stuck(Run *run, Entry *entry) {
+  Extras *extras = task_extras(run->task);
+  bool has_overrun = extras->has_overrun;
+  extras->has_overrun = false;
+  if (!has_overrun) {
+    REQUIRE(++entry->runs <= (retries(entry) ? ATTEMPTS : 1));
+    run_note_body(run, true);
+    watchdog_start_timing(run);
+    Nanos end = clock_after(
+        entry->runs == 1 ? 2 * STUCK_AFTER - roll(2) * (STUCK_AFTER - short_while()) : 0);
+    while (!clock_passed(end)) parker_park(&(Parker){0}, end);
+    run_note_body(run, false);
+  }
+  Status status = has_overrun ? STATUS_TIME_LIMIT : task_interruption(run->task);
+  Progress progress = ended(status ? status : STATUS_OK);
+  progress.again =
+      run_is_superseded(run) || (status == STATUS_TIME_LIMIT && task_may_retry(run->task));
+  run->retry_pause = short_while();
+  scenario.ended_runs++;
+  return progress;
+}
+
 static Progress run_task(Run *run) {
   REQUIRE(pool_state(scenario.pool) < POOL_TIDYING);
   if (!run->job && task_is_done(run->task)) {
     scenario.ended_runs++;
     return ended(STATUS_CANCELLED);
   }
+  if (entry_of(run)->body == BODY_STUCK) return run_stuck(run, entry_of(run));
   if (!run->job) begin(run);
   Entry *entry = run->job;
   Progress progress = go_on(run, entry);

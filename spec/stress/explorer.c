@@ -220,7 +220,10 @@ static bool is_explained(const Entry *entry, Status status) {
   case STATUS_OK:
     return retries(entry) ? has_run : entry->runs == (is_periodic ? PERIODIC_RUNS : 1);
   case STATUS_FAILED: return entry->runs == (retries(entry) ? ATTEMPTS : 1);
-  case STATUS_TIME_LIMIT: return has_run;
+  case STATUS_TIME_LIMIT:
+    if (entry->body != BODY_STUCK || !retries(entry)) return has_run;
+    return entry->runs == ATTEMPTS || scenario.has_faults || scenario.is_stopped ||
+           time_odds != INT_MAX;
   case STATUS_INTERRUPTED: return scenario.is_stopped;
   case STATUS_CANCELLED: return entry->was_cancelled;
   case STATUS_REMOVED: return entry->was_cancelled && (!has_run || may_have_run);
@@ -269,6 +272,8 @@ static uint64_t explore(void) {
   scenario.semaphore = semaphore_new(PERMITS);
   scenario.channel = channel_new(1);
   explored_make_limits();
+  scenario.only_retry = limits_new(NULL);
+  scenario.only_retry->retry.attempts = ATTEMPTS;
   clients = 2 + roll(3);
   for (int i = clients - 1; i > 0; i--)
     REQUIRE(simulation_start_thread(simulation, STACK_SIZE, client_main, i == 1 ? &clients : NULL));
@@ -282,6 +287,7 @@ static uint64_t explore(void) {
   group_close(group, abruptly, NULL);
   audit();
   for (int i = 0; i < LIMITS_KINDS; i++) object_release(scenario.limits[i]);
+  object_release(scenario.only_retry);
   object_release(scenario.scope);
   object_release(scenario.semaphore);
   object_release(scenario.channel);

@@ -309,6 +309,33 @@ describe("a semaphore", function()
     assert.equal(2, semaphore:availablePermits())
   end)
 
+  it("moves several permits at once", function()
+    local semaphore = Executors.newSemaphore(0)
+    semaphore:release(3)
+    do
+      local _ <close> = semaphore:acquire(2)
+      assert.equal(1, semaphore:availablePermits())
+    end
+    assert.equal(3, semaphore:availablePermits())
+    expect.refuses("negative", semaphore.acquire, semaphore, -1)
+    expect.refuses("too many", semaphore.release, semaphore, math.maxinteger)
+  end)
+
+  it("serves its waiters in order, also if a later one wants fewer #realtime", function()
+    Executors.simulate(function()
+      local pool, semaphore = Executors.newFixedThreadPool(3), Executors.newSemaphore(0)
+      local served, waiters = Executors.newBlockingQueue(), {}
+      for position, count in ipairs { 5, 2, 1 } do
+        waiters[position] = pool:submit(function() served:put(semaphore:acquire(count) and count) end)
+        Executors.sleep(1)
+      end
+      semaphore:release(3)
+      assert.same({ false, nil }, { semaphore:tryAcquire(), served:poll(1) })
+      waiters[1]:cancel(true)
+      assert.same({ 3, 0 }, { served:take() + served:take(), semaphore:availablePermits() })
+    end)
+  end)
+
   it("gives a permit back once, however often it is closed", function()
     local semaphore = Executors.newSemaphore(1)
     local permit = semaphore:tryAcquire()

@@ -373,6 +373,22 @@ describe("an interrupt #posix", function()
     end)
   end
 
+  it("ends a command's children when the process has no descriptor left #linux", function()
+    local script <close>, fifo = process.tempFile [[
+      local Executors, proc = require "executors", require "spec.support.proc"
+      local pool, files = Executors.newSingleThreadExecutor(), {}
+      local future = pool:submit(os.execute, ("sleep 3600 & echo $! >%s; wait"):format(arg[1]))
+      local pid = assert(io.open(arg[1])):read("n")
+      collectgarbage "stop"
+      repeat files[#files + 1] = io.open "/dev/null" or false until not files[#files]
+      future:cancel(true)
+      pool:awaitQuiescence()
+      files[1]:close()
+      print(proc.isAlive(pid))]], process.fifo()
+    local _ <close> = fifo
+    assert.equal("false\n", output("ulimit -n 64; " .. process.command(script.path, fifo.path)))
+  end)
+
   it("lets the child clean up, before the task's own cleanup", function()
     local farewell <close> = process.tempFile()
     local path, log = farewell.path, Executors.newBlockingQueue()

@@ -1,3 +1,4 @@
+local Executors = require "executors"
 local expect = require "spec.support.expect"
 local pools = require "spec.support.pools"
 
@@ -74,6 +75,11 @@ describe("a confined pool's task", function()
     ["its forks' results"] = "local all = {} " ..
       "for i = 1, 20 do all[i] = E.fork(string.rep, 'x', 1 << 20) all[i]:wait() end " ..
       "for i = 1, 20 do all[i]:get() end",
+    ["views"] = "local view = E.currentPool() while true do view = view:with { rate = 9 } end",
+    ["the names of views"] = "local all, s = {}, ('x'):rep(1 << 20) " ..
+      "for i = 1, 20 do all[i] = E.currentPool():with { name = s } end",
+    ["code in a queue"] = "local q = E.newBlockingQueue() " ..
+      "for i = 1, 20 do q:put(load(('return %q'):format(('x'):rep(1 << 20) .. i))) end",
     ["promised values"] = "local all, s = {}, ('x'):rep(1 << 20) " ..
       "for i = 1, 20 do all[i] = E.completedFuture(s) end",
   } do
@@ -86,7 +92,7 @@ describe("a confined pool's task", function()
     end)
   end
 
-  it("keeps no more of failures or of views' texts than its limit allows", function()
+  it("keeps no more of failures than its limit allows", function()
     local pool = modPool("stealing")
     for _, make in ipairs { "E.failedFuture(s)", "E.fork(error, s)" } do
       local ok, kept = pcall(function() return pool:submit(mod([[
@@ -97,8 +103,16 @@ describe("a confined pool's task", function()
       -- A fork that meets the limit has its worker open a second state, with a limit of its own.
       assert.is_true(ok and kept < 16 * MEBIBYTE or not ok and kept.kind == "memoryLimit")
     end
-    local named = pool:submit(mod "E.currentPool():with { name = ('x'):rep(257) }")
-    expect.contains(expect.fails("failed", named).message, "at most 256 bytes")
+  end)
+
+  it("gets no more room from a new state, and leaves other tasks theirs", function()
+    local pool, queue = modPool(), Executors.newBlockingQueue()
+    local fill = mod "local q, s = ..., ('x'):rep(1 << 20) while true do q:put(s) end"
+    for _ = 1, 10 do expect.fails("memoryLimit", pool:submit(fill, queue)) end
+    assert.is_true(queue:size() > 4 and queue:size() <= 16)
+    assert.equal(MEBIBYTE, pool:submit(mod "return #('x'):rep(1 << 20)"):get())
+    queue:drainTo {}
+    assert.is_true(pool:submit(mod "return (...):offer(('x'):rep(1 << 20))", queue):get())
   end)
 
   it("is never run by its submitter", function()

@@ -93,11 +93,15 @@ static Survey observe_pools(PoolGroup *group, const TaskSet *but_for) {
   return survey;
 }
 
+static bool may_wake(const Survey *survey) {
+  return survey->working || survey->may_resume || survey->timers_heard;
+}
+
 bool group_is_asleep(PoolGroup *group, const TaskSet *but_for) {
   Survey first = observe_pools(group, but_for);
-  if (first.working || first.may_resume) return false;
+  if (may_wake(&first)) return false;
   Survey second = observe_pools(group, but_for);
-  if (second.working || second.may_resume || first.progress != second.progress) return false;
+  if (may_wake(&second) || first.progress != second.progress) return false;
   if (second.full) group_each_pool(group, pool_start_blindly);
   return !second.full;
 }

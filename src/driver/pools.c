@@ -256,6 +256,7 @@ static Survey survey_pools(const Closing *closing) {
   Survey survey = {0};
   for (Pool *pool = NULL; (pool = group_next_pool(closing->group, pool));)
     pool_survey(pool, closing->is_abrupt, &survey);
+  survey.working += survey.timers_heard && survey.blocked; /* else no task is left to hear them */
   survey.working += survey.responsive_daemons > 0 && !clock_passed(closing->patience_end);
   return survey;
 }
@@ -269,7 +270,7 @@ static Closure push_on(const Closing *closing) {
   Survey second = survey_pools(closing);
   if (second.working) return MUST_WAIT;
   if (second.progress != first.progress) return PUSHED_ON;
-  if (!second.lingering && !second.blocked) return MUST_WAIT;
+  if (!second.lingering && !second.blocked && !second.timers) return MUST_WAIT;
   group_each_pool(closing->group, second.full        ? pool_start_blindly
                                   : second.lingering ? pool_stop_lingering
                                                      : pool_break_waits);

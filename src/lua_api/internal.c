@@ -88,7 +88,7 @@ static int finish_after_wait(lua_State *L, int status, lua_KContext deliveries) 
   if (status == LUA_OK || status == LUA_YIELD ||
       !context_must_raise(L, context_of(L), LUA_ERRRUN, (size_t)deliveries))
     return show_batch_failures(L);
-  lua_replace(L, BATCH_ERROR);
+  failure_replace_error(L, context_of(L), BATCH_ERROR);
   blocking_push_members_wait(L, context_of(L), handle_object(L, BATCH_SET));
   return raise_after_batch(L, lua_pcallk(L, 2, 0, 0, 0, raise_after_batch), 0);
 }

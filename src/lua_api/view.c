@@ -100,7 +100,9 @@ static void push_key_bytes(Options options, const char *key) {
 }
 
 static void read_key(ViewReading *reading, const char *key) {
-  lua_State *L = reading->given.L; size_t size; push_key_bytes(reading->given, key);
+  lua_State *L = reading->given.L;
+  size_t size;
+  push_key_bytes(reading->given, key);
   const char *bytes = lua_tolstring(L, -1, &size);
   Limits *limits = own_limits(reading);
   if (limits_have_other_key(limits, bytes, size))
@@ -377,7 +379,7 @@ static int finish_closing(lua_State *L, int status, lua_KContext unused) {
 static int close_after_wait(lua_State *L, int status, lua_KContext unused) {
   bool has_raised = status != LUA_OK && status != LUA_YIELD;
   (void)unused;
-  if (has_raised) lua_replace(L, SCOPE_ERROR);
+  if (has_raised) failure_replace_error(L, context_of(L), SCOPE_ERROR);
   if (has_raised) task_set_stop(scope_on_stack(L), CAUSE_SCOPE_ERROR);
   scope_close(scope_on_stack(L));
   return await_scope_then(L, has_raised ? raise_with_failures : finish_closing);

@@ -375,6 +375,8 @@ static void survey_worker(Scheduler *self, const WorkerRecord *record, Survey *s
     survey->working++;
   else if (record->mode != WORKER_PARKED || record->is_idle_with_runs)
     survey->blocked++;
+  else if (self->pool.config.only_times)
+    survey->timers_heard += has_queued_work(self);
   else
     survey->working += has_queued_work(self);
   survey->may_resume += record->mode == WORKER_PARKED && record->idle_deadline != NEVER &&
@@ -401,7 +403,8 @@ static void survey_ordinary(Scheduler *self, Survey *survey) {
   survey->working += holds_due(&self->holds) != NEVER || scheduler_has_helper(self);
   survey->working += self->alarms.rounds % 2 == 1;
   survey->progress += self->alarms.rounds;
-  survey->blocked += self->reservation_count + scheduler_waiting(self) > 0;
+  bool has_waiting = self->reservation_count + scheduler_waiting(self) > 0;
+  *(self->pool.config.only_times ? &survey->timers : &survey->blocked) += has_waiting;
   survey->lingering += self->is_lingering;
   survey->working += list_is_empty(&self->workers.all) && lifecycle_is_drained(self);
   LIST_EACH(link, &self->workers.all) survey_worker(self, worker_at(link), survey);

@@ -87,10 +87,11 @@ typedef struct {
   int pools, daemons;     /* a pool that is given up counts as a daemon */
   int responsive_daemons; /* daemon pools that have a worker which is not stuck */
   int lingering;
-  int working;    /* workers that will go on by themselves */
-  int blocked;    /* workers in a task or a hook that only another thread can wake */
-  int may_resume; /* alarms, and idle workers that will time out and run a hook */
-  int full;       /* workers that have no room for the tasks in their queue (stealing.h) */
+  int working;              /* workers that will go on by themselves */
+  int blocked;              /* workers in a task or a hook that only another thread can wake */
+  int timers, timers_heard; /* pools of timers that have any; and any that has a listener */
+  int may_resume;           /* alarms, and idle workers that will time out and run a hook */
+  int full; /* workers that have no room for the tasks in their queue (stealing.h) */
   uint64_t progress;
 } Survey;
 

@@ -237,10 +237,20 @@ static void expand_pending_task(Expansion *expansion, Task *task) {
   }
 }
 
+static void expand_superseded(Expansion *expansion, Task *task) {
+  unsigned state = future_lock(&task->future);
+  Task *successor = task_extras(task)->successor;
+  future_unlock(&task->future, state);
+  if (successor && !(state & STATE_HAS_DEADLINE) && !task_is_done(successor))
+    add_edge_to_task(successor, expansion);
+}
+
 static void expand_future(Expansion *expansion, Future *future) {
   Task *task = task_of(future);
   const Continuation *continuation = task ? task_continuation(task) : NULL;
-  if (task && task_status(task) != STATUS_PENDING) {
+  if (task && future->state & STATE_IS_SUPERSEDED && !future_is_done(future)) {
+    expand_superseded(expansion, task);
+  } else if (task && task_status(task) != STATUS_PENDING) {
     if (expansion->graph->kind != GRAPH_OF_TIMERS) expand_run(expansion, task);
   } else if (future->state & STATE_HAS_DEADLINE && expansion->graph->kind == GRAPH_OF_WAITS) {
     expansion->is_possible = true;
@@ -254,7 +264,10 @@ static void expand_future(Expansion *expansion, Future *future) {
 /* A worker with no run on its thread is about to look for a task. */
 static void expand_workers(Expansion *expansion, Scheduler *self) {
   bool may_grow = pool_steals(&self->pool) && self->workers.size < self->settings.sizing.core;
-  expansion->is_possible = self->workers.idle_count > 0 || scheduler_has_helper(self) || may_grow;
+  bool may_get_back =
+      self->workers.replaced_count > 0 && self->workers.size < self->settings.sizing.max;
+  expansion->is_possible =
+      self->workers.idle_count > 0 || scheduler_has_helper(self) || may_grow || may_get_back;
   LIST_EACH(link, &self->workers.all) {
     WorkerRecord *record = worker_at(link);
     if (expansion->is_possible) return;

@@ -13,9 +13,13 @@
 PoolStats pool_stats(Pool *pool) {
   Scheduler *self = pool_lock(pool);
   inbox_collect(self);
+  /* A stuck worker that has come back is one too many, until some worker has left. */
+  int size =
+      self->workers.size < self->workers.largest ? self->workers.size : self->workers.largest;
+  int active = self->workers.size - self->workers.idle_count;
   PoolStats stats = {.sizing = self->settings.sizing,
-                     .size = self->workers.size,
-                     .active = self->workers.size - self->workers.idle_count,
+                     .size = size,
+                     .active = active < size ? active : size,
                      .largest = self->workers.largest,
                      .queued = scheduler_waiting(self) + deques_size(&self->deques),
                      .reserved = self->reservation_count,

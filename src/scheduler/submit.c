@@ -624,7 +624,7 @@ static bool appoint_successor(Task *original, Task *successor, Succession *succe
   task_extras(successor)->has_overrun = true;
   successor->flags |= TASK_EXEMPT;
   successor->future.state = (successor->future.state & ~(unsigned)STATE_FOREIGN) |
-                            STATE_HAS_DEADLINE | (original->future.state & STATE_END_IS_AWAITED);
+                            (original->future.state & STATE_END_IS_AWAITED);
   *succession = (Succession){{.notify = on_successor_done}, object_retain(original)};
   future_listen(&successor->future, &succession->listener);
   future_drop_failures(&original->future);

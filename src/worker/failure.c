@@ -318,6 +318,14 @@ static bool try_describing(lua_State *L, Job *job, Effort effort) {
   return described;
 }
 
+/* For the error on top, which does not fit a confined state's limit. */
+static Message *encode_excerpt(lua_State *L) {
+  char text[320];
+  snprintf(text, sizeof text, "%.200s... (the rest of the error does not fit the memoryLimit)",
+           lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : luaL_typename(L, -1));
+  return encode_text(text);
+}
+
 /* Pops an error, and makes it the job's outcome. */
 static void describe_outcome(lua_State *L, Job *job, int call_status) {
   message_release(job->outcome.result);
@@ -329,6 +337,8 @@ static void describe_outcome(lua_State *L, Job *job, int call_status) {
   if (job->outcome.status == STATUS_NO_MEMORY && call_status != LUA_ERRMEM &&
       lua_type(L, -1) == LUA_TSTRING)
     job->outcome = (Outcome){.status = STATUS_FAILED, .result = encode_text(lua_tostring(L, -1))};
+  if (job->outcome.status == STATUS_FAILED && !job->outcome.result)
+    job->outcome.result = encode_excerpt(L);
   lua_pop(L, 1);
 }
 
@@ -475,6 +485,8 @@ static void suppress_or_report(lua_State *L, Context *context, int error, Failur
 int failure_read_outcome(lua_State *L, Context *context, Future *future) {
   int count = decode_outcome(L, context, future);
   if (future_status(future) == STATUS_OK) return count;
+  if (job_in(context))
+    job_in(context)->has_had_effect = true; /* it is to raise or keep the error */
   Failure *failure;
   for (size_t i = 0; (failure = future_failure(future, i)); i++) {
     if (failure_is_outcome_of(failure, future))

@@ -28,6 +28,14 @@ INTERNAL void failure_note_interrupt(lua_State *L, Job *job);
  */
 INTERNAL void failure_note_error(lua_State *L, Job *job);
 
+/* Pops the error of a wait into the index. The error that was there, if any, is not lost. */
+static inline void failure_replace_error(lua_State *L, const Context *context, int index) {
+  lua_pushvalue(L, index);
+  if (job_in(context) && !lua_isnil(L, -1)) failure_note_error(L, job_in(context));
+  lua_pop(L, 1);
+  lua_replace(L, index);
+}
+
 /* For a job whose call has returned: lets go of those errors, which something has caught after all.
  */
 static inline void failure_forget_errors(lua_State *L, Job *job) {

@@ -178,7 +178,7 @@ struct Job {
   unsigned deliveries;  /* how often the interrupt has been raised */
   size_t last_delivery; /* the context's count after the last of those */
   Status stopped_by;
-  bool has_had_effect; /* a wait has moved an item or a permit; see interrupt_note_effect */
+  bool has_had_effect; /* it has taken an item, a permit or an error; see interrupt_note_effect */
 
   int late_steps, steps_granted; /* instructions that it has run, and may run, before a delivery */
   bool has_yielded_to_stop;
