@@ -232,7 +232,7 @@ INTERNAL void *future_new(const FutureType *type, size_t size, Future *like);
 
 /*
  * A pending future that only its holders can end, or NULL. It has no home. It retains `owner`,
- * which may be NULL, and which tells a ReportMaker where the future's failure is to go.
+ * which may be NULL, and which tells the ReportMaker where the future's failure is to go.
  */
 INTERNAL Future *future_new_plain(Object *owner);
 

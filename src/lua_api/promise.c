@@ -5,9 +5,14 @@
 #include "values/encode.h"
 #include "worker/failure.h"
 
+/* Who hears of a failure that nobody reads: in a worker its pool's `onError`, and else the host. */
+static Object *owner_in(const Context *context) {
+  return context->own_pool ? &context->own_pool->object : (Object *)context->embedding;
+}
+
 static int new_promise(lua_State *L) {
   Handle *handle = handle_new(L, context_of(L), KIND_PROMISE);
-  const Promise *promise = handle_fill(L, handle, promise_new((Object *)context_of(L)->embedding));
+  const Promise *promise = handle_fill(L, handle, promise_new(owner_in(context_of(L))));
   TaskSet *promised = virtual_current() ? context_group(L, context_of(L))->promised : NULL;
   if (promised && !task_set_add(promised, promise->future, JOIN_PLAINLY)) return raise_no_memory(L);
   handle_intern(L, context_of(L));
@@ -66,7 +71,7 @@ static int fail_promise(lua_State *L) {
 static int settled_future(lua_State *L, bool (*settle_future)(lua_State *L, Future *future)) {
   luaL_checkstack(L, LUA_MINSTACK, "too many results");
   Handle *handle = handle_new(L, context_of(L), KIND_FUTURE);
-  Future *future = handle_fill(L, handle, future_new_plain((Object *)context_of(L)->embedding));
+  Future *future = handle_fill(L, handle, future_new_plain(owner_in(context_of(L))));
   handle_intern(L, context_of(L));
   lua_insert(L, 1);
   settle_future(L, future);

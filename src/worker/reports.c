@@ -120,7 +120,8 @@ static void report_at_exit(void) {
 
 /* The pool whose hooks hear of the future's errors, with a reference; or NULL. */
 static Pool *reporting_pool(Future *future) {
-  Pool *pool = future_home(future);
+  Object *owner = future_owner(future);
+  Pool *pool = owner && owner->type->kind == KIND_POOL ? object_retain(owner) : future_home(future);
   if (!pool || !pool->config.only_times) return pool;
   object_release(pool);
   return NULL;
