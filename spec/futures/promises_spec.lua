@@ -4,6 +4,14 @@ local pools = require "spec.support.pools"
 local process = require "spec.support.process"
 local tasks = require "spec.support.tasks"
 
+describe("a delay", function()
+  it("has no function for getTask", function()
+    local delay = Executors.delay(3600)
+    expect.refuses("only a task that is pending", delay.getTask, delay)
+    delay:cancel()
+  end)
+end)
+
 local completed, failed, simulate =
   Executors.completedFuture, Executors.failedFuture, Executors.simulate
 

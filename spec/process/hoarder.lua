@@ -1,16 +1,18 @@
--- lua5.4 hoarder.lua SEED: has a confined task call each public function in a loop and keep all that
--- comes back, with arguments that the seed chooses. It fails if the process's memory grows too far.
+-- lua5.4 hoarder.lua SEED: has a confined task call each public function in a loop, with each shape of
+-- arguments that the function accepts. The seed chooses what the loop does with the results. It fails
+-- if the process's memory grows to several times the task's limit.
 
 local Executors = require "executors"
-local proc = require "spec.support.proc"
+local heapBytes = require "spec_native".heapBytes
 
-local LIMIT, MOST_GROWTH_KIB, SECONDS = 1 << 20, 16 << 10, 0.1
-local seed = assert(math.tointeger(arg[1]))
+local LIMIT, SHAPES = 1 << 19, 17
+local MOST_GROWTH, LEAST_GROWTH, GLANCE = 8 * LIMIT, 32 << 10, 0.002
+math.randomseed(assert(math.tointeger(arg[1])))
 
--- As a mod's file would be, it has no upvalue. (owner or nil, name, seed) -> the owners' methods
+-- As a mod's file would be, it has no upvalue. With no arguments it returns one object of each kind.
 local hoard = assert(load [[
   local E = require "executors"
-  local owner, name, seed = ...
+  local owner, name, shape, keeps = ...
   local function text(i) return ("x"):rep(20000) .. i end
   local function never() return E.delay(1000) end
   local MAKERS = {
@@ -50,14 +52,16 @@ local hoard = assert(load [[
   }
   local subject, kept = owner and MAKERS[owner](), {}
   for i = 1, math.huge do
-    seed = (seed * 1103515245 + 12345) % (1 << 31)
-    local arguments = ARGUMENTS[seed // 65536 % #ARGUMENTS + 1]
+    local ok, result
     if owner then
-      kept[i] = { pcall(subject[name], subject, arguments(i)) }
-      if owner == "promise" then subject = MAKERS[owner]() kept[-i] = subject end
+      ok, result = pcall(subject[name], subject, ARGUMENTS[shape](i))
     else
-      kept[i] = { pcall(E[name], arguments(i)) }
+      ok, result = pcall(E[name], ARGUMENTS[shape](i))
     end
+    if not ok and i == 1 then return end
+    if keeps then kept[i] = owner == "promise" and subject or result end
+    if owner == "promise" then subject = MAKERS[owner]() end
+    if name == "with" or name == "scope" then subject = ok and result or subject end
   end
 ]])
 
@@ -79,15 +83,21 @@ do
 end
 table.sort(calls, function(a, b) return (a.owner or "") .. a.name < (b.owner or "") .. b.name end)
 
--- A call that waits is stopped. Tasks that the loop has made go on after it, so they are watched too.
-for number, call in ipairs(calls) do
+-- A loop is watched for as long as the memory grows, and so are the tasks that it has made.
+local function watch(call, shape)
   collectgarbage()
-  local pool, before = newPool(), proc.status "VmRSS"
-  pool:submit(hoard, call.owner, call.name, seed + number)
-  pool:awaitQuiescence(SECONDS)
-  local growth = proc.status "VmRSS" - before
+  local pool, before, growth = newPool(), heapBytes(), 0
+  pool:submit(hoard, call.owner, call.name, shape, math.random(3) > 1)
+  repeat
+    local last, isQuiet = growth, pool:awaitQuiescence(GLANCE)
+    growth = heapBytes() - before
+  until isQuiet or growth - last < LEAST_GROWTH or growth > MOST_GROWTH
   pool:shutdownNow()
-  assert(growth < MOST_GROWTH_KIB, ("%s:%s took %d KiB"):format(call.owner, call.name, growth))
   pool:awaitTermination()
+  assert(growth <= MOST_GROWTH, ("%s:%s grows with shape %d"):format(call.owner, call.name, shape))
+end
+
+for _, call in ipairs(calls) do
+  for shape = 1, SHAPES do watch(call, shape) end
 end
 print(#calls .. " functions stayed within the limit")

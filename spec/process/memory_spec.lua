@@ -187,7 +187,7 @@ describe("a value that holds its own holder is freed #slow #linux", function()
   end
 end)
 
-describe("a confined task that calls a function in a loop #slow #linux #threads", function()
+describe("a confined task that calls a function in a loop #slow #glibc #stock #threads", function()
   it("stays near its memoryLimit, whichever the function is and whatever it is given", function()
     local out = process.succeeded(process.runFile("spec/process/hoarder.lua", { "1" }))
     assert.matches("^%d%d%d+ functions stayed within the limit\n$", out)

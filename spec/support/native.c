@@ -10,6 +10,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 static char last_words[4096];
 
 #ifdef _WIN32
@@ -151,6 +155,15 @@ static int call_address(lua_State *L) {
   return 1;
 }
 
+#ifdef __GLIBC__
+/* () -> the bytes that the process has from malloc. Unlike its resident size, this falls again. */
+static int heap_bytes(lua_State *L) {
+  struct mallinfo2 heap = mallinfo2();
+  lua_pushinteger(L, (lua_Integer)(heap.uordblks + heap.hblkhd));
+  return 1;
+}
+#endif
+
 int luaopen_spec_native(lua_State *L) {
   static const luaL_Reg FUNCTIONS[] = {{"limitTime", limit_time},
                                        {"sleep", sleep_in_c},
@@ -164,6 +177,9 @@ int luaopen_spec_native(lua_State *L) {
                                        {"isAlive", is_alive},
 #else
                                        {"starve", starve},
+#endif
+#ifdef __GLIBC__
+                                       {"heapBytes", heap_bytes},
 #endif
                                        {0}};
   luaL_newlib(L, FUNCTIONS);

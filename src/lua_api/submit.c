@@ -254,10 +254,18 @@ static int push_contents(lua_State *L) {
   return contents->input ? count + decode_outcome(L, contents->context, contents->input) : count;
 }
 
+static bool task_is_timer(Task *task) {
+  Pool *pool = future_home(&task->future);
+  bool is_timer = pool->config.only_times;
+  object_release(pool);
+  return is_timer;
+}
+
 static int get_task(lua_State *L) {
   Contents contents = {.context = context_of(L)};
   Task *task = task_of(handle_check(L, contents.context, 1, KIND_FUTURE));
   if (task && task->flags & TASK_NATIVE) return luaL_error(L, "getTask: this task is a C function");
+  if (task && task_is_timer(task)) task = NULL;
   Status status = task ? task_share_values(task, &contents.values, &contents.input) : STATUS_FAILED;
   if (status == STATUS_NO_MEMORY) return raise_no_memory(L);
   if (status != STATUS_OK)

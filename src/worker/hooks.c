@@ -89,7 +89,8 @@ static int print_error(lua_State *L) {
 static void print_report(HookReport report) {
   Outcome outcome = hooks_protect(report.state, print_error, &report);
   if (outcome.status != STATUS_OK)
-    embedding_report(report.state->blueprint->embedding, status_message(report.status));
+    failure_print(report.state->blueprint->embedding, report.state->name,
+                  task_options(report.task)->name, report.status, report.result);
   message_release(outcome.result);
 }
 
