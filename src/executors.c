@@ -105,6 +105,7 @@
 #include "worker/interrupt.c"
 #include "worker/help.c"
 #include "worker/checks.c"
+#include "worker/chunk.c"
 #include "worker/native.c"
 #include "worker/files.c"
 #include "worker/hooks.c"
@@ -119,6 +120,7 @@
 #include "worker/reports.c"
 
 #include "lua_api/arguments.c"
+#include "lua_api/bulk.c"
 #include "lua_api/fork_join.c"
 #include "lua_api/shared_data.c"
 #include "lua_api/futures.c"
@@ -150,7 +152,6 @@
 #else
 #include "platform/posix/stream.c"
 #include "platform/posix/thread.c"
-#include "platform/posix/wake_descriptor.c"
 #ifdef __EMSCRIPTEN__
 #include "platform/web/process.c"
 #else

@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 /* CMake writes this header for a Lua that is compiled as C++; see cmake/bridge.cmake. */
 #ifdef EXECUTORS_LUA_BRIDGE
@@ -161,9 +162,17 @@ static inline int compat_resume(lua_State *coroutine, lua_State *from, int argum
 #define STACK_MARK(L) const int marked_top = ASSERTS ? lua_gettop(L) : 0
 #define ASSERT_PUSHED(L, count) ASSERT(lua_gettop(L) == marked_top + (count))
 
+#define MEMORY_ERROR_MESSAGE "not enough memory"
+
+/* For an error that a protected call written in Lua has caught, and so has no status. */
+static inline bool compat_is_memory_error(lua_State *L, int index) {
+  return lua_type(L, index) == LUA_TSTRING &&
+         strcmp(lua_tostring(L, index), MEMORY_ERROR_MESSAGE) == 0;
+}
+
 /* Raises Lua's own memory error: lua_error knows this very string. */
 static inline _Noreturn int raise_no_memory(lua_State *L) {
-  lua_pushliteral(L, "not enough memory");
+  lua_pushliteral(L, MEMORY_ERROR_MESSAGE);
   lua_error(L);
   UNREACHABLE();
 }

@@ -72,6 +72,80 @@ void message_release(Message *message) {
 
 void draft_discard(const Draft *draft) { release_all(draft->objects, draft->object_count); }
 
+/* ---- Spools ---- */
+
+#define SMALLEST_SPOOL_BLOCK 256
+#define LARGEST_SPOOL_BLOCK ((size_t)32 << 10)
+
+/* Its messages follow one another. Where the rest is in the next block, an empty message says so.
+ */
+struct SpoolBlock {
+  SpoolBlock *next; /* written before the first message of that block is counted */
+  size_t size;
+  unsigned char bytes[];
+};
+
+static size_t room_in_spool(size_t object_count, size_t size) {
+  size_t unit = sizeof(Object *);
+  return sizeof(Message) + object_count * unit + (size + unit - 1) / unit * unit;
+}
+
+static bool extend_spool(Spool *spool, size_t least) {
+  size_t size = spool->last ? 2 * spool->last->size : SMALLEST_SPOOL_BLOCK;
+  if (size > LARGEST_SPOOL_BLOCK) size = LARGEST_SPOOL_BLOCK;
+  if (size < least) size = least;
+  memory_expect_churn(size);
+  SpoolBlock *block = memory_alloc(sizeof *block + size);
+  if (!block) return false;
+  *block = (SpoolBlock){NULL, size};
+  footprint_add(size);
+  if (spool->last) message_write(spool->last->bytes + spool->used, &(Draft){0});
+  *(spool->last ? &spool->last->next : &spool->first) = block;
+  spool->last = block;
+  spool->used = 0;
+  return true;
+}
+
+SpoolVerdict spool_append(Spool *spool, const Draft *draft) {
+  size_t state = atomic_load_explicit(&spool->state, memory_order_relaxed);
+  size_t room = room_in_spool(draft->object_count, draft->size), least = room + sizeof(Message);
+  bool is_open = !(state & 1), fits = spool->last && least <= spool->last->size - spool->used;
+  bool has_room = is_open && (fits || extend_spool(spool, least));
+  if (has_room) message_write(spool->last->bytes + spool->used, draft);
+  if (has_room && atomic_compare_exchange_strong(&spool->state, &state, state + 2)) {
+    spool->used += room;
+    spool->has_objects |= draft->object_count > 0;
+    spool->weight += room + draft->weight;
+    return SPOOL_ADDED;
+  }
+  draft_discard(draft);
+  return is_open && !has_room ? SPOOL_NO_MEMORY : SPOOL_SEALED;
+}
+
+const Message *spool_read(const Spool *spool, SpoolCursor *cursor) {
+  ASSERT(cursor->position < spool_count(spool));
+  if (!cursor->block) cursor->block = spool->first;
+  const Message *message = (const void *)(cursor->block->bytes + cursor->offset);
+  if (message->size == 0 && message->object_count == 0) {
+    *cursor = (SpoolCursor){cursor->block->next, 0, cursor->position};
+    message = (const void *)cursor->block->bytes;
+  }
+  cursor->offset += room_in_spool(message->object_count, message->size);
+  cursor->position++;
+  return message;
+}
+
+void spool_free(Spool *spool) {
+  for (SpoolCursor cursor = {0}; spool->has_objects && cursor.position < spool_count(spool);)
+    message_release((Message *)spool_read(spool, &cursor));
+  for (SpoolBlock *block; (block = spool->first); memory_free(block)) {
+    spool->first = block->next;
+    footprint_remove(block->size);
+  }
+}
+
+/* ---- Blobs ---- */
+
 Blob *blob_new(const void *bytes, size_t size) {
   memory_expect_churn(size);
   Blob *blob = memory_alloc(sizeof *blob + size + 1);

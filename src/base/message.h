@@ -61,6 +61,54 @@ INTERNAL Message *message_share(const Message *message);
 INTERNAL void message_release(Message *message);
 INTERNAL void draft_discard(const Draft *draft);
 
+/* The object that a message with no bytes stands for; NULL for any other message, and for NULL. */
+static inline void *message_only_object(const Message *message) {
+  return message && message->size == 0 && message->object_count == 1 ? message->objects[0] : NULL;
+}
+
+/* ---- Spools ---- */
+
+/*
+ * A list of messages that one thread appends to, while other threads read those that are there. Any
+ * thread may seal the spool, which then takes no more messages. A zeroed spool is empty.
+ */
+
+typedef struct SpoolBlock SpoolBlock;
+
+typedef struct {
+  atomic_size_t state; /* twice the number of messages, and 1 more once it is sealed */
+  SpoolBlock *first;   /* written before the first message is counted */
+  /* The writer's own. */
+  SpoolBlock *last;
+  size_t used;   /* of `last` */
+  size_t weight; /* the bytes that the messages keep alive */
+  bool has_objects;
+} Spool;
+
+/* A reader's place. A zeroed cursor is at the first message. */
+typedef struct {
+  const SpoolBlock *block;
+  size_t offset;
+  size_t position; /* how many messages lie before the cursor */
+} SpoolCursor;
+
+typedef enum { SPOOL_ADDED, SPOOL_SEALED, SPOOL_NO_MEMORY } SpoolVerdict;
+
+INTERNAL SpoolVerdict spool_append(Spool *spool, const Draft *draft);
+
+static inline size_t spool_count(const Spool *spool) { return spool->state / 2; }
+static inline bool spool_is_sealed(const Spool *spool) { return spool->state & 1; }
+
+/* Returns the final count. */
+static inline size_t spool_seal(Spool *spool) { return atomic_fetch_or(&spool->state, 1) / 2; }
+
+/* Moves past the next message, which the caller knows to have been counted. */
+INTERNAL const Message *spool_read(const Spool *spool, SpoolCursor *cursor);
+
+INTERNAL void spool_free(Spool *spool);
+
+/* ---- Blobs ---- */
+
 /* A string of this length or more crosses as a Blob. */
 #define BLOB_LENGTH 4096
 

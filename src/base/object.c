@@ -52,3 +52,13 @@ void host_call_release(void (*release)(void *), void *argument) {
 }
 
 void host_call_watch(void (*before)(void)) { watcher = before; }
+
+Lifetime *lifetime_new(void) {
+  static const ObjectType LIFETIME = {KIND_OPAQUE, .survives_fork = true, .clear = NULL};
+  return object_new(&LIFETIME, sizeof(Lifetime));
+}
+
+void lifetime_end(Lifetime *lifetime) {
+  if (lifetime) lifetime->is_over = true;
+  object_release(lifetime);
+}

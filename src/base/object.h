@@ -115,6 +115,20 @@ static inline bool object_is_across_simulation(const void *pointer) {
           object->type->kind == KIND_FUTURE || object->type->kind == KIND_PROMISE);
 }
 
+/* ---- Lifetimes ---- */
+
+/* Tells its holders when an object has gone, without keeping that object alive. */
+typedef struct {
+  Object object;
+  atomic_bool is_over;
+} Lifetime;
+
+/* NULL when out of memory. */
+INTERNAL Lifetime *lifetime_new(void);
+
+/* For the object that is going: also releases that object's reference. Accepts NULL. */
+INTERNAL void lifetime_end(Lifetime *lifetime);
+
 /* ---- References in bulk ---- */
 
 /*

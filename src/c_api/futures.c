@@ -6,7 +6,6 @@
 #include "c_api/api.h"
 #include "futures/derived.h"
 #include "lua_api/arguments.h"
-#include "lua_api/promise.h"
 #include "values/decode.h"
 #include "values/encode.h"
 #include "worker/help.h"

@@ -1,7 +1,7 @@
 #include "futures/task_set.h"
 
 #include "platform/memory.h"
-#include "platform/wake_descriptor.h"
+#include "platform/stream.h"
 
 #define LEAST_LIGHT_MEMBERS 32
 /* Futures end on other processors, so each state that a sweep reads is a cache miss. */
@@ -42,6 +42,7 @@ struct TaskSet {
 
   Failures failures;
   size_t failures_taken;
+  size_t failures_limit; /* at this count, those that have been shown are dropped */
   Listener on_timer; /* listens only while there are members, so an idle scope holds no script up */
   Link arrived;      /* of members whose tags have yet to be taken */
   Future *gate;      /* retained, or NULL: succeeds when a tag arrives, or as `is_ending` says */
@@ -225,23 +226,29 @@ static Future *arrive(TaskSet *set, Membership *member) {
   return open_gate(set);
 }
 
-/* With the lock held. Takes a shown failure out of the list, for the caller to release; or NULL. */
-static Failure *take_shown_failure(TaskSet *set) {
-  Failures *failures = &set->failures;
-  bool has_shown = failures->count > set->failures_taken &&
-                   failure_is_shown(failures->items[failures->count - 1]);
-  return has_shown ? failures->items[--failures->count] : NULL;
+/*
+ * With the lock held. Leaves only the failures that are yet to be shown, and returns the old list.
+ * A stream that goes on after errors must not make the list grow without end.
+ */
+static Failures drop_shown_failures(TaskSet *set) {
+  Failures old = set->failures;
+  set->failures = (Failures){0};
+  for (size_t i = set->failures_taken; i < old.count; i++)
+    if (!failure_is_shown(old.items[i])) failures_add(&set->failures, old.items[i]);
+  set->failures_taken = 0;
+  set->failures_limit = 2 * set->failures.count;
+  return old;
 }
 
-/* A stream that goes on after errors must not make the list grow without end. */
-static NOINLINE void collect_failures(TaskSet *set, Future *future, Failure *failure) {
-  for (size_t next = 1; failure; failure = future_failure(future, next++)) {
-    for (Failure *shown = failure; shown;) {
-      lock_set(set);
-      if (!(shown = take_shown_failure(set))) failures_add(&set->failures, failure);
-      unlock_set(set);
-      object_release(shown);
-    }
+void task_set_keep_failures(TaskSet *set, Future *future) {
+  Failure *failure;
+  for (size_t i = 0; (failure = future_failure(future, i)); i++) {
+    lock_set(set);
+    bool is_due = set->failures.count >= set->failures_limit;
+    Failures old = is_due ? drop_shown_failures(set) : (Failures){0};
+    failures_add(&set->failures, failure);
+    unlock_set(set);
+    failures_free(&old);
     object_release(failure);
   }
 }
@@ -250,9 +257,8 @@ static Future *on_member_ended(Listener *listener, Future *ended) {
   Membership *member = (Membership *)listener;
   TaskSet *set = member->set;
   Future *future = member->future;
-  Failure *failure = member->may_stop_set && waits_for_ends(set) ? future_failure(future, 0) : NULL;
   (void)ended;
-  if (failure) collect_failures(set, future, failure);
+  if (member->may_stop_set && waits_for_ends(set)) task_set_keep_failures(set, future);
   lock_set(set);
   list_remove(&member->link);
   bool is_empty = --set->count == 0, arrives = member->tag != TAG_NONE;
@@ -384,11 +390,12 @@ static bool join_lightly(TaskSet *set, Future *future) {
   return has_room;
 }
 
-bool task_set_add(TaskSet *set, Future *future, Joining joining) {
-  Membership fields = {.is_inherited = joining == JOIN_SCOPES_ONLY, .may_stop_set = true};
+bool task_set_add(TaskSet *set, Future *future, unsigned joining) {
+  Membership fields = {.is_inherited = joining & JOIN_SCOPES_ONLY,
+                       .may_stop_set = !(joining & JOIN_HARMLESSLY)};
   for (; set; set = set->outer) {
     if (fields.is_inherited && !is_scope(set)) continue;
-    bool is_light = joining == JOIN_LIGHTLY && set->rule == STOP_NEVER;
+    bool is_light = joining & JOIN_LIGHTLY && set->rule == STOP_NEVER;
     if (is_light ? !join_lightly(set, future) : !join_set(set, future, fields)) return false;
     fields.may_stop_set &= !is_scope(set);
     set->additions++;

@@ -34,13 +34,14 @@ INTERNAL TaskSet *batch_new(StopRule rule);
 /* ---- Adding ---- */
 
 typedef enum {
-  JOIN_PLAINLY,
-  JOIN_LIGHTLY,    /* the set does not listen, and drops the future later; so it must be small */
-  JOIN_SCOPES_ONLY /* for a future that has inherited a scope; task_set_list leaves it out */
+  JOIN_PLAINLY = 0,
+  JOIN_LIGHTLY = 1, /* the set does not listen, and drops the future later; so it must be small */
+  JOIN_SCOPES_ONLY = 2, /* for a future that has inherited a scope; task_set_list leaves it out */
+  JOIN_HARMLESSLY = 4   /* may be added to another: the future's end stops no set */
 } Joining;
 
 /* Adds the future to the set and its outer sets. A stopped set cancels it. False without memory. */
-INTERNAL bool task_set_add(TaskSet *set, Future *future, Joining joining);
+INTERNAL bool task_set_add(TaskSet *set, Future *future, unsigned joining);
 
 /* ---- Looking, cancelling and stopping ---- */
 
@@ -132,6 +133,9 @@ INTERNAL bool task_set_gate_awaits_ends(const Future *future);
  * shown; or NULL. The set lets go of the failure.
  */
 INTERNAL Failure *task_set_take_failure(TaskSet *set);
+
+/* Lets the set take the failures of a future that is no member, as it does those of its members. */
+INTERNAL void task_set_keep_failures(TaskSet *set, Future *future);
 
 /* ---- Scopes ---- */
 

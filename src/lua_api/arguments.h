@@ -63,8 +63,8 @@ INTERNAL_ARRAYS(const luaL_Reg FACTORY_FUNCTIONS[], SHARED_FUNCTIONS[], BUFFER_F
                 FROZEN_FUNCTIONS[]);
 
 /* Functions for the built-in scripts and the lab. */
-INTERNAL_ARRAYS(const luaL_Reg INTERNAL_FUNCTIONS[], COMPLETION_FUNCTIONS[], INSPECTION_FUNCTIONS[],
-                DUMP_FUNCTIONS[]);
+INTERNAL_ARRAYS(const luaL_Reg INTERNAL_FUNCTIONS[], COMPLETION_FUNCTIONS[], BULK_FUNCTIONS[],
+                INSPECTION_FUNCTIONS[], DUMP_FUNCTIONS[]);
 
 /* Methods. Pools and views both have SUBMIT_METHODS and `with`. */
 INTERNAL_ARRAYS(const luaL_Reg POOL_METHODS[], TUNING_METHODS[], STATS_METHODS[], SUBMIT_METHODS[],
@@ -186,5 +186,18 @@ INTERNAL int simulate_call(lua_State *L);
 
 /* See Library.abandon_calls. With no coroutine, the state is closing. */
 INTERNAL void simulate_abandon(Context *context, lua_State *waiting);
+
+/* ---- promise.c ---- */
+
+/* Gives the future the values from index 2 on as its results. False if it was done already. */
+INTERNAL bool promise_succeed(lua_State *L, Context *context, Future *future);
+
+/*
+ * For a function of the module: calls the stack's values, and leaves only a future of the outcome.
+ */
+INTERNAL int push_future_of_call(lua_State *L);
+
+/* Pushes the handle of a new future that succeeds after that long. */
+INTERNAL Future *push_delay(lua_State *L, Context *context, Nanos duration);
 
 #endif

@@ -114,7 +114,7 @@ static int fork_calls(lua_State *L) {
   Job *job = job_in(context);
   TaskSet *calls = job->handovers->calls = batch_new(STOP_NEVER);
   if (!calls) return raise_no_memory(L);
-  Request request = {{context->own_pool, NULL}, .batch = calls, .first = 2, .first_item = 4};
+  Request request = {{context->own_pool, NULL}, .batch = calls, .first = 2, .calls_argument = true};
   TaskOptions options = {.scope = task_options(job->task)->scope, .is_handover = true};
   Task *task = submit_make_future(L, context, &request, &options);
   if (submit_send(&request, task, worker_current()) == VERDICT_ACCEPTED) return 1;

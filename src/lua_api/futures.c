@@ -1,7 +1,6 @@
 /* The methods of a future, and the functions that combine futures. */
 #include "futures/derived.h"
 #include "lua_api/arguments.h"
-#include "lua_api/promise.h"
 #include "lua_api/submit.h"
 #include "scheduler/submit.h"
 #include "values/decode.h"

@@ -352,14 +352,6 @@ static int has_brought(lua_State *L) {
   return 1;
 }
 
-/* (is discarded, function, ...) -> a watch for such calls in the running task, or nothing */
-static int watch_calls(lua_State *L) {
-  Context *context = context_of(L);
-  const Arriving *task = transfer_of(context)->arriving;
-  return task && lost_work_is_possible(task) &&
-         lost_work_push_watch(L, context, task, lua_gettop(L) - 1, lua_toboolean(L, 1));
-}
-
 static int stop_watching_calls(lua_State *L) {
   lost_work_stop_watching(L, context_of(L), (uint64_t)luaL_checkinteger(L, 1));
   return 0;
@@ -393,7 +385,6 @@ INTERNAL_VARIABLE const luaL_Reg INSPECTION_FUNCTIONS[] = {{"explain", explain},
                                                            {"standardLibrary", standard_library},
                                                            {"changes", get_changes},
                                                            {"hasBrought", has_brought},
-                                                           {"watchCalls", watch_calls},
                                                            {"stopWatching", stop_watching_calls},
                                                            {"raiseLostWork", raise_lost_work},
                                                            {"reportCheck", report_check},
@@ -402,9 +393,6 @@ INTERNAL_VARIABLE const luaL_Reg INSPECTION_FUNCTIONS[] = {{"explain", explain},
 /* ---- Submitting, and the rest ---- */
 
 /* What the built-in scripts and the lab need beyond the API. Private: any of it may change. */
-
-/* A pool that may grow without end gets this many tasks of one `map` for each processor. */
-#define ELASTIC_WORKERS 4
 
 /* (metatable) -> the running task's table, or nothing. If the task fails, its __close is called. */
 static int task_locals(lua_State *L) {
@@ -469,53 +457,15 @@ static int new_comparison(lua_State *L) {
   return 1;
 }
 
-/*
- * The arguments are the target, a value that the caller reads itself, the deadline, the comparison,
- * the batch's set, and a tag.
- */
-static Request request_by(lua_State *L, Route route) {
-  return (Request){check_target(L, context_of(L), 1),
-                   .first = 7,
-                   .comparison = (uint64_t)lua_tointeger(L, 4),
-                   .route = route,
-                   .batch = handle_check_anywhere(L, context_of(L), 5, KIND_TASK_SET),
-                   .tag = luaL_checkinteger(L, 6),
-                   .deadline = nanos_from_seconds(luaL_checknumber(L, 3))};
-}
-
-/* (target, waits for room whatever the handler, deadline, comparison, set, tag, function, ...) */
+/* (target, deadline, comparison, batch, tag, function, ...) */
 static int submit_for_script(lua_State *L) {
-  Request request = request_by(L, lua_toboolean(L, 2) ? ROUTE_WAITING : ROUTE_HANDLER);
+  Request request = {check_target(L, context_of(L), 1),
+                     .deadline = nanos_from_seconds(luaL_checknumber(L, 2)),
+                     .comparison = (uint64_t)lua_tointeger(L, 3),
+                     .batch = handle_check_anywhere(L, context_of(L), 4, KIND_TASK_SET),
+                     .tag = luaL_checkinteger(L, 5),
+                     .first = 6};
   return submit_request(L, context_of(L), &request);
-}
-
-/*
- * (target, which argument is the first item, deadline, comparison, set, tag, most bytes or 0,
- * function, ...)
- * -> future, bytes
- */
-static int submit_chunk(lua_State *L) {
-  Request request = request_by(L, ROUTE_WAITING);
-  request.most_bytes = (size_t)luaL_checkinteger(L, request.first++);
-  request.first_item = request.first + (int)luaL_checkinteger(L, 2);
-  request.returns_bytes = true;
-  return submit_request(L, context_of(L), &request);
-}
-
-/* () -> the bytes that this state may still take, or nothing if it has no memoryLimit */
-static int memory_room(lua_State *L) {
-  const State *state = execution_of(context_of(L))->state;
-  if (!state || !state->blueprint->memory_limit) return 0;
-  lua_pushinteger(L, (lua_Integer)state->memory.limit -
-                         (lua_Integer)(state->memory.used + account_bytes(state->memory.account)));
-  return 1;
-}
-
-static int result_bytes(lua_State *L) {
-  const Future *future = handle_check(L, context_of(L), 1, KIND_FUTURE);
-  lua_pushinteger(L,
-                  future_is_done(future) ? (lua_Integer)message_weight(future_result(future)) : 0);
-  return 1;
 }
 
 static int cancelled(lua_State *L) {
@@ -524,31 +474,6 @@ static int cancelled(lua_State *L) {
   handle_fill(L, handle, future_new_cancelled(&pool->object));
   handle_intern(L, context_of(L));
   return 1;
-}
-
-static int likely_workers(Pool *pool) {
-  Sizing sizing = pool_stats(pool).sizing;
-  if (sizing.capacity == CAPACITY_UNLIMITED && !sizing.grows_first)
-    return sizing.core > 0 ? sizing.core : 1;
-  if (sizing.max < WORKERS_UNLIMITED) return sizing.max;
-  int elastic = ELASTIC_WORKERS * processors_allowed();
-  return sizing.core > elastic ? sizing.core : elastic;
-}
-
-/*
- * (target) -> workers, the view's window or nil, whether its options are meant for each call, and
- * its `progress`
- */
-static int shape(lua_State *L) {
-  Target target = check_target(L, context_of(L), 1);
-  lua_pushinteger(L, likely_workers(target.pool));
-  if (target.view && target.view->window)
-    lua_pushinteger(L, target.view->window);
-  else
-    lua_pushnil(L);
-  lua_pushboolean(L, target.view && task_options_are_for_each_call(&target.view->options));
-  if (target.view) lua_getiuservalue(L, 1, VIEW_PROGRESS);
-  return 3 + (target.view != NULL);
 }
 
 /* () -> a list of the pools that this state and its tasks have made, but for the library's own */
@@ -608,66 +533,6 @@ static int in_user_coroutine(lua_State *L) {
   return 1;
 }
 
-static int may_pull(lua_State *L) {
-  lua_pushboolean(L, !job_in(context_of(L)) && !lua_isyieldable(L));
-  return 1;
-}
-
-/*
- * (may wait, function, ...) or (may wait, coroutine) -> false and the function's results; or, if it
- * would wait in this library and may not, a coroutine with which to go on
- */
-static int pull_items(lua_State *L) {
-  Context *context = context_of(L);
-  int count = lua_gettop(L) - 2;
-  if (!lua_isthread(L, 2)) {
-    lua_State *made = lua_newthread(L);
-    lua_insert(L, 2);
-    lua_xmove(L, made, count + 1);
-  }
-  lua_State *coroutine = execution_of(context)->pulling = lua_tothread(L, 2);
-  execution_of(context)->pull_may_wait = lua_toboolean(L, 1);
-  int status = compat_resume(coroutine, L, count, &count);
-  execution_of(context)->pulling = NULL;
-  if (status == LUA_YIELD) return 1;
-  if (status != LUA_OK) compat_reset_coroutine(coroutine);
-  luaL_checkstack(L, status == LUA_OK ? count + 1 : 2, "too many results");
-  lua_pushboolean(L, false);
-  lua_xmove(coroutine, L, status == LUA_OK ? count : 1);
-  return status == LUA_OK ? count + 1 : lua_error(L);
-}
-
-/* (coroutine): closes the variables of a call that pull_items has left waiting. */
-static int abandon_pull(lua_State *L) {
-  compat_reset_coroutine(lua_tothread(L, 1));
-  return 0;
-}
-
-/* With room for that many items, so that filling it out of order does not make it a hash table. */
-static int new_list(lua_State *L) {
-  lua_Integer length = luaL_checkinteger(L, 1);
-  lua_createtable(L, length > 0 && length <= INT_MAX ? (int)length : 0, 0);
-  return 1;
-}
-
-/* table.unpack(list, 1, count), for a worker whose `libs` may leave that out. */
-static int spread(lua_State *L) {
-  luaL_checktype(L, 1, LUA_TTABLE);
-  int count = (int)luaL_checkinteger(L, 2);
-  luaL_checkstack(L, count, "too many results");
-  for (int i = 1; i <= count; i++) lua_rawgeti(L, 1, i);
-  return count;
-}
-
-/* (list, first, kept, ...) -> the first `kept` of those values. The rest go to list[first] on. */
-static int gather(lua_State *L) {
-  luaL_checktype(L, 1, LUA_TTABLE);
-  lua_Integer first = luaL_checkinteger(L, 2);
-  int rest = 4 + (int)luaL_checkinteger(L, 3);
-  for (int top = lua_gettop(L); top >= rest; top--) lua_rawseti(L, 1, first + top - rest);
-  return lua_gettop(L) - 3;
-}
-
 static int stderr_is_terminal(lua_State *L) {
   lua_pushboolean(L, stream_is_terminal(stderr));
   return 1;
@@ -723,11 +588,7 @@ INTERNAL_VARIABLE const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_loc
                                                          {"deadline", deadline},
                                                          {"newComparison", new_comparison},
                                                          {"submit", submit_for_script},
-                                                         {"submitChunk", submit_chunk},
-                                                         {"memoryRoom", memory_room},
-                                                         {"resultBytes", result_bytes},
                                                          {"cancelled", cancelled},
-                                                         {"shape", shape},
                                                          {"pools", list_pools},
                                                          {"letOthersRun", let_others_run},
                                                          {"threadClock", thread_clock},
@@ -738,12 +599,6 @@ INTERNAL_VARIABLE const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_loc
                                                          {"raiseTimeout", raise_timeout},
                                                          {"inUserCoroutine", in_user_coroutine},
                                                          {"stderrIsTerminal", stderr_is_terminal},
-                                                         {"mayPull", may_pull},
-                                                         {"pull", pull_items},
-                                                         {"abandonPull", abandon_pull},
-                                                         {"newList", new_list},
-                                                         {"spread", spread},
-                                                         {"gather", gather},
                                                          {"script", script},
                                                          {"describe", describe},
                                                          {0}};

@@ -4,8 +4,8 @@
 #include "lua_api/scripts_text.h"
 #include "lua_api/submit.h"
 #include "lua_api/view.h"
+#include "platform/stream.h"
 #include "platform/thread.h"
-#include "platform/wake_descriptor.h"
 #include "state/handle.h"
 #include "values/bytecode.h"
 #include "values/classes.h"
@@ -298,6 +298,7 @@ static void add_internal_module(lua_State *L, Context *context) {
   if (!luaL_getsubtable(L, LUA_REGISTRYINDEX, INTERNAL_MODULE_NAME)) {
     bind_functions(L, context, INTERNAL_FUNCTIONS);
     bind_functions(L, context, COMPLETION_FUNCTIONS);
+    bind_functions(L, context, BULK_FUNCTIONS);
     bind_functions(L, context, INSPECTION_FUNCTIONS);
     bind_functions(L, context, DUMP_FUNCTIONS);
     bind_functions(L, context, FUTURE_INTERNALS);

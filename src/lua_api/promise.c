@@ -1,4 +1,4 @@
-#include "lua_api/promise.h"
+#include "lua_api/arguments.h"
 
 #include "driver/pools.h"
 #include "lua_api/plan.h"

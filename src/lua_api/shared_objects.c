@@ -410,19 +410,17 @@ enum { ADDITIONS_LEFT = 1 };
 
 static void local_clear(Object *object) {
   ThreadLocal *local = (ThreadLocal *)object;
-  if (local->lifetime) local->lifetime->is_over = true;
-  object_release(local->lifetime);
+  lifetime_end(local->lifetime);
   object_release(local->supplier);
 }
 
 static const ObjectType LOCAL = {KIND_LOCAL, .survives_fork = true, .clear = local_clear};
-static const ObjectType LIFETIME = {KIND_OPAQUE, .survives_fork = true, .clear = NULL};
 
 static int new_thread_local(lua_State *L) {
   check_callable(L, 1);
   Handle *handle = handle_new(L, context_of(L), KIND_LOCAL);
   ThreadLocal *local = handle_fill(L, handle, object_new(&LOCAL, sizeof *local));
-  if (!(local->lifetime = object_new(&LIFETIME, sizeof(Lifetime)))) return raise_no_memory(L);
+  if (!(local->lifetime = lifetime_new())) return raise_no_memory(L);
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, -2, LOCAL_SUPPLIER);
   handle_intern(L, context_of(L));

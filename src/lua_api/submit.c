@@ -2,7 +2,6 @@
 
 #include "lua_api/arguments.h"
 #include "lua_api/plan.h"
-#include "lua_api/promise.h"
 #include "scheduler/inspect.h"
 #include "scheduler/submit.h"
 #include "values/decode.h"
@@ -250,6 +249,8 @@ typedef struct {
 
 static int push_contents(lua_State *L) {
   const Contents *contents = lua_touserdata(L, 1);
+  if (message_only_object(contents->values))
+    return luaL_error(L, "getTask: this task is a chunk of a map, an imap or a parallelFor");
   int count = decode(L, contents->context, contents->values);
   return contents->input ? count + decode_outcome(L, contents->context, contents->input) : count;
 }
@@ -288,6 +289,15 @@ INTERNAL_VARIABLE const luaL_Reg HANDLER_METHODS[] = {{"run", run}, {"getTask", 
 
 /* ---- Submit ---- */
 
+static Task *make_chunk_task(lua_State *L, const Request *request, const TaskOptions *options,
+                             unsigned flags) {
+  Draft only_chunk = {.objects = &request->chunk, .object_count = 1};
+  object_retain(request->chunk);
+  Task *task = task_new(request->target.pool, &only_chunk, options, flags);
+  if (!task) raise_no_memory(L);
+  return task;
+}
+
 static Task *make_task(lua_State *L, Context *context, const Request *request, int count,
                        const TaskOptions *options) {
   Pool *pool = request->target.pool;
@@ -295,18 +305,18 @@ static Task *make_task(lua_State *L, Context *context, const Request *request, i
   Encoder encoder;
   Roots roots = TASK_ROOTS;
   bool is_for_workers = !(request->flags & TASK_FOR_HOST);
+  unsigned flags = request->flags | (context->pacing.account ? TASK_CHARGED : 0);
   if (is_for_workers) blueprint_expect_lua(blueprint_of(pool));
+  if (request->chunk) return make_chunk_task(L, request, options, flags);
   roots.pool = is_for_workers ? pool : NULL;
   if (!is_for_workers || blueprint_of(pool)->is_confined) roots.changes = CHANGES_STAY;
   roots.comparison = request->comparison;
-  roots.called += request->first_item != 0;
-  roots.most_bytes = request->most_bytes;
+  roots.called += request->calls_argument;
   if (is_for_workers && blueprint_of(pool)->has_checks)
     roots.attachment = checks_push_notes(L, context, pool, first, count);
   Draft values = encode(&encoder, L, context, first, count, &roots);
   if (roots.attachment) lua_pop(L, 1);
-  Task *task = task_new(pool, &values, options,
-                        request->flags | (context->pacing.account ? TASK_CHARGED : 0));
+  Task *task = task_new(pool, &values, options, flags);
   encoder_free(&encoder);
   if (!task) raise_no_memory(L);
   return task;
@@ -334,12 +344,6 @@ static bool is_fork(const Context *context, const Request *request) {
                                           job_in(context) && job_in(context)->task);
 }
 
-static double compute_priority(lua_State *L, Context *context, const Request *request) {
-  Pool *pool = request->target.pool;
-  if (request->first_item) return policy_priority(L, context, pool, request->first_item, 1);
-  return policy_priority(L, context, pool, request->first + 1, lua_gettop(L) - request->first);
-}
-
 /* NULL if the task needs none; else `space`, filled in. */
 static const TaskOptions *choose_options(lua_State *L, Context *context, const Request *request,
                                          TaskOptions *space) {
@@ -357,7 +361,9 @@ static const TaskOptions *choose_options(lua_State *L, Context *context, const R
   if (!view && !request->options && !expires && !scope && pool->config.order != ORDER_PRIORITY)
     return NULL;
   *space = request->options ? *request->options : view ? view->options : (TaskOptions){0};
-  if (computes) space->priority = compute_priority(L, context, request);
+  if (computes)
+    space->priority =
+        policy_priority(L, context, pool, request->first + 1, lua_gettop(L) - request->first);
   if (!space->scope) space->scope = scope;
   space->expires = expires;
   space->expiry = expires ? request->deadline : 0;
@@ -389,17 +395,16 @@ int submit_request(lua_State *L, Context *context, const Request *request) {
   int first = request->first;
   bool has_future = !(request->flags & TASK_DETACHED);
   TaskOptions space;
-  check_callable(L, first);
+  if (!request->chunk) check_callable(L, first);
   ctrl_c_note_progress(context);
   const TaskOptions *options = choose_options(L, context, request, &space);
   Task *task = has_future ? submit_make_future(L, context, request, options)
                           : make_task(L, context, request, lua_gettop(L) - first + 1, options);
-  int results = has_future + request->returns_bytes;
-  if (request->returns_bytes) lua_pushinteger(L, (lua_Integer)message_weight(task->values));
+
   switch_point(L, context);
   Verdict verdict = submit_send(request, task, is_fork(context, request) ? worker_current() : NULL);
   if (verdict == VERDICT_MUST_WAIT && blocking_may_yield(L, context))
-    return rejection_yield_for_room(L, task, request->deadline, results);
+    return rejection_yield_for_room(L, task, request->deadline, has_future);
   int status = LUA_OK;
   if (verdict != VERDICT_ACCEPTED)
     status = rejection_resolve(L, context, (Offer){task, .verdict = verdict}, request->deadline);
@@ -407,7 +412,7 @@ int submit_request(lua_State *L, Context *context, const Request *request) {
     task_set_note_move(request->batch, &task->future);
   if (!has_future) object_release(task);
   switch_point(L, context);
-  return status == LUA_OK ? results : lua_error(L);
+  return status == LUA_OK ? has_future : lua_error(L);
 }
 
 static Request request_for(lua_State *L, const Context *context, unsigned flags) {

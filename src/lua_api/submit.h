@@ -31,15 +31,15 @@ typedef struct {
   Future *const *after;       /* if set, the inputs of a continuation, which `options` counts */
   TaskSet *batch;      /* of a call such as invokeAll, which the task must not outlive; or NULL */
   int64_t tag;         /* in `batch` */
-  size_t most_bytes;   /* see Roots.most_bytes */
+  Object *chunk;       /* if set, the task is that chunk (worker/chunk.h), and has no function */
   uint64_t comparison; /* see Roots.comparison */
   int first;           /* the function; its arguments are everything above it */
-  int first_item;      /* set for a chunk of map, whose first argument is its function */
+
   uint8_t flags;       /* of the task */
   uint8_t route;       /* a Route */
   uint8_t role;        /* with `after`: a ContinuationRole */
   bool has_priority;   /* among `options` */
-  bool returns_bytes;  /* the weight of the values is a further result */
+  bool calls_argument; /* its first argument is a function that it will call */
 } Request;
 
 /*

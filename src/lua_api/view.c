@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "lua_api/promise.h"
+#include "lua_api/arguments.h"
 #include "values/decode.h"
 #include "values/encode.h"
 #include "worker/blocking.h"
@@ -72,7 +72,21 @@ static void read_continue_on_error(ViewReading *reading, const char *key) {
 }
 
 static void read_window(ViewReading *reading, const char *key) {
-  option_integer(reading->given, key, 1, LUA_MAXINTEGER, &reading->view->window);
+  option_integer(reading->given, key, 1, LUA_MAXINTEGER, &reading->view->bulk.window);
+}
+
+static void read_ordered(ViewReading *reading, const char *key) {
+  bool is_ordered = true;
+  option_boolean(reading->given, key, &is_ordered);
+  reading->view->bulk.is_unordered = !is_ordered;
+}
+
+static void read_seed(ViewReading *reading, const char *key) {
+  int is_integer = false;
+  if (lua_type(reading->given.L, -1) == LUA_TNUMBER)
+    reading->view->bulk.seed = lua_tointegerx(reading->given.L, -1, &is_integer);
+  if (!is_integer) option_refuse(reading->given, key, "an integer");
+  reading->view->bulk.has_seed = true;
 }
 
 /* A function to call stays with this state's handle. */
@@ -171,6 +185,8 @@ static void read_retry(ViewReading *reading, const char *key) {
   OPTION("missedRuns", read_missed_runs)                                                           \
   OPTION("continueOnError", read_continue_on_error)                                                \
   OPTION("window", read_window)                                                                    \
+  OPTION("ordered", read_ordered)                                                                  \
+  OPTION("seed", read_seed)                                                                        \
   OPTION("progress", read_progress)                                                                \
   OPTION("key", read_key)                                                                          \
   OPTION("rate", read_rate)                                                                        \
@@ -216,17 +232,19 @@ Target check_target(lua_State *L, const Context *context, int index) {
 bool target_adopt(Target target, TaskSet *scope, Future *future) {
   const View *view = target.view;
   bool is_c_task = task_of(future) && task_of(future)->flags & TASK_NATIVE;
-  if (view && !task_set_add(view->members, future, is_c_task ? JOIN_LIGHTLY : JOIN_PLAINLY))
+  unsigned harm = task_options(task_of(future))->may_fail ? JOIN_HARMLESSLY : 0;
+  if (view &&
+      !task_set_add(view->members, future, (is_c_task ? JOIN_LIGHTLY : JOIN_PLAINLY) | harm))
     return false;
   return !scope || (view && view->options.scope == scope) ||
-         task_set_add(scope, future, JOIN_SCOPES_ONLY);
+         task_set_add(scope, future, JOIN_SCOPES_ONLY | harm);
 }
 
 static void inherit(View *view, const View *parent) {
   view->options = parent->options;
   task_options_retain(&view->options);
   view->has_priority = parent->has_priority;
-  view->window = parent->window;
+  view->bulk = parent->bulk;
 }
 
 View *view_new(Target target) {

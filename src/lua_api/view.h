@@ -9,6 +9,12 @@
 /* This follows a key's bytes, and tells a string from a number. */
 #define STRING_KEY_SUFFIX "s"
 
+/* The options of a view that only bulk calls read. Zero is each field's default. */
+typedef struct {
+  lua_Integer window, seed;
+  bool has_seed, is_unordered;
+} BulkOptions;
+
 /*
  * A pool, with options for the tasks that are submitted through it. Immutable, but for its members.
  */
@@ -18,8 +24,8 @@ typedef struct View {
   TaskSet *members; /* its outer set is that of the view that this view was made from */
   TaskOptions options;
   bool has_priority;
-  bool is_scope;      /* it made `options.scope`, and did not inherit it */
-  lua_Integer window; /* 0 for the default */
+  bool is_scope; /* it made `options.scope`, and did not inherit it */
+  BulkOptions bulk;
 } View;
 
 /* What a method was called on. */

@@ -90,4 +90,28 @@ INTERNAL int stream_next_byte(FILE *stream);
 /* After a read has failed: whether it would have blocked, or was ended by a signal. */
 INTERNAL bool stream_may_try_again(void);
 
+/* ---- Wake descriptors ---- */
+
+/*
+ * What an event loop waits on: a descriptor that is readable while it is set, or on Windows an
+ * event. The caller makes the calls that set and clear it one at a time, and in alternation.
+ */
+
+#ifdef _WIN32
+#define WAKE_DESCRIPTOR_IS_EVENT true
+#else
+#define WAKE_DESCRIPTOR_IS_EVENT false
+#endif
+
+/* Windows promises that a handle's value fits in 32 bits. */
+typedef struct {
+  int read_end, write_end;
+} WakeDescriptor;
+
+/* Returns 0 or an errno value. */
+INTERNAL int wake_descriptor_open(WakeDescriptor *descriptor);
+INTERNAL void wake_descriptor_close(WakeDescriptor *descriptor);
+INTERNAL void wake_descriptor_set(WakeDescriptor *descriptor);
+INTERNAL void wake_descriptor_clear(WakeDescriptor *descriptor);
+
 #endif

@@ -69,6 +69,7 @@ typedef struct {
   uint32_t input_count; /* of a continuation; else 0 */
   bool is_handover; /* of forkJoin: it succeeds whatever its calls raise, and holds their errors */
   bool is_report;   /* it only takes an error to `onError`, and no list of tasks shows it */
+  bool may_fail;    /* its failure does not stop its scope */
   bool expires, fixed_rate, skips_missed_runs, continues_on_error;
 } TaskOptions;
 

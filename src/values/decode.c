@@ -48,6 +48,7 @@ typedef struct {
    * Name's address. The second holds the Work tables.
    */
   int memo;
+  int base; /* the stack index of the table of its base's slots, or 0 */
   Trailer trailer;
   Arriving *task;       /* NULL unless the message is a task that is about to run */
   uint64_t task_serial; /* 0 unless the message is a task that a worker is about to run */
@@ -230,6 +231,8 @@ static void push_owned(Decoder *decoder);
 
 static void push_first_results(Decoder *decoder);
 
+static void push_from_base(Decoder *decoder);
+
 static void push_own_promise(lua_State *L, Context *context, Object *weak, Tag tag) {
   Handle *box = handle_new(L, context, KIND_OPAQUE);
   Promise *promise = handle_fill(L, box, promise_from_weak_reference(weak));
@@ -261,6 +264,7 @@ static void push_rare_value(Decoder *decoder, Tag tag) {
     environment_push_projection(L);
     decoder_keep(decoder);
     break;
+  case TAG_IN_BASE: push_from_base(decoder); break;
   case TAG_OWNED: push_owned(decoder); break;
   case TAG_RETURNING: push_returning(decoder); break;
   case TAG_SPARE: push_spare(decoder, get_number(decoder)); break;
@@ -452,11 +456,15 @@ typedef struct {
   bool has_effect; /* its changes are applied */
   Arriving *owner; /* the task for which they are applied, or NULL if they are to last */
   Arriving *task;  /* the task whose function and arguments the values are, or NULL */
+  int base;        /* see Decoder.base */
+  bool is_base;    /* the table of its slots is one more value */
 } Reception;
 
 static void decoder_finish_work(Decoder *decoder);
 
 static void decoder_push_changes(Decoder *decoder, int count);
+
+static void push_as_base(Decoder *decoder);
 
 static void apply_records(Decoder *decoder, unsigned header, int count,
                           const Reception *reception) {
@@ -483,12 +491,15 @@ static inline int decode_values(lua_State *L, Context *context, const Message *m
   luaL_checkstack(L, count + WORKING_ROOM, "too many values to receive");
   decoder.L = L;
   decoder.context = context;
+  decoder.base = reception->base;
   decoder.task = reception->task;
   decoder.task_serial = reception->task ? reception->task->serial : 0;
   int height = header ? make_room(&decoder, header) : 0;
   for (int i = 0; i < count; i++) push_value(&decoder);
+  if (height > 0 && count == total) apply_records(&decoder, header, count, reception);
+  if (reception->is_base) push_as_base(&decoder);
+  count += reception->is_base;
   if (height > 0) {
-    if (count == total) apply_records(&decoder, header, count, reception);
     for (int i = -count; i < 0; i++) lua_copy(L, i, i - height);
     lua_pop(L, height);
   }
@@ -500,11 +511,25 @@ int decode(lua_State *L, Context *context, const Message *message) {
   return message ? decode_values(L, context, message, &(Reception){.most = INT_MAX}) : 0;
 }
 
-int decode_task(lua_State *L, Context *context, const Message *message, Arriving *task,
-                bool is_periodic) {
-  task->serial = is_periodic || context->is_host ? 0 : ++transfer_of(context)->last_task_serial;
+static Reception reception_of(const Context *context, Arriving *task) {
   bool has_effect = task == transfer_of(context)->arriving && transfer_takes_changes(context);
-  return decode_values(L, context, message, &(Reception){INT_MAX, has_effect, task, task});
+  return (Reception){INT_MAX, has_effect, task, .task = task};
+}
+
+int decode_task(lua_State *L, Context *context, const Message *message, Arriving *task,
+                TaskValues kind) {
+  Reception reception = reception_of(context, task);
+  reception.is_base = kind == VALUES_BASE;
+  task->serial =
+      kind == VALUES_PERIODIC || context->is_host ? 0 : ++transfer_of(context)->last_task_serial;
+  return decode_values(L, context, message, &reception);
+}
+
+int decode_extension(lua_State *L, Context *context, const Message *message, Arriving *task,
+                     int base) {
+  Reception reception = reception_of(context, task);
+  reception.base = base;
+  return decode_values(L, context, message, &reception);
 }
 
 int decode_with_changes(lua_State *L, Context *context, const Message *message, Arriving *task) {
@@ -553,6 +578,11 @@ static uint32_t start_peeking(Decoder *decoder, const Message *message) {
   start(decoder, message);
   decoder->at++;
   return get_number(decoder);
+}
+
+bool decode_is_plain(const Message *message) {
+  const unsigned char *bytes = message_bytes(message);
+  return message->size > 2 && bytes[1] == 1 && bytes[2] <= TAG_STRING;
 }
 
 const char *decode_text(const Message *message, size_t *length) {
@@ -657,6 +687,31 @@ static void decoder_push_changes(Decoder *decoder, int count) {
     lua_settop(L, search.faults);
   }
   lua_settop(L, changes);
+}
+
+/* In the table of a base's slots: its WORK_FAULTS, if there were any. */
+#define BASE_FAULTS "faults"
+
+static void push_as_base(Decoder *decoder) {
+  lua_State *L = decoder->L;
+  slots_push_all(L, &decoder->slots);
+  if (!decoder->is_lenient) return;
+  if (shape_is_empty(L, decoder_push_work(decoder, WORK_FAULTS)))
+    lua_pop(L, 1);
+  else
+    lua_setfield(L, -2, BASE_FAULTS);
+}
+
+/* The value may be one that only the base's changes have needed, and that has not arrived whole. */
+static void push_from_base(Decoder *decoder) {
+  lua_State *L = decoder->L;
+  int value = lua_gettop(L) + 1;
+  lua_rawgeti(L, decoder->base, slot_key(get_number(decoder)));
+  bool is_faulty = lua_getfield(L, decoder->base, BASE_FAULTS) != LUA_TNIL &&
+                   finds_fault(L, &(FaultSearch){decoder->context, value + 1}, value);
+  if (is_faulty) lua_replace(L, value);
+  lua_settop(L, value);
+  if (is_faulty) decoder_fail(decoder);
 }
 
 /* ---- Classes and userdata ---- */

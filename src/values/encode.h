@@ -12,17 +12,44 @@
 /* Whether the changes (place.h) that the values reach go along, and for how long (overlay.h). */
 typedef enum { CHANGES_STAY, CHANGES_FOLLOW, CHANGES_LAST } Changes;
 
+/*
+ * What a sender keeps of a message that later messages extend (format.h). The sender must also keep
+ * the table of the message's slots, so that no other value takes one of those addresses.
+ */
+typedef struct {
+  /* The caller sets these two beforehand. */
+  bool may_change; /* the values may have changed by the time that a later message mentions them */
+  bool is_whole;   /* the base has all the values that later messages will have */
+
+  bool lacks_entries; /* a weak table's entries were left out, which a later value may keep alive */
+  Map seen;           /* the encoder's */
+  uint32_t slot_count;
+  uint64_t *digests; /* with `may_change`: each slot's digest_contents; else NULL */
+} Base;
+
+INTERNAL void base_free(Base *base);
+
+/* The errors, as integers, with which an encoder turns down values that can cross in another way.
+ */
+enum {
+  DECLINED_FOR_SIZE, /* see Roots.most_bytes */
+  DECLINED_FOR_BASE  /* the values would arrive wrongly apart from their base's values */
+};
+
 /* What the values are called in the path of a "transfer" error, and how they are to cross. */
 typedef struct Roots {
   const char *noun;          /* "argument" gives "argument #1" */
-  const char *const *names;  /* if set, a name for each value, instead of the noun */
+  const char *const *names;  /* if set, a name for each value; with a noun, for each called value */
   const void *defined;       /* a registration, in whose definition classes go whole, or NULL */
   const void *holder;        /* the object that will hold the message, and outlive it; or NULL */
   const Future *promised;    /* a promise's future that will hold the message, or NULL */
   const struct Roots *outer; /* of the message that needs the definition or supplier */
   const Pool *pool;          /* whose workers will receive the values, if that is known */
   Object *attachment;        /* for the message to retain, or NULL */
-  size_t most_bytes;         /* if set, encoding raises `false` soon after passing this size */
+  const Base *base;          /* that the message extends, or NULL */
+  Base *new_base; /* if set, the message is to be a base, and encoding pushes the table of its slots
+                   */
+  size_t most_bytes;   /* if set, the encoder declines soon after passing this size */
   uint64_t comparison; /* if set, messages with the same number compare each module only once */
   Changes changes;
   int called;          /* how many of the first values are functions that the receiver will call */
@@ -32,6 +59,7 @@ typedef struct Roots {
   bool has_boxes;         /* the values hold boxed messages, which cross as handles */
   bool is_kept_for_loads; /* see prelude.h; whatever must be released in time is refused */
   bool is_explained;      /* see explain_push */
+  bool is_uncharged; /* the message counts against no account; the code of a codec still does */
 } Roots;
 
 INTERNAL const Roots TASK_ROOTS, RESULT_ROOTS;
@@ -89,6 +117,7 @@ typedef struct {
   bool may_require;  /* the receiver may have to load a module */
   /* Each of these flags calls for one more step after the records. */
   bool has_classes, has_candidates, has_partials, has_weak_tables, has_returning, has_doubts;
+
   bool is_at_called_root;         /* the root that is being written is among Roots.called */
   bool is_in_spares, is_defining; /* `is_defining`: at the first value of a part */
   unsigned char header, harmless_weakness; /* the weakness is that of harmless_metatable */
@@ -118,11 +147,15 @@ typedef struct {
 /*
  * Encodes `count` values from the absolute index `first`, or raises and holds nothing. The caller
  * must pass the draft on and then call encoder_free, with no Lua call that can raise in between.
- * Pushes nothing, except the report if Roots.is_explained is set.
+ * Pushes nothing, unless Roots.is_explained or Roots.new_base says so.
  */
 INTERNAL Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int count,
                       const Roots *roots);
 INTERNAL void encoder_free(Encoder *encoder);
+
+/* Like `encode`, but returns the status of an error, with the error on top, instead of raising. */
+INTERNAL int encode_try(Encoder *encoder, lua_State *L, Context *context, int first, int count,
+                        const Roots *roots, Draft *draft);
 
 /* Like `encode`, but returns a boxed message. */
 INTERNAL Message *encode_message(lua_State *L, Context *context, int first, int count,

@@ -45,7 +45,9 @@ static void put_blob(Encoder *encoder, const char *bytes, size_t length) {
   Context *context = encoder->context;
   put_byte(encoder, TAG_BLOB);
   bool is_remembered = text_is_remembered(context, length);
+  Account *account = encoder_switch_account(encoder);
   Blob *blob = is_remembered ? text_find(encoder->L, context, bytes) : blob_new(bytes, length);
+  memory_charge_to(account);
   if (is_remembered && !blob && encoder_may_raise(encoder)) blob = text_share(encoder->L, context);
   put_object(encoder, blob);
   encoder->weight += length;
@@ -81,6 +83,8 @@ static inline void put_unseen_table(Encoder *encoder, const void *address) {
   put_table_copy(encoder, address);
 }
 
+static bool put_if_in_base(Encoder *encoder, const void *identity);
+
 static void put_table(Encoder *encoder, const void *address) {
   Context *context = encoder->context;
   if (address == context->globals || address == context->error_metatable_address) {
@@ -92,6 +96,7 @@ static void put_table(Encoder *encoder, const void *address) {
     put_error_identity(encoder);
   if (transfer_of(context)->has_classes && put_if_registered(encoder)) return;
   if (put_if_seen(encoder, (uintptr_t)address)) return;
+  if (encoder->roots->base && put_if_in_base(encoder, address)) return;
   if (encoder->is_in_spares)
     put_deferred(encoder, (uintptr_t)address, NODE_DEFERRED);
   else
@@ -155,6 +160,7 @@ static void put_reference(Encoder *encoder, int type) {
   const void *identity = encoder_identity(encoder->L);
   encoder->gave_up |= identity == encoder->bare_function; /* the task needs a slot after all */
   if (put_if_seen(encoder, (uintptr_t)identity)) return;
+  if (encoder->roots->base && type != LUA_TSTRING && put_if_in_base(encoder, identity)) return;
   if (type == LUA_TSTRING)
     put_kept_string(encoder, NODE_LEAF);
   else if (type == LUA_TTHREAD)
@@ -381,6 +387,8 @@ static bool is_globals(const Encoder *encoder) {
   return lua_topointer(encoder->L, -1) == encoder->context->globals && lua_istable(encoder->L, -1);
 }
 
+static void decline_if_base_has(Encoder *encoder, uintptr_t cell);
+
 /* Pops the upvalue's value. Any spare that shares an upvalue may be the first to be decoded. */
 static void put_upvalue(Encoder *encoder, uint32_t slot, int number, uintptr_t cell) {
   uint64_t holder = map_get(&encoder->seen, cell);
@@ -396,6 +404,7 @@ static void put_upvalue(Encoder *encoder, uint32_t slot, int number, uintptr_t c
   }
   if (encoder->is_in_spares) put_tagged(encoder, TAG_SPARE_CELL, &holder, sizeof holder);
   if (!is_globals(encoder)) {
+    if (encoder->roots->base) decline_if_base_has(encoder, cell);
     put_and_pop(encoder);
     return;
   }
@@ -503,6 +512,56 @@ static void put_root(Encoder *encoder, int index) {
 void put_roots(Encoder *encoder) {
   for (int i = 0; encoder_goes_on(encoder) && i < encoder->count; i++)
     put_root(encoder, encoder->first + i);
+}
+
+/* ---- Bases ---- */
+
+/* The slot that the base has for a value's identity, plus 1; or 0. */
+static uint64_t find_in_base(const Base *base, const void *identity) {
+  uint64_t number = map_get(&base->seen, (uintptr_t)identity);
+  return number <= base->slot_count ? number : 0;
+}
+
+/* Nothing shows whether a userdata has changed. */
+static WalkStep stop_at_change(lua_State *L, void *argument) {
+  const Encoder *encoder = argument;
+  const Base *base = encoder->roots->base;
+  uint64_t number = find_in_base(base, encoder_identity(L));
+  if (!number || lua_iscfunction(L, -1) || !origin_is_part_of_copy(L, encoder->context))
+    return WALK_PAST;
+  bool is_same = !lua_isuserdata(L, -1) && base->digests[number - 1] == digest_contents(L, -1);
+  return is_same ? WALK_INTO : WALK_STOP;
+}
+
+/* For the value on top, which the base has. */
+static void decline_if_changed(Encoder *encoder) {
+  lua_State *L = encoder->L;
+  if (!encoder_may_raise(encoder)) return;
+  lua_pushvalue(L, -1);
+  if (!graph_walk(L, stop_at_change, encoder)) encoder_decline(encoder, DECLINED_FOR_BASE);
+  lua_pop(L, 1);
+}
+
+static bool put_if_in_base(Encoder *encoder, const void *identity) {
+  const Base *base = encoder->roots->base;
+  if (encoder->is_in_spares) return false;
+  uint64_t number = find_in_base(base, identity);
+  if (!number && base->lacks_entries && !base->is_whole)
+    encoder_decline(encoder, DECLINED_FOR_BASE);
+  if (!number) return false;
+  if (base->may_change) decline_if_changed(encoder);
+  put_byte(encoder, TAG_KEEP);
+  put_byte(encoder, TAG_IN_BASE);
+  put_number(encoder, (uint32_t)number - 1);
+  encoder_add_slot(encoder, NODE_LEAF);
+  return true;
+}
+
+/* Two functions can share a variable only if they cross in one message. */
+static void decline_if_base_has(Encoder *encoder, uintptr_t cell) {
+  const Base *base = encoder->roots->base;
+  if (!base->is_whole && !encoder->is_in_spares && map_get(&base->seen, cell))
+    encoder_decline(encoder, DECLINED_FOR_BASE);
 }
 
 /* ---- Environments ---- */
@@ -1101,6 +1160,16 @@ bool put_weak_entries(Encoder *encoder) {
   }
   lua_settop(L, list - 1);
   return encoder->slots.count > count;
+}
+
+bool encoder_lacks_weak_entries(Encoder *encoder) {
+  lua_State *L = encoder->L;
+  int list = encoder_push_work(encoder, WORK_WEAK_TABLES);
+  bool lacks = false;
+  for (lua_Integer i = 1; !lacks && lua_rawgeti(L, list, i) != LUA_TNIL; i++, lua_pop(L, 1))
+    lacks = ((const WeakTable *)lua_touserdata(L, -1))->waiting > 0;
+  lua_settop(L, list - 1);
+  return lacks;
 }
 
 /* Pushes the set of modules' weak tables, without the empty ones if the encoder may raise. */

@@ -16,4 +16,7 @@ INTERNAL bool put_weak_entries(Encoder *encoder); /* true if the entries have ad
 
 INTERNAL void encoder_check_partials(Encoder *encoder);
 
+/* After the records: whether a weak table has entries that the message does not keep alive. */
+INTERNAL bool encoder_lacks_weak_entries(Encoder *encoder);
+
 #endif

@@ -12,6 +12,7 @@
 #include "values/owners.h"
 #include "values/prelude.h"
 #include "values/search.h"
+#include "values/shape.h"
 
 /* ---- The report ---- */
 
@@ -284,6 +285,36 @@ static void put_spares(Encoder *encoder) {
   put_directory(encoder, trailer);
 }
 
+/* ---- Bases ---- */
+
+void base_free(Base *base) {
+  map_clear(&base->seen);
+  memory_free(base->digests);
+}
+
+static void digest_slots(Encoder *encoder, Base *base) {
+  lua_State *L = encoder->L;
+  base->digests = memory_alloc(((size_t)base->slot_count + 1) * sizeof *base->digests);
+  if (!base->digests) raise_no_memory(L);
+  for (uint32_t slot = 0; slot < base->slot_count; slot++, lua_pop(L, 1)) {
+    slots_push(L, &encoder->slots, slot);
+    bool has_contents = lua_istable(L, -1) || shape_is_lua_function(L, -1);
+    base->digests[slot] = has_contents ? digest_contents(L, -1) : 0;
+  }
+}
+
+/* Leaves the table of the slots on the stack, where the first slot was. */
+static void become_base(Encoder *encoder, Base *base) {
+  base->slot_count = encoder->is_in_spares ? encoder->first_spare_slot : encoder->slots.count;
+  base->lacks_entries = encoder->has_weak_tables && encoder_lacks_weak_entries(encoder);
+  if (base->may_change) digest_slots(encoder, base);
+  slots_push_all(encoder->L, &encoder->slots);
+  lua_replace(encoder->L, encoder->slots.base);
+  base->seen = encoder->seen;
+  encoder->seen.size = 0;
+  encoder->seen.table = NULL;
+}
+
 /* ---- Messages ---- */
 
 /*
@@ -298,6 +329,9 @@ INTERNAL_VARIABLE const Roots TASK_ROOTS = {.noun = "argument",
                                             .after_function = true,
                                             .takes_search = true};
 INTERNAL_VARIABLE const Roots RESULT_ROOTS = {.noun = "result"};
+/* Whether encoding pushes a value. */
+static bool leaves_value(const Roots *roots) { return roots->is_explained || roots->new_base; }
+
 static void begin(Encoder *encoder, bool is_protected) {
   encoder->is_protected = is_protected;
   encoder->names_are_current = encoder->has_slot_room = encoder->gave_up = false;
@@ -386,26 +420,28 @@ static void put_attachments(Encoder *encoder) {
     put_object(encoder, credit_take(&transfer_of(context)->search));
 }
 
-/* Writes the whole message, and leaves the stack as it was but for the report of `explain`. */
+/* Writes the whole message, and leaves the stack as it was, but for what leaves_value allows. */
 static void put_all(Encoder *encoder) {
+  const Roots *roots = encoder->roots;
   encoder->slots.count = 0;
   put_byte(encoder, 0);
   put_number(encoder, (uint32_t)encoder->count);
   put_roots(encoder);
-  if (encoder->roots->is_explained) encoder_make_slot_room(encoder);
+  if (leaves_value(roots)) encoder_make_slot_room(encoder);
   if (encoder->has_slot_room) {
     put_records(encoder);
     unsigned char room = slots_room(encoder->slots.count);
-    bool has_report = encoder->roots->is_explained && !encoder->must_restart;
-    if (has_report)
-      explain_finish(encoder);
-    else if (encoder->has_candidates && !encoder->must_restart)
+    if (encoder->has_candidates && !roots->is_explained && !encoder->must_restart)
       put_spares(encoder);
+    if (roots->is_explained && !encoder->must_restart) explain_finish(encoder);
+    if (roots->new_base && !encoder->must_restart) become_base(encoder, roots->new_base);
     encoder->bytes[0] = room | encoder->header;
-    lua_settop(encoder->L, encoder->slots.base - !has_report);
+    lua_settop(encoder->L, encoder->slots.base - (encoder->must_restart || !leaves_value(roots)));
   }
-  if (encoder->context->pacing.account && memory_account()) put_charge(encoder);
-  if (encoder->may_require || encoder->roots->attachment) put_attachments(encoder);
+
+  if (encoder->context->pacing.account && memory_account() && !roots->is_uncharged)
+    put_charge(encoder);
+  if (encoder->may_require || roots->attachment) put_attachments(encoder);
 }
 
 static int encode_protected(lua_State *L) {
@@ -418,10 +454,10 @@ static int encode_protected(lua_State *L) {
     abandon(encoder);
     begin(encoder, true);
   }
-  return encoder->roots->is_explained;
+  return leaves_value(encoder->roots);
 }
 
-static void try_again_protected(Encoder *encoder) {
+static int try_again_protected(Encoder *encoder) {
   lua_State *L = encoder->L;
   context_check_open(L, encoder->context);
   luaL_checkstack(L, encoder->count + 2, "too many values to hand over");
@@ -429,15 +465,14 @@ static void try_again_protected(Encoder *encoder) {
   lua_pushlightuserdata(L, encoder);
   for (int i = 0; i < encoder->count; i++) lua_pushvalue(L, encoder->first + i);
   begin(encoder, true);
-  int status = compat_pcall(L, encoder->count + 1, encoder->roots->is_explained, 0);
+  int status = compat_pcall(L, encoder->count + 1, leaves_value(encoder->roots), 0);
   map_clear(&encoder->decisions);
-  if (status == LUA_OK) return;
-  abandon(encoder);
-  lua_error(L);
+  if (status != LUA_OK) abandon(encoder);
+  return status;
 }
 
-Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int count,
-             const Roots *roots) {
+int encode_try(Encoder *encoder, lua_State *L, Context *context, int first, int count,
+               const Roots *roots, Draft *draft) {
   STACK_MARK(L);
   encoder->L = L;
   encoder->context = context;
@@ -449,20 +484,31 @@ Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int co
   encoder->decisions.size = 0;
   encoder->decisions.table = NULL;
   begin(encoder, false);
-  encoder->gave_up = context->is_closed || roots->is_explained || !lua_checkstack(L, WORKING_ROOM);
+  encoder->gave_up = context->is_closed || leaves_value(roots) || !lua_checkstack(L, WORKING_ROOM);
   if (!encoder->gave_up) put_all(encoder);
   if (encoder->gave_up) {
     abandon(encoder);
-    try_again_protected(encoder);
+    int status = try_again_protected(encoder);
+    if (status != LUA_OK) return status;
   }
-  ASSERT_PUSHED(L, roots->is_explained);
-  return draft_of(encoder);
+  ASSERT_PUSHED(L, leaves_value(roots));
+  *draft = draft_of(encoder);
+  return LUA_OK;
+}
+
+Draft encode(Encoder *encoder, lua_State *L, Context *context, int first, int count,
+             const Roots *roots) {
+  Draft draft = {0};
+  if (encode_try(encoder, L, context, first, count, roots, &draft) != LUA_OK) lua_error(L);
+  return draft;
 }
 
 Message *encode_message(lua_State *L, Context *context, int first, int count, const Roots *roots) {
   Encoder encoder;
   Draft draft = encode(&encoder, L, context, first, count, roots);
+  Account *account = encoder_switch_account(&encoder);
   Message *message = message_new(&draft);
+  memory_charge_to(account);
   encoder_free(&encoder);
   if (!message) raise_no_memory(L);
   return message;

@@ -57,12 +57,13 @@ static void push_root_step(const Encoder *encoder, int child) {
   if (encoder->sent_changes && !lua_rawequal(L, encoder->first + root, child) &&
       push_change_step(encoder, child))
     return;
-  if (roots->names)
+  int named = !roots->names ? 0 : roots->noun ? roots->called : encoder->count;
+  if (root < named)
     lua_pushstring(L, roots->names[root]);
   else if (roots->after_function && root == 0)
     lua_pushliteral(L, "task");
   else
-    lua_pushfstring(L, "%s #%d", roots->noun, root + !roots->after_function);
+    lua_pushfstring(L, "%s #%d", roots->noun, root - named + !roots->after_function);
 }
 
 /* With a path above the value it starts from: prepends the text on top, and drops the rest. */
@@ -124,7 +125,9 @@ void encoder_out_of_memory(Encoder *encoder) {
 
 /* The block, enlarged; or NULL, and then the first attempt is over. */
 static void *enlarge(Encoder *encoder, void *block, const void *few, size_t used, size_t size) {
+  Account *account = encoder_switch_account(encoder);
   void *larger = memory_resize(block == few ? NULL : block, size);
+  memory_charge_to(account);
   if (!larger) encoder_out_of_memory(encoder);
   return larger && block == few ? memcpy(larger, few, used) : larger;
 }

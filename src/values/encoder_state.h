@@ -54,6 +54,11 @@ static inline size_t encoder_size(const Encoder *encoder) {
   return (size_t)(encoder->at - encoder->bytes) + encoder->weight;
 }
 
+/* Before memory is taken for the message. Returns the account for memory_charge_to afterwards. */
+static inline Account *encoder_switch_account(const Encoder *encoder) {
+  return encoder->roots->is_uncharged ? memory_charge_to(NULL) : memory_account();
+}
+
 INTERNAL void encoder_out_of_memory(Encoder *encoder);
 INTERNAL bool encoder_update_names(Encoder *encoder); /* false if the first attempt is over */
 INTERNAL bool encoder_grow(Encoder *encoder, size_t size);
@@ -151,13 +156,16 @@ static inline void encoder_make_slot_room(Encoder *encoder) {
   lua_settop(encoder->L, encoder->slots.base + STACK_SLOTS + 1);
 }
 
+static inline void encoder_decline(Encoder *encoder, int reason) {
+  if (!encoder_may_raise(encoder)) return;
+  lua_pushinteger(encoder->L, reason);
+  lua_error(encoder->L);
+}
+
 /* Between values: whether this attempt goes on. */
 static inline bool encoder_goes_on(Encoder *encoder) {
   size_t most = encoder->roots->most_bytes;
-  if (most && encoder_size(encoder) > most && encoder_may_raise(encoder)) {
-    lua_pushboolean(encoder->L, false);
-    lua_error(encoder->L);
-  }
+  if (most && encoder_size(encoder) > most) encoder_decline(encoder, DECLINED_FOR_SIZE);
   return !encoder->gave_up;
 }
 

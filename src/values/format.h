@@ -24,6 +24,9 @@
  * it needs them. A value that only spares reach has a slot number too, and is mentioned by
  * TAG_SPARE. A part is one value, in which no other value gets a slot, and then records up to
  * RECORD_END. The directory is a sorted array of PartEntry.
+ *
+ * A message may extend an earlier message, its base, of which the receiver has kept the slots. A
+ * value that the base has brought is then mentioned by its slot there, and so keeps its identity.
  */
 
 typedef enum {
@@ -38,6 +41,7 @@ typedef enum {
   TAG_BLOB,           /* object */
   TAG_KEEP,           /* a value, which takes a slot */
   TAG_SLOT,           /* slot number */
+  TAG_IN_BASE,        /* slot number in the base */
   TAG_TABLE,          /* uint32 list length (see LIST_HAS_HOLES), uint32 number of other keys */
   TAG_FUNCTION,       /* object: the code */
   TAG_BARE_FUNCTION,  /* the same, for a task's function that has no upvalues; it takes no slot */
@@ -134,13 +138,16 @@ static inline unsigned char slots_room(uint32_t count) {
   return room;
 }
 
+/* The key of a slot's value in a table. */
+static inline lua_Integer slot_key(uint32_t slot) { return (lua_Integer)slot - STACK_SLOTS + 1; }
+
 /* Gives the value on top the next slot, and leaves it there. The room must have been made. */
 static inline void slots_add(lua_State *L, Slots *slots) {
   if (slots->count < STACK_SLOTS) {
     lua_copy(L, -1, slots->base + (int)slots->count);
   } else {
     lua_pushvalue(L, -1);
-    lua_rawseti(L, slots->base + STACK_SLOTS, slots->count - STACK_SLOTS + 1);
+    lua_rawseti(L, slots->base + STACK_SLOTS, slot_key(slots->count));
   }
   slots->count++;
 }
@@ -149,7 +156,16 @@ static inline void slots_push(lua_State *L, const Slots *slots, uint32_t slot) {
   if (slot < STACK_SLOTS)
     lua_pushvalue(L, slots->base + (int)slot);
   else
-    lua_rawgeti(L, slots->base + STACK_SLOTS, slot - STACK_SLOTS + 1);
+    lua_rawgeti(L, slots->base + STACK_SLOTS, slot_key(slot));
+}
+
+/* Pushes one table with the values of all the slots. */
+static inline void slots_push_all(lua_State *L, const Slots *slots) {
+  slots->count > STACK_SLOTS ? lua_pushvalue(L, slots->base + STACK_SLOTS) : lua_newtable(L);
+  for (uint32_t slot = 0; slot < slots->count && slot < STACK_SLOTS; slot++) {
+    slots_push(L, slots, slot);
+    lua_rawseti(L, -2, slot_key(slot));
+  }
 }
 
 #define MOST_WORK_TABLES 13
@@ -174,7 +190,5 @@ static inline int work_push(lua_State *L, int tables, int number) {
 
 /* Stack room for the slots and for working on one value. */
 #define WORKING_ROOM (STACK_SLOTS + 16)
-
-/* ---- Thread locals ---- */
 
 #endif

@@ -156,15 +156,9 @@ INTERNAL void transfer_note_name(lua_State *L, Context *context, int index);
  * local.
  */
 
-/* Tells the states that have an entry when the thread local has gone. */
 typedef struct {
   Object object;
-  atomic_bool is_over;
-} Lifetime;
-
-typedef struct {
-  Object object;
-  Lifetime *lifetime; /* immutable, retained */
+  Lifetime *lifetime; /* immutable and retained; the states that have an entry hold it too */
   /* Retained; set by the state that made it, before it first crosses. */
   _Atomic(BoxedMessage *) supplier;
   atomic_bool is_unpinned; /* its only holder is a handle, which has the entry */

@@ -50,10 +50,10 @@ static const Message *find_notes(const Message *values) {
   return NULL;
 }
 
-void checks_begin(lua_State *L, Job *job, int count) {
+void checks_begin(lua_State *L, Job *job, const Message *values, int count) {
   int first = lua_gettop(L) - count + 1;
   push_function(L, job->context, "watch", count);
-  if (!decode(L, job->context, find_notes(job->task->values))) lua_pushnil(L);
+  if (!decode(L, job->context, find_notes(values))) lua_pushnil(L);
   for (int i = 0; i < count; i++) lua_pushvalue(L, first + i);
   lua_call(L, count + 1, 1);
   job->checks = luaL_ref(L, LUA_REGISTRYINDEX);

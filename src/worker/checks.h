@@ -19,8 +19,8 @@
 INTERNAL Object *checks_push_notes(lua_State *L, Context *context, Pool *pool, int first,
                                    int count);
 
-/* With the task's function and arguments on top, which stay there, before the task's values go. */
-INTERNAL void checks_begin(lua_State *L, Job *job, int count);
+/* With the `count` values of the message on top, which stay there. */
+INTERNAL void checks_begin(lua_State *L, Job *job, const Message *values, int count);
 
 /* After a job for which checks_begin was called, however the job ended. */
 INTERNAL void checks_end(Job *job);

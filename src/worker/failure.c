@@ -145,7 +145,9 @@ static void push_traceback(lua_State *L, const Job *job) {
 
 static Message *encode_fields(lua_State *L, const Job *job, int count) {
   return encode_message(L, job->context, lua_gettop(L) - count + 1, count,
-                        &(Roots){.noun = RESULT_ROOTS.noun, .promised = job->promised});
+                        &(Roots){.noun = RESULT_ROOTS.noun,
+                                 .promised = job->promised,
+                                 .is_uncharged = job_gives_results_away(job) && !job->is_hidden});
 }
 
 static Message *encode_stop(lua_State *L, const Job *job, Status status) {
@@ -310,9 +312,7 @@ static bool try_describing(lua_State *L, Job *job, Effort effort) {
   lua_pushinteger(L, effort);
   lua_pushvalue(L, -4);
   set_lenient(job, !runs_its_code(effort));
-  Account *account = job_charge_for_results(job);
   bool described = lua_pcall(L, 3, 0, 0) == LUA_OK;
-  memory_charge_to(account);
   set_lenient(job, false);
   if (!described) lua_pop(L, 1);
   return described;
@@ -373,8 +373,11 @@ void failure_attach_hidden(Job *job, Future *future) {
 
 /* Pops an error and, above it, its traceback or nil. */
 static void hide_error(lua_State *L, Job *job, FailureRole role) {
-  Job other = {
-      .context = job->context, .state = job->state, .task = job->task, .phase = PHASE_RUNNING};
+  Job other = {.context = job->context,
+               .state = job->state,
+               .task = job->task,
+               .phase = PHASE_RUNNING,
+               .is_hidden = true};
   size_t length;
   const char *traceback = lua_tolstring(L, -1, &length);
   other.traceback = traceback ? blob_new(traceback, length) : NULL;

@@ -354,12 +354,14 @@ void job_enter(Job *job, lua_State *L) {
   job->outer = job_in(job->context);
   job->running = L;
   job->outer_account = memory_charge_to(job->state->memory.account);
+  job_swap_generator(job);
   set_current(job->context, job->state->runtime, job);
 }
 
 void job_leave(Job *job) {
   set_current(job->context, job->state->runtime, job->outer);
   memory_charge_to(job->outer_account);
+  job_swap_generator(job);
 }
 
 /* The interpreter cannot answer Ctrl-C while a task computes in its place, so that task stops. */

@@ -99,6 +99,7 @@ typedef struct State {
   Link commands;                 /* see commands.h */
   void (*on_delivery)(Job *job); /* ends the job's commands; NULL until the state has started one */
   int written_files; /* a registry reference: the weak set of files that may need a flush */
+  int kept_captures; /* a registry reference, or 0: see chunk.c */
   Crowding crowding;
   Nanos handovers_owe; /* the worker hands nothing over until then, to make up for wasted time */
   StateMemory memory;
@@ -188,6 +189,7 @@ struct Job {
   int call_status;
   Blob *traceback;
   bool has_been_called; /* its values have arrived */
+  bool is_hidden;       /* the job only describes one of another job's hidden errors */
   bool is_echo;         /* its outcome only passes on a cancellation or an interrupt */
   int raised; /* a registry reference, or 0: the errors that are on their way out of the job */
   HiddenError *hidden, *last_hidden; /* a list */
@@ -198,16 +200,31 @@ struct Job {
       has_joined_full_worker; /* a call of its forkJoins has passed another worker's memory limit */
   bool keeps_calls;           /* its forkJoins hand nothing over any more */
   SavedHook saved_hook;
+  void *generator;             /* the state of math.random, if the job has a seed; else NULL */
+  uint64_t other_generator[4]; /* what that state holds while the job is not running */
   Outcome outcome;
 };
 
+/* What a confined task gives to a submitter outside its pool is the submitter's. */
+static inline bool job_gives_results_away(const Job *job) {
+  return job->task && !(job->task->flags & TASK_CHARGED);
+}
+
 /*
- * What a confined task gives to a submitter outside its pool is the submitter's, so the thread
- * stops charging. Returns the account that it was charging to.
+ * Before memory is taken for the job's outcome, with none of the task's code running. Returns the
+ * account for memory_charge_to afterwards.
  */
 static inline Account *job_charge_for_results(const Job *job) {
-  return job->task && !(job->task->flags & TASK_CHARGED) ? memory_charge_to(NULL)
-                                                         : memory_account();
+  return job_gives_results_away(job) ? memory_charge_to(NULL) : memory_account();
+}
+
+/* Whenever the job begins or ceases to run, so that a seed affects no other job. */
+static inline void job_swap_generator(Job *job) {
+  uint64_t saved[4];
+  if (!job->generator) return;
+  memcpy(saved, job->generator, sizeof saved);
+  memcpy(job->generator, job->other_generator, sizeof saved);
+  memcpy(job->other_generator, saved, sizeof saved);
 }
 
 /* For a periodic task whose run has ended. */

@@ -9,6 +9,7 @@
 #include "values/search.h"
 #include "worker/blocking.h"
 #include "worker/checks.h"
+#include "worker/chunk.h"
 #include "worker/commands.h"
 #include "worker/ctrl_c.h"
 #include "worker/failure.h"
@@ -79,11 +80,15 @@ static int send_results(lua_State *L, int status, lua_KContext is_watched) {
   if (count == 0 || job->task->flags & TASK_DETACHED || task_is_done(job->task)) return 0;
   job->phase = PHASE_CROSSING;
   Encoder encoder;
-  if (job->state) job_charge_for_results(job); /* until job_leave */
+
   bool composes = task_continuation(job->task) && continuation_in(job->task)->role == ROLE_COMPOSES;
-  Roots roots = {.noun = RESULT_ROOTS.noun, .holder = composes ? NULL : job->task};
+  Roots roots = {.noun = RESULT_ROOTS.noun,
+                 .holder = composes ? NULL : job->task,
+                 .is_uncharged = job_gives_results_away(job)};
   Draft draft = encode(&encoder, L, job->context, 1, count, &roots);
+  Account *account = job_charge_for_results(job);
   job->outcome.result = task_make_result(job->task, &draft);
+  memory_charge_to(account);
   encoder_free(&encoder);
   return job->outcome.result ? 0 : raise_no_memory(L);
 }
@@ -106,9 +111,9 @@ static int finish_periodic(lua_State *L, int status, lua_KContext count) {
 
 /* The function and arguments stay on the stack, to be sent on to the next run as they now are. */
 static int run_periodic(lua_State *L, Job *job) {
-  int count = decode_task(L, job->context, job->task->values, &job->arriving, true);
+  int count = decode_task(L, job->context, job->task->values, &job->arriving, VALUES_PERIODIC);
   /* Its upvalues are its state, so they may change. */
-  if (job->state->blueprint->has_checks) checks_begin(L, job, 0);
+  if (job->state->blueprint->has_checks) checks_begin(L, job, job->task->values, 0);
   job->phase = PHASE_RUNNING;
   luaL_checkstack(L, count + 1, "too many arguments");
   lua_rawgeti(L, LUA_REGISTRYINDEX, job->state->handler);
@@ -135,13 +140,16 @@ static int run_body(lua_State *L) {
   }
   job->phase = task->flags & TASK_NATIVE ? PHASE_RUNNING : PHASE_CROSSING;
   if (task->flags & TASK_NATIVE) return run_native(L, job);
+  Chunk *chunk = message_only_object(task->values);
+  if (job->state && job->state->kept_captures) chunk_drop_kept_captures(L, job->state, chunk);
+  if (chunk) return chunk_run(L, job, chunk);
   const Extras *extras = task_extras(task);
   search_adopt_from(L, job->context, task->values);
   if (job->state) prelude_adopt_from(L, job->context, task->values);
   if (extras && job->state && job_is_periodic(job)) return run_periodic(L, job);
-  int count = decode_task(L, job->context, task->values, &job->arriving, false);
+  int count = decode_task(L, job->context, task->values, &job->arriving, VALUES_ONCE);
   if (job->arriving.loader) loading_end_if_failed(L, job->context, L);
-  if (job->state && job->state->blueprint->has_checks) checks_begin(L, job, count);
+  if (job->state && job->state->blueprint->has_checks) checks_begin(L, job, task->values, count);
   if (task_input(task)) {
     count += push_input(L, job, task_input(task));
     job->arriving.has_tables |= lua_istable(L, -1);
@@ -318,6 +326,7 @@ void task_run_in_caller(lua_State *L, Context *context, Task *task) {
     int status = compat_pcall(L, 0, 0, handler);
     if (interrupt_delivered_since(context, mark) || ctrl_c_count(context) != ctrl_c)
       job.stopped_by = STATUS_INTERRUPTED;
+    job_swap_generator(&job);
     conclude(L, &job, status);
     failure_attach_hidden(&job, &task->future);
     guest_finish(&run, job.outcome);

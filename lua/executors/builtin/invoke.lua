@@ -1,4 +1,4 @@
--- invokeAll, invokeAny and asCompleted, and what map and imap share with them.
+-- invokeAll, invokeAny and asCompleted, and the batch that map and imap have too.
 
 ---@type Executors, executors.Internal
 local Executors, internal = ...
@@ -89,7 +89,7 @@ function invoke.invokeAll(target, functions, timeout, unit)
   for i = 1, #functions do
     local inTime = now() < deadline
     batch:add(inTime
-      and internal.submit(target, false, deadline, batch.comparison, batch.set, 0, functions[i])
+      and internal.submit(target, deadline, batch.comparison, batch.set, 0, functions[i])
       or internal.cancelled(target))
   end
   for _, future in ipairs(batch.futures) do
@@ -116,7 +116,7 @@ function invoke.invokeAny(target, functions, timeout, unit)
     if not key and batch.last < count then
       key = batch.last + 1
       batch:add(
-        internal.submit(target, false, deadline, batch.comparison, batch.set, key, functions[key]))
+        internal.submit(target, deadline, batch.comparison, batch.set, key, functions[key]))
     else
       local future = batch.futures[key or invoke.nextFinished(batch.set, deadline, "invokeAny")]
       finished = finished + 1

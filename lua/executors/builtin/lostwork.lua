@@ -650,24 +650,36 @@ function Watch:check()
 end
 
 ---For the calls of one chunk, which share the upvalues. The second function ends the watch.
+---@param isDiscarded boolean
 ---@param fn executors.Callable
----@param firstItem any
----@return fun(item: any): any
+---@param ... any the first call's arguments
+---@return fun(...: any): any
 ---@return fun()
-function Watch:wrap(fn, firstItem)
-  local itemPath, hasReturned = nil, false
-  for _, root in ipairs(self.suspects) do
-    if not root.holder and rawequal(root.value, firstItem) then itemPath = root.path end
+function Watch:wrap(isDiscarded, fn, ...)
+  local paths, hasReturned = {}, false
+  for position = 1, select("#", ...) do
+    for _, root in ipairs(self.suspects) do
+      if not root.holder and rawequal(root.value, (select(position, ...))) then
+        paths[position] = root.path
+      end
+    end
   end
-  local function conclude(item, digest, ...)
-    hasReturned = hasReturned or select("#", ...) > 0
-    if itemPath and not hasReturned and internal.digestCopies(item) ~= digest then
-      internal.raiseLostWork(itemPath)
+  local function conclude(arguments, digests, ...)
+    hasReturned = hasReturned or not isDiscarded and select("#", ...) > 0
+    for position, digest in next, digests do
+      if not hasReturned and internal.digestCopies(arguments[position]) ~= digest then
+        internal.raiseLostWork(paths[position])
+      end
     end
     return ...
   end
-  return function(item)
-    return conclude(item, itemPath and not hasReturned and internal.digestCopies(item), fn(item))
+  return function(...)
+    if hasReturned then return fn(...) end
+    local arguments, digests = { ... }, {}
+    for position in next, paths do
+      digests[position] = internal.digestCopies(arguments[position])
+    end
+    return conclude(arguments, digests, fn(...))
   end, function()
     if hasReturned then internal.stopWatching(self.key) else self:check() end
   end

@@ -5,7 +5,7 @@
 
 #include "platform/assertion.h"
 #include "platform/process.h"
-#include "platform/wake_descriptor.h"
+#include "platform/stream.h"
 #include "platform/windows/system.h"
 
 /* ---- Process ---- */
