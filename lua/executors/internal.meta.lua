@@ -63,7 +63,9 @@
 ---@field raiseLostWork fun(path: string)
 ---@field newComparison fun(): integer submissions with that number compare each module only once
 ---@field reportCheck fun(place: string, text: string) tells onError, once for each place
----See src/lua_api/fork_join.c for these five.
+---See src/lua_api/fork_join.c for these seven.
+---@field spread fun(list: any[], count: integer): ...: any
+---@field gather fun(list: any[], first: integer, ...: any)
 ---@field countCalls fun(fn: executors.Callable, ...: any): integer
 ---@field handOver fun(forkJoin: function)
 ---@field reclaim fun(handed: lightuserdata): integer, lightuserdata?, executors.Future?

@@ -252,3 +252,79 @@ describe("a cancellation", function()
     end)
   end
 end)
+
+describe("a report", function()
+  it("takes no room in the queue, and is not counted #threads", function()
+    local heard = Executors.newBlockingQueue()
+    local pool = pools.new { corePoolSize = 1, workQueue = { capacity = 2 },
+      onError = function(err) heard:put(err.message) end }
+    local failed = {}
+    for i = 1, 3 do
+      failed[i] = pool:submit(tasks.raise, "unread")
+      failed[i]:wait()
+    end
+    local gate = pools.occupy(pool)
+    for i = 1, 3 do failed[i] = nil end
+    collectgarbage()
+    pool:execute(tasks.nothing)
+    pool:execute(tasks.nothing)
+    assert.equal(2, pool:getQueueSize())
+    gate:countDown()
+    expect.delivers({ "unread", "unread", "unread" }, heard)
+    pool:awaitQuiescence()
+    assert.equal(6, pool:getCompletedTaskCount())
+  end)
+
+  it("is printed at os.exit if it still waits for a worker #threads", function()
+    local _, stderr = process.output [[
+      local pool = Executors.newFixedThreadPool(1, { onError = print })
+      Kept = pool:submit(tasks.raise, "unread")
+      local started = Executors.newCountDownLatch(1)
+      pool:execute(tasks.hold, started, Executors.newCountDownLatch(1))
+      started:await()
+      Kept = nil
+      collectgarbage()
+      os.exit(0)]]
+    expect.contains(stderr, "unread")
+  end)
+
+  it("does not run `init` again for a pool that has ended", function()
+    local log = Executors.newBlockingQueue()
+    local pool = pools.fixed(1, { onError = function(err) log:put(err.message) end,
+      threadFactory = { init = function() log:put("init") end } })
+    local kept = { pool:submit(tasks.raise, "unread") }
+    pool:close()
+    kept[1] = nil
+    collectgarbage()
+    expect.delivers({ "init", "unread" }, log)
+  end)
+
+  it("is printed if onError needs the host, and the script has ended", function()
+    local _, stderr = process.output [[
+      Kept = Executors.newFixedThreadPool(1, {
+        onError = function(err) Executors.submitToHost(print, err.message) end,
+      }):submit(tasks.raise, "unread")]]
+    expect.contains(stderr, "unread")
+  end)
+end)
+
+describe("anyOf", function()
+  it("keeps quiet about a loser that is cancelled between its attempts", function()
+    local pool, messages = listening(pools.fixed, 1)
+    do
+      local loser = pool:with { retry = { attempts = 2, delay = 3600 } }:submit(tasks.raise, "lost")
+      Executors.anyOf { loser, pool:submit(tasks.nothing) }:get()
+      loser:cancel(true)
+    end
+    assert.same({}, messages())
+  end)
+
+  it("does not excuse its own failure because a loser has the same", function()
+    local pool, messages = listening()
+    do
+      local failing = pool:submit(tasks.raise, "shared")
+      Executors.anyOf { failing:thenApply(print), failing:thenApply(print) }:wait()
+    end
+    assert.same({ "shared" }, messages())
+  end)
+end)

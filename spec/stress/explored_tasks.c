@@ -112,7 +112,7 @@ static void plan_wait(Run *run, Entry *entry) {
     wait_or_sleep(entry, entry->goal);
     break;
   case BODY_ACQUIRES:
-    entry->ticket = semaphore_join_line(scenario.semaphore, 1);
+    entry->ticket = ticket_new(scenario.semaphore, 1);
     wait_or_sleep(entry, (Goal){try_permit, .argument = entry});
     break;
   case BODY_PUTS: wait_or_sleep(entry, (Goal){.attempt = try_put}); break;

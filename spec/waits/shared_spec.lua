@@ -355,3 +355,46 @@ describe("a semaphore", function()
     assert.equal(1, pool:submit(semaphore.availablePermits, semaphore):get())
   end)
 end)
+
+describe("a buffer's elements as a list", function()
+  for _, kind in ipairs { "u8", "i32", "i64", "f32", "f64" } do
+    it("go in and come out, for " .. kind, function()
+      local buffer = Executors.newBuffer(kind, 5)
+      buffer:write(2, { 7, 8, 9 })
+      buffer:write(6, {})
+      buffer:write(5, Executors.freeze { 1 })
+      assert.same({ 0, 7, 8, 9, 1 }, buffer:toList())
+      assert.same({ { 9, 1 }, { 7, 8 }, {} },
+        { buffer:toList(4), buffer:toList(2, 3), buffer:toList(3, 2) })
+      assert.equal(math.type(buffer[2]), math.type(buffer:toList()[2]))
+    end)
+  end
+
+  it("are refused whole if one does not fit, or the span is out of range", function()
+    local buffer = Executors.newBuffer("u8", 3)
+    expect.refuses("item 2 of the list, 256,", buffer.write, buffer, 1, { 1, 256 })
+    expect.refuses("item 1 of the list, 1,", buffer.write, buffer, 1, { "1" })
+    expect.refuses("out of range", buffer.write, buffer, 3, { 1, 2 })
+    expect.refuses("string or list", buffer.write, buffer, 1, { x = 1 })
+    expect.refuses("out of range", buffer.toList, buffer, 0)
+    expect.refuses("out of range", buffer.toList, buffer, 1, 4)
+    assert.same({ 0, 0, 0 }, buffer:toList())
+  end)
+end)
+
+describe("a semaphore that an imap's iterator waits for", function()
+  it("still serves the loop", function()
+    local permits, given = Executors.newSemaphore(1), 0
+    local function nextItem(_, last)
+      if last == 5 then return nil end
+      permits:acquire()
+      return last + 1
+    end
+    for _ in pools.single():imap(tasks.double, nextItem, nil, 0) do
+      permits:release()
+      do local _ <close> = permits:acquire() end
+      given = given + 1
+    end
+    assert.same({ 5, 1 }, { given, permits:availablePermits() })
+  end)
+end)

@@ -138,3 +138,25 @@ describe("a confined pool's task", function()
     assert.equal(9 * MEBIBYTE, pool:submit(mod "return #E.newBuffer('u8', 9 << 20)"):get())
   end)
 end)
+
+describe("a confined task's memory", function()
+  local HOARD = [[
+    local function hoard()
+      Hoard = E.newBlockingQueue()
+      for i = 1, 2000 do Hoard:put(("x"):rep(100000) .. i) end
+      return "hoarded"
+    end ]]
+
+  it("is counted while its error is being described", function()
+    local future = modPool():submit(mod(HOARD .. "error(setmetatable({}, { __tostring = hoard }))"))
+    assert.not_equal("hoarded", expect.fails("failed", future).message)
+  end)
+
+  it("does not include the growth of a queue that the host has made", function()
+    local queue = Executors.newBlockingQueue()
+    for i = 1, 1 << 16 do queue:put(i) end
+    local pool = pools.fixed(1, { threadFactory = { confined = true, memoryLimit = MEBIBYTE } })
+    pool:submit(queue.put, queue, 0):get()
+    assert.equal(1000, pool:submit(mod "return #('x'):rep(1000)"):get())
+  end)
+end)

@@ -226,3 +226,23 @@ describe("a task's memory fault", function()
     end)
   end
 end)
+
+describe("a wait inside a __close handler", function()
+  it("takes no item that comes after the interrupt", function()
+    local pool = pools.single()
+    for _ = 1, 20 do
+      local queue = Executors.newBlockingQueue()
+      local future = pools.start(pool, function(started)
+        local _ <close> = setmetatable({}, { __close = function()
+          started:countDown()
+          queue:take()
+        end })
+      end)
+      expect.eventually(true, function() return tostring(Executors.dump()):find("take") ~= nil end)
+      future:cancel(true)
+      queue:put(1)
+      pool:awaitQuiescence()
+      assert.equal(1, queue:size())
+    end
+  end)
+end)

@@ -55,14 +55,18 @@ static bool attempt_room(void *argument, Waiter *waiter) {
   return offer->verdict != VERDICT_MUST_WAIT;
 }
 
-Goal goal_future(Future *future) { return (Goal){attempt_future, future, {NEED_FUTURE, future}}; }
-Goal goal_termination(Pool *pool) {
-  return (Goal){attempt_termination, pool, {NEED_TERMINATION, pool}};
+Goal goal_future(Future *future) {
+  return (Goal){attempt_future, future, .need = {NEED_FUTURE, future}};
 }
-Goal goal_closing(Pool *pool) { return (Goal){attempt_closing, pool, {NEED_TERMINATION, pool}}; }
+Goal goal_termination(Pool *pool) {
+  return (Goal){attempt_termination, pool, .need = {NEED_TERMINATION, pool}};
+}
+Goal goal_closing(Pool *pool) {
+  return (Goal){attempt_closing, pool, .need = {NEED_TERMINATION, pool}};
+}
 
 Goal goal_quiescence(Pool *pool) {
-  return (Goal){attempt_quiescence, pool, {NEED_QUIESCENCE, pool}};
+  return (Goal){attempt_quiescence, pool, .need = {NEED_QUIESCENCE, pool}};
 }
 
 static bool try_goal(const Goal *goal, Waiter *waiter) {
@@ -457,7 +461,7 @@ const char *deadlock_message(Deadlock deadlock) {
 OfferResult offer_resolve(Offer *offer, const Submitter *how, void *submitter) {
   while (offer->verdict == VERDICT_CUSTOM && how->call_handler)
     if (!how->call_handler(submitter, offer)) return OFFER_DROPPED;
-  Goal room = {attempt_room, offer, {NEED_ROOM, task_pool(offer->task)}};
+  Goal room = {attempt_room, offer, .need = {NEED_ROOM, task_pool(offer->task)}};
   if (offer->verdict == VERDICT_MUST_WAIT && !how->wait(submitter, room)) return OFFER_DROPPED;
   if (offer->verdict == VERDICT_CALLER_RUNS) how->run(submitter, offer->task);
   bool is_taken = offer->verdict == VERDICT_ACCEPTED || offer->verdict == VERDICT_CALLER_RUNS;

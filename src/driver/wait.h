@@ -29,6 +29,8 @@ typedef struct {
   Attempt attempt; /* NULL for a sleep, which only its deadline ends */
   void *argument;
   Need need; /* leave it zero unless the deadlock search can tell who has to end the wait */
+  /* May be NULL. The waiter is turning to other things, and may never make another attempt. */
+  void (*set_aside)(void *argument);
 } Goal;
 
 INTERNAL Goal goal_future(Future *future);

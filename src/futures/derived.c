@@ -138,8 +138,9 @@ static bool follow_result(Derived *derived, const Future *step) {
 static bool decide_race(Derived *derived, Future *winner) {
   FutureList *inputs = inputs_of(derived);
   bool is_decided = inputs && future_decide_like(&derived->future, winner, true);
+  if (is_decided) future_note_race(winner, true);
   for (size_t i = 0; is_decided && i < inputs->count; i++)
-    if (inputs->items[i] != winner) future_excuse(inputs->items[i]);
+    future_note_race(inputs->items[i], false);
   object_release(inputs);
   return is_decided;
 }

@@ -250,6 +250,8 @@ static NOINLINE void account_for_failure(Future *future) {
     future_note_failure(future, future_status(future), future->result);
   else if (future->state & STATE_IS_EXCUSED)
     future_excuse(future);
+  else if (future->state & STATE_HAS_LOST)
+    future_note_race(future, false);
 }
 
 void future_publish(Future *future) {
@@ -498,9 +500,17 @@ static Failures *failures_of(const Future *future) {
   return (Failures *)(uintptr_t)map_get(&ledger.by_future, (uintptr_t)future);
 }
 
-/* This and future_excuse each set their bit and read the other's, so one of the two dismisses. */
+static bool has_only_lost(unsigned state) {
+  return (state & (STATE_HAS_LOST | STATE_HAS_WON)) == STATE_HAS_LOST;
+}
+
+/*
+ * This function sets its bit and reads the others, and so do future_excuse and future_note_race. So
+ * one of them dismisses the failure. The ledger is nobody's, and counts against no account.
+ */
 void future_add_failure(Future *future, Failure *failure) {
   if (!failure) return;
+  Account *account = memory_charge_to(NULL);
   lock_ledger();
   Failures *failures = failures_of(future), *unused = NULL;
   if (!failures && (failures = memory_zeroed(sizeof *failures)) &&
@@ -508,10 +518,13 @@ void future_add_failure(Future *future, Failure *failure) {
     unused = failures;
   if (failures && !unused) failures_add(failures, failure);
   unlock_ledger();
+  memory_charge_to(account);
   memory_free(unused);
   unsigned state = future_lock(future);
   future_unlock(future, state | STATE_HAS_FAILURES);
-  if (state & STATE_IS_EXCUSED && failure->role == AS_OUTCOME) failure_dismiss(failure);
+  if ((state & STATE_IS_EXCUSED && failure->role == AS_OUTCOME) ||
+      (has_only_lost(state) && failure->role != AS_CLEANUP))
+    failure_dismiss(failure);
   object_release(failure);
 }
 
@@ -571,6 +584,19 @@ void future_excuse(Future *future) {
     if (failure->role == AS_OUTCOME &&
         (!future_is_done(future) || failure_is_outcome_of(failure, future)))
       failure_dismiss(failure);
+    object_release(failure);
+  }
+}
+
+/* If the future comes to repeat another later, future_publish calls this again. */
+void future_note_race(Future *future, bool has_won) {
+  unsigned bit = has_won ? STATE_HAS_WON : STATE_HAS_LOST;
+  future_set_bits(future, bit);
+  if (origin_of(future) != future) future_set_bits(origin_of(future), bit);
+  Failure *failure;
+  for (size_t i = 0;
+       has_only_lost(origin_of(future)->state) && (failure = future_failure(future, i)); i++) {
+    if (failure->role != AS_CLEANUP) failure_dismiss(failure);
     object_release(failure);
   }
 }

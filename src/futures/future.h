@@ -185,9 +185,11 @@ enum {
   STATE_IS_NOTED = 0x800,        /* see future_claim_report */
   STATE_IS_EXCUSED = 0x1000,     /* see future_excuse */
   STATE_END_IS_AWAITED = 0x2000, /* a scope or a batch will wait for the end of its execution */
-  STATE_CAUSE_SHIFT = 14,
+  STATE_HAS_LOST = 0x4000,       /* see future_note_race */
+  STATE_HAS_WON = 0x8000,
+  STATE_CAUSE_SHIFT = 16,
   STATE_CAUSE = 7 << STATE_CAUSE_SHIFT,
-  STATE_TYPES_SHIFT = 17 /* the bits from here on belong to the future's type */
+  STATE_TYPES_SHIFT = 19 /* the bits from here on belong to the future's type */
 };
 
 static inline Status status_in(unsigned state) { return (Status)(state & STATE_STATUS); }
@@ -418,5 +420,11 @@ INTERNAL void future_note_failure(Future *future, Status status, const Message *
 /* The future's outcome has been read, or is not wanted. If it is or will be a failure, none is
  * reported. */
 INTERNAL void future_excuse(Future *future);
+
+/*
+ * For each input of an `anyOf`, the winner first. Of a loser's failures only those of cleanup are
+ * reported, unless the loser has the same origin as a winner.
+ */
+INTERNAL void future_note_race(Future *future, bool has_won);
 
 #endif

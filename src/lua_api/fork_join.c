@@ -231,6 +231,23 @@ static int end_handover(lua_State *L) {
   return has_raised ? lua_error(L) : 0;
 }
 
+/* table.unpack(list, 1, count), for a worker whose `libs` may leave that out. */
+static int spread(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  int count = (int)luaL_checkinteger(L, 2);
+  luaL_checkstack(L, count, "too many results");
+  for (int i = 1; i <= count; i++) lua_rawgeti(L, 1, i);
+  return count;
+}
+
+/* (list, first, ...): puts the values into the list, from list[first] on */
+static int gather(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_Integer first = luaL_checkinteger(L, 2);
+  for (int top = lua_gettop(L); top > 2; top--) lua_rawseti(L, 1, first + top - 3);
+  return 0;
+}
+
 static const atomic_int *demand_in(const Context *context) {
   static const atomic_int NONE = 0, ALWAYS = 1;
   Pool *pool = context->own_pool;
@@ -240,7 +257,8 @@ static const atomic_int *demand_in(const Context *context) {
 
 void fork_join_add_internals(lua_State *L, Context *context) {
   static const luaL_Reg INTERNALS[] = {
-      {"runCalls", run_calls}, {"reclaim", reclaim}, {"endHandover", end_handover}, {0}};
+      {"runCalls", run_calls}, {"reclaim", reclaim}, {"endHandover", end_handover},
+      {"spread", spread},      {"gather", gather},   {0}};
   bind_functions(L, context, INTERNALS);
   lua_pushlightuserdata(L, context);
   lua_pushlightuserdata(L, (void *)demand_in(context));

@@ -718,7 +718,7 @@ static const char *const SCRIPT_FORKJOIN[] = {
 "\n",
 "local function keep(results, first, ok, ...)\n",
 "internal.endHandover(ok)\n",
-"if ok then internal.gather(results, first, 0, ...) end\n",
+"if ok then internal.gather(results, first, ...) end\n",
 "return ok\n",
 "end\n",
 "\n",

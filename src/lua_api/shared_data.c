@@ -167,16 +167,50 @@ static int read_bytes(lua_State *L) {
   return 1;
 }
 
-static int write_bytes(lua_State *L) {
+static int read_list(lua_State *L) {
+  const Buffer *buffer = check_buffer(L);
+  Range range;
+  if (!read_range(L, buffer, 2, &range)) return refuse_range(L, buffer, "the span to list");
+  luaL_argcheck(L, range.count <= INT_MAX, 3, "too many elements for a list");
+  lua_createtable(L, (int)range.count, 0);
+  atomic_uint *use = begin_use(L, buffer);
+  for (size_t i = 0; i < range.count; i++) { /* the list has room, so nothing raises */
+    push_element(L, buffer->type, buffer_load(buffer, range.first + i));
+    lua_rawseti(L, -2, (lua_Integer)i + 1);
+  }
+  buffer_end_use(use);
+  return 1;
+}
+
+/* Pushes the list's elements as bytes, so that a value which does not fit leaves the buffer as it
+ * was. */
+static const void *push_list_as_bytes(lua_State *L, const Buffer *buffer, int list, size_t count) {
+  char *bytes = lua_newuserdatauv(L, count * buffer->width, 0);
+  for (size_t i = 0; i < count; i++, lua_pop(L, 1)) {
+    Element element;
+    lua_geti(L, list, (lua_Integer)i + 1);
+    if (!to_element(L, -1, buffer->type, &element))
+      luaL_error(L, "item %I of the list, %s, does not fit a buffer of type \"%s\"",
+                 (lua_Integer)i + 1, luaL_tolstring(L, -1, NULL), TYPE_NAMES[buffer->type]);
+    memcpy(bytes + i * buffer->width, &element, buffer->width);
+  }
+  return bytes;
+}
+
+/* (buffer, first, bytes or a list) */
+static int write_span(lua_State *L) {
   Buffer *buffer = check_buffer(L);
   lua_Unsigned first = (lua_Unsigned)luaL_checkinteger(L, 2) - 1;
-  luaL_checktype(L, 3, LUA_TSTRING);
-  size_t size;
-  const char *bytes = lua_tolstring(L, 3, &size);
-  size_t count = size / buffer->width;
-  luaL_argcheck(L, size % buffer->width == 0, 3, "the bytes are not a whole number of elements");
+  bool is_list = lua_istable(L, 3) || proxy_test(L, context_of(L), 3);
+  luaL_argexpected(L, is_list ? !lacks_list_part(L, 3) : lua_type(L, 3) == LUA_TSTRING, 3,
+                   "string or list");
+  lua_Unsigned size = is_list ? (lua_Unsigned)luaL_len(L, 3) : lua_rawlen(L, 3);
+  lua_Unsigned count = is_list ? size : size / buffer->width;
+  luaL_argcheck(L, is_list || size % buffer->width == 0, 3,
+                "the bytes are not a whole number of elements");
   if (first > buffer->length || count > buffer->length - first)
     return refuse_range(L, buffer, "the span to write");
+  const void *bytes = is_list ? push_list_as_bytes(L, buffer, 3, count) : lua_tostring(L, 3);
   atomic_uint *use = begin_use(L, buffer);
   buffer_write(buffer, first, count, bytes);
   buffer_end_use(use);
@@ -185,7 +219,7 @@ static int write_bytes(lua_State *L) {
 
 void buffer_add_methods(lua_State *L, Context *context) {
   static const luaL_Reg METHODS[] = {
-      {"fill", fill}, {"read", read_bytes}, {"write", write_bytes}, {0}};
+      {"fill", fill}, {"read", read_bytes}, {"toList", read_list}, {"write", write_span}, {0}};
   static const luaL_Reg METAMETHODS[] = {{"__newindex", set_element}, {"__len", length_of}, {0}};
   luaL_setfuncs(L, METAMETHODS, 0);
   lua_newtable(L);

@@ -123,6 +123,7 @@ typedef struct {
   Channel *channel;
   Handle *box;
   ChannelResult result;
+  bool has_waited;
 } Transit;
 
 /* The queue is at index 1, and the box lies under the deadline. */
@@ -139,19 +140,22 @@ static ChannelResult move_value(Transit *transit, Waiter *waiter, StopFlag stop)
   return result;
 }
 
-/* For a task that is to stop, the wait ends with no effect. Its caller then raises the interrupt.
- */
+/* For a task that is to stop, the wait ends with no effect. Cleanup may still make a move that
+ * needs no wait. */
 static bool attempt_move(void *argument, Waiter *waiter) {
   Transit *transit = argument;
   Job *job = job_in(context_of(transit->L));
   transit->result = move_value(transit, waiter, interrupt_flag(job));
-  if (transit->result == CHANNEL_STOPPED && interrupt_spares_cleanup(transit->L, job))
+  if (transit->result == CHANNEL_STOPPED && !transit->has_waited &&
+      interrupt_spares_cleanup(transit->L, job))
     transit->result = move_value(transit, waiter, (StopFlag){0});
+  transit->has_waited = true;
   return transit->result != CHANNEL_WOULD_BLOCK;
 }
 
-static ChannelResult go_on_moving(lua_State *L, lua_KFunction retry) {
+static ChannelResult go_on_moving(lua_State *L, int status, lua_KFunction retry) {
   Transit transit = transit_on_stack(L);
+  transit.has_waited = status == LUA_YIELD;
   Context *context = context_of(L);
   blocking_wait(L, context, (Goal){attempt_move, .argument = &transit}, kept_deadline(L), retry);
   if (transit.result == CHANNEL_STOPPED) interrupt_check(L, job_in(context));
@@ -160,21 +164,21 @@ static ChannelResult go_on_moving(lua_State *L, lua_KFunction retry) {
   return transit.result;
 }
 
-static bool go_on_putting(lua_State *L, lua_KFunction retry) {
-  ChannelResult result = go_on_moving(L, retry);
+static bool go_on_putting(lua_State *L, int status, lua_KFunction retry) {
+  ChannelResult result = go_on_moving(L, status, retry);
   if (result == CHANNEL_CLOSED) error_raise(L, context_of(L), "closed", "the queue is closed");
   return result == CHANNEL_OK;
 }
 
 static int finish_put(lua_State *L, int status, lua_KContext unused) {
-  (void)status, (void)unused;
-  go_on_putting(L, finish_put);
+  (void)unused;
+  go_on_putting(L, status, finish_put);
   return 0;
 }
 
 static int finish_offer(lua_State *L, int status, lua_KContext unused) {
-  (void)status, (void)unused;
-  lua_pushboolean(L, go_on_putting(L, finish_offer));
+  (void)unused;
+  lua_pushboolean(L, go_on_putting(L, status, finish_offer));
   return 1;
 }
 
@@ -203,7 +207,7 @@ static int receive_item(lua_State *L) {
 static int finish_take(lua_State *L, int status, lua_KContext unused) {
   Context *context = context_of(L);
   (void)unused;
-  if (go_on_moving(L, finish_take) != CHANNEL_OK) {
+  if (go_on_moving(L, status, finish_take) != CHANNEL_OK) {
     lua_pushnil(L);
     return 1;
   }
@@ -328,9 +332,9 @@ static void push_permit(lua_State *L, int64_t count) {
 }
 
 /* A task that was interrupted before it got its permits gives them back. */
-static int return_permit(lua_State *L) {
+static int return_permit(lua_State *L, bool has_waited) {
   Job *job = job_in(context_of(L));
-  if (stop_flag_is_set(interrupt_flag(job)) && !interrupt_spares_cleanup(L, job)) {
+  if (stop_flag_is_set(interrupt_flag(job)) && (has_waited || !interrupt_spares_cleanup(L, job))) {
     semaphore_release(handle_object(L, ACQUIRE_SEMAPHORE),
                       *(int64_t *)lua_touserdata(L, ACQUIRE_PERMIT));
     interrupt_check(L, job);
@@ -342,11 +346,14 @@ static int return_permit(lua_State *L) {
 
 static bool try_ticket(void *ticket, Waiter *waiter) { return ticket_redeem(ticket, waiter); }
 
+static void set_ticket_aside(void *ticket) { ticket_leave_line(ticket); }
+
 static int go_on_acquiring(lua_State *L, int status, lua_KContext unused) {
-  Goal goal = {try_ticket, .argument = handle_object(L, ACQUIRE_TICKET)};
+  Goal goal = {try_ticket, .argument = handle_object(L, ACQUIRE_TICKET),
+               .set_aside = set_ticket_aside};
   (void)status, (void)unused;
   if (blocking_wait(L, context_of(L), goal, kept_deadline(L), go_on_acquiring))
-    return return_permit(L);
+    return return_permit(L, true);
   lua_pushboolean(L, false);
   return 1;
 }
@@ -355,10 +362,10 @@ static int go_on_acquiring(lua_State *L, int status, lua_KContext unused) {
 static int acquire_until(lua_State *L, Semaphore *semaphore, int64_t count, Nanos deadline) {
   lua_settop(L, ACQUIRE_SEMAPHORE);
   push_permit(L, count);
-  if (semaphore_try_acquire(semaphore, count)) return return_permit(L);
+  if (semaphore_try_acquire(semaphore, count)) return return_permit(L, false);
   Handle *box = handle_new(L, context_of(L), KIND_OPAQUE);
   lua_toclose(L, ACQUIRE_TICKET);
-  handle_fill(L, box, semaphore_join_line(semaphore, count));
+  handle_fill(L, box, ticket_new(semaphore, count));
   keep_deadline(L, deadline);
   return go_on_acquiring(L, LUA_OK, 0);
 }

@@ -452,7 +452,10 @@ static int submit_to_host(lua_State *L) {
   TaskSet *scope = job_in(context) ? task_options(job_in(context)->task)->scope : NULL;
   Task *task =
       submit_make_future(L, context, &request, scope ? &(TaskOptions){.scope = scope} : NULL);
-  if (submit_send(&request, task, NULL) == VERDICT_ACCEPTED) return 1;
+  Verdict verdict = submit_send(&request, task, NULL);
+  if (task_status(task) == STATUS_SHUT_OUT && interrupt_is_in_hook())
+    return luaL_error(L, "submitToHost: the script has ended, so the host runs no more tasks");
+  if (verdict == VERDICT_ACCEPTED) return 1;
   future_settle(&task->future, STATUS_CANCELLED);
   return raise_no_memory(L);
 }

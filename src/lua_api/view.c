@@ -232,7 +232,7 @@ Target check_target(lua_State *L, const Context *context, int index) {
 bool target_adopt(Target target, TaskSet *scope, Future *future) {
   const View *view = target.view;
   bool is_c_task = task_of(future) && task_of(future)->flags & TASK_NATIVE;
-  unsigned harm = task_options(task_of(future))->may_fail ? JOIN_HARMLESSLY : 0;
+  unsigned harm = task_harm(task_of(future));
   if (view &&
       !task_set_add(view->members, future, (is_c_task ? JOIN_LIGHTLY : JOIN_PLAINLY) | harm))
     return false;

@@ -174,6 +174,14 @@ static bool may_replace_worker(const Scheduler *self) {
          self->workers.replaced_count < rules_most_replaced(&self->settings.sizing);
 }
 
+/* The other runs of a stuck worker are in its Lua state, and cannot move to another worker. */
+static void fail_bystanders(Link *runs) {
+  for (Link *link = runs->next, *next; link != runs; link = next) {
+    next = link->next;
+    if (!task_interruption(run_at(link)->run.task)) alarms_interrupt(run_at(link), STATUS_STUCK);
+  }
+}
+
 /* The new worker is started once the stuck worker's lock is free. */
 static void note_stuck_worker(Scheduler *self, WorkerRecord *record, Nanos now) {
   if (!record->is_stuck) record->stuck_since = now;
@@ -181,6 +189,10 @@ static void note_stuck_worker(Scheduler *self, WorkerRecord *record, Nanos now) 
   record->is_stuck = true;
   if (record->mode == WORKER_BUSY && may_replace_worker(self))
     workers_set_mode(record, WORKER_STUCK);
+  if (now - record->stuck_since >= STUCK_PATIENCE) {
+    fail_bystanders(&record->runs.executing);
+    fail_bystanders(&record->runs.suspended);
+  }
   Nanos waited_since = nanos_max(record->stuck_since, self->alarms.closing_since);
   if (record->is_left || now < nanos_add(waited_since, STUCK_PATIENCE)) return;
   record->is_left = true;

@@ -21,7 +21,8 @@ PoolStats pool_stats(Pool *pool) {
                      .size = size,
                      .active = active < size ? active : size,
                      .largest = self->workers.largest,
-                     .queued = scheduler_waiting(self) + deques_size(&self->deques),
+                     .queued = scheduler_without_reports(self, scheduler_waiting(self)) +
+                               deques_size(&self->deques),
                      .reserved = self->reservation_count,
                      .steals = deques_steals(&self->deques),
                      .completed = self->completed_by_leavers,
@@ -36,6 +37,9 @@ PoolStats pool_stats(Pool *pool) {
   }
   stats.tasks += stats.completed + stats.queued + self->helped.begun;
   stats.completed += self->helped.completed;
+  size_t reports = pool->begun_reports;
+  stats.tasks -= reports < stats.tasks ? reports : stats.tasks;
+  stats.completed -= reports < stats.completed ? reports : stats.completed;
   pool_unlock(self);
   return stats;
 }

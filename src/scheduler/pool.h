@@ -69,7 +69,9 @@ typedef struct Pool {
   uint64_t id;
   atomic_int state;       /* a RunState; written under the pool's lock */
   atomic_bool is_drained; /* likewise written: it is shut down, and its workers are leaving */
-  atomic_uint reloads;    /* a worker's Lua state is stale when this has risen */
+  /* Of the tasks that only report errors, which take no room in the queue, and are not counted. */
+  atomic_size_t waiting_reports, begun_reports;
+  atomic_uint reloads; /* a worker's Lua state is stale when this has risen */
 } Pool;
 
 static inline RunState pool_state(const Pool *pool) { return (RunState)pool->state; }

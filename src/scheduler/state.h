@@ -275,9 +275,16 @@ static inline void scheduler_note_change(Scheduler *self) {
   self->has_changed |= self->pool.link->changes->is_watched;
 }
 
+/* A report is counted from just before it is queued until just after it has left the queue. */
+static inline size_t scheduler_without_reports(const Scheduler *self, size_t tasks) {
+  size_t reports = self->pool.waiting_reports;
+  return tasks > reports ? tasks - reports : 0;
+}
+
 static inline Load scheduler_load(const Scheduler *self) {
   ASSERT_POOL_LOCKED(self);
-  return (Load){self->workers.size, self->workers.idle_count, self->queue.size, self->holds.count};
+  return (Load){self->workers.size, self->workers.idle_count,
+                scheduler_without_reports(self, self->queue.size), self->holds.count};
 }
 
 /* The tasks in the queue, and the tasks that are held back. */

@@ -588,10 +588,11 @@ typedef struct {
   Task *original; /* retained */
 } Succession;
 
+/* The original is published here, since the watchdog may be using its link. */
 static Future *on_successor_done(Listener *listener, Future *successor) {
   Future *original = &((Succession *)listener)->original->future;
   memory_free(listener);
-  if (future_decide_like(original, successor, false)) return original;
+  if (future_decide_like(original, successor, false)) future_publish(original);
   object_release(original);
   return NULL;
 }
@@ -644,7 +645,8 @@ void task_start_successor(Task *original) {
     future_settle(&original->future, STATUS_TIME_LIMIT);
   } else if (!appoint_successor(original, successor, succession)) {
     future_cancel(&successor->future, false);
-  } else if ((scope && !task_set_add(scope, &successor->future, JOIN_SCOPES_ONLY)) ||
+  } else if ((scope &&
+              !task_set_add(scope, &successor->future, JOIN_SCOPES_ONLY | task_harm(original))) ||
              pool_submit_exempt(pool, successor) != VERDICT_ACCEPTED) {
     future_settle(&successor->future, STATUS_TIME_LIMIT);
   }

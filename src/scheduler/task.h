@@ -229,6 +229,11 @@ static inline const TaskOptions *task_options(const Task *task) {
   return task && task->flags & TASK_HAS_EXTRAS ? &task_extras(task)->options : &NONE;
 }
 
+/* What to add to the way in which the task, which may be NULL, joins a set. */
+static inline Joining task_harm(const Task *task) {
+  return task_options(task)->may_fail ? JOIN_HARMLESSLY : JOIN_PLAINLY;
+}
+
 static inline bool task_is_timed(const Task *task) {
   return task_options(task)->time_limit || task_options(task)->expires;
 }

@@ -47,9 +47,9 @@ struct Ticket {
   Semaphore *semaphore; /* immutable, and retained */
   int64_t count;        /* immutable */
   /* Guarded by the semaphore's lock. */
-  Link link; /* in the line until it is served */
+  Link link; /* in the line, while the ticket waits to be served */
   Link waiters;
-  bool is_redeemed;
+  bool is_out; /* it is not in the line, and has no permits to hand over */
 };
 
 /* With the lock held. */
@@ -79,38 +79,43 @@ bool semaphore_try_acquire(Semaphore *semaphore, int64_t count) {
   return takes;
 }
 
-static void ticket_clear(Object *object) {
-  Ticket *ticket = (Ticket *)object;
+void ticket_leave_line(Ticket *ticket) {
   Semaphore *semaphore = ticket->semaphore;
   monitor_lock(&semaphore->monitor);
-  bool has_permits = !ticket->link.next && !ticket->is_redeemed;
+  bool has_permits = !ticket->link.next && !ticket->is_out;
   if (ticket->link.next) list_remove(&ticket->link);
+  ticket->is_out = true;
   ASSERT(list_is_empty(&ticket->waiters));
   add_permits_and_serve(semaphore, has_permits ? ticket->count : 0);
   monitor_unlock(&semaphore->monitor);
-  object_release(semaphore);
 }
 
-Ticket *semaphore_join_line(Semaphore *semaphore, int64_t count) {
+static void ticket_clear(Object *object) {
+  ticket_leave_line((Ticket *)object);
+  object_release(((Ticket *)object)->semaphore);
+}
+
+Ticket *ticket_new(Semaphore *semaphore, int64_t count) {
   static const ObjectType TICKET = {KIND_OPAQUE, .clear = ticket_clear};
   Ticket *ticket = object_new(&TICKET, sizeof *ticket);
   if (!ticket) return NULL;
   ticket->semaphore = object_retain(semaphore);
   ticket->count = count;
+  ticket->is_out = true;
   list_init(&ticket->waiters);
-  monitor_lock(&semaphore->monitor);
-  list_append(&semaphore->line, &ticket->link);
-  add_permits_and_serve(semaphore, 0);
-  monitor_unlock(&semaphore->monitor);
   return ticket;
 }
 
 bool ticket_redeem(Ticket *ticket, Waiter *waiter) {
-  Monitor *monitor = &ticket->semaphore->monitor;
-  monitor_lock(monitor);
-  bool is_served = ticket->is_redeemed = !ticket->link.next;
-  if (!is_served) monitor_enlist(monitor, &ticket->waiters, waiter);
-  monitor_unlock(monitor);
+  Semaphore *semaphore = ticket->semaphore;
+  monitor_lock(&semaphore->monitor);
+  if (ticket->is_out) {
+    list_append(&semaphore->line, &ticket->link);
+    add_permits_and_serve(semaphore, 0);
+  }
+  bool is_served = ticket->is_out = !ticket->link.next;
+  if (!is_served) monitor_enlist(&semaphore->monitor, &ticket->waiters, waiter);
+  monitor_unlock(&semaphore->monitor);
   return is_served;
 }
 
@@ -121,6 +126,8 @@ bool ticket_redeem(Ticket *ticket, Waiter *waiter) {
 struct Channel {
   Object object;
   size_t capacity; /* immutable */
+  bool is_charged; /* immutable: a confined task has made it, so its ring counts against an account
+                    */
   Monitor monitor; /* guards the rest */
   bool closed;
   BoxedMessage **ring;
@@ -144,6 +151,7 @@ Channel *channel_new(size_t capacity) {
   Channel *channel = object_new(&CHANNEL, sizeof *channel);
   if (!channel) return NULL;
   channel->capacity = capacity;
+  channel->is_charged = memory_account() != NULL;
   monitor_init(&channel->monitor, LOCK_LEAF);
   list_init(&channel->putters);
   list_init(&channel->takers);
@@ -152,7 +160,9 @@ Channel *channel_new(size_t capacity) {
 
 static bool grow(Channel *channel) {
   size_t ring_size = channel->ring_size ? 2 * channel->ring_size : FIRST_RING;
+  Account *account = memory_charge_to(channel->is_charged ? memory_account() : NULL);
   BoxedMessage **ring = memory_alloc(ring_size * sizeof(BoxedMessage *));
+  memory_charge_to(account);
   if (!ring) return false;
   for (size_t i = 0; i < channel->size; i++) ring[i] = *slot(channel, i);
   memory_free(channel->ring);

@@ -50,11 +50,15 @@ INTERNAL void semaphore_release(Semaphore *semaphore, int64_t count);
 typedef struct Ticket Ticket;
 
 /* NULL when out of memory. */
-INTERNAL Ticket *semaphore_join_line(Semaphore *semaphore, int64_t count);
+INTERNAL Ticket *ticket_new(Semaphore *semaphore, int64_t count);
 
 /* True if the permits are now the caller's. If not, it has enlisted the waiter, which may be NULL.
  */
 INTERNAL bool ticket_redeem(Ticket *ticket, Waiter *waiter);
+
+/* Gives back what the ticket was served. The next ticket_redeem joins the line at its end, as the
+ * first does. */
+INTERNAL void ticket_leave_line(Ticket *ticket);
 
 /* ---- Blocking queue ---- */
 

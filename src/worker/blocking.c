@@ -104,8 +104,11 @@ bool blocking_wait(lua_State *L, Context *context, Goal goal, Nanos deadline, lu
   const Job *job = job_in(context);
   Deadlock found = job && job->run ? wait_take_deadlock(job->run, goal) : NO_DEADLOCK;
   while (!goal.attempt || !goal.attempt(goal.argument, NULL)) {
+    bool yields = retry && yields_to_imap(L, context, deadline);
+    if (goal.set_aside && (yields || (!job && ctrl_c_is_on_its_way(context))))
+      goal.set_aside(goal.argument);
     check_for_stop(L, &waiter);
-    if (retry && yields_to_imap(L, context, deadline)) lua_yieldk(L, 0, 0, retry);
+    if (yields) lua_yieldk(L, 0, 0, retry);
     WaitPlan plan = plan_lua_wait(L, &waiter, goal, deadline, retry != NULL);
     plan.deadlock = found;
     found = NO_DEADLOCK;

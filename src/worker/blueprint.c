@@ -111,6 +111,7 @@ Blueprint *blueprint_copy(const Blueprint *blueprint, const Message *hooks) {
   copy->is_confined = blueprint->is_confined;
   copy->has_hooks = blueprint->has_hooks;
   copy->has_on_error = blueprint->has_on_error;
+  copy->only_reports = true;
   copy->warns = blueprint->warns;
   copy->search = object_retain(blueprint->search);
   copy->hooks = message_share(hooks);

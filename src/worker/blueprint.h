@@ -61,8 +61,10 @@ typedef struct {
   Account *account;     /* its own, in a confined pool with a limit: see state/context.h */
   uint64_t max_tasks;   /* 0 for none */
   bool has_checks, is_confined;
-  bool has_hooks;          /* in `hooks`, so even a C task needs a Lua state */
-  bool has_on_error;       /* among them */
+  bool has_hooks;    /* in `hooks`, so even a C task needs a Lua state */
+  bool has_on_error; /* among them */
+  bool only_reports; /* for a pool that has terminated, so `init` and `finalize` must not run again
+                      */
   atomic_bool expects_lua; /* a Lua task has come, so a new worker opens its state at once */
   bool warns;              /* warnings were on in the state that made the pool */
   Object *search;          /* how the pool's maker found modules */

@@ -32,6 +32,7 @@ typedef struct {
   Nanos began, stops_at;
   size_t least_room; /* under a memoryLimit, no call begins with less room than this; else 0 */
   enum { AWAITS_NOTHING, AWAITS_RESULT, AWAITS_COMBINED } awaits;
+  bool catches; /* the errors of its calls; a task that may be retried does not */
   bool is_watch_due, is_over;
 } Calls;
 
@@ -398,9 +399,9 @@ static void push_reseed(lua_State *L, Job *job) {
 
 /* The worker's own xpcall passes an interrupt on, and ends what an error has left unfinished. */
 static void push_calling(lua_State *L, Calls *calls) {
-  if (calls->rules->continues_on_error) push_standard(L, calls->job, STANDARD_GLOBALS, "xpcall");
+  if (calls->catches) push_standard(L, calls->job, STANDARD_GLOBALS, "xpcall");
   lua_pushcfunction(L, make_calls);
-  if (calls->rules->continues_on_error) failure_push_handler(L, &calls->job);
+  if (calls->catches) failure_push_handler(L, &calls->job);
   for (int field = CALLS_FUNCTION; field <= CALLS_BASE; field++)
     lua_rawgeti(L, BODY_CAPTURES, field);
   lua_pushvalue(L, BODY_RESEED);
@@ -412,7 +413,7 @@ static void push_calling(lua_State *L, Calls *calls) {
  * A state that has run out of memory is about to be replaced, so the calls go on in another.
  */
 static bool survives_failure(lua_State *L, Calls *calls) {
-  if (!calls->rules->continues_on_error || lua_toboolean(L, BODY_RESEED + 1)) return false;
+  if (!calls->catches || lua_toboolean(L, BODY_RESEED + 1)) return false;
   if (calls->awaits == AWAITS_NOTHING || calls->job->stopped_by) lua_error(L);
   bool is_memory_error = compat_is_memory_error(L, -1);
   send_failure(L, calls, is_memory_error ? LUA_ERRMEM : LUA_ERRRUN);
@@ -448,7 +449,12 @@ int chunk_run(lua_State *L, Job *job, Chunk *chunk) {
   const Captures *captures = chunk->captures;
   Nanos began = clock_now();
   Calls *calls = lua_newuserdatauv(L, sizeof *calls, 0);
-  *calls = (Calls){job, chunk, &captures->rules, push_attempt(L, job), .next_item = chunk->start};
+  *calls = (Calls){job,
+                   chunk,
+                   &captures->rules,
+                   push_attempt(L, job),
+                   .next_item = chunk->start,
+                   .catches = captures->rules.continues_on_error && !task_may_retry(job->task)};
   push_captures(L, job, chunk);
   if (job->state && job->state->blueprint->has_checks) {
     lua_rawgeti(L, BODY_CAPTURES, CALLS_FUNCTION);

@@ -8,6 +8,7 @@
 #include "values/decode.h"
 #include "values/encode.h"
 #include "values/modules.h"
+#include "worker/interrupt.h"
 
 /* ---- Traceback ---- */
 
@@ -53,7 +54,9 @@ static int trace(lua_State *L) {
   luaL_traceback(L, L, NULL, (int)lua_tointeger(L, 2));
   const char *text = lua_tolstring(L, -1, &length);
   object_release(job->traceback);
+  Account *account = job_charge_for_results(job);
   job->traceback = blob_new(text, length);
+  memory_charge_to(account);
   return 0;
 }
 
@@ -69,9 +72,7 @@ static void call_leniently(lua_State *L, Job *job, lua_CFunction function, int l
   lua_pushlightuserdata(L, job);
   lua_pushinteger(L, level);
   if (top > 0) lua_pushvalue(L, top);
-  Account *account = job_charge_for_results(job);
   if (lua_pcall(L, 2 + (top > 0), 0, 0) != LUA_OK) lua_pop(L, 1);
-  memory_charge_to(account);
   set_lenient(job, false);
 }
 
@@ -319,11 +320,14 @@ static bool try_describing(lua_State *L, Job *job, Effort effort) {
 }
 
 /* For the error on top, which does not fit a confined state's limit. */
-static Message *encode_excerpt(lua_State *L) {
+static Message *encode_excerpt(lua_State *L, const Job *job) {
   char text[320];
   snprintf(text, sizeof text, "%.200s... (the rest of the error does not fit the memoryLimit)",
            lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : luaL_typename(L, -1));
-  return encode_text(text);
+  Account *account = job_charge_for_results(job);
+  Message *excerpt = encode_text(text);
+  memory_charge_to(account);
+  return excerpt;
 }
 
 /* Pops an error, and makes it the job's outcome. */
@@ -338,7 +342,7 @@ static void describe_outcome(lua_State *L, Job *job, int call_status) {
       lua_type(L, -1) == LUA_TSTRING)
     job->outcome = (Outcome){.status = STATUS_FAILED, .result = encode_text(lua_tostring(L, -1))};
   if (job->outcome.status == STATUS_FAILED && !job->outcome.result)
-    job->outcome.result = encode_excerpt(L);
+    job->outcome.result = encode_excerpt(L, job);
   lua_pop(L, 1);
 }
 
@@ -488,8 +492,7 @@ static void suppress_or_report(lua_State *L, Context *context, int error, Failur
 int failure_read_outcome(lua_State *L, Context *context, Future *future) {
   int count = decode_outcome(L, context, future);
   if (future_status(future) == STATUS_OK) return count;
-  if (job_in(context))
-    job_in(context)->has_had_effect = true; /* it is to raise or keep the error */
+  interrupt_note_effect(job_in(context)); /* the job is to raise or keep the error */
   Failure *failure;
   for (size_t i = 0; (failure = future_failure(future, i)); i++) {
     if (failure_is_outcome_of(failure, future))

@@ -158,10 +158,13 @@ static void keep_last_attempt(Job *job) {
     hide_outcome(job, status);
 }
 
-/* Whether a reader of the future, or the scope or the bulk call that has stopped the task, is yet
- * to look. */
+/*
+ * Whether a reader of the future, or the scope or the bulk call that has stopped the task, is yet
+ * to look. A future that has lost an `anyOf` decides for itself which errors count.
+ */
 static bool will_be_looked_at(const Job *job) {
   const Future *future = &job->task->future;
+  if (future->state & STATE_HAS_LOST) return true;
   if (future_is_done(future))
     return future_status(future) == STATUS_CANCELLED && future_cause(future) >= CAUSE_SCOPE_FAILURE;
   return !job->outcome.again && !(job->task->flags & TASK_DETACHED) && !job_is_periodic(job);

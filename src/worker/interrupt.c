@@ -288,6 +288,8 @@ DebugHook debug_hook_get(lua_State *L) {
 /* The instructions that a job gets after interrupt_note_effect; and for all reasons together. */
 #define STEPS_AFTER_EFFECT 100
 #define MOST_LATE_STEPS 2000
+/* An older effect gets one instruction, which is enough for `local permit <close> = ...`. */
+#define FRESH_EFFECT (50 * MILLISECOND)
 #define MOST_LEVELS_IN_CLEANUP 16
 
 static bool answer_in_hook(lua_State *L, Job *job);
@@ -510,8 +512,9 @@ bool interrupt_spares_cleanup(lua_State *L, const Job *job) {
 static bool may_take_late_step(lua_State *L, Job *job) {
   if (job->deliveries > 0 || job->late_steps >= MOST_LATE_STEPS) return false;
   if (job->has_had_effect) job->steps_granted = job->late_steps + STEPS_AFTER_EFFECT;
+  bool is_fresh = job->has_had_effect || clock_real_coarse() - job->last_effect < FRESH_EFFECT;
   job->has_had_effect = false;
-  bool may = job->late_steps < job->steps_granted || interrupt_spares_cleanup(L, job);
+  bool may = (is_fresh && job->late_steps < job->steps_granted) || interrupt_spares_cleanup(L, job);
   job->late_steps += may;
   return may;
 }

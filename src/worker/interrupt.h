@@ -85,7 +85,9 @@ static inline StopFlag interrupt_flag(const Job *job) {
  * instructions before an interrupt, so that a `<close>` variable can take charge of what has moved.
  */
 static inline void interrupt_note_effect(Job *job) {
-  if (job) job->has_had_effect = true;
+  if (!job) return;
+  job->has_had_effect = true;
+  job->last_effect = clock_real_coarse();
 }
 
 /* Whether L is in a __close handler that may still finish before the interrupt. Never raises. */

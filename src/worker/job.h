@@ -101,6 +101,7 @@ typedef struct State {
   int written_files; /* a registry reference: the weak set of files that may need a flush */
   int kept_captures; /* a registry reference, or 0: see chunk.c */
   Crowding crowding;
+  size_t spare_room;   /* see retire_full_state */
   Nanos handovers_owe; /* the worker hands nothing over until then, to make up for wasted time */
   StateMemory memory;
 } State;
@@ -180,6 +181,7 @@ struct Job {
   size_t last_delivery; /* the context's count after the last of those */
   Status stopped_by;
   bool has_had_effect; /* it has taken an item, a permit or an error; see interrupt_note_effect */
+  Nanos last_effect;
 
   int late_steps, steps_granted; /* instructions that it has run, and may run, before a delivery */
   bool has_yielded_to_stop;

@@ -22,12 +22,48 @@ typedef struct {
   Embedding *embedding;
   Pool *pool;
   Message *hooks; /* the pool's, if they include `onError` */
+  Pool *carrier;  /* in which its task waits */
   Way next_way;
+  Link link; /* guarded by the lock of `travelling`, in which it is from its first task on */
 } UnreadError;
 
 static atomic_bool is_exiting;
 
-static void release_error(void *error) { object_release(error); }
+/* The errors that are on their way to `onError`. Whoever takes an error out tells the user. */
+static struct {
+  ProcessLock lock; /* guards the rest */
+  uint32_t generation;
+  Link errors;
+} travelling;
+
+/* A forked child leaves its parent's errors to the parent. */
+static void lock_travelling(void) {
+  process_lock(&travelling.lock);
+  if (travelling.errors.next && travelling.generation == process_generation) return;
+  travelling.generation = process_generation;
+  list_init(&travelling.errors);
+}
+
+/* Whether the caller is to tell the user. */
+static bool end_journey(UnreadError *error) {
+  if (error->next_way == BY_OWN_POOL) return true;
+  lock_travelling();
+  bool is_travelling = error->link.next != NULL;
+  if (is_travelling) list_remove(&error->link);
+  process_unlock(&travelling.lock);
+  return is_travelling;
+}
+
+static void leave_carrier(UnreadError *error) {
+  if (error->carrier) error->carrier->waiting_reports--;
+  object_release(error->carrier);
+  error->carrier = NULL;
+}
+
+static void release_error(void *error) {
+  leave_carrier(error);
+  object_release(error);
+}
 
 /* With a lease, or NULL. */
 static Pool *new_reporter(const UnreadError *error) {
@@ -35,12 +71,9 @@ static Pool *new_reporter(const UnreadError *error) {
   const PoolConfig *own = &error->pool->config;
   Blueprint *blueprint = blueprint_copy(blueprint_of(error->pool), error->hooks);
   if (!blueprint) return NULL;
-  PoolConfig config = {ORDER_FIFO,
-                       .manual = own->manual,
-                       .has_finalize = own->has_finalize,
-                       .has_init = own->has_init,
-                       .stack_size = own->stack_size,
-                       .runner = own->runner,
+  PoolConfig config = {ORDER_FIFO, .manual = own->manual,
+
+                       .stack_size = own->stack_size, .runner = own->runner,
                        .blueprint = &blueprint->object};
   memcpy(config.name, own->name, sizeof config.name);
   Pool *pool = pools_new(group_of(error->pool), config, &SETTINGS, NULL);
@@ -66,6 +99,8 @@ static void submit_report(Pool *pool, UnreadError *error) {
     return;
   }
   TaskOptions options = {.name = error->name, .is_report = true};
+  error->carrier = object_retain(pool);
+  pool->waiting_reports++;
   Task *task = native_new(pool, (Native){.argument = error}, release_error, &options, TASK_EXEMPT);
   if (!task) return;
   future_claim_report(&task->future);
@@ -77,6 +112,11 @@ static void submit_report(Pool *pool, UnreadError *error) {
 static void try_next_way(UnreadError *error) {
   VirtualSystem *system = virtual_current();
   Way way = error->next_way++;
+  if (way == BY_OWN_POOL) {
+    lock_travelling();
+    list_append(&travelling.errors, &error->link);
+    process_unlock(&travelling.lock);
+  }
   if (object_is_across_simulation(error->pool)) virtual_enter(NULL);
   Pool *made = way == BY_NEW_REPORTER ? new_reporter(error) : NULL;
   Pool *pool = way == BY_OWN_POOL ? object_retain(error->pool)
@@ -102,7 +142,7 @@ static void unread_error_clear(Object *object) {
     try_next_way(error);
     return;
   }
-  if (error->report.is_due)
+  if (error->report.is_due && end_journey(error))
     failure_print(is_exiting ? NULL : error->embedding, place_of(error->pool), error->name,
                   error->status, error->result);
   message_release(error->result);
@@ -113,8 +153,26 @@ static void unread_error_clear(Object *object) {
   memory_free(error);
 }
 
+/* False if no error was on its way. A worker may free the error meanwhile. */
+static bool print_travelling_error(void) {
+  lock_travelling();
+  Link *link = list_pop(&travelling.errors);
+  const UnreadError *error = link ? CONTAINER_OF(link, UnreadError, link) : NULL;
+  Status status = error ? error->status : STATUS_OK;
+  Pool *pool = error ? object_retain(error->pool) : NULL;
+  Blob *name = error ? object_retain(error->name) : NULL;
+  Message *result = error && error->result ? message_share(error->result) : NULL;
+  process_unlock(&travelling.lock);
+  if (link) failure_print(NULL, place_of(pool), name, status, result);
+  message_release(result);
+  object_release(name);
+  object_release(pool);
+  return link != NULL;
+}
+
 static void report_at_exit(void) {
   is_exiting = true;
+  while (print_travelling_error()) continue;
   failures_report_all(NULL);
 }
 
@@ -174,9 +232,11 @@ Outcome reports_run(State *state, Task *task) {
   memcpy(&native, message_bytes(task->values), sizeof native);
   UnreadError *error = native.argument;
   error->report.is_due = false;
+  task_pool(task)->begun_reports++;
+  leave_carrier(error);
   future_propose(&task->future, error->result ? message_share(error->result) : NULL);
   future_settle(&task->future, error->status);
-  hooks_report(state, task, error->status, error->result);
+  if (end_journey(error)) hooks_report(state, task, error->status, error->result);
   native_release_argument(task);
   return (Outcome){.status = STATUS_OK};
 }

@@ -110,7 +110,7 @@ static int receive_hooks(lua_State *L) {
 }
 
 static int call_with_name(lua_State *L, const State *state, Hook hook) {
-  if (!hooks_push(L, state, hook)) return 0;
+  if (state->blueprint->only_reports || !hooks_push(L, state, hook)) return 0;
   lua_pushstring(L, state->name);
   lua_call(L, 1, 0);
   return 0;
@@ -230,9 +230,12 @@ static void retire_state(State *state) {
   if (state->jobs == 0) state_close(state);
 }
 
+#define LEAST_SPARE_ROOM ((size_t)64 << 10)
+
 /*
  * For a state in which a task has met the limit. What that task has left there, as in a global,
- * must not fail the state's suspended tasks, so they get a whole limit's room beside it.
+ * must not fail the state's suspended tasks, so they get a whole limit's room beside it. In
+ * a confined pool the room halves each time, so that the state stays near twice its limit.
  */
 static void retire_full_state(State *state) {
   size_t limit = state->blueprint->memory_limit;
@@ -241,7 +244,10 @@ static void retire_full_state(State *state) {
     state->memory.is_lenient = true;
     lua_gc(state->L, LUA_GCCOLLECT);
     state->memory.is_lenient = false;
-    state->context->pacing.limit = state->memory.limit = state->memory.used + limit;
+    state->spare_room =
+        state->blueprint->is_confined ? (state->spare_room ? state->spare_room : limit) / 2 : limit;
+    if (state->spare_room < LEAST_SPARE_ROOM) state->spare_room = LEAST_SPARE_ROOM;
+    state->context->pacing.limit = state->memory.limit = state->memory.used + state->spare_room;
   }
   retire_state(state);
 }

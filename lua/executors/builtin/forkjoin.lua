@@ -13,7 +13,7 @@ local reclaim = internal.reclaim
 ---@return true? areKept
 local function keep(results, first, ok, ...)
   internal.endHandover(ok)
-  if ok then internal.gather(results, first, 0, ...) end
+  if ok then internal.gather(results, first, ...) end
   return ok
 end
 
