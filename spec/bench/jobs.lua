@@ -140,17 +140,18 @@ local function serially(name, data, batches)
   return sums
 end
 
----Adds a workload for each job, which gives its rate, its seconds and the peak of memory.
----`contestant(name, data, batches, add)` calls `add` with each batch's sums. Nil means serial.
+---Adds a workload for each job, which gives its rate, its seconds, the peak of memory, and what
+---the contestant returns. `contestant(name, data, batches, add)` calls `add` with sums until it has
+---given those of all the batches. Nil means serial.
 function jobs.offer(workloads, suffix, now, contestant)
   local common = require "spec.bench.common"
   for _, name in ipairs(jobs.NAMES) do
     workloads[name .. suffix] = function(size)
       local data, batches = jobs[name].make(size)
       collectgarbage()
-      local total, began = {}, now()
+      local total, began, remark = {}, now(), nil
       if contestant then
-        contestant(name, data, batches, function(sums)
+        remark = contestant(name, data, batches, function(sums)
           for key, number in pairs(sums) do total[key] = (total[key] or 0) + number end
         end)
       else
@@ -160,7 +161,7 @@ function jobs.offer(workloads, suffix, now, contestant)
       for key, number in pairs(contestant and serially(name, data, batches) or {}) do
         common.check(total[key], number)
       end
-      return 1 / seconds, seconds, peak
+      return 1 / seconds, seconds, peak, remark
     end
   end
 end

@@ -1,7 +1,6 @@
--- Frozen tables, and the whole jobs that use them.
+-- Frozen tables.
 
 local common = require "spec.bench.common"
-local jobs = require "spec.bench.jobs"
 local pools = require "spec.bench.pools"
 local Executors = require "executors"
 
@@ -74,24 +73,5 @@ function run.peak(workers, count)
   for _, future in ipairs(futures) do check(future:get(), common.sumRecords(records)) end
   return common.bytes("VmHWM"), seconds
 end
-
-jobs.offer(run, "Serial", now)
-
----What this machine can do at best: two processes that share nothing, with half of the input each.
-for _, name in ipairs(jobs.NAMES) do
-  run[name .. "Processes"] = function(size)
-    return common.slowerOfTwo(("%sSerial %d"):format(name, size // 2))
-  end
-end
-
----The time includes starting the pool, and freezing.
-jobs.offer(run, "Pooled", now, function(name, data, batches, add)
-  local pool <close> = Executors.newFixedThreadPool(2)
-  local frozen, futures = Executors.freeze(data), {}
-  for i, batch in ipairs(batches) do
-    futures[i] = pool:submit(jobs[name].work, frozen, batch, {})
-  end
-  for future in Executors.asCompleted(futures) do add(future:get()) end
-end)
 
 common.main(run)

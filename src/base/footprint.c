@@ -6,7 +6,7 @@
  * A thread keeps a private count up to this size, so that small messages do not contend for the
  * total.
  */
-#define BATCH ((ptrdiff_t)16 << 10)
+#define FLUSHED_AT ((ptrdiff_t)16 << 10)
 
 INTERNAL_VARIABLE _Atomic ptrdiff_t footprint_bytes;
 static THREAD_LOCAL ptrdiff_t unflushed;
@@ -17,11 +17,11 @@ void footprint_flush(void) {
 }
 
 void footprint_add(size_t bytes) {
-  if ((unflushed += (ptrdiff_t)bytes) >= BATCH) footprint_flush();
+  if ((unflushed += (ptrdiff_t)bytes) >= FLUSHED_AT) footprint_flush();
 }
 
 void footprint_remove(size_t bytes) {
-  if ((unflushed -= (ptrdiff_t)bytes) <= -BATCH) footprint_flush();
+  if ((unflushed -= (ptrdiff_t)bytes) <= -FLUSHED_AT) footprint_flush();
 }
 
 /* ---- Charges ---- */

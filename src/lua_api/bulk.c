@@ -33,7 +33,7 @@ static void set_flag(lua_State *L, const char *key, bool value) {
   lua_setfield(L, -2, key);
 }
 
-static void set_count(lua_State *L, const char *key, lua_Integer value) {
+static void set_integer_field(lua_State *L, const char *key, lua_Integer value) {
   lua_pushinteger(L, value);
   lua_setfield(L, -2, key);
 }
@@ -42,10 +42,10 @@ static int shape(lua_State *L) {
   Target target = check_target(L, context_of(L), 1);
   const View *view = target.view;
   lua_newtable(L);
-  set_count(L, "workers", likely_workers(target.pool));
+  set_integer_field(L, "workers", likely_workers(target.pool));
   if (!view) return 1;
-  if (view->bulk.window) set_count(L, "window", view->bulk.window);
-  if (view->bulk.has_seed) set_count(L, "seed", view->bulk.seed);
+  if (view->bulk.window) set_integer_field(L, "window", view->bulk.window);
+  if (view->bulk.has_seed) set_integer_field(L, "seed", view->bulk.seed);
   set_flag(L, "isUnordered", view->bulk.is_unordered);
   set_flag(L, "continueOnError", view->options.continues_on_error);
   set_flag(L, "isForEachCall", task_options_are_for_each_call(&view->options));
@@ -99,7 +99,7 @@ static CallRules read_call_rules(lua_State *L, int table) {
 }
 
 static int capture(lua_State *L) {
-  enum { TARGET = 1, BATCH, COMPARISON, RULES, MOST_BYTES, FUNCTION, REDUCE };
+  enum { TARGET = 1, BATCH, COMPARISON, RULES, SIZE_LIMIT, FUNCTION, REDUCE };
   static const char *const NAMES[] = {"task", "reduce"};
   Context *context = context_of(L);
   Pool *pool = check_target(L, context, TARGET).pool;
@@ -122,7 +122,7 @@ static int capture(lua_State *L) {
   roots.names = NAMES;
   roots.called = 2;
   roots.new_base = &captures->base;
-  roots.most_bytes = (size_t)luaL_checkinteger(L, MOST_BYTES);
+  roots.most_bytes = (size_t)luaL_checkinteger(L, SIZE_LIMIT);
   if (blueprint_of(pool)->has_checks && !captures->base.is_whole)
     roots.attachment = checks_push_notes(L, context, pool, FUNCTION, 1);
   captures->values = encode_message(L, context, FUNCTION, count, &roots);
@@ -243,7 +243,7 @@ static int end_filling(lua_State *L, bool was_slow, bool is_added) {
   return lua_gettop(L) - FILL_BOX;
 }
 
-static void push_step(lua_State *L) {
+static void push_iterator_call(lua_State *L) {
   for (int i = FILL_STEP; i <= FILL_CONTROL; i++) lua_pushvalue(L, i);
 }
 
@@ -263,7 +263,7 @@ static int go_on_filling(lua_State *L, int status, lua_KContext began) {
     lua_copy(L, FILL_VALUES, FILL_CONTROL);
     lua_settop(L, FILL_CONTROL);
     if (spool_is_sealed(&chunk->items)) return end_filling(L, false, true);
-    push_step(L);
+    push_iterator_call(L);
   }
 }
 
@@ -271,7 +271,7 @@ static int fill_chunk(lua_State *L) {
   lua_KContext began = (lua_KContext)clock_coarse();
   if (!lua_isnil(L, FILL_BOX)) check_boxed(L, FILL_BOX, &CHUNK);
   lua_settop(L, FILL_CONTROL);
-  push_step(L);
+  push_iterator_call(L);
   lua_callk(L, 2, LUA_MULTRET, began, go_on_filling);
   return go_on_filling(L, LUA_OK, began);
 }

@@ -217,7 +217,7 @@ static int prototype_of(lua_State *L) {
   luaL_argcheck(L, shape_is_lua_function(L, 1), 1, "not a Lua function");
   lua_settop(L, 1);
   const char *code = code_push_dump(L, context_of(L));
-  chunk_push_prototype(L, code, lua_rawlen(L, -1) - 1);
+  bytecode_push_prototype(L, code, lua_rawlen(L, -1) - 1);
   return 1;
 }
 

@@ -270,7 +270,7 @@ Context *module_context(lua_State *L) {
   Context *context = context_find(L);
   if (context) return context;
   reports_begin();
-  chunk_probe(L);
+  bytecode_probe(L);
   layout_probe_tables(L);
   context = transfer_new_context(L, &LIBRARY, true);
   modules_watch(L, context);

@@ -2,14 +2,14 @@
 
 #include "base/footprint.h"
 
-/* Each chunk is a quarter of the snapshot so far, within these sizes. */
-#define SMALLEST_CHUNK ((size_t)256)
-#define LARGEST_CHUNK ((size_t)1 << 20)
+/* Each slab is a quarter of the snapshot so far, within these sizes. */
+#define SMALLEST_SLAB ((size_t)256)
+#define LARGEST_SLAB ((size_t)1 << 20)
 
-typedef struct Chunk {
-  struct Chunk *older;
+typedef struct Slab {
+  struct Slab *older;
   FrozenPayload room[];
-} Chunk;
+} Slab;
 
 typedef struct Retained {
   struct Retained *older;
@@ -20,8 +20,7 @@ static void snapshot_clear(Object *object) {
   Snapshot *snapshot = (Snapshot *)object;
   for (const Retained *held = snapshot->held; held; held = held->older)
     object_release(held->object);
-  for (Chunk *chunk; (chunk = snapshot->chunks); memory_free(chunk))
-    snapshot->chunks = chunk->older;
+  for (Slab *slab; (slab = snapshot->slabs); memory_free(slab)) snapshot->slabs = slab->older;
   map_clear(&snapshot->copies);
   footprint_remove(snapshot->bytes);
 }
@@ -32,22 +31,22 @@ Snapshot *snapshot_new(void) {
 }
 
 static char *add_chunk(Snapshot *snapshot, size_t size) {
-  Chunk *chunk = memory_zeroed(sizeof *chunk + size);
-  if (!chunk) return NULL;
-  chunk->older = snapshot->chunks;
-  snapshot->chunks = chunk;
+  Slab *slab = memory_zeroed(sizeof *slab + size);
+  if (!slab) return NULL;
+  slab->older = snapshot->slabs;
+  snapshot->slabs = slab;
   snapshot->bytes += size;
   footprint_add(size);
-  return (char *)chunk->room;
+  return (char *)slab->room;
 }
 
-/* Zeroed. A large block gets a chunk of its own, so that little of any chunk stays unused. */
+/* Zeroed. A large block gets a slab of its own, so that little of any slab stays unused. */
 static void *snapshot_allocate(Snapshot *snapshot, uint64_t wanted) {
   if (wanted > PTRDIFF_MAX) return NULL;
   size_t size = (size_t)(wanted + (0 - wanted) % sizeof(FrozenPayload));
   if (!snapshot->free || size > (size_t)(snapshot->end - snapshot->free)) {
-    size_t usual = snapshot->bytes / 4 < LARGEST_CHUNK ? snapshot->bytes / 4 : LARGEST_CHUNK;
-    usual += SMALLEST_CHUNK;
+    size_t usual = snapshot->bytes / 4 < LARGEST_SLAB ? snapshot->bytes / 4 : LARGEST_SLAB;
+    usual += SMALLEST_SLAB;
     if (size > usual / 4) return add_chunk(snapshot, size);
     if (!(snapshot->free = add_chunk(snapshot, usual))) return NULL;
     snapshot->end = snapshot->free + usual;

@@ -67,8 +67,8 @@ typedef struct {
 typedef struct {
   Object object;
   size_t bytes;          /* that it has added to the footprint */
-  struct Chunk *chunks;  /* the newest first */
-  char *free, *end;      /* the unused part of a chunk */
+  struct Slab *slabs;    /* the newest first */
+  char *free, *end;      /* the unused part of a slab */
   struct Retained *held; /* its long strings, the snapshots that it refers to, and its charge */
   Map copies;            /* while it is being built: the address of an original -> its copy */
 } Snapshot;

@@ -438,7 +438,7 @@ static unsigned traits_of_function(ChunkReader *reader) {
   return traits;
 }
 
-unsigned chunk_scan_traits(const char *dump, size_t size) {
+unsigned bytecode_scan_traits(const char *dump, size_t size) {
   ChunkReader reader = chunk_reader(dump, size);
   return traits_of_function(&reader);
 }
@@ -485,7 +485,7 @@ static void push_function_parts(lua_State *L, ChunkReader *reader) {
   chunk_skip_trailer(reader);
 }
 
-void chunk_push_prototype(lua_State *L, const char *dump, size_t size) {
+void bytecode_push_prototype(lua_State *L, const char *dump, size_t size) {
   ChunkReader reader = push_reader(L, dump, size);
   push_function_parts(L, &reader);
   lua_replace(L, -2);
@@ -666,7 +666,7 @@ static bool reads_sample(lua_State *L) {
          factory_matches(dump.bytes, dump.size);
 }
 
-void chunk_probe(lua_State *L) {
+void bytecode_probe(lua_State *L) {
   if (chunk_layout != LAYOUT_UNTRIED) return;
   if (luaL_loadbufferx(L, SAMPLE, strlen(SAMPLE), "=sample", "t") != LUA_OK) lua_error(L);
   lua_call(L, 0, 1);
@@ -676,8 +676,8 @@ void chunk_probe(lua_State *L) {
   lua_pop(L, 1);
 }
 
-void chunk_visit_uses(lua_State *L, const char *code, size_t size, UseVisitor visit,
-                      void *argument) {
+void bytecode_visit_uses(lua_State *L, const char *code, size_t size, UseVisitor visit,
+                         void *argument) {
   if (chunk_layout == LAYOUT_KNOWN) {
     bool is_read = chunk_scan_uses(L, code, size - 1, visit, argument);
     ASSERT(is_read);
@@ -688,7 +688,7 @@ void chunk_visit_uses(lua_State *L, const char *code, size_t size, UseVisitor vi
   visit(argument, &(UpvalueUse){.kind = USE_METHOD});
 }
 
-bool chunk_is_readable(void) { return chunk_layout == LAYOUT_KNOWN; }
+bool bytecode_is_readable(void) { return chunk_layout == LAYOUT_KNOWN; }
 
 /* Its upvalue is the dump. */
 static int load_again(lua_State *L) {
@@ -697,7 +697,7 @@ static int load_again(lua_State *L) {
   return luaL_loadbufferx(L, dump, size, "=factory", "b") == LUA_OK ? 1 : lua_error(L);
 }
 
-void chunk_push_factory(lua_State *L, Context *context, Blob *code) {
+void bytecode_push_factory(lua_State *L, Context *context, Blob *code) {
   if (chunk_layout == LAYOUT_KNOWN) {
     factory_push(L, context, code);
   } else {

@@ -78,10 +78,10 @@ enum {
 };
 
 /* For a dump with the known layout. */
-INTERNAL unsigned chunk_scan_traits(const char *dump, size_t size);
+INTERNAL unsigned bytecode_scan_traits(const char *dump, size_t size);
 
 /* Pushes a dump with that layout as an executors.Prototype (lua/executors/internal.meta.lua). */
-INTERNAL void chunk_push_prototype(lua_State *L, const char *dump, size_t size);
+INTERNAL void bytecode_push_prototype(lua_State *L, const char *dump, size_t size);
 
 /* ---- Dumping and loading ---- */
 
@@ -95,9 +95,9 @@ INTERNAL void chunk_push_prototype(lua_State *L, const char *dump, size_t size);
 /*
  * Tries the known layout on a sample, once for the process. Until then it is not used. May raise.
  */
-INTERNAL void chunk_probe(lua_State *L);
+INTERNAL void bytecode_probe(lua_State *L);
 
-static inline int chunk_upvalue_count(const Blob *code) {
+static inline int bytecode_upvalue_count(const Blob *code) {
   return (unsigned char)code->bytes[code->size - 1];
 }
 
@@ -105,13 +105,13 @@ static inline int chunk_upvalue_count(const Blob *code) {
  * As chunk_scan_uses. With an unknown layout, each upvalue counts as read with a computed key. An
  * _ENV then crosses whole, and a module's function goes by name only while its upvalues agree.
  */
-INTERNAL void chunk_visit_uses(lua_State *L, const char *code, size_t size, UseVisitor visit,
-                               void *argument);
+INTERNAL void bytecode_visit_uses(lua_State *L, const char *code, size_t size, UseVisitor visit,
+                                  void *argument);
 
 /* Whether this Lua's dumps have the known layout. */
-INTERNAL bool chunk_is_readable(void);
+INTERNAL bool bytecode_is_readable(void);
 
 /* Pushes a function that returns a new closure of the code, whose upvalues the caller must set. */
-INTERNAL void chunk_push_factory(lua_State *L, Context *context, Blob *code);
+INTERNAL void bytecode_push_factory(lua_State *L, Context *context, Blob *code);
 
 #endif

@@ -33,7 +33,7 @@ static void empty_if_full(lua_State *L, Context *context) {
 }
 
 static unsigned traits_of(const Blob *code) {
-  return chunk_is_readable() ? chunk_scan_traits(code->bytes, code->size - 1) : 0;
+  return bytecode_is_readable() ? bytecode_scan_traits(code->bytes, code->size - 1) : 0;
 }
 
 /* Retains the code. NULL when out of memory. */
@@ -48,7 +48,7 @@ static CodeEntry *add_code_entry(CodeCache *cache, Blob *code) {
   if (!map_add(&cache->by_address, (uintptr_t)code, cache->count + 1)) return NULL;
   cache->bytes += code->size;
   cache->entries[cache->count] = (CodeEntry){.code = {object_retain(code), 1},
-                                             .upvalues = chunk_upvalue_count(code),
+                                             .upvalues = bytecode_upvalue_count(code),
                                              .traits = (unsigned char)traits_of(code)};
   return &cache->entries[cache->count++];
 }
@@ -170,7 +170,7 @@ CodeEntry *code_entry_of(Context *context, const void *code) {
 /* Loading may run finalizers that use the cache, so the entry is looked up after it. */
 static void load_factory(lua_State *L, Context *context, Blob *code) {
   empty_if_full(L, context);
-  chunk_push_factory(L, context, code);
+  bytecode_push_factory(L, context, code);
   CodeEntry *entry = code_entry_of(context, code);
   if (!entry) entry = add_code_entry(&transfer_of(context)->codes, code);
   if (!entry) {
@@ -265,7 +265,7 @@ static void note_use(void *usages, const UpvalueUse *use) {
 static void add_uses(lua_State *L, Context *context, int cells) {
   unsigned char usages[UCHAR_MAX + 1] = {0};
   const char *code = code_push_dump(L, context);
-  chunk_visit_uses(L, code, lua_rawlen(L, -1), note_use, usages);
+  bytecode_visit_uses(L, code, lua_rawlen(L, -1), note_use, usages);
   lua_pop(L, 1);
   void *cell;
   for (int i = 1; (cell = lua_upvalueid(L, -1, i)); i++) {

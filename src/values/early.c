@@ -507,7 +507,7 @@ static void conclude_matching(const Matching *matching, Baseline *baseline, int 
       overlay_note_missing(L, context, change_push_text(L, matching->plan, i), obstacle);
   }
   /* Without the bytecode every upvalue counts as a setting, so many modules seem to have some. */
-  if (matching->is_unmatched && !matching->is_in_use && chunk_is_readable())
+  if (matching->is_unmatched && !matching->is_in_use && bytecode_is_readable())
     overlay_note_missing(L, context, lua_pushfstring(L, "up module '%s'", lua_tostring(L, name)),
                          obstacle);
   if (obstacle || count == 0) return;

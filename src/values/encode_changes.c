@@ -601,7 +601,7 @@ static void reach_everything(Encoder *encoder) {
 
 bool changes_push_next(Encoder *encoder) {
   lua_State *L = encoder->L;
-  if (!chunk_is_readable() && encoder->may_require && encoder_finds_changes(encoder))
+  if (!bytecode_is_readable() && encoder->may_require && encoder_finds_changes(encoder))
     reach_everything(encoder);
   if (encoder->may_require && encoder_finds_changes(encoder)) reach_default_files(encoder);
   if (transfer_of(encoder->context)->overlay && encoder->sent_changes == encoder->found_changes &&

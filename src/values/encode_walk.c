@@ -424,7 +424,7 @@ static bool put_if_partial_environment(Encoder *encoder, const Blob *code, int u
 static void put_function_body(Encoder *encoder, uint32_t slot) {
   lua_State *L = encoder->L;
   const Blob *code = (Blob *)encoder->objects[encoder->nodes[slot].position];
-  int count = chunk_upvalue_count(code);
+  int count = bytecode_upvalue_count(code);
   int partial_environment = 0;
   put_byte(encoder, (unsigned)count);
   encoder->function = slot;

@@ -112,7 +112,7 @@ static void push_uses_of_code(lua_State *L, const char *code, size_t size) {
   lua_newtable(L);
   lua_newtable(L);
   Collector collector = {L, lua_gettop(L) - 1, lua_gettop(L)};
-  chunk_visit_uses(L, code, size, collect_use, &collector);
+  bytecode_visit_uses(L, code, size, collect_use, &collector);
   lua_pop(L, 1);
 }
 
@@ -255,7 +255,7 @@ static void survey_function(const ModuleSurvey *survey, lua_Integer first) {
   lua_State *L = survey->L;
   int function = lua_gettop(L), uses = function + 1, value = function + 2;
   bool may_assign_all =
-      !chunk_is_readable() || !owners_is_module_code(L, survey->context, function);
+      !bytecode_is_readable() || !owners_is_module_code(L, survey->context, function);
   const char *variable;
   uses_push_of_function(L, survey->context);
   for (int i = 1; (variable = lua_getupvalue(L, function, i)); i++, lua_settop(L, uses)) {

@@ -135,12 +135,12 @@ static bool is_worth_analysing(lua_State *L, Context *context, const Arriving *t
                                bool is_discarded) {
   const State *state = execution_of(context)->state;
   size_t limit = state ? state->blueprint->memory_limit : 0;
-  if (!chunk_is_readable() || (limit && state->memory.used + LEAST_ROOM > limit)) return false;
+  if (!bytecode_is_readable() || (limit && state->memory.used + LEAST_ROOM > limit)) return false;
   if (is_discarded || !lua_isfunction(L, function)) return true;
   if (lua_iscfunction(L, function)) return lua_istable(L, function + 1);
   lua_pushvalue(L, function);
   const char *code = code_push_dump(L, context);
-  unsigned traits = chunk_scan_traits(code, lua_rawlen(L, -1) - 1);
+  unsigned traits = bytecode_scan_traits(code, lua_rawlen(L, -1) - 1);
   lua_pop(L, 2);
   return may_return_nothing(traits, task);
 }

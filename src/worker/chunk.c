@@ -247,7 +247,7 @@ static void publish_attempt(const Calls *calls) {
 }
 
 /* A function that is written in C runs no instruction at which an interrupt could come. */
-static bool begin_call(lua_State *L, Calls *calls) {
+static bool claim_call(lua_State *L, Calls *calls) {
   Job *job = calls->job;
   size_t progress = 2 * calls->begun;
   if (calls->begun == 0) {
@@ -341,7 +341,7 @@ static int push_next_call(lua_State *L, Calls *calls) {
     calls->awaits = AWAITS_COMBINED;
     return 2;
   }
-  calls->awaits = begin_call(L, calls) ? AWAITS_RESULT : AWAITS_NOTHING;
+  calls->awaits = claim_call(L, calls) ? AWAITS_RESULT : AWAITS_NOTHING;
   return calls->awaits == AWAITS_RESULT ? push_call(L, calls) : 0;
 }
 
