@@ -141,8 +141,10 @@ Executors.TimeUnit = {}
 ---@field priority? number lowest first, in a priority queue
 ---@field timeLimit? number seconds for one run, waits included
 ---@field missedRuns? "catchUp"|"skip" what a late fixed-rate task does; default "catchUp"
----@field continueOnError? boolean a periodic task goes on after an error
----@field window? integer how many tasks of an `imap` may be in flight
+---@field continueOnError? boolean `map`, `imap` or a periodic task goes on after an error
+---@field window? integer how many items an `imap` may read ahead of its loop
+---@field ordered? boolean with `false`, an `imap` gives results as they are ready
+---@field seed? integer each call of a `map` or an `imap` gets its own repeatable `math.random`
 ---@field progress? boolean|fun(done: integer, total?: integer) for `imap`; `map`'s default
 ---@field key? string|number tasks with equal keys run one at a time, in the order of submission
 ---@field maxConcurrent? integer at most this many of its tasks run at once
@@ -166,6 +168,8 @@ Executors.TimeUnit = {}
 ---@field timeout? number seconds for the whole call
 ---@field progress? boolean|fun(done: integer, total: integer) `true` draws a bar on stderr
 ---@field reduce? fun(a: any, b: any): any combines the results in order; must be associative
+---@field continueOnError? boolean for `map`, which then returns the results and the errors
+---@field seed? integer each call's `math.random` depends only on this and the call's index
 
 -- Making pools
 
@@ -243,13 +247,14 @@ function Submitter:invokeAny(fns, timeout, unit) end
 ---@param list any[]
 ---@param options? executors.MapOptions
 ---@return any results a list, or with `reduce` the combined result
+---@return table<integer, executors.Error> errors only with `continueOnError`
 function Submitter:map(fn, list, options) end
 
 ---Maps an iterator lazily and in order: `for i, result in pool:imap(fn, io.lines(path))`.
 ---@param fn executors.Callable
 ---@param iterator executors.Callable
 ---@param ... any the iterator's state, control and closing values
----@return fun(): integer, any
+---@return fun(): integer, any, executors.Error?
 ---@return nil
 ---@return nil
 ---@return table closing
@@ -919,10 +924,16 @@ function Buffer:fill(value, i, j) end
 ---@return string?
 function Buffer:read(i, j) end
 
----Copies bytes over the elements from `i` on.
+---Returns the elements from `i` to `j` as a plain list; by default all of them.
+---@param i? integer
+---@param j? integer
+---@return number[]
+function Buffer:toList(i, j) end
+
+---Copies bytes, or the numbers of a list, over the elements from `i` on.
 ---@param i integer
----@param bytes string
-function Buffer:write(i, bytes) end
+---@param source string|number[]
+function Buffer:write(i, source) end
 
 ---A read-only snapshot, which is held once in memory and crosses in constant time. It is a
 ---userdata that takes indexing, `#`, `pairs` and `ipairs`.
