@@ -4,8 +4,6 @@
 
 local Executors = require "executors"
 
-local BLOCK_SIZE = 256 * 1024
-
 ---An lpeg pattern cannot cross states, so each state builds its own, once, and keeps it.
 local accessLog = Executors.newThreadLocal(function()
   local lpeg = require "lpeg"
@@ -25,39 +23,34 @@ end)
 ---@param summary Summary
 local function add(summary, name, count) summary[name] = (summary[name] or 0) + count end
 
----@param block string whole lines
----@return Summary
-local function summarise(block)
-  local grammar, summary = accessLog:get(), {}
-  for line in block:gmatch("[^\r\n]+") do
-    local status, bytes = grammar:match(line)
-    if status then
-      add(summary, "requests", 1)
-      add(summary, "bytes", bytes)
-      add(summary, "status " .. status, 1)
-    elseif line:find("%S") then
-      add(summary, "malformed", 1)
-    end
-  end
-  return summary
+---@param line string
+---@return { status: string, bytes: integer }
+local function parse(line)
+  local status, bytes = accessLog:get():match(line)
+  assert(status, "not in Common Log Format")
+  return { status = status, bytes = bytes }
 end
 
----Iterates over a file in blocks that end at line ends, without any byte-order mark.
+---@param summary Summary
+---@param request? { status: string, bytes: integer } nil for a malformed line
+local function tally(summary, request)
+  add(summary, request and "requests" or "malformed", 1)
+  if not request then return end
+  add(summary, "bytes", request.bytes)
+  add(summary, "status " .. request.status, 1)
+end
+
+---Iterates over the lines that are not blank, without a byte-order mark or a carriage return.
 ---@param path string
-local function blocks(path)
+local function linesOf(path)
   local file = assert(io.open(path, "rb"))
   if file:read(3) ~= "\u{FEFF}" then assert(file:seek("set")) end
-  local function nextBlock()
-    local block, restOfLine = file:read(BLOCK_SIZE, "L")
-    return block and block .. (restOfLine or "")
+  local function nextLine()
+    for line in file:lines() do
+      if line:find("%S") then return line:byte(-1) == 13 and line:sub(1, -2) or line end
+    end
   end
-  return nextBlock, nil, nil, file
-end
-
----@param total Summary
----@param summary Summary
-local function merge(total, summary)
-  for name, count in pairs(summary) do add(total, name, count) end
+  return nextLine, nil, nil, file
 end
 
 ---@param summary Summary
@@ -84,9 +77,14 @@ local path = arg[1] or makeUpLog()
 local pool <close> = Executors.newFixedThreadPool()
 
 local pooled, serial = { requests = 0 }, { requests = 0 }
-for _, summary in pool:imap(summarise, blocks(path)) do merge(pooled, summary) end
+for _, request in pool:with { continueOnError = true }:imap(parse, linesOf(path)) do
+  tally(pooled, request)
+end
 
-for block in blocks(path) do merge(serial, summarise(block)) end
+for line in linesOf(path) do
+  local ok, request = pcall(parse, line)
+  tally(serial, ok and request or nil)
+end
 if not arg[1] then os.remove(path) end
 
 assert(report(pooled) == report(serial), "the pool's summary differs from the serial one")

@@ -16,21 +16,24 @@ local function shade(column, row)
   return 0
 end
 
+---Rows count from 0.
 ---@param image executors.Buffer of "u8"
----@param row integer from 0
-local function renderRow(image, row)
-  for column = 1, WIDTH do image[row * WIDTH + column] = shade(column, row) end
+---@param firstRow integer
+---@param lastRow integer
+local function render(image, firstRow, lastRow)
+  for row = firstRow, lastRow do
+    local shades = {}
+    for column = 1, WIDTH do shades[column] = shade(column, row) end
+    image:write(row * WIDTH + 1, shades)
+  end
 end
 
 local image = Executors.newBuffer("u8", WIDTH * HEIGHT)
-local rows = {}
-for i = 1, HEIGHT do rows[i] = i - 1 end
-
 local pool <close> = Executors.newFixedThreadPool()
-pool:map(function(row) renderRow(image, row) end, rows)
+pool:parallelFor(0, HEIGHT - 1, function(from, to) render(image, from, to) end)
 
 local serial = Executors.newBuffer("u8", WIDTH * HEIGHT)
-for _, row in ipairs(rows) do renderRow(serial, row) end
+render(serial, 0, HEIGHT - 1)
 assert(image:read() == serial:read(), "the pool's image differs from the serial one")
 
 local RAMP = "@%#*+=-:. "

@@ -17,32 +17,37 @@ local function findSources(directories)
   return paths
 end
 
+---@param path string
+---@return Counts
+local function countWordsIn(path)
+  local file <close> = assert(io.open(path, "rb"))
+  local counts = {}
+  for word in file:read("a"):gmatch("[%a_][%w_]*") do counts[word] = (counts[word] or 0) + 1 end
+  return counts
+end
+
+---@param counts Counts
+---@param more Counts
+---@return Counts counts
+local function merge(counts, more)
+  for word, count in pairs(more) do counts[word] = (counts[word] or 0) + count end
+  return counts
+end
+
 ---@param paths string[]
 ---@return Counts
 local function countWords(paths)
   local counts = {}
-  for _, path in ipairs(paths) do
-    local file <close> = assert(io.open(path, "rb"))
-    for word in file:read("a"):gmatch("[%a_][%w_]*") do counts[word] = (counts[word] or 0) + 1 end
-  end
+  for _, path in ipairs(paths) do merge(counts, countWordsIn(path)) end
   return counts
 end
 
----Deals the files into a few batches for each worker, so that there are few tables to merge.
 ---@param paths string[]
 ---@param workers integer
 ---@return Counts
 local function countWordsPooled(paths, workers)
-  local batches = {}
-  for i = 1, 2 * workers do batches[i] = {} end
-  for i, path in ipairs(paths) do table.insert(batches[i % #batches + 1], path) end
-
   local pool <close> = Executors.newFixedThreadPool(workers)
-  local total = {}
-  for _, counts in ipairs(pool:map(countWords, batches)) do
-    for word, count in pairs(counts) do total[word] = (total[word] or 0) + count end
-  end
-  return total
+  return pool:map(countWordsIn, paths, { reduce = merge })
 end
 
 ---@return Counts counts

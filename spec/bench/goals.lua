@@ -54,7 +54,7 @@ local rows = {}
 
 local function add(list) table.move(list, 1, #list, #rows + 1, rows) end
 
-local SECONDS, PEAK, MAIN_SHARE = 2, 3, 4
+local SECONDS, MAIN_SHARE = 2, 4
 
 for _, case in ipairs { { "lookup", 100000, 5 }, { "lines", 200000 }, { "rows", 200000 } } do
   local job, count, mostShare = table.unpack(case)
@@ -70,8 +70,8 @@ for _, case in ipairs { { "lookup", 100000, 5 }, { "lines", 200000 }, { "rows", 
       theirs = form("Pooled", SECONDS), most = 12 },
   }
 end
-add { { "lines", "memory of 10x the lines", ours = whole("linesPooled 2000000", PEAK),
-  theirs = whole("linesPooled 200000", PEAK), most = 1.05 } }
+add { { "lines", "memory of 10x the lines", ours = whole "streamPeak 2000000",
+  theirs = whole "streamPeak 200000", most = 1.1 } }
 
 for _, job in ipairs(require("spec.bench.jobs").NAMES) do
   local function pooled(size, column) return whole(job .. "Pooled " .. size, column) end

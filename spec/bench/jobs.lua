@@ -1,5 +1,5 @@
 -- Whole jobs, as every contestant does them. A job has data that all of its work reads, and
--- BATCHES strings of input. Its `work` adds what it finds in one batch to a table of numbers.
+-- a list of strings as its input, which are called batches. Its `work` adds what it finds in one batch to a table of numbers.
 
 local jobs = { logs = {}, records = {}, paths = {}, words = {} }
 
@@ -9,10 +9,10 @@ local BATCHES = 8
 local CLIENTS, SIDE, VOCABULARY = 100000, 200, 10000
 
 ---Each batch has `count` results of `item`.
-local function batchesOf(count, item)
+local function batchesOf(count, item, batchCount)
   local batches = {}
   math.randomseed(1)
-  for batch = 1, BATCHES do
+  for batch = 1, batchCount or BATCHES do
     local items = {}
     for i = 1, count do items[i] = item() end
     batches[batch] = table.concat(items)
@@ -69,7 +69,7 @@ function jobs.paths.make(size)
   local function corridor()
     return (2 * math.random(SIDE // 2 - 1) - 1) * SIDE + math.random(2, 99)
   end
-  return costs, batchesOf(size * 2, function() return corridor() .. " " .. corridor() .. "\n" end)
+  return costs, batchesOf(1, function() return corridor() .. " " .. corridor() end, size * 16)
 end
 
 local function push(heap, size, entry)

@@ -75,7 +75,7 @@ local function worth(line)
   return order.price * #order.tags
 end
 
----The lines come round again after 200,000, so that the input takes no more memory.
+---The lines come round again after 200,000, so that a large count needs no more memory.
 function FORMS.lines(count)
   local lines = {}
   for i = 1, 200000 do lines[i] = orderAsJson(i) end
@@ -146,6 +146,15 @@ for name, make in pairs(FORMS) do
       return 1 / seconds, seconds, peak, share
     end
   end
+end
+
+---The peak of memory, with lines that are made as they are read.
+function run.streamPeak(count)
+  local function nextLine(_, i) if i < count then return i + 1, orderAsJson(i) end end
+  local pool <close>, given = Executors.newFixedThreadPool(2), 0
+  for i in pool:imap(function(_, line) return worth(line) end, nextLine, nil, 0) do given = i end
+  common.check(given, count)
+  return common.bytes("VmHWM")
 end
 
 common.main(run)

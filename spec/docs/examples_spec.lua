@@ -100,7 +100,7 @@ not a log line
     it("gives the same answer for " .. name, function() assert.same(times(1), summarise(text)) end)
   end
 
-  it("splits no line between blocks", function()
+  it("counts each line of a long file", function()
     assert.same(times(4000), summarise(LOG:gsub("\n", "\r\n"):rep(4000)))
   end)
 

@@ -59,9 +59,17 @@ typedef struct {
   MapEntry few[MAP_FEW];
 } Map;
 
+static inline size_t map_home(const Map *map, uint64_t key) {
+  return (size_t)(key * 0x9E3779B97F4A7C15U >> map->shift);
+}
+
+/* For a key that will soon be looked up. */
+static inline void map_prefetch(const Map *map, uint64_t key) {
+  if (map->table) PREFETCH(&map->table[map_home(map, key)]);
+}
+
 static inline MapEntry *map_probe(const Map *map, uint64_t key) {
-  size_t mask = (size_t)(UINT64_MAX >> map->shift);
-  size_t at = (size_t)(key * 0x9E3779B97F4A7C15U >> map->shift);
+  size_t mask = (size_t)(UINT64_MAX >> map->shift), at = map_home(map, key);
   while (map->table[at].key != key && map->table[at].key != 0) at = (at + 1) & mask;
   return &map->table[at];
 }

@@ -75,6 +75,7 @@ void draft_discard(const Draft *draft) { release_all(draft->objects, draft->obje
 /* ---- Spools ---- */
 
 #define SMALLEST_SPOOL_BLOCK 256
+#define SPOOL_PREFETCH 1024
 #define LARGEST_SPOOL_BLOCK ((size_t)32 << 10)
 
 /* Its messages follow one another. Where the rest is in the next block, an empty message says so.
@@ -106,12 +107,23 @@ static bool extend_spool(Spool *spool, size_t least) {
   return true;
 }
 
+/* Another processor has had the memory last, and counting a message waits for all earlier writes.
+ */
+static void write_in_spool(Spool *spool, const Draft *draft) {
+  size_t ahead = spool->used + SPOOL_PREFETCH;
+  for (size_t at = ahead;
+       at <= ahead + draft->size && at < spool->last->size && at < ahead + SPOOL_PREFETCH;
+       at += CACHE_LINE)
+    PREFETCH_FOR_WRITING(spool->last->bytes + at);
+  message_write(spool->last->bytes + spool->used, draft);
+}
+
 SpoolVerdict spool_append(Spool *spool, const Draft *draft) {
   size_t state = atomic_load_explicit(&spool->state, memory_order_relaxed);
   size_t room = room_in_spool(draft->object_count, draft->size), least = room + sizeof(Message);
   bool is_open = !(state & 1), fits = spool->last && least <= spool->last->size - spool->used;
   bool has_room = is_open && (fits || extend_spool(spool, least));
-  if (has_room) message_write(spool->last->bytes + spool->used, draft);
+  if (has_room) write_in_spool(spool, draft);
   if (has_room && atomic_compare_exchange_strong(&spool->state, &state, state + 2)) {
     spool->used += room;
     spool->has_objects |= draft->object_count > 0;

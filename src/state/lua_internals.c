@@ -121,6 +121,27 @@ bool layout_digest_entries(lua_State *L, int table, size_t most, uint64_t *diges
   return knows_tables && read_entries(L, table, most, digest);
 }
 
+void layout_prefetch_entries(const void *table) {
+  TableHead head;
+  if (!knows_tables) return;
+  memcpy(&head, table, sizeof head);
+  PREFETCH(head.list);
+  PREFETCH(head.entries);
+  PREFETCH(head.entries + 2 * sizeof(TableEntry));
+}
+
+const void *layout_prefetch_next(const void *table, size_t *place) {
+  TableHead head;
+  TableEntry entry = {0};
+  if (!knows_tables) return NULL;
+  memcpy(&head, table, sizeof head);
+  while ((entry.value_tag & 0xf) == LUA_TNIL && *place < (size_t)1 << (head.log_of_size & 31))
+    memcpy(&entry, head.entries + (*place)++ * sizeof entry, sizeof entry);
+  PREFETCH((const void *)(uintptr_t)entry.key);
+  if ((entry.value_tag & 0xf) >= LUA_TSTRING) PREFETCH((const void *)(uintptr_t)entry.value);
+  return (entry.value_tag & 0xf) == LUA_TTABLE ? (const void *)(uintptr_t)entry.value : NULL;
+}
+
 /* Pushes a table with that room, and returns its head. */
 static TableHead push_sample_table(lua_State *L, int list_size, int hash_size) {
   TableHead head;

@@ -44,6 +44,21 @@ INTERNAL void layout_probe_tables(lua_State *L);
  */
 INTERNAL bool layout_digest_entries(lua_State *L, int table, size_t most, uint64_t *digest);
 
+/*
+ * A large graph of tables is walked at the speed of memory, unless the processor is told what comes
+ * next. These give such hints for the table at the address, and do nothing if the layout is
+ * unknown.
+ */
+
+/* For the table's first entries. The table itself should have been prefetched earlier. */
+INTERNAL void layout_prefetch_entries(const void *table);
+
+/*
+ * For the key and the value of one more entry of the hash part, in the order of lua_next. `*place`
+ * starts at 0. Returns the value's address, if that may be a table's; or else NULL.
+ */
+INTERNAL const void *layout_prefetch_next(const void *table, size_t *place);
+
 /* Whether a state from luaL_newstate has its warnings on. False if that is unknown. */
 INTERNAL bool layout_shows_warnings(const lua_State *main_thread);
 

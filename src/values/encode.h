@@ -80,8 +80,9 @@ typedef enum {
 
 /* What the encoder knows of a value that has a slot. */
 typedef struct {
-  uint32_t position; /* where a table's sizes go, or which object is a function's code */
-  uint32_t parent;   /* the slot that first mentioned the value */
+  const void *address; /* of a NODE_TABLE, for prefetching */
+  uint32_t position;   /* where a table's sizes go, or which object is a function's code */
+  uint32_t parent;     /* the slot that first mentioned the value */
   unsigned char kind;
   bool is_class;     /* the value is a class, or reached by a class; see classes.h */
   bool is_candidate; /* the kind is, or was, NODE_CANDIDATE */

@@ -240,8 +240,10 @@ static inline bool put_key(Encoder *encoder, uint32_t place) {
     set_shape_key(encoder, place, NULL);
     return false;
   }
-  uint64_t number =
-      encoder->is_protected ? map_get(&encoder->seen, (uintptr_t)lua_topointer(L, -2)) : 0;
+  size_t length;
+  const char *key = lua_tolstring(L, -2, &length);
+  bool may_have_slot = encoder->is_protected && (place < MOST_KEPT_KEYS || length >= KEPT_LENGTH);
+  uint64_t number = may_have_slot ? map_get(&encoder->seen, (uintptr_t)lua_topointer(L, -2)) : 0;
   if (number) {
     put_byte(encoder, TAG_SLOT);
     put_number(encoder, (uint32_t)number - 1);
@@ -249,10 +251,8 @@ static inline bool put_key(Encoder *encoder, uint32_t place) {
     set_shape_key(encoder, place, is_special ? NULL : lua_topointer(L, -2));
     return is_special;
   }
-  size_t length;
-  const char *key = lua_tolstring(L, -2, &length);
   bool is_special = key[0] == '_' && key[1] == '_';
-  if (length < KEPT_LENGTH && (!encoder->is_protected || encoder->kept_keys++ >= MOST_KEPT_KEYS)) {
+  if (length < KEPT_LENGTH && (!may_have_slot || encoder->kept_keys++ >= MOST_KEPT_KEYS)) {
     put_short_text(encoder, key, length);
   } else {
     lua_pushvalue(L, -2);
@@ -298,6 +298,16 @@ static void allow_for_holes(lua_State *L, int table, uint32_t sizes[2]) {
   }
 }
 
+/* For a dictionary, whose keys and values lie anywhere in memory. */
+static void prefetch_entries_after(const Encoder *encoder, int table, uint32_t done,
+                                   size_t *place) {
+  const void *address = lua_topointer(encoder->L, table);
+  for (uint32_t count = *place ? 1 : done + PREFETCH_DISTANCE; count > 0; count--) {
+    const void *value = layout_prefetch_next(address, place);
+    if (value) map_prefetch(&encoder->seen, (uintptr_t)value);
+  }
+}
+
 /*
  * Relies on `next` alone, since the length of a table with holes can be anything. Returns whether
  * the table is empty.
@@ -316,7 +326,8 @@ static bool put_entries(Encoder *encoder, int table, uint32_t slot) {
   for (; more && has_shape_key(encoder, sizes[1]); more = lua_next(L, table), sizes[1]++)
     put_and_pop(encoder);
   if (sizes[1]) encoder->bytes[shaped] = (unsigned char)sizes[1];
-  for (; more && !encoder->gave_up; more = lua_next(L, table), sizes[1]++) {
+  for (size_t ahead = 0; more && !encoder->gave_up; more = lua_next(L, table), sizes[1]++) {
+    if (sizes[1] >= SHAPE_KEYS) prefetch_entries_after(encoder, table, sizes[1], &ahead);
     if (put_key(encoder, sizes[1])) {
       has_special_key = true;
       put_special_value(encoder);

@@ -374,11 +374,22 @@ static void abandon(Encoder *encoder) {
   encoder_free(encoder);
 }
 
+/* First a table, and some steps later its entries. */
+static inline void prefetch_after(const Encoder *encoder, uint32_t slot) {
+  if (slot + 2 * PREFETCH_DISTANCE >= encoder->slots.count) return;
+  const Node *soon = &encoder->nodes[slot + PREFETCH_DISTANCE];
+  PREFETCH(soon[PREFETCH_DISTANCE].address);
+  if (soon->kind == NODE_TABLE) layout_prefetch_entries(soon->address);
+}
+
 static void put_records(Encoder *encoder) {
   void (*put)(Encoder *, uint32_t) = encoder->roots->is_explained ? explain_body : put_body;
   uint32_t slot = 0;
   do {
-    for (; encoder_goes_on(encoder) && slot < encoder->slots.count; slot++) put(encoder, slot);
+    for (; encoder_goes_on(encoder) && slot < encoder->slots.count; slot++) {
+      prefetch_after(encoder, slot);
+      put(encoder, slot);
+    }
   } while ((encoder->has_weak_tables && put_weak_entries(encoder)) || put_next_change(encoder));
   if (encoder->has_partials) encoder_check_partials(encoder);
   if (encoder->has_doubts) encoder_settle_doubts(encoder);

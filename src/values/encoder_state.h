@@ -33,6 +33,9 @@ INTERNAL void encoder_push_path(const Encoder *encoder, uint32_t parent);
  * index or the data to write, the function writes the value on top and leaves the value there.
  */
 
+/* How many tables or entries ahead the walk prefetches. */
+#define PREFETCH_DISTANCE 8
+
 /* In `seen`, added to a table's address, since the same table may be there as a value too. */
 enum { PARTIAL_KEY = 1, PROJECTION_KEY = 2 };
 

@@ -26,6 +26,12 @@ typedef struct {
   Chunk *chunk;
   const CallRules *rules;
   ChunkAttempt *attempt; /* a box on the stack has it */
+  /* Copied from the chunk, which lies beside what the caller writes for each item. */
+  Spool *items;
+  size_t most;
+  lua_Integer index;
+
+  Roots result_roots;
   SpoolCursor next_item;
   size_t known_items; /* how many the chunk's spool had at the last look */
   size_t begun;
@@ -153,7 +159,7 @@ static void keep_captures(lua_State *L, const Job *job, const Lifetime *lifetime
 
 static int push_next_items(lua_State *L, Calls *calls) {
   Job *job = calls->job;
-  const Message *message = spool_read(chunk_items(calls->chunk), &calls->next_item);
+  const Message *message = spool_read(calls->items, &calls->next_item);
   job->phase = PHASE_CROSSING;
   adopt_attachments(L, job, message);
   int count = decode_extension(L, job->context, message, &job->arriving, CALLS_BASE);
@@ -172,9 +178,9 @@ static bool append_outcome(const Calls *calls, const Draft *draft) {
 static void send_values(lua_State *L, const Calls *calls, int first, int count) {
   Job *job = calls->job;
   Encoder encoder;
-  Roots roots = {.noun = RESULT_ROOTS.noun, .is_uncharged = job_gives_results_away(job)};
+
   job->phase = PHASE_CROSSING;
-  Draft draft = encode(&encoder, L, job->context, first, count, &roots);
+  Draft draft = encode(&encoder, L, job->context, first, count, &calls->result_roots);
   bool is_sent = append_outcome(calls, &draft);
   encoder_free(&encoder);
   if (!is_sent) raise_no_memory(L);
@@ -215,7 +221,7 @@ static size_t room_left(const Job *job) {
  * next item as it would for the next task, since each item would otherwise become a task.
  */
 static bool has_next_item(Calls *calls) {
-  Spool *items = chunk_items(calls->chunk);
+  Spool *items = calls->items;
   size_t position = calls->next_item.position;
   if (position < calls->known_items) return true;
   Spin spin = {0};
@@ -254,7 +260,7 @@ static bool claim_call(lua_State *L, Calls *calls) {
     publish_attempt(calls);
   } else {
     if (job->run && job_interruption(job)) interrupt_check(L, job);
-    if (calls->is_over || calls->begun == calls->chunk->most || job->stopped_by ||
+    if (calls->is_over || calls->begun == calls->most || job->stopped_by ||
         task_is_done(job->task) || !has_time_and_room(calls) ||
         (calls->rules->is_itemized && !has_next_item(calls)) ||
         !atomic_compare_exchange_strong(&calls->attempt->progress, &progress, progress + 2))
@@ -297,7 +303,7 @@ static void watch_for_lost_work(lua_State *L, Calls *calls, int count) {
 /* Pushes the function and the arguments of the call that has begun, and returns how many. */
 static int push_call(lua_State *L, Calls *calls) {
   const CallRules *rules = calls->rules;
-  lua_Integer index = calls->chunk->index + (lua_Integer)calls->begun - 1;
+  lua_Integer index = calls->index + (lua_Integer)calls->begun - 1;
   int count = 1;
   lua_pushvalue(L, CALLS_FUNCTION);
   if (rules->width) {
@@ -453,7 +459,11 @@ int chunk_run(lua_State *L, Job *job, Chunk *chunk) {
                    chunk,
                    &captures->rules,
                    push_attempt(L, job),
-                   .next_item = chunk->start,
+                   chunk_items(chunk),
+                   chunk->most,
+                   chunk->index,
+                   {.noun = RESULT_ROOTS.noun, .is_uncharged = job_gives_results_away(job)},
+                   chunk->start,
                    .catches = captures->rules.continues_on_error && !task_may_retry(job->task)};
   push_captures(L, job, chunk);
   if (job->state && job->state->blueprint->has_checks) {

@@ -29,7 +29,7 @@ local DECLINED_FOR_SIZE, DECLINED_FOR_BASE = 0, 1
 ---@field users integer its task, its pieces and the ranges that need its items
 ---@field bytes integer what has crossed for it alone
 ---@field future? executors.Future
----@field isCut? boolean
+---@field isCut boolean
 
 ---Consecutive calls that have ended. They have results in a chunk, or else are one failed call.
 ---@class executors.Piece
@@ -114,7 +114,8 @@ end
 ---@param bytes integer
 ---@return executors.Chunk
 function Bulk:hold(box, first, count, bytes)
-  local chunk = { box = box, first = first, count = count, offered = 0, users = 1, bytes = bytes }
+  local chunk = { box = box, first = first, count = count, offered = 0, users = 1, bytes = bytes,
+    future = nil, isCut = false }
   self.held[chunk], self.heldCount = true, self.heldCount + 1
   return chunk
 end
@@ -181,8 +182,8 @@ function Bulk:submit(chunk, ...)
   local budget = mayOverrun and not self.rules.isStream and OVERRUN * self.seconds or math.huge
   local ok, future =
     pcall(internal.submitChunk, self.target, chunk.box, self.deadline, key, budget, ...)
-  if not ok then invoke.raiseFor(future, chunk.first) end
-  self.batch:add(future)
+  if not ok then error(self:locate(future, chunk.first), 0) end
+  self.batch.last = key
   chunk.future, self.flying[key], self.inFlight = future, chunk, self.inFlight + 1
   if mayOverrun and self.cutsAt == math.huge then self:renewPatience() end
 end
@@ -338,7 +339,8 @@ end
 ---For a chunk whose future is done. If it has failed, the last call that began is to blame.
 ---@param key integer
 function Bulk:conclude(key)
-  local chunk, future = self.flying[key], self.batch:remove(key)
+  local chunk = self.flying[key]
+  local future = chunk.future --[[@as executors.Future]]
   self.flying[key], self.inFlight = nil, self.inFlight - 1
   local begun, state = cut(chunk), future:getState()
   if state == "success" then
@@ -362,9 +364,8 @@ function Bulk:renewPatience() self.cutsAt = now() + OVERRUN * self.seconds end
 ---chunk gives up both. A chunk that has yet to begin will tell the batch when it does.
 function Bulk:cutOverdue()
   self.cutsAt = math.huge
-  for key = self.batch.first, self.batch.last do
-    local chunk = self.flying[key]
-    local begun = chunk and not chunk.isCut and chunk.count > 1 and cut(chunk) or 0
+  for _, chunk in next, self.flying do
+    local begun = not chunk.isCut and chunk.count > 1 and cut(chunk) or 0
     if begun > 0 then
       if begun < chunk.count then self.size = 1 end
       self:takeBackRest(chunk, begun)
@@ -379,8 +380,8 @@ end
 ---@return integer key
 function Bulk:rootCause(key)
   if self.rules.isItemized or not self.flying[key].future:isCancelled() then return key end
-  for other = self.batch.first, self.batch.last do
-    if self.flying[other] and self.flying[other].future:getState() == "failed" then return other end
+  for other, chunk in next, self.flying do
+    if chunk.future:getState() == "failed" then return other end
   end
   return key
 end

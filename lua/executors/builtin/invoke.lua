@@ -11,7 +11,6 @@ local invoke = {}
 ---@class executors.Batch
 ---@field set executors.TaskSet
 ---@field futures table<integer, executors.Future>
----@field first integer no future has a lower key
 ---@field last integer
 ---@field failures? "keep"|"dismiss" if the call returns; they are reported otherwise
 ---@field comparison integer see internal.newComparison
@@ -29,23 +28,12 @@ function Batch:add(future)
   return self.last
 end
 
----@param key integer
----@return executors.Future
-function Batch:remove(key)
-  local future = self.futures[key]
-  self.futures[key] = nil
-  while self.first <= self.last and not self.futures[self.first] do
-    self.first = self.first + 1
-  end
-  return future
-end
-
 ---@param stopsAt? "success"|"otherEnd" which end of a task stops the others
 ---@param failures? "keep"|"dismiss"
 ---@return executors.Batch
 function invoke.newBatch(stopsAt, failures)
-  return setmetatable({ set = internal.newTaskSet(stopsAt or "never"), futures = {}, first = 1,
-    last = 0, failures = failures, comparison = internal.newComparison() }, Batch)
+  return setmetatable({ set = internal.newTaskSet(stopsAt or "never"), futures = {}, last = 0,
+    failures = failures, comparison = internal.newComparison() }, Batch)
 end
 
 ---Waits for the next of the set's futures to finish.
@@ -149,14 +137,6 @@ function invoke.asCompleted(futures, timeout, unit)
     waiting[index], left = nil, left - 1
     return future, index
   end, nil, nil, completions
-end
-
----Raises a task's error as that of one item of a map.
----@param err any
----@param index integer
-function invoke.raiseFor(err, index)
-  if internal.isError(err) then err.index = index end
-  error(err, 0)
 end
 
 return invoke

@@ -115,9 +115,8 @@ end
 function Harvest:__close(err)
   local bulk = self.bulk
   if internal.isError(err) and bulk.list and not self.reduce then
-    for key = bulk.batch.first, bulk.batch.last do
-      local chunk = bulk.flying[key]
-      if chunk and chunk.future:getState() == "success" then pcall(bulk.conclude, bulk, key) end
+    for key, chunk in next, bulk.flying do
+      if chunk.future:getState() == "success" then pcall(bulk.conclude, bulk, key) end
     end
     err.partial = self.results
   end
