@@ -158,6 +158,9 @@ static inline int compat_resume(lua_State *coroutine, lua_State *from, int argum
   return compat_name_exception(coroutine, status);
 }
 
+/* A variable whose address is a key. It is not const, since a linker may merge equal constants. */
+typedef char AddressKey;
+
 /* STACK_MARK notes the stack's height, and ASSERT_PUSHED checks how much it has grown since. */
 #define STACK_MARK(L) const int marked_top = ASSERTS ? lua_gettop(L) : 0
 #define ASSERT_PUSHED(L, count) ASSERT(lua_gettop(L) == marked_top + (count))

@@ -94,6 +94,7 @@ function internal.submit(target, deadline, comparison, set, tag, fn, ...) end
 ---What a bulk call needs to know of its pool and its view.
 ---@class executors.Shape
 ---@field workers integer
+---@field isShutdown boolean
 ---@field window? integer
 ---@field seed? integer
 ---@field isUnordered? boolean

@@ -153,7 +153,7 @@ Executors.TimeUnit = {}
 
 ---@class executors.Retry
 ---@field attempts integer the most runs, the first included
----Seconds before the second run, by default 0; or a function that gives the pause after each attempt.
+---Seconds before the second run, by default 0; or a function that gives each pause.
 ---@field delay? number|fun(err: executors.Error, attempt: integer): number
 ---@field maxDelay? number the longest pause
 ---@field factor? number each later pause is this many times the last; default 2

@@ -1,5 +1,6 @@
--- Whole jobs, as every contestant does them. A job has data that all of its work reads, and
--- a list of strings as its input, which are called batches. Its `work` adds what it finds in one batch to a table of numbers.
+-- Whole jobs, as every contestant does them. A job has data that all of its work reads, and a list
+-- of strings as its input, which are called batches. Its `work` adds what it finds in one batch to
+-- a table of numbers.
 
 local jobs = { logs = {}, records = {}, paths = {}, words = {} }
 

@@ -139,7 +139,8 @@ for name, make in pairs(FORMS) do
     run[name .. form] = function(count)
       local forms = { make(count) }
       collectgarbage()
-      local began, share, result = now(), 100, nil
+      local began, share = now(), 100
+      local result
       if position == 1 then result = forms[1]() else share, result = onPool(forms[position]) end
       local seconds, peak = now() - began, common.bytes("VmHWM")
       if position > 1 then common.check(result, forms[1]()) end

@@ -51,6 +51,19 @@ for form, call in pairs(FORMS) do
       assert.equal(6000, results[3000])
     end)
 
+    it("keeps alive the entries of an item's weak table", function()
+      local key = {}
+      local item = setmetatable({ [key] = "kept" }, { __mode = "k" })
+      assert.same({ "kept" }, (call(pools.single(), function(weak) return weak[key] end, { item })))
+    end)
+
+    it("comes home as itself if it is an item's class", function()
+      local class = { name = "bare" }
+      local function check(item) return getmetatable(item) == class and item end
+      local results = call(pools.single(), check, { setmetatable({}, class) })
+      assert.equal(class, getmetatable(results[1]))
+    end)
+
     it("is fresh in each bulk call, and in each retry", function()
       local pool, calls, attempts = pools.single(), 0, Executors.newAtomic()
       local function count(item)
@@ -58,8 +71,9 @@ for form, call in pairs(FORMS) do
         if item == "fails once" and attempts:add(1) == 1 then error("again") end
         return calls
       end
-      assert.same({ { 1, 2 }, { 1, 2 } }, { (call(pool, count, { 1, 2 })), (call(pool, count, { 1, 2 })) })
-      assert.same({ 1, 1 }, (call(pool:with { retry = { attempts = 2 } }, count, { 1, "fails once" })))
+      for _ = 1, 2 do assert.same({ 1, 2 }, (call(pool, count, { 1, 2 }))) end
+      local retrying = pool:with { retry = { attempts = 2 } }
+      assert.same({ 1, 1 }, (call(retrying, count, { 1, "fails once" })))
     end)
 
     it("is not shared by calls that take turns on one worker", function()
@@ -91,7 +105,8 @@ for form, call in pairs(FORMS) do
         items[i] = {}
         private[items[i]] = i
       end
-      assert.same(range(300), (call(pools.fixed(2), function(item) return private[item] end, items)))
+      local function look(item) return private[item] end
+      assert.same(range(300), (call(pools.fixed(2), look, items)))
     end)
 
     it("shares its variables with items that are functions", function()
@@ -182,7 +197,8 @@ for form, call in pairs(FORMS) do
         return draw()
       end
       assert.same(expected, (call(pools.fixed(3):with { seed = 5 }, draw, range(300))))
-      assert.same(expected, (call(pools.stealing(2):with { seed = 5 }, drawAfterWaiting, range(300))))
+      local view = pools.stealing(2):with { seed = 5 }
+      assert.same(expected, (call(view, drawAfterWaiting, range(300))))
       assert.not_same(expected, (call(pools.single():with { seed = 6 }, draw, range(300))))
       assert.not_equal(expected[1], expected[2])
     end)
@@ -239,7 +255,8 @@ describe("map's own options", function()
     expect.refuses("'seed'", pool.with, pool, { seed = "1" })
     expect.refuses("'ordered'", pool.with, pool, { ordered = 0 })
     expect.refuses("'continueOnError'", pool.map, pool, print, {}, { continueOnError = 1 })
-    expect.refuses("unknown option", pool.parallelFor, pool, 1, 2, print, { continueOnError = true })
+    expect.refuses("unknown option", pool.parallelFor, pool, 1, 2, print,
+      { continueOnError = true })
   end)
 end)
 
@@ -290,7 +307,8 @@ describe("imap", function()
 
   it("gives the results before a call that never ends", function()
     local last
-    for i in pools.fixed(2):imap(function(n) return n < 5000 or tasks.spin() end, valuesOf(range(9999))) do
+    local function spinsAt5000(n) return n < 5000 or tasks.spin() end
+    for i in pools.fixed(2):imap(spinsAt5000, valuesOf(range(9999))) do
       last = i
       if i == 4999 then break end
     end
@@ -304,14 +322,16 @@ describe("imap", function()
     assert.equal(5000, expect.raises("failed", loop, failsAt5000, valuesOf(range(9999))).index)
     assert.equal(4999, last)
     last = 0
-    expect.refuses("late", loop, tasks.identity, function(_, n) return failsAt5000(n + 1) end, nil, 0)
+    local function step(_, n) return failsAt5000(n + 1) end
+    expect.refuses("late", loop, tasks.identity, step, nil, 0)
     assert.equal(4999, last)
   end)
 
   it("shows an error of its iterator that it has not come to", function()
     local function twoThenFails(_, n) return n < 2 and n + 1 or error("unreadable", 0) end
     local err = expect.raises("failed", function()
-      for _ in pools.single():imap(function(n) return n == 2 and error() end, twoThenFails, nil, 0) do end
+      local function failsAt2(n) return n == 2 and error() end
+      for _ in pools.single():imap(failsAt2, twoThenFails, nil, 0) do end
     end)
     assert.equal("unreadable", err.suppressed[1].message)
   end)
@@ -340,10 +360,49 @@ describe("imap", function()
     end
   end)
 
+  it("reads few large buffers ahead", function()
+    local read, pool = 0, pools.fixed(2)
+    local function turnsLarge()
+      read = read + 1
+      return Executors.newBuffer("u8", read > 5000 and 200000 or 1)
+    end
+    for i in pool:imap(function(buffer) return #buffer end, turnsLarge) do
+      assert(read - math.max(i, 5000) < 50)
+      if i == 5200 then break end
+    end
+  end)
+
+  it("gives the results that it has before the refusal of a pool that was shut down", function()
+    local pool, last = pools.fixed(2), 0
+    local function shutsDownAt500(_, n)
+      if n == 500 then pool:shutdown() end
+      return n + 1
+    end
+    local err = expect.raises("rejected", function()
+      for i in pool:imap(tasks.identity, shutsDownAt500, nil, 0) do last = i end
+    end)
+    assert.is_true(last >= 500)
+    assert.equal(last + 1, err.index)
+  end)
+
+  it("goes on if it is called again after it has raised", function()
+    local function check(n) return n == 3000 and error("bad") or n end
+    local items = range(5000)
+    items[4000] = coroutine.create(print)
+    local step, _, _, closing = pools.fixed(2):imap(check, valuesOf(items))
+    local _ <close> = closing
+    for index = 1, 5000 do
+      local ok, result = pcall(step)
+      assert(ok == (index ~= 3000 and index ~= 4000) and (ok and result or result.index) == index)
+    end
+    assert.is_nil(step())
+  end)
+
   it("gives results as they are ready with ordered = false", function()
     local gate, seen, count = Executors.newCountDownLatch(1), {}, 0
     local view = pools.fixed(2):with { ordered = false }
-    for i, n in view:imap(function(n) return n == 1 and tasks.after(gate, n) or n end, valuesOf(range(3000))) do
+    local function waitsAt1(n) return n == 1 and tasks.after(gate, n) or n end
+    for i, n in view:imap(waitsAt1, valuesOf(range(3000))) do
       assert(i == n and not seen[i])
       seen[i], count = true, count + 1
       if count == 2999 then gate:countDown() end

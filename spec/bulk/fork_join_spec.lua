@@ -255,7 +255,9 @@ describe("forkJoin with idle workers #threads", function()
   end)
 
   for place, run in pairs {
-    ["a pcall"] = function(call, left) return select(2, pcall(forkJoin, call, 1, 2)), left:get() end,
+    ["a pcall"] = function(call, left)
+      return select(2, pcall(forkJoin, call, 1, 2)), left:get()
+    end,
     ["the task"] = function(call) forkJoin(call, 1, 2) end,
   } do
     it("has no call running when its error has left " .. place, function()

@@ -8,7 +8,8 @@ local tasks = require "spec.support.tasks"
 ---A pool whose onError keeps the messages, and a function that returns those so far, sorted.
 local function listening(make, size)
   local heard = Executors.newBlockingQueue()
-  local pool = (make or pools.fixed)(size or 2, { onError = function(err) heard:put(err.message) end })
+  local function onError(err) heard:put(err.message) end
+  local pool = (make or pools.fixed)(size or 2, { onError = onError })
   return pool, function()
     for _ = 1, 2 do -- a worker's state may still have handles
       collectgarbage()
@@ -51,17 +52,21 @@ describe("a failure that nobody reads", function()
 
   it("goes to onError after its pool has ended", function()
     local pool, _, heard = listening()
-    local futures = { pool:submit(tasks.raise, "a"), pool:submit(tasks.raise, "a") }
+    local futures = { pool:submit(tasks.raise, "a") } -- luacheck: ignore 241
+    futures[2] = pool:submit(tasks.raise, "a")
     pool:close()
     futures[1], futures[2] = nil, nil
     if os.getenv("SPEC_SEED") then return end -- a simulation reports at its end
-    expect.eventually(2, function() return collectgarbage() and Executors.poll() and heard:size() end)
+    expect.eventually(2, function()
+      return collectgarbage() and Executors.poll() and heard:size()
+    end)
   end)
 
   for name, source in pairs {
     ["when the script ends"] = "Kept = pool:submit(tasks.raise, 'lost')",
     ["at os.exit"] = "Kept = pool:submit(tasks.raise, 'lost') Kept:wait() os.exit(0)",
-    ["at the end of a chain"] = "pool:submit(tasks.raise, 'lost'):thenApply(print):thenApply(print)",
+    ["at the end of a chain"] =
+      "pool:submit(tasks.raise, 'lost'):thenApply(print):thenApply(print)",
     ["of two continuations"] = "local f = pool:submit(tasks.raise, 'lost') " ..
       "f:thenApply(print) f:thenApply(print)",
     ["that whenComplete has seen"] = "pool:submit(tasks.raise, 'lost'):whenComplete(type)",
@@ -87,7 +92,7 @@ describe("a failure that nobody reads", function()
     end)
   end
 
-  it("is not reported if it was read or taken over, has lost a race, or is a cancellation", function()
+  it("is not reported if it was read or taken over, lost a race, or is a cancellation", function()
     local pool, reported = listening()
     do
       local function failed() return pool:submit(tasks.raise, "no") end
@@ -214,7 +219,9 @@ describe("an error's `suppressed`", function()
 end)
 
 describe("a cancellation", function()
-  local function waiting(target) return target:submit(tasks.after, Executors.newCountDownLatch(1)) end
+  local function waiting(target)
+    return target:submit(tasks.after, Executors.newCountDownLatch(1))
+  end
 
   local function inScope(options, act)
     return function(pool)
@@ -292,7 +299,7 @@ describe("a report", function()
     local log = Executors.newBlockingQueue()
     local pool = pools.fixed(1, { onError = function(err) log:put(err.message) end,
       threadFactory = { init = function() log:put("init") end } })
-    local kept = { pool:submit(tasks.raise, "unread") }
+    local kept = { pool:submit(tasks.raise, "unread") } -- luacheck: ignore 241
     pool:close()
     kept[1] = nil
     collectgarbage()

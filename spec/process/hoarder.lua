@@ -1,6 +1,6 @@
--- lua5.4 hoarder.lua SEED: has a confined task call each public function in a loop, with each shape of
--- arguments that the function accepts. The seed chooses what the loop does with the results. It fails
--- if the process's memory grows to several times the task's limit.
+-- lua5.4 hoarder.lua SEED: has a confined task call each public function in a loop, with each
+-- shape of arguments that the function accepts. The seed chooses what the loop does with the
+-- results. The run fails if the process's memory grows to several times the task's limit.
 
 local Executors = require "executors"
 local heapBytes = require "spec_native".heapBytes
@@ -9,7 +9,7 @@ local LIMIT, SHAPES = 1 << 19, 17
 local MOST_GROWTH, LEAST_GROWTH, GLANCE = 8 * LIMIT, 32 << 10, 0.002
 math.randomseed(assert(math.tointeger(arg[1])))
 
--- As a mod's file would be, it has no upvalue. With no arguments it returns one object of each kind.
+-- Like a mod's file, it has no upvalue. With no arguments it returns one object of each kind.
 local hoard = assert(load [[
   local E = require "executors"
   local owner, name, shape, keeps = ...
@@ -78,7 +78,9 @@ do
   local pool <close> = newPool()
   for owner, subject in pairs(pool:submit(hoard):get()) do
     local metatable = debug.getmetatable(subject)
-    for name in pairs(metatable.methods or {}) do calls[#calls + 1] = { owner = owner, name = name } end
+    for name in pairs(metatable.methods or {}) do
+      calls[#calls + 1] = { owner = owner, name = name }
+    end
   end
 end
 table.sort(calls, function(a, b) return (a.owner or "") .. a.name < (b.owner or "") .. b.name end)

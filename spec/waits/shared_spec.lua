@@ -326,7 +326,8 @@ describe("a semaphore", function()
       local pool, semaphore = Executors.newFixedThreadPool(3), Executors.newSemaphore(0)
       local served, waiters = Executors.newBlockingQueue(), {}
       for position, count in ipairs { 5, 2, 1 } do
-        waiters[position] = pool:submit(function() served:put(semaphore:acquire(count) and count) end)
+        waiters[position] =
+          pool:submit(function() served:put(semaphore:acquire(count) and count) end)
         Executors.sleep(1)
       end
       semaphore:release(3)

@@ -77,7 +77,7 @@ describe("a bulk call that has ended", function()
   end
 end)
 
--- Each program gets a world: a queue of three items, `out`, a semaphore of two permits, and `raise`,
+-- Each program's world has a queue of three items, `out`, a semaphore of two permits, and `raise`,
 -- which notes an error and raises it. A program moves items to `out` while it holds permits.
 local PROGRAMS = {
   ["a consumer"] = function(world)
@@ -136,9 +136,13 @@ local function newWorld(others)
   for item = 1, 3 do world.queue:put(item) end
   function world.raise(name) error("<" .. name .. ">", raised:put("<" .. name .. ">") or 0) end
   local raise = world.raise
-  function world.failsToClose(name) return setmetatable({}, { __close = function() raise(name) end }) end
+  function world.failsToClose(name)
+    return setmetatable({}, { __close = function() raise(name) end })
+  end
   function world.holder()
-    return setmetatable({}, { __close = function(held) if held.item then out:put(held.item) end end })
+    return setmetatable({}, { __close = function(held)
+      if held.item then out:put(held.item) end
+    end })
   end
   return world
 end

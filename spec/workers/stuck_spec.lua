@@ -136,7 +136,8 @@ describe("the stock interpreter #stock #slow" .. TAGS, function()
     ["close, and fails the tasks behind it"] = [[
       local stuck, behind = view:submit(tasks.readFifo, path), view:submit(print, "ran")
       pool:close()
-      assert(stuck:exceptionNow().kind == "timeLimit" and behind:exceptionNow().kind == "rejected")]],
+      assert(stuck:exceptionNow().kind == "timeLimit")
+      assert(behind:exceptionNow().kind == "rejected")]],
     ["a scope's end"] = [[
       assert(select(2, pcall(function()
         local scope <close> = view:scope()
@@ -146,7 +147,8 @@ describe("the stock interpreter #stock #slow" .. TAGS, function()
     it("names a stuck worker and leaves it at " .. ending, function()
       local fifo <close> = trap()
       assert.same({ "", "executors: worker 'io-1' is left behind: its task 'reader' has been " ..
-        "interrupted, and is stuck in a C call\n" }, { process.output(STICK .. source, { fifo.path }) })
+        "interrupted, and is stuck in a C call\n" },
+        { process.output(STICK .. source, { fifo.path }) })
     end)
   end
 end)

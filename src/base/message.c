@@ -78,8 +78,7 @@ void draft_discard(const Draft *draft) { release_all(draft->objects, draft->obje
 #define SPOOL_PREFETCH 1024
 #define LARGEST_SPOOL_BLOCK ((size_t)32 << 10)
 
-/* Its messages follow one another. Where the rest is in the next block, an empty message says so.
- */
+/* Its messages follow one another. An empty message says that the rest is in the next block. */
 struct SpoolBlock {
   SpoolBlock *next; /* written before the first message of that block is counted */
   size_t size;
@@ -107,8 +106,7 @@ static bool extend_spool(Spool *spool, size_t least) {
   return true;
 }
 
-/* Another processor has had the memory last, and counting a message waits for all earlier writes.
- */
+/* Prefetches, since another processor had the memory last, and counting waits for the writes. */
 static void write_in_spool(Spool *spool, const Draft *draft) {
   size_t ahead = spool->used + SPOOL_PREFETCH;
   for (size_t at = ahead;
@@ -116,6 +114,18 @@ static void write_in_spool(Spool *spool, const Draft *draft) {
        at += CACHE_LINE)
     PREFETCH_FOR_WRITING(spool->last->bytes + at);
   message_write(spool->last->bytes + spool->used, draft);
+}
+
+/* An object that several messages mention counts once. */
+static void weigh_in_spool(Spool *spool, const Draft *draft, size_t room) {
+  spool->weight += room + draft->weight;
+  for (size_t i = 0; i < draft->object_count; i++) {
+    const Object *object = draft->objects[i];
+    if (!object->type->weigh || map_get(&spool->weighed, (uintptr_t)object)) continue;
+    spool->weight += object->type->weigh(object);
+    map_add(&spool->weighed, (uintptr_t)object, 1);
+  }
+  if (!spool->first_weight) spool->first_weight = spool->weight;
 }
 
 SpoolVerdict spool_append(Spool *spool, const Draft *draft) {
@@ -127,7 +137,7 @@ SpoolVerdict spool_append(Spool *spool, const Draft *draft) {
   if (has_room && atomic_compare_exchange_strong(&spool->state, &state, state + 2)) {
     spool->used += room;
     spool->has_objects |= draft->object_count > 0;
-    spool->weight += room + draft->weight;
+    weigh_in_spool(spool, draft, room);
     return SPOOL_ADDED;
   }
   draft_discard(draft);
@@ -148,6 +158,7 @@ const Message *spool_read(const Spool *spool, SpoolCursor *cursor) {
 }
 
 void spool_free(Spool *spool) {
+  map_clear(&spool->weighed);
   for (SpoolCursor cursor = {0}; spool->has_objects && cursor.position < spool_count(spool);)
     message_release((Message *)spool_read(spool, &cursor));
   for (SpoolBlock *block; (block = spool->first); memory_free(block)) {

@@ -5,6 +5,7 @@
 #ifndef BASE_MESSAGE_H
 #define BASE_MESSAGE_H
 
+#include "base/map.h"
 #include "base/object.h"
 
 #define MESSAGE_MAX_BYTES ((size_t)UINT32_MAX)
@@ -80,8 +81,10 @@ typedef struct {
   SpoolBlock *first;   /* written before the first message is counted */
   /* The writer's own. */
   SpoolBlock *last;
-  size_t used;   /* of `last` */
-  size_t weight; /* the bytes that the messages keep alive */
+  size_t used;         /* of `last` */
+  size_t weight;       /* the bytes that the messages keep alive */
+  size_t first_weight; /* of the first message, with what the later ones share with it */
+  Map weighed;         /* the set of the objects that `weight` includes */
   bool has_objects;
 } Spool;
 

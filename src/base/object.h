@@ -45,6 +45,7 @@ typedef struct {
   void (*clear)(Object *object); /* releases what it holds; may be NULL */
   bool frees_itself;             /* `clear` frees the object's memory too */
   bool has_weak_references;      /* others may call object_try_retain until `clear` stops them */
+  size_t (*weigh)(const Object *object); /* the bytes that it keeps alive, if many; may be NULL */
 } ObjectType;
 
 #define GENERATION_BITS 10

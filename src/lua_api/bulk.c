@@ -8,6 +8,7 @@
 #include "lua_api/plan.h"
 #include "lua_api/submit.h"
 #include "platform/thread.h"
+#include "scheduler/control.h"
 #include "scheduler/inspect.h"
 #include "values/decode.h"
 #include "worker/checks.h"
@@ -43,6 +44,7 @@ static int shape(lua_State *L) {
   const View *view = target.view;
   lua_newtable(L);
   set_integer_field(L, "workers", likely_workers(target.pool));
+  set_flag(L, "isShutdown", pool_state(target.pool) >= POOL_SHUTDOWN);
   if (!view) return 1;
   if (view->bulk.window) set_integer_field(L, "window", view->bulk.window);
   if (view->bulk.has_seed) set_integer_field(L, "seed", view->bulk.seed);
@@ -173,7 +175,7 @@ static int slice_chunk(lua_State *L) {
 static bool chunk_is_full(const Chunk *chunk) {
   size_t most_bytes = chunk->captures->rules.most_bytes;
   return spool_count(&chunk->items) == chunk->most ||
-         (most_bytes && chunk->items.weight >= most_bytes);
+         (most_bytes && chunk->items.weight - chunk->items.first_weight >= most_bytes);
 }
 
 typedef enum { ITEM_ADDED, ITEM_TOO_LATE, ITEM_REFUSED /* its error is on top */ } ItemFate;
@@ -253,7 +255,7 @@ static int go_on_filling(lua_State *L, int status, lua_KContext began) {
   for ((void)status;; lua_callk(L, 2, LUA_MULTRET, began, go_on_filling)) {
     Chunk *chunk = box ? box->object : NULL;
     int top = lua_gettop(L);
-    bool was_slow = (lua_KContext)clock_coarse() != began;
+    bool was_slow = (uintptr_t)clock_coarse() - (uintptr_t)began >= MILLISECOND;
     luaL_checkstack(L, LUA_MINSTACK, "too many values");
     if (!chunk || was_slow || lua_isnoneornil(L, FILL_VALUES) ||
         add_values(L, chunk, FILL_VALUES, &chunk->captures->item_roots) != ITEM_ADDED) {

@@ -160,7 +160,7 @@ static ChannelResult go_on_moving(lua_State *L, int status, lua_KFunction retry)
   blocking_wait(L, context, (Goal){attempt_move, .argument = &transit}, kept_deadline(L), retry);
   if (transit.result == CHANNEL_STOPPED) interrupt_check(L, job_in(context));
   if (transit.result == CHANNEL_NO_MEMORY) raise_no_memory(L);
-  if (transit.result == CHANNEL_OK) interrupt_note_effect(job_in(context));
+  if (transit.result == CHANNEL_OK) job_note_effect(job_in(context));
   return transit.result;
 }
 
@@ -339,7 +339,7 @@ static int return_permit(lua_State *L, bool has_waited) {
                       *(int64_t *)lua_touserdata(L, ACQUIRE_PERMIT));
     interrupt_check(L, job);
   }
-  interrupt_note_effect(job);
+  job_note_effect(job);
   lua_pushvalue(L, ACQUIRE_PERMIT);
   return 1;
 }

@@ -32,6 +32,9 @@ INTERNAL uint32_t process_generation;
 /* Makes the child of each later fork call `reset` first. At most one function can be given. */
 INTERNAL void process_on_fork(void (*reset)(void));
 
+/* Makes `exit` call the function while the other threads still run. Call this at most once. */
+INTERNAL void process_at_exit(void (*function)(void));
+
 /*
  * A spin lock for a static variable, which a forked child can take even if the parent held it. It
  * is 0, or 1 + the process_generation of its holder.

@@ -19,7 +19,12 @@ static void buffer_clear(Object *object) {
   host_call_release(buffer->release, buffer->release_argument);
 }
 
-static const ObjectType BUFFER = {KIND_BUFFER, .survives_fork = true, .clear = buffer_clear};
+static size_t buffer_weigh(const Object *buffer) {
+  return buffer_own_bytes((const Buffer *)buffer);
+}
+
+static const ObjectType BUFFER = {KIND_BUFFER, .survives_fork = true, .clear = buffer_clear,
+                                  .weigh = buffer_weigh};
 
 size_t element_width(ElementType type) {
   if (type == ELEMENT_U8) return 1;

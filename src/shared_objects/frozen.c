@@ -16,6 +16,8 @@ typedef struct Retained {
   Object *object;
 } Retained;
 
+static size_t snapshot_weigh(const Object *snapshot) { return ((const Snapshot *)snapshot)->bytes; }
+
 static void snapshot_clear(Object *object) {
   Snapshot *snapshot = (Snapshot *)object;
   for (const Retained *held = snapshot->held; held; held = held->older)
@@ -26,7 +28,8 @@ static void snapshot_clear(Object *object) {
 }
 
 Snapshot *snapshot_new(void) {
-  static const ObjectType SNAPSHOT = {KIND_OPAQUE, .survives_fork = true, .clear = snapshot_clear};
+  static const ObjectType SNAPSHOT = {KIND_OPAQUE, .survives_fork = true, .clear = snapshot_clear,
+                                      .weigh = snapshot_weigh};
   return object_new(&SNAPSHOT, sizeof(Snapshot));
 }
 

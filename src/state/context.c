@@ -110,8 +110,9 @@ void pacing_before_handle(lua_State *L, Pacing *pacing) {
 
 /* ---- Context ---- */
 
-static const char CONTEXT_KEY = 0;
+static AddressKey CONTEXT_KEY;
 
+static AddressKey WEAK_METATABLE_KEYS[WEAKNESS_COUNT];
 static const char *const MODES[WEAKNESS_COUNT] = {NULL, "k", "v", "kv"};
 
 void embedding_report(const Embedding *embedding, const char *text) {
@@ -129,16 +130,16 @@ Context *context_find(lua_State *L) {
 }
 
 static void push_with_weakness(lua_State *L, Weakness weakness) {
-  const char *const *mode = &MODES[weakness];
+  const AddressKey *key = &WEAK_METATABLE_KEYS[weakness];
   lua_newtable(L);
-  if (!*mode) return;
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, mode) == LUA_TNIL) {
+  if (!MODES[weakness]) return;
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, key) == LUA_TNIL) {
     lua_createtable(L, 0, 1);
     lua_replace(L, -2);
-    lua_pushstring(L, *mode);
+    lua_pushstring(L, MODES[weakness]);
     lua_setfield(L, -2, "__mode");
     lua_pushvalue(L, -1);
-    lua_rawsetp(L, LUA_REGISTRYINDEX, mode);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, key);
   }
   lua_setmetatable(L, -2);
 }

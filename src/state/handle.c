@@ -339,7 +339,7 @@ static int finalize_lingering(lua_State *L) {
 }
 
 void lingering_new(lua_State *L, Context *context) {
-  static const char METATABLE_KEY = 0;
+  static AddressKey METATABLE_KEY;
   context_check_open(L, context);
   luaL_checkstack(L, LUA_MINSTACK / 2, NULL);
   Lingering *lingering = lua_newuserdatauv(L, sizeof *lingering, 1);

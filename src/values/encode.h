@@ -12,6 +12,11 @@
 /* Whether the changes (place.h) that the values reach go along, and for how long (overlay.h). */
 typedef enum { CHANGES_STAY, CHANGES_FOLLOW, CHANGES_LAST } Changes;
 
+typedef struct {
+  uint64_t digest;   /* with Base.may_change: the value's digest_contents */
+  bool lacks_origin; /* the value has crossed as a copy that cannot come home; see classes.h */
+} BaseSlot;
+
 /*
  * What a sender keeps of a message that later messages extend (format.h). The sender must also keep
  * the table of the message's slots, so that no other value takes one of those addresses.
@@ -24,13 +29,12 @@ typedef struct {
   bool lacks_entries; /* a weak table's entries were left out, which a later value may keep alive */
   Map seen;           /* the encoder's */
   uint32_t slot_count;
-  uint64_t *digests; /* with `may_change`: each slot's digest_contents; else NULL */
+  BaseSlot *slots;
 } Base;
 
 INTERNAL void base_free(Base *base);
 
-/* The errors, as integers, with which an encoder turns down values that can cross in another way.
- */
+/* The errors, as integers, with which an encoder declines values that can cross in another way. */
 enum {
   DECLINED_FOR_SIZE, /* see Roots.most_bytes */
   DECLINED_FOR_BASE  /* the values would arrive wrongly apart from their base's values */
@@ -47,9 +51,8 @@ typedef struct Roots {
   const Pool *pool;          /* whose workers will receive the values, if that is known */
   Object *attachment;        /* for the message to retain, or NULL */
   const Base *base;          /* that the message extends, or NULL */
-  Base *new_base; /* if set, the message is to be a base, and encoding pushes the table of its slots
-                   */
-  size_t most_bytes;   /* if set, the encoder declines soon after passing this size */
+  Base *new_base;            /* if set, the message is to be a base, and its slots are pushed */
+  size_t most_bytes;         /* if set, the encoder declines soon after passing this size */
   uint64_t comparison; /* if set, messages with the same number compare each module only once */
   Changes changes;
   int called;          /* how many of the first values are functions that the receiver will call */
@@ -80,7 +83,7 @@ typedef enum {
 
 /* What the encoder knows of a value that has a slot. */
 typedef struct {
-  const void *address; /* of a NODE_TABLE, for prefetching */
+  const void *address; /* its key in `seen` */
   uint32_t position;   /* where a table's sizes go, or which object is a function's code */
   uint32_t parent;     /* the slot that first mentioned the value */
   unsigned char kind;

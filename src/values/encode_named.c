@@ -348,6 +348,14 @@ static void mark_children(Encoder *encoder, uint32_t slot, uint32_t *unvisited) 
   lua_settop(L, parent - 1);
 }
 
+/* A class can come home only if all that it reaches has crossed with an origin. */
+static void decline_if_base_lacks_origin(Encoder *encoder, uint32_t slot) {
+  uint64_t number = encoder_find_in_base(encoder, encoder->nodes[slot].address);
+  const Base *base = encoder->roots->base;
+  if (number && !base->is_whole && base->slots[number - 1].lacks_origin)
+    encoder_decline(encoder, DECLINED_FOR_BASE);
+}
+
 void put_origins(Encoder *encoder) {
   uint32_t unvisited = NO_SLOT;
   for (uint32_t slot = 0; slot < encoder->slots.count; slot++)
@@ -355,6 +363,7 @@ void put_origins(Encoder *encoder) {
   while (unvisited != NO_SLOT) {
     uint32_t slot = unvisited;
     unvisited = encoder->nodes[slot].position;
+    decline_if_base_lacks_origin(encoder, slot);
     mark_children(encoder, slot, &unvisited);
     put_origin(encoder, slot);
   }
@@ -585,6 +594,7 @@ static bool put_foreign(Encoder *encoder, const ForeignType *type) {
   put_byte(encoder, TAG_FOREIGN);
   put_class_name(encoder);
   box->object = NULL;
+  encoder->weight += foreign->bytes ? foreign->bytes->size : 0;
   put_object(encoder, foreign);
   return true;
 }

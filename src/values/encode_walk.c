@@ -527,20 +527,14 @@ void put_roots(Encoder *encoder) {
 
 /* ---- Bases ---- */
 
-/* The slot that the base has for a value's identity, plus 1; or 0. */
-static uint64_t find_in_base(const Base *base, const void *identity) {
-  uint64_t number = map_get(&base->seen, (uintptr_t)identity);
-  return number <= base->slot_count ? number : 0;
-}
-
 /* Nothing shows whether a userdata has changed. */
 static WalkStep stop_at_change(lua_State *L, void *argument) {
   const Encoder *encoder = argument;
   const Base *base = encoder->roots->base;
-  uint64_t number = find_in_base(base, encoder_identity(L));
+  uint64_t number = encoder_find_in_base(encoder, encoder_identity(L));
   if (!number || lua_iscfunction(L, -1) || !origin_is_part_of_copy(L, encoder->context))
     return WALK_PAST;
-  bool is_same = !lua_isuserdata(L, -1) && base->digests[number - 1] == digest_contents(L, -1);
+  bool is_same = !lua_isuserdata(L, -1) && base->slots[number - 1].digest == digest_contents(L, -1);
   return is_same ? WALK_INTO : WALK_STOP;
 }
 
@@ -556,7 +550,7 @@ static void decline_if_changed(Encoder *encoder) {
 static bool put_if_in_base(Encoder *encoder, const void *identity) {
   const Base *base = encoder->roots->base;
   if (encoder->is_in_spares) return false;
-  uint64_t number = find_in_base(base, identity);
+  uint64_t number = encoder_find_in_base(encoder, identity);
   if (!number && base->lacks_entries && !base->is_whole)
     encoder_decline(encoder, DECLINED_FOR_BASE);
   if (!number) return false;
@@ -1054,14 +1048,21 @@ static bool is_collectable(lua_State *L, int index) {
   return has_upvalues;
 }
 
+/* Whether the value on top crosses in this message or in its base. */
+static bool is_sent(const Encoder *encoder) {
+  return encoder_node(encoder) || encoder_find_in_base(encoder, encoder_identity(encoder->L));
+}
+
 /* A module that crosses keeps alive what it owns. */
 static bool is_in_sent_module(const Encoder *encoder) {
   lua_State *L = encoder->L;
-  if (!encoder->named_count || !owners_push_path(L, encoder->context, -1)) return false;
+  if ((!encoder->named_count && !encoder->roots->base) ||
+      !owners_push_path(L, encoder->context, -1))
+    return false;
   context_push(L, encoder->context, TABLE_MEMBERS);
-  bool is_sent = shape_push_field(L, -1, lua_tostring(L, -2)) != LUA_TNIL && encoder_node(encoder);
+  bool has_module = shape_push_field(L, -1, lua_tostring(L, -2)) != LUA_TNIL && is_sent(encoder);
   lua_pop(L, 3);
-  return is_sent && owners_crosses_by_name(L, encoder->context, -1);
+  return has_module && owners_crosses_by_name(L, encoder->context, -1);
 }
 
 static bool is_alive(Look *look, int index) {
@@ -1072,7 +1073,7 @@ static bool is_alive(Look *look, int index) {
   lua_pushvalue(L, index);
   const Node *node = encoder_node(encoder);
   bool alive = look->weak->slot == NO_PARENT ? node && node->kind == NODE_TABLE
-                                             : node || is_in_sent_module(encoder);
+                                             : is_sent(encoder) || is_in_sent_module(encoder);
   lua_pop(L, 1);
   uint32_t slot = node ? (uint32_t)(node - encoder->nodes) : 0;
   if (alive && slot >= encoder->first_spare_slot)

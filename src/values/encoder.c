@@ -289,17 +289,22 @@ static void put_spares(Encoder *encoder) {
 
 void base_free(Base *base) {
   map_clear(&base->seen);
-  memory_free(base->digests);
+  memory_free(base->slots);
 }
 
-static void digest_slots(Encoder *encoder, Base *base) {
+static void describe_slots(Encoder *encoder, Base *base) {
   lua_State *L = encoder->L;
-  base->digests = memory_alloc(((size_t)base->slot_count + 1) * sizeof *base->digests);
-  if (!base->digests) raise_no_memory(L);
-  for (uint32_t slot = 0; slot < base->slot_count; slot++, lua_pop(L, 1)) {
+  base->slots = memory_alloc(((size_t)base->slot_count + 1) * sizeof *base->slots);
+  if (!base->slots) raise_no_memory(L);
+  for (uint32_t slot = 0; slot < base->slot_count; slot++) {
+    const Node *node = &encoder->nodes[slot];
+    bool is_copy = node->kind == NODE_TABLE || node->kind == NODE_FUNCTION;
+    base->slots[slot] = (BaseSlot){.lacks_origin = is_copy && !node->is_class};
+    if (!base->may_change) continue;
     slots_push(L, &encoder->slots, slot);
-    bool has_contents = lua_istable(L, -1) || shape_is_lua_function(L, -1);
-    base->digests[slot] = has_contents ? digest_contents(L, -1) : 0;
+    if (lua_istable(L, -1) || shape_is_lua_function(L, -1))
+      base->slots[slot].digest = digest_contents(L, -1);
+    lua_pop(L, 1);
   }
 }
 
@@ -307,7 +312,7 @@ static void digest_slots(Encoder *encoder, Base *base) {
 static void become_base(Encoder *encoder, Base *base) {
   base->slot_count = encoder->is_in_spares ? encoder->first_spare_slot : encoder->slots.count;
   base->lacks_entries = encoder->has_weak_tables && encoder_lacks_weak_entries(encoder);
-  if (base->may_change) digest_slots(encoder, base);
+  describe_slots(encoder, base);
   slots_push_all(encoder->L, &encoder->slots);
   lua_replace(encoder->L, encoder->slots.base);
   base->seen = encoder->seen;

@@ -128,6 +128,13 @@ static inline Node *encoder_node(const Encoder *encoder) {
   return number ? &encoder->nodes[number - 1] : NULL;
 }
 
+/* The slot, plus 1, that the message's base has for a value's identity; or 0. */
+static inline uint64_t encoder_find_in_base(const Encoder *encoder, const void *identity) {
+  const Base *base = encoder->roots->base;
+  uint64_t number = base && !encoder->is_in_spares ? map_get(&base->seen, (uintptr_t)identity) : 0;
+  return number && number <= base->slot_count ? number : 0;
+}
+
 /* Pushes a Work table, and returns its stack index. Only when the encoder may raise. */
 INTERNAL int encoder_push_work(Encoder *encoder, Work work);
 

@@ -10,7 +10,7 @@
 /* No shadow has this many entries, so a table that has grown past them differs whatever follows. */
 #define MOST_DIGESTED ((size_t)2 * MOST_MODULE_FIELDS)
 
-static const char METATABLE_KEY = 0;
+static AddressKey METATABLE_KEY;
 
 /* Pushes the key of a table's metatable, which is the same in every state. */
 static void place_push_metatable_key(lua_State *L) {

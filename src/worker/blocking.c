@@ -5,7 +5,7 @@
 #include "worker/dump.h"
 #include "worker/interrupt.h"
 
-INTERNAL_VARIABLE const char SIMULATED_DEADLOCK_KEY = 0;
+INTERNAL_VARIABLE AddressKey SIMULATED_DEADLOCK_KEY = 0;
 
 /* Atomic. The C API has given out a handle, which any thread or Lua state may be holding. */
 static atomic_bool expects_strangers;

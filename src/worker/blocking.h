@@ -11,7 +11,7 @@
 #include "worker/job.h"
 
 /* Where the simulating state's registry keeps a deadlock's error, so that no pcall can hide it. */
-INTERNAL const char SIMULATED_DEADLOCK_KEY;
+INTERNAL AddressKey SIMULATED_DEADLOCK_KEY;
 
 /* Whether L belongs to a task that can give its thread back when it waits. */
 static inline bool blocking_may_yield(lua_State *L, const Context *context) {

@@ -8,7 +8,6 @@
 #include "values/decode.h"
 #include "values/encode.h"
 #include "values/modules.h"
-#include "worker/interrupt.h"
 
 /* ---- Traceback ---- */
 
@@ -492,7 +491,7 @@ static void suppress_or_report(lua_State *L, Context *context, int error, Failur
 int failure_read_outcome(lua_State *L, Context *context, Future *future) {
   int count = decode_outcome(L, context, future);
   if (future_status(future) == STATUS_OK) return count;
-  interrupt_note_effect(job_in(context)); /* the job is to raise or keep the error */
+  job_note_effect(job_in(context)); /* the job is to raise or keep the error */
   Failure *failure;
   for (size_t i = 0; (failure = future_failure(future, i)); i++) {
     if (failure_is_outcome_of(failure, future))

@@ -285,7 +285,7 @@ DebugHook debug_hook_get(lua_State *L) {
  */
 #define FRESH_CTRL_C (100 * MILLISECOND)
 
-/* The instructions that a job gets after interrupt_note_effect; and for all reasons together. */
+/* The instructions that a job gets after job_note_effect; and for all reasons together. */
 #define STEPS_AFTER_EFFECT 100
 #define MOST_LATE_STEPS 2000
 /* An older effect gets one instruction, which is enough for `local permit <close> = ...`. */

@@ -80,16 +80,6 @@ static inline StopFlag interrupt_flag(const Job *job) {
   return (StopFlag){&job->task->future.state, ~0U << STATE_INTERRUPT_SHIFT};
 }
 
-/*
- * A wait of the job, which may be NULL, has moved an item or a permit. The job then gets a few more
- * instructions before an interrupt, so that a `<close>` variable can take charge of what has moved.
- */
-static inline void interrupt_note_effect(Job *job) {
-  if (!job) return;
-  job->has_had_effect = true;
-  job->last_effect = clock_real_coarse();
-}
-
 /* Whether L is in a __close handler that may still finish before the interrupt. Never raises. */
 INTERNAL bool interrupt_spares_cleanup(lua_State *L, const Job *job);
 

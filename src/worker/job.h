@@ -180,7 +180,7 @@ struct Job {
   unsigned deliveries;  /* how often the interrupt has been raised */
   size_t last_delivery; /* the context's count after the last of those */
   Status stopped_by;
-  bool has_had_effect; /* it has taken an item, a permit or an error; see interrupt_note_effect */
+  bool has_had_effect; /* it has taken an item, a permit or an error; see job_note_effect */
   Nanos last_effect;
 
   int late_steps, steps_granted; /* instructions that it has run, and may run, before a delivery */
@@ -296,6 +296,16 @@ INTERNAL void stand_in_install(lua_State *L, State *state, const char *module,
 /* Runs the replaced function in the stand-in's frame, so that its errors read as they should. */
 static inline int stand_in_call_stock(lua_State *L, Stock stock) {
   return state_of(L)->stock[stock](L);
+}
+
+/*
+ * A wait of the job, which may be NULL, has moved an item or a permit. The job then gets a few more
+ * instructions before an interrupt, so that a `<close>` variable can take charge of what has moved.
+ */
+static inline void job_note_effect(Job *job) {
+  if (!job) return;
+  job->has_had_effect = true;
+  job->last_effect = clock_real_coarse();
 }
 
 #endif

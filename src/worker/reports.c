@@ -1,6 +1,5 @@
 #include "worker/reports.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "driver/pools.h"
@@ -67,14 +66,13 @@ static void release_error(void *error) {
 
 /* With a lease, or NULL. */
 static Pool *new_reporter(const UnreadError *error) {
-  static const Settings SETTINGS = {.sizing = {1, 1, CAPACITY_UNLIMITED, 0}};
+  static const Settings SETTINGS = {
+      .sizing = {.core = 1, .max = 1, .capacity = CAPACITY_UNLIMITED}};
   const PoolConfig *own = &error->pool->config;
   Blueprint *blueprint = blueprint_copy(blueprint_of(error->pool), error->hooks);
   if (!blueprint) return NULL;
-  PoolConfig config = {ORDER_FIFO, .manual = own->manual,
-
-                       .stack_size = own->stack_size, .runner = own->runner,
-                       .blueprint = &blueprint->object};
+  PoolConfig config = {ORDER_FIFO, .manual = own->manual, .stack_size = own->stack_size,
+                       .runner = own->runner, .blueprint = &blueprint->object};
   memcpy(config.name, own->name, sizeof config.name);
   Pool *pool = pools_new(group_of(error->pool), config, &SETTINGS, NULL);
   object_release(blueprint);
@@ -185,8 +183,7 @@ static Pool *reporting_pool(Future *future) {
   return NULL;
 }
 
-/* Whether the watchdog has settled a task that has no reader. Its worker may never come to report
- * it. */
+/* Whether the watchdog has settled a task with no reader, which its worker may never report. */
 static bool is_overdue_and_unread(Future *future, FailureRole role) {
   const Task *task = task_of(future);
   return role == AS_OUTCOME && task && future_is_done(future) && future->state & STATE_EXECUTING &&
@@ -212,7 +209,7 @@ static Report *make_report(Future *future, Status status, const Message *result,
     object_release(pool);
     return NULL;
   }
-  if (!atomic_flag_test_and_set(&has_exit_handler)) atexit(report_at_exit);
+  if (!atomic_flag_test_and_set(&has_exit_handler)) process_at_exit(report_at_exit);
   error->report.group = pool ? group_of(pool) : NULL;
   error->report.is_urgent = is_urgent;
   error->report.waits_for_group = has_hook && group_of(pool)->simulation;

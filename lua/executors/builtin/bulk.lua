@@ -31,7 +31,7 @@ local DECLINED_FOR_SIZE, DECLINED_FOR_BASE = 0, 1
 ---@field future? executors.Future
 ---@field isCut boolean
 
----Consecutive calls that have ended. They have results in a chunk, or else are one failed call.
+---Consecutive calls that have ended. They have results in a chunk, or else an error.
 ---@class executors.Piece
 ---@field first integer
 ---@field count integer
@@ -154,6 +154,7 @@ end
 function Bulk:newChunk(first, count, mostBytes, ...)
   if not self.captures then self.captures, self.captured, self.capturedBytes = self:capture(0) end
   local box, began = internal.newChunk(self.captures, first, count), now()
+  ---@type boolean, any
   local ok, result = pcall(internal.addItems, box, mostBytes, ...)
   if ok then
     result = self:hold(box, first, count, 0)
@@ -174,18 +175,27 @@ function Bulk:newChunk(first, count, mostBytes, ...)
   return result
 end
 
+---If the pool refuses the chunk, a stream raises that error in its turn.
 ---@param chunk executors.Chunk
 ---@param ... any the arguments of its first call, for a priority function
+---@return boolean isAccepted
 function Bulk:submit(chunk, ...)
   local key, mayOverrun = self.batch.last + 1, self.isAdaptive and chunk.count > 1
   -- A stream's caller may be blocked in its iterator, and so unable to share out a rest.
   local budget = mayOverrun and not self.rules.isStream and OVERRUN * self.seconds or math.huge
   local ok, future =
     pcall(internal.submitChunk, self.target, chunk.box, self.deadline, key, budget, ...)
-  if not ok then error(self:locate(future, chunk.first), 0) end
+  if not ok and (not self.rules.isStream or internal.isCtrlC(future)) then
+    error(self:locate(future, chunk.first), 0)
+  elseif not ok then
+    self.offer { first = chunk.first, count = internal.sealChunk(chunk.box), error = future }
+    self:letGo(chunk)
+    return false
+  end
   self.batch.last = key
   chunk.future, self.flying[key], self.inFlight = future, chunk, self.inFlight + 1
   if mayOverrun and self.cutsAt == math.huge then self:renewPatience() end
+  return true
 end
 
 ---Joins the calls to the range that follows them, so that ranges do not get ever shorter.
@@ -351,8 +361,10 @@ function Bulk:conclude(key)
     if state == "cancelled" and now() >= self.deadline then internal.raiseTimeout("map") end
     local blamed = math.max(begun, 1)
     if self.rules.isItemized then self:offerResults(chunk, blamed - 1) end
-    if self.rules.continueOnError and state == "failed" then self:takeBackRest(chunk, blamed) end
-    self.offer { first = chunk.first + blamed - 1, count = 1, future = future, hasBegun = begun > 0,
+    local goesOn = self.rules.isItemized and state == "failed"
+    if goesOn then self:takeBackRest(chunk, blamed) end
+    self.offer { first = chunk.first + blamed - 1, count = goesOn and 1 or chunk.count - blamed + 1,
+      future = future, hasBegun = begun > 0,
       firstItem = not self.rules.isItemized and chunk.first or nil }
   end
   self:letGo(chunk)
@@ -361,9 +373,11 @@ end
 function Bulk:renewPatience() self.cutsAt = now() + OVERRUN * self.seconds end
 
 ---A call may be slow, or be waiting for a later call or for the use of an earlier result. So its
----chunk gives up both. A chunk that has yet to begin will tell the batch when it does.
+---chunk gives up both. A chunk that has yet to begin will tell the batch when it does. A pool that
+---has been shut down would refuse the rest.
 function Bulk:cutOverdue()
   self.cutsAt = math.huge
+  if internal.shape(self.target).isShutdown then return end
   for _, chunk in next, self.flying do
     local begun = not chunk.isCut and chunk.count > 1 and cut(chunk) or 0
     if begun > 0 then

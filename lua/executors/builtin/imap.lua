@@ -22,6 +22,7 @@ local FIRST_PAUSE, LONGEST_PAUSE = 0.0005, 0.02
 ---@field isOrdered boolean
 ---@field read integer items, but for those of `filling` after its first
 ---@field given integer results
+---@field unsentAt integer the index of the last item that could not be sent, or 0
 ---@field filling? executors.Chunk the chunk that takes the next item
 ---@field ready table<integer, executors.Piece> by their first index; or else in order of arrival
 ---@field arrived integer pieces
@@ -36,6 +37,9 @@ Stream.__index = Stream
 ---@param piece executors.Piece
 function Stream:offer(piece)
   self.arrived = self.arrived + 1
+  if piece.error and not (piece.hasBegun and self.bulk.rules.continueOnError) then
+    self.unsentAt = math.max(self.unsentAt, piece.first)
+  end
   self.ready[self.isOrdered and piece.first or self.arrived] = piece
 end
 
@@ -47,6 +51,12 @@ function Stream:nextKey() return (self.isOrdered and self.given or self.taken) +
 ---@return integer
 function Stream:room()
   return (self.window or math.max(self.bulk.slots, self.given // 2)) - (self.read - self.given)
+end
+
+---An item that could not be sent is likely to end the loop, so nothing is read beyond that item.
+---@return boolean
+function Stream:mayRead()
+  return self:room() > 0 and self.bulk.heldCount < self.bulk.slots and self.given >= self.unsentAt
 end
 
 function Stream:endFilling()
@@ -65,11 +75,10 @@ function Stream:place(...)
   local chunk, err =
     bulk:newChunk(self.read, math.max(math.min(bulk.size, share, room), 1), 0, ...)
   if not chunk then
-    self.isExhausted = not bulk.rules.continueOnError
-    return self:offer { first = self.read, count = 1, error = err, hasBegun = true }
+    self:offer { first = self.read, count = 1, error = err, hasBegun = true }
+  elseif bulk:submit(chunk, ...) and chunk.count > 1 then
+    self.filling, chunk.users = chunk, chunk.users + 1
   end
-  bulk:submit(chunk, ...)
-  if chunk.count > 1 then self.filling, chunk.users = chunk, chunk.users + 1 end
 end
 
 ---Takes what a protected internal.pull of internal.fillChunk has returned.
@@ -124,12 +133,12 @@ function Stream:hasResultBy(deadline)
   return true
 end
 
----Fills the window. Before a call of the iterator that may block, a result that is ready goes first.
+---Fills the window. If the iterator may block, a result that is ready goes first.
 function Stream:fill()
   local bulk, pause = self.bulk, FIRST_PAUSE
   bulk:sendBacklog()
   while not self.isExhausted
-    and (self.filling or self.waiting or self:room() > 0 and bulk.heldCount < bulk.slots) do
+    and (self.filling or self.waiting or self:mayRead()) do
     if self.mayBlock and self:hasResultBy(self.waiting and now() + pause or 0) then break end
     pause = self.waiting and math.min(2 * pause, LONGEST_PAUSE) or FIRST_PAUSE
     self:pull()
@@ -177,7 +186,8 @@ local function openStream(target, shape, fn, step, invariant, control)
   local stream = setmetatable({
     step = step, invariant = invariant, control = control, workers = shape.workers,
     window = shape.window, isOrdered = not shape.isUnordered,
-    read = 0, given = 0, ready = {}, arrived = 0, taken = 0, mayBlock = false, isExhausted = false,
+    read = 0, given = 0, unsentAt = 0, ready = {}, arrived = 0, taken = 0,
+    mayBlock = false, isExhausted = false,
   }, Stream)
   stream.bulk = bulks.open {
     target = target, fn = fn, deadline = math.huge,
@@ -232,7 +242,7 @@ local function imap(target, fn, step, invariant, control, closing)
       box = chunk.box
     end
     index = index + 1
-    local result, err = takeResults(box)
+    local result, err = takeResults(box --[[@as executors.Box]])
     if err then err = bulk:failureOf { first = index, count = 1, error = err, hasBegun = true } end
     if report then report(stream.given - (last - index)) end
     if err then return index, nil, err end

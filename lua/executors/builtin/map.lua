@@ -220,7 +220,8 @@ local function parallelFor(target, first, last, fn, options)
   local _ <close> = setmetatable({}, { __close = function(_, err)
     if internal.isError(err) and err.index then err.index = first + (err.index - 1) * width end
   end })
-  local harvest = run(target, fn, nil, count, options, { first = first, last = last, width = width },
+  local rules = { first = first, last = last, width = width }
+  local harvest = run(target, fn, nil, count, options, rules,
     report and function(done) report(done == count and total or done * width, total) end)
   if options.reduce then return harvest.combined end
 end

@@ -3,7 +3,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stddef.h>
+#include <stdlib.h>
 
 #include "platform/clock.h"
 #include "platform/posix/stream.h"
@@ -29,6 +29,7 @@ void shared_library_keep_own(void) {
 INTERNAL_VARIABLE uint32_t process_generation;
 static _Atomic(void (*)(void)) reset_in_child;
 
+void process_at_exit(void (*function)(void)) { atexit(function); }
 void process_on_fork(void (*reset)(void)) { reset_in_child = reset; }
 
 static void enter_forked_child(void) {

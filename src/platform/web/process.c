@@ -1,9 +1,12 @@
 /* WebAssembly has no signals, forks or shared libraries. */
+#include <stdlib.h>
+
 #include "platform/process.h"
 #include "platform/signals.h"
 
 INTERNAL_VARIABLE uint32_t process_generation;
 
+void process_at_exit(void (*function)(void)) { atexit(function); }
 void process_on_fork(void (*reset)(void)) { (void)reset; }
 void process_prepare(void) {}
 

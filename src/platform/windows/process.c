@@ -2,6 +2,7 @@
 #include "platform/choice.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "platform/assertion.h"
 #include "platform/process.h"
@@ -26,6 +27,17 @@ void shared_library_keep(const char *path, void *handle) {
 }
 
 void shared_library_keep_own(void) { shared_library_keep(NULL, &process_generation); }
+
+static void (*exit_function)(void);
+
+static int call_exit_function(void) { return exit_function(), 0; }
+
+/* What a DLL gives to `atexit` runs too late, when Windows has ended the other threads. */
+void process_at_exit(void (*function)(void)) {
+  exit_function = function;
+  shared_library_keep_own();
+  _onexit(call_exit_function);
+}
 
 int last_error_as_errno(void) {
   switch (GetLastError()) {
