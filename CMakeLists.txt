@@ -75,6 +75,8 @@ if(EXECUTORS_INSTALL)
   if(EXECUTORS_MODULE AND LUA_VERSION_STRING)
     set(module_dir lib/lua/${LUA_VERSION_MAJOR}.${LUA_VERSION_MINOR})
     install(TARGETS executors-module DESTINATION ${module_dir})
+    install(FILES lua/executors/copas.lua lua/executors/cqueues.lua lua/executors/luv.lua
+      DESTINATION share/lua/${LUA_VERSION_MAJOR}.${LUA_VERSION_MINOR}/executors)
     install(TARGETS executors-lab-module DESTINATION ${module_dir}/executors/lab)
   endif()
 endif()

@@ -38,6 +38,7 @@ else
     SHARED = libexecutors.1.dylib
     SHARED_LINK = libexecutors.dylib
     SHARED_NAME = -Wl,-install_name,@rpath/$(SHARED)
+    PC_RPATH = -Wl,-rpath,$${libdir}
     SHARED_LDFLAGS = -shared -undefined dynamic_lookup
   else
     SHARED = libexecutors.so.1
@@ -62,7 +63,8 @@ PART_OBJECTS = $(if $(JOINED),$(BUILD)/joined.o) \
 OBJECTS = $(if $(PARTS),$(PART_OBJECTS),$(BUILD)/src/executors.o)
 # The lab's C module is apart from the library, so that no engine links it.
 LAB_MODULE = executors/lab/simulator$(suffix $(MODULE))
-LUA_MODULES = executors/meta.lua $(patsubst lua/%,%,$(wildcard lua/executors/lab/*.lua))
+LUA_MODULES = $(patsubst %,executors/%.lua,meta copas cqueues luv) \
+  $(patsubst lua/%,%,$(wildcard lua/executors/lab/*.lua))
 
 .PHONY: all module amalgamation scripts install install-module uninstall clean
 .DELETE_ON_ERROR:
@@ -123,6 +125,7 @@ install: all install-module
 	sed -e "s|@PREFIX@|$(PC_PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|" \
 	  -e '/^[a-z]*dir=/s|=$(PREFIX)/|=$${prefix}/|' \
 	  -e 's|@VERSION@|$(VERSION)|; s|@LUA_PACKAGE@|$(LUA_PACKAGE)|' \
+	  -e 's|@RPATH@|$(if $(PC_RPATH), $(PC_RPATH))|' \
 	  src/executors.pc.in > "$(DESTDIR)$(LIBDIR)/pkgconfig/executors.pc"
 
 uninstall:

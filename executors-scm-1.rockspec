@@ -21,6 +21,9 @@ build = {
   type = "builtin",
   modules = {
     executors = { sources = { "src/executors.c" }, incdirs = { "src" } },
+    ["executors.copas"] = "lua/executors/copas.lua",
+    ["executors.cqueues"] = "lua/executors/cqueues.lua",
+    ["executors.luv"] = "lua/executors/luv.lua",
     ["executors.meta"] = "lua/executors/meta.lua",
     ["executors.lab.cells"] = "lua/executors/lab/cells.lua",
     ["executors.lab.check"] = "lua/executors/lab/check.lua",

@@ -148,8 +148,8 @@ bench-lab:
 	@$(WITH_MODULE) $(LUA) spec/bench/lab.lua
 
 EXE = $(if $(filter windows,$(SYSTEM)),.exe)
-# These two are about forks and signals.
-POSIX_C_SPECS = spec/c/guest_spec.c spec/c/process_spec.c
+# These are about forks and signals.
+POSIX_C_SPECS = spec/c/daemon_spec.c spec/c/guest_spec.c spec/c/process_spec.c
 C_SPECS = $(patsubst spec/c/%.c,$(BUILD)/%$(EXE), \
   $(filter-out $(if $(EXE),$(POSIX_C_SPECS)),$(wildcard spec/c/*_spec.c)))
 SPEC_MODULES = $(patsubst %,$(BUILD)/%$(suffix $(MODULE)),spec_native spec_plugin)

@@ -121,6 +121,12 @@ typedef struct executors_host_options {
    * until END. No other task has the same `id` until then. It must not call this library.
    */
   void (*task_event)(executors_event event, const char *name, const void *id, void *arg);
+  /*
+   * Instead of lua_newstate: makes a worker's state, with no library open, or returns NULL. The
+   * state must get its memory through `allocator`, and is closed with lua_close.
+   */
+  struct lua_State *(*new_state)(void *(*allocator)(void *, void *, size_t, size_t),
+                                 void *allocator_arg, void *arg);
 } executors_host_options;
 
 /*

@@ -58,9 +58,15 @@ static inline void compat_push_external(lua_State *L, const char *bytes, size_t 
   UNREACHABLE();
 }
 
-static inline lua_State *compat_new_state(lua_Alloc allocator, void *argument) {
-  return lua_newstate(allocator, argument);
+/* Whether a new state takes the seed of its string hashes from its maker. */
+#define LUA_TAKES_SEED false
+
+static inline lua_State *compat_new_seeded_state(lua_Alloc allocator, void *argument,
+                                                 unsigned seed) {
+  return (void)seed, lua_newstate(allocator, argument);
 }
+
+static inline unsigned compat_make_seed(void) { return 0; }
 
 /* Tells the collector of that much new memory. True if a cycle has then ended. */
 static inline bool compat_collect_step(lua_State *L, size_t bytes) {
@@ -82,15 +88,19 @@ static inline size_t compat_format_float(lua_State *L, int index, char numeral[N
 #define LUA_COUNTS_ALL_STRINGS false
 #define LUA_HAS_EXTERNAL_STRINGS true
 #define LUA_HAS_VARARG_LOCAL true
+#define LUA_TAKES_SEED true
 
 static inline void compat_push_external(lua_State *L, const char *bytes, size_t size,
                                         lua_Alloc release, void *argument) {
   lua_pushexternalstring(L, bytes, size, release, argument);
 }
 
-static inline lua_State *compat_new_state(lua_Alloc allocator, void *argument) {
-  return lua_newstate(allocator, argument, luaL_makeseed(NULL));
+static inline lua_State *compat_new_seeded_state(lua_Alloc allocator, void *argument,
+                                                 unsigned seed) {
+  return lua_newstate(allocator, argument, seed);
 }
+
+static inline unsigned compat_make_seed(void) { return luaL_makeseed(NULL); }
 
 static inline bool compat_collect_step(lua_State *L, size_t bytes) {
   return lua_gc(L, LUA_GCSTEP, bytes) == 1;
@@ -107,9 +117,20 @@ static inline size_t compat_format_float(lua_State *L, int index, char numeral[N
 
 #endif
 
-/* Closes the coroutine's variables and empties its stack. */
+static inline lua_State *compat_new_state(lua_Alloc allocator, void *argument) {
+  return compat_new_seeded_state(allocator, argument, compat_make_seed());
+}
+
+/*
+ * Closes the coroutine's variables and empties its stack. Every Lua 5.4 has lua_resetthread, but
+ * only in 5.4.5 has it a second parameter. So that one binary serves them all, each gets both.
+ */
 static inline int compat_reset_coroutine(lua_State *coroutine) {
-#if LUA_VERSION_RELEASE_NUM == 50404
+#if LUA_VERSION_NUM == 504 && CALLS_MAY_HAVE_EXTRA_ARGUMENTS
+  int (*volatile reset)(lua_State *, lua_State *) =
+      (int (*)(lua_State *, lua_State *))(void (*)(void))lua_resetthread;
+  return reset(coroutine, NULL);
+#elif LUA_VERSION_RELEASE_NUM == 50404
   return lua_resetthread(coroutine);
 #elif LUA_VERSION_RELEASE_NUM == 50405
   return lua_resetthread(coroutine, NULL);

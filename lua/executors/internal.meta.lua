@@ -60,6 +60,11 @@
 ---@field changes fun(): table?
 ---@field hasBrought fun(name: string): boolean
 ---@field stopWatching fun(key: integer)
+---These four are for share.lua.
+---@field openDebug fun(): debuglib
+---@field isScalar fun(value: any): boolean
+---@field codeOf fun(fn: function): (lightuserdata|string)?, lightuserdata? nil if it is built in
+---@field newFunction fun(code: lightuserdata|string, upvalues: integer): function
 ---@field raiseLostWork fun(path: string)
 ---@field newComparison fun(): integer submissions with that number compare each module only once
 ---@field reportCheck fun(place: string, text: string) tells onError, once for each place

@@ -952,7 +952,13 @@ function Executors.thaw(frozen) end
 ---@return boolean
 function Executors.isFrozen(value) end
 
--- Frames and event loops
+-- Hosts and event loops
+
+---Vouches that a module which is built into the host is safe on any thread, and gives it to tasks.
+---@param name string
+---@param module? table|function by default, what `require(name)` gives
+---@return any module
+function Executors.shareModule(name, module) end
 
 ---Runs ready callbacks and coroutines, starting none after `budget`, and returns how many ran.
 ---@param budget? number
@@ -972,6 +978,11 @@ function Executors.run(timeout, unit) end
 ---@param unit? executors.TimeUnit
 ---@return any ...
 function Executors.await(future, timeout, unit) end
+
+---Makes `await` call `fn` in place of yielding, in this state. nil restores the default.
+---@param fn? fun(future: executors.Future, seconds: number) returns when done, or after that long
+---@return function? previous
+function Executors.setAwaiter(fn) end
 
 ---A file descriptor that is readable while `poll` has work.
 ---@return integer

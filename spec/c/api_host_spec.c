@@ -30,6 +30,58 @@ SPEC(the_loader_works_in_a_state_with_no_libraries) {
   lua_close(L);
 }
 
+static lua_State *new_marked_state(lua_Alloc allocator, void *argument, void *mark) {
+  lua_State *L = compat_new_state(allocator, argument);
+  lua_pushstring(L, mark);
+  lua_setglobal(L, "MARK");
+  return L;
+}
+
+SPEC(a_host_can_make_the_workers_states) {
+  lua_State *L = open_host(HOST(.arg = "by the host", .new_state = new_marked_state));
+  CHECK(run_chunk(L, "local pool <close> = E.newFixedThreadPool(1, "
+                     "  { threadFactory = { memoryLimit = 1 << 20 } }) "
+                     "assert(pool:submit(function() return MARK end):get() == 'by the host') "
+                     "local hog = pool:submit(string.rep, 'x', 2 << 20) "
+                     "assert(select(2, pcall(hog.get, hog)).kind == 'memoryLimit')"));
+  close_host(L, NULL);
+}
+
+static lua_State *new_state_with_own_allocator(lua_Alloc allocator, void *argument, void *unused) {
+  return (void)allocator, (void)argument, (void)unused, luaL_newstate();
+}
+
+static void count_report(const char *text, void *counter) {
+  counter_add(counter, strstr(text, "must use the allocator") != NULL);
+}
+
+SPEC(a_hosts_state_that_evades_the_allocator_is_refused) {
+  Counter reports = {0};
+  lua_State *L = open_host(
+      HOST(.arg = &reports, .error = count_report, .new_state = new_state_with_own_allocator));
+  CHECK(run_chunk(L, "local pool <close> = E.newFixedThreadPool(1) "
+                     "local future = pool:submit(type, 1) "
+                     "assert(select(2, pcall(future.get, future)).message:find 'allocator')"));
+  close_host(L, NULL);
+  CHECK(counter_get(&reports) > 0);
+}
+
+/* With one seed, equal tables have their keys in one order. */
+SPEC(workers_have_the_hosts_seed_if_lua_takes_one) {
+  lua_State *L = open_host(NULL);
+  CHECK(run_chunk(L, "local function order() "
+                     "  local set, keys = {}, '' "
+                     "  for i = 1, 50 do set['key' .. i] = true end "
+                     "  for key in pairs(set) do keys = keys .. key end "
+                     "  return keys "
+                     "end "
+                     "local pool <close> = E.newFixedThreadPool(1) "
+                     "return pool:submit(order):get() == order()"));
+  CHECK(lua_toboolean(L, -1) || !LUA_TAKES_SEED);
+  lua_settop(L, 0);
+  close_host(L, NULL);
+}
+
 static int add_to_counter(lua_State *L) {
   lua_pushinteger(L, counter_add(lua_touserdata(L, lua_upvalueindex(1)), 1));
   return 1;

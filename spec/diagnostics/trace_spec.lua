@@ -47,6 +47,17 @@ describe("a trace", function()
     assert.equal(3, #only(events, "X"))
   end)
 
+  it("keeps a pool's marks off its workers' tracks, and has `tts` beside `tdur`", function()
+    Executors.startTrace()
+    local pool = pools.single()
+    pool:submit(tasks.nothing)
+    pool:close()
+    local events = stop()
+    local mark, slice = only(events, "i", "submitted")[1], only(events, "X")[1]
+    assert.is_true(mark.tid ~= 0 and mark.tid ~= mark.pid and mark.tid ~= slice.tid)
+    assert.equal(type(slice.tdur), type(slice.tts))
+  end)
+
   it("measures in microseconds", function()
     local before = Executors.now()
     Executors.startTrace()

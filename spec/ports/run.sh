@@ -5,10 +5,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-TARGETS=(lua55 windows musl aarch64 armhf i386 macos freebsd web web-single)
+TARGETS=(lua55 checked54 checked55 windows musl aarch64 armhf i386 macos freebsd web web-single)
 PORTS=$PWD/build/ports
 LUA_SOURCE=$PORTS/sources/lua/src
 LFS_SOURCE=$PORTS/sources/lfs/src/lfs.c
+NEWEST_DEBIAN=forky
 JOBS=${JOBS:-2}
 unset LUA_PATH_5_4 LUA_CPATH_5_4 MAKEFLAGS
 
@@ -20,17 +21,25 @@ conda_package() { # FOLDER PACKAGE...
   [ -d "$PORTS/$1" ] || flock "$PORTS" micromamba create -q -y -p "$PORTS/$1" -c conda-forge "${@:2}"
 }
 
-# The sources of Lua, LuaFileSystem and LPeg, from Debian, with no change to the system's apt setup;
-# and Debian's Lua libraries, mended where they assign to a loop's variable, which Lua 5.5 refuses.
+# Usage: download_sources SUITE PACKAGE...   Into the current folder, with no change to the system's
+# apt setup. SUITE is a release of Debian, or empty for the system's own.
+download_sources() {
+  mkdir -p lists/partial parts
+  sed 's/^Types: deb$/Types: deb-src/' /etc/apt/sources.list.d/debian.sources >parts/src.sources
+  [ -z "$1" ] || sed -i "/^$/,\$d; s/^Suites:.*/Suites: $1/" parts/src.sources
+  local apt=(apt-get -qq -o "Dir::Etc::SourceParts=$PWD/parts" -o Dir::Etc::SourceList=/dev/null
+    -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o APT::Sandbox::User="$(id -un)")
+  "${apt[@]}" update
+  "${apt[@]}" source --download-only --tar-only "${@:2}" >/dev/null
+}
+
+# The sources of Lua, LuaFileSystem and LPeg, from Debian; and Debian's Lua libraries, mended where
+# they assign to a loop's variable, which Lua 5.5 refuses.
 get_sources() (
   exec 9<"$PORTS" && flock 9
   [ ! -d "$PORTS/sources" ] || exit 0
-  rm -rf "$PORTS/new" && mkdir -p "$PORTS"/new/{lists/partial,parts,lua,lfs,lpeg} && cd "$PORTS/new"
-  sed 's/^Types: deb$/Types: deb-src/' /etc/apt/sources.list.d/debian.sources >parts/src.sources
-  apt=(apt-get -qq -o "Dir::Etc::SourceParts=$PWD/parts" -o Dir::Etc::SourceList=/dev/null
-    -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o APT::Sandbox::User="$(id -un)")
-  "${apt[@]}" update
-  "${apt[@]}" source --download-only lua5.4 lua-filesystem lua-lpeg >/dev/null
+  rm -rf "$PORTS/new" && mkdir -p "$PORTS"/new/{lua,lfs,lpeg} && cd "$PORTS/new"
+  download_sources '' lua5.4 lua-filesystem lua-lpeg
   tar xf lua5.4_*.orig.tar.gz -C lua --strip-components=1
   tar xf lua-filesystem_*.orig.tar.gz -C lfs --strip-components=1
   tar xf lua-lpeg_*.orig.tar.gz -C lpeg --strip-components=1
@@ -122,6 +131,23 @@ port_lua55() {
   RUN_LUA=$prefix/bin/lua
   LUA=$RUN_LUA run_port windows
 }
+
+# Usage: checked_port PACKAGE   The newest release of that Lua in Debian, with the checks of its API
+# and its own assertions, and with equal constants merged.
+checked_port() {
+  [ -d "$OUT/source" ] || (
+    mkdir -p "$OUT/new/source" && cd "$OUT/new"
+    download_sources "$NEWEST_DEBIAN" "$1"
+    tar xf "$1"_*.orig.tar.gz -C source --strip-components=1
+    mv source ..
+  )
+  LUA_SOURCE=$OUT/source/src LUA_INCLUDE=$OUT/source/src
+  CC="cc -DLUA_USE_APICHECK -DLUAI_ASSERT -fmerge-all-constants" linux_port none
+  "$OUT/lua" -v
+}
+
+port_checked54() { checked_port lua5.4; }
+port_checked55() { checked_port lua5.5; }
 
 # shellcheck disable=SC2046
 port_windows() {

@@ -41,6 +41,8 @@ for _, factory in ipairs { "fixed", "stealing" } do
         "pcall()", "xpcall()", "xpcall(print)", "xpcall(print, 1)",
         "print(setmetatable({}, { __tostring = function() end }))",
         "os.setlocale({})", "os.setlocale(nil, 'none')", "os.execute({})",
+        "os.date({})", "os.date('%')", "os.date('%Ez tail')", "os.date('*t', 0.5)",
+        "os.date('!*t', 1 << 62)",
         "coroutine.resume()", "coroutine.resume(1)", "coroutine.wrap()", "coroutine.close(1)",
         "coroutine.isyieldable(1)", "coroutine.close((coroutine.running()))", "coroutine.yield()",
         "local f = coroutine.wrap(type) f(1) f()", "coroutine.wrap(error)('text')",
@@ -53,6 +55,16 @@ for _, factory in ipairs { "fixed", "stealing" } do
         "pipe:read('x')", "pipe:read('a', {})", "pipe:lines('x')()", "pipe:write(1, {});",
         "pipe:setvbuf();", "pipe:setvbuf('no', {});",
       })
+    end)
+
+    it("gives the same dates #posix", function()
+      expectAsInMain(function(formats)
+        local dates = {}
+        for _, format in ipairs(formats) do
+          dates[format] = { os.date(format, 0), os.date(format, 1700000000) }
+        end
+        return dates
+      end, { "*t", "!*t", "", "%c", "!%Y-%m-%dT%H:%M:%S", "%Ey %Od %% %j\0%p" })
     end)
 
     it("adds no frame to an xpcall's handler", function()

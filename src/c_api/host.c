@@ -30,6 +30,7 @@ Embedding *api_new_embedding(const executors_host_options *options) {
   Embedding *embedding = object_new(&EMBEDDING, sizeof *embedding);
   if (!embedding) return NULL;
   embedding->argument = options->arg;
+  embedding->new_state = options->new_state;
   embedding->open_state = options->open_state;
   embedding->thread_start = options->thread_start;
   embedding->thread_stop = options->thread_stop;

@@ -1,2 +1,4 @@
 include("${CMAKE_CURRENT_LIST_DIR}/executors-lua.cmake")
-include("${CMAKE_CURRENT_LIST_DIR}/executors-targets.cmake")
+if(TARGET executors::lua)
+  include("${CMAKE_CURRENT_LIST_DIR}/executors-targets.cmake")
+endif()

@@ -2,8 +2,16 @@
 # executors::lua stands for EXECUTORS_LUA_TARGET; else for a library target with one of Lua's usual
 # names; else for what CMake's FindLua finds.
 
+# Inside find_package(executors), a package that is missing only makes executors missing too.
+include(CMakeFindDependencyMacro)
+if(CMAKE_FIND_PACKAGE_NAME STREQUAL executors)
+  set(executors_required)
+else()
+  set(executors_required REQUIRED)
+endif()
+
 if(UNIX AND NOT EMSCRIPTEN)
-  find_package(Threads REQUIRED)
+  find_dependency(Threads ${executors_required})
 endif()
 if(TARGET executors::lua)
   return()
@@ -18,9 +26,12 @@ foreach(executors_candidate Lua::Lua lua::lua lua Lua liblua lua_static lua54 lu
   endif()
 endforeach()
 
+if(NOT EXECUTORS_LUA_TARGET)
+  find_dependency(Lua 5.4 ${executors_required})
+endif()
+
 add_library(executors::lua INTERFACE IMPORTED GLOBAL)
 if(NOT EXECUTORS_LUA_TARGET)
-  find_package(Lua 5.4 REQUIRED)
   target_include_directories(executors::lua INTERFACE ${LUA_INCLUDE_DIR})
   target_link_libraries(executors::lua INTERFACE ${LUA_LIBRARIES})
 elseif(TARGET ${EXECUTORS_LUA_TARGET})

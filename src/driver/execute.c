@@ -70,14 +70,14 @@ static void record_slice(Run *run, Progress progress) {
   run->time_run += end - run->slice_start;
   if (worker->metrics && has_ended) histogram_record(&worker->metrics->run, run->time_run);
   if (!trace_is_on()) return;
-  Nanos cpu_time = run->slice_cpu_start < 0 ? -1 : clock_thread_time() - run->slice_cpu_start;
+  Nanos cpu_time = run->slice_cpu_start < 0 ? 0 : clock_thread_time() - run->slice_cpu_start;
   trace_slice(&(TraceSlice){worker->pool->id,
                             worker->id,
                             worker->name,
                             name ? name->bytes : NULL,
                             run->slice_start,
                             end,
-                            {(uintptr_t)run->task, cpu_time},
+                            {(uintptr_t)run->task, run->slice_cpu_start, cpu_time},
                             has_ended ? progress.status : STATUS_RUNNING});
 }
 

@@ -607,6 +607,16 @@ void task_set_on_arrival(TaskSet *set, void (*wake)(void *), void *argument) {
   unlock_set(set);
 }
 
+/* The parent's lock may be held for ever, but only the taker's thread writes these fields. */
+void task_set_inherit_doorbell(TaskSet *set, const TaskSet *parents) {
+  Doorbell *bell = &set->doorbell;
+  bell->wake = parents->doorbell.wake;
+  bell->argument = parents->doorbell.argument;
+  bell->descriptor = parents->doorbell.descriptor;
+  bell->has_descriptor =
+      parents->doorbell.has_descriptor && wake_descriptor_renew(&bell->descriptor);
+}
+
 /* ---- The end of a scope or a batch ---- */
 
 static bool is_unfinished(Future *future) { return !future_is_done(future); }

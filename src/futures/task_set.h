@@ -112,6 +112,9 @@ INTERNAL int task_set_descriptor(TaskSet *set);
 /* `wake` is called on any thread, with no lock held, when the taker has work and had none. */
 INTERNAL void task_set_on_arrival(TaskSet *set, void (*wake)(void *), void *argument);
 
+/* In a forked child, for a new set: takes over the descriptor and `wake` of the parent's set. */
+INTERNAL void task_set_inherit_doorbell(TaskSet *set, const TaskSet *parents);
+
 /* Withdraws every member. Once this returns, `wake` is not running and will not be called. */
 INTERNAL void task_set_close(TaskSet *set);
 

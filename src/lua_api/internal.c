@@ -8,6 +8,7 @@
 #include "lua_api/arguments.h"
 #include "lua_api/plan.h"
 #include "lua_api/submit.h"
+#include "platform/process.h"
 #include "platform/stream.h"
 #include "platform/thread.h"
 #include "scheduler/inspect.h"
@@ -15,6 +16,7 @@
 #include "values/classes.h"
 #include "values/code.h"
 #include "values/encode.h"
+#include "values/modules.h"
 #include "values/overlay.h"
 #include "values/owners.h"
 #include "worker/blocking.h"
@@ -34,9 +36,10 @@ TaskSet *completions_of(lua_State *L, Context *context) {
   context_check_open(L, context);
   if (context->completions && !object_is_stale(context->completions)) return context->completions;
   context_reset(L, context, TABLE_WATCHES);
-  context->completions = task_set_new(STOP_NEVER, NULL);
-  if (!context->completions) raise_no_memory(L);
-  return context->completions;
+  TaskSet *set = task_set_new(STOP_NEVER, NULL);
+  if (!set) raise_no_memory(L);
+  if (context->completions) task_set_inherit_doorbell(set, context->completions);
+  return context->completions = set;
 }
 
 static bool is_the_states_own(lua_State *L) { return lua_isnoneornil(L, 1); }
@@ -389,6 +392,61 @@ INTERNAL_VARIABLE const luaL_Reg INSPECTION_FUNCTIONS[] = {{"explain", explain},
                                                            {"raiseLostWork", raise_lost_work},
                                                            {"reportCheck", report_check},
                                                            {0}};
+
+/* ---- Sharing a module ---- */
+
+/* What the built-in script `share` needs to take a module apart, and to build it again. */
+
+static int open_debug(lua_State *L) {
+  context_check_unconfined(L, context_of(L), "share a module");
+  return luaopen_debug(L);
+}
+
+static int is_scalar(lua_State *L) {
+  lua_pushboolean(L, !shape_is_reference(lua_type(L, 1)) && !lua_isthread(L, 1));
+  return 1;
+}
+
+typedef union {
+  lua_CFunction function;
+  void *address;
+} FunctionAddress;
+
+/* (function) -> a Lua function's chunk; a C function's address and binary; or nothing if built in
+ */
+static int code_of(lua_State *L) {
+  FunctionAddress c = {lua_tocfunction(L, 1)};
+  luaL_checktype(L, 1, LUA_TFUNCTION);
+  lua_settop(L, 1);
+  if (c.function && builtin_push_name(L, context_of(L))) return 0;
+  if (c.function) {
+    lua_pushlightuserdata(L, c.address);
+    lua_pushlightuserdata(L, shared_library_of(c.address));
+    return 2;
+  }
+  code_push_dump(L, context_of(L));
+  return 1;
+}
+
+/* (what code_of has given, count of upvalues) -> the function, with upvalues yet to be set */
+static int new_function(lua_State *L) {
+  int count = (int)luaL_checkinteger(L, 2);
+  context_check_unconfined(L, context_of(L), "share a module");
+  if (!lua_islightuserdata(L, 1)) {
+    const char *chunk = luaL_checkstring(L, 1);
+    return luaL_loadbufferx(L, chunk, lua_rawlen(L, 1), "=?", "b") == LUA_OK ? 1 : lua_error(L);
+  }
+  luaL_checkstack(L, count, NULL);
+  lua_settop(L, 2 + count);
+  lua_pushcclosure(L, (FunctionAddress){.address = lua_touserdata(L, 1)}.function, count);
+  return 1;
+}
+
+INTERNAL_VARIABLE const luaL_Reg SHARING_FUNCTIONS[] = {{"openDebug", open_debug},
+                                                        {"isScalar", is_scalar},
+                                                        {"codeOf", code_of},
+                                                        {"newFunction", new_function},
+                                                        {0}};
 
 /* ---- Submitting, and the rest ---- */
 

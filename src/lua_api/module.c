@@ -284,7 +284,8 @@ static void push_module_table(lua_State *L, Context *context) {
   lua_createtable(L, 0, 64);
   for (const luaL_Reg *const *set = SETS; *set; set++) bind_functions(L, context, *set);
   bind_scripted(L, "invoke", (const char *const[]){"asCompleted", NULL});
-  bind_scripted(L, "poll", (const char *const[]){"poll", "run", "await", NULL});
+  bind_scripted(L, "poll", (const char *const[]){"poll", "run", "await", "setAwaiter", NULL});
+  bind_scripted(L, "share", (const char *const[]){"shareModule", NULL});
   bind_scripted(L, "explain", (const char *const[]){"explain", NULL});
   bind_scripted(L, "dump", (const char *const[]){"dump", NULL});
   fork_join_push(L, context);
@@ -300,6 +301,7 @@ static void add_internal_module(lua_State *L, Context *context) {
     bind_functions(L, context, COMPLETION_FUNCTIONS);
     bind_functions(L, context, BULK_FUNCTIONS);
     bind_functions(L, context, INSPECTION_FUNCTIONS);
+    bind_functions(L, context, SHARING_FUNCTIONS);
     bind_functions(L, context, DUMP_FUNCTIONS);
     bind_functions(L, context, FUTURE_INTERNALS);
     fork_join_add_internals(L, context);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "driver/pools.h"
+#include "platform/thread.h"
 #include "values/encode.h"
 #include "values/prelude.h"
 #include "worker/allocator.h"
@@ -129,7 +130,6 @@ unsigned policy_read_sizing(Options options, const Context *context, Sizing *siz
 
 /* ---- Plan ---- */
 
-#define DEFAULT_STACK ((size_t)8 << 20)
 /* Lua's own limit on nested C calls lets a script use about half of this. */
 #define LEAST_STACK ((size_t)1 << 20)
 #define STACK_STEP ((size_t)64 << 10)

@@ -26,17 +26,22 @@ typedef struct Child {
   /* An entry of its environment, by which the programs that it leaves behind can be recognised. */
   char marker[64];
   int exit_descriptor; /* readable once it has exited, or -1 */
+  int report;          /* the pipe on which a reporting shell gives the status, or -1 */
   Nanos nap;           /* without that descriptor: how long the last wait slept */
 #endif
   bool has_ended; /* and has been reaped; the next three fields then say how */
   bool was_signalled;
   int code;                  /* the exit status or the signal */
-  int error;                 /* an errno value, if the host reaped the child itself */
+  int error;                 /* an errno value, if the status has been lost */
   struct Child *next_to_end; /* see child_tree_end */
 } Child;
 
-/* Returns 0 or an errno value. With a pipe, `*stream` is this side's end; see stream.h. */
-INTERNAL int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream);
+/*
+ * Returns 0 or an errno value. With a pipe, `*stream` is this side's end; see stream.h. With
+ * `host_may_reap`, or if the host handles SIGCHLD, the status survives the host's waitpid(-1).
+ */
+INTERNAL int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream,
+                         bool host_may_reap);
 
 /* Returns whether the child has ended. Sleeps at most once: for `longest`, or until a signal. */
 INTERNAL bool child_wait(Child *child, Nanos longest);

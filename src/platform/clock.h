@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <time.h>
 
 #include "platform/compiler.h"
 
@@ -59,7 +60,7 @@ typedef int64_t Nanos;
 /* As a duration, no limit; as an instant, one that never comes. Sums saturate at it. */
 #define NEVER INT64_MAX
 
-/* Monotonic time; in a virtual system, that system's time. Any thread. */
+/* Monotonic time, less the machine's sleep; in a virtual system, that system's time. Any thread. */
 INTERNAL Nanos clock_now(void);
 
 /* The machine's time, wherever the thread runs. */
@@ -80,6 +81,16 @@ INTERNAL Nanos clock_after_pause(Nanos pause);
 
 /* In the machine's time. A signal may end the sleep early. */
 INTERNAL void clock_sleep(Nanos duration);
+
+/* Whether all threads get the same buffer from `gmtime` and `localtime`. */
+#ifdef _WIN32
+#define GMTIME_IS_SHARED false
+#else
+#define GMTIME_IS_SHARED true
+#endif
+
+/* `gmtime` or `localtime`, for any thread. False if the date is out of range. */
+INTERNAL bool clock_split_time(time_t seconds, bool is_utc, struct tm *date);
 
 /* Negative means zero and anything past 292 years means NEVER. The caller refuses NaN. */
 static inline Nanos nanos_from_seconds(double seconds) {

@@ -43,6 +43,13 @@ static inline int highest_bit(uint64_t word) {
 #define THREAD_LOCAL _Thread_local
 #endif
 
+/* WebAssembly checks the type of each call through a pointer. */
+#ifdef __wasm__
+#define CALLS_MAY_HAVE_EXTRA_ARGUMENTS 0
+#else
+#define CALLS_MAY_HAVE_EXTRA_ARGUMENTS 1
+#endif
+
 /*
  * Names that the library's files share are external only in the lab's module, and where each file
  * is compiled by itself for the specs. In executors.c they are static, so that none can collide

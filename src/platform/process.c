@@ -16,8 +16,9 @@ void process_lock(ProcessLock *lock) {
 }
 
 #ifdef EXECUTORS_NO_COMMANDS
-int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream) {
-  return (void)child, (void)command, (void)pipe, (void)stream, ENOSYS;
+int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream,
+                bool host_may_reap) {
+  return (void)child, (void)command, (void)pipe, (void)stream, (void)host_may_reap, ENOSYS;
 }
 
 /* No child ever starts, so nothing calls these three. */

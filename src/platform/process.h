@@ -16,7 +16,10 @@
  */
 INTERNAL void shared_library_keep(const char *path, void *handle);
 
-/* The same for the library that holds this code, if there is such a library. */
+/* What identifies the library or the program that has the code at that address. */
+INTERNAL void *shared_library_of(const void *address);
+
+/* shared_library_keep for the library that holds this code, if there is such a library. */
 INTERNAL void shared_library_keep_own(void);
 
 /* ---- Process ---- */

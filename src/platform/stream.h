@@ -106,10 +106,18 @@ INTERNAL bool stream_may_try_again(void);
 /* Windows promises that a handle's value fits in 32 bits. */
 typedef struct {
   int read_end, write_end;
+  uint64_t inodes[2]; /* of the two ends, by which a forked child knows them */
 } WakeDescriptor;
 
 /* Returns 0 or an errno value. */
 INTERNAL int wake_descriptor_open(WakeDescriptor *descriptor);
+
+/*
+ * In a forked child: makes the descriptor the child's own, and clear, under the number that the
+ * event loop knows. False if the child has closed the descriptor, or no new one can be made.
+ */
+INTERNAL bool wake_descriptor_renew(WakeDescriptor *descriptor);
+
 INTERNAL void wake_descriptor_close(WakeDescriptor *descriptor);
 INTERNAL void wake_descriptor_set(WakeDescriptor *descriptor);
 INTERNAL void wake_descriptor_clear(WakeDescriptor *descriptor);

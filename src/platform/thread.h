@@ -15,6 +15,13 @@
 #define SYSTEM_HAS_THREADS true
 #endif
 
+/* On the web a stack is taken from the heap, all at once. */
+#ifdef __EMSCRIPTEN__
+#define DEFAULT_STACK ((size_t)1 << 20)
+#else
+#define DEFAULT_STACK ((size_t)8 << 20)
+#endif
+
 typedef struct {
   uintptr_t handle;
   struct ThreadRecord *record; /* on Windows, what another thread needs to interrupt this thread */

@@ -92,6 +92,7 @@ typedef struct {
 typedef struct {
   Object object;
   void *argument;
+  lua_State *(*new_state)(lua_Alloc allocator, void *allocator_argument, void *argument);
   void (*open_state)(lua_State *L, void *argument);
   void (*thread_start)(const char *name, void *argument);
   void (*thread_stop)(const char *name, void *argument);

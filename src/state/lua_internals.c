@@ -137,9 +137,10 @@ const void *layout_prefetch_next(const void *table, size_t *place) {
   memcpy(&head, table, sizeof head);
   while ((entry.value_tag & 0xf) == LUA_TNIL && *place < (size_t)1 << (head.log_of_size & 31))
     memcpy(&entry, head.entries + (*place)++ * sizeof entry, sizeof entry);
-  PREFETCH((const void *)(uintptr_t)entry.key);
-  if ((entry.value_tag & 0xf) >= LUA_TSTRING) PREFETCH((const void *)(uintptr_t)entry.value);
-  return (entry.value_tag & 0xf) == LUA_TTABLE ? (const void *)(uintptr_t)entry.value : NULL;
+  const void *value = word_at(&entry.value, 0);
+  PREFETCH(word_at(&entry.key, 0));
+  if ((entry.value_tag & 0xf) >= LUA_TSTRING) PREFETCH(value);
+  return (entry.value_tag & 0xf) == LUA_TTABLE ? value : NULL;
 }
 
 /* Pushes a table with that room, and returns its head. */
@@ -171,7 +172,7 @@ void layout_probe_tables(lua_State *L) {
   lua_pop(L, 3);
 }
 
-/* ---- The warning function ---- */
+/* ---- What all coroutines of a state have in common ---- */
 
 /* A state's first block holds its main thread, and all that its coroutines have in common. */
 typedef struct {
@@ -210,13 +211,16 @@ static ptrdiff_t find_warn_function(void) {
   return found;
 }
 
-/* Lua's auxiliary library has one warning function for on, and another for off. */
+/*
+ * Lua's auxiliary library has one warning function for on, and another for off. They are called
+ * directly, since through lua_warning they would take a host's lua_lock twice.
+ */
 static lua_WarnFunction find_function_for_on(ptrdiff_t offset) {
   lua_State *L = luaL_newstate();
   if (!L) return NULL;
-  lua_warning(L, "@off", false);
+  warn_function_at(L, offset)(L, "@off", false);
   lua_WarnFunction off = warn_function_at(L, offset);
-  lua_warning(L, "@on", false);
+  off(L, "@on", false);
   lua_WarnFunction on = warn_function_at(L, offset);
   lua_close(L);
   return on == off ? NULL : on;
@@ -234,6 +238,30 @@ bool layout_shows_warnings(const lua_State *main_thread) {
     for_on = function;
   }
   return warn_function_at(main_thread, offset) == for_on;
+}
+
+static unsigned seed_at(const void *base, ptrdiff_t offset) {
+  unsigned seed;
+  memcpy(&seed, (const char *)base + offset, sizeof seed);
+  return seed;
+}
+
+/* Where the seed is, from the main thread; or 0. */
+static ptrdiff_t find_seed(void) {
+  enum { SAMPLE = 0x5EED1234 };
+  FirstBlock first = {0};
+  lua_State *L = compat_new_seeded_state(note_first_block, &first, SAMPLE);
+  ptrdiff_t found = 0;
+  for (size_t i = 0; L && i + sizeof(unsigned) <= first.size; i += sizeof(unsigned))
+    if (seed_at(first.start, (ptrdiff_t)i) == SAMPLE) found = first.start + i - (char *)L;
+  if (L) lua_close(L);
+  return found;
+}
+
+unsigned layout_seed_of(const lua_State *main_thread) {
+  static _Atomic ptrdiff_t offset; /* threads that race to find it store the same value */
+  if (LUA_TAKES_SEED && !offset) offset = find_seed();
+  return offset ? seed_at(main_thread, offset) : compat_make_seed();
 }
 
 /* ---- Closures ---- */

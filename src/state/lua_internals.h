@@ -62,6 +62,9 @@ INTERNAL const void *layout_prefetch_next(const void *table, size_t *place);
 /* Whether a state from luaL_newstate has its warnings on. False if that is unknown. */
 INTERNAL bool layout_shows_warnings(const lua_State *main_thread);
 
+/* The seed of the state's string hashes; or a new seed, if that is unknown or Lua takes none. */
+INTERNAL unsigned layout_seed_of(const lua_State *main_thread);
+
 /* Looks for where a closure keeps its prototype, once for the process. May raise. */
 INTERNAL void layout_probe_prototypes(lua_State *L);
 

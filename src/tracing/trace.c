@@ -81,7 +81,8 @@ static void write_slice(TraceWriter *writer, const TraceEvent *event) {
   const TraceRun *run = (const void *)(event + 1);
   uint64_t number = map_get(&writer->numbers, run->task);
   write_microseconds(file, "dur", event->amount);
-  if (run->cpu_time >= 0) write_microseconds(file, "tdur", run->cpu_time);
+  if (run->cpu_start >= 0) write_microseconds(file, "tts", run->cpu_start);
+  if (run->cpu_start >= 0) write_microseconds(file, "tdur", run->cpu_time);
   write_name(file, event);
   fprintf(file, ",\"ph\":\"X\",\"args\":{\"outcome\":\"%s\"", outcome_of((Status)event->status));
   if (number) fprintf(file, ",\"task\":%" PRIu64, number);
@@ -146,10 +147,14 @@ static void write_pool_state(FILE *file, const TracePool *pool) {
           (int)pool->processors);
 }
 
+/* No worker has this number. Perfetto would take 0 for the pool's number, which a worker may have.
+ */
+#define POOLS_OWN_TRACK ((uint64_t)INT32_MAX)
+
 static void write_event(TraceWriter *writer, const TraceEvent *event) {
   FILE *file = writer->file;
   fprintf(file, "{\"pid\":%" PRIu64 ",\"tid\":%" PRIu64 ",", event->pool_id,
-          event->kind >= EVENT_SUBMISSION ? 0 : event->subject);
+          event->kind >= EVENT_SUBMISSION ? POOLS_OWN_TRACK : event->subject);
   write_microseconds(file, "ts", nanos_max(event->at - writer->origin, 0));
   switch ((EventKind)event->kind) {
   case EVENT_POOL_NAME:

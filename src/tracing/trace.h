@@ -45,8 +45,9 @@ typedef struct {
 } TracePool;
 
 typedef struct {
-  uint64_t task;  /* its address */
-  Nanos cpu_time; /* -1 if unknown */
+  uint64_t task;   /* its address */
+  Nanos cpu_start; /* the thread's processor time before the run; -1 if unknown */
+  Nanos cpu_time;
 } TraceRun;
 
 #define MOST_TRACED_LIMITS 8

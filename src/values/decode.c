@@ -864,16 +864,25 @@ static void fail_at(Decoder *decoder, int index) {
 }
 
 /* With the reason on top. */
+static const char *remedy_for(const Name *name, const char *reason) {
+  if (strstr(reason, "Executors.shareModule")) return "";
+  if (!name->pattern_size)
+    return "\nA module is never copied: make it load there, or send the functions and data that "
+           "the "
+           "task needs in its place";
+  return name->is_c_function
+             ? "; it cannot be copied, so make it inside the task, or once for each worker with "
+               "Executors.newThreadLocal. If the host has it built in, see Executors.shareModule"
+             : "; it cannot be copied, so make it inside the task, or once for each worker with "
+               "Executors.newThreadLocal";
+}
+
+/* With the reason on top. */
 static void refuse_name(Decoder *decoder, const Name *name) {
   lua_State *L = decoder->L;
+  const char *reason = lua_tostring(L, -1);
   name_push_text(L, name);
-  lua_pushfstring(L,
-                  name->pattern_size
-                      ? "%s; it cannot be copied, so make it inside the task, or once for each "
-                        "worker with Executors.newThreadLocal"
-                      : "%s\nA module is never copied: make it load there, or send the "
-                        "functions and data that the task needs in its place",
-                  lua_tostring(L, -2));
+  lua_pushfstring(L, "%s%s", reason, remedy_for(name, reason));
   fail_at(decoder, lua_gettop(L) - 2);
 }
 

@@ -603,6 +603,14 @@ static void refuse_userdata(Encoder *encoder) {
   lua_State *L = encoder->L;
   int userdata = lua_gettop(L);
   const char *name = luaL_getmetafield(L, -1, "__name") == LUA_TSTRING ? lua_tostring(L, -1) : "?";
+  if (!lua_isuserdata(L, userdata)) {
+    encoder_refuse(encoder, userdata,
+                   lua_pushfstring(L,
+                                   "it is a %s, a type that standard Lua lacks; send its parts "
+                                   "as numbers or in a table",
+                                   luaL_typename(L, userdata)));
+    return;
+  }
   encoder_refuse(encoder, userdata,
                  lua_pushfstring(L,
                                  "it is a userdata (%s); make one for each worker with "

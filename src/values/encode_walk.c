@@ -127,7 +127,8 @@ static void put_unseen_function(Encoder *encoder, const void *address) {
   if (is_c_function) {
     encoder_refuse(encoder, -1,
                    "it is a C function that no module owns; make it inside the task, or once for "
-                   "each worker with Executors.newThreadLocal");
+                   "each worker with Executors.newThreadLocal. If the host has it built in, see "
+                   "Executors.shareModule");
   } else if (!transfer_of(context)->has_copies || !put_if_returning(encoder)) {
     put_lua_function(encoder);
   }

@@ -250,13 +250,26 @@ lua_Integer modules_load_time(lua_State *L, const Context *context, const char *
   return time;
 }
 
+/* Pushes the remedy for the error of a `require`, which may come from a module further in. */
+static const char *push_remedy(lua_State *L, const char *text) {
+  const char *end = strstr(text, "' not found"), *start = end;
+  while (start && start > text && start[-1] != '\'') start--;
+  if (!end) return lua_pushliteral(L, "");
+  const char *name = lua_pushlstring(L, start, (size_t)(end - start));
+  return lua_pushfstring(L,
+                         "\nA module is never copied: make it load there. If the host has '%s' "
+                         "built in, call Executors.shareModule(\"%s\") first",
+                         name, name);
+}
+
 /* Replaces the reason on top. */
 static ModuleOutcome fail(lua_State *L, const char *name) {
   int reason = lua_gettop(L);
   const char *text = luaL_tolstring(L, reason, NULL);
   const char *not_found = lua_pushfstring(L, "module '%s' not found", name);
   bool is_missing = strncmp(text, not_found, strlen(not_found)) == 0;
-  lua_pushfstring(L, "module '%s' failed to load in the receiving state: %s", name, text);
+  lua_pushfstring(L, "module '%s' failed to load in the receiving state: %s%s", name, text,
+                  push_remedy(L, text));
   lua_replace(L, reason);
   lua_settop(L, reason);
   return is_missing ? MODULE_NOT_FOUND : MODULE_FAILED;

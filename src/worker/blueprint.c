@@ -94,6 +94,7 @@ Blueprint *blueprint_new(lua_State *L, Context *context, bool warns) {
   blueprint->library = context->library;
   blueprint->embedding = object_retain(context->embedding);
   blueprint->libraries = ALL_LIBRARIES;
+  blueprint->seed = layout_seed_of(context->main_thread);
   blueprint->warns = warns;
   modules_rescan(L, context);
   search_invalidate(context);
@@ -107,6 +108,7 @@ Blueprint *blueprint_copy(const Blueprint *blueprint, const Message *hooks) {
   copy->library = blueprint->library;
   copy->embedding = object_retain(blueprint->embedding);
   copy->libraries = blueprint->libraries;
+  copy->seed = blueprint->seed;
   copy->memory_limit = blueprint->memory_limit;
   copy->is_confined = blueprint->is_confined;
   copy->has_hooks = blueprint->has_hooks;

@@ -57,14 +57,14 @@ typedef struct {
   const Library *library;
   Embedding *embedding; /* may be NULL */
   unsigned libraries;   /* a bit for each of LIBRARY_NAMES */
+  unsigned seed;        /* the maker's, since a host may share compiled code between states */
   size_t memory_limit;  /* 0 for none */
   Account *account;     /* its own, in a confined pool with a limit: see state/context.h */
   uint64_t max_tasks;   /* 0 for none */
   bool has_checks, is_confined;
   bool has_hooks;    /* in `hooks`, so even a C task needs a Lua state */
   bool has_on_error; /* among them */
-  bool only_reports; /* for a pool that has terminated, so `init` and `finalize` must not run again
-                      */
+  bool only_reports; /* its pool has terminated, so `init` and `finalize` must not run again */
   atomic_bool expects_lua; /* a Lua task has come, so a new worker opens its state at once */
   bool warns;              /* warnings were on in the state that made the pool */
   Object *search;          /* how the pool's maker found modules */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "driver/group.h"
 #include "platform/child.h"
 #include "platform/signals.h"
 #include "worker/ctrl_c.h"
@@ -56,7 +57,8 @@ static void end_jobs_commands(Job *job) { end_commands(job->state, job, NULL); }
 
 Command *command_start(State *state, const char *text, ChildPipe pipe, FILE **stream) {
   Command *command = memory_zeroed(sizeof *command);
-  int error = command ? child_start(&command->child, text, pipe, stream) : ENOMEM;
+  bool host_may_reap = !state->context->group->is_stand_alone;
+  int error = command ? child_start(&command->child, text, pipe, stream, host_may_reap) : ENOMEM;
   if (error) {
     memory_free(command);
     errno = error;
@@ -174,7 +176,7 @@ static int execute_in_caller(lua_State *L) {
   Child child;
   unsigned signals = signals_ctrl_c_count();
   ctrl_c_check(L, context);
-  int error = child_start(&child, text, NO_PIPE, NULL);
+  int error = child_start(&child, text, NO_PIPE, NULL, false);
   if (error) return command_push_ending(L, &(Child){.error = error});
   while (!child_wait(&child, CTRL_C_LATENCY) && signals_ctrl_c_count() == signals) continue;
   if (!child.has_ended) child_tree_end(&child, COMMAND_PATIENCE);

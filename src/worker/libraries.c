@@ -243,6 +243,7 @@ static void end_with_interrupt(lua_State *L, Job *job, lua_State *coroutine) {
   lua_pcall(main, 1, 0, 0);
   switch_to(job, before);
   lua_xmove(main, L, 1);
+  compat_reset_coroutine(coroutine); /* from Lua 5.4.8 on, the error has become its status */
   lua_settop(coroutine, 0);
   failure_note_error(L, job);
 }
@@ -564,12 +565,79 @@ static int query_locale(lua_State *L) {
   return luaL_error(L, "os.setlocale may only query in a task: all threads share the locale");
 }
 
+static void push_date_table(lua_State *L, const struct tm *date) {
+  const struct {
+    const char *key;
+    lua_Integer value;
+  } fields[] = {{"year", (lua_Integer)date->tm_year + 1900},
+                {"month", date->tm_mon + 1},
+                {"day", date->tm_mday},
+                {"hour", date->tm_hour},
+                {"min", date->tm_min},
+                {"sec", date->tm_sec},
+                {"yday", date->tm_yday + 1},
+                {"wday", date->tm_wday + 1}};
+  lua_createtable(L, 0, 9);
+  for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
+    lua_pushinteger(L, fields[i].value);
+    lua_setfield(L, -2, fields[i].key);
+  }
+  if (date->tm_isdst < 0) return;
+  lua_pushboolean(L, date->tm_isdst);
+  lua_setfield(L, -2, "isdst");
+}
+
+/* The length of the C99 conversion that follows a '%', or 0. */
+static size_t conversion_length(const char *text) {
+  const char *letters = text[0] == 'E'   ? "cCxXyY"
+                        : text[0] == 'O' ? "deHImMSuUVwWy"
+                                         : "aAbBcCdDeFgGhHIjmMnprRStTuUVwWxXyYzZ%";
+  size_t length = text[0] == 'E' || text[0] == 'O' ? 2 : 1;
+  return text[length - 1] && strchr(letters, text[length - 1]) ? length : 0;
+}
+
+static void push_date_text(lua_State *L, const char *at, const char *end, const struct tm *date) {
+  enum { LONGEST_CONVERTED = 250 };
+  luaL_Buffer text;
+  for (luaL_buffinit(L, &text); at < end; at++) {
+    if (*at != '%') {
+      luaL_addchar(&text, *at);
+      continue;
+    }
+    char conversion[sizeof "%Ec"] = {0};
+    size_t length = conversion_length(at + 1);
+    if (!length) luaL_argerror(L, 1, lua_pushfstring(L, "invalid conversion specifier '%s'", at));
+    memcpy(conversion, at, 1 + length);
+    char *room = luaL_prepbuffsize(&text, LONGEST_CONVERTED);
+    luaL_addsize(&text, strftime(room, LONGEST_CONVERTED, conversion, date));
+    at += length;
+  }
+  luaL_pushresult(&text);
+}
+
+/* Unless Lua was built with LUA_USE_POSIX, its os.date has one buffer for all threads. */
+static int format_date(lua_State *L) {
+  size_t length;
+  const char *format = luaL_optlstring(L, 1, "%c", &length), *end = format + length;
+  lua_Integer seconds = luaL_opt(L, luaL_checkinteger, 2, (lua_Integer)time(NULL));
+  bool is_utc = *format == '!';
+  struct tm date;
+  luaL_argcheck(L, (time_t)seconds == seconds, 2, "time out-of-bounds");
+  if (!clock_split_time((time_t)seconds, is_utc, &date))
+    return luaL_error(L, "date result cannot be represented in this installation");
+  format += is_utc;
+  strcmp(format, "*t") == 0 ? push_date_table(L, &date) : push_date_text(L, format, end, &date);
+  return 1;
+}
+
 static void adjust_os(lua_State *L, State *state) {
+  static const Replacement DATE[] = {{"date", format_date, STOCK_UNUSED}, {0}};
   static const Replacement FUNCTIONS[] = {{"exit", refuse_exit, STOCK_UNUSED},
                                           {"setlocale", query_locale, STOCK_SETLOCALE},
                                           {"execute", commands_execute, STOCK_UNUSED},
                                           {0}};
   stand_in_install(L, state, LUA_OSLIBNAME, FUNCTIONS);
+  if (GMTIME_IS_SHARED) stand_in_install(L, state, LUA_OSLIBNAME, DATE);
 }
 
 /*

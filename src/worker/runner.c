@@ -6,6 +6,7 @@
 #include "state/handle.h"
 #include "values/decode.h"
 #include "values/early.h"
+#include "values/encode.h"
 #include "values/modules.h"
 #include "values/overlay.h"
 #include "values/prelude.h"
@@ -141,9 +142,24 @@ static void state_close(State *state) {
   memory_free(state);
 }
 
-static State *make(WorkerRuntime *runtime) {
+/* NULL for want of memory, or with the reason in `failure`. */
+static lua_State *new_lua_state(State *state, Outcome *failure) {
+  const Embedding *embedding = state->blueprint->embedding;
+  if (!embedding || !embedding->new_state)
+    return compat_new_seeded_state(state_memory_resize, &state->memory, state->blueprint->seed);
+  lua_State *L = embedding->new_state(state_memory_resize, &state->memory, embedding->argument);
+  if (!L || state->memory.used > 0) return L;
+  lua_close(L);
+  failure->status = STATUS_FAILED;
+  failure->result = encode_text("the host's new_state must use the allocator that it is given");
+  return NULL;
+}
+
+/* NULL if it cannot be made; `failure` then says why. */
+static State *make(WorkerRuntime *runtime, Outcome *failure) {
   Pool *pool = runtime->worker->pool;
   State *state = memory_zeroed(sizeof *state);
+  *failure = (Outcome){.status = STATUS_NO_MEMORY};
   if (!state) return NULL;
   state->blueprint = blueprint_of(pool);
   state->runtime = runtime;
@@ -154,7 +170,7 @@ static State *make(WorkerRuntime *runtime) {
   list_init(&state->commands);
   interrupt_prepare_state(state);
   state_memory_init(&state->memory, state->blueprint->memory_limit);
-  lua_State *L = state->L = compat_new_state(state_memory_resize, &state->memory);
+  lua_State *L = state->L = new_lua_state(state, failure);
   if (L) {
     lua_gc(L, LUA_GCSTOP);
     warnings_open(state);
@@ -174,10 +190,12 @@ static State *make(WorkerRuntime *runtime) {
 
 /* NULL if it cannot be made or its `init` raises; `failure` then says why. */
 static State *state_open(WorkerRuntime *runtime, Outcome *failure) {
-  State *state = make(runtime);
-  *failure =
-      state ? hooks_protect(state, initialise, state) : (Outcome){.status = STATUS_NO_MEMORY};
+  State *state = make(runtime, failure);
+  if (!state && failure->result)
+    failure_print(blueprint_of(runtime->worker->pool)->embedding, runtime->worker->name, NULL,
+                  failure->status, failure->result);
   if (!state) return NULL;
+  *failure = hooks_protect(state, initialise, state);
   /* Forget refusals that `init` has survived: a new state would meet them too. */
   state->memory.failures = 0;
   state->is_initialised = failure->status == STATUS_OK;
@@ -198,7 +216,9 @@ static int call_terminated(lua_State *L) {
 
 /* Runs the pool's `terminated` hook in a state of its own, memory permitting. */
 static void state_run_terminated(WorkerRuntime *runtime) {
-  State *state = make(runtime);
+  Outcome failure;
+  State *state = make(runtime, &failure);
+  message_release(failure.result);
   if (!state) return;
   hooks_run(state, call_terminated, state);
   state_close(state);

@@ -288,6 +288,12 @@ static void fail_stray_yield(Job *job) {
   job->outcome.result = encode_text("attempt to yield from outside a coroutine");
 }
 
+/* For a C++ exception, or an error of a debug hook at the coroutine's last return. */
+static void conclude_after_death(Job *job) {
+  if (lua_status(job->coroutine) != LUA_OK) compat_reset_coroutine(job->coroutine);
+  conclude(job->coroutine, job, LUA_ERRRUN);
+}
+
 void task_resume(Job *job, bool starts) {
   int count;
   if (starts) {
@@ -300,8 +306,7 @@ void task_resume(Job *job, bool starts) {
   job_enter(job, job->coroutine);
   int status = compat_resume(job->coroutine, NULL, 0, &count);
   if (status == LUA_YIELD && !job->is_paused) fail_stray_yield(job);
-  if (status == LUA_ERRRUN)
-    conclude(job->coroutine, job, status); /* only an exception gets this far */
+  if (status == LUA_ERRRUN) conclude_after_death(job);
   if (!job->is_paused) debug_hook_restore(job);
   job_leave(job);
 }

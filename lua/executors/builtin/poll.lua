@@ -19,6 +19,20 @@ local lastTag, outstanding, generation, isSimulated = 0, 0, internal.generation(
 ---@type table?
 local outside
 
+---An event loop's adapter, which hears whether anything is outstanding.
+---@type fun(isAnyOutstanding: boolean)?
+local adapter
+
+---@type table? the adapter's loop
+local attachedLoop
+
+---@type fun(future: executors.Future, seconds: number)?
+local awaiter
+
+local function tellAdapter()
+  if adapter and not isSimulated then adapter(outstanding > 0) end
+end
+
 ---In a forked child, nothing that the parent was waiting for will ever finish. A simulation waits
 ---only for its own futures.
 local function followGeneration()
@@ -31,13 +45,16 @@ local function followGeneration()
   generation, callbacks, arguments, owners = current, next[2], next[3], next[4]
   outstanding, isSimulated = next[5], simulates
   if not simulates then outside = nil end
+  tellAdapter()
 end
 
 ---@param tag integer
 local function forget(tag)
   internal.withdraw(tag)
-  if callbacks[tag] then callbacks[tag], arguments[tag], outstanding = nil, nil, outstanding - 1 end
   if owners[tag] then owners[tag][tag], owners[tag] = nil, nil end
+  if not callbacks[tag] then return end
+  callbacks[tag], arguments[tag], outstanding = nil, nil, outstanding - 1
+  if outstanding == 0 then tellAdapter() end
 end
 
 ---A task's tags, each with its timer or false. They are withdrawn if it does not succeed.
@@ -68,6 +85,7 @@ local function expect(future, callback, argument, timer)
   local mine = internal.taskLocals(Locals)
   local owner = actingFor[mine] or mine
   if owner then owners[tag], owner[tag] = owner, timer or false end
+  if outstanding == 1 then tellAdapter() end
   return tag
 end
 
@@ -116,6 +134,7 @@ local function poll(budget, unit)
       followGeneration()
     end
   until ran > 0 and (ran >= most or budget and now() >= deadline)
+  if outstanding == 0 then tellAdapter() end
   return ran
 end
 
@@ -133,6 +152,7 @@ end
 ---One coroutine's wait. Closing it withdraws the wait, however the coroutine goes on or ends.
 ---@class executors.Awaiting
 ---@field coroutine thread
+---@field wake? function
 ---@field tag? integer
 ---@field timer? executors.Future
 ---@field generation integer
@@ -150,10 +170,32 @@ end
 ---@param awaiting executors.Awaiting
 local function resume(awaiting)
   if awaiting.isClosed then return end
+  if awaiting.wake then return awaiting.wake() end
   local ok, err = coroutine.resume(awaiting.coroutine, awaiting)
   if ok then return end
   coroutine.close(awaiting.coroutine)
   error(err, 0)
+end
+
+---Suspends the coroutine until the future is done or the time has passed. By default the coroutine
+---yields and `poll` resumes it. A scheduler gives its own ways to do both.
+---@async
+---@param future executors.Future
+---@param seconds number
+---@param sleep? function
+---@param wake? function
+---@return boolean wasWokenByPoll always true with `sleep`
+local function suspend(future, seconds, sleep, wake)
+  local timer = seconds < math.huge and Executors.delay(seconds) or nil
+  followGeneration()
+  local awaiting <close> = setmetatable(
+    { coroutine = coroutine.running(), wake = wake, timer = timer, generation = generation },
+    Awaiting)
+  local either = timer and internal.firstOf { future, timer } or future
+  awaiting.tag = expect(either, resume, awaiting, timer)
+  if not sleep then return coroutine.yield() == awaiting end
+  repeat sleep() until either:isDone()
+  return true
 end
 
 ---@async
@@ -169,18 +211,67 @@ local function await(future, timeout, unit)
   if seconds <= 0 or future:isDone() or not internal.inUserCoroutine() then
     return future:get(seconds)
   end
-  local timer = seconds < math.huge and Executors.delay(seconds) or nil
   followGeneration()
-  local awaiting <close> = setmetatable(
-    { coroutine = coroutine.running(), timer = timer, generation = generation }, Awaiting)
-  local either = timer and internal.firstOf { future, timer } or future
-  awaiting.tag = expect(either, resume, awaiting, timer)
-  if coroutine.yield() ~= awaiting then
-    -- A coroutine that dies of this error does not close its variables.
-    Awaiting.__close(awaiting)
-    error("a coroutine in Executors.await was resumed by something other than Executors.poll", 3)
+  if awaiter and not isSimulated then
+    awaiter(future, seconds)
+    if seconds == math.huge and not future:isDone() then
+      error("the function given to Executors.setAwaiter returned before the future was done", 3)
+    end
+  elseif not suspend(future, seconds) then
+    error("a coroutine in Executors.await was resumed by something other than Executors.poll; " ..
+      "under another scheduler, use Executors.setAwaiter", 3)
   end
   return future:get(0)
 end
 
-return { onComplete = onComplete, poll = poll, run = run, await = await }
+---@param fn? fun(future: executors.Future, seconds: number)
+---@return function? previous
+local function setAwaiter(fn)
+  if fn ~= nil and not internal.isCallable(fn) then
+    error("bad argument #1 to 'setAwaiter' (function or nil expected, got " .. type(fn) .. ")", 3)
+  end
+  local previous = awaiter
+  awaiter = fn
+  return previous
+end
+
+-- For the adapters of event loops
+
+---The earlier adapter hears that nothing is outstanding, so that its loop can end.
+---@param loop table
+---@param hear fun(isAnyOutstanding: boolean)
+local function attach(loop, hear)
+  followGeneration()
+  if loop == attachedLoop then return end
+  if adapter then adapter(false) end
+  attachedLoop, adapter = loop, hear
+  tellAdapter()
+end
+
+---For a loop that lives as long as it has coroutines. While anything is outstanding, one coroutine
+---waits for the descriptor. It starts its successor before it polls, since a callback may wait too.
+---@param loop table
+---@param startWaiter fun(serve: function) makes a coroutine that waits, and then calls `serve`
+local function attachCoroutines(loop, startWaiter)
+  local hasWaiter, isNeeded = false, false
+  local function serve()
+    hasWaiter = isNeeded
+    if isNeeded then startWaiter(serve) end
+    poll()
+  end
+  attach(loop, function(isAnyOutstanding)
+    isNeeded = isAnyOutstanding
+    if isNeeded and not hasWaiter then
+      hasWaiter = true
+      startWaiter(serve)
+    elseif hasWaiter and not isNeeded then -- a tag with no callback wakes the waiter, which ends
+      lastTag = lastTag + 1
+      internal.watch(nil, Executors.completedFuture(), lastTag)
+    end
+  end)
+end
+
+return {
+  onComplete = onComplete, poll = poll, run = run, await = await, setAwaiter = setAwaiter,
+  suspend = suspend, attach = attach, attachCoroutines = attachCoroutines,
+}

@@ -154,7 +154,8 @@ static bool read_listed_line(FILE *stream, char *line, size_t size) {
 bool process_list_each(void (*visit)(const Process *process, void *argument), void *argument) {
   Child ps;
   FILE *listing;
-  if (child_start(&ps, "exec ps -A -o pid= -o ppid= -o stat=", PIPE_FROM_CHILD, &listing) != 0)
+  if (child_start(&ps, "exec ps -A -o pid= -o ppid= -o stat=", PIPE_FROM_CHILD, &listing, false) !=
+      0)
     return false;
   for (char line[64], *rest; read_listed_line(listing, line, sizeof line);) {
     Process process = {.pid = (int)strtol(line, &rest, 10)};
@@ -274,18 +275,83 @@ static void reset_signals(posix_spawnattr_t *attributes) {
                            POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | CLOSING_FLAG);
 }
 
-static int spawn_shell(Child *child, const char *command, posix_spawn_file_actions_t *actions) {
+/*
+ * A host that reaps with waitpid(-1) takes the status of the library's children too. So there the
+ * child is a reporting shell, which runs the command's shell and writes its status to a pipe. The
+ * pipe is the reporting shell's stderr, since only a message there tells a signal from a status
+ * above 128. The real stderr waits in a spare descriptor, which a shell names with one digit.
+ */
+#define REPORTING_SCRIPT                                                                           \
+  "trap 'echo signal >&2' HUP INT QUIT TERM; (exec /bin/sh -c \"$1\" sh 2>&%d %d>&-); "            \
+  "echo \"status $?\" >&2"
+#define STATUS_OF_SIGNALS 128
+
+typedef struct {
+  posix_spawn_file_actions_t actions;
+  const char *command;
+  bool host_may_reap;
+  int report_end; /* for the reporting shell to write to; or -1 if there is no such shell */
+  int spare;
+} Spawning;
+
+static bool host_handles_sigchld(void) {
+  struct sigaction action;
+  return sigaction(SIGCHLD, NULL, &action) == 0 &&
+         (action.sa_handler != SIG_DFL || action.sa_flags & SA_NOCLDWAIT);
+}
+
+/* With no stderr or no spare descriptor, the command runs directly. */
+static int prepare_report(Child *child, Spawning *spawning) {
+  int ends[2];
+  if (!spawning->host_may_reap || fcntl(STDERR_FILENO, F_GETFD) < 0) return 0;
+  int error = open_pipe(ends);
+  if (error) return error;
+  int spare = 9;
+  while (spare > STDERR_FILENO && (spare == ends[1] || fcntl(spare, F_GETFD) == 0)) spare--;
+  if (spare == STDERR_FILENO) return close(ends[0]), close(ends[1]), 0;
+  fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  child->report = ends[0];
+  spawning->report_end = ends[1];
+  spawning->spare = spare;
+  error = posix_spawn_file_actions_adddup2(&spawning->actions, STDERR_FILENO, spare);
+  return error ? error
+               : posix_spawn_file_actions_adddup2(&spawning->actions, ends[1], STDERR_FILENO);
+}
+
+/* Shells say nothing of SIGINT and SIGPIPE. False if the shell has not come to its report. */
+static bool read_report(Child *child) {
+  char text[256];
+  ssize_t length = child->report < 0 ? 0 : read(child->report, text, sizeof text - 1);
+  text[length > 0 ? length : 0] = '\0';
+  const char *line = strstr(text, "status ");
+  if (!line) return false;
+  int status = (int)strtol(line + strlen("status "), NULL, 10), number = status - STATUS_OF_SIGNALS;
+  child->was_signalled = number > 0 && (line > text || number == SIGINT || number == SIGPIPE);
+  child->code = child->was_signalled ? number : status;
+  return true;
+}
+
+static void pass_unless_spare(int descriptor, bool is_kept, void *argument) {
+  Spawning *spawning = argument;
+  if (descriptor != spawning->spare) pass_or_close(descriptor, is_kept, &spawning->actions);
+}
+
+static int spawn_shell(Child *child, Spawning *spawning) {
   posix_spawnattr_t attributes;
   int error = posix_spawnattr_init(&attributes);
   if (error) return error;
   reset_signals(&attributes);
-  char *words[] = {"sh", "-c", (char *)command, NULL};
+  char script[sizeof REPORTING_SCRIPT + 32], *command = (char *)spawning->command;
+  snprintf(script, sizeof script, REPORTING_SCRIPT, spawning->spare, spawning->spare);
+  char *direct[] = {"sh", "-c", command, NULL};
+  char *reporting[] = {"sh", "-c", script, "sh", command, NULL};
   char **environment = mark_environment(child);
   pid_t pid = 0;
   lock_descriptors();
-  descriptors_each(pass_or_close, actions);
-  error =
-      environment ? posix_spawn(&pid, "/bin/sh", actions, &attributes, words, environment) : ENOMEM;
+  descriptors_each(pass_unless_spare, spawning);
+  error = !environment ? ENOMEM
+                       : posix_spawn(&pid, "/bin/sh", &spawning->actions, &attributes,
+                                     child->report < 0 ? direct : reporting, environment);
   unlock_descriptors();
   child->pid = pid;
   memory_free(environment);
@@ -294,26 +360,28 @@ static int spawn_shell(Child *child, const char *command, posix_spawn_file_actio
 }
 
 /* Unless `descriptor` is -1, the child gets it as its descriptor `target`. */
-static int spawn(Child *child, const char *command, int descriptor, int target) {
-  posix_spawn_file_actions_t actions;
-  int error = posix_spawn_file_actions_init(&actions);
+static int spawn(Child *child, Spawning *spawning, int descriptor, int target) {
+  int error = posix_spawn_file_actions_init(&spawning->actions);
   if (error) return error;
   for (int standard = 0; standard <= STDERR_FILENO; standard++)
-    pass_or_close(standard, true, &actions);
-  if (descriptor >= 0) error = posix_spawn_file_actions_adddup2(&actions, descriptor, target);
-  if (!error) error = spawn_shell(child, command, &actions);
-  posix_spawn_file_actions_destroy(&actions);
+    pass_or_close(standard, true, &spawning->actions);
+  if (descriptor >= 0)
+    error = posix_spawn_file_actions_adddup2(&spawning->actions, descriptor, target);
+  if (!error) error = prepare_report(child, spawning);
+  if (!error) error = spawn_shell(child, spawning);
+  if (spawning->report_end >= 0) close(spawning->report_end);
+  posix_spawn_file_actions_destroy(&spawning->actions);
   return error;
 }
 
 /* A pipe's ends are numbered like the standard descriptors: 0 is read and 1 is written. */
-static int spawn_with_pipe(Child *child, const char *command, int childs_end, FILE **stream) {
+static int spawn_with_pipe(Child *child, Spawning *spawning, int childs_end, FILE **stream) {
   int ends[2];
   int error = open_pipe(ends);
   if (error) return error;
   int ours = ends[!childs_end];
   FILE *opened = stream_open(ours, childs_end == STDOUT_FILENO ? FOR_READING : FOR_WRITING);
-  error = opened ? spawn(child, command, ends[childs_end], childs_end) : errno;
+  error = opened ? spawn(child, spawning, ends[childs_end], childs_end) : errno;
   close(ends[childs_end]);
   if (!error)
     *stream = opened;
@@ -324,29 +392,45 @@ static int spawn_with_pipe(Child *child, const char *command, int childs_end, FI
   return error;
 }
 
-int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream) {
-  *child = (Child){.started = clock_real(), .exit_descriptor = -1};
+int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream,
+                bool host_may_reap) {
+  Spawning spawning = {.command = command,
+                       .host_may_reap = host_may_reap || host_handles_sigchld(),
+                       .report_end = -1,
+                       .spare = -1};
+  *child = (Child){.started = clock_real(), .exit_descriptor = -1, .report = -1};
   int error = pipe == NO_PIPE
-                  ? spawn(child, command, -1, -1)
-                  : spawn_with_pipe(child, command,
+                  ? spawn(child, &spawning, -1, -1)
+                  : spawn_with_pipe(child, &spawning,
                                     pipe == PIPE_TO_CHILD ? STDIN_FILENO : STDOUT_FILENO, stream);
-  if (!error) child->exit_descriptor = open_exit_descriptor(child->pid);
+  if (error)
+    child_abandon(child);
+  else
+    child->exit_descriptor = open_exit_descriptor(child->pid);
   return error;
 }
 
+static void close_descriptor(int *descriptor) {
+  if (*descriptor >= 0) close(*descriptor);
+  *descriptor = -1;
+}
+
 void child_abandon(Child *child) {
-  if (child->exit_descriptor >= 0) close(child->exit_descriptor);
-  child->exit_descriptor = -1;
+  close_descriptor(&child->exit_descriptor);
+  close_descriptor(&child->report);
 }
 
 static bool reap(Child *child) {
   int status = 0;
   pid_t reaped = waitpid(child->pid, &status, WNOHANG);
+  int error = reaped < 0 ? errno : 0;
   if (reaped == 0) return false;
   child->has_ended = true;
-  child->error = reaped < 0 ? errno : 0;
-  child->was_signalled = WIFSIGNALED(status);
-  child->code = child->was_signalled ? WTERMSIG(status) : WEXITSTATUS(status);
+  if (!read_report(child)) {
+    child->error = error;
+    child->was_signalled = WIFSIGNALED(status);
+    child->code = child->was_signalled ? WTERMSIG(status) : WEXITSTATUS(status);
+  }
   child_abandon(child);
   return true;
 }
@@ -496,7 +580,7 @@ void child_tree_end(Child *children, Nanos patience) {
   Tree tree = {.children = children};
   for (Child *child = children; child; child = child->next_to_end) {
     child_wait(child, 0);
-    child_abandon(child);
+    close_descriptor(&child->exit_descriptor);
   }
   if (!ends_by_signal(&tree, SIGTERM, patience)) ends_by_signal(&tree, SIGKILL, patience);
   memory_free(tree.members);

@@ -18,6 +18,11 @@ void shared_library_keep(const char *path, void *handle) {
   dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
 }
 
+void *shared_library_of(const void *address) {
+  Dl_info found;
+  return dladdr(address, &found) ? found.dli_fbase : NULL;
+}
+
 void shared_library_keep_own(void) {
   static const char INSIDE = 0;
   Dl_info found;

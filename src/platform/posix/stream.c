@@ -28,7 +28,7 @@
 
 typedef struct {
   int descriptor;
-  ino_t pipe; /* its inode, which is the same for both ends; 0 if it is no pipe */
+  ino_t pipe; /* its inode, which on Linux is the same for both ends; 0 if it is no pipe */
 } Inheritable;
 
 typedef struct {
@@ -173,7 +173,14 @@ bool stream_would_block(FILE *stream, Direction direction) {
 
 #else
 
-static void prepare_descriptor(int descriptor) { fcntl(descriptor, F_SETFL, O_NONBLOCK); }
+/* macOS sends SIGPIPE to the process, where stream_write could not block it. */
+static void prepare_descriptor(int descriptor) {
+  fcntl(descriptor, F_SETFL, O_NONBLOCK);
+#ifdef F_SETNOSIGPIPE
+  fcntl(descriptor, F_SETNOSIGPIPE, 1);
+#endif
+}
+
 bool stream_would_block(FILE *stream, Direction direction) {
   return (void)stream, (void)direction, false;
 }
@@ -253,6 +260,11 @@ long stream_write(FILE *stream, const char *bytes, size_t size) {
 
 /* ---- Wake descriptors ---- */
 
+static uint64_t inode_of_pipe(int descriptor) {
+  struct stat status;
+  return fstat(descriptor, &status) == 0 && S_ISFIFO(status.st_mode) ? status.st_ino : 0;
+}
+
 int wake_descriptor_open(WakeDescriptor *descriptor) {
   ASSERT_SLOW_CALL();
   int ends[2];
@@ -261,8 +273,67 @@ int wake_descriptor_open(WakeDescriptor *descriptor) {
     fcntl(ends[i], F_SETFD, FD_CLOEXEC);
     fcntl(ends[i], F_SETFL, O_NONBLOCK);
   }
-  *descriptor = (WakeDescriptor){ends[0], ends[1]};
+  *descriptor =
+      (WakeDescriptor){ends[0], ends[1], {inode_of_pipe(ends[0]), inode_of_pipe(ends[1])}};
   return 0;
+}
+
+#if PLATFORM_LINUX
+
+#include <string.h>
+#include <sys/epoll.h>
+
+/* The entries of an epoll instance are lines such as "tfd: 3 events: 19 data: 3". */
+static void watch_again_in(int instance, int descriptor) {
+  char text[256];
+  snprintf(text, sizeof text, "/proc/self/fdinfo/%d", instance);
+  FILE *entries = fopen(text, "re");
+  while (entries && fgets(text, sizeof text, entries)) {
+    const char *events = strstr(text, "events:"), *data = strstr(text, "data:");
+    if (strncmp(text, "tfd:", strlen("tfd:")) != 0 || !events || !data ||
+        strtol(text + strlen("tfd:"), NULL, 10) != descriptor)
+      continue;
+    struct epoll_event event = {(uint32_t)strtoul(events + strlen("events:"), NULL, 16),
+                                {.u64 = strtoull(data + strlen("data:"), NULL, 16)}};
+    epoll_ctl(instance, EPOLL_CTL_ADD, descriptor, &event);
+    break;
+  }
+  if (entries) fclose(entries);
+}
+
+/*
+ * Epoll watches a pipe, not a number, so each instance that has the old pipe gets the new pipe too.
+ * The old entry stays, since the parent may share the instance.
+ */
+static void watch_again(int descriptor) {
+  DIR *folder = opendir("/proc/self/fdinfo");
+  for (const struct dirent *entry; folder && (entry = readdir(folder));)
+    watch_again_in((int)strtol(entry->d_name, NULL, 10), descriptor);
+  if (folder) closedir(folder);
+}
+
+#else
+
+/* A kqueue does not survive a fork, and poll and select go by the number. */
+static void watch_again(int descriptor) { (void)descriptor; }
+
+#endif
+
+/* The old pipe stays open meanwhile, since epoll forgets a pipe that has been closed. */
+bool wake_descriptor_renew(WakeDescriptor *descriptor) {
+  WakeDescriptor old = *descriptor;
+  if (inode_of_pipe(old.read_end) != old.inodes[0] || wake_descriptor_open(descriptor) != 0)
+    return false;
+  int kept = fcntl(old.read_end, F_DUPFD_CLOEXEC, 0);
+  dup2(descriptor->read_end, old.read_end);
+  fcntl(old.read_end, F_SETFD, FD_CLOEXEC);
+  watch_again(old.read_end);
+  close(kept);
+  close(descriptor->read_end);
+  descriptor->read_end = old.read_end;
+  if (old.write_end != descriptor->write_end && inode_of_pipe(old.write_end) == old.inodes[1])
+    close(old.write_end);
+  return true;
 }
 
 void wake_descriptor_close(WakeDescriptor *descriptor) {

@@ -25,7 +25,12 @@ static Nanos read_clock(clockid_t clock) {
   return nanos_of_timespec(now);
 }
 
+#ifdef __APPLE__
+/* Here CLOCK_MONOTONIC goes on while the machine sleeps. */
+Nanos clock_real(void) { return read_clock(CLOCK_UPTIME_RAW); }
+#else
 Nanos clock_real(void) { return read_clock(CLOCK_MONOTONIC); }
+#endif
 
 #if PLATFORM_LINUX
 Nanos clock_real_coarse(void) { return read_clock(CLOCK_MONOTONIC_COARSE); }
@@ -38,6 +43,10 @@ Nanos clock_thread_time(void) { return clock_real(); } /* the web has no such cl
 #else
 Nanos clock_thread_time(void) { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
 #endif
+
+bool clock_split_time(time_t seconds, bool is_utc, struct tm *date) {
+  return (is_utc ? gmtime_r : localtime_r)(&seconds, date) != NULL;
+}
 
 void clock_sleep(Nanos duration) {
   struct timespec length = timespec_of(nanos_max(duration, 0));

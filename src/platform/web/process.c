@@ -11,6 +11,7 @@ void process_on_fork(void (*reset)(void)) { (void)reset; }
 void process_prepare(void) {}
 
 void shared_library_keep(const char *path, void *handle) { (void)path, (void)handle; }
+void *shared_library_of(const void *address) { return (void)address, NULL; }
 void shared_library_keep_own(void) {}
 
 bool signals_choose(int number) { return number == SIGNAL_DEFAULT || number == SIGNAL_NONE; }

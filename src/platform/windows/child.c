@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <io.h>
+#include <locale.h>
 #include <string.h>
 
 /* Large, since a waiter naps for a tick of the system whenever the pipe is empty or full. */
@@ -17,7 +18,7 @@
 
 /* Inheritable copies of the child's standard handles. The child inherits nothing else. */
 typedef struct {
-  STARTUPINFOEXA startup;
+  STARTUPINFOEXW startup;
   HANDLE copies[STANDARD_HANDLES];
   size_t count;
 } Inheritance;
@@ -49,7 +50,7 @@ static int list_handles(Inheritance *inheritance) {
 
 /* `input` and `output` are NULL for the host's own. */
 static int open_inheritance(Inheritance *inheritance, HANDLE input, HANDLE output) {
-  STARTUPINFOA *startup = &inheritance->startup.StartupInfo;
+  STARTUPINFOW *startup = &inheritance->startup.StartupInfo;
   memset(inheritance, 0, sizeof *inheritance);
   startup->cb = sizeof inheritance->startup;
   startup->hStdInput = bequeath(inheritance, input ? input : GetStdHandle(STD_INPUT_HANDLE));
@@ -66,15 +67,21 @@ static void close_inheritance(Inheritance *inheritance) {
   for (size_t i = 0; i < inheritance->count; i++) CloseHandle(inheritance->copies[i]);
 }
 
-/* As the C library's system() makes it, in a block that the caller frees; or NULL. */
-static char *command_line_of(const char *command) {
-  char shell[MAX_PATH];
-  DWORD length = GetEnvironmentVariableA("COMSPEC", shell, sizeof shell);
-  size_t size = sizeof shell + sizeof "\"\" /c " + strlen(command);
-  char *line = memory_alloc(size);
-  if (line)
-    snprintf(line, size, "\"%s\" /c %s", length && length < sizeof shell ? shell : "cmd.exe",
-             command);
+/*
+ * As the C library's system() makes it, in a block that the caller frees; or NULL. Like the names
+ * of files, the command is in UTF-8 if the locale is, and else in the system's code page.
+ */
+static WCHAR *command_line_of(const char *command) {
+  WCHAR shell[MAX_PATH];
+  DWORD length = GetEnvironmentVariableW(L"COMSPEC", shell, MAX_PATH);
+  size_t size = strlen(command) + 1;
+  WCHAR *line = memory_alloc((MAX_PATH + sizeof "\"\" /c " + size) * sizeof *line);
+  if (!line) return NULL;
+  lstrcpyW(line, L"\"");
+  lstrcatW(line, length && length < MAX_PATH ? shell : L"cmd.exe");
+  lstrcatW(line, L"\" /c ");
+  MultiByteToWideChar(___lc_codepage_func() == CP_UTF8 ? CP_UTF8 : CP_ACP, 0, command, -1,
+                      line + lstrlenW(line), (int)size);
   return line;
 }
 
@@ -88,10 +95,10 @@ static HANDLE new_job_object(void) {
 }
 
 /* The child starts suspended, so that it is in the job before it can start anything. */
-static int create_process(Child *child, char *line, Inheritance *inheritance) {
+static int create_process(Child *child, WCHAR *line, Inheritance *inheritance) {
   PROCESS_INFORMATION created;
   child->job = new_job_object();
-  if (!child->job || !CreateProcessA(NULL, line, NULL, NULL, inheritance->count > 0,
+  if (!child->job || !CreateProcessW(NULL, line, NULL, NULL, inheritance->count > 0,
                                      CREATE_SUSPENDED | EXTENDED_STARTUPINFO_PRESENT, NULL, NULL,
                                      &inheritance->startup.StartupInfo, &created))
     return last_error_as_errno();
@@ -104,7 +111,7 @@ static int create_process(Child *child, char *line, Inheritance *inheritance) {
 
 static int spawn(Child *child, const char *command, HANDLE input, HANDLE output) {
   Inheritance inheritance;
-  char *line = command_line_of(command);
+  WCHAR *line = command_line_of(command);
   int error = open_inheritance(&inheritance, input, output);
   if (!error) error = line ? create_process(child, line, &inheritance) : ENOMEM;
   close_inheritance(&inheritance);
@@ -139,7 +146,9 @@ static int spawn_with_pipe(Child *child, const char *command, Direction directio
   return error;
 }
 
-int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream) {
+int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream,
+                bool host_may_reap) {
+  (void)host_may_reap;
   *child = (Child){0};
   if (pipe == NO_PIPE) return spawn(child, command, NULL, NULL);
   return spawn_with_pipe(child, command, pipe == PIPE_TO_CHILD ? FOR_WRITING : FOR_READING, stream);

@@ -26,6 +26,14 @@ void shared_library_keep(const char *path, void *handle) {
                      &found);
 }
 
+void *shared_library_of(const void *address) {
+  HMODULE found = NULL;
+  GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT |
+                         GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS,
+                     address, &found);
+  return found;
+}
+
 void shared_library_keep_own(void) { shared_library_keep(NULL, &process_generation); }
 
 static void (*exit_function)(void);
@@ -70,6 +78,7 @@ int wake_descriptor_open(WakeDescriptor *descriptor) {
   return event ? 0 : last_error_as_errno();
 }
 
+bool wake_descriptor_renew(WakeDescriptor *descriptor) { return (void)descriptor, false; }
 void wake_descriptor_close(WakeDescriptor *descriptor) { CloseHandle(event_of(descriptor)); }
 void wake_descriptor_set(WakeDescriptor *descriptor) { SetEvent(event_of(descriptor)); }
 void wake_descriptor_clear(WakeDescriptor *descriptor) { ResetEvent(event_of(descriptor)); }

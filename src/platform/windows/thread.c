@@ -15,12 +15,33 @@
 
 #define FILETIME_UNIT ((Nanos)100)
 
-Nanos clock_real(void) {
+static Nanos read_performance_counter(void) {
   LARGE_INTEGER ticks, rate;
   QueryPerformanceFrequency(&rate);
   QueryPerformanceCounter(&ticks);
   return ticks.QuadPart / rate.QuadPart * SECOND +
          ticks.QuadPart % rate.QuadPart * SECOND / rate.QuadPart;
+}
+
+/* The performance counter goes on while the machine sleeps. Windows 10 has a clock that stops. */
+Nanos clock_real(void) {
+  typedef VOID(WINAPI * Query)(PULONGLONG);
+  static _Atomic(Query) query;
+  static atomic_bool has_looked;
+  if (!has_looked) {
+    query = (Query)(void (*)(void))GetProcAddress(GetModuleHandleA("kernelbase.dll"),
+                                                  "QueryUnbiasedInterruptTimePrecise");
+    has_looked = true;
+  }
+  Query found = query;
+  ULONGLONG time;
+  if (!found) return read_performance_counter();
+  found(&time);
+  return (Nanos)time * FILETIME_UNIT;
+}
+
+bool clock_split_time(time_t seconds, bool is_utc, struct tm *date) {
+  return (is_utc ? gmtime_s(date, &seconds) : localtime_s(date, &seconds)) == 0;
 }
 
 Nanos clock_real_coarse(void) { return clock_real(); }
@@ -150,11 +171,21 @@ bool thread_is_starved(Thread thread, Nanos *processor_time) {
 void thread_yield(void) { SwitchToThread(); }
 void thread_relax(void) { YieldProcessor(); }
 
+/* Before Windows 11 a process's threads stay in one group of processors. */
+static int processors_in_own_groups(void) {
+  USHORT groups[64], group_count = sizeof groups / sizeof *groups;
+  int count = 0;
+  if (!GetProcessGroupAffinity(GetCurrentProcess(), &group_count, groups))
+    return (int)GetActiveProcessorCount(0);
+  for (USHORT i = 0; i < group_count; i++) count += (int)GetActiveProcessorCount(groups[i]);
+  return count;
+}
+
 /* A mask covers one group of at most 64 processors, so it counts only where it leaves some out. */
 int processors_allowed(void) {
   DWORD_PTR allowed = 0, all = 0;
   GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all);
-  int count = allowed == all ? (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS) : 0;
+  int count = allowed == all ? processors_in_own_groups() : 0;
   for (DWORD_PTR rest = allowed == all ? 0 : allowed; rest; rest &= rest - 1) count++;
   return count > 1 ? count : 1;
 }
