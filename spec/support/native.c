@@ -159,7 +159,7 @@ static int call_address(lua_State *L) {
 /* () -> the bytes that the process has from malloc. Unlike its resident size, this falls again. */
 static int heap_bytes(lua_State *L) {
   struct mallinfo2 heap = mallinfo2();
-  lua_pushinteger(L, (lua_Integer)(heap.uordblks + heap.hblkhd));
+  lua_pushinteger(L, (lua_Integer)heap.uordblks + (lua_Integer)heap.hblkhd);
   return 1;
 }
 #endif

@@ -497,6 +497,7 @@ void failures_free(Failures *failures) {
 
 /* With the ledger's lock held. NULL if the future has none. */
 static Failures *failures_of(const Future *future) {
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): a Map holds numbers */
   return (Failures *)(uintptr_t)map_get(&ledger.by_future, (uintptr_t)future);
 }
 

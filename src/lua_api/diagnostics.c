@@ -4,7 +4,6 @@
 
 #include "driver/group.h"
 #include "driver/pools.h"
-#include "lua_api/arguments.h"
 #include "scheduler/inspect.h"
 #include "tracing/trace.h"
 #include "worker/blocking.h"

@@ -402,7 +402,7 @@ static int open_debug(lua_State *L) {
   return luaopen_debug(L);
 }
 
-static int is_scalar(lua_State *L) {
+static int is_scalar_value(lua_State *L) {
   lua_pushboolean(L, !shape_is_reference(lua_type(L, 1)) && !lua_isthread(L, 1));
   return 1;
 }
@@ -443,7 +443,7 @@ static int new_function(lua_State *L) {
 }
 
 INTERNAL_VARIABLE const luaL_Reg SHARING_FUNCTIONS[] = {{"openDebug", open_debug},
-                                                        {"isScalar", is_scalar},
+                                                        {"isScalar", is_scalar_value},
                                                         {"codeOf", code_of},
                                                         {"newFunction", new_function},
                                                         {0}};

@@ -27,6 +27,7 @@ typedef struct Child {
   char marker[64];
   int exit_descriptor; /* readable once it has exited, or -1 */
   int report;          /* the pipe on which a reporting shell gives the status, or -1 */
+  int reserve;         /* holds a place for child_tree_end if there is no exit_descriptor; or -1 */
   Nanos nap;           /* without that descriptor: how long the last wait slept */
 #endif
   bool has_ended; /* and has been reaped; the next three fields then say how */

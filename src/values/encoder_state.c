@@ -206,8 +206,9 @@ void encoder_add_node(Encoder *encoder, uintptr_t key, NodeKind kind, uint32_t p
     if (!encoder_may_raise(encoder)) return;
     grow_nodes(encoder);
   }
+  const void *address = (const void *)key; /* NOLINT(performance-no-int-to-ptr) */
   encoder->nodes[slot] =
-      (Node){(const void *)key, position, encoder->parent, kind, false, is_candidate, false};
+      (Node){address, position, encoder->parent, kind, false, is_candidate, false};
   if (!map_add(&encoder->seen, key, slot + 1)) encoder_out_of_memory(encoder);
   slots_add(encoder->L, &encoder->slots);
 }

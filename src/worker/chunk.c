@@ -352,7 +352,7 @@ static int push_next_call(lua_State *L, Calls *calls) {
 }
 
 static int go_on_calling(lua_State *L, int status, lua_KContext pointer) {
-  Calls *calls = (Calls *)pointer;
+  Calls *calls = (Calls *)pointer; /* NOLINT(performance-no-int-to-ptr): a lua_KContext */
   const CallRules *rules = calls->rules;
   (void)status;
   for (int count; (count = push_next_call(L, calls));)

@@ -91,7 +91,7 @@ static bool is_echo(lua_State *L, const Job *job, int error) {
 static bool was_raised_before(lua_State *L, int error) {
   lua_Integer end = (lua_Integer)lua_rawlen(L, -1);
   bool is_known = false;
-  for (lua_Integer at = end; at > 0 && at > end - 2 * RAISED_SLOTS && !is_known;
+  for (lua_Integer at = end; at > 0 && at > end - (lua_Integer)2 * RAISED_SLOTS && !is_known;
        at -= RAISED_SLOTS) {
     lua_rawgeti(L, -1, at - RAISED_SLOTS + RAISED_ERROR);
     is_known = lua_rawequal(L, -1, error);

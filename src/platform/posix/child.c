@@ -392,6 +392,11 @@ static int spawn_with_pipe(Child *child, Spawning *spawning, int childs_end, FIL
   return error;
 }
 
+static void close_descriptor(int *descriptor) {
+  if (*descriptor >= 0) close(*descriptor);
+  *descriptor = -1;
+}
+
 int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream,
                 bool host_may_reap) {
   Spawning spawning = {.command = command,
@@ -399,25 +404,21 @@ int child_start(Child *child, const char *command, ChildPipe pipe, FILE **stream
                        .report_end = -1,
                        .spare = -1};
   *child = (Child){.started = clock_real(), .exit_descriptor = -1, .report = -1};
+  child->reserve = open("/dev/null", O_RDONLY | O_CLOEXEC);
   int error = pipe == NO_PIPE
                   ? spawn(child, &spawning, -1, -1)
                   : spawn_with_pipe(child, &spawning,
                                     pipe == PIPE_TO_CHILD ? STDIN_FILENO : STDOUT_FILENO, stream);
-  if (error)
-    child_abandon(child);
-  else
-    child->exit_descriptor = open_exit_descriptor(child->pid);
-  return error;
-}
-
-static void close_descriptor(int *descriptor) {
-  if (*descriptor >= 0) close(*descriptor);
-  *descriptor = -1;
+  if (error) return child_abandon(child), error;
+  child->exit_descriptor = open_exit_descriptor(child->pid);
+  if (child->exit_descriptor >= 0) close_descriptor(&child->reserve);
+  return 0;
 }
 
 void child_abandon(Child *child) {
   close_descriptor(&child->exit_descriptor);
   close_descriptor(&child->report);
+  close_descriptor(&child->reserve);
 }
 
 static bool reap(Child *child) {
@@ -575,12 +576,13 @@ static bool ends_by_signal(Tree *tree, int number, Nanos patience) {
   return false;
 }
 
-/* The children's exit descriptors make room for the search, in a process that has no other left. */
+/* The children's descriptors make room for the search, in a process that has no other left. */
 void child_tree_end(Child *children, Nanos patience) {
   Tree tree = {.children = children};
   for (Child *child = children; child; child = child->next_to_end) {
     child_wait(child, 0);
     close_descriptor(&child->exit_descriptor);
+    close_descriptor(&child->reserve);
   }
   if (!ends_by_signal(&tree, SIGTERM, patience)) ends_by_signal(&tree, SIGKILL, patience);
   memory_free(tree.members);
