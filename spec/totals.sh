@@ -9,7 +9,7 @@ run_suite() {
   status=$?
   ((status == 0)) || output=$(cat "$errors" && echo "$output")
   rm "$errors"
-  flock "$0" printf '== %s\n%s\nexit status %d\n' "$1" "$output" $status
+  printf '== %s\n%s\nexit status %d\n' "$1" "$output" $status | flock "$0" cat
 }
 export -f run_suite
 

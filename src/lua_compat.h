@@ -194,6 +194,12 @@ static inline bool compat_is_memory_error(lua_State *L, int index) {
          strcmp(lua_tostring(L, index), MEMORY_ERROR_MESSAGE) == 0;
 }
 
+/* Lua 5.5 turns a nil error into a text, after the message handler has seen the nil. */
+static inline bool compat_is_nil_error(lua_State *L, int index) {
+  return lua_isnil(L, index) || (lua_type(L, index) == LUA_TSTRING &&
+                                 strcmp(lua_tostring(L, index), "<no error object>") == 0);
+}
+
 /* Raises Lua's own memory error: lua_error knows this very string. */
 static inline _Noreturn int raise_no_memory(lua_State *L) {
   lua_pushliteral(L, MEMORY_ERROR_MESSAGE);

@@ -76,11 +76,11 @@ SPEC(a_child_that_a_task_forks_blocks_no_signal) {
   close_host(L, pool);
 }
 
-SPEC(a_host_that_reaps_children_itself_gets_an_error_and_no_hang) {
+SPEC(a_host_that_reaps_children_itself_gets_the_commands_status) {
   sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
   lua_State *L = open_host(NULL);
   CHECK(run_chunk(L, "local ok, _, code = E.newFixedThreadPool(1):submit(os.execute, 'true'):get() "
-                     "assert(ok == nil and code == select(3, os.execute('true')))"));
+                     "assert(ok == true and code == 0)"));
   close_host(L, NULL);
 }
 

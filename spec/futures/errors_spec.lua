@@ -39,7 +39,7 @@ local function waitsThenFailsToClose(started)
 end
 
 describe("a failure that nobody reads", function()
-  it("goes to onError once, with a future that has its name", function()
+  it("goes to onError once, with a future that has its name #realtime", function()
     local heard = Executors.newBlockingQueue()
     local pool = pools.single { onError = function(err, future)
       heard:put { err.cause.code, future:getName(), future:getState() }
@@ -50,13 +50,16 @@ describe("a failure that nobody reads", function()
     assert.is_true(pool:awaitQuiescence() and heard:size() == 0)
   end)
 
-  it("goes to onError after its pool has ended", function()
+  it("has no second error if it is nil", function()
+    assert.is_nil(expect.fails("failed", pools.single():submit(error)).suppressed)
+  end)
+
+  it("goes to onError after its pool has ended #realtime #threads", function()
     local pool, _, heard = listening()
     local futures = { pool:submit(tasks.raise, "a") } -- luacheck: ignore 241
     futures[2] = pool:submit(tasks.raise, "a")
     pool:close()
     futures[1], futures[2] = nil, nil
-    if os.getenv("SPEC_SEED") then return end -- a simulation reports at its end
     expect.eventually(2, function()
       return collectgarbage() and Executors.poll() and heard:size()
     end)
@@ -261,7 +264,7 @@ describe("a cancellation", function()
 end)
 
 describe("a report", function()
-  it("takes no room in the queue, and is not counted #threads", function()
+  it("takes no room in the queue, and is not counted #realtime #threads", function()
     local heard = Executors.newBlockingQueue()
     local pool = pools.new { corePoolSize = 1, workQueue = { capacity = 2 },
       onError = function(err) heard:put(err.message) end }
@@ -295,7 +298,7 @@ describe("a report", function()
     expect.contains(stderr, "unread")
   end)
 
-  it("does not run `init` again for a pool that has ended", function()
+  it("does not run `init` again for a pool that has ended #realtime #threads", function()
     local log = Executors.newBlockingQueue()
     local pool = pools.fixed(1, { onError = function(err) log:put(err.message) end,
       threadFactory = { init = function() log:put("init") end } })
@@ -326,7 +329,7 @@ describe("anyOf", function()
     assert.same({}, messages())
   end)
 
-  it("does not excuse its own failure because a loser has the same", function()
+  it("does not excuse its own failure because a loser has the same #realtime", function()
     local pool, messages = listening()
     do
       local failing = pool:submit(tasks.raise, "shared")

@@ -3,7 +3,7 @@ local Executors = require "executors"
 local expect = require "spec.support.expect"
 local process = require "spec.support.process"
 
-describe("setAwaiter", function()
+describe("setAwaiter #realtime", function()
   after_each(function() Executors.setAwaiter(nil) end)
 
   local function awaitInCoroutine(...) return coroutine.wrap(Executors.await)(...) end

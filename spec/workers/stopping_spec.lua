@@ -242,7 +242,10 @@ describe("a wait inside a __close handler", function()
           queue:take()
         end })
       end)
-      expect.eventually(true, function() return tostring(Executors.dump()):find("take") ~= nil end)
+      expect.eventually(true, function()
+        local task = Executors.dump()[1]
+        return task.state == "waiting" and task.traceback:find("take") ~= nil
+      end)
       future:cancel(true)
       queue:put(1)
       pool:awaitQuiescence()

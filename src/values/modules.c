@@ -256,9 +256,7 @@ static const char *push_remedy(lua_State *L, const char *text) {
   while (start && start > text && start[-1] != '\'') start--;
   if (!end) return lua_pushliteral(L, "");
   const char *name = lua_pushlstring(L, start, (size_t)(end - start));
-  return lua_pushfstring(L,
-                         "\nA module is never copied: make it load there. If the host has '%s' "
-                         "built in, call Executors.shareModule(\"%s\") first",
+  return lua_pushfstring(L, "\nIf the host has '%s' built in, call Executors.shareModule(\"%s\")",
                          name, name);
 }
 

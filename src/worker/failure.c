@@ -417,8 +417,10 @@ static int hide_raised(lua_State *L) {
     FailureRole role = lua_toboolean(L, -1) ? AS_CLEANUP : AS_HIDDEN;
     lua_pop(L, 1);
     lua_rawgeti(L, LIST, base + RAISED_ERROR);
-    if (lua_rawequal(L, ERROR, 1)) lua_pushnil(L), lua_replace(L, ERROR);
-    bool is_outcome = !job->stopped_by && lua_rawequal(L, ERROR, LAST);
+    bool is_nil = lua_rawequal(L, ERROR, 1);
+    if (is_nil) lua_pushnil(L), lua_replace(L, ERROR);
+    bool is_outcome =
+        !job->stopped_by && (is_nil ? compat_is_nil_error(L, LAST) : lua_rawequal(L, ERROR, LAST));
     if (!is_outcome && !is_echo(L, job, ERROR)) {
       lua_pushvalue(L, ERROR);
       lua_rawgeti(L, LIST, base + RAISED_TRACEBACK);
