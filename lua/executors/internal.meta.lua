@@ -37,6 +37,7 @@
 ---@field describeNonList fun(value: any): string? for a table with entries but no list part
 ---@field isError fun(value: any, kind?: executors.ErrorKind): boolean
 ---@field raiseTimeout fun(caller: string)
+---@field refuse fun(message: string) raises it with the place of the user's call
 ---@field refuseUnit fun(units: table, name: any)
 ---@field inUserCoroutine fun(): boolean
 ---@field stderrIsTerminal fun(): boolean

@@ -33,10 +33,10 @@ INTERNAL_VARIABLE const luaL_Reg UNIT_METAMETHODS[] = {{"__tostring", unit_name}
 
 /* A misspelt unit would otherwise be nil, and so mean seconds. */
 int refuse_unit(lua_State *L) {
-  return luaL_error(L,
-                    "no TimeUnit '%s' (allowed: NANOSECONDS, MICROSECONDS, MILLISECONDS, "
-                    "SECONDS, MINUTES, HOURS, DAYS)",
-                    luaL_tolstring(L, 2, NULL));
+  return raise_mistake(L,
+                       "no TimeUnit '%s' (allowed: NANOSECONDS, MICROSECONDS, MILLISECONDS, "
+                       "SECONDS, MINUTES, HOURS, DAYS)",
+                       luaL_tolstring(L, 2, NULL));
 }
 
 void push_time_units(lua_State *L, Context *context) {
@@ -135,7 +135,7 @@ Options options_open(lua_State *L, int index, const char *prefix, const char *al
     size_t length;
     const char *key = luaL_tolstring(L, -2, &length);
     if (!is_listed(allowed, key, length))
-      luaL_error(L, "unknown option '%s%s' (allowed: %s)", prefix, key, allowed);
+      raise_mistake(L, "unknown option '%s%s' (allowed: %s)", prefix, key, allowed);
   }
   return (Options){L, index, prefix};
 }
@@ -151,8 +151,8 @@ void option_refuse(Options options, const char *key, const char *expected) {
   lua_State *L = options.L;
   const char *quote = lua_type(L, -1) == LUA_TSTRING ? "\"" : "";
   const char *got = lua_isstring(L, -1) ? luaL_tolstring(L, -1, NULL) : luaL_typename(L, -1);
-  luaL_error(L, "bad option '%s%s' (expected %s, got %s%s%s)", options.prefix, key, expected, quote,
-             got, quote);
+  raise_mistake(L, "bad option '%s%s' (expected %s, got %s%s%s)", options.prefix, key, expected,
+                quote, got, quote);
 }
 
 bool option_boolean(Options options, const char *key, bool *value) {

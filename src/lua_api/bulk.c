@@ -39,7 +39,12 @@ static void set_integer_field(lua_State *L, const char *key, lua_Integer value) 
   lua_setfield(L, -2, key);
 }
 
+/* Each bulk call asks this first, so the error here is the one that users see. */
 static int shape(lua_State *L) {
+  Kind kind = handle_kind(L, context_of(L), 1);
+  if (kind != KIND_POOL && kind != KIND_VIEW)
+    raise_mistake(L, "a pool or a view expected, got %s; call the method with a colon",
+                  luaL_typename(L, 1));
   Target target = check_target(L, context_of(L), 1);
   const View *view = target.view;
   lua_newtable(L);

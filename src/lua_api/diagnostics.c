@@ -31,8 +31,8 @@ int tracing_start(lua_State *L) {
   luaL_argcheck(L, lua_isnoneornil(L, 1), 1, "it takes none; the path goes to stopTrace");
   TraceResult result = trace_start();
   if (result == TRACE_ALREADY_ON)
-    return luaL_error(L, "a trace is already running; call stopTrace first");
-  if (result == TRACE_NO_MEMORY) return luaL_error(L, "not enough memory");
+    return raise_mistake(L, "a trace is already running; call stopTrace first");
+  if (result == TRACE_NO_MEMORY) return raise_mistake(L, "not enough memory");
   return 0;
 }
 
@@ -44,10 +44,10 @@ int tracing_stop(lua_State *L) {
   luaL_argcheck(L, strlen(path) == length, 1, "the path contains a zero byte");
   TraceCounts counts;
   TraceResult result = trace_stop(path, &counts);
-  if (result == TRACE_NOT_ON) return luaL_error(L, "no trace is running; call startTrace first");
+  if (result == TRACE_NOT_ON) return raise_mistake(L, "no trace is running; call startTrace first");
   if (result == TRACE_CANNOT_WRITE) {
     luaL_fileresult(L, 0, path);
-    return luaL_error(L, "cannot write the trace, which keeps running: %s", lua_tostring(L, -2));
+    return raise_mistake(L, "cannot write the trace, which keeps running: %s", lua_tostring(L, -2));
   }
   lua_pushinteger(L, (lua_Integer)counts.events);
   lua_pushinteger(L, (lua_Integer)counts.dropped);
@@ -107,8 +107,8 @@ int simulate_call(lua_State *L) {
   check_callable(L, 1);
   uint64_t seed = check_seed(L);
   context_check_open(L, context);
-  if (virtual_current()) return luaL_error(L, "simulate cannot be called inside a simulation");
-  if (worker_current()) return luaL_error(L, "simulate cannot be called in a task or a hook");
+  if (virtual_current()) return raise_mistake(L, "simulate cannot be called inside a simulation");
+  if (worker_current()) return raise_mistake(L, "simulate cannot be called in a task or a hook");
   ctrl_c_watch(L, context);
   enter_simulation(L, context, &simulating, seed);
   int status = compat_pcall(L, 0, LUA_MULTRET, 0);

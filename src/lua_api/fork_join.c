@@ -189,7 +189,7 @@ static int reclaim(lua_State *L) {
   Job *job = job_in(context);
   while (job->handovers && job->handovers != lua_touserdata(L, 1)) handovers_drop(job);
   Handover *handover = job->handovers;
-  if (!handover) return luaL_error(L, "a local of forkJoin has been changed");
+  if (!handover) return raise_mistake(L, "a local of forkJoin has been changed");
   Task *task = handover->task;
   lua_pushinteger(L, handover->last);
   handover->sibling ? lua_pushlightuserdata(L, handover->sibling) : lua_pushnil(L);

@@ -140,18 +140,18 @@ static int result_now(lua_State *L) {
   Future *future = check_future(L);
   Status status = task_shown_status(future);
   if (status == STATUS_OK) return push_outcome(L, context_of(L), future);
-  return luaL_error(L,
-                    "resultNow needs a future that has succeeded, and this one's state is \"%s\"",
-                    status_state(status));
+  return raise_mistake(
+      L, "resultNow needs a future that has succeeded, and this one's state is \"%s\"",
+      status_state(status));
 }
 
 static int exception_now(lua_State *L) {
   Future *future = check_future(L);
   Status status = task_shown_status(future);
   if (status <= STATUS_OK || status_is_cancelled(status))
-    return luaL_error(L,
-                      "exceptionNow needs a future that has failed, and this one's state is \"%s\"",
-                      status_state(status));
+    return raise_mistake(
+        L, "exceptionNow needs a future that has failed, and this one's state is \"%s\"",
+        status_state(status));
   push_failure_of(L, context_of(L), future);
   return 1;
 }
@@ -218,8 +218,8 @@ static Target push_target(lua_State *L, Context *context, Future *input, int ind
   Handle *box = handle_new(L, context, KIND_OPAQUE);
   Pool *pool = box->object = usual_pool(input);
   if (!pool)
-    luaL_error(L, "this future has no pool to run a function on: give a pool or a view as the "
-                  "target, after the function");
+    raise_mistake(L, "this future has no pool to run a function on: give a pool or a view as the "
+                     "target, after the function");
   return (Target){pool, NULL};
 }
 

@@ -504,8 +504,11 @@ static int push_seconds(lua_State *L, Nanos nanos) {
 static int deadline(lua_State *L) {
   if (lua_isnoneornil(L, 1)) return push_seconds(L, NEVER);
   if (lua_type(L, 1) != LUA_TNUMBER || isnan(lua_tonumber(L, 1)))
-    return luaL_error(L, "a timeout or budget must be a number other than NaN, not %s",
-                      luaL_tolstring(L, 1, NULL));
+    return raise_mistake(L, "a timeout or budget must be a number other than NaN, not %s",
+                         luaL_tolstring(L, 1, NULL));
+  if (!lua_isnoneornil(L, 2) && !handle_test(L, context_of(L), 2, KIND_UNIT))
+    return raise_mistake(L, "a unit must be one of Executors.TimeUnit, not %s",
+                         luaL_tolstring(L, 2, NULL));
   return push_seconds(L, check_deadline(L, context_of(L), 1, NEVER));
 }
 
@@ -584,6 +587,8 @@ static int raise_timeout(lua_State *L) {
   return error_raise(L, context_of(L), "timeout", "timed out in %s", luaL_checkstring(L, 1));
 }
 
+static int refuse_call(lua_State *L) { return raise_mistake(L, "%s", luaL_checkstring(L, 1)); }
+
 static int in_user_coroutine(lua_State *L) {
   const Job *job = job_in(context_of(L));
   lua_pushboolean(L, lua_isyieldable(L) && L != execution_of(context_of(L))->pulling &&
@@ -655,6 +660,7 @@ INTERNAL_VARIABLE const luaL_Reg INTERNAL_FUNCTIONS[] = {{"taskLocals", task_loc
                                                          {"describeNonList", describe_non_list},
                                                          {"isError", is_error},
                                                          {"raiseTimeout", raise_timeout},
+                                                         {"refuse", refuse_call},
                                                          {"inUserCoroutine", in_user_coroutine},
                                                          {"stderrIsTerminal", stderr_is_terminal},
                                                          {"script", script},

@@ -69,7 +69,7 @@ static void run_script(lua_State *L, const Script *script) {
 
 void script_push(lua_State *L, const char *name) {
   const Script *script = find_script(name);
-  if (!script->name) luaL_error(L, "no built-in script '%s'", name);
+  if (!script->name) raise_mistake(L, "no built-in script '%s'", name);
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, script) != LUA_TNIL) return;
   lua_pop(L, 1);
   run_script(L, script);
@@ -219,16 +219,16 @@ static int push_wake_descriptor(lua_State *L, const char *call) {
   if (descriptor >= 0) return 1;
   errno = -descriptor;
   luaL_fileresult(L, false, NULL);
-  return luaL_error(L, "%s cannot make its descriptor: %s", call, lua_tostring(L, -2));
+  return raise_mistake(L, "%s cannot make its descriptor: %s", call, lua_tostring(L, -2));
 }
 
 static int poll_descriptor(lua_State *L) {
-  if (WAKE_DESCRIPTOR_IS_EVENT) return luaL_error(L, "Windows has no pollfd: use pollHandle");
+  if (WAKE_DESCRIPTOR_IS_EVENT) return raise_mistake(L, "Windows has no pollfd: use pollHandle");
   return push_wake_descriptor(L, "pollfd");
 }
 
 static int poll_handle(lua_State *L) {
-  if (!WAKE_DESCRIPTOR_IS_EVENT) return luaL_error(L, "only Windows has pollHandle: use pollfd");
+  if (!WAKE_DESCRIPTOR_IS_EVENT) return raise_mistake(L, "only Windows has pollHandle: use pollfd");
   return push_wake_descriptor(L, "pollHandle");
 }
 

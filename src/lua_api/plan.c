@@ -36,8 +36,8 @@ void policy_read_handler(Options options, Context *context, Settings *settings) 
 
 void policy_check_handler(lua_State *L, const Blueprint *blueprint, const Settings *settings) {
   if (blueprint->is_confined && settings->rejection == REJECT_CALLER_RUNS)
-    luaL_error(L,
-               "bad option 'handler' (\"callerRuns\" would run a confined pool's task outside it)");
+    raise_mistake(
+        L, "bad option 'handler' (\"callerRuns\" would run a confined pool's task outside it)");
 }
 
 void policy_keep_handler(lua_State *L, int pool, int index) {
@@ -89,8 +89,8 @@ double policy_priority(lua_State *L, Context *context, Pool *pool, int first, in
   lua_call(L, count, 1);
   double priority = lua_tonumber(L, -1);
   if (lua_type(L, -1) != LUA_TNUMBER || isnan(priority))
-    luaL_error(L, "the queue's priority function must return a number, not %s",
-               isnan(priority) ? "NaN" : luaL_typename(L, -1));
+    raise_mistake(L, "the queue's priority function must return a number, not %s",
+                  isnan(priority) ? "NaN" : luaL_typename(L, -1));
   lua_settop(L, top);
   return priority;
 }
@@ -149,9 +149,9 @@ static void read_capacity(Plan *plan, Options queue) {
   lua_Integer capacity = PTRDIFF_MAX;
   bool given = option_integer(queue, "capacity", 1, PTRDIFF_MAX, &capacity);
   if (plan->queue_type == QUEUE_ARRAY && capacity == PTRDIFF_MAX)
-    luaL_error(queue.L, "an \"array\" workQueue needs a finite 'workQueue.capacity'");
+    raise_mistake(queue.L, "an \"array\" workQueue needs a finite 'workQueue.capacity'");
   if (plan->queue_type == QUEUE_SYNCHRONOUS && given)
-    luaL_error(queue.L, "a \"synchronous\" workQueue holds nothing, and takes no 'capacity'");
+    raise_mistake(queue.L, "a \"synchronous\" workQueue holds nothing, and takes no 'capacity'");
   if (plan->queue_type == QUEUE_SYNCHRONOUS) capacity = 0;
   plan->settings.sizing.capacity = capacity == PTRDIFF_MAX ? CAPACITY_UNLIMITED : (size_t)capacity;
 }
@@ -172,7 +172,7 @@ static void read_queue(Plan *plan, Options options, Context *context, Blueprint 
   plan->config.order = plan->queue_type == QUEUE_PRIORITY ? ORDER_PRIORITY : ORDER_FIFO;
   if (!option_function(queue, "priority")) return;
   if (plan->queue_type != QUEUE_PRIORITY)
-    luaL_error(L, "'workQueue.priority' needs a workQueue of type \"priority\"");
+    raise_mistake(L, "'workQueue.priority' needs a workQueue of type \"priority\"");
   plan->priority = lua_gettop(L);
   lua_pushvalue(L, -1);
   BoxedMessage *copy = encode_or_excuse(
@@ -262,10 +262,10 @@ static void read_checks(Options options, Blueprint *blueprint) {
 
 static void check_sizes(lua_State *L, Plan *plan, unsigned given) {
   Sizing *sizing = &plan->settings.sizing;
-  if (plan->takes_sizes && !(given & SET_CORE)) luaL_error(L, "missing option 'corePoolSize'");
+  if (plan->takes_sizes && !(given & SET_CORE)) raise_mistake(L, "missing option 'corePoolSize'");
   if (plan->takes_sizes && !(given & SET_MAX)) sizing->max = sizing->core;
   const char *problem = rules_check(sizing);
-  if (problem) luaL_error(L, "%s", problem);
+  if (problem) raise_mistake(L, "%s", problem);
 }
 
 void plan_read(Plan *plan, Options options, Context *context) {

@@ -166,7 +166,7 @@ static int shut_down_now(lua_State *L) {
 static void check_not_own(lua_State *L, const Pool *pool, const char *end) {
   const Worker *worker = worker_current();
   if (pool == context_of(L)->own_pool || (worker && worker->pool == pool))
-    luaL_error(L, "a task or hook cannot wait for its own pool's %s", end);
+    raise_mistake(L, "a task or hook cannot wait for its own pool's %s", end);
 }
 
 static int finish_awaiting(lua_State *L, int status, lua_KContext unused) {
@@ -256,7 +256,7 @@ static int run_pending(lua_State *L) {
   Pool *pool = check_pool(L);
   Nanos deadline = check_deadline(L, context_of(L), 2, NEVER);
   if (!pool->config.manual)
-    return luaL_error(L, "runPending needs a pool that was made with manual = true");
+    return raise_mistake(L, "runPending needs a pool that was made with manual = true");
   lua_pushinteger(L, (lua_Integer)manual_run_pending(
                          &(Turns){.group = group_of(pool), .pool = pool}, deadline));
   return 1;
@@ -459,7 +459,7 @@ static int configure(lua_State *L) {
     fields |= SET_HANDLER;
   }
   const char *problem = pool_configure(pool, &changes, fields);
-  if (problem) return luaL_error(L, "%s", problem);
+  if (problem) return raise_mistake(L, "%s", problem);
   if (fields & SET_HANDLER) policy_keep_handler(L, 1, lua_gettop(L) - 1);
   return 0;
 }

@@ -10,7 +10,7 @@
 static const char *const TYPE_NAMES[] = {"u8", "i32", "i64", "f32", "f64", NULL};
 
 static int refuse_taken_back(lua_State *L) {
-  return luaL_error(L, "the host has taken this buffer's memory back");
+  return raise_mistake(L, "the host has taken this buffer's memory back");
 }
 
 static Buffer *unless_taken_back(lua_State *L, Buffer *buffer) {
@@ -77,8 +77,8 @@ static bool to_element(lua_State *L, int index, ElementType type, Element *eleme
 static Element check_element(lua_State *L, const Buffer *buffer, int index) {
   Element element = {0};
   if (!to_element(L, index, buffer->type, &element))
-    luaL_error(L, "the value %s does not fit a buffer of type \"%s\"",
-               luaL_tolstring(L, index, NULL), TYPE_NAMES[buffer->type]);
+    raise_mistake(L, "the value %s does not fit a buffer of type \"%s\"",
+                  luaL_tolstring(L, index, NULL), TYPE_NAMES[buffer->type]);
   return element;
 }
 
@@ -88,8 +88,8 @@ static lua_Unsigned position_of_key(lua_State *L) {
 }
 
 static int refuse_range(lua_State *L, const Buffer *buffer, const char *what) {
-  return luaL_error(L, "%s is out of range for a buffer of %I elements", what,
-                    (lua_Integer)buffer->length);
+  return raise_mistake(L, "%s is out of range for a buffer of %I elements", what,
+                       (lua_Integer)buffer->length);
 }
 
 static int get_element(lua_State *L) {
@@ -190,8 +190,8 @@ static const void *push_list_as_bytes(lua_State *L, const Buffer *buffer, int li
     Element element;
     lua_geti(L, list, (lua_Integer)i + 1);
     if (!to_element(L, -1, buffer->type, &element))
-      luaL_error(L, "item %I of the list, %s, does not fit a buffer of type \"%s\"",
-                 (lua_Integer)i + 1, luaL_tolstring(L, -1, NULL), TYPE_NAMES[buffer->type]);
+      raise_mistake(L, "item %I of the list, %s, does not fit a buffer of type \"%s\"",
+                    (lua_Integer)i + 1, luaL_tolstring(L, -1, NULL), TYPE_NAMES[buffer->type]);
     memcpy(bytes + i * buffer->width, &element, buffer->width);
   }
   return bytes;
@@ -290,10 +290,10 @@ static int index_frozen(lua_State *L) {
 }
 
 static int refuse_write(lua_State *L) {
-  return luaL_error(L,
-                    "cannot set the key '%s' of a frozen table; Executors.thaw gives a copy "
-                    "that can be changed",
-                    luaL_tolstring(L, 2, NULL));
+  return raise_mistake(L,
+                       "cannot set the key '%s' of a frozen table; Executors.thaw gives a copy "
+                       "that can be changed",
+                       luaL_tolstring(L, 2, NULL));
 }
 
 static int measure_frozen(lua_State *L) {

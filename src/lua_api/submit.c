@@ -78,7 +78,7 @@ static bool call_handler(void *argument, Offer *offer) {
   if (rejecting->instant != clock_now()) rejecting->calls_at_instant = 0;
   rejecting->instant = clock_now();
   if (rejecting->calls_at_instant++ == MOST_RETRIES_AT_ONCE)
-    luaL_error(L, "stack overflow: the handler resubmits to a full pool, and lets no time pass");
+    raise_mistake(L, "stack overflow: the handler resubmits to a full pool, and lets no time pass");
   if (!policy_push_handler(L, rejecting->context, rejecting->pool)) {
     offer->verdict = pool_submit(rejecting->pool, offer->task);
     return true;
@@ -196,14 +196,14 @@ static Rejecting *check_in_handler(lua_State *L, const Context *context, const F
   Rejecting *rejecting = api_of(context)->rejecting;
   while (rejecting && !(&rejecting->offer.task->future == task && rejecting->is_in_handler))
     rejecting = rejecting->outer;
-  if (!rejecting) luaL_error(L, "%s is allowed only inside that task's rejection handler", call);
+  if (!rejecting) raise_mistake(L, "%s is allowed only inside that task's rejection handler", call);
   return rejecting;
 }
 
 static void check_unlimited(lua_State *L, const Task *task, const char *call) {
   const Limits *limits = task_options(task)->limits;
   if (limits && (limits->key || limits->limiter))
-    luaL_error(
+    raise_mistake(
         L, "%s would break the task's key, maxConcurrent or rate; the handler \"block\" keeps them",
         call);
 }
@@ -250,7 +250,7 @@ typedef struct {
 static int push_contents(lua_State *L) {
   const Contents *contents = lua_touserdata(L, 1);
   if (message_only_object(contents->values))
-    return luaL_error(L, "getTask: this task is a chunk of a map, an imap or a parallelFor");
+    return raise_mistake(L, "getTask: this task is a part of a map, an imap or a parallelFor");
   int count = decode(L, contents->context, contents->values);
   return contents->input ? count + decode_outcome(L, contents->context, contents->input) : count;
 }
@@ -265,12 +265,14 @@ static bool task_is_timer(Task *task) {
 static int get_task(lua_State *L) {
   Contents contents = {.context = context_of(L)};
   Task *task = task_of(handle_check(L, contents.context, 1, KIND_FUTURE));
-  if (task && task->flags & TASK_NATIVE) return luaL_error(L, "getTask: this task is a C function");
+  if (task && task->flags & TASK_NATIVE)
+    return raise_mistake(L, "getTask: this task is a C function");
   if (task && task_is_timer(task)) task = NULL;
   Status status = task ? task_share_values(task, &contents.values, &contents.input) : STATUS_FAILED;
   if (status == STATUS_NO_MEMORY) return raise_no_memory(L);
   if (status != STATUS_OK)
-    return luaL_error(L, "getTask: only a task that is pending, or that shutdownNow returned, has "
+    return raise_mistake(L,
+                         "getTask: only a task that is pending, or that shutdownNow returned, has "
                          "its function and arguments");
   if (contents.input && !future_is_done(contents.input)) {
     object_release(contents.input);
@@ -437,7 +439,7 @@ static int execute(lua_State *L) {
 static int fork_task(lua_State *L) {
   Context *context = context_of(L);
   if (!job_in(context) || !job_in(context)->task)
-    return luaL_error(L, "Executors.fork is allowed only inside a task; use pool:submit");
+    return raise_mistake(L, "Executors.fork is allowed only inside a task; use pool:submit");
   Request request = {{context->own_pool, NULL}, .first = 1, .route = ROUTE_FORK, .deadline = NEVER};
   return submit_request(L, context, &request);
 }
@@ -454,7 +456,7 @@ static int submit_to_host(lua_State *L) {
       submit_make_future(L, context, &request, scope ? &(TaskOptions){.scope = scope} : NULL);
   Verdict verdict = submit_send(&request, task, NULL);
   if (task_status(task) == STATUS_SHUT_OUT && interrupt_is_in_hook())
-    return luaL_error(L, "submitToHost: the script has ended, so the host runs no more tasks");
+    return raise_mistake(L, "submitToHost: the script has ended, so the host runs no more tasks");
   if (verdict == VERDICT_ACCEPTED) return 1;
   future_settle(&task->future, STATUS_CANCELLED);
   return raise_no_memory(L);
@@ -466,14 +468,14 @@ static int schedule_with(lua_State *L, bool is_periodic, bool fixed_rate) {
   Request request = request_for(L, context, TASK_SCHEDULED);
   TaskOptions options = request.target.view ? request.target.view->options : (TaskOptions){0};
   if (!pool_schedules(request.target.pool))
-    return luaL_error(L,
-                      "only a scheduled pool can schedule; use Executors.newScheduledThreadPool");
+    return raise_mistake(
+        L, "only a scheduled pool can schedule; use Executors.newScheduledThreadPool");
   check_callable(L, 2);
   double delay = check_amount(L, 3);
   double period = is_periodic ? check_amount(L, 4) : 0;
   luaL_argcheck(L, !is_periodic || period > 0, 4, "the period or delay must be above zero");
   if (is_periodic && options.limits && options.limits->retry.attempts)
-    return luaL_error(L, "a periodic task cannot have the option 'retry': use continueOnError");
+    return raise_mistake(L, "a periodic task cannot have the option 'retry': use continueOnError");
   int rest = is_periodic ? 5 : 4;
   double unit = take_unit(L, context, &rest);
   options.period = nanos_from_seconds(period * unit);

@@ -120,7 +120,8 @@ static void read_key(ViewReading *reading, const char *key) {
   const char *bytes = lua_tolstring(L, -1, &size);
   Limits *limits = own_limits(reading);
   if (limits_have_other_key(limits, bytes, size))
-    luaL_error(L, "bad option 'key' (this view has another key already, and a task has only one)");
+    raise_mistake(L,
+                  "bad option 'key' (this view has another key already, and a task has only one)");
   Blob *blob = blob_new(bytes, size);
   if (!blob) raise_no_memory(L);
   limits_set_key(limits, blob);
@@ -149,7 +150,7 @@ static void read_retry(ViewReading *reading, const char *key) {
   if (!lua_istable(L, -1)) option_refuse(reading->given, key, "a table, such as { attempts = 3 }");
   Options given = options_open(L, -1, "retry.", "attempts, delay, factor, maxDelay, jitter, when");
   if (!option_integer(given, "attempts", 1, UINT32_MAX, &attempts))
-    luaL_error(L, "missing option 'retry.attempts'");
+    raise_mistake(L, "missing option 'retry.attempts'");
   Retry *retry = &own_limits(reading)->retry;
   object_release(retry->functions);
   *retry = (Retry){.attempts = (uint32_t)attempts, .factor = 2, .max_delay = INFINITY};
@@ -161,7 +162,8 @@ static void read_retry(ViewReading *reading, const char *key) {
   lua_getfield(L, given.index, "delay");
   bool computes_delay = is_callable(L, -1);
   if (computes_delay && has_factor)
-    luaL_error(L, "bad option 'retry.factor' (a function as 'retry.delay' gives the whole pause)");
+    raise_mistake(L,
+                  "bad option 'retry.factor' (a function as 'retry.delay' gives the whole pause)");
   if (!computes_delay)
     option_between(given, "delay", 0, 1e9, "a function, or seconds from 0 to 1e9", &retry->delay);
   if (has_when || computes_delay)
@@ -224,7 +226,7 @@ Target check_target(lua_State *L, const Context *context, int index) {
   Pool *pool = handle_test(L, context, index, KIND_POOL);
   if (pool) return (Target){pool, NULL};
   const View *view = handle_test(L, context, index, KIND_VIEW);
-  if (view && scope_is_closed(view->options.scope)) luaL_error(L, "the scope has been closed");
+  if (view && scope_is_closed(view->options.scope)) raise_mistake(L, "the scope has been closed");
   if (view) return (Target){view->lease->pool, view};
   return (Target){handle_check(L, context, index, KIND_POOL), NULL};
 }
@@ -324,7 +326,7 @@ static TaskSet *scope_on_stack(lua_State *L) {
 
 static void prepare_scope_stack(lua_State *L) {
   const View *view = handle_check(L, context_of(L), SCOPE_VIEW, KIND_VIEW);
-  if (!view->is_scope) luaL_error(L, "this view is no scope, and so has no end: use pool:scope");
+  if (!view->is_scope) raise_mistake(L, "this view is no scope, and so has no end: use pool:scope");
   lua_settop(L, SCOPE_ERROR);
 }
 

@@ -108,6 +108,37 @@ void pacing_before_handle(lua_State *L, Pacing *pacing) {
   if (prepare_to_collect(L)) compat_collect_step(L, PACE_BYTES);
 }
 
+/* ---- Mistakes ---- */
+
+/* The library's own frames never go deeper than this. */
+#define DEEPEST_CALLER 16
+
+bool push_callers_place(lua_State *L) {
+  lua_Debug frame;
+  luaL_checkstack(L, 3, NULL);
+  for (int level = 1; level <= DEEPEST_CALLER && lua_getstack(L, level, &frame); level++) {
+    lua_getinfo(L, "Sl", &frame);
+    if (frame.currentline <= 0 ||
+        strncmp(frame.source, BUILTIN_CHUNK_PREFIX, strlen(BUILTIN_CHUNK_PREFIX)) == 0)
+      continue;
+    lua_pushfstring(L, "%s:%d", frame.short_src, frame.currentline);
+    return true;
+  }
+  return false;
+}
+
+int raise_mistake(lua_State *L, const char *format, ...) {
+  va_list arguments;
+  bool has_place = push_callers_place(L);
+  if (has_place) lua_pushliteral(L, ": ");
+  va_start(arguments, format);
+  lua_pushvfstring(L, format, arguments);
+  va_end(arguments);
+  lua_concat(L, has_place ? 3 : 1);
+  lua_error(L);
+  UNREACHABLE();
+}
+
 /* ---- Context ---- */
 
 static AddressKey CONTEXT_KEY;

@@ -66,7 +66,14 @@ INTERNAL void pacing_require_room(lua_State *L, Pacing *pacing, size_t bytes);
 
 #define MODULE_NAME "executors"
 #define INTERNAL_MODULE_NAME "executors.internal"
-#define BUILTIN_CHUNK_PREFIX "@executors/builtin/"
+#define BUILTIN_CHUNK_PREFIX "@" BUILTIN_FOLDER
+#define BUILTIN_FOLDER "executors/builtin/"
+
+/* Pushes the innermost place in the user's code, such as "job.lua:12"; or returns false. */
+INTERNAL bool push_callers_place(lua_State *L);
+
+/* luaL_error, with that place, for an error that may come through a built-in script or a pcall. */
+INTERNAL _Noreturn int raise_mistake(lua_State *L, const char *format, ...);
 
 typedef struct Context Context;
 
@@ -166,13 +173,13 @@ struct Context {
 
 /* Raises if the context has been finalized, as it is late in lua_close. */
 static inline void context_check_open(lua_State *L, const Context *context) {
-  if (context->is_closed) luaL_error(L, "executors cannot be used: this Lua state is closing");
+  if (context->is_closed) raise_mistake(L, "executors cannot be used: this Lua state is closing");
 }
 
 /* Raises in a confined state. `action` is such as "make a pool". */
 static inline void context_check_unconfined(lua_State *L, const Context *context,
                                             const char *action) {
-  if (context->is_confined) luaL_error(L, "a task of a confined pool cannot %s", action);
+  if (context->is_confined) raise_mistake(L, "a task of a confined pool cannot %s", action);
 }
 
 /* The state's context, or NULL. */

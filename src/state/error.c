@@ -2,9 +2,6 @@
 
 #include <string.h>
 
-/* The library's own frames never go deeper than this. */
-#define DEEPEST_CALLER 12
-
 static _Atomic lua_Integer last_identity;
 
 #define MOST_SUPPRESSED_SHOWN 10
@@ -85,16 +82,7 @@ void error_make(lua_State *L, Context *context, const char *kind) {
 }
 
 void error_locate(lua_State *L) {
-  static const char BUILTIN[] = BUILTIN_CHUNK_PREFIX;
-  lua_Debug frame;
-  luaL_checkstack(L, 1, NULL);
-  for (int level = 1; level <= DEEPEST_CALLER && lua_getstack(L, level, &frame); level++) {
-    lua_getinfo(L, "Sl", &frame);
-    if (frame.currentline <= 0 || strncmp(frame.source, BUILTIN, sizeof BUILTIN - 1) == 0) continue;
-    lua_pushfstring(L, "%s:%d", frame.short_src, frame.currentline);
-    lua_setfield(L, -2, "location");
-    return;
-  }
+  if (push_callers_place(L)) lua_setfield(L, -2, "location");
 }
 
 void error_suppress(lua_State *L, int error) {

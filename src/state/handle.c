@@ -254,17 +254,18 @@ Kind handle_kind(lua_State *L, const Context *context, int index) {
 
 static void *usable_object(lua_State *L, const Handle *handle) {
   void *object = handle->object;
-  if (!object) luaL_error(L, "this handle has been finalized, and cannot be used");
+  if (!object) raise_mistake(L, "this handle has been finalized, and cannot be used");
   if (object && object_is_stale(object))
-    luaL_error(L, "this object was made before a fork, and its threads are in the parent process");
+    raise_mistake(L,
+                  "this object was made before a fork, and its threads are in the parent process");
   Context *context = object && object_is_across_simulation(object) ? context_find(L) : NULL;
   if (context) context->library->abandon_calls(context, L);
   if (context && object_is_across_simulation(object))
-    luaL_error(L,
-               ((Object *)object)->system
-                   ? "this %s was made in a simulation, and can be used only there"
-                   : "this %s was made outside the simulation, and cannot be used inside it",
-               NAMES[((Object *)object)->type->kind]);
+    raise_mistake(L,
+                  ((Object *)object)->system
+                      ? "this %s was made in a simulation, and can be used only there"
+                      : "this %s was made outside the simulation, and cannot be used inside it",
+                  NAMES[((Object *)object)->type->kind]);
   return object;
 }
 

@@ -60,7 +60,7 @@ static inline const FrozenTable *proxy_peek(lua_State *L, int index) {
 static inline const FrozenTable *proxy_table(lua_State *L, int index) {
   const FrozenTable *table = proxy_peek(L, index);
   if (table) return table;
-  luaL_error(L, "this frozen table has been finalized, and cannot be used");
+  raise_mistake(L, "this frozen table has been finalized, and cannot be used");
   UNREACHABLE();
 }
 

@@ -216,7 +216,7 @@ static bool is_bulk(const Encoder *encoder, uint32_t slot) {
 
 static void refuse_bulk(Encoder *encoder) {
   encoder_refuse(encoder, -1,
-                 "it is a module's private data, and too large to take along as a spare; let the "
+                 "it is a module's private data, and too large to copy; let the "
                  "receiving state load the same version of that module");
 }
 

@@ -65,6 +65,7 @@ static WaitPlan plan_lua_wait(lua_State *L, LuaWaiter *waiter, Goal goal, Nanos 
 static int push_deadlock_error(lua_State *L) {
   Context *context = lua_touserdata(L, 1);
   dump_push_deadlock(L, context);
+  if (!virtual_current()) error_locate(L);
   lua_pushvalue(L, -1);
   if (virtual_current()) lua_rawsetp(L, LUA_REGISTRYINDEX, &SIMULATED_DEADLOCK_KEY);
   return 1;
@@ -72,7 +73,7 @@ static int push_deadlock_error(lua_State *L) {
 
 /* No finalizer may run while the waiters are listed, since it could give them a turn. */
 static void raise_deadlock(lua_State *L, Context *context, Deadlock deadlock) {
-  if (deadlock != DEADLOCK_ALL_ASLEEP) luaL_error(L, "%s", deadlock_message(deadlock));
+  if (deadlock != DEADLOCK_ALL_ASLEEP) raise_mistake(L, "%s", deadlock_message(deadlock));
   luaL_checkstack(L, 2, NULL);
   bool collects = lua_gc(L, LUA_GCISRUNNING) == 1;
   if (collects) lua_gc(L, LUA_GCSTOP);
@@ -144,7 +145,8 @@ bool blocking_await(lua_State *L, Context *context, Future *future, Nanos deadli
                     lua_KFunction retry) {
   Job *job = job_in(context);
   if (future_is_done(future) && !(job && job->run && job->run->paused.deadlock)) return true;
-  if (job && (Future *)job->task == future) luaL_error(L, "a task cannot wait for its own future");
+  if (job && (Future *)job->task == future)
+    raise_mistake(L, "a task cannot wait for its own future");
   if (job && job->coroutine == L && deadline == NEVER) nest_if_possible(L, job, future);
   return blocking_wait(L, context, goal_future(future), deadline, retry);
 }

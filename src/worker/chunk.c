@@ -397,7 +397,7 @@ static void push_reseed(lua_State *L, Job *job) {
   if (lua_isnil(L, -1)) return;
   if (!lua_iscfunction(L, -1) || !lua_getupvalue(L, -1, 1) ||
       lua_rawlen(L, -1) != sizeof job->other_generator)
-    luaL_error(L, "the option 'seed' needs the standard math.random, which this Lua lacks");
+    raise_mistake(L, "the option 'seed' needs the standard math.random, which this Lua lacks");
   job->generator = lua_touserdata(L, -1);
   memcpy(job->other_generator, job->generator, sizeof job->other_generator);
   lua_pop(L, 1);

@@ -24,8 +24,39 @@ static void describe_frame(const lua_Debug *frame, char text[LINE_SIZE / 2]) {
     snprintf(text, LINE_SIZE / 2, "%s", *frame->what == 'm' ? "main chunk" : "?");
 }
 
+static bool starts_with(const char *text, const char *start) {
+  return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* Leaves out the lines of built-in scripts, and of the C functions that those have called. */
+static void hide_builtin_frames(char *text) {
+  char *end = text;
+  for (const char *line = text, *next; *line; line = next) {
+    next = line + 1 + strcspn(line + 1, "\n");
+    if (starts_with(line, "\n\t" BUILTIN_FOLDER) ||
+        (starts_with(line, "\n\t[C]") && starts_with(next, "\n\t" BUILTIN_FOLDER)))
+      continue;
+    memmove(end, line, (size_t)(next - line));
+    end += next - line;
+  }
+  *end = '\0';
+}
+
+static void push_users_traceback(lua_State *L, int level) {
+  size_t length;
+  luaL_traceback(L, L, NULL, level);
+  const char *whole = lua_tolstring(L, -1, &length);
+  if (!strstr(whole, BUILTIN_FOLDER)) return;
+  char *text = memcpy(lua_newuserdatauv(L, length + 1, 0), whole, length + 1);
+  hide_builtin_frames(text);
+  lua_pushstring(L, text);
+  lua_replace(L, -3);
+  lua_pop(L, 1);
+}
+
 void traceback_write(lua_State *coroutine, char text[TRACEBACK_SIZE]) {
   lua_Debug frame;
+  char *start = text;
   text += snprintf(text, LINE_SIZE, "stack traceback:");
   for (int level = 0; level < MOST_LEVELS && lua_getstack(coroutine, level, &frame); level++) {
     char function[LINE_SIZE / 2];
@@ -37,6 +68,7 @@ void traceback_write(lua_State *coroutine, char text[TRACEBACK_SIZE]) {
     else
       text += snprintf(text, LINE_SIZE, "\n\t%.80s: in %s", frame.short_src, function);
   }
+  hide_builtin_frames(start);
 }
 
 /* ---- Failure ---- */
@@ -50,7 +82,7 @@ static void set_lenient(const Job *job, bool lenient) {
 static int trace(lua_State *L) {
   Job *job = lua_touserdata(L, 1);
   size_t length;
-  luaL_traceback(L, L, NULL, (int)lua_tointeger(L, 2));
+  push_users_traceback(L, (int)lua_tointeger(L, 2));
   const char *text = lua_tolstring(L, -1, &length);
   object_release(job->traceback);
   Account *account = job_charge_for_results(job);
@@ -108,7 +140,7 @@ static int keep_raised(lua_State *L) {
   if (job->deliveries == 0)
     trace(L);
   else
-    luaL_traceback(L, L, NULL, (int)lua_tointeger(L, 2));
+    push_users_traceback(L, (int)lua_tointeger(L, 2));
   if (!job->raised) {
     lua_createtable(L, RAISED_SLOTS, 0);
     job->raised = luaL_ref(L, LUA_REGISTRYINDEX);

@@ -218,8 +218,8 @@ static int ask_retry_functions(lua_State *L) {
     lua_call(L, 2, 1);
     question->seconds = lua_tonumber(L, -1);
     if (lua_type(L, -1) != LUA_TNUMBER || isnan(question->seconds))
-      luaL_error(L, "retry.delay must return a number of seconds, and returned %s",
-                 luaL_tolstring(L, -1, NULL));
+      raise_mistake(L, "retry.delay must return a number of seconds, and returned %s",
+                    luaL_tolstring(L, -1, NULL));
   }
   question->says_yes = true;
   return 0;

@@ -54,8 +54,8 @@ local function byPath(a, b) return a.path < b.path end
 ---@return executors.Explanation
 local function explain(fn, ...)
   if not internal.isCallable(fn) then
-    error("bad argument #1 to 'explain' (function or callable table expected, got " .. type(fn) ..
-      ")", 3)
+    internal.refuse("bad argument #1 to 'explain' (function or callable table expected, got " ..
+      type(fn) .. ")")
   end
   local report = internal.explain(fn, ...)
   for _, part in ipairs(report.parts) do part.value = nil end

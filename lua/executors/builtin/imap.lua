@@ -5,6 +5,7 @@
 
 ---@type Executors, executors.Internal, tablelib, mathlib
 local Executors, internal, _, math = ...
+local refuse = internal.refuse
 local bulks = internal.script("bulk")
 local now, takeResults, fillChunk = Executors.now, internal.takeResults, internal.fillChunk
 
@@ -251,8 +252,8 @@ local function imap(target, fn, step, invariant, control, closing)
 
   if not internal.isCallable(fn) or not internal.isCallable(step) then
     close()
-    error("bad argument to 'imap' (a function and an iterator expected, got " .. type(fn) ..
-      " and " .. type(step) .. "; for a list, use map)", 3)
+    refuse("bad argument to 'imap' (a function and an iterator expected, got " .. type(fn) ..
+      " and " .. type(step) .. "; for a list, use map)")
   end
   return advance, nil, nil, setmetatable({}, { __close = close })
 end

@@ -2,6 +2,7 @@
 
 ---@type Executors, executors.Internal
 local Executors, internal = ...
+local refuse = internal.refuse
 local now = Executors.now
 
 local invoke = {}
@@ -56,10 +57,10 @@ end
 local function checkList(caller, list, isValid, noun)
   local prefix = "bad argument #1 to '" .. caller .. "' ("
   local got = type(list) ~= "table" and type(list) or internal.describeNonList(list)
-  if got then error(prefix .. "list of " .. noun .. "s expected, got " .. got .. ")", 4) end
+  if got then refuse(prefix .. "list of " .. noun .. "s expected, got " .. got .. ")") end
   for i = 1, #list do
     if not isValid(list[i]) then
-      error(prefix .. "item " .. i .. " is a " .. type(list[i]) .. ", not a " .. noun .. ")", 4)
+      refuse(prefix .. "item " .. i .. " is a " .. type(list[i]) .. ", not a " .. noun .. ")")
     end
   end
 end
@@ -94,7 +95,7 @@ end
 function invoke.invokeAny(target, functions, timeout, unit)
   checkList("invokeAny", functions, internal.isCallable, "function")
   local count = #functions
-  if count == 0 then error("bad argument #1 to 'invokeAny' (the list is empty)", 3) end
+  if count == 0 then refuse("bad argument #1 to 'invokeAny' (the list is empty)") end
   local deadline = internal.deadline(timeout, unit)
   -- The winner stops the rest, since in a work-stealing pool one may be on this task's worker.
   local batch <close> = invoke.newBatch("success", "dismiss")

@@ -2,6 +2,7 @@
 
 ---@type Executors, executors.Internal, tablelib, mathlib
 local Executors, internal, _, math = ...
+local refuse = internal.refuse
 local bulks = internal.script("bulk")
 local now, takeResults = Executors.now, internal.takeResults
 
@@ -32,8 +33,8 @@ local OPTIONS = {
 ---@param value any
 local function refuseArgument(caller, position, expected, value)
   local got = expected == "list" and internal.describeNonList(value) or type(value)
-  error("bad argument #" .. position .. " to '" .. caller .. "' (" .. expected ..
-    " expected, got " .. got .. ")", 4)
+  refuse("bad argument #" .. position .. " to '" .. caller .. "' (" .. expected ..
+    " expected, got " .. got .. ")")
 end
 
 ---@param options table
@@ -42,11 +43,11 @@ local function checkOptions(options, mayContinue)
   for key, value in pairs(options) do
     local rule = (mayContinue or key ~= "continueOnError") and OPTIONS[key]
     if not rule then
-      error("unknown option '" .. tostring(key) .. "' (allowed: chunkSize, timeout, progress, " ..
-        "reduce, seed" .. (mayContinue and ", continueOnError)" or ")"), 4)
+      refuse("unknown option '" .. tostring(key) .. "' (allowed: chunkSize, timeout, progress, " ..
+        "reduce, seed" .. (mayContinue and ", continueOnError)" or ")"))
     elseif not rule[2](value) then
-      error("bad option '" .. key .. "' (expected " .. rule[1] .. ", got " .. tostring(value) ..
-        ")", 4)
+      refuse("bad option '" .. key .. "' (expected " .. rule[1] .. ", got " .. tostring(value) ..
+        ")")
     end
   end
 end
@@ -174,7 +175,9 @@ local function map(target, fn, list, options)
   local shape = internal.shape(target)
   if options == nil then options = {} end
   if not internal.isCallable(fn) then refuseArgument("map", 1, "function", fn) end
-  if type(list) ~= "table" and type(list) ~= "userdata" or internal.describeNonList(list) then
+  local hasLength = type(list) == "table" or type(list) == "userdata"
+    and (internal.metatable(list) or {}).__len
+  if not hasLength or internal.describeNonList(list) then
     refuseArgument("map", 2, "list", list)
   end
   if type(options) ~= "table" then refuseArgument("map", 3, "table of options", options) end
@@ -211,7 +214,7 @@ local function parallelFor(target, first, last, fn, options)
   first, last = first | 0, last | 0
   if last < first then return end
   local total = last - first + 1
-  if total <= 0 then error("bad arguments to 'parallelFor' (the range has too many numbers)", 3) end
+  if total <= 0 then refuse("bad arguments to 'parallelFor' (the range has too many numbers)") end
   local width = options.chunkSize and options.chunkSize | 0
     or (total - 1) // (RANGES_PER_WORKER * shape.workers) + 1
   local count = (total - 1) // width + 1

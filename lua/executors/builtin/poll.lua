@@ -2,6 +2,7 @@
 
 ---@type Executors, executors.Internal, tablelib, mathlib
 local Executors, internal, _, math = ...
+local refuse = internal.refuse
 local now, take = Executors.now, internal.take
 
 ---The tag that stands for a task from submitToHost.
@@ -94,8 +95,8 @@ end
 ---@return executors.Future
 local function onComplete(future, callback)
   if not internal.isFuture(future) or not internal.isCallable(callback) then
-    error("bad argument to 'onComplete' (call it as future:onComplete(function), got " ..
-      type(callback) .. ")", 3)
+    refuse("bad argument to 'onComplete' (call it as future:onComplete(function), got " ..
+      type(callback) .. ")")
   end
   expect(future, callback, future)
   return future
@@ -205,7 +206,7 @@ end
 ---@return any ...
 local function await(future, timeout, unit)
   if not internal.isFuture(future) then
-    error("bad argument #1 to 'await' (future expected, got " .. type(future) .. ")", 3)
+    refuse("bad argument #1 to 'await' (future expected, got " .. type(future) .. ")")
   end
   local seconds = internal.deadline(timeout, unit) - now()
   if seconds <= 0 or future:isDone() or not internal.inUserCoroutine() then
@@ -215,11 +216,11 @@ local function await(future, timeout, unit)
   if awaiter and not isSimulated then
     awaiter(future, seconds)
     if seconds == math.huge and not future:isDone() then
-      error("the function given to Executors.setAwaiter returned before the future was done", 3)
+      refuse("the function given to Executors.setAwaiter returned before the future was done")
     end
   elseif not suspend(future, seconds) then
-    error("a coroutine in Executors.await was resumed by something other than Executors.poll; " ..
-      "under another scheduler, use Executors.setAwaiter", 3)
+    refuse("a coroutine in Executors.await was resumed by something other than Executors.poll; " ..
+      "under another scheduler, use Executors.setAwaiter")
   end
   return future:get(0)
 end
@@ -228,7 +229,7 @@ end
 ---@return function? previous
 local function setAwaiter(fn)
   if fn ~= nil and not internal.isCallable(fn) then
-    error("bad argument #1 to 'setAwaiter' (function or nil expected, got " .. type(fn) .. ")", 3)
+    refuse("bad argument #1 to 'setAwaiter' (function or nil expected, got " .. type(fn) .. ")")
   end
   local previous = awaiter
   awaiter = fn

@@ -3,6 +3,7 @@
 
 ---@type Executors, executors.Internal
 local _, internal = ...
+local refuse = internal.refuse
 
 ---Describes a table or a function. Any other value is its own description.
 ---@class executors.Described
@@ -178,24 +179,25 @@ local function shareModule(name, module)
   local debug = internal.openDebug()
   local loaded, preload = debug.getregistry()._LOADED, debug.getregistry()._PRELOAD
   if type(name) ~= "string" then
-    error("bad argument #1 to 'shareModule' (string expected, got " .. type(name) .. ")", 3)
+    refuse("bad argument #1 to 'shareModule' (string expected, got " .. type(name) .. ")")
   elseif module ~= nil and loaded[name] ~= nil and not rawequal(loaded[name], module) then
-    error("bad argument #2 to 'shareModule' (another module is called '" .. name .. "')", 3)
+    refuse("bad argument #2 to 'shareModule' (another module is called '" .. name .. "')")
   end
   local loader = module == nil and preload[name]
   local isLoader = type(loader) == "function" and debug.getinfo(loader, "S").what == "C"
   if module == nil then module = isLoader and require(name) or loaded[name] end
   if module == nil then
-    error("bad argument #1 to 'shareModule' (no module '" .. name .. "' is loaded; if it is a " ..
-      "global, give its table as the second argument)", 3)
+    refuse("bad argument #1 to 'shareModule' (no module '" .. name .. "' is loaded; if it is a " ..
+      "global, give its table as the second argument)")
   elseif not isLoader and type(module) ~= "table" and type(module) ~= "function" then
-    error("bad argument to 'shareModule' (table or function expected, got " .. type(module) ..
-      ")", 3)
+    refuse("bad argument to 'shareModule' (table or function expected, got " .. type(module) ..
+      ")")
   end
-  local ok, description = pcall(describeModule, debug, name, isLoader and loader or module, isLoader)
+  local ok, description =
+    pcall(describeModule, debug, name, isLoader and loader or module, isLoader)
   if not ok then
-    error("cannot share the module: " .. tostring(description) .. ", which cannot be copied; the " ..
-      "host must open the module in each worker, with open_state", 3)
+    refuse("cannot share the module: " .. tostring(description) .. ", which cannot be copied; " ..
+      "the host must open the module in each worker, with open_state")
   end
   loaded[name], preload[name] = module, nil
   preload[name] = function(...) return internal.script("share").build(description, ...) end
