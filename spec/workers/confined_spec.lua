@@ -79,7 +79,7 @@ describe("a confined pool's task", function()
     ["the names of views"] = "local all, s = {}, ('x'):rep(1 << 20) " ..
       "for i = 1, 20 do all[i] = E.currentPool():with { name = s } end",
     ["code in a queue"] = "local q = E.newBlockingQueue() " ..
-      "for i = 1, 20 do q:put(load(('return %q'):format(('x'):rep(1 << 20) .. i))) end",
+      "for i = 1, 20 do q:put(assert(load(('return %q'):format(('x'):rep(1 << 20) .. i)))) end",
     ["promised values"] = "local all, s = {}, ('x'):rep(1 << 20) " ..
       "for i = 1, 20 do all[i] = E.completedFuture(s) end",
   } do
@@ -112,6 +112,7 @@ describe("a confined pool's task", function()
     assert.is_true(queue:size() > 4 and queue:size() <= 16)
     assert.equal(MEBIBYTE, pool:submit(mod "return #('x'):rep(1 << 20)"):get())
     queue:drainTo {}
+    collectgarbage() -- on Lua 5.5 the drained strings still lie in the memory that the task took
     assert.is_true(pool:submit(mod "return (...):offer(('x'):rep(1 << 20))", queue):get())
   end)
 

@@ -1139,6 +1139,7 @@ static const char *const SCRIPT_INVOKE[] = {
 "\n",
 "\n",
 "function invoke.invokeAny(target, functions, timeout, unit)\n",
+"internal.shape(target)\n",
 "checkList(\"invokeAny\", functions, internal.isCallable, \"function\")\n",
 "local count = #functions\n",
 "if count == 0 then refuse(\"bad argument #1 to 'invokeAny' (the list is empty)\") end\n",

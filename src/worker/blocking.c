@@ -1,5 +1,6 @@
 #include "worker/blocking.h"
 
+#include "state/error.h"
 #include "state/handle.h"
 #include "worker/ctrl_c.h"
 #include "worker/dump.h"

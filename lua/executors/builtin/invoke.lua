@@ -93,6 +93,7 @@ end
 ---@param unit? executors.TimeUnit
 ---@return any ...
 function invoke.invokeAny(target, functions, timeout, unit)
+  internal.shape(target)
   checkList("invokeAny", functions, internal.isCallable, "function")
   local count = #functions
   if count == 0 then refuse("bad argument #1 to 'invokeAny' (the list is empty)") end
