@@ -79,7 +79,8 @@ describe("a confined pool's task", function()
     ["the names of views"] = "local all, s = {}, ('x'):rep(1 << 20) " ..
       "for i = 1, 20 do all[i] = E.currentPool():with { name = s } end",
     ["code in a queue"] = "local q = E.newBlockingQueue() " ..
-      "for i = 1, 20 do q:put(assert(load(('return %q'):format(('x'):rep(1 << 20) .. i)))) end",
+      "for i = 1, 20 do local f, err = load(('return %q'):format(('x'):rep(1 << 20) .. i)) " ..
+      "q:put(f or error(err, 0)) end",
     ["promised values"] = "local all, s = {}, ('x'):rep(1 << 20) " ..
       "for i = 1, 20 do all[i] = E.completedFuture(s) end",
   } do
