@@ -1,7 +1,7 @@
 # make, make install and make uninstall need only a C compiler and Lua's headers.
 # make demo, make test and the other checks (spec/checks.mk) install what they lack.
 
-VERSION = 1.0.0
+VERSION := $(shell sed -n 's/^.define EXECUTORS_VERSION_[A-Z]* //p' src/executors.h | paste -sd. -)
 
 BUILD ?= build
 LUA_VERSION ?= 5.4

@@ -15,7 +15,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define EXECUTORS_VERSION_MAJOR 1
+/* The one place that states the version. docs/changelog.md says when the major version rises. */
+#define EXECUTORS_VERSION_MAJOR 2
 #define EXECUTORS_VERSION_MINOR 0
 #define EXECUTORS_VERSION_PATCH 0
 

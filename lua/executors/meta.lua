@@ -23,7 +23,7 @@ Executors.TimeUnit = {}
 
 ---@alias executors.ErrorKind
 ---| "failed" # the task raised
----| "deadlock" # everything in a simulation waits for ever
+---| "deadlock" # the script and all its tasks wait for ever
 ---| "timeout" # a wait ran out; the task is left alone
 ---| "cancelled" # the task was cancelled or dropped
 ---| "rejected" # the pool is full or shut down
@@ -49,7 +49,7 @@ Executors.TimeUnit = {}
 ---@operator concat(any): string
 
 ---@class executors.Waiter
----@field name string the task's name, or else its worker's; "main" for the simulated function
+---@field name string the task's name, or else its worker's; "main" for the script
 ---@field thread string the worker's name, or "main"
 ---@field traceback string
 
@@ -98,7 +98,7 @@ Executors.TimeUnit = {}
 ---@field confined? boolean for mods: tasks keep to `libs` and `memoryLimit`, and make no pool
 
 ---@class executors.PoolOptions
----@field keepAliveTime? number how long a spare worker waits for a task
+---@field keepAliveTime? number how long a worker beyond the core size stays idle
 ---@field unit? executors.TimeUnit the unit of `keepAliveTime`
 ---@field allowCoreThreadTimeOut? boolean core workers also end when idle
 ---@field handler? executors.Handler what happens to a rejected task; default "abort"
@@ -409,12 +409,12 @@ function Pool:getMaximumPoolSize() end
 ---@param size number
 function Pool:setMaximumPoolSize(size) end
 
----How long a spare worker waits for a task.
+---How long a worker beyond the core size stays idle.
 ---@param unit? executors.TimeUnit
 ---@return number
 function Pool:getKeepAliveTime(unit) end
 
----Changes how long a spare worker waits for a task.
+---Changes how long a worker beyond the core size stays idle.
 ---@param time number
 ---@param unit? executors.TimeUnit
 function Pool:setKeepAliveTime(time, unit) end

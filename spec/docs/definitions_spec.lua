@@ -7,7 +7,7 @@ local function readClasses(path)
   for line in io.lines(path) do
     local name, parent = line:match("^%-%-%-@class ([%w.]+):? ?([%w.]*)")
     if name then
-      current = { parent = classes[parent], members = {} }
+      current = { parent = classes[parent], members = {}, signatures = {} }
       classes[name] = current
     end
     local variable = line:match("^local (%w+) = {}")
@@ -17,6 +17,8 @@ local function readClasses(path)
     local owner, member = line:gsub("^function ", ""):match("^(%w+)[.:](%w+)")
     local class = byVariable[owner]
     if class then class.members[member] = true end
+    local parameters = class and line:match("^function [^(]*%((.*)%) end")
+    if parameters then class.signatures[member] = parameters end
   end
   return classes
 end
@@ -100,5 +102,52 @@ describe("the definitions", function()
   it("list the private functions", function()
     local internal = readClasses("lua/executors/internal.meta.lua")["executors.Internal"]
     assert.same(keys(require "executors.internal"), declared(internal))
+  end)
+end)
+
+describe("the reference", function()
+  local classes = readClasses("lua/executors/meta.lua")
+  local file <close> = assert(io.open("docs/api.md"))
+  local reference = file:read("a")
+
+  local OWNERS = {
+    Executors = "Executors.", ["executors.Submitter"] = "pool:", ["executors.Pool"] = "pool:",
+    ["executors.View"] = "view:", ["executors.Future"] = "future:",
+    ["executors.Promise"] = "promise:", ["executors.ThreadLocal"] = "threadLocal:",
+    ["executors.Atomic"] = "atomic:", ["executors.CountDownLatch"] = "latch:",
+    ["executors.BlockingQueue"] = "queue:", ["executors.Semaphore"] = "semaphore:",
+    ["executors.Buffer"] = "buffer:",
+  }
+
+  -- The reference says once that a unit may follow any duration.
+  local function plain(parameters)
+    return (parameters:gsub("[][ ]", ""):gsub(",unit$", ""))
+  end
+
+  it("has a heading for each call, with the parameters of its definition", function()
+    local defined, documented = {}, {}
+    for name, class in pairs(classes) do
+      for member, parameters in pairs(class.signatures) do
+        defined[OWNERS[name] .. member] = plain(parameters)
+      end
+    end
+    for heading in reference:gmatch("\n#### ([^\n]+)") do
+      for call, parameters in heading:gmatch("`([%w.:]+)%((.-)%)`") do
+        assert.is_nil(documented[call], call)
+        documented[call] = plain(parameters)
+      end
+    end
+    assert.same(defined, documented)
+  end)
+
+  it("names each option, each field of an error and each unit", function()
+    for _, class in ipairs {
+      "GeneralOptions", "CachedOptions", "ScheduledOptions", "ThreadFactory", "WorkQueue", "Changes",
+      "ScopeOptions", "Retry", "MapOptions", "Codec", "Error", "Explanation", "TimeUnits",
+    } do
+      for name in pairs(declared(classes["executors." .. class])) do
+        assert(reference:find("`" .. name .. "[`( ]"), name .. " is not in the reference")
+      end
+    end
   end)
 end)

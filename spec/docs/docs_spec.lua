@@ -23,7 +23,8 @@ local function hasHeading(path, anchor)
 end
 
 local TAG_OF_WORD = {
-  ['"cjson"'] = "libraries", ["openssl"] = "libraries", ['"socket.'] = "libraries",
+  ['"cjson"'] = "libraries", ["openssl"] = "libraries", ['"socket'] = "libraries",
+  ['"luv"'] = "libraries",
   ["io.popen"] = "posix", ["os.execute"] = "posix", ["seed = seed"] = "threads",
 }
 

@@ -17,7 +17,7 @@
 #include "values/place.h"
 #include "values/transfer.h"
 
-/* A module with more changed places is in use. docs/values.md states both limits. */
+/* A module with more changed places is in use. docs/modules.md states both limits. */
 #define MOST_CHANGES 1000
 /* A module's private values are copied only up to this many entries, nested tables included. */
 #define MOST_PRIVATE_ENTRIES 20000

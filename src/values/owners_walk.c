@@ -11,7 +11,7 @@
 
 /* Fills the index of owners.h, by a breadth-first walk from the modules that have just loaded. */
 
-/* These bound the time and memory that a module of data costs. docs/values.md states them. */
+/* These bound the time and memory that a module of data costs. docs/modules.md states them. */
 #define CODE_BUDGET 32768
 #define DATA_BUDGET 8192
 #define MOST_NAMESPACES 256 /* in a module with more fields, its plain tables count as data */
