@@ -142,8 +142,9 @@ describe("the reference", function()
 
   it("names each option, each field of an error and each unit", function()
     for _, class in ipairs {
-      "GeneralOptions", "CachedOptions", "ScheduledOptions", "ThreadFactory", "WorkQueue", "Changes",
-      "ScopeOptions", "Retry", "MapOptions", "Codec", "Error", "Explanation", "TimeUnits",
+      "GeneralOptions", "CachedOptions", "ScheduledOptions", "ThreadFactory", "WorkQueue",
+      "Changes", "ScopeOptions", "Retry", "MapOptions", "Codec", "Error", "Explanation",
+      "TimeUnits",
     } do
       for name in pairs(declared(classes["executors." .. class])) do
         assert(reference:find("`" .. name .. "[`( ]"), name .. " is not in the reference")
