@@ -5,14 +5,17 @@ local condition = require "cqueues.condition"
 local cqueues = require "cqueues"
 local polling = require("executors.internal").script("poll")
 
+---A nested coroutine reaches the loop only if its resumer passes the yield on, as cqueues.auxlib
+---does. If not, nothing waits on the condition, and `poll` resumes the coroutine.
 ---@async
 ---@param future executors.Future
 ---@param seconds number
 local function awaiter(future, seconds)
-  local _, isResumedByLoop = cqueues.running()
-  if not isResumedByLoop then return polling.suspend(future, seconds) end
+  local loop, isResumedByLoop = cqueues.running()
+  if not loop then return polling.suspend(future, seconds) end
   local done = condition.new()
-  polling.suspend(future, seconds, function() done:wait() end, function() done:signal() end)
+  polling.suspend(future, seconds, function() done:wait() end,
+    function() return done:signal() > 0 or isResumedByLoop end)
 end
 
 ---The loop delivers this state's finished futures from now on, and runs until none is outstanding.

@@ -183,8 +183,9 @@ function internal.sealChunk(chunk) end
 
 ---Lets no more calls begin. If none has begun, the first will post the chunk's tag, negated.
 ---@param chunk executors.Box
+---@param onlyLooks? boolean its calls then go on
 ---@return integer begun
-function internal.cutChunk(chunk) end
+function internal.cutChunk(chunk, onlyLooks) end
 
 ---@param chunk executors.Box that has succeeded, and been cut
 ---@return number seconds of its calls

@@ -385,6 +385,24 @@ describe("imap", function()
     assert.equal(last + 1, err.index)
   end)
 
+  it("gives the results before a waiting call when its pool has been shut down", function()
+    local pool, gate = pools.fixed(2), Executors.newCountDownLatch(1)
+    local function shutsDownAtEnd(_, n) return n < 5000 and n + 1 or pool:shutdown() end
+    local function waitsAtEnd(n) return n < 5000 or tasks.after(gate, n) end
+    local ok, err = pcall(function()
+      for i in pool:imap(waitsAtEnd, shutsDownAtEnd, nil, 0) do
+        if i == 4999 then gate:countDown() end
+      end
+    end)
+    assert(ok and gate:getCount() == 0 or err.kind == "rejected")
+  end)
+
+  it("refuses a table of options, but not an iterator's state", function()
+    local pool = pools.single()
+    expect.refuses("pool:with", pool.imap, pool, print, valuesOf {}, { continueOnError = true })
+    for _, key in pool:imap(tasks.identity, pairs { seed = 1 }) do assert.equal("seed", key) end
+  end)
+
   it("goes on if it is called again after it has raised", function()
     local function check(n) return n == 3000 and error("bad") or n end
     local items = range(5000)

@@ -10,6 +10,7 @@
 #endif
 
 #include <stdio.h>
+#include <stdlib.h>
 
 SPEC(the_whole_module_works_with_no_file_to_load) {
   lua_State *L = open_host(NULL);
@@ -64,6 +65,14 @@ SPEC(a_hosts_state_that_evades_the_allocator_is_refused) {
                      "assert(select(2, pcall(future.get, future)).message:find 'allocator')"));
   close_host(L, NULL);
   CHECK(counter_get(&reports) > 0);
+}
+
+SPEC(a_lua_task_refuses_the_option_release) {
+  lua_State *L = open_host(NULL);
+  executors_pool *pool = new_pool(L, NULL);
+  luaL_loadstring(L, "return");
+  INVALID(executors_submit_lua(L, pool, 0, TASK(.release = free), NULL), "`release`");
+  close_host(L, pool);
 }
 
 /* With one seed, equal tables have their keys in one order. */

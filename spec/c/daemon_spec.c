@@ -30,21 +30,28 @@ static bool is_forked_child(void) {
   return false;
 }
 
-SPEC(the_descriptor_works_in_a_forked_child_on_hardware) {
+SPEC(the_descriptor_works_in_a_forked_child_and_does_not_wake_the_parent_on_hardware) {
   lua_State *L = ledger_open_state();
   int descriptor, again, instance = epoll_create1(0);
   struct epoll_event event = {EPOLLIN, {.u64 = 0xABCDEF0123456789}}, heard;
   CHECK(executors_pollfd(L, &descriptor) == EXECUTORS_OK);
   CHECK(epoll_ctl(instance, EPOLL_CTL_ADD, descriptor, &event) == 0);
-  if (is_forked_child()) {
+  int ends[2], back[2], status;
+  char byte;
+  CHECK(pipe(ends) == 0 && pipe(back) == 0);
+  pid_t child = fork();
+  if (child == 0) {
     CHECK(run_chunk(L, FINISH_A_TASK) && is_readable(descriptor, PATIENCE_MILLISECONDS));
     CHECK(executors_pollfd(L, &again) == EXECUTORS_OK && again == descriptor);
 #ifndef EXECUTORS_POSIX
     CHECK(epoll_wait(instance, &heard, 1, 0) == 1 && heard.data.u64 == event.data.u64);
 #endif
+    CHECK(write(ends[1], "", 1) == 1 && read(back[0], &byte, 1) == 1);
     _exit(0);
   }
+  CHECK(read(ends[0], &byte, 1) == 1);
   CHECK(!is_readable(descriptor, 0) && epoll_wait(instance, &heard, 1, 0) == 0);
+  CHECK(write(back[1], "", 1) == 1 && wait(&status) == child && status == 0);
   CHECK(run_chunk(L, FINISH_A_TASK) && is_readable(descriptor, PATIENCE_MILLISECONDS));
   lua_close(L);
 }

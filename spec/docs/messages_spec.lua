@@ -56,6 +56,23 @@ describe("an error", function()
     end)
   end
 
+  it("of a missing library names `libs`", function()
+    local pool = pools.single { threadFactory = { libs = {} } }
+    expect.contains(expect.fails("failed", pool:submit(load "return io.read()")).message, "libs")
+  end)
+
+  it("of `checks` names a module whose state stays behind", function()
+    local _, err = process.output [[
+      package.preload.logger = function()
+        local file
+        return { open = function() file = io.tmpfile() end, log = function() return file end }
+      end
+      local logger = require "logger"
+      logger.open()
+      Executors.newFixedThreadPool(1, { checks = true }):submit(function() logger.log() end):get()]]
+    expect.contains(err, "module 'logger' does not reach the task")
+  end)
+
   it("of a task shows no built-in script in its traceback", function()
     local pool = pools.stealing(2)
     for _, body in ipairs {

@@ -127,6 +127,19 @@ for name, setUp in pairs(LOOPS) do
         loop()]])
     end)
 
+    if name == "cqueues" then
+      it("lets nested coroutines await, with and without cqueues.auxlib", function()
+        assert.equal("123", run [[
+          spawn(function()
+            for n in require("cqueues.auxlib").wrap(function()
+              for n = 1, 2 do coroutine.yield(await(pool:submit(Executors.sleep, 0.01)) or n) end
+            end) do io.write(n) end
+            coroutine.wrap(function() io.write(await(Executors.delay(0.01)) or 3) end)()
+          end)
+          loop()]])
+      end)
+    end
+
     if name ~= "luv" then
       it("goes on while a callback awaits", function()
         assert.equal("5", run [[

@@ -32,6 +32,23 @@ describe("executors-lab", function()
     assert.is_nil(out:find("\27"))
   end)
 
+  it("repeats a scenario's recording for --duration, with a unit for each column", function()
+    local log <close> = process.tempFile "at,took\n0,500\n1,500\n2,500\n"
+    local out = process.succeeded(runScenario(([[return { pools = { { corePoolSize = 1 } },
+      load = { csv = { path = %q, arrival = "at", service = "took", unit = { service = "ms" } } },
+    }]]):format(log.path), "--json", "--duration", "30"))
+    local result = json.decode(out).pools[1]
+    assert.is_true(result.submitted >= 30)
+    assert.near(0.5, result.latency.max, 1e-6)
+  end)
+
+  it("warns of bursts that the run is too short for", function()
+    expect.contains(process.succeeded(runScenario [[return {
+      duration = 20, pools = { { corePoolSize = 1 } },
+      load = { rate = 1, bursts = { every = 30, length = 3, rate = 400 }, service = 0.05 },
+    }]]), "bursts never happen")
+  end)
+
   it("prints JSON, the same each time", function()
     local out = output("--json", "--seed", "5", "--duration", "4")
     local report = json.decode(out)

@@ -61,10 +61,20 @@ describe("a module that is built into the host #dynamic", function()
     process.output(OPEN .. [[
       package.preload.engine = open
       local engine = Executors.shareModule "engine"
+      engine.log = io.stdout
+      Executors.shareModule "engine"
+      engine.log = nil
       local future = Executors.newFixedThreadPool(1):submit(function()
         return engine.newCounter(1)()
       end)
       assert(future:get() == 2)]])
+  end)
+
+  it("may refer to another that refers back to it", function()
+    inHost("other = { engine = engine }; engine.other, package.loaded.other = other, other", [[
+      Executors.shareModule "engine"
+      Executors.shareModule "other"
+      assert(run(function() return engine.other.engine == engine and engine.twice(1) end) == 2)]])
   end)
 
   it("can be a table of loose functions", function()

@@ -359,6 +359,8 @@ executors_status executors_submit_lua(lua_State *L, executors_pool *pool, int na
     return api_fail(EXECUTORS_INVALID,
                     "the stack does not hold a function and that many arguments");
   executors_status status = prepare(&submission, pool, options, future, 0);
+  if (status == EXECUTORS_OK && submission.release)
+    status = api_fail(EXECUTORS_INVALID, "bad `release`: only a C task has an argument to release");
   if (status == EXECUTORS_OK)
     status = api_call(L, submit_values, &submission, nargs + 1, EXECUTORS_INVALID);
   else

@@ -607,7 +607,7 @@ void task_set_on_arrival(TaskSet *set, void (*wake)(void *), void *argument) {
   unlock_set(set);
 }
 
-/* The parent's lock may be held for ever, but only the taker's thread writes these fields. */
+/* The parent's lock may be held for ever, but no other thread is left to write these fields. */
 void task_set_inherit_doorbell(TaskSet *set, const TaskSet *parents) {
   Doorbell *bell = &set->doorbell;
   bell->wake = parents->doorbell.wake;
@@ -615,6 +615,10 @@ void task_set_inherit_doorbell(TaskSet *set, const TaskSet *parents) {
   bell->descriptor = parents->doorbell.descriptor;
   bell->has_descriptor =
       parents->doorbell.has_descriptor && wake_descriptor_renew(&bell->descriptor);
+  /* A tag that means nothing makes the taker poll, and so forget what the parent was waiting for.
+   */
+  if (bell->has_descriptor && (parents->count > 0 || parents->has_tags))
+    task_set_post(set, INT64_MAX);
 }
 
 /* ---- The end of a scope or a batch ---- */

@@ -346,7 +346,8 @@ static int seal_chunk(lua_State *L) {
 
 static int cut_chunk(lua_State *L) {
   ChunkAttempt *attempt = see_attempt(check_boxed(L, 1, &CHUNK), true);
-  lua_pushinteger(L, attempt ? (lua_Integer)(atomic_fetch_or(&attempt->progress, 1) / 2) : 0);
+  size_t cuts = !lua_toboolean(L, 2);
+  lua_pushinteger(L, attempt ? (lua_Integer)(atomic_fetch_or(&attempt->progress, cuts) / 2) : 0);
   return 1;
 }
 

@@ -613,7 +613,8 @@ static void refuse_userdata(Encoder *encoder) {
   }
   encoder_refuse(encoder, userdata,
                  lua_pushfstring(L,
-                                 "it is a userdata (%s); make one for each worker with "
+                                 "it is a userdata (%s); send what it is made from, such as a path "
+                                 "or a descriptor, make one for each worker with "
                                  "Executors.newThreadLocal, or carry its data with a codec from "
                                  "Executors.register%s",
                                  name,

@@ -209,7 +209,12 @@ static void explain_missing_global(lua_State *L) {
   if (!name) return;
   name += sizeof SIGN - 1;
   lua_pushliteral(L, ": if the script has a global '");
-  lua_pushlstring(L, name, strcspn(name, "'"));
+  if (builtin_is_global(lua_pushlstring(L, name, strcspn(name, "'")))) {
+    lua_pop(L, 2);
+    lua_pushliteral(L, ": the pool's threadFactory.libs may leave out the library that has it");
+    lua_concat(L, 2);
+    return;
+  }
   lua_pushliteral(L,
                   "', it has stayed behind. Workers have their own globals where the task's code "
                   "assigns them, and in a confined pool. Pass the value as an argument, or set "

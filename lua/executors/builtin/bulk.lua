@@ -372,12 +372,20 @@ end
 
 function Bulk:renewPatience() self.cutsAt = now() + OVERRUN * self.seconds end
 
+function Bulk:offerFinished()
+  if not self.rules.isItemized then return end
+  self:renewPatience()
+  for _, chunk in next, self.flying do
+    if chunk.count > 1 then self:offerResults(chunk, internal.cutChunk(chunk.box, true) - 1) end
+  end
+end
+
 ---A call may be slow, or be waiting for a later call or for the use of an earlier result. So its
 ---chunk gives up both. A chunk that has yet to begin will tell the batch when it does. A pool that
 ---has been shut down would refuse the rest.
 function Bulk:cutOverdue()
   self.cutsAt = math.huge
-  if internal.shape(self.target).isShutdown then return end
+  if internal.shape(self.target).isShutdown then return self:offerFinished() end
   for _, chunk in next, self.flying do
     local begun = not chunk.isCut and chunk.count > 1 and cut(chunk) or 0
     if begun > 0 then

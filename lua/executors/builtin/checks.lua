@@ -1,5 +1,6 @@
--- The pool option `checks`. The submitter notes what it sends again and again, and the worker
--- compares the task's copies after the task. It uses no string library, which `libs` may leave out.
+-- The pool option `checks`. The submitter notes what it sends again and again, and what stays
+-- behind. The worker compares the task's copies after the task. This script uses no string library,
+-- which `libs` may leave out.
 
 ---@type Executors, executors.Internal, tablelib
 local _, internal, table = ...
@@ -7,7 +8,8 @@ local _, internal, table = ...
 local LARGE_BYTES = 16 << 10
 local REPEATS = 3
 
----@class executors.Repetition
+---What the submitter has found, for the worker to report.
+---@class executors.Note
 ---@field place string
 ---@field text string
 
@@ -17,11 +19,11 @@ local timesSent = {}
 
 ---@param poolId integer
 ---@param fn executors.Callable
----@param ... any
----@return executors.Repetition?
-local function findRepeated(poolId, fn, ...)
+---@param parts table[] of an explanation
+---@return executors.Note?
+local function findRepeated(poolId, fn, parts)
   local counts, found = timesSent[poolId], nil
-  for _, part in ipairs(internal.explain(fn, ...).parts) do
+  for _, part in ipairs(parts) do
     if part.bytes >= LARGE_BYTES and type(part.value) ~= "function" then
       counts = counts or setmetatable({}, { __mode = "k" })
       local key = type(part.value) == "string" and internal.digest(part.value) or part.value
@@ -35,6 +37,20 @@ local function findRepeated(poolId, fn, ...)
   return { place = place, text = place .. " (" .. found.bytes .. " bytes) is copied for task " ..
     "after task. Share it with Executors.freeze, or make it once for each worker, in a module " ..
     "or with Executors.newThreadLocal, or keep its numbers in a Buffer" }
+end
+
+---@param poolId integer
+---@param fn executors.Callable
+---@param ... any
+---@return executors.Note[]?
+local function takeNotes(poolId, fn, ...)
+  local explanation = internal.explain(fn, ...)
+  local notes = { findRepeated(poolId, fn, explanation.parts) }
+  for _, staying in ipairs(explanation.staying) do
+    notes[#notes + 1] = { place = staying.path, text = "what the script has set in " ..
+      staying.path .. " does not reach the task, because " .. staying.reason }
+  end
+  return notes[1] and notes
 end
 
 ---An upvalue of a copied function, or a table that such an upvalue reaches, as it arrived.
@@ -95,10 +111,10 @@ local function hasChanged(arrival)
 end
 
 ---Returns what to call once the task has ended.
----@param repeated? executors.Repetition
+---@param notes? executors.Note[]
 ---@param ... any the task's function and arguments
 ---@return fun()
-local function watch(repeated, ...)
+local function watch(notes, ...)
   local arrivals = noteArrivals(...)
   return function()
     for _, arrival in ipairs(arrivals) do
@@ -108,8 +124,8 @@ local function watch(repeated, ...)
           "Buffer or a BlockingQueue")
       end
     end
-    if repeated then internal.reportCheck(repeated.place, repeated.text) end
+    for _, note in ipairs(notes or {}) do internal.reportCheck(note.place, note.text) end
   end
 end
 
-return { takeNotes = findRepeated, watch = watch }
+return { takeNotes = takeNotes, watch = watch }

@@ -201,18 +201,35 @@ local function openStream(target, shape, fn, step, invariant, control)
   return stream
 end
 
+local OPTIONS = { continueOnError = true, ordered = true, window = true, seed = true,
+  progress = true, reduce = true, chunkSize = true, timeout = true }
+
+---Whether the only value after the iterator is meant as `map`'s table of options.
+---@param step function
+---@param ... any
+---@return boolean
+local function isGivenOptions(step, ...)
+  local options = ...
+  if select("#", ...) ~= 1 or type(options) ~= "table" or step == next then return false end
+  for key in next, options do
+    if not OPTIONS[key] then return false end
+  end
+  return next(options) ~= nil
+end
+
 ---@param target executors.Submitter
 ---@param fn executors.Callable
 ---@param step function
----@param invariant? any
----@param control? any
----@param closing? any
+---@param ... any the iterator's state, control and closing values
 ---@return fun(): integer?, any, executors.Error?
 ---@return nil
 ---@return nil
 ---@return table closing
-local function imap(target, fn, step, invariant, control, closing)
-  local shape = internal.shape(target)
+local function imap(target, fn, step, ...)
+  local shape, invariant, control, closing = internal.shape(target), ...
+  if isGivenOptions(step, ...) then
+    refuse("bad argument #3 to 'imap' (it takes its options from a view: pool:with(options):imap)")
+  end
   local stream = openStream(target, shape, fn, step, invariant, control)
   local bulk, bar, report = stream.bulk, bulks.openProgress(shape.progress)
   -- The piece that is being given. These are upvalues, since the loop needs them for each result.

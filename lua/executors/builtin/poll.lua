@@ -171,7 +171,7 @@ end
 ---@param awaiting executors.Awaiting
 local function resume(awaiting)
   if awaiting.isClosed then return end
-  if awaiting.wake then return awaiting.wake() end
+  if awaiting.wake and awaiting.wake() ~= false then return end
   local ok, err = coroutine.resume(awaiting.coroutine, awaiting)
   if ok then return end
   coroutine.close(awaiting.coroutine)
@@ -184,7 +184,7 @@ end
 ---@param future executors.Future
 ---@param seconds number
 ---@param sleep? function
----@param wake? function
+---@param wake? function returns false if the scheduler does not have the coroutine after all
 ---@return boolean wasWokenByPoll always true with `sleep`
 local function suspend(future, seconds, sleep, wake)
   local timer = seconds < math.huge and Executors.delay(seconds) or nil

@@ -151,6 +151,10 @@ local function build(description, ...)
     if value then return value end
     value = node.code and internal.newFunction(node.code, #node.upvalues) or {}
     made[node] = value
+    -- Another shared module may refer back to this module.
+    if node == description.root and not description.isLoader then
+      registry._LOADED[description.name] = value
+    end
     if node.registered then registry[node.registered] = value end
     for key, item in next, node.entries or {} do value[make(key)] = make(item) end
     if node.metatable then debug.setmetatable(value, make(node.metatable)) end
@@ -166,11 +170,18 @@ local function build(description, ...)
     return value
   end
 
+  local _ <close> = setmetatable({}, { __close = function()
+    if not description.isLoader then registry._LOADED[description.name] = nil end
+  end })
   local root = make(description.root)
   for _, class in ipairs(description.classes) do make(class) end
   if description.isLoader then return root(...) end
   return root
 end
+
+---The C loaders that shareModule has taken out of package.preload.
+---@type table<string, function>
+local replacedLoaders = {}
 
 ---@param name string
 ---@param module? table|function
@@ -183,7 +194,7 @@ local function shareModule(name, module)
   elseif module ~= nil and loaded[name] ~= nil and not rawequal(loaded[name], module) then
     refuse("bad argument #2 to 'shareModule' (another module is called '" .. name .. "')")
   end
-  local loader = module == nil and preload[name]
+  local loader = module == nil and (replacedLoaders[name] or preload[name])
   local isLoader = type(loader) == "function" and debug.getinfo(loader, "S").what == "C"
   if module == nil then module = isLoader and require(name) or loaded[name] end
   if module == nil then
@@ -199,7 +210,7 @@ local function shareModule(name, module)
     refuse("cannot share the module: " .. tostring(description) .. ", which cannot be copied; " ..
       "the host must open the module in each worker, with open_state")
   end
-  loaded[name], preload[name] = module, nil
+  loaded[name], preload[name], replacedLoaders[name] = module, nil, isLoader and loader or nil
   preload[name] = function(...) return internal.script("share").build(description, ...) end
   return module
 end

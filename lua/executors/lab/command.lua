@@ -103,10 +103,18 @@ local function runScenarioFile(path)
 end
 
 local function applyFlags(load, arguments)
-  if type(load) ~= "table" then check.fail("load", "--speed and --pool need one") end
+  if type(load) ~= "table" then
+    if arguments.speed or arguments.pool then check.fail("load", "--speed and --pool need one") end
+    return
+  end
   load.pool = arguments.pool or load.pool
   for _, tasks in ipairs(type(load.classes) == "table" and load.classes or { load }) do
-    if type(tasks) == "table" then tasks.speed = arguments.speed or tasks.speed end
+    if type(tasks) == "table" then
+      tasks.speed = arguments.speed or tasks.speed
+      if arguments.duration and tasks.loop == nil and (tasks.trace or tasks.csv) then
+        tasks.loop = true
+      end
+    end
   end
 end
 
@@ -116,10 +124,9 @@ local KEYS_BY_EXTENSION = { json = "trace", csv = "csv", tsv = "csv" }
 local function loadScenario(arguments)
   local path = arguments.scenario
   local key = KEYS_BY_EXTENSION[path:lower():match("%.(%w+)$")] or isTrace(path) and "trace"
-  local given = key and { load = { [key] = path, loop = arguments.duration ~= nil } }
-    or runScenarioFile(path)
+  local given = key and { load = { [key] = path } } or runScenarioFile(path)
   given.seed, given.duration = arguments.seed or given.seed, arguments.duration or given.duration
-  if arguments.speed or arguments.pool then applyFlags(given.load, arguments) end
+  applyFlags(given.load, arguments)
   return given, key
 end
 

@@ -60,7 +60,7 @@ local trial = require "executors.lab.trial"
 ---@field path string
 ---@field arrival? string the heading of the arrival column
 ---@field service? string the heading of the service column
----@field unit? "s"|"ms"|"us"|"ns" for columns whose heading names none
+---@field unit? string|{ arrival: string?, service: string? } "s", "ms", "us" or "ns"
 ---@field decimal? "."|","
 
 ---@alias executors.lab.Range number|number[]|{ from: integer, to: integer, step: integer? }

@@ -228,6 +228,32 @@ local function expectedOf(stream, duration)
   return stream.rate * (duration - inBursts) + stream.burstRate * inBursts
 end
 
+local function warn(plan, kind, format, ...)
+  plan.warnings[#plan.warnings + 1] = { kind = kind, message = format:format(...) }
+end
+
+-- Idle time after the last recording would make an overloaded pool look as if it kept up.
+local function endWithRecordings(plan, longest)
+  for _, stream in ipairs(plan.streams) do
+    if not stream.recording or stream.lap then return end
+  end
+  if plan.program or plan.duration <= longest then return end
+  if plan.duration > 1.1 * longest then
+    warn(plan, "recordingEnds", "The recorded tasks last %s, so the run is that long and not %s. "
+      .. "Set load.loop = true to repeat them.", text.duration(longest),
+      text.duration(plan.duration))
+  end
+  plan.duration = math.max(longest, 1e-3)
+end
+
+local function checkBursts(plan, stream)
+  local firstBurst = stream.period and stream.period - stream.burstLength
+  if not firstBurst or firstBurst < plan.duration then return end
+  warn(plan, "noBurst", "%s.bursts never happen: the first would begin after %s, and the run "
+    .. "lasts %s. Raise the duration.", stream.field, text.duration(firstBurst),
+    text.duration(plan.duration))
+end
+
 local function planSize(plan)
   local longest = 0
   for _, stream in ipairs(plan.streams) do
@@ -237,7 +263,9 @@ local function planSize(plan)
     longest = math.max(longest, stream.recording and stream.recording.length / stream.speed or 0)
   end
   plan.duration, plan.expectedTasks = plan.duration or math.max(longest, 1e-3), 0
+  endWithRecordings(plan, longest)
   for _, stream in ipairs(plan.streams) do
+    checkBursts(plan, stream)
     plan.expectedTasks = plan.expectedTasks + (expectedOf(stream, plan.duration) or 0)
     if plan.expectedTasks > load.MOST_TASKS then
       check.fail(stream.field .. (stream.recording and ".loop" or ".rate"),

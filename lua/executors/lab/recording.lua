@@ -27,11 +27,12 @@ local function checkSource(csv, field, progress)
   check.string(given.path, field .. ".path", 4096)
   if given.arrival ~= nil then check.string(given.arrival, field .. ".arrival", 200) end
   if given.service ~= nil then check.string(given.service, field .. ".service", 200) end
-  if given.unit ~= nil then
-    check.choice(given.unit, field .. ".unit", { "s", "ms", "us", "ns" })
-  end
+  local units = type(given.unit) == "table"
+    and check.record(given.unit, field .. ".unit", { "arrival", "service" })
+    or { arrival = given.unit, service = given.unit }
+  for _, unit in pairs(units) do check.choice(unit, field .. ".unit", { "s", "ms", "us", "ns" }) end
   if given.decimal ~= nil then check.choice(given.decimal, field .. ".decimal", { ".", "," }) end
-  return setmetatable({ field = field, progress = progress }, { __index = given })
+  return setmetatable({ field = field, progress = progress, units = units }, { __index = given })
 end
 
 local function refuseBinary(source, content)
@@ -58,7 +59,7 @@ local function findColumns(source, row, role)
       local name, perSecond = parseHeading(heading)
       if source[role] and heading:lower() == source[role]:lower()
         or not source[role] and name == role then
-        perSecond = perSecond or PER_SECOND[source.unit]
+        perSecond = perSecond or PER_SECOND[source.units[role]]
         found[#found + 1] = { role = role, index = index, perSecond = perSecond }
       end
     end
@@ -95,9 +96,10 @@ local function findHeader(source, top, roles)
   end
   local wanted = {}
   for i, role in ipairs(roles) do wanted[i] = text.excerpt(source[role] or role) end
-  fail(source, nil, "no header row with %s (the file starts with %s); add one, or name the "
-    .. "columns with load.csv.arrival and load.csv.service",
-    table.concat(wanted, " and "), text.excerpt(top:match("[^\r\n]+") or ""))
+  fail(source, nil, "no header row with %s (the file starts with %s); %s",
+    table.concat(wanted, " and "), text.excerpt(top:match("[^\r\n]+") or ""),
+    source.arrival and "check the spelling of load.csv.arrival and load.csv.service"
+    or "add one, or name the columns with load.csv.arrival and load.csv.service")
 end
 
 -- Iterates over the lines below the header, each with its width and the cells of the columns.

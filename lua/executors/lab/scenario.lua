@@ -114,7 +114,10 @@ function scenario.pool(given, field, plan)
   else
     pool.options.view = nil
     local ok, settings = pcall(internal.describe, pool.options)
-    if not ok then check.fail(field, "%s", settings) end
+    if not ok then
+      local hint = given.capacity and "; a capacity goes in workQueue = { capacity = ... }" or ""
+      check.fail(field, "%s%s", tostring(settings):gsub("^.-%.lua:%d+: ", ""), hint)
+    end
     pool.view = given.view ~= nil and limits.check(given.view, field .. ".view") or nil
     pool.settings, pool.summary = settings, scenario.summary(settings, pool.view)
     name = name or given.threadFactory and given.threadFactory.name
@@ -130,6 +133,9 @@ end
 function scenario.pools(given, plan)
   local pools = {}
   local list = given.pools == nil and plan.program and { { name = "program" } } or given.pools
+  if list == nil then
+    check.fail("pools", "missing; list the pools to compare, or find a pool with a sweep")
+  end
   for i, options in ipairs(check.list(list, "pools", MOST_POOLS)) do
     pools[i] = scenario.pool(options, ("pools[%d]"):format(i), plan)
   end

@@ -300,10 +300,10 @@ static bool host_handles_sigchld(void) {
          (action.sa_handler != SIG_DFL || action.sa_flags & SA_NOCLDWAIT);
 }
 
-/* With no stderr or no spare descriptor, the command runs directly. */
+/* With no inheritable stderr or no spare descriptor, the command runs directly. */
 static int prepare_report(Child *child, Spawning *spawning) {
   int ends[2];
-  if (!spawning->host_may_reap || fcntl(STDERR_FILENO, F_GETFD) < 0) return 0;
+  if (!spawning->host_may_reap || fcntl(STDERR_FILENO, F_GETFD) != 0) return 0;
   int error = open_pipe(ends);
   if (error) return error;
   int spare = 9;

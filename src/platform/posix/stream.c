@@ -278,37 +278,77 @@ int wake_descriptor_open(WakeDescriptor *descriptor) {
   return 0;
 }
 
+static void watch_again(int descriptor);
+
+/* The old file stays open meanwhile, since epoll forgets a file that has been closed. */
+static void replace_descriptor(int number, int fresh) {
+  int flags = fcntl(number, F_GETFD), old = fcntl(number, F_DUPFD_CLOEXEC, 0);
+  dup2(fresh, number);
+  fcntl(number, F_SETFD, flags);
+  close(fresh);
+  watch_again(number);
+  close(old);
+}
+
 #if PLATFORM_LINUX
 
 #include <string.h>
 #include <sys/epoll.h>
 
-/* The entries of an epoll instance are lines such as "tfd: 3 events: 19 data: 3". */
-static void watch_again_in(int instance, int descriptor) {
-  char text[256];
-  snprintf(text, sizeof text, "/proc/self/fdinfo/%d", instance);
-  FILE *entries = fopen(text, "re");
-  while (entries && fgets(text, sizeof text, entries)) {
-    const char *events = strstr(text, "events:"), *data = strstr(text, "data:");
-    if (strncmp(text, "tfd:", strlen("tfd:")) != 0 || !events || !data ||
-        strtol(text + strlen("tfd:"), NULL, 10) != descriptor)
-      continue;
-    struct epoll_event event = {(uint32_t)strtoul(events + strlen("events:"), NULL, 16),
-                                {.u64 = strtoull(data + strlen("data:"), NULL, 16)}};
-    epoll_ctl(instance, EPOLL_CTL_ADD, descriptor, &event);
-    break;
+typedef struct {
+  int descriptor;
+  struct epoll_event event;
+  uint64_t inode; /* 0 if the kernel does not tell */
+} EpollEntry;
+
+static uint64_t number_after(const char *line, const char *key, int base) {
+  const char *found = strstr(line, key);
+  return found ? strtoull(found + strlen(key), NULL, base) : 0;
+}
+
+/* The entries of an epoll instance are lines such as "tfd: 3 events: 19 data: 3 pos:0 ino:4f". */
+static bool read_epoll_entry(FILE *entries, EpollEntry *entry) {
+  for (char line[256]; fgets(line, sizeof line, entries);) {
+    if (strncmp(line, "tfd:", strlen("tfd:")) != 0) continue;
+    entry->descriptor = (int)number_after(line, "tfd:", 10);
+    entry->event.events = (uint32_t)number_after(line, "events:", 16);
+    entry->event.data.u64 = number_after(line, "data:", 16);
+    entry->inode = number_after(line, "ino:", 16);
+    return true;
   }
-  if (entries) fclose(entries);
+  return false;
+}
+
+/* A new instance with the same entries, if the instance has one for `replaced`; else -1. */
+static int copy_epoll_instance(int instance, int replaced) {
+  char path[48];
+  snprintf(path, sizeof path, "/proc/self/fdinfo/%d", instance);
+  FILE *entries = fopen(path, "re");
+  if (!entries) return -1;
+  EpollEntry entry;
+  bool has_it = false;
+  while (!has_it && read_epoll_entry(entries, &entry)) has_it = entry.descriptor == replaced;
+  int copy = has_it ? epoll_create1(EPOLL_CLOEXEC) : -1;
+  if (copy >= 0) fseek(entries, 0, SEEK_SET);
+  for (struct stat status; copy >= 0 && read_epoll_entry(entries, &entry);)
+    if (entry.descriptor == replaced || !entry.inode ||
+        (fstat(entry.descriptor, &status) == 0 && status.st_ino == entry.inode))
+      epoll_ctl(copy, EPOLL_CTL_ADD, entry.descriptor, &entry.event);
+  fclose(entries);
+  return copy;
 }
 
 /*
- * Epoll watches a pipe, not a number, so each instance that has the old pipe gets the new pipe too.
- * The old entry stays, since the parent may share the instance.
+ * Epoll watches a file, not a number, and the parent shares the child's instances. So each instance
+ * that watches the old file is replaced by a private copy that watches the new file.
  */
 static void watch_again(int descriptor) {
   DIR *folder = opendir("/proc/self/fdinfo");
-  for (const struct dirent *entry; folder && (entry = readdir(folder));)
-    watch_again_in((int)strtol(entry->d_name, NULL, 10), descriptor);
+  for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+    int instance = (int)strtol(entry->d_name, NULL, 10);
+    int copy = entry->d_name[0] == '.' ? -1 : copy_epoll_instance(instance, descriptor);
+    if (copy >= 0) replace_descriptor(instance, copy);
+  }
   if (folder) closedir(folder);
 }
 
@@ -319,17 +359,11 @@ static void watch_again(int descriptor) { (void)descriptor; }
 
 #endif
 
-/* The old pipe stays open meanwhile, since epoll forgets a pipe that has been closed. */
 bool wake_descriptor_renew(WakeDescriptor *descriptor) {
   WakeDescriptor old = *descriptor;
   if (inode_of_pipe(old.read_end) != old.inodes[0] || wake_descriptor_open(descriptor) != 0)
     return false;
-  int kept = fcntl(old.read_end, F_DUPFD_CLOEXEC, 0);
-  dup2(descriptor->read_end, old.read_end);
-  fcntl(old.read_end, F_SETFD, FD_CLOEXEC);
-  watch_again(old.read_end);
-  close(kept);
-  close(descriptor->read_end);
+  replace_descriptor(old.read_end, descriptor->read_end);
   descriptor->read_end = old.read_end;
   if (old.write_end != descriptor->write_end && inode_of_pipe(old.write_end) == old.inodes[1])
     close(old.write_end);
