@@ -73,6 +73,20 @@ describe("an error", function()
     expect.contains(err, "module 'logger' does not reach the task")
   end)
 
+  it("of `checks` names a global table that a helper has changed", function()
+    local _, err = process.output [[
+      Stats = {}
+      local function tally(x) Stats[x] = 1 end
+      local pool = Executors.newFixedThreadPool(1, { checks = true })
+      pool:map(function(x) tally(x) return x end, { 1 })]]
+    expect.contains(err, "changed its copy of global 'Stats'")
+  end)
+
+  it("that is a table shows its fields", function()
+    local err = expect.fails("failed", pools.single():submit(error, { status = 404 }))
+    assert.equal("the task raised a table value: status = 404", err.message)
+  end)
+
   it("of a task shows no built-in script in its traceback", function()
     local pool = pools.stealing(2)
     for _, body in ipairs {

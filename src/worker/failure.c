@@ -256,7 +256,7 @@ static void push_next_field(lua_State *L, int table) {
   }
 }
 
-/* Adds the fields of a raised table to the text on top, since nobody will see that table. */
+/* Adds the fields of a raised table to the text on top. */
 static void append_fields(lua_State *L, int table) {
   int text = lua_gettop(L);
   lua_pushliteral(L, "");
@@ -270,7 +270,7 @@ static void append_fields(lua_State *L, int table) {
 }
 
 /* Without `trusted`, none of the value's own code runs. */
-static void push_description(lua_State *L, const Job *job, int error, bool trusted, bool copies) {
+static void push_description(lua_State *L, const Job *job, int error, bool trusted) {
   if (error_is(L, job->context, error, NULL)) {
     if (lua_getfield(L, error, "message") == LUA_TSTRING) return;
     lua_pop(L, 1);
@@ -281,7 +281,7 @@ static void push_description(lua_State *L, const Job *job, int error, bool trust
   } else if (!trusted || !lua_istable(L, error) ||
              lua_getfield(L, error, "message") != LUA_TSTRING) {
     lua_pushfstring(L, "the task raised a %s value", luaL_typename(L, error));
-    if (!copies && lua_istable(L, error)) append_fields(L, error);
+    if (lua_istable(L, error)) append_fields(L, error);
   }
   lua_copy(L, -1, error + 1);
   lua_settop(L, error + 1);
@@ -328,7 +328,7 @@ static int describe_failure(lua_State *L) {
     job->outcome.result = encode_stop(L, job, status);
     return 0;
   }
-  push_description(L, job, ERROR, runs_its_code(effort), copies);
+  push_description(L, job, ERROR, runs_its_code(effort));
   if (status == STATUS_TRANSFER ||
       (copies && !is_for_handover(job) && error_is(L, job->context, ERROR, "failed"))) {
     lua_getfield(L, ERROR, "traceback");

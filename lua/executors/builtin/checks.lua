@@ -53,9 +53,9 @@ local function takeNotes(poolId, fn, ...)
   return notes[1] and notes
 end
 
----An upvalue of a copied function, or a table that such an upvalue reaches, as it arrived.
+---An upvalue of a copied function, or a table that an upvalue or a global reaches, as it arrived.
 ---@class executors.Arrival
----@field place string the upvalue
+---@field place string the upvalue or the global
 ---@field holder function|table
 ---@field number? integer of the function's upvalue
 ---@field value any the upvalue's value, or the table's digest
@@ -89,12 +89,19 @@ local function noteArrivals(...)
       end
     end
   end
-  local roots, entered = table.pack(...), 0
-  for i = 1, roots.n do
-    reach(roots[i], nil)
+  local entered = 0
+  local function follow(root, place)
+    reach(root, place)
     while entered < #queue do
       entered = entered + 1
       enter(queue[entered])
+    end
+  end
+  local roots = table.pack(...)
+  for i = 1, roots.n do follow(roots[i], nil) end
+  for name in next, internal.changes() or {} do
+    if type(name) == "string" and internal.hasBrought(name) then
+      follow(rawget(_ENV, name), "global '" .. name .. "'")
     end
   end
   return arrivals

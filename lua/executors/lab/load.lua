@@ -179,7 +179,9 @@ local function planClient(plan, given, field)
 end
 
 local function planClasses(plan, given)
-  check.absent(given, "load", "load.classes is given; put it in a class", keysWith("trace", "pool"))
+  check.absent(given, "load", "load.classes is given; a trace's classes are its task names",
+    { "trace", "pool" })
+  check.absent(given, "load", "load.classes is given; put it in a class", STREAM_KEYS)
   local isTaken = {}
   for i, class in ipairs(check.list(given.classes, "load.classes", MOST_CLASSES)) do
     local field = ("load.classes[%d]"):format(i)
@@ -203,6 +205,7 @@ local function planTraced(plan, given, stream, client)
   table.move(recording.warnings, 1, #recording.warnings, 1, plan.warnings)
   plan.namesClasses, plan.traced = #plan.classes > 1, recording.pool
   plan.limiters, plan.hasKeys = recording.limiters, recording.hasKeys
+  plan.hasPriorities = (recording.pool.settings or {}).order == "priority"
   if plan.cores or plan.program or given.service ~= nil then return end
   local needed = recording.cpuTime / recording.length * stream.speed
   plan.cores = recording.computes and recording.processors or nil

@@ -94,7 +94,7 @@ end
 
 function traps.priorityIgnored(_, settings, plan)
   if not plan.hasPriorities or settings.queueType == "priority" then return end
-  return 'The classes have priorities, which only a workQueue of the type "priority" heeds.'
+  return 'The tasks have priorities, which only a workQueue of the type "priority" heeds.'
 end
 
 function traps.taskIgnored(_, _, plan, mishaps)
