@@ -267,7 +267,8 @@ typedef struct executors_task_options {
    */
   executors_future *const *after;
   size_t after_count, even_after_failure;
-  /* The task belongs to this group of the same pool, and has the group's options as its defaults.
+  /*
+   * The task belongs to this group of the same pool, and has the group's options as its defaults.
    */
   executors_group *group;
   /*
@@ -412,7 +413,8 @@ EXECUTORS_API int executors_set_priority(executors_future *future, double priori
  */
 EXECUTORS_API size_t executors_future_traceback(executors_future *future, char *text, size_t size);
 
-/* Any thread. Executors.allOf: a future that succeeds when all have, or ends as one that has not.
+/*
+ * Any thread. Executors.allOf: a future that succeeds when all have, or ends as one that has not.
  */
 EXECUTORS_API executors_status executors_all_of(executors_future *const *futures, size_t count,
                                                 executors_future **all);
@@ -548,7 +550,8 @@ EXECUTORS_API executors_value executors_frozen_field(executors_frozen *frozen, c
 EXECUTORS_API executors_value executors_frozen_at(executors_frozen *frozen, int64_t index);
 EXECUTORS_API int64_t executors_frozen_length(executors_frozen *frozen);
 
-/* Start with `*cursor` 0. Gives the next entry, in the order of `pairs`; or returns 0 at the end.
+/*
+ * Start with `*cursor` 0. Gives the next entry, in the order of `pairs`; or returns 0 at the end.
  */
 EXECUTORS_API int executors_frozen_next(executors_frozen *frozen, size_t *cursor,
                                         executors_value *key, executors_value *value);

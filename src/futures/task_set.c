@@ -615,7 +615,8 @@ void task_set_inherit_doorbell(TaskSet *set, const TaskSet *parents) {
   bell->descriptor = parents->doorbell.descriptor;
   bell->has_descriptor =
       parents->doorbell.has_descriptor && wake_descriptor_renew(&bell->descriptor);
-  /* A tag that means nothing makes the taker poll, and so forget what the parent was waiting for.
+  /*
+   * A tag that means nothing makes the taker poll, and so forget what the parent was waiting for.
    */
   if (bell->has_descriptor && (parents->count > 0 || parents->has_tags))
     task_set_post(set, INT64_MAX);

@@ -159,7 +159,8 @@ INTERNAL bool option_function(Options options, const char *key);
 INTERNAL int option_choice(Options options, const char *key, const char *const *choices,
                            const char *besides);
 
-/* A deadline outlasts a yield on top of the stack, so whatever else must be kept is pushed first.
+/*
+ * A deadline outlasts a yield on top of the stack, so whatever else must be kept is pushed first.
  */
 static inline void keep_deadline(lua_State *L, Nanos deadline) { lua_pushinteger(L, deadline); }
 static inline Nanos kept_deadline(lua_State *L) { return lua_tointeger(L, -1); }

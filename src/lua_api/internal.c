@@ -412,7 +412,8 @@ typedef union {
   void *address;
 } FunctionAddress;
 
-/* (function) -> a Lua function's chunk; a C function's address and binary; or nothing if built in
+/*
+ * (function) -> a Lua function's chunk; a C function's address and binary; or nothing if built in
  */
 static int code_of(lua_State *L) {
   FunctionAddress c = {lua_tocfunction(L, 1)};

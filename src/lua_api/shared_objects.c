@@ -448,7 +448,8 @@ static void keep_unpinned(lua_State *L, ThreadLocal *local) {
   local->is_unpinned = true;
 }
 
-/* For the entry on top, whose thread local lives: true if only this state's handle has that by now.
+/*
+ * For the entry on top, whose thread local lives: true if only this state's handle has that by now.
  */
 static bool unpin_if_alone(lua_State *L, const Lifetime *lifetime) {
   int entry = lua_gettop(L);

@@ -26,7 +26,8 @@ INTERNAL void *memory_zeroed(size_t size);
 INTERNAL void *memory_resize(void *block, size_t size);
 INTERNAL void memory_free(void *block);
 
-/* A lua_Alloc for the same memory. Its blocks count against no account, and suit no other function.
+/*
+ * A lua_Alloc for the same memory. Its blocks count against no account, and suit no other function.
  */
 INTERNAL void *memory_resize_for_lua(void *unused, void *block, size_t old_size, size_t size);
 

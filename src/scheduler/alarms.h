@@ -51,7 +51,8 @@ INTERNAL void alarms_call_watchdog(Scheduler *self, Effects *effects);
 /* Whether the worker has left an interrupt unanswered for too long. Takes the worker's lock. */
 INTERNAL bool alarms_find_stuck(WorkerRecord *record);
 
-/* Before each unlock: fails the waiting tasks if every worker is stuck, and none will be replaced.
+/*
+ * Before each unlock: fails the waiting tasks if every worker is stuck, and none will be replaced.
  */
 INTERNAL void alarms_fail_if_jammed(Scheduler *self);
 

@@ -426,7 +426,8 @@ void pool_survey(Pool *pool, bool stops, Survey *survey) {
   pool_unlock(self);
 }
 
-/* A pool that has been refused a thread asks again at each unlock. It must do so before the look.
+/*
+ * A pool that has been refused a thread asks again at each unlock. It must do so before the look.
  */
 void pool_observe(Pool *pool, Survey *survey) {
   Scheduler *self = pool_lock(pool);

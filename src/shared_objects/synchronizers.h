@@ -52,7 +52,8 @@ typedef struct Ticket Ticket;
 /* NULL when out of memory. */
 INTERNAL Ticket *ticket_new(Semaphore *semaphore, int64_t count);
 
-/* True if the permits are now the caller's. If not, it has enlisted the waiter, which may be NULL.
+/*
+ * True if the permits are now the caller's. If not, it has enlisted the waiter, which may be NULL.
  */
 INTERNAL bool ticket_redeem(Ticket *ticket, Waiter *waiter);
 

@@ -147,7 +147,8 @@ static void write_pool_state(FILE *file, const TracePool *pool) {
           (int)pool->processors);
 }
 
-/* No worker has this number. Perfetto would take 0 for the pool's number, which a worker may have.
+/*
+ * No worker has this number. Perfetto would take 0 for the pool's number, which a worker may have.
  */
 #define POOLS_OWN_TRACK ((uint64_t)INT32_MAX)
 

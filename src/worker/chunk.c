@@ -270,7 +270,8 @@ static bool claim_call(lua_State *L, Calls *calls) {
   return true;
 }
 
-/* Two seeds that differ little give Lua's generator states that differ little, so they are mixed.
+/*
+ * Two seeds that differ little give Lua's generator states that differ little, so they are mixed.
  */
 static void reseed(lua_State *L, lua_Integer seed, lua_Integer index) {
   uint64_t mixed = digest_mix(digest_mix(0, (uint64_t)seed), (uint64_t)index);

@@ -43,7 +43,8 @@ INTERNAL void ctrl_c_note_progress(Context *context);
  */
 INTERNAL void script_end_close_pools(const Context *context);
 
-/* After a wait for the pool's end: names on stderr the stuck workers that it has left, once each.
+/*
+ * After a wait for the pool's end: names on stderr the stuck workers that it has left, once each.
  */
 INTERNAL void closing_name_left_workers(Pool *pool);
 

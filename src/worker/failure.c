@@ -118,7 +118,8 @@ static bool is_echo(lua_State *L, const Job *job, int error) {
          (is_stopping && error_is(L, job->context, error, "rejected"));
 }
 
-/* Whether the list on top has the error among its last entries, as when a handler raises it again.
+/*
+ * Whether the list on top has the error among its last entries, as when a handler raises it again.
  */
 static bool was_raised_before(lua_State *L, int error) {
   lua_Integer end = (lua_Integer)lua_rawlen(L, -1);

@@ -36,7 +36,8 @@ static inline void failure_replace_error(lua_State *L, const Context *context, i
   lua_replace(L, index);
 }
 
-/* For a job whose call has returned: lets go of those errors, which something has caught after all.
+/*
+ * For a job whose call has returned: lets go of those errors, which something has caught after all.
  */
 static inline void failure_forget_errors(lua_State *L, Job *job) {
   if (job->raised && lua_checkstack(L, 2)) luaL_unref(L, LUA_REGISTRYINDEX, job->raised);

@@ -25,7 +25,8 @@ INTERNAL void hooks_run(State *state, lua_CFunction function, void *argument);
 
 /* ---- Errors beside the outcome ---- */
 
-/* For the job of a hand-over that has ended: the task succeeds, and holds the error of its calls.
+/*
+ * For the job of a hand-over that has ended: the task succeeds, and holds the error of its calls.
  */
 INTERNAL void hooks_conclude_handover(Job *job);
 
