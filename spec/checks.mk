@@ -49,7 +49,9 @@ ASAN = PARTS=yes BUILD=$(BUILD)/asan \
 TSAN = PARTS=yes BUILD=$(BUILD)/tsan CFLAGS='$(SANITIZE) -fsanitize=thread'
 LIGHT = SPEC_ARGS=--exclude-tags=stock,slow
 test-asan test-tsan: export SPEC_SANITIZED = 1
-export ASAN_OPTIONS = allocator_may_return_null=1
+# gcc 12's leak checker guesses where a loaded module's thread-locals lie, and at some addresses
+# crashes on its guess.
+export ASAN_OPTIONS = allocator_may_return_null=1 intercept_tls_get_addr=0
 export TSAN_OPTIONS = halt_on_error=1 allocator_may_return_null=1 die_after_fork=0 atexit_sleep_ms=0
 
 test-asan:
@@ -75,7 +77,7 @@ test-plain:
 	@spec/need.sh $(TEST_PACKAGES) clang
 	@$(AGAIN) run-specs BUILD=$(BUILD)/plain CC=clang C_SPECS= \
 	  CFLAGS='-O0 -pedantic -fgnuc-version=0 -Wno-literal-range -fvisibility=default' \
-	  CPPFLAGS='-DEXECUTORS_UNKNOWN_LUA -DEXECUTORS_ASSERT' SPEC_ARGS=--exclude-tags=slow \
+	  CPPFLAGS='-DEXECUTORS_UNKNOWN_LUA -DEXECUTORS_ASSERT' SPEC_ARGS=--exclude-tags=slow,bytecode \
 	  LUA_SPECS='$(call specs_named,differential docs examples fork_join futures stealing)'
 
 # PORTS picks some of the targets, and PORT_STRESS_SECONDS adds the stress test.

@@ -110,6 +110,7 @@ static void run_commands(bool polls_for_children) {
   executors_future *future = executors_to_future(L, -1);
   while (executors_wait(future, polls_for_children ? 0 : EXECUTORS_FOREVER) == EXECUTORS_TIMEOUT)
     waitpid(-1, NULL, WNOHANG);
+  executors_future_release(future);
   lua_setglobal(L, "Commands");
   CHECK(run_chunk(L, "Commands:get()"));
   lua_close(L);

@@ -24,7 +24,7 @@ end
 
 local TAG_OF_WORD = {
   ['"cjson"'] = "libraries", ["openssl"] = "libraries", ['"socket'] = "libraries",
-  ['"luv"'] = "libraries",
+  ['"luv"'] = "libraries", ["changed its copy"] = "bytecode",
   ["io.popen"] = "posix", ["os.execute"] = "posix", ["seed = seed"] = "threads",
 }
 

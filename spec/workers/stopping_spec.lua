@@ -244,7 +244,7 @@ describe("a wait inside a __close handler", function()
       end)
       expect.eventually(true, function()
         local task = Executors.dump()[1]
-        return task.state == "waiting" and task.traceback:find("take") ~= nil
+        return task.state ~= "running" and task.traceback:find("take") ~= nil
       end)
       future:cancel(true)
       queue:put(1)

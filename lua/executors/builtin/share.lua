@@ -185,7 +185,7 @@ local replacedLoaders = {}
 
 ---@param name string
 ---@param module? table|function
----@return table|function module
+---@return any module
 local function shareModule(name, module)
   local debug = internal.openDebug()
   local loaded, preload = debug.getregistry()._LOADED, debug.getregistry()._PRELOAD
