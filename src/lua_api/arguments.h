@@ -145,7 +145,7 @@ INTERNAL void option_refuse(Options options, const char *key, const char *expect
 INTERNAL bool option_boolean(Options options, const char *key, bool *value);
 INTERNAL bool option_number(Options options, const char *key, double *value);
 
-/* `math.huge` stands for `most`. */
+/* Any larger number, and `math.huge`, stands for `most`. */
 INTERNAL bool option_integer(Options options, const char *key, lua_Integer least, lua_Integer most,
                              lua_Integer *value);
 

@@ -134,6 +134,9 @@ unsigned policy_read_sizing(Options options, const Context *context, Sizing *siz
 #define LEAST_STACK ((size_t)1 << 20)
 #define STACK_STEP ((size_t)64 << 10)
 
+/* No system gives a thread this much, so a larger request fails too, and never gets less. */
+#define MOST_STACK (sizeof(size_t) < 8 ? (lua_Integer)(UINT32_MAX - STACK_STEP) : LUA_MAXINTEGER)
+
 INTERNAL_VARIABLE const char *const QUEUE_NAMES[] = {"linked", "array", "synchronous", "priority",
                                                      NULL};
 
@@ -200,7 +203,7 @@ static void read_libraries(Options factory, Blueprint *blueprint) {
 
 static void read_limits(Plan *plan, Options factory, Blueprint *blueprint) {
   lua_Integer value;
-  if (option_integer(factory, "stackSize", 1, PTRDIFF_MAX / 2, &value)) {
+  if (option_integer(factory, "stackSize", 1, MOST_STACK, &value)) {
     size_t size = ((size_t)value + STACK_STEP - 1) / STACK_STEP * STACK_STEP;
     plan->config.stack_size = size < LEAST_STACK ? LEAST_STACK : size;
   }
