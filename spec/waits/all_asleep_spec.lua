@@ -64,7 +64,7 @@ describe("a script that can never go on", function()
       Manual:submit(tasks.nothing):get() future:get()]]))
   end)
 
-  it("lists a hook that waits, with its traceback", function()
+  it("lists a hook that waits, with its traceback #threads", function()
     local out = process.output [[
       local never = Executors.newCountDownLatch(1)
       local pool = Executors.newFixedThreadPool(1, { threadFactory = { name = "slow",
