@@ -316,6 +316,26 @@ describe("a report", function()
       }):submit(tasks.raise, "unread")]]
     expect.contains(stderr, "unread")
   end)
+
+  local RELAYING = [[
+    local pool = Executors.newFixedThreadPool(1, { onError = function(err)
+      Executors.submitToHost(print, err.message)
+      Executors.submitToHost(print, "again")
+    end })
+    pool:execute(tasks.raise, "unread")
+    pool:submit(tasks.nothing):get()
+  ]]
+
+  for _, ending in ipairs { "return", "os.exit(0)" } do
+    it("is printed once if onError has left it to a host that does " .. ending, function()
+      local stdout, stderr = process.output(RELAYING .. ending)
+      assert.same({ "", 1 }, { stdout, select(2, stderr:gsub("unread", "")) })
+    end)
+  end
+
+  it("is not printed if onError has left it to a host that polls", function()
+    assert.same({ "unread\nagain\n", "" }, { process.output(RELAYING .. "Executors.poll()") })
+  end)
 end)
 
 describe("anyOf", function()

@@ -346,7 +346,8 @@ typedef struct {
 typedef enum {
   AS_OUTCOME, /* the future fails with it */
   AS_HIDDEN,  /* another error, a cancellation or a later attempt has taken its place */
-  AS_CLEANUP  /* it was raised after the task's interrupt */
+  AS_CLEANUP, /* it was raised after the task's interrupt */
+  AS_RELAYED  /* `onError` has had it, and has left the telling to this task for the host */
 } FailureRole;
 
 typedef struct {

@@ -10,6 +10,7 @@
 #include "worker/checks.h"
 #include "worker/ctrl_c.h"
 #include "worker/failure.h"
+#include "worker/hooks.h"
 #include "worker/interrupt.h"
 #include "worker/task.h"
 
@@ -454,9 +455,13 @@ static int submit_to_host(lua_State *L) {
   TaskSet *scope = job_in(context) ? task_options(job_in(context)->task)->scope : NULL;
   Task *task =
       submit_make_future(L, context, &request, scope ? &(TaskOptions){.scope = scope} : NULL);
+  bool is_in_hook = job_in(context) && interrupt_is_in_hook();
+  if (is_in_hook) hooks_relay(job_in(context)->state, &task->future);
   Verdict verdict = submit_send(&request, task, NULL);
-  if (task_status(task) == STATUS_SHUT_OUT && interrupt_is_in_hook())
+  if (is_in_hook && task_status(task) == STATUS_SHUT_OUT) {
+    future_drop_failures(&task->future); /* the error of an `onError` that raises is printed */
     return raise_mistake(L, "submitToHost: the script has ended, so the host runs no more tasks");
+  }
   if (verdict == VERDICT_ACCEPTED) return 1;
   future_settle(&task->future, STATUS_CANCELLED);
   return raise_no_memory(L);

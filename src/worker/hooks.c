@@ -47,7 +47,7 @@ Outcome hooks_protect(State *state, lua_CFunction function, void *argument) {
   return job.outcome;
 }
 
-typedef struct {
+typedef struct HookReport {
   State *state;
   Status status;
   const Message *result;
@@ -97,7 +97,10 @@ static void print_report(HookReport report) {
 static void deliver(HookReport report) {
   State *state = report.state;
   Outcome hook = {.status = STATUS_PENDING};
+  const HookReport *outer = state->unrelayed;
+  state->unrelayed = report.check ? NULL : &report;
   if (state->hooks[HOOK_ERROR]) hook = hooks_protect(state, call_on_error, &report);
+  state->unrelayed = outer;
   if (hook.status != STATUS_OK) print_report(report);
   if (hook.status > STATUS_OK)
     print_report((HookReport){state, hook.status, hook.result, NULL, NULL});
@@ -110,6 +113,13 @@ void hooks_report(State *state, Task *task, Status status, const Message *result
 
 void hooks_report_check(State *state, const char *text) {
   deliver((HookReport){state, STATUS_FAILED, NULL, text, NULL});
+}
+
+void hooks_relay(State *state, Future *future) {
+  const HookReport *report = state->unrelayed;
+  state->unrelayed = NULL;
+  if (report)
+    future_add_failure(future, failure_new(future, report->status, report->result, AS_RELAYED));
 }
 
 void hooks_run(State *state, lua_CFunction function, void *argument) {

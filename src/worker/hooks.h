@@ -20,6 +20,12 @@ INTERNAL void hooks_report(State *state, Task *task, Status status, const Messag
 /* The same, for an error of kind "check". */
 INTERNAL void hooks_report_check(State *state, const char *text);
 
+/*
+ * For a hook's new task for the host. The first such task of an `onError` holds the error until the
+ * host runs the task, so the error is printed if the host never does.
+ */
+INTERNAL void hooks_relay(State *state, Future *future);
+
 /* hooks_protect, and reports a failure. */
 INTERNAL void hooks_run(State *state, lua_CFunction function, void *argument);
 

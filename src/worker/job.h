@@ -90,6 +90,7 @@ typedef struct State {
   bool shares_thread; /* its pool is manual or simulated: the host waits while a task computes */
   /* Registry references; a hook's is 0 if there is none. */
   int hooks[HOOK_COUNT], handler, body, coroutine_body, coroutines;
+  const struct HookReport *unrelayed; /* the error that `onError` is handling; see hooks_relay */
   Job *spare_jobs;
   int spare_count;
   uintptr_t outermost_reset; /* where on the C stack a coroutine is being closed, or 0 */

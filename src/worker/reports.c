@@ -200,7 +200,7 @@ static Report *make_report(Future *future, Status status, const Message *result,
   Embedding *embedding = blueprint ? blueprint->embedding : (Embedding *)future_owner(future);
   Blob *name = task_options(task_of(future))->name;
   bool is_urgent = is_overdue_and_unread(future, role),
-       has_hook = blueprint && blueprint->has_on_error;
+       has_hook = blueprint && blueprint->has_on_error && role != AS_RELAYED;
   bool is_wanted = status != STATUS_INTERRUPTED || (is_urgent && has_hook);
   UnreadError *error = is_wanted ? object_new(&UNREAD_ERROR, sizeof *error) : NULL;
   if (!error) {

@@ -361,7 +361,10 @@ bool host_run_next(lua_State *L, Context *context) {
   Handle *box = handle_new(L, context, KIND_OPAQUE);
   lua_toclose(L, -1);
   Task *task = box->object = mailbox_take(mailbox);
-  if (task) task_run_in_caller(L, context, task);
+  if (task) {
+    future_drop_failures(&task->future); /* see hooks_relay */
+    task_run_in_caller(L, context, task);
+  }
   Status status = task ? task_status(task) : STATUS_OK;
   if (status_is_failure(status) && task->flags & TASK_DETACHED) {
     native_report(task, "the host's state", status, future_result(&task->future));
