@@ -17,11 +17,7 @@ local function showsInnerStep(future)
   return (future:getStackTrace() or ""):find("'innerStep'", 1, true) ~= nil
 end
 
-local function entryOf(future)
-  for _, task in ipairs(Executors.dump()) do
-    if task.future == future then return task end
-  end
-end
+local entryOf = pools.entryOf
 
 local function stateOf(future) return (entryOf(future) or {}).state end
 

@@ -57,6 +57,13 @@ function pools.start(pool, fn, ...)
   return future
 end
 
+---What `dump` says of that future's task, or nil.
+function pools.entryOf(future)
+  for _, task in ipairs(Executors.dump()) do
+    if task.future == future then return task end
+  end
+end
+
 ---A view for a spec in which `fn` must get some way before a real time limit ends it. The worker
 ---first loads all that `fn` needs, which on a busy machine can take longer than a short limit.
 function pools.timeLimited(pool, fn)

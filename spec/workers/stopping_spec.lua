@@ -243,7 +243,7 @@ describe("a wait inside a __close handler", function()
         end })
       end)
       expect.eventually(true, function()
-        local task = Executors.dump()[1]
+        local task = pools.entryOf(future)
         return task.state ~= "running" and task.traceback:find("take") ~= nil
       end)
       future:cancel(true)
