@@ -186,6 +186,44 @@ typedef char AddressKey;
 #define STACK_MARK(L) const int marked_top = ASSERTS ? lua_gettop(L) : 0
 #define ASSERT_PUSHED(L, count) ASSERT(lua_gettop(L) == marked_top + (count))
 
+/* These three read a field of the table at that index, and give zero if the field is absent. */
+static inline double field_number(lua_State *L, int table, const char *key) {
+  lua_getfield(L, table, key);
+  double number = lua_tonumber(L, -1);
+  lua_pop(L, 1);
+  return number;
+}
+
+static inline bool field_is_set(lua_State *L, int table, const char *key) {
+  lua_getfield(L, table, key);
+  bool is_set = lua_toboolean(L, -1);
+  lua_pop(L, 1);
+  return is_set;
+}
+
+static inline lua_Integer field_integer(lua_State *L, int table, const char *key) {
+  lua_getfield(L, table, key);
+  lua_Integer integer = lua_tointeger(L, -1);
+  lua_pop(L, 1);
+  return integer;
+}
+
+/* These three write to the table on top of the stack. */
+static inline void field_set_number(lua_State *L, const char *key, double number) {
+  lua_pushnumber(L, number);
+  lua_setfield(L, -2, key);
+}
+
+static inline void field_set_integer(lua_State *L, const char *key, lua_Integer integer) {
+  lua_pushinteger(L, integer);
+  lua_setfield(L, -2, key);
+}
+
+static inline void field_set_flag(lua_State *L, const char *key, bool flag) {
+  lua_pushboolean(L, flag);
+  lua_setfield(L, -2, key);
+}
+
 #define MEMORY_ERROR_MESSAGE "not enough memory"
 
 /* For an error that a protected call written in Lua has caught, and so has no status. */

@@ -4,11 +4,7 @@ local expect = require "spec.support.expect"
 local pools = require "spec.support.pools"
 local tasks = require "spec.support.tasks"
 
-local function range(count)
-  local list = {}
-  for i = 1, count do list[i] = i end
-  return list
-end
+local range = tasks.range
 
 local function valuesOf(list)
   local i = 0

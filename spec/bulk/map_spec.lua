@@ -4,11 +4,7 @@ local pools = require "spec.support.pools"
 local process = require "spec.support.process"
 local tasks = require "spec.support.tasks"
 
-local function range(count, step)
-  local list = {}
-  for i = 1, count do list[i] = i * (step or 1) end
-  return list
-end
+local range = tasks.range
 
 local function counting(limit, state)
   state = state or {}

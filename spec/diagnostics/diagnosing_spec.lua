@@ -7,11 +7,7 @@ local pools = require "spec.support.pools"
 local process = require "spec.support.process"
 local tasks = require "spec.support.tasks"
 
-local function numbers(count)
-  local list = {}
-  for i = 1, count do list[i] = i end
-  return list
-end
+local numbers = tasks.range
 
 describe("explain", function()
   it("gives the bytes, and the largest parts by path", function()

@@ -11,6 +11,12 @@ function tasks.identity(...) return ... end
 
 function tasks.double(n) return 2 * n end
 
+function tasks.range(count, step)
+  local list = {}
+  for i = 1, count do list[i] = i * (step or 1) end
+  return list
+end
+
 function tasks.raise(value) error(value, 0) end
 
 function tasks.put(queue, value) queue:put(value) end

@@ -418,8 +418,10 @@ INTERNAL bool future_claim_report(Future *future);
 /* Gives the future a Failure for that outcome, unless the report has been claimed. */
 INTERNAL void future_note_failure(Future *future, Status status, const Message *result);
 
-/* The future's outcome has been read, or is not wanted. If it is or will be a failure, none is
- * reported. */
+/*
+ * The future's outcome has been read, or is not wanted. If it is or will be a failure, none is
+ * reported.
+ */
 INTERNAL void future_excuse(Future *future);
 
 /*

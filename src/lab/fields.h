@@ -5,23 +5,6 @@
 #include "lua_compat.h"
 #include "platform/clock.h"
 
-#include <stdbool.h>
-
-/* Zero if absent. */
-static inline double field_number(lua_State *L, int table, const char *key) {
-  lua_getfield(L, table, key);
-  double number = lua_tonumber(L, -1);
-  lua_pop(L, 1);
-  return number;
-}
-
-static inline bool field_is_set(lua_State *L, int table, const char *key) {
-  lua_getfield(L, table, key);
-  bool is_set = lua_toboolean(L, -1);
-  lua_pop(L, 1);
-  return is_set;
-}
-
 static inline int field_option(lua_State *L, int table, const char *key,
                                const char *const names[]) {
   lua_getfield(L, table, key);
@@ -32,17 +15,6 @@ static inline int field_option(lua_State *L, int table, const char *key,
 
 static inline Nanos check_nanos(lua_State *L, int argument) {
   return nanos_from_seconds(luaL_checknumber(L, argument));
-}
-
-/* These two write to the table on top of the stack. */
-static inline void field_set_number(lua_State *L, const char *key, double number) {
-  lua_pushnumber(L, number);
-  lua_setfield(L, -2, key);
-}
-
-static inline void field_set_integer(lua_State *L, const char *key, lua_Integer integer) {
-  lua_pushinteger(L, integer);
-  lua_setfield(L, -2, key);
 }
 
 /* Gives the userdata on top those methods, and `release`, if any, to finalize and to close it. */

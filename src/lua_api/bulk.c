@@ -29,16 +29,6 @@ static int likely_workers(Pool *pool) {
   return sizing.core > elastic ? sizing.core : elastic;
 }
 
-static void set_flag(lua_State *L, const char *key, bool value) {
-  lua_pushboolean(L, value);
-  lua_setfield(L, -2, key);
-}
-
-static void set_integer_field(lua_State *L, const char *key, lua_Integer value) {
-  lua_pushinteger(L, value);
-  lua_setfield(L, -2, key);
-}
-
 /* Each bulk call asks this first, so the error here is the one that users see. */
 static int shape(lua_State *L) {
   Kind kind = handle_kind(L, context_of(L), 1);
@@ -48,14 +38,14 @@ static int shape(lua_State *L) {
   Target target = check_target(L, context_of(L), 1);
   const View *view = target.view;
   lua_newtable(L);
-  set_integer_field(L, "workers", likely_workers(target.pool));
-  set_flag(L, "isShutdown", pool_state(target.pool) >= POOL_SHUTDOWN);
+  field_set_integer(L, "workers", likely_workers(target.pool));
+  field_set_flag(L, "isShutdown", pool_state(target.pool) >= POOL_SHUTDOWN);
   if (!view) return 1;
-  if (view->bulk.window) set_integer_field(L, "window", view->bulk.window);
-  if (view->bulk.has_seed) set_integer_field(L, "seed", view->bulk.seed);
-  set_flag(L, "isUnordered", view->bulk.is_unordered);
-  set_flag(L, "continueOnError", view->options.continues_on_error);
-  set_flag(L, "isForEachCall", task_options_are_for_each_call(&view->options));
+  if (view->bulk.window) field_set_integer(L, "window", view->bulk.window);
+  if (view->bulk.has_seed) field_set_integer(L, "seed", view->bulk.seed);
+  field_set_flag(L, "isUnordered", view->bulk.is_unordered);
+  field_set_flag(L, "continueOnError", view->options.continues_on_error);
+  field_set_flag(L, "isForEachCall", task_options_are_for_each_call(&view->options));
   lua_getiuservalue(L, 1, VIEW_PROGRESS);
   lua_setfield(L, -2, "progress");
   return 1;
@@ -79,30 +69,15 @@ static void *check_boxed(lua_State *L, int index, const ObjectType *type) {
   return object;
 }
 
-static bool flag_in(lua_State *L, int table, const char *key) {
-  lua_getfield(L, table, key);
-  bool flag = lua_toboolean(L, -1);
-  lua_pop(L, 1);
-  return flag;
-}
-
-/* 0 if the field is missing. */
-static lua_Integer count_in(lua_State *L, int table, const char *key) {
-  lua_getfield(L, table, key);
-  lua_Integer count = lua_tointeger(L, -1);
-  lua_pop(L, 1);
-  return count;
-}
-
 static CallRules read_call_rules(lua_State *L, int table) {
-  return (CallRules){.is_itemized = flag_in(L, table, "isItemized"),
-                     .continues_on_error = flag_in(L, table, "continueOnError"),
-                     .has_seed = flag_in(L, table, "seed"),
-                     .seed = count_in(L, table, "seed"),
-                     .first = count_in(L, table, "first"),
-                     .last = count_in(L, table, "last"),
-                     .width = count_in(L, table, "width"),
-                     .most_bytes = (size_t)count_in(L, table, "mostBytes")};
+  return (CallRules){.is_itemized = field_is_set(L, table, "isItemized"),
+                     .continues_on_error = field_is_set(L, table, "continueOnError"),
+                     .has_seed = field_is_set(L, table, "seed"),
+                     .seed = field_integer(L, table, "seed"),
+                     .first = field_integer(L, table, "first"),
+                     .last = field_integer(L, table, "last"),
+                     .width = field_integer(L, table, "width"),
+                     .most_bytes = (size_t)field_integer(L, table, "mostBytes")};
 }
 
 static int capture(lua_State *L) {
@@ -118,7 +93,7 @@ static int capture(lua_State *L) {
   captures->rules = read_call_rules(L, RULES);
   captures->rules.reduces = !lua_isnil(L, REDUCE);
   captures->base.is_whole = count > 2;
-  captures->base.may_change = !captures->base.is_whole && flag_in(L, RULES, "isStream");
+  captures->base.may_change = !captures->base.is_whole && field_is_set(L, RULES, "isStream");
   Roots roots = {.noun = TASK_ROOTS.noun,
                  .pool = pool,
                  .comparison = (uint64_t)lua_tointeger(L, COMPARISON),

@@ -371,19 +371,14 @@ static void set_count(lua_State *L, const char *key, uint64_t count) {
   lua_setfield(L, -2, key);
 }
 
-static void set_seconds(lua_State *L, const char *key, double seconds) {
-  lua_pushnumber(L, seconds);
-  lua_setfield(L, -2, key);
-}
-
 static void set_summary(lua_State *L, const char *key, Summary summary) {
   lua_createtable(L, 0, 6);
   set_count(L, "count", summary.count);
-  set_seconds(L, "mean", summary.mean);
-  set_seconds(L, "p50", summary.p50);
-  set_seconds(L, "p90", summary.p90);
-  set_seconds(L, "p99", summary.p99);
-  set_seconds(L, "max", summary.max);
+  field_set_number(L, "mean", summary.mean);
+  field_set_number(L, "p50", summary.p50);
+  field_set_number(L, "p90", summary.p90);
+  field_set_number(L, "p99", summary.p99);
+  field_set_number(L, "max", summary.max);
   lua_setfield(L, -2, key);
 }
 

@@ -182,8 +182,10 @@ static int read_list(lua_State *L) {
   return 1;
 }
 
-/* Pushes the list's elements as bytes, so that a value which does not fit leaves the buffer as it
- * was. */
+/*
+ * Pushes the list's elements as bytes, so that a value which does not fit leaves the buffer as it
+ * was.
+ */
 static const void *push_list_as_bytes(lua_State *L, const Buffer *buffer, int list, size_t count) {
   char *bytes = lua_newuserdatauv(L, count * buffer->width, 0);
   for (size_t i = 0; i < count; i++, lua_pop(L, 1)) {

@@ -140,8 +140,10 @@ static ChannelResult move_value(Transit *transit, Waiter *waiter, StopFlag stop)
   return result;
 }
 
-/* For a task that is to stop, the wait ends with no effect. Cleanup may still make a move that
- * needs no wait. */
+/*
+ * For a task that is to stop, the wait ends with no effect. Cleanup may still make a move that
+ * needs no wait.
+ */
 static bool attempt_move(void *argument, Waiter *waiter) {
   Transit *transit = argument;
   Job *job = job_in(context_of(transit->L));
@@ -408,8 +410,10 @@ INTERNAL_VARIABLE const luaL_Reg SEMAPHORE_METHODS[] = {{"acquire", acquire_perm
 
 /* ---- Thread locals ---- */
 
-/* The fields of an entry (values/transfer.h). The box keeps its key, the Lifetime, from being used
- * again. */
+/*
+ * The fields of an entry (values/transfer.h). The box keeps its key, the Lifetime, from being used
+ * again.
+ */
 enum { ENTRY_BOX = 1, ENTRY_VALUE, ENTRY_LOCAL };
 
 /* In TABLE_LOCALS: how many more entries may be added before the dead ones are looked for. */

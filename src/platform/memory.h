@@ -60,8 +60,10 @@ INTERNAL void account_remove(Account *account, size_t bytes);
 /* `account` may be NULL. */
 static inline size_t account_bytes(const Account *account) { return account ? account->count : 0; }
 
-/* Makes the calling thread charge to that account, or with NULL to none. Returns the account
- * before. */
+/*
+ * Makes the calling thread charge to that account, or with NULL to none. Returns the account
+ * before.
+ */
 INTERNAL Account *memory_charge_to(Account *account);
 INTERNAL Account *memory_account(void);
 

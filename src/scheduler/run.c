@@ -143,8 +143,10 @@ static unsigned end_of_patience(bool is_patient) {
   return is_patient ? STATE_IS_LONG_STUCK : STATE_IS_STUCK;
 }
 
-/* A successor joins its task's scope by itself, but not a batch. Each task keeps its successor
- * alive. */
+/*
+ * A successor joins its task's scope by itself, but not a batch. Each task keeps its successor
+ * alive.
+ */
 bool task_listen_for_end(Future *future, Listener *listener, bool is_patient) {
   unsigned state = future_lock(future);
   for (Task *next; !is_patient && state & STATE_IS_SUPERSEDED &&

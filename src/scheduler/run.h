@@ -190,8 +190,10 @@ INTERNAL unsigned task_flag_interrupt(Task *task, unsigned state, Status reason)
 /* FutureType.listen_for_end, for a task. */
 INTERNAL bool task_listen_for_end(Future *future, Listener *listener, bool is_patient);
 
-/* Any thread, with no lock held: notifies the listeners that a stuck execution is to keep no
- * longer. */
+/*
+ * Any thread, with no lock held: notifies the listeners that a stuck execution is to keep no
+ * longer.
+ */
 INTERNAL void task_release_end_listeners(Task *task);
 
 /* ---- Steps ---- */

@@ -33,7 +33,7 @@ Snapshot *snapshot_new(void) {
   return object_new(&SNAPSHOT, sizeof(Snapshot));
 }
 
-static char *add_chunk(Snapshot *snapshot, size_t size) {
+static char *add_slab(Snapshot *snapshot, size_t size) {
   Slab *slab = memory_zeroed(sizeof *slab + size);
   if (!slab) return NULL;
   slab->older = snapshot->slabs;
@@ -50,8 +50,8 @@ static void *snapshot_allocate(Snapshot *snapshot, uint64_t wanted) {
   if (!snapshot->free || size > (size_t)(snapshot->end - snapshot->free)) {
     size_t usual = snapshot->bytes / 4 < LARGEST_SLAB ? snapshot->bytes / 4 : LARGEST_SLAB;
     usual += SMALLEST_SLAB;
-    if (size > usual / 4) return add_chunk(snapshot, size);
-    if (!(snapshot->free = add_chunk(snapshot, usual))) return NULL;
+    if (size > usual / 4) return add_slab(snapshot, size);
+    if (!(snapshot->free = add_slab(snapshot, usual))) return NULL;
     snapshot->end = snapshot->free + usual;
   }
   snapshot->free += size;

@@ -126,8 +126,7 @@ bool ticket_redeem(Ticket *ticket, Waiter *waiter) {
 struct Channel {
   Object object;
   size_t capacity; /* immutable */
-  bool is_charged; /* immutable: a confined task has made it, so its ring counts against an account
-                    */
+  bool is_charged; /* immutable: a confined task made it, so its ring counts against an account */
   Monitor monitor; /* guards the rest */
   bool closed;
   BoxedMessage **ring;

@@ -57,8 +57,10 @@ INTERNAL Ticket *ticket_new(Semaphore *semaphore, int64_t count);
  */
 INTERNAL bool ticket_redeem(Ticket *ticket, Waiter *waiter);
 
-/* Gives back what the ticket was served. The next ticket_redeem joins the line at its end, as the
- * first does. */
+/*
+ * Gives back what the ticket was served. The next ticket_redeem joins the line at its end, as the
+ * first does.
+ */
 INTERNAL void ticket_leave_line(Ticket *ticket);
 
 /* ---- Blocking queue ---- */
@@ -77,8 +79,10 @@ typedef enum {
 
 INTERNAL Channel *channel_new(size_t capacity);
 
-/* With CHANNEL_WOULD_BLOCK, these two have enlisted the waiter, which may be NULL. With
- * CHANNEL_STOPPED they have found the flag set, and changed nothing. */
+/*
+ * With CHANNEL_WOULD_BLOCK, these two have enlisted the waiter, which may be NULL. With
+ * CHANNEL_STOPPED they have found the flag set, and changed nothing.
+ */
 
 /* The channel takes a reference of its own. */
 INTERNAL ChannelResult channel_put(Channel *channel, BoxedMessage *box, Waiter *waiter,

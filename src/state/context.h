@@ -50,8 +50,10 @@ INTERNAL void pacing_before_handle(lua_State *L, Pacing *pacing);
  */
 #define POOL_ALLOWANCES 2
 
-/* Whether the thread is charging to this state's account, and that many more bytes would be too
- * many. */
+/*
+ * Whether the thread is charging to this state's account, and that many more bytes would be too
+ * many.
+ */
 INTERNAL bool pacing_is_short(const Pacing *pacing, size_t bytes);
 
 /* Raises a memory error if that is still so after a collection. */

@@ -867,8 +867,7 @@ static void fail_at(Decoder *decoder, int index) {
 static const char *remedy_for(const Name *name, const char *reason) {
   if (!name->pattern_size)
     return "\nA module is never copied: make it load there, or send the functions and data that "
-           "the "
-           "task needs in its place";
+           "the task needs in its place";
   return name->is_c_function && !strstr(reason, "Executors.shareModule")
              ? "; it cannot be copied, so make it inside the task, or once for each worker with "
                "Executors.newThreadLocal. If the host has it built in, see Executors.shareModule"

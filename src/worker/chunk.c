@@ -196,10 +196,13 @@ static void send_failure(lua_State *L, const Calls *calls, int status) {
   job->is_echo = false;
   Account *account = job_charge_for_results(job);
   Future *failed = future_new_plain(&task_pool(job->task)->object);
-  if (failed) failure_attach_hidden(job, failed);
-  failed ? (void)future_complete(failed, outcome.status, outcome.result)
-         : message_release(outcome.result);
-  if (failed) task_set_keep_failures(calls->chunk->captures->batch, failed);
+  if (failed) {
+    failure_attach_hidden(job, failed);
+    future_complete(failed, outcome.status, outcome.result);
+    task_set_keep_failures(calls->chunk->captures->batch, failed);
+  } else {
+    message_release(outcome.result);
+  }
   memory_charge_to(account);
   Object *object = (Object *)failed;
   if (!failed || !append_outcome(calls, &(Draft){.objects = &object, .object_count = 1}))

@@ -578,13 +578,9 @@ static void push_date_table(lua_State *L, const struct tm *date) {
                 {"yday", date->tm_yday + 1},
                 {"wday", date->tm_wday + 1}};
   lua_createtable(L, 0, 9);
-  for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
-    lua_pushinteger(L, fields[i].value);
-    lua_setfield(L, -2, fields[i].key);
-  }
-  if (date->tm_isdst < 0) return;
-  lua_pushboolean(L, date->tm_isdst);
-  lua_setfield(L, -2, "isdst");
+  for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
+    field_set_integer(L, fields[i].key, fields[i].value);
+  if (date->tm_isdst >= 0) field_set_flag(L, "isdst", date->tm_isdst);
 }
 
 /* The length of the C99 conversion that follows a '%', or 0. */
